@@ -1,0 +1,36 @@
+cmake_minimum_required(VERSION 3.24)
+project(crgnn LANGUAGES CXX)
+
+if(MSVC)
+  message(FATAL_ERROR "crgnn's kernels need GCC or Clang. On Windows, install it under WSL.")
+endif()
+
+set(CMAKE_CXX_STANDARD 17)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(nanobind CONFIG REQUIRED)
+
+nanobind_add_module(_C NB_STATIC csrc/bindings.cpp csrc/threads.cpp)
+file(GLOB cpu_kernels CONFIGURE_DEPENDS csrc/cpu/*.cpp)
+
+# Compiles every CPU kernel into the namespace crgnn::<isa>, with the flags that follow.
+function(add_instruction_set isa)
+  add_library(${isa} OBJECT ${cpu_kernels})
+  target_include_directories(${isa} PRIVATE csrc)
+  target_compile_definitions(${isa} PRIVATE CRGNN_ISA=${isa})
+  target_compile_options(${isa} PRIVATE -Wall -Wextra -ffp-contract=fast -fno-math-errno ${ARGN})
+  target_link_libraries(_C PRIVATE ${isa})
+endfunction()
+
+# Narrowest first: the linker keeps the first copy of an inline function that the sets share,
+# and that copy must run on every CPU.
+add_instruction_set(portable)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  set(avx2_flags -mavx2 -mfma -mf16c)
+  add_instruction_set(avx2 ${avx2_flags})
+  add_instruction_set(avx512 ${avx2_flags} -mavx512f -mavx512bw -mavx512dq -mavx512vl)
+  target_compile_definitions(_C PRIVATE CRGNN_X86)
+endif()

@@ -1,0 +1,28 @@
+"""Node embeddings for graphs with no labels, by contrastive regularisation."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from crgnn import nn, ops, tasks
+    from crgnn.embedder import Embedder
+    from crgnn.graph import Graph
+    from crgnn.io import load
+
+__version__ = "0.1.0"
+__all__ = ["Embedder", "Graph", "load", "nn", "ops", "tasks"]
+
+_HOMES = {"Embedder": "embedder", "Graph": "graph", "load": "io"}
+
+
+def __getattr__(name: str) -> Any:
+    # Imported on first use, so that `crgnn --help` does not wait for torch.
+    if name in _HOMES:
+        return getattr(importlib.import_module(f"crgnn.{_HOMES[name]}"), name)
+    if name in __all__:
+        return importlib.import_module(f"crgnn.{name}")
+    raise AttributeError(f"module 'crgnn' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -1,0 +1,34 @@
+"""Fused kernels as PyTorch ops. Each has a plain-PyTorch twin in `crgnn.ops.reference`."""
+
+from crgnn.ops import reference
+from crgnn.ops._native import instruction_set
+from crgnn.ops.buffers import reuse_buffers
+from crgnn.ops.contrast_reg import contrast_reg_loss
+from crgnn.ops.entropy import similarity_entropy
+from crgnn.ops.nce import nce_loss
+from crgnn.ops.neighbours import sample_neighbours, sample_non_neighbours, topk_neighbours
+from crgnn.ops.random import SeedSequence, random_integers, random_permutation, random_uniform
+from crgnn.ops.shuffle import shuffle_rows
+from crgnn.ops.sparse import SparseMatrix
+from crgnn.ops.spmm import spmm
+from crgnn.ops.spmm_contrast_reg import spmm_contrast_reg
+
+__all__ = [
+    "SeedSequence",
+    "SparseMatrix",
+    "contrast_reg_loss",
+    "instruction_set",
+    "nce_loss",
+    "random_integers",
+    "random_permutation",
+    "random_uniform",
+    "reference",
+    "reuse_buffers",
+    "sample_neighbours",
+    "sample_non_neighbours",
+    "shuffle_rows",
+    "similarity_entropy",
+    "spmm",
+    "spmm_contrast_reg",
+    "topk_neighbours",
+]

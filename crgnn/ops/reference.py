@@ -1,0 +1,174 @@
+"""A plain-PyTorch twin of every op, with the same arguments and results.
+
+The twins are the specification that the kernels are tested against: simple, slow and hungry for
+memory. No op ever falls back to one. The samplers take an integer seed and give the kernels' draws.
+"""
+
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from crgnn.ops.sparse import SparseMatrix
+
+
+def spmm(
+    matrix: SparseMatrix,
+    x: Tensor,
+    bias: Tensor | None = None,
+    slope: Tensor | None = None,
+    *,
+    permutation: Tensor | None = None,
+) -> Tensor:
+    if permutation is not None:
+        x = x[permutation]
+    messages = matrix.values.to(x.dtype)[:, None] * x[matrix.indices]
+    out = x.new_zeros(matrix.shape[0], x.shape[1]).index_add(0, matrix.entry_rows(), messages)
+    if bias is not None:
+        out = out + bias
+    return out if slope is None else torch.where(out > 0, out, slope * out)
+
+
+def _mean_softplus(logits: Tensor) -> Tensor:
+    return torch.logaddexp(logits, torch.zeros_like(logits)).sum() / max(len(logits), 1)
+
+
+def contrast_reg_loss(z: Tensor, z_corrupted: Tensor, direction: Tensor) -> Tensor:
+    return _mean_softplus(-z @ direction) + _mean_softplus(z_corrupted @ direction)
+
+
+def spmm_contrast_reg(
+    matrix: SparseMatrix,
+    x: Tensor,
+    bias: Tensor,
+    slope: Tensor,
+    direction: Tensor,
+    *,
+    permutation: Tensor | None = None,
+    x_corrupted: Tensor | None = None,
+) -> tuple[Tensor, Tensor]:
+    z = spmm(matrix, x, bias, slope)
+    source = x if x_corrupted is None else x_corrupted
+    z_corrupted = spmm(matrix, source, bias, slope, permutation=permutation)
+    return z, contrast_reg_loss(z, z_corrupted, direction)
+
+
+def nce_loss(
+    z: Tensor,
+    anchors: Tensor,
+    positives: Tensor,
+    negatives: Tensor,
+    *,
+    anchor_z: Tensor | None = None,
+) -> Tensor:
+    anchor = (z if anchor_z is None else anchor_z)[anchors]
+    negative = z[negatives[:, None] if negatives.ndim == 1 else negatives]
+    pulled = _mean_softplus(-(anchor * z[positives]).sum(-1))
+    return pulled + _mean_softplus((anchor[:, None] * negative).sum(-1))
+
+
+def similarity_entropy(z: Tensor) -> Tensor:
+    unit = torch.nn.functional.normalize(z, dim=1, eps=torch.finfo(z.dtype).tiny)
+    similarity = (unit @ unit.T).abs()
+    mass = similarity.sum(1, keepdim=True)
+    entropy = torch.special.entr(similarity / mass).sum(1)
+    return entropy.masked_fill(mass[:, 0] == 0, math.log(max(len(z), 1)))
+
+
+def _signed(value: int) -> int:
+    return (value + 2**63) % 2**64 - 2**63
+
+
+def _shift_right(x: Tensor, places: int) -> Tensor:
+    return (x >> places) & (2 ** (64 - places) - 1)
+
+
+def _mix(x: Tensor) -> Tensor:
+    x = (x ^ _shift_right(x, 30)) * _signed(0xBF58476D1CE4E5B9)
+    x = (x ^ _shift_right(x, 27)) * _signed(0x94D049BB133111EB)
+    return x ^ _shift_right(x, 31)
+
+
+def _random_bits(seed: int, purpose: str, counters: Tensor) -> Tensor:
+    tag = 1 + ("integers", "permutation", "neighbours", "non_neighbours").index(purpose)
+    key = _mix(_mix(torch.tensor(seed)) + tag)
+    return _shift_right(_mix(key + counters * _signed(0x9E3779B97F4A7C15)), 1)
+
+
+def random_integers(high: int, shape: int | Sequence[int], seed: int = 0) -> Tensor:
+    shape = shape if isinstance(shape, Sequence) else [shape]
+    return (_random_bits(seed, "integers", torch.arange(math.prod(shape))) % high).view(shape)
+
+
+def random_uniform(shape: int | Sequence[int], seed: int = 0) -> Tensor:
+    return (random_integers(2**24, shape, seed) + 1).float() / 2**24
+
+
+def random_permutation(size: int, seed: int = 0) -> Tensor:
+    side, rounds = max(16, math.ceil(math.sqrt(size))), 8
+    cells = torch.arange(side * side)
+    high, low = cells // side, cells % side
+    for step in range(rounds):
+        shift = ((_random_bits(seed, "permutation", low * rounds + step) >> 32) * side) >> 31
+        high, low = low, (high + shift) % side
+    grid = high * side + low
+    permutation = grid[:size]
+    while (outside := permutation >= size).any():
+        permutation = torch.where(outside, grid[permutation], permutation)
+    return permutation
+
+
+def shuffle_rows(x: Tensor, seed: int = 0) -> Tensor:
+    return x[random_permutation(len(x), seed)]
+
+
+def _neighbour_lists(adjacency: SparseMatrix, nodes: Tensor | None) -> list[tuple[int, list[int]]]:
+    starts, columns = adjacency.indptr.tolist(), adjacency.indices.tolist()
+    return [
+        (node, [other for other in columns[starts[node] : starts[node + 1]] if other != node])
+        for node in (range(adjacency.shape[0]) if nodes is None else nodes.tolist())
+    ]
+
+
+def _padded(choices: list[tuple[int, list[int]]], k: int) -> tuple[Tensor, Tensor]:
+    rows = [chosen + [node] * (k - len(chosen)) for node, chosen in choices]
+    counts = [len(chosen) for _, chosen in choices]
+    return torch.tensor(rows, dtype=torch.int64).view(-1, k), torch.tensor(counts).long()
+
+
+def topk_neighbours(
+    adjacency: SparseMatrix, z: Tensor, k: int, nodes: Tensor | None = None
+) -> tuple[Tensor, Tensor]:
+    choices = []
+    for node, others in _neighbour_lists(adjacency, nodes):
+        best = (z[others] * z[node]).sum(1).argsort(descending=True, stable=True)[:k]
+        choices.append((node, [others[place] for place in best.tolist()]))
+    return _padded(choices, k)
+
+
+def sample_neighbours(
+    adjacency: SparseMatrix, k: int, nodes: Tensor | None = None, seed: int = 0
+) -> tuple[Tensor, Tensor]:
+    choices = []
+    for row, (node, others) in enumerate(_neighbour_lists(adjacency, nodes)):
+        chosen = others
+        if len(others) > k:
+            chosen = []
+            draws = _random_bits(seed, "neighbours", row * k + torch.arange(k)).tolist()
+            for last, draw in enumerate(draws, start=len(others) - k):
+                drawn = others[draw % (last + 1)]
+                chosen.append(others[last] if drawn in chosen else drawn)
+        choices.append((node, chosen))
+    return _padded(choices, k)
+
+
+def sample_non_neighbours(
+    adjacency: SparseMatrix, k: int, nodes: Tensor | None = None, seed: int = 0
+) -> Tensor:
+    choices = []
+    for row, (node, others) in enumerate(_neighbour_lists(adjacency, nodes)):
+        free = sorted(set(range(adjacency.shape[1])) - {node, *others})
+        draws = _random_bits(seed, "non_neighbours", row * k + torch.arange(k)).tolist()
+        choices.append((node, [free[draw % len(free)] for draw in draws]))
+    return _padded(choices, k)[0]

@@ -1,0 +1,143 @@
+"""The sparse matrix that the ops take."""
+
+import copy
+from typing import TYPE_CHECKING, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from crgnn.ops._checks import index_list
+
+if TYPE_CHECKING:
+    import scipy.sparse
+
+MAX_SIDE = 2**31 - 1  # Column ids are 32-bit.
+
+
+class _Pattern:
+    """Where the entries are. Matrices that differ only in their values share one."""
+
+    def __init__(self, indptr: Tensor, indices: Tensor, shape: tuple[int, int]) -> None:
+        self.indptr, self.indices, self.shape = indptr, indices, shape
+        self._transposed: tuple[_Pattern, Tensor] | None = None
+
+    def entry_rows(self) -> Tensor:
+        return torch.repeat_interleave(self.indptr.diff(), output_size=self.indices.shape[0])
+
+    def transposed(self) -> "tuple[_Pattern, Tensor]":
+        """The transpose's pattern, and the place here of each of its entries."""
+        if self._transposed is None:
+            rows, cols = self.shape
+            columns, order = torch.sort(self.indices, stable=True)
+            starts = torch.arange(cols + 1, dtype=columns.dtype, device=columns.device)
+            indptr = torch.searchsorted(columns, starts)
+            self._transposed = _Pattern(indptr, self.entry_rows()[order].int(), (cols, rows)), order
+        return self._transposed
+
+
+class SparseMatrix:
+    """A validated CSR matrix of any shape. Row i lists what node i aggregates.
+
+    Columns must ascend within each row; `from_scipy` and `from_torch` sort them and sum duplicates.
+    The arguments are copied, except for values that require a gradient, and the transpose that a
+    backward pass needs is built once and kept: do not write to the attributes.
+    """
+
+    def __init__(
+        self, indptr: Tensor, indices: Tensor, values: Tensor, shape: tuple[int, int]
+    ) -> None:
+        rows, cols = (int(side) for side in shape)
+        if not (0 <= rows <= MAX_SIDE and 0 <= cols <= MAX_SIDE):
+            raise ValueError(f"each side of the matrix must be in [0, {MAX_SIDE}], not {shape}")
+        indptr = index_list("indptr", indptr, rows + 1)
+        indices = index_list("indices", indices)
+        if indptr[0] != 0 or indptr[-1] != len(indices) or (indptr.diff() < 0).any():
+            raise ValueError("indptr must rise from 0 to the number of entries")
+        outside = indices[(indices < 0) | (indices >= cols)]
+        if len(outside):
+            raise ValueError(f"indices holds the index {int(outside[0])}, outside [0, {cols})")
+        starts_row = torch.zeros(len(indices) + 1, dtype=torch.bool, device=indices.device)
+        starts_row[indptr] = True
+        if not (starts_row[1:-1] | (indices.diff() > 0)).all():
+            raise ValueError("the columns of each row must ascend, with no repeats")
+        self._pattern = _Pattern(indptr.clone(), indices.int(), (rows, cols))
+        self._set_values(values)
+
+    @classmethod
+    def from_scipy(cls, matrix: "scipy.sparse.sparray | scipy.sparse.spmatrix") -> Self:
+        csr = matrix.tocsr(copy=True)
+        csr.check_format()
+        csr.sum_duplicates()
+        values = csr.data if csr.dtype == np.float64 else csr.data.astype(np.float32, copy=False)
+        indptr, indices = torch.from_numpy(csr.indptr), torch.from_numpy(csr.indices)
+        return cls(indptr, indices, torch.from_numpy(values), csr.shape)
+
+    @classmethod
+    def from_torch(cls, matrix: Tensor) -> Self:
+        """From a dense or sparse tensor with two dimensions."""
+        if matrix.ndim != 2:
+            raise ValueError(f"the matrix must have two dimensions, not {matrix.ndim}")
+        coo = matrix.to_sparse_coo().coalesce()
+        (rows, cols), (height, width) = coo.indices(), coo.shape
+        indptr = torch.searchsorted(rows, torch.arange(height + 1, device=rows.device))
+        return cls(indptr, cols, coo.values(), (height, width))
+
+    def _set_values(self, values: Tensor) -> None:
+        if values.shape != self.indices.shape:
+            raise ValueError(f"values must have shape ({self.nnz},), not {tuple(values.shape)}")
+        if not values.is_floating_point():
+            values = values.float()
+        self.values = values if values.requires_grad else values.clone()
+        self._transpose: SparseMatrix | None = None
+
+    def with_values(self, values: Tensor) -> Self:
+        """The same entries with other values, such as learned edge weights."""
+        matrix = copy.copy(self)
+        matrix._set_values(values)
+        return matrix
+
+    def transpose(self) -> "SparseMatrix":
+        if self._transpose is not None:
+            return self._transpose
+        pattern, order = self._pattern.transposed()
+        matrix = copy.copy(self)
+        matrix._pattern, matrix.values = pattern, self.values[order]
+        if not self.values.requires_grad:  # An optimiser changes such values in place.
+            self._transpose = matrix
+        return matrix
+
+    def entry_rows(self) -> Tensor:
+        """The row of each entry, as `indices` has its column."""
+        return self._pattern.entry_rows()
+
+    def to_dense(self) -> Tensor:
+        places = (self.entry_rows(), self.indices.long())
+        return self.values.new_zeros(self.shape).index_put(places, self.values)
+
+    @property
+    def indptr(self) -> Tensor:
+        return self._pattern.indptr
+
+    @property
+    def indices(self) -> Tensor:
+        return self._pattern.indices
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self._pattern.shape
+
+    @property
+    def nnz(self) -> int:
+        return self.indices.shape[0]
+
+    def __repr__(self) -> str:
+        return f"SparseMatrix(shape={self.shape}, nnz={self.nnz})"
+
+
+def check_sparse(name: str, matrix: SparseMatrix) -> None:
+    if not isinstance(matrix, SparseMatrix):
+        raise TypeError(
+            f"{name} must be a SparseMatrix, such as Graph(edge_index).adjacency or "
+            "SparseMatrix.from_torch(tensor)"
+        )

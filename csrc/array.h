@@ -1,0 +1,88 @@
+// The arguments of a kernel: contiguous memory that Python owns, with its size and type.
+#pragma once
+
+#include <cstdint>
+#include <stdexcept>
+#include <string>
+#include <type_traits>
+
+namespace crgnn {
+
+enum class DType { absent, float32, float64, float16, bfloat16, int32, int64 };
+
+struct Half {
+  uint16_t bits;
+};
+struct BFloat16 {
+  uint16_t bits;
+};
+
+template <class T>
+inline constexpr DType kDType = DType::absent;
+template <>
+inline constexpr DType kDType<float> = DType::float32;
+template <>
+inline constexpr DType kDType<double> = DType::float64;
+template <>
+inline constexpr DType kDType<Half> = DType::float16;
+template <>
+inline constexpr DType kDType<BFloat16> = DType::bfloat16;
+template <>
+inline constexpr DType kDType<int32_t> = DType::int32;
+template <>
+inline constexpr DType kDType<int64_t> = DType::int64;
+
+// The type in which values stored as T are summed.
+template <class T>
+using Acc = std::conditional_t<std::is_same_v<T, double>, double, float>;
+
+// A row-major matrix; a vector has one column. Kernels reach the memory through as() alone, so a
+// wrong size or type is an exception, never a stray access.
+struct Array {
+  void* data;
+  int64_t rows;
+  int64_t cols;
+  DType dtype;
+
+  bool present() const { return dtype != DType::absent; }
+
+  template <class T>
+  T* as(int64_t count) const {
+    if (dtype != kDType<T> || rows * cols != count) {
+      throw std::invalid_argument("a kernel was given a tensor of the wrong size or dtype");
+    }
+    return static_cast<T*>(data);
+  }
+
+  template <class T>
+  T* optional(int64_t count) const {
+    return present() ? as<T>(count) : nullptr;
+  }
+};
+
+// Column ids are 32-bit; offsets, here and into every dense operand, are 64-bit.
+struct Csr {
+  Array indptr;   // int64, rows + 1
+  Array indices;  // int32, ascending within a row
+  Array values;   // Acc; absent for kernels that read the pattern alone
+  int64_t cols;
+};
+
+// Calls body with a value of the storage type that dtype names.
+template <class Body>
+void with_storage_type(DType dtype, Body&& body) {
+  switch (dtype) {
+    case DType::float32:
+      return body(float{});
+    case DType::float64:
+      return body(double{});
+    case DType::float16:
+      return body(Half{});
+    case DType::bfloat16:
+      return body(BFloat16{});
+    default:
+      throw std::invalid_argument("a kernel was given a tensor that is not floating point");
+  }
+}
+
+}  // namespace crgnn

@@ -1,0 +1,75 @@
+// Every index is checked before it is followed. One pass over the indices costs little beside the
+// rows that they fetch.
+#pragma once
+
+#include <string>
+
+#include "cpu/chunks.h"
+
+namespace crgnn::CRGNN_ISA {
+
+template <class Index>
+void check_range(const Index* ids, int64_t count, int64_t limit, const char* name) {
+  Index lowest = 0, highest = -1;
+  for (int64_t i = 0; i < count; ++i) {
+    lowest = std::min(lowest, ids[i]);
+    highest = std::max(highest, ids[i]);
+  }
+  if (lowest < 0 || highest >= limit) {
+    throw std::out_of_range(std::string(name) + " holds the index " +
+                            std::to_string(lowest < 0 ? lowest : highest) + ", outside [0, " +
+                            std::to_string(limit) + ")");
+  }
+}
+
+inline const int64_t* checked_ids(const Array& ids, int64_t count, int64_t limit,
+                                  const char* name) {
+  const int64_t* data = ids.as<int64_t>(count);
+  check_range(data, count, limit, name);
+  return data;
+}
+
+// Null if absent. A repeated index would leave a row of a scattered output unwritten.
+inline const int64_t* checked_permutation(const Array& permutation, int64_t size) {
+  if (!permutation.present()) return nullptr;
+  const int64_t* data = checked_ids(permutation, size, size, "permutation");
+  const Scratch<bool> seen(size);
+  for (int64_t i = 0; i < size; ++i) {
+    if (seen[data[i]]) {
+      throw std::invalid_argument("permutation holds " + std::to_string(data[i]) + " twice");
+    }
+    seen[data[i]] = true;
+  }
+  return data;
+}
+
+struct Pattern {
+  int64_t rows, cols, entries;
+  const int64_t* indptr;
+  const int32_t* indices;
+
+  // Checks the offsets of one row, for kernels that visit a few rows of a large graph.
+  void check_row(int64_t row) const {
+    if (indptr[row] < 0 || indptr[row] > indptr[row + 1] || indptr[row + 1] > entries) {
+      throw std::invalid_argument("indptr must rise from 0 to the number of entries");
+    }
+  }
+};
+
+inline Pattern pattern_of(const Csr& a) {
+  if (a.indptr.rows < 1) throw std::invalid_argument("indptr must not be empty");
+  return {a.indptr.rows - 1, a.cols, a.indices.rows, a.indptr.as<int64_t>(a.indptr.rows),
+          a.indices.as<int32_t>(a.indices.rows)};
+}
+
+inline Pattern checked_pattern(const Csr& a) {
+  const Pattern pattern = pattern_of(a);
+  if (pattern.indptr[0] != 0 || pattern.indptr[pattern.rows] != pattern.entries) {
+    throw std::invalid_argument("indptr must rise from 0 to the number of entries");
+  }
+  for (int64_t row = 0; row < pattern.rows; ++row) pattern.check_row(row);
+  check_range(pattern.indices, pattern.entries, pattern.cols, "the sparse matrix");
+  return pattern;
+}
+
+}  // namespace crgnn::CRGNN_ISA

@@ -1,0 +1,50 @@
+// The inner loop of every sparse product.
+#pragma once
+
+#include "cpu/checks.h"
+
+namespace crgnn::CRGNN_ISA {
+
+// a · x[gather], a piece at a time.
+template <class T>
+struct Product {
+  using A = Acc<T>;
+
+  // Gathered rows are at addresses that the hardware cannot predict: ask this many entries early.
+  static constexpr int64_t kLookahead = 16;
+
+  Pattern a;
+  const A* values;
+  const T* x;
+  const int64_t* gather;  // may be null
+  int64_t width;
+
+  static Product checked(const Csr& matrix, const Array& x, const Array& gather) {
+    const Pattern a = checked_pattern(matrix);
+    return {a, matrix.values.as<A>(a.entries), x.as<T>(a.cols * x.cols),
+            checked_permutation(gather, a.cols), x.cols};
+  }
+
+  CRGNN_INLINE const T* row(int64_t column) const {
+    return x + (gather ? gather[column] : column) * width;
+  }
+
+  CRGNN_INLINE const T* source(int64_t entry) const { return row(a.indices[entry]); }
+
+  CRGNN_INLINE const T* source_after(int64_t entry, int64_t distance) const {
+    return source(std::min(entry + distance, a.entries - 1));
+  }
+
+  // Adds the terms of the entries from begin to end, in order, to one tile of sums.
+  template <bool Prefetch = true, class Tile>
+  CRGNN_INLINE void add(Tile tile, int64_t begin, int64_t end, Vec<A>* sums) const {
+    for (int64_t entry = begin; entry < end; ++entry) {
+      if constexpr (Prefetch) tile.prefetch(source_after(entry, kLookahead));
+      const T* row = source(entry);
+      const A value = values[entry];
+      for (int v = 0; v < Tile::kCount; ++v) sums[v] += value * tile.load(row, v);
+    }
+  }
+};
+
+}  // namespace crgnn::CRGNN_ISA

@@ -1,0 +1,100 @@
+// The contract of every kernel. A back end is a namespace that defines them all.
+//
+// Outputs come last, are allocated by the caller and are overwritten unless a comment says
+// otherwise. Matrices of node vectors share one storage type T; every other real array is Acc<T>.
+// Index lists are int64. A seed is one int64 in memory, so that a captured step can advance it.
+// No result depends on the number of threads.
+#pragma once
+
+#include "array.h"
+
+namespace crgnn {
+
+// pre = a · x[gather] + bias and out[scatter] = PReLU(pre, slope). An empty row gives the bias.
+// gather and scatter are permutations. All but a, x and out may be absent.
+using Spmm = void(Csr a, Array x, Array gather, Array scatter, Array bias, Array slope, Array out,
+                  Array pre);
+
+// out[e] = left[row of e] · right[gather[column of e]]: the gradient of a's values.
+using EdgeDots = void(Csr a, Array left, Array right, Array gather, Array out);
+
+// grad_pre = (grad + coeff ⊗ direction) ⊙ PReLU'(pre); coeff and direction may be absent.
+// sums is 2 × width: the gradients of the bias and of the slopes.
+using PreluBackward = void(Array grad, Array pre, Array slope, Array coeff, Array direction,
+                           Array grad_pre, Array sums);
+
+// loss = mean softplus(sign · z_i · direction), 0 with no rows. coeff_i = ∂loss/∂(z_i · direction).
+using RegForward = void(Array z, Array direction, double sign, Array loss, Array coeff,
+                        Array grad_direction);
+
+// grad_z = coeff ⊗ direction.
+using RegBackward = void(Array coeff, Array direction, Array grad_z);
+
+// RegForward with sign +1 on z = PReLU(a · x[gather] + bias), which is never stored. positive is
+// rows × ⌈width / 32⌉ int32: bit c of a row says that its pre-activation c is above zero. sums is
+// 3 × width: the gradients of the direction, the bias and the slopes.
+using SpmmRegForward = void(Csr a, Array x, Array gather, Array bias, Array slope, Array direction,
+                            Array loss, Array coeff, Array positive, Array sums);
+
+// The gradient of x in SpmmRegForward, from a's transpose; added to grad_x if accumulate is set.
+using SpmmRegBackward = void(Csr transposed, Array coeff, Array positive, Array scatter,
+                             Array slope, Array direction, bool accumulate, Array grad_x);
+
+// With q = anchor_z[anchors], or z[anchors] where anchor_z is absent:
+// loss = mean (softplus(-q · z[positives]) + Σ_k softplus(q · z[negatives_k])), 0 with no pairs.
+// coeff is pairs × (1 + K): ∂loss/∂ each product.
+using NceForward = void(Array z, Array anchor_z, Array anchors, Array positives, Array negatives,
+                        Array loss, Array coeff);
+using NceBackward = void(Array z, Array anchor_z, Array anchors, Array positives, Array negatives,
+                         Array coeff, Array grad_z, Array grad_anchor_z);
+
+// Row i of chosen lists neighbours of nodes[i] in its first counts[i] places, then the node itself.
+// A node is never its own neighbour. Top-k: largest z_i · z_j first, ties to the lower id.
+using TopkNeighbours = void(Csr a, Array z, Array nodes, Array chosen, Array counts);
+using SampleNeighbours = void(Csr a, Array nodes, Array seed, Array chosen, Array counts);
+
+// Row i of chosen holds independent uniform draws from the columns that are neither nodes[i] nor
+// its neighbours.
+using SampleNonNeighbours = void(Csr a, Array nodes, Array seed, Array chosen);
+
+// With s = |tile|, adds (Σ s, Σ s log s) of each row to row_sums and, unless it is absent, of each
+// column to col_sums. Both are float64 with two columns.
+using EntropyTile = void(Array tile, Array row_sums, Array col_sums);
+
+using RandomIntegers = void(Array seed, int64_t high, Array out);
+using RandomPermutation = void(Array seed, Array out);
+
+// out = x[permutation], or out[permutation] = x if inverse is set.
+using PermuteRows = void(Array x, Array permutation, bool inverse, Array out);
+
+#define CRGNN_KERNELS(X)                        \
+  X(Spmm, spmm)                                 \
+  X(EdgeDots, edge_dots)                        \
+  X(PreluBackward, prelu_backward)              \
+  X(RegForward, reg_forward)                    \
+  X(RegBackward, reg_backward)                  \
+  X(SpmmRegForward, spmm_reg_forward)           \
+  X(SpmmRegBackward, spmm_reg_backward)         \
+  X(NceForward, nce_forward)                    \
+  X(NceBackward, nce_backward)                  \
+  X(TopkNeighbours, topk_neighbours)            \
+  X(SampleNeighbours, sample_neighbours)        \
+  X(SampleNonNeighbours, sample_non_neighbours) \
+  X(EntropyTile, entropy_tile)                  \
+  X(RandomIntegers, random_integers)            \
+  X(RandomPermutation, random_permutation)      \
+  X(PermuteRows, permute_rows)
+
+#define CRGNN_DECLARE(Signature, name) Signature name;
+namespace portable {
+CRGNN_KERNELS(CRGNN_DECLARE)
+}
+namespace avx2 {
+CRGNN_KERNELS(CRGNN_DECLARE)
+}
+namespace avx512 {
+CRGNN_KERNELS(CRGNN_DECLARE)
+}
+#undef CRGNN_DECLARE
+
+}  // namespace crgnn
