@@ -1,0 +1,3 @@
+from crgnn.cli import main
+
+main()

@@ -1,0 +1,130 @@
+"""Checks and canonical forms for the arrays that a Graph is built from."""
+
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+import torch
+
+from crgnn.ops.sparse import MAX_SIDE
+
+
+def from_torch(value: Any) -> Any:
+    """A tensor as a NumPy or SciPy array; anything else as it is."""
+    if not isinstance(value, torch.Tensor):
+        return value
+    value = value.detach().cpu()
+    if value.dtype in (torch.float16, torch.bfloat16):  # SciPy has neither.
+        value = value.float()
+    if value.layout == torch.strided:
+        return value.numpy()
+    # _values and _indices keep repeated entries apart, for the merge rule.
+    coo = value.to_sparse_coo()
+    return sp.coo_array((coo._values().numpy(), tuple(coo._indices().numpy())), shape=coo.shape)
+
+
+def _as_float32(name: str, values: np.ndarray) -> np.ndarray:
+    if values.dtype.kind not in "biufO":
+        raise ValueError(f"{name} must be real numbers, not {values.dtype}")
+    try:
+        with np.errstate(over="ignore"):  # The caller reports the infinity, with its place.
+            return values.astype(np.float32, order="C")
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{name} must be real numbers: {error}") from None
+
+
+def _checked_sparse(matrix: Any) -> sp.coo_array:
+    if hasattr(matrix, "check_format"):  # SciPy's conversions trust the index arrays.
+        matrix.check_format()
+    return sp.coo_array(matrix)
+
+
+def checked_features(features: Any) -> np.ndarray | sp.csr_array:
+    """A finite float32 copy; sparse ones in canonical CSR."""
+    features = from_torch(features)
+    given: Any = _checked_sparse(features) if sp.issparse(features) else np.asarray(features)
+    if given.ndim != 2 or given.shape[1] == 0:
+        raise ValueError(f"features must be nodes × columns, not of shape {given.shape}")
+    if sp.issparse(given):
+        x = sp.csr_array((_as_float32("features", given.data), (given.row, given.col)), given.shape)
+        x.eliminate_zeros()
+        values = x.data
+    else:
+        x = values = _as_float32("features", given)
+    if not np.isfinite(values).all():
+        entries = sp.coo_array(x)
+        at = np.argmin(np.isfinite(entries.data))
+        raise ValueError(
+            f"features must be finite in float32, but row {entries.row[at]}, "
+            f"column {entries.col[at]} is {entries.data[at]}"
+        )
+    return x
+
+
+def checked_ids(name: str, ids: Any, num_nodes: int) -> np.ndarray:
+    ids = np.asarray(from_torch(ids))
+    if ids.size and ids.dtype.kind not in "iu":
+        raise ValueError(f"{name} must hold integer node numbers, not {ids.dtype}")
+    outside = ids[(ids < 0) | (ids >= num_nodes)]
+    if outside.size:
+        raise ValueError(
+            f"{name} must hold node numbers in [0, {num_nodes}), "
+            f"but {outside.size} do not, such as {outside[0]}"
+        )
+    return ids.astype(np.int64)
+
+
+def checked_edges(
+    edges: Any, weights: Any, num_nodes: int | None
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, int]:
+    """Sources, targets, float32 weights and the number of nodes."""
+    edges = from_torch(edges)
+    if sp.issparse(edges):
+        if weights is not None:
+            raise ValueError("a sparse adjacency holds its own weights; do not pass weights too")
+        side = edges.shape[0] if num_nodes is None else num_nodes
+        if edges.shape != (side, side):
+            raise ValueError(f"the adjacency of {side} nodes cannot have shape {edges.shape}")
+        coo = _checked_sparse(edges)
+        edges, weights, num_nodes = np.stack([coo.row, coo.col]), coo.data, side
+    edges = np.asarray(edges)
+    if edges.size == 0:
+        edges = np.empty((2, 0), np.int64)
+    if edges.ndim != 2 or len(edges) != 2:
+        raise ValueError(
+            f"edges must be 2 × E or a sparse adjacency, not of shape {edges.shape}: transpose a "
+            "list of pairs, and wrap a dense adjacency in scipy.sparse.csr_array"
+        )
+    if num_nodes is not None and not 0 <= num_nodes <= MAX_SIDE:
+        raise ValueError(f"a graph has 0 to {MAX_SIDE} nodes, not {num_nodes}")
+    sources, targets = edges = checked_ids(
+        "edges", edges, MAX_SIDE if num_nodes is None else num_nodes
+    )
+    if num_nodes is None:
+        num_nodes = int(edges.max(initial=-1)) + 1
+
+    weights = np.ones_like(sources) if weights is None else np.asarray(from_torch(weights))
+    if weights.shape != sources.shape:
+        raise ValueError(f"weights must have shape {sources.shape}, not {weights.shape}")
+    weights = _as_float32("weights", weights)
+    bad = np.flatnonzero(~np.isfinite(weights) | (weights < 0))
+    if bad.size:
+        at = bad[0]
+        raise ValueError(
+            f"weights must be finite and not negative, but edge {at} "
+            f"({sources[at]} → {targets[at]}) weighs {weights[at]}"
+        )
+    return sources, targets, weights, num_nodes
+
+
+def merge_edges(
+    rows: np.ndarray, cols: np.ndarray, weights: np.ndarray, num_nodes: int, directed: bool
+) -> sp.csr_array:
+    """Canonical CSR with the largest weight of each edge, and no loops or zeros."""
+    kept = (rows != cols) & (weights > 0)
+    keys, weights = rows[kept] * num_nodes + cols[kept], weights[kept]
+    keys, group = np.unique(keys, return_inverse=True)
+    largest = np.zeros(len(keys), np.float32)
+    np.maximum.at(largest, group, weights)
+    matrix = sp.csr_array((largest, np.divmod(keys, num_nodes)), shape=(num_nodes, num_nodes))
+    return matrix if directed else matrix.maximum(matrix.T)

@@ -1,0 +1,54 @@
+"""The crgnn command. Importing this package must not import torch, so that --help is quick."""
+
+import logging
+import sys
+import warnings
+from typing import Annotated
+
+import typer
+
+import crgnn
+from crgnn.cli.embed import embed
+
+app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
+app.command()(embed)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"crgnn {crgnn.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """Turn a graph with no labels into node embeddings."""
+
+
+def _fail(message: str, status: int = 1) -> int:
+    print(f"error: {message}", file=sys.stderr)
+    return status
+
+
+def main() -> None:
+    """Runs a command. A user's mistake ends in a message that names it, not in a traceback."""
+    log = logging.getLogger("crgnn")
+    log.addHandler(logging.StreamHandler())
+    log.setLevel(logging.INFO)
+    warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
+    try:
+        status = app(sys.argv[1:] or ["--help"], prog_name="crgnn", standalone_mode=False)
+    except typer.TyperException as error:  # A wrong flag: one line, in place of Typer's panel.
+        status = _fail(error.format_message(), error.exit_code)
+    except (ValueError, OSError, FloatingPointError) as error:
+        status = _fail(str(error))
+    except (MemoryError, RuntimeError) as error:
+        # torch's CPU allocator has no exception class of its own.
+        if isinstance(error, RuntimeError) and "allocate memory" not in str(error):
+            raise
+        status = _fail("out of memory: try a smaller --dim")
+    sys.exit(status)

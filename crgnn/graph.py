@@ -1,0 +1,146 @@
+"""A validated graph, and the tensors that training derives from it."""
+
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy.sparse as sp
+import torch
+from torch import Tensor
+
+from crgnn._graph_input import checked_edges, checked_features, checked_ids, from_torch, merge_edges
+from crgnn.ops.sparse import SparseMatrix
+
+# Below this share of non-zeros, X W and its gradient are faster as sparse products.
+_SPARSE_FEATURE_DENSITY = 0.4
+
+
+class Split(NamedTuple):
+    """The node numbers of each part of an evaluation split."""
+
+    train: np.ndarray
+    validation: np.ndarray
+    test: np.ndarray
+
+
+class Graph:
+    """Nodes 0 … N − 1, the edges between them, and their features.
+
+    Args:
+        edges: 2 × E integers, sources above targets, or a sparse adjacency (SciPy or torch) whose
+            entry (u, v) is the weight of the edge u → v.
+        features: N × F numbers, dense or sparse.
+        weights: one for each of the 2 × E edges; 1 by default. An edge of weight 0 is no edge.
+        num_nodes: by default the number of feature rows, else the largest id + 1.
+        directed: keep directions, so that v aggregates u along u → v but not the reverse.
+        labels, split: for evaluation alone; training never reads them. −1 is no label.
+
+    An edge given several times, in either direction unless directed, counts once with its largest
+    weight. Given self-loops are dropped, and Â has one of weight 1 on every node. The arguments are
+    copied and derived tensors are cached, so make a new graph instead of changing one.
+    """
+
+    def __init__(
+        self,
+        edges: Any,
+        features: Any = None,
+        *,
+        weights: Any = None,
+        num_nodes: int | None = None,
+        directed: bool = False,
+        labels: Any = None,
+        split: Split | None = None,
+    ) -> None:
+        self._features = None if features is None else checked_features(features)
+        if num_nodes is None and self._features is not None:
+            num_nodes = self._features.shape[0]
+        sources, targets, weights, num_nodes = checked_edges(edges, weights, num_nodes)
+        self.labels = None if labels is None else np.array(from_torch(labels))
+        for name, table in (("features", self._features), ("labels", self.labels)):
+            if table is not None and table.shape[:1] != (num_nodes,):
+                raise ValueError(f"{name} of shape {table.shape} do not fit {num_nodes} nodes")
+        self.split = split and Split(*(checked_ids("split", part, num_nodes) for part in split))
+        self._directed = directed
+        # Row v holds the edges into v.
+        self._incoming = merge_edges(targets, sources, weights, num_nodes, directed)
+
+    @property
+    def num_nodes(self) -> int:
+        return self._incoming.shape[0]
+
+    @property
+    def num_edges(self) -> int:
+        """Distinct edges without self-loops. An undirected edge counts once."""
+        return self._incoming.nnz // (1 if self.directed else 2)
+
+    @property
+    def num_features(self) -> int:
+        return 0 if self._features is None else self._features.shape[1]
+
+    @property
+    def directed(self) -> bool:
+        return self._directed
+
+    @property
+    def features(self) -> np.ndarray | sp.csr_array | None:
+        """N × F float32, sparse if they were given sparse."""
+        return self._features
+
+    # Tensors made in inference mode could not be used in a later training run.
+    @cached_property
+    @torch.inference_mode(False)
+    def adjacency(self) -> SparseMatrix:
+        """Â = D^-1/2 (A + I) D^-1/2, where row v holds the edges into v and D the row sums."""
+        looped = self._incoming.astype(np.float64) + sp.eye_array(self.num_nodes, format="csr")
+        scale = sp.diags_array(looped.sum(axis=1) ** -0.5)
+        return SparseMatrix.from_scipy((scale @ looped @ scale).astype(np.float32))
+
+    @cached_property
+    @torch.inference_mode(False)
+    def edge_index(self) -> Tensor:
+        """The edges in PyG's form, sorted by target: no self-loops, both ways if undirected."""
+        edges = self._incoming.tocoo()
+        return torch.from_numpy(np.stack([edges.col, edges.row]).astype(np.int64))
+
+    @cached_property
+    @torch.inference_mode(False)
+    def edge_weight(self) -> Tensor:
+        """The weight of each column of `edge_index`."""
+        return torch.tensor(self._incoming.data)
+
+    def feature_tensor(
+        self, *, dense: bool = False, unit_rows: bool = False
+    ) -> Tensor | SparseMatrix:
+        """The features as an encoder's input: sparse where that is faster, unless `dense` is set.
+
+        `unit_rows` scales each non-zero row to length 1. Every call builds a new tensor.
+        """
+        x: Any = self._features
+        if x is None:
+            raise ValueError("the graph has no node features; pass them as Graph(edges, features)")
+        nonzeros = x.nnz if sp.issparse(x) else np.count_nonzero(x)
+        sparse = not dense and nonzeros < _SPARSE_FEATURE_DENSITY * x.shape[0] * x.shape[1]
+        # The form follows the values alone, so dense and sparse input give the same bits.
+        if sparse:
+            x = sp.csr_array(x, copy=True)
+        elif sp.issparse(x):
+            x = x.toarray()
+        else:
+            x = x.copy()
+        if unit_rows:
+            _scale_to_unit_rows(x)
+        return SparseMatrix.from_scipy(x) if sparse else torch.from_numpy(x)
+
+    def __repr__(self) -> str:
+        sizes = f"nodes={self.num_nodes}, edges={self.num_edges}, features={self.num_features}"
+        return f"Graph({sizes}{', directed' if self.directed else ''})"
+
+
+def _scale_to_unit_rows(x: Any) -> None:
+    # Squares are summed in float64, where no float32 overflows or vanishes.
+    if sp.issparse(x):
+        norms = np.sqrt(x.astype(np.float64).power(2).sum(axis=1))
+        x.data /= np.repeat(norms, np.diff(x.indptr))
+    else:
+        norms = np.sqrt(np.einsum("ij,ij->i", x, x, dtype=np.float64))
+        x /= np.where(norms > 0, norms, 1)[:, None]

@@ -1,0 +1,120 @@
+"""Public graphs by name."""
+
+import pickle
+from importlib import resources
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from crgnn.graph import Graph, Split
+from crgnn.io.download import RemoteFile, fetch
+from crgnn.io.generated import generated_graph
+
+_HOST = "https://github.com"
+_PLANETOID = "kimiyoung/planetoid/raw/af6abf468a772cc055bec88c52e4d6f51b7c37e3/data"
+_AGC = "karenlatong/AGC-master/raw/7425be3b6b9cc2b0adaf65b184f3cbb9beb1af7b"
+_GRAPH_DATA = "EdisonLeeeee/GraphData/raw/9df4e769b53b6bf953c4227cda0f8b653ffbb815/datasets"
+
+_PLANETOID_PICKLES = ("allx", "ally", "tx", "ty", "y", "graph")
+_PLANETOID_VALIDATION_NODES = 500
+_AMAZON_FILES = {"computers": "amazon_cs.npz", "photo": "amazon_photo.npz"}
+
+
+def load(name: str) -> Graph:
+    """A graph with its features and labels, undirected and unweighted.
+
+    The names are cora, citeseer, pubmed, wiki, computers and photo, read from the folder that
+    CRGNN_DATA names or downloaded once to the user's cache; and generated, a synthetic graph that
+    needs no files.
+    """
+    key = str(name).lower()
+    if key not in _READERS:
+        raise ValueError(
+            f"there is no graph named {str(name)!r}; choose from {', '.join(_READERS)}"
+        )
+    return _READERS[key](key)
+
+
+def _fetch(dataset: str, sources: dict[str, str]) -> list[Path]:
+    lines = resources.files("crgnn.io").joinpath("checksums.txt").read_text().splitlines()
+    checksums = {name: digest for digest, name in map(str.split, lines)}
+    files = [RemoteFile(name, f"{_HOST}/{at}", checksums[name]) for name, at in sources.items()]
+    return list(fetch(dataset, files).values())
+
+
+class _PlanetoidUnpickler(pickle.Unpickler):
+    """Builds arrays, lists and dictionaries, and refuses every other class."""
+
+    def find_class(self, module: str, name: str) -> Any:
+        if (module, name) == ("scipy.sparse.csr", "csr_matrix"):
+            return sp.csr_matrix
+        if (module, name) == ("numpy.core.multiarray", "_reconstruct"):
+            return np.empty(0).__reduce__()[0]  # Its module differs between NumPy 1 and 2.
+        if f"{module}.{name}" in (
+            "numpy.ndarray",
+            "numpy.dtype",
+            "collections.defaultdict",
+            "__builtin__.list",
+        ):
+            return super().find_class(module, name)
+        raise pickle.UnpicklingError(f"a Planetoid file may not hold {module}.{name}")
+
+
+def _unpickle(path: Path) -> Any:
+    with path.open("rb") as file:
+        return _PlanetoidUnpickler(file, encoding="latin1").load()
+
+
+def _read_planetoid(name: str) -> Graph:
+    files = [f"ind.{name}.{part}" for part in (*_PLANETOID_PICKLES, "test.index")]
+    *pickles, test_index = _fetch(name, {file: f"{_PLANETOID}/{file}" for file in files})
+    known_x, known_y, test_x, test_y, train_y, neighbours = map(_unpickle, pickles)
+    test = np.loadtxt(test_index, dtype=np.int64)
+    # Citeseer skips some ids in the test range: those nodes get no features and no label.
+    nodes = np.concatenate([np.arange(len(known_y)), test])
+    num_nodes = nodes.max() + 1
+    rows = sp.vstack([known_x, test_x], format="coo")
+    features = sp.coo_array((rows.data, (nodes[rows.row], rows.col)), (num_nodes, rows.shape[1]))
+    labels = np.full(num_nodes, -1)
+    labels[nodes] = np.concatenate([known_y, test_y]).argmax(axis=1)
+    edges = np.array([(node, other) for node, others in neighbours.items() for other in others])
+    validation = len(train_y) + np.arange(_PLANETOID_VALIDATION_NODES)
+    split = Split(np.arange(len(train_y)), validation, np.sort(test))
+    return Graph(edges.T, features, labels=labels, split=split)
+
+
+def _read_wiki(name: str) -> Graph:
+    import scipy.io
+
+    (path,) = _fetch(name, {"wiki.mat": f"{_AGC}/wiki.mat"})
+    tables = scipy.io.loadmat(path)
+    # The paper drops the weights.
+    return Graph(tables["W"] != 0, tables["fea"], labels=tables["gnd"].ravel().astype(np.int64) - 1)
+
+
+def _read_amazon(name: str) -> Graph:
+    (path,) = _fetch(
+        name, {f"amazon_electronics_{name}.npz": f"{_GRAPH_DATA}/{_AMAZON_FILES[name]}"}
+    )
+    with np.load(path) as arrays:
+        adjacency, features = (
+            sp.csr_array(
+                tuple(arrays[f"{table}_{part}"] for part in ("data", "indices", "indptr")),
+                shape=arrays[f"{table}_shape"],
+            )
+            for table in ("adj", "attr")
+        )
+        return Graph(adjacency, features, labels=arrays["labels"].astype(np.int64))
+
+
+_READERS = {
+    "cora": _read_planetoid,
+    "citeseer": _read_planetoid,
+    "pubmed": _read_planetoid,
+    "wiki": _read_wiki,
+    "computers": _read_amazon,
+    "photo": _read_amazon,
+    "generated": lambda _: generated_graph(),
+}

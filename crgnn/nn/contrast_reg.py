@@ -1,0 +1,32 @@
+"""The regulariser as a module."""
+
+import torch
+from torch import Tensor
+
+from crgnn import ops
+from crgnn.ops._checks import check_at_least, check_matrix
+from crgnn.ops.random import Seed, seed_tensor
+
+
+class ContrastReg(torch.nn.Module):
+    """Contrast-Reg, which keeps the norms of embeddings small and alike. In any training loop:
+
+    reg = ContrastReg(dim)
+    optimizer.add_param_group({"params": reg.parameters()})
+    loss = loss + reg(z, encoder(crgnn.ops.shuffle_rows(x), edge_index))
+    """
+
+    def __init__(self, dim: int) -> None:
+        super().__init__()
+        check_at_least("dim", dim, 1)
+        self.weight = torch.nn.Parameter(torch.empty(dim, dim).uniform_(-(dim**-0.5), dim**-0.5))
+
+    def direction(self, seed: Seed = None) -> Tensor:
+        """W r for a new r, uniform on (0, 1]."""
+        r = ops.random_uniform(self.weight.shape[1], seed_tensor(seed, self.weight.device))
+        return self.weight @ r.to(self.weight.dtype)
+
+    def forward(self, z: Tensor, z_corrupted: Tensor, seed: Seed = None) -> Tensor:
+        """The loss of embeddings z, given those of the same nodes with shuffled features."""
+        check_matrix("z", z, width=self.weight.shape[0])
+        return ops.contrast_reg_loss(z, z_corrupted, self.direction(seed))

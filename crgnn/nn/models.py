@@ -1,0 +1,118 @@
+"""LC, ML and CO. A model is a rule that picks seeds and a rule that makes pairs of them."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from crgnn import ops
+from crgnn.graph import Graph
+from crgnn.ops import SeedSequence
+from crgnn.ops._checks import check_at_least
+
+
+class Pairs(NamedTuple):
+    """The arguments of `ops.nce_loss` for one step."""
+
+    anchors: Tensor
+    positives: Tensor
+    negatives: Tensor
+    anchor_z: Tensor | None = None
+
+
+class ContrastModel(torch.nn.Module):
+    """A definition of similar nodes. Override `pairs`, and `seeds` unless every node is one.
+
+    Parameters of the module are trained with the encoder.
+    """
+
+    rounds: int = 1  # Training is cut into this many equal parts, each with new seeds.
+    nce_weight: float = 1.0
+
+    def build(self, dim: int) -> None:
+        """Called once before training, to make parameters that depend on the embeddings' width."""
+
+    def seeds(self, graph: Graph, embed: Callable[[], Tensor], share: float) -> Tensor:
+        """The seeds of round t of T; share is t / T. `embed()` gives the current embeddings."""
+        return torch.arange(graph.num_nodes)
+
+    def pairs(self, graph: Graph, z: Tensor, seeds: Tensor, rng: SeedSequence) -> Pairs:
+        """The pairs of one step. Pass `next(rng)` as the seed of each sampling op."""
+        raise NotImplementedError(f"{type(self).__name__} must define pairs()")
+
+
+class ML(ContrastModel):
+    """Multi-level: a node is like its own neighbourhood, (Â z)_i, and unlike a random node.
+
+    With `bilinear`, that extra layer has a square weight.
+    """
+
+    def __init__(self, *, bilinear: bool = False, negatives: int = 1) -> None:
+        super().__init__()
+        check_at_least("negatives", negatives, 1)
+        self.bilinear, self.negatives = bilinear, negatives
+
+    def build(self, dim: int) -> None:
+        if self.bilinear:
+            self.weight = torch.nn.Parameter(torch.nn.init.xavier_uniform_(torch.empty(dim, dim)))
+
+    def pairs(self, graph: Graph, z: Tensor, seeds: Tensor, rng: SeedSequence) -> Pairs:
+        context = ops.spmm(graph.adjacency, z @ self.weight if self.bilinear else z)
+        negatives = ops.random_integers(len(z), (len(seeds), self.negatives), next(rng))
+        return Pairs(seeds, seeds, negatives, anchor_z=context)
+
+
+class LC(ContrastModel):
+    """Local clustering: a node is like one of its k closest neighbours, and unlike a random node.
+
+    Each round adds seeds, those with the lowest `ops.similarity_entropy` first.
+    """
+
+    def __init__(self, *, k: int = 5, rounds: int = 5, negatives: int = 1) -> None:
+        super().__init__()
+        for name, value in (("k", k), ("rounds", rounds), ("negatives", negatives)):
+            check_at_least(name, value, 1)
+        self.k, self.rounds, self.negatives = k, rounds, negatives
+
+    def seeds(self, graph: Graph, embed: Callable[[], Tensor], share: float) -> Tensor:
+        count = max(1, round(share * graph.num_nodes))
+        if count == graph.num_nodes:
+            return super().seeds(graph, embed, share)
+        # Node order keeps the kernels' reads close together.
+        return ops.similarity_entropy(embed()).argsort(stable=True)[:count].sort().values
+
+    def pairs(self, graph: Graph, z: Tensor, seeds: Tensor, rng: SeedSequence) -> Pairs:
+        closest, counts = ops.topk_neighbours(graph.adjacency, z, self.k, seeds)
+        # An isolated node's row holds itself.
+        places = ops.random_integers(2**62, len(seeds), next(rng)) % counts.clamp(min=1)
+        negatives = ops.random_integers(len(z), (len(seeds), self.negatives), next(rng))
+        return Pairs(seeds, closest.gather(1, places[:, None])[:, 0], negatives)
+
+
+class CO(ContrastModel):
+    """Co-occurrence: the ends of an edge are alike, and unlike a non-adjacent node.
+
+    Its seeds are edges, 2 × E with the anchors below, each undirected edge once in each direction.
+    """
+
+    nce_weight = 0.5  # The positive and the negative term are averaged.
+
+    def __init__(self, *, negatives: int = 1) -> None:
+        super().__init__()
+        check_at_least("negatives", negatives, 1)
+        self.negatives = negatives
+
+    def seeds(self, graph: Graph, embed: Callable[[], Tensor], share: float) -> Tensor:
+        # A node that is adjacent to every other has no negative, so it anchors no pair.
+        has_negative = graph.adjacency.indptr.diff() < graph.num_nodes
+        edges = graph.edge_index[:, has_negative[graph.edge_index[1]]]
+        if edges.numel() == 0:
+            cause = "every pair of nodes is adjacent" if graph.num_edges else "it has no edges"
+            raise ValueError(f"CO cannot train on this graph: {cause}")
+        return edges
+
+    def pairs(self, graph: Graph, z: Tensor, seeds: Tensor, rng: SeedSequence) -> Pairs:
+        positives, anchors = seeds
+        negatives = ops.sample_non_neighbours(graph.adjacency, self.negatives, anchors, next(rng))
+        return Pairs(anchors, positives, negatives)

@@ -1,0 +1,59 @@
+"""The quality of embeddings: how well a linear classifier does on them with few labels."""
+
+import warnings
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.linear_model import LogisticRegression
+
+from crgnn.graph import Graph, Split
+
+_ITERATIONS = 150
+_TRAIN_PER_CLASS = 20
+_VALIDATION_PER_CLASS = 30
+
+
+class ProbeScores(NamedTuple):
+    """Accuracies in [0, 1], and the C that gave them."""
+
+    validation: float
+    test: float
+    C: float
+
+
+def linear_probe(
+    z: Any, graph: Graph, *, Cs: Sequence[float] = (0.1, 1, 10, 100), split_seed: int = 0
+) -> ProbeScores:
+    """Scores logistic regression on z, with C chosen on the validation nodes.
+
+    `Cs=[1]` is the paper's probe. A graph without a split gets a random one: 20 training and 30
+    validation nodes a class (each at most a third of the class), and the rest for the test.
+    """
+    if graph.labels is None:
+        raise ValueError("the probe needs a graph with labels")
+    if z.shape[0] != graph.num_nodes:
+        raise ValueError(f"z has {z.shape[0]} rows, but the graph has {graph.num_nodes} nodes")
+    labels = graph.labels
+    train, validation, test = graph.split or _random_split(labels, split_seed)
+    with warnings.catch_warnings():
+        # The limit on iterations is part of the paper's protocol.
+        warnings.simplefilter("ignore", ConvergenceWarning)
+        probes = [
+            LogisticRegression(C=C, max_iter=_ITERATIONS).fit(z[train], labels[train]) for C in Cs
+        ]
+    scores = [float(probe.score(z[validation], labels[validation])) for probe in probes]
+    best = int(np.argmax(scores))
+    return ProbeScores(scores[best], float(probes[best].score(z[test], labels[test])), Cs[best])
+
+
+def _random_split(labels: np.ndarray, seed: int) -> Split:
+    rng = np.random.default_rng(seed)
+    parts = []
+    for label in np.unique(labels[labels != -1]):
+        members = rng.permutation(np.flatnonzero(labels == label))
+        train = min(_TRAIN_PER_CLASS, max(1, len(members) // 3))
+        validation = min(_VALIDATION_PER_CLASS, len(members) // 3)
+        parts.append(np.split(members, [train, train + validation]))
+    return Split(*(np.concatenate(part) for part in zip(*parts, strict=True)))

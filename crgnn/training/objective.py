@@ -1,0 +1,84 @@
+"""The loss of one full-batch step."""
+
+import inspect
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from crgnn import ops
+from crgnn.graph import Graph
+from crgnn.nn import GCN, ContrastModel, ContrastReg
+from crgnn.ops import SeedSequence
+
+
+class BoundEncoder(torch.nn.Module):
+    """An encoder with one graph's inputs, in the form that it takes.
+
+    A GCN gets the features and Â. Any other module is called as PyG's are: with dense features, the
+    edge index and, on a weighted graph, `edge_weight` if its forward method has that argument.
+    """
+
+    def __init__(self, encoder: torch.nn.Module, graph: Graph, unit_features: bool) -> None:
+        super().__init__()
+        self.encoder: Any = encoder
+        # A subclass with its own forward method is not what forward_with_reg computes.
+        self.fused = type(encoder).forward is GCN.forward
+        self.x: Any = graph.feature_tensor(dense=not self.fused, unit_rows=unit_features)
+        self.edges = graph.adjacency if isinstance(encoder, GCN) else graph.edge_index
+        takes_weights = "edge_weight" in inspect.signature(encoder.forward).parameters
+        weighted = takes_weights and bool((graph.edge_weight != 1).any())
+        self.extras = {"edge_weight": graph.edge_weight} if weighted else {}
+
+    def forward(self) -> Tensor:
+        return self.encoder(self.x, self.edges, **self.extras)
+
+    def with_reg(self, reg: ContrastReg, rng: SeedSequence) -> tuple[Tensor, Tensor]:
+        """The embeddings and their Contrast-Reg loss."""
+        direction_seed, shuffle_seed = next(rng), next(rng)
+        if self.fused:
+            permutation = ops.random_permutation(self.x.shape[0], shuffle_seed)
+            direction = reg.direction(direction_seed)
+            return self.encoder.forward_with_reg(self.x, self.edges, direction, permutation)
+        z = self()
+        corrupted = self.encoder(ops.shuffle_rows(self.x, shuffle_seed), self.edges, **self.extras)
+        return z, reg(z, corrupted, direction_seed)
+
+    @torch.no_grad()
+    def embed(self) -> Tensor:
+        """The embeddings with dropout and the like switched off."""
+        training = self.encoder.training
+        z = self.eval()()
+        self.train(training)
+        if not isinstance(z, Tensor) or z.ndim != 2 or len(z) != self.x.shape[0]:
+            raise ValueError("the encoder must return one tensor with a row for each node")
+        return z
+
+
+class Objective(torch.nn.Module):
+    """NCE on a model's pairs, plus Contrast-Reg: lines 3 to 5 of Algorithm 1."""
+
+    def __init__(
+        self,
+        graph: Graph,
+        encoder: BoundEncoder,
+        model: ContrastModel,
+        dim: int,
+        reg_weight: float,
+        rng: SeedSequence,
+    ) -> None:
+        super().__init__()
+        self.graph, self.encoder, self.model = graph, encoder, model
+        self.reg, self.reg_weight, self.rng = ContrastReg(dim), reg_weight, rng
+        model.build(dim)
+
+    def seeds(self, share: float) -> Tensor:
+        return self.model.seeds(self.graph, self.encoder.embed, share)
+
+    def forward(self, seeds: Tensor) -> Tensor:
+        z, reg_loss = (
+            self.encoder.with_reg(self.reg, self.rng) if self.reg_weight else (self.encoder(), 0)
+        )
+        *lists, anchor_z = self.model.pairs(self.graph, z, seeds, self.rng)
+        nce_loss = ops.nce_loss(z, *lists, anchor_z=anchor_z)
+        return self.model.nce_weight * nce_loss + self.reg_weight * reg_loss
