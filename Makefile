@@ -1,0 +1,38 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt
+NATIVE := $(shell find csrc -type f)
+
+.PHONY: demo test lint format check-install
+
+demo: .venv/crgnn.stamp
+	$(BIN)/python examples/demo.py
+
+test: .venv/crgnn.stamp .venv/tools.stamp
+	$(BIN)/pytest
+
+lint: .venv/crgnn.stamp .venv/tools.stamp
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/clang-format --dry-run --Werror $(NATIVE)
+
+format: .venv/tools.stamp
+	$(BIN)/ruff format .
+	$(BIN)/ruff check --fix .
+	$(BIN)/clang-format -i $(NATIVE)
+
+check-install: .venv/crgnn.stamp .venv/tools.stamp
+	bash tests/check_install.sh $(BIN)/python
+
+$(BIN)/pip:
+	$(PYTHON) -m venv .venv
+
+.venv/crgnn.stamp: $(NATIVE) CMakeLists.txt setup.py pyproject.toml constraints.txt | $(BIN)/pip
+	@echo "Installing crgnn into .venv and compiling its kernels; the first time takes a few minutes."
+	$(INSTALL) --editable .
+	@touch $@
+
+.venv/tools.stamp: requirements-dev.txt constraints.txt | $(BIN)/pip
+	$(INSTALL) --requirement requirements-dev.txt
+	@touch $@

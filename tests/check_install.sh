@@ -1,0 +1,37 @@
+#!/usr/bin/env bash
+# Installs the committed tree from a wheel, an sdist and a git URL, and runs the main job on each,
+# outside the checkout. The argument is a Python that has crgnn's dependencies and `build`.
+set -euo pipefail
+python=$(realpath --no-symlinks "$1")
+checkout=$(git rev-parse --show-toplevel)
+scratch=$(mktemp -d)
+trap 'rm -rf "$scratch"' EXIT
+cd "$scratch"
+unset PYTHONPATH
+
+git clone --quiet "$checkout" source
+"$python" -m build --outdir dist source >build.log 2>&1 || { cat build.log; exit 1; }
+dependencies=$("$python" -c "import sysconfig; print(sysconfig.get_path('platlib'))")
+
+for package in dist/*.whl dist/*.tar.gz "git+file://$checkout"; do
+  rm -rf env z.npy
+  "$python" -m venv env
+  # The dependencies are borrowed after the install, which shows that the build needs no torch.
+  env/bin/pip install --quiet --no-deps --no-cache-dir "$package"
+  echo "$dependencies" >"$(echo env/lib/python*/site-packages)/dependencies.pth"
+  env/bin/crgnn embed generated -o z.npy --dim 32 --epochs 2
+  env/bin/python - <<'PYTHON'
+import sys
+from importlib import resources
+
+import numpy as np
+
+import crgnn._C
+
+assert crgnn._C.__file__.startswith(sys.prefix), crgnn._C.__file__
+assert resources.files("crgnn.io").joinpath("checksums.txt").is_file()
+z = np.load("z.npy")
+assert z.shape == (3000, 32) and np.isfinite(z).all()
+PYTHON
+  echo "installed and ran: $package"
+done

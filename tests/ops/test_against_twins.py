@@ -1,0 +1,109 @@
+import inspect
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from crgnn import ops
+from tests.ops.samples import (
+    all_calls,
+    assert_matches_twin,
+    assert_same_bits,
+    calls,
+    kernel,
+    results_and_gradients,
+    sampler_calls,
+    twin,
+)
+
+pytestmark = pytest.mark.usefixtures("isa")
+each_call = pytest.mark.parametrize("name", list(calls()))
+
+
+def test_every_public_op_has_a_sample_and_a_twin():
+    functions = {name for name in ops.__all__ if inspect.isfunction(getattr(ops, name))}
+    assert functions - {"reuse_buffers"} == {call.op for call in all_calls().values()}
+
+
+@each_call
+def test_values_and_gradients_at_awkward_widths(name):
+    for width in (1, 3, 17, 100, 513):
+        assert_matches_twin(calls(width=width)[name])
+
+
+@each_call
+@pytest.mark.parametrize(
+    "sizes",
+    [{"density": 0}, {"rows": 0}, {"rows": 0, "cols": 0}, {"cols": 0}, {"width": 0}],
+    ids=["no-edges", "no-rows", "nothing", "no-columns", "no-width"],
+)
+def test_empty_inputs(name, sizes):
+    assert_matches_twin(calls(**sizes)[name])
+
+
+@each_call
+def test_inputs_large_enough_for_several_threads(name):
+    assert_matches_twin(calls(rows=400, cols=350, width=150, density=0.03)[name])
+
+
+@pytest.mark.parametrize("name", list(sampler_calls()))
+def test_samplers_give_the_draws_of_their_twins(name):
+    assert_matches_twin(sampler_calls()[name])
+
+
+@given(
+    rows=st.integers(1, 30),
+    cols=st.integers(1, 30),
+    width=st.integers(1, 300),
+    density=st.floats(0, 1),
+)
+def test_any_shape(rows, cols, width, density):
+    torch.manual_seed(width)
+    for call in calls(rows, cols, width, density).values():
+        assert_matches_twin(call)
+
+
+@each_call
+@pytest.mark.parametrize(
+    ("dtype", "tolerance"), [(torch.float32, 1e-5), (torch.float16, 3e-3), (torch.bfloat16, 2e-2)]
+)
+def test_narrow_types_are_close_to_float64(name, dtype, tolerance):
+    for width in (3, 100, 513):
+        call = calls(width=width)[name].map(lambda t: t.to(dtype))
+        ours = results_and_gradients(call, kernel)
+        expected = results_and_gradients(call.map(torch.Tensor.double), twin)
+        for result, wanted in zip(ours, expected, strict=True):
+            assert (result.double() - wanted).norm() <= tolerance * wanted.double().norm()
+
+
+def transposed(tensor):
+    return tensor.T.contiguous().T if tensor.ndim == 2 else tensor
+
+
+def sliced(tensor):
+    return torch.stack([tensor + 1, tensor], dim=-1)[..., 1]
+
+
+@each_call
+@pytest.mark.parametrize("layout", [transposed, sliced])
+def test_strided_operands_and_gradients_equal_their_copies(name, layout):
+    call = calls()[name]
+    strided = results_and_gradients(call.map(layout), kernel, layout)
+    torch.testing.assert_close(strided, results_and_gradients(call, kernel), rtol=1e-14, atol=1e-14)
+
+
+@each_call
+def test_same_bits_on_every_run_and_any_number_of_threads(name):
+    call = calls(rows=600, cols=600, width=130, density=0.02)[name].map(torch.Tensor.float)
+    threads = torch.get_num_threads()
+    first = results_and_gradients(call, kernel)
+    assert_same_bits(results_and_gradients(call, kernel), first)
+    if name in ("entropy", "spmm-bias"):  # A part of these is torch's own sum or product.
+        return
+    try:
+        for count in (1, 3):
+            torch.set_num_threads(count)
+            assert_same_bits(results_and_gradients(call, kernel), first)
+    finally:
+        torch.set_num_threads(threads)

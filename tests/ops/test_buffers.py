@@ -1,0 +1,34 @@
+import torch
+
+from crgnn import ops
+from tests.ops.samples import assert_same_bits, calls, kernel, results_and_gradients
+
+
+def test_memory_is_reused_only_after_its_last_view_is_gone():
+    x = torch.randn(1000, 100)
+    with ops.reuse_buffers():
+        first = ops.shuffle_rows(x, 0)
+        address, view = first.data_ptr(), first[5].numpy()
+        del first
+        second = ops.shuffle_rows(x, 1)
+        assert second.data_ptr() != address
+        assert (view == ops.reference.shuffle_rows(x, 0)[5].numpy()).all()
+        del view
+        assert ops.shuffle_rows(x, 2).data_ptr() == address
+    assert_same_bits(second, ops.reference.shuffle_rows(x, 1))
+
+
+def test_dirty_buffers_change_no_result():
+    for call in calls(rows=300, cols=300, width=130, density=0.02).values():
+        expected = results_and_gradients(call, kernel)
+        with ops.reuse_buffers():
+            dirty = [ops.shuffle_rows(torch.full((300, 260), torch.nan)) for _ in range(8)]
+            del dirty
+            assert_same_bits(results_and_gradients(call, kernel), expected)
+
+
+def test_a_pooled_output_can_be_changed_in_place():
+    x = torch.randn(1000, 100, requires_grad=True)
+    with ops.reuse_buffers():
+        ops.shuffle_rows(x).mul_(3).sum().backward()
+    assert (x.grad == 3).all()

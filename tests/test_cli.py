@@ -1,0 +1,81 @@
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import crgnn
+from crgnn.cli import main
+
+
+@pytest.fixture
+def run(monkeypatch, capsys, tmp_path):
+    """Runs a command in an empty folder, and returns its status, output and error output."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("warnings.formatwarning", None)  # main() sets it; this puts it back.
+    monkeypatch.setattr("logging.root.manager.loggerDict", {})
+
+    def command(line):
+        monkeypatch.setattr(sys, "argv", ["crgnn", *line.split()])
+        with pytest.raises(SystemExit) as stopped:
+            main()
+        return stopped.value.code or 0, *capsys.readouterr()
+
+    return command
+
+
+def test_embed_writes_what_the_library_gives(run):
+    flags = (
+        "--model LC --preset paper --dim 8 --layers 2 --epochs 6 --lr 0.01 --reg-weight 2 --seed 3"
+    )
+    status, out, err = run(f"embed generated -o z.npy {flags} --json")
+    embedder = crgnn.Embedder(
+        "lc", preset="paper", dim=8, layers=2, epochs=6, lr=0.01, reg_weight=2, random_state=3
+    )
+    np.testing.assert_array_equal(np.load("z.npy"), embedder.fit_transform(crgnn.load("generated")))
+    result = json.loads(out)
+    assert (status, result["nodes"], result["dim"], result["epochs"]) == (0, 3000, 8, 6)
+    assert "epoch 6/6: loss" in err
+    assert "\x1b" not in err
+
+
+def test_a_terminal_gets_a_progress_bar(run, monkeypatch):
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    _, out, err = run("embed generated -o z.npy --dim 8 --epochs 4")
+    assert out.startswith("wrote z.npy: 3,000 x 8, 4 epochs")
+    assert "training" in err
+    assert "4/4" in err
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("embed corra -o z.npy", "no graph named 'corra'; choose from cora"),
+        ("embed generated", "--output"),
+        ("embed generated -o z.txt", "must be a .npy file"),
+        ("embed generated -o missing/z.npy", "the folder missing does not exist"),
+        ("embed generated -o z.npy --dim many", "--dim"),
+        ("embed generated -o z.npy --dim 0", "dim must be"),
+        ("embed generated -o z.npy --dim 100000000000", "memory"),
+        ("embed generated -o z.npy --model dgi", "model must be"),
+        ("embed generated -o z.npy --device cuda", "CPU only"),
+        ("embed generated -o z.npy --preset paper --dim 8 --lr 1e30", "lower the learning rate"),
+    ],
+)
+def test_a_mistake_ends_in_one_line_and_writes_nothing(run, tmp_path, line, cause):
+    status, out, err = run(line)
+    assert status != 0
+    assert out == ""
+    assert err.splitlines()[-1].startswith("error: ")
+    assert cause in err.splitlines()[-1]
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_help_does_not_import_torch():
+    command = [sys.executable, "-X", "importtime", "-m", "crgnn", "embed", "--help"]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    imported = {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
+    assert "--preset" in done.stdout
+    assert "typer" in imported
+    assert not imported & {"torch", "numpy", "sklearn"}

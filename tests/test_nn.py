@@ -1,0 +1,162 @@
+import copy
+
+import pytest
+import torch
+from torch_geometric.nn import GAT, GCNConv
+
+from benchmarks.pyg_model import PygML, check_agreement, fused_ml
+from crgnn import Graph, ops
+from crgnn.nn import CO, GCN, LC, ML, ContrastReg
+from crgnn.ops import reference
+from crgnn.training.objective import BoundEncoder, Objective
+from tests.ops.samples import random_matrix
+
+
+def plain_gcn(gcn, x, blocks):
+    for layer, block in zip(gcn.layers, blocks, strict=True):
+        x = torch.prelu(block.to_dense().to(x.dtype) @ x @ layer.weight + layer.bias, layer.slope)
+    return x
+
+
+def perturbed(module):
+    """Moves the biases and slopes off their uniform initial values."""
+    for parameter in module.parameters():
+        parameter.data += 0.1 * torch.randn_like(parameter)
+    return module
+
+
+def assert_same_loss_and_gradients(ours, expected, parameters):
+    parameters = list(parameters)
+    results = ((loss, *torch.autograd.grad(loss, parameters)) for loss in (ours, expected))
+    torch.testing.assert_close(*results, rtol=1e-9, atol=1e-12)
+
+
+@pytest.mark.parametrize("options", [{}, {"sparse_features": True, "share_product": True}])
+def test_the_fused_step_gives_pygs_loss_and_gradients(graph, options):
+    check_agreement(perturbed(fused_ml(graph, 48)), PygML(graph, 48, **options), tolerance=1e-5)
+
+
+def test_the_fused_step_gives_pygs_loss_and_gradients_on_cora(load_real):
+    cora = load_real("cora")
+    check_agreement(perturbed(fused_ml(cora, 512)), PygML(cora, 512), tolerance=1e-3)
+
+
+def test_the_comparison_with_pyg_notices_a_different_loss(graph):
+    objective = fused_ml(graph, 48)
+    objective.reg_weight = 1.01
+    with pytest.raises(AssertionError, match="differ"):
+        check_agreement(objective, PygML(graph, 48), tolerance=1e-3)
+
+
+@pytest.mark.parametrize("layers", [1, 2, 3])
+@pytest.mark.parametrize("model", [LC(), ML(), ML(bilinear=True, negatives=3), CO()])
+def test_every_model_and_depth_equals_the_plain_formulas(graph, model, layers):
+    gcn, model = GCN(graph.num_features, 20, layers), copy.deepcopy(model)
+    objective = Objective(
+        graph, BoundEncoder(gcn, graph, False), model, 20, 0.7, ops.SeedSequence(0)
+    )
+    perturbed(objective.double())
+    rng, seeds = copy.deepcopy(objective.rng), objective.seeds(share=0.5)
+
+    x, blocks = graph.feature_tensor(dense=True).double(), [graph.adjacency] * layers
+    direction = objective.reg.weight @ reference.random_uniform(20, int(next(rng))).double()
+    z = plain_gcn(gcn, x, blocks)
+    corrupted = plain_gcn(gcn, reference.shuffle_rows(x, int(next(rng))), blocks)
+    *lists, anchor_z = model.pairs(graph, z, seeds, rng)
+    if isinstance(model, ML):
+        anchor_z = blocks[0].to_dense().double() @ (z @ model.weight if model.bilinear else z)
+    nce = reference.nce_loss(z, *lists, anchor_z=anchor_z) / (2 if isinstance(model, CO) else 1)
+    expected = nce + 0.7 * reference.contrast_reg_loss(z, corrupted, direction)
+    assert_same_loss_and_gradients(objective(seeds), expected, objective.parameters())
+
+
+def test_a_gcn_takes_rectangular_blocks():
+    gcn, x = perturbed(GCN(6, 5, layers=2).double()), torch.randn(30, 6).double()
+    blocks = [random_matrix(12, 30), random_matrix(4, 12)]
+    direction, permutation = torch.randn(5).double(), torch.randperm(30)
+    z, loss = gcn.forward_with_reg(x, blocks, direction, permutation)
+    torch.testing.assert_close(gcn(x, blocks), z)
+    plain, corrupted = (plain_gcn(gcn, view, blocks) for view in (x, x[permutation]))
+    expected = plain.sum() + reference.contrast_reg_loss(plain, corrupted, direction)
+    assert_same_loss_and_gradients(z.sum() + loss, expected, gcn.parameters())
+
+
+def test_a_gcn_layer_equals_pygs(graph):
+    gcn, conv = perturbed(GCN(graph.num_features, 16)), GCNConv(graph.num_features, 16)
+    (layer,) = gcn.layers
+    conv.lin.weight.data, conv.bias.data = layer.weight.data.T, layer.bias.data
+    expected = torch.prelu(conv(graph.feature_tensor(dense=True), graph.edge_index), layer.slope)
+    torch.testing.assert_close(gcn(graph.feature_tensor(), graph.adjacency), expected)
+
+
+@pytest.mark.parametrize("mode", ["compile", "autocast"])
+@pytest.mark.parametrize("dense", [False, True])
+def test_a_users_step_runs_compiled_and_under_autocast(graph, mode, dense):
+    gcn, reg = GCN(graph.num_features, 16, layers=2), ContrastReg(16)
+    x, adjacency, nodes = graph.feature_tensor(dense=dense), graph.adjacency, graph.num_nodes
+
+    def step(seed):
+        shuffle = ops.random_permutation(nodes, seed)
+        z, loss = gcn.forward_with_reg(x, adjacency, reg.direction(seed), shuffle)
+        closest = ops.topk_neighbours(adjacency, z, 1)[0][:, 0]
+        nce = ops.nce_loss(z, torch.arange(nodes), closest, shuffle)
+        return loss + nce + reg(gcn(x, adjacency), ops.shuffle_rows(z, seed), seed)
+
+    if mode == "compile":
+        torch.compiler.reset()
+        changed, tolerance = torch.compile(step, fullgraph=True, backend="aot_eager"), 1e-5
+    else:
+        changed, tolerance = torch.autocast("cpu", torch.bfloat16)(step), 0.1
+    parameters = [*gcn.parameters(), *reg.parameters()]
+    ours, expected = (torch.autograd.grad(f(torch.tensor(3)), parameters) for f in (changed, step))
+    for grad, wanted in zip(ours, expected, strict=True):
+        assert (grad - wanted).norm() <= tolerance * wanted.norm()
+
+
+def test_contrast_reg_joins_a_users_loop_in_three_lines(graph):
+    x, edge_index = graph.feature_tensor(dense=True), graph.edge_index
+    encoder = GAT(graph.num_features, 16, num_layers=2)
+    optimizer = torch.optim.Adam(encoder.parameters(), lr=0.01)
+
+    reg = ContrastReg(16)
+    optimizer.add_param_group({"params": reg.parameters()})
+    losses = []
+    for _ in range(60):
+        loss = reg(encoder(x, edge_index), encoder(ops.shuffle_rows(x), edge_index))
+        optimizer.zero_grad()
+        loss.backward()
+        optimizer.step()
+        losses.append(loss.item())
+    assert losses[-1] < 0.8 * losses[0]
+    assert not reg.direction().equal(reg.direction())
+
+
+def test_lc_seeds_are_the_share_with_the_lowest_entropy(graph):
+    z = torch.randn(graph.num_nodes, 4).double()
+    lowest = reference.similarity_entropy(z).argsort()[:120]
+    assert LC().seeds(graph, lambda: z, 2 / 5).tolist() == sorted(lowest.tolist())
+
+
+def test_lc_picks_evenly_among_the_k_closest_and_an_isolated_node_picks_itself():
+    graph, z = Graph([[0, 0, 0], [1, 2, 3]], num_nodes=5), torch.tensor([[1.0], [3], [1], [2], [9]])
+    seeds = torch.tensor([0] * 4000 + [4])
+    positives = LC(k=2).pairs(graph, z, seeds, ops.SeedSequence(0)).positives
+    assert positives.bincount().tolist() == pytest.approx([0, 2000, 0, 2000, 1], rel=0.05)
+
+
+def test_co_pairs_every_edge_with_a_non_adjacent_negative(graph):
+    seeds = CO().seeds(graph, None, 1)
+    anchors, positives, negatives, _ = CO().pairs(graph, None, seeds, ops.SeedSequence(0))
+    adjacent = graph.adjacency.to_dense() > 0
+    assert len({*zip(anchors.tolist(), positives.tolist(), strict=True)}) == 2 * graph.num_edges
+    assert adjacent[anchors, positives].all()
+    assert (anchors != positives).all()
+    assert not adjacent[anchors, negatives[:, 0]].any()
+
+
+def test_co_on_a_star_a_complete_graph_and_no_edges():
+    assert CO().seeds(Graph([[0, 0], [1, 2]]), None, 1).tolist() == [[0, 0], [1, 2]]
+    with pytest.raises(ValueError, match="every pair of nodes is adjacent"):
+        CO().seeds(Graph([[0, 0, 1], [1, 2, 2]]), None, 1)
+    with pytest.raises(ValueError, match="no edges"):
+        CO().seeds(Graph([], num_nodes=3), None, 1)

@@ -1,0 +1,31 @@
+import numpy as np
+import pytest
+
+from crgnn import Graph
+from crgnn.tasks import linear_probe
+from crgnn.tasks.probe import _random_split
+
+
+def test_labels_score_one_and_noise_scores_chance(graph):
+    assert linear_probe(np.eye(3)[graph.labels], graph).test == 1
+    noise = np.random.default_rng(0).normal(size=(300, 50))
+    assert linear_probe(noise, graph).test == pytest.approx(1 / 3, abs=0.1)
+
+
+def test_test_labels_choose_nothing(graph):
+    split = _random_split(graph.labels, 0)
+    scrambled = graph.labels.copy()
+    scrambled[split.test] = 0
+    true, other = (
+        linear_probe(graph.features, Graph([], num_nodes=300, labels=labels, split=split))
+        for labels in (graph.labels, scrambled)
+    )
+    assert (true.C, true.validation) == (other.C, other.validation)
+    assert true.test != other.test
+
+
+def test_a_random_split_takes_20_and_30_a_class_and_skips_unlabelled_nodes():
+    labels = np.repeat([0, 1, -1], [100, 9, 5])
+    split = _random_split(labels, 0)
+    assert [np.bincount(labels[part]).tolist() for part in split] == [[20, 3], [30, 3], [50, 3]]
+    assert sorted(np.concatenate(split)) == list(range(109))
