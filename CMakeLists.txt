@@ -34,3 +34,25 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   add_instruction_set(avx512 ${avx2_flags} -mavx512f -mavx512bw -mavx512dq -mavx512vl)
   target_compile_definitions(_C PRIVATE CRGNN_X86)
 endif()
+
+# setup.py finds nvcc and chooses the architectures.
+if(CMAKE_CUDA_ARCHITECTURES)
+  set(CMAKE_CUDA_STANDARD 17)
+  set(CMAKE_CUDA_VISIBILITY_PRESET hidden)
+  enable_language(CUDA)
+  find_package(CUDAToolkit REQUIRED)
+  file(GLOB cuda_kernels CONFIGURE_DEPENDS csrc/cuda/*.cu)
+  add_library(cuda_kernels OBJECT ${cuda_kernels})
+  target_include_directories(cuda_kernels PRIVATE csrc)
+  target_compile_options(cuda_kernels PRIVATE --extended-lambda --expt-relaxed-constexpr
+                         -Xfatbin=-compress-all)
+  if(CRGNN_FAIL_ON_SPILLS)
+    target_compile_options(cuda_kernels PRIVATE
+                           -Xptxas=--warn-on-spills,--warn-on-local-memory-usage,--warning-as-error)
+  endif()
+  # A private, static runtime: the module imports with no driver, beside any build of torch.
+  target_link_libraries(_C PRIVATE cuda_kernels CUDA::cudart_static)
+  target_link_options(_C PRIVATE LINKER:--exclude-libs,ALL)
+  target_include_directories(_C PRIVATE csrc)
+  target_compile_definitions(_C PRIVATE CRGNN_CUDA)
+endif()

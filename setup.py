@@ -1,5 +1,8 @@
 """Builds crgnn._C with CMake and ninja. The rest of the packaging is in pyproject.toml."""
 
+import os
+import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -8,20 +11,71 @@ import nanobind
 from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
 
+DEFAULT_ARCHITECTURES = [75, 80, 86, 89, 90]
+OLDEST_NVCC = (11, 8)  # The first that knows all of them.
+
+
+def find_nvcc() -> str | None:
+    home = os.environ.get("CUDA_HOME")
+    places = [os.environ.get("CUDACXX"), home and f"{home}/bin/nvcc", "nvcc"]
+    found = (shutil.which(place) for place in [*places, "/usr/local/cuda/bin/nvcc"] if place)
+    return next(filter(None, found), None)
+
+
+def nvcc_version(nvcc: str) -> tuple[int, ...]:
+    text = subprocess.run([nvcc, "--version"], capture_output=True, text=True).stdout
+    release = re.search(r"release (\d+)\.(\d+)", text)
+    return tuple(map(int, release.groups())) if release else ()
+
+
+def parse_architectures(text: str) -> list[int]:
+    """From a list such as "75;86", "7.5 8.6" or "sm_75,sm_86"."""
+    names = [name.removeprefix("sm_").replace(".", "") for name in re.findall(r"[^\s,;]+", text)]
+    if not names or not all(name.isdecimal() and int(name) >= 75 for name in names):
+        sys.exit(f"CRGNN_CUDA_ARCHS is {text!r}: give capabilities from 75 up, as in 75,86, or off")
+    return sorted({int(name) for name in names})
+
+
+def cuda_options() -> dict[str, object]:
+    wanted = os.environ.get("CRGNN_CUDA_ARCHS", "").strip().lower()
+    if wanted in ("off", "none", "0"):
+        return {}
+    *older, newest = parse_architectures(wanted) if wanted else DEFAULT_ARCHITECTURES
+    nvcc = find_nvcc()
+    if nvcc is None or nvcc_version(nvcc) < OLDEST_NVCC:
+        problem = "no nvcc of CUDA {}.{} or later was found".format(*OLDEST_NVCC)
+        if wanted:
+            sys.exit(f"CRGNN_CUDA_ARCHS is set, but {problem}: put it on PATH or set CUDA_HOME")
+        print(f"crgnn is being built for the CPU only: {problem}", file=sys.stderr)
+        return {}
+    # Without -real, CMake adds PTX, which the driver compiles for newer cards.
+    targets = [*(f"{architecture}-real" for architecture in older), str(newest)]
+    return {
+        "CMAKE_CUDA_COMPILER": nvcc,
+        "CMAKE_CUDA_ARCHITECTURES": ";".join(targets),
+        "CRGNN_FAIL_ON_SPILLS": os.environ.get("CRGNN_FAIL_ON_SPILLS", "0"),
+    }
+
 
 class CMakeBuild(build_ext):
     def build_extension(self, extension: Extension) -> None:
         output = Path(self.get_ext_fullpath(extension.name)).resolve().parent
+        cuda = cuda_options()
         options = {
             "CMAKE_BUILD_TYPE": "Release",
             "CMAKE_LIBRARY_OUTPUT_DIRECTORY": output,
             "Python_EXECUTABLE": sys.executable,
             "nanobind_DIR": nanobind.cmake_dir(),
+            **cuda,
         }
         # --fresh: a cache from an earlier build names tools in a build environment that is gone.
         configure = ["cmake", "--fresh", "-GNinja", "-S.", f"-B{self.build_temp}"]
-        subprocess.run(configure + [f"-D{k}={v}" for k, v in options.items()], check=True)
-        subprocess.run(["cmake", "--build", self.build_temp], check=True)
+        configure += [f"-D{name}={value}" for name, value in options.items()]
+        for command in (configure, ["cmake", "--build", self.build_temp]):
+            if subprocess.run(command).returncode != 0:
+                hint = "; CRGNN_CUDA_ARCHS=off builds them for the CPU only" if cuda else ""
+                sys.exit(f"crgnn's kernels did not compile{hint}")
 
 
-setup(ext_modules=[Extension("crgnn._C", sources=[])], cmdclass={"build_ext": CMakeBuild})
+if __name__ == "__main__":
+    setup(ext_modules=[Extension("crgnn._C", sources=[])], cmdclass={"build_ext": CMakeBuild})

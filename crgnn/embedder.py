@@ -15,6 +15,7 @@ from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from crgnn import ops
+from crgnn.devices import choose_device, seeded
 from crgnn.graph import Graph
 from crgnn.io.model_file import read_model, write_model
 from crgnn.nn import CO, GCN, LC, ML, ContrastModel
@@ -40,11 +41,11 @@ class Embedder(BaseEstimator):
         patience: end a round after this many epochs without a lower loss, at its best weights.
         encoder: a module to train in place of the GCN, called as `encoder(x, edge_index)`.
         random_state: one seed gives the same bits on one machine and build.
-        device: "auto" or "cpu".
+        device: "cpu", "cuda", "cuda:1" and so on, or "auto": a GPU if one can be used.
         verbose: show progress on standard error.
 
     Attributes:
-        encoder_: the trained module. `model` and `encoder` are copied, never changed.
+        encoder_: the trained module, on the CPU. `model` and `encoder` are copied, never changed.
         settings_: the preset with the arguments applied.
         loss_curve_: the loss of each epoch that ran.
         n_features_in_: the number of features that `transform` expects.
@@ -80,24 +81,24 @@ class Embedder(BaseEstimator):
         self.verbose = verbose
 
     def fit(self, graph: Graph, y: None = None) -> Self:
-        self._fit(graph)
+        self._fit(self._on_device(graph))
         return self
 
     def fit_transform(self, graph: Graph, y: None = None) -> np.ndarray:
+        graph = self._on_device(graph)
         return self._read_out(self._fit(graph), graph)
 
     def transform(self, graph: Graph) -> np.ndarray:
         """N × dim float32, in node order, for any graph with the same feature columns."""
         check_is_fitted(self)
-        self._check_input(graph)
+        graph = self._on_device(graph)
         if graph.num_features != self.n_features_in_:
             raise ValueError(
                 f"the model was fitted on {self.n_features_in_} features, "
                 f"but this graph has {graph.num_features}"
             )
-        return self._read_out(
-            BoundEncoder(self.encoder_, graph, self.settings_.unit_features), graph
-        )
+        module = self.encoder_ if graph.device.type == "cpu" else copy.deepcopy(self.encoder_)
+        return self._read_out(BoundEncoder(module, graph, self.settings_.unit_features), graph)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes one safetensors file with all that `transform` needs."""
@@ -135,7 +136,7 @@ class Embedder(BaseEstimator):
         self.n_features_in_ = description["num_features"]
         self.loss_curve_ = description["loss_curve"]
         with torch.random.fork_rng(devices=[]):
-            self.encoder_ = self._new_encoder(self.n_features_in_, self.settings_).eval()
+            self.encoder_ = self._new_encoder(self.n_features_in_, self.settings_).cpu().eval()
         try:
             self.encoder_.load_state_dict(
                 {name.removeprefix("encoder."): w for name, w in weights.items()}
@@ -144,13 +145,12 @@ class Embedder(BaseEstimator):
             raise ValueError(f"the weights in {path} do not fit the encoder: {error}") from None
         return self
 
-    def _check_input(self, graph: Graph) -> None:
-        if str(self.device).lower() not in ("auto", "cpu"):
-            raise ValueError(f"crgnn has kernels for the CPU only, so it cannot use {self.device}")
+    def _on_device(self, graph: Graph) -> Graph:
         if not isinstance(graph, Graph):
             raise TypeError(f"expected a crgnn.Graph, not {type(graph).__name__}")
         if graph.features is None:
             raise ValueError("the graph has no node features; pass them as Graph(edges, features)")
+        return graph.to(choose_device(self.device, inputs_on=graph.device))
 
     def _new_encoder(self, num_features: int, settings: Settings) -> torch.nn.Module:
         if self.encoder is None:
@@ -162,7 +162,6 @@ class Embedder(BaseEstimator):
         return copy.deepcopy(self.encoder)
 
     def _fit(self, graph: Graph) -> BoundEncoder:
-        self._check_input(graph)
         if graph.num_nodes < 2:
             raise ValueError(f"training needs at least 2 nodes, not {graph.num_nodes}")
         model = _new_model(self.model)
@@ -170,9 +169,8 @@ class Embedder(BaseEstimator):
         arguments = {name: getattr(self, name) for name in names}
         settings = resolve_settings(self.preset, _model_name(model), **arguments)
         seed = int(check_random_state(self.random_state).randint(2**62, dtype=np.int64))
-        # Initial weights and any dropout draw from torch's generator: seed it, then restore it.
-        with torch.random.fork_rng(devices=[]), torch.inference_mode(False), ops.reuse_buffers():
-            torch.default_generator.manual_seed(seed)
+        # Initial weights and any dropout draw from torch's generators.
+        with seeded(seed, graph.device), torch.inference_mode(False), ops.reuse_buffers():
             module = self._new_encoder(graph.num_features, settings)
             encoder = BoundEncoder(module, graph, settings.unit_features)
             if self.encoder is not None:
@@ -181,13 +179,16 @@ class Embedder(BaseEstimator):
                     raise ValueError(
                         f"dim is {self.dim}, but the encoder's width is {settings.dim}"
                     )
-            rng = ops.SeedSequence(seed)
+            rng = ops.SeedSequence(seed, device=graph.device)
             objective = Objective(graph, encoder, model, settings.dim, settings.reg_weight, rng)
             epochs = train(objective, settings.epochs, settings.lr, settings.patience)
             if self.verbose and settings.epochs:
                 epochs = with_progress(epochs, settings.epochs)
             self.loss_curve_ = [epoch.loss for epoch in epochs]
-        self.encoder_, self.settings_ = module.eval(), settings
+            # On the CPU, a fitted model can be pickled for a machine with no GPU.
+            self.encoder_ = copy.deepcopy(module).cpu() if graph.device.type != "cpu" else module
+        self.encoder_.eval()
+        self.settings_ = settings
         self.n_features_in_ = graph.num_features
         return encoder
 
@@ -211,7 +212,7 @@ class Embedder(BaseEstimator):
                 RuntimeWarning,
                 stacklevel=3,
             )
-        return z.numpy()
+        return z.cpu().numpy()
 
 
 def _new_model(model: str | ContrastModel) -> ContrastModel:

@@ -1,7 +1,8 @@
 """A validated graph, and the tensors that training derives from it."""
 
+import copy
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import scipy.sparse as sp
@@ -11,8 +12,9 @@ from torch import Tensor
 from crgnn._graph_input import checked_edges, checked_features, checked_ids, from_torch, merge_edges
 from crgnn.ops.sparse import SparseMatrix
 
-# Below this share of non-zeros, X W and its gradient are faster as sparse products.
-_SPARSE_FEATURE_DENSITY = 0.4
+# Below this share of non-zeros, X W and its gradient are faster as sparse products. The
+# CPU's is measured; the GPU's is an estimate, from its far higher rate of arithmetic to memory.
+_CPU_SPARSE_DENSITY, _GPU_SPARSE_DENSITY = 0.4, 0.05
 
 
 class Split(NamedTuple):
@@ -63,6 +65,24 @@ class Graph:
         self._directed = directed
         # Row v holds the edges into v.
         self._incoming = merge_edges(targets, sources, weights, num_nodes, directed)
+        self._device = torch.device("cpu")
+
+    @torch.inference_mode(False)
+    def to(self, device: torch.device | str) -> Self:
+        """The same graph with its tensors on a device: itself, if they are there already."""
+        device = torch.empty(0, device=device).device  # "cuda" gets its number.
+        if device == self.device:
+            return self
+        moved = copy.copy(self)
+        moved._device = device
+        for name, cached in vars(self).items():
+            if isinstance(cached, Tensor | SparseMatrix):
+                setattr(moved, name, cached.to(device))
+        return moved
+
+    @property
+    def device(self) -> torch.device:
+        return self._device
 
     @property
     def num_nodes(self) -> int:
@@ -93,20 +113,20 @@ class Graph:
         """Â = D^-1/2 (A + I) D^-1/2, where row v holds the edges into v and D the row sums."""
         looped = self._incoming.astype(np.float64) + sp.eye_array(self.num_nodes, format="csr")
         scale = sp.diags_array(looped.sum(axis=1) ** -0.5)
-        return SparseMatrix.from_scipy((scale @ looped @ scale).astype(np.float32))
+        return SparseMatrix.from_scipy((scale @ looped @ scale).astype(np.float32)).to(self.device)
 
     @cached_property
     @torch.inference_mode(False)
     def edge_index(self) -> Tensor:
         """The edges in PyG's form, sorted by target: no self-loops, both ways if undirected."""
         edges = self._incoming.tocoo()
-        return torch.from_numpy(np.stack([edges.col, edges.row]).astype(np.int64))
+        return torch.from_numpy(np.stack([edges.col, edges.row]).astype(np.int64)).to(self.device)
 
     @cached_property
     @torch.inference_mode(False)
     def edge_weight(self) -> Tensor:
         """The weight of each column of `edge_index`."""
-        return torch.tensor(self._incoming.data)
+        return torch.tensor(self._incoming.data, device=self.device)
 
     def feature_tensor(
         self, *, dense: bool = False, unit_rows: bool = False
@@ -119,7 +139,8 @@ class Graph:
         if x is None:
             raise ValueError("the graph has no node features; pass them as Graph(edges, features)")
         nonzeros = x.nnz if sp.issparse(x) else np.count_nonzero(x)
-        sparse = not dense and nonzeros < _SPARSE_FEATURE_DENSITY * x.shape[0] * x.shape[1]
+        density = _CPU_SPARSE_DENSITY if self.device.type == "cpu" else _GPU_SPARSE_DENSITY
+        sparse = not dense and nonzeros < density * x.shape[0] * x.shape[1]
         # The form follows the values alone, so dense and sparse input give the same bits.
         if sparse:
             x = sp.csr_array(x, copy=True)
@@ -129,7 +150,7 @@ class Graph:
             x = x.copy()
         if unit_rows:
             _scale_to_unit_rows(x)
-        return SparseMatrix.from_scipy(x) if sparse else torch.from_numpy(x)
+        return (SparseMatrix.from_scipy(x) if sparse else torch.from_numpy(x)).to(self.device)
 
     def __repr__(self) -> str:
         sizes = f"nodes={self.num_nodes}, edges={self.num_edges}, features={self.num_features}"

@@ -8,6 +8,7 @@
 
 namespace crgnn {
 
+// crgnn/ops/_arguments.py numbers the types in this order.
 enum class DType { absent, float32, float64, float16, bfloat16, int32, int64 };
 
 struct Half {
@@ -66,6 +67,13 @@ struct Csr {
   Array indices;  // int32, ascending within a row
   Array values;   // Acc; absent for kernels that read the pattern alone
   int64_t cols;
+};
+
+// The int64 row numbers of a pair loss. Each has a row for every pair.
+struct PairLists {
+  Array anchors, positives;
+  Array negatives;         // K columns
+  Array negative_anchors;  // may be absent
 };
 
 // Calls body with a value of the storage type that dtype names.

@@ -40,13 +40,13 @@ using SpmmRegForward = void(Csr a, Array x, Array gather, Array bias, Array slop
 using SpmmRegBackward = void(Csr transposed, Array coeff, Array positive, Array scatter,
                              Array slope, Array direction, bool accumulate, Array grad_x);
 
-// With q = anchor_z[anchors], or z[anchors] where anchor_z is absent:
-// loss = mean (softplus(-q · z[positives]) + Σ_k softplus(q · z[negatives_k])), 0 with no pairs.
+// With q = anchor_z, or z where that is absent, and negative_anchors = anchors likewise:
+// loss = mean (softplus(-q[anchors] · z[positives])
+//              + Σ_k softplus(q[negative_anchors] · z[negatives_k])), 0 with no pairs.
 // coeff is pairs × (1 + K): ∂loss/∂ each product.
-using NceForward = void(Array z, Array anchor_z, Array anchors, Array positives, Array negatives,
-                        Array loss, Array coeff);
-using NceBackward = void(Array z, Array anchor_z, Array anchors, Array positives, Array negatives,
-                         Array coeff, Array grad_z, Array grad_anchor_z);
+using NceForward = void(Array z, Array anchor_z, PairLists lists, Array loss, Array coeff);
+using NceBackward = void(Array z, Array anchor_z, PairLists lists, Array coeff, Array grad_z,
+                         Array grad_anchor_z);
 
 // Row i of chosen lists neighbours of nodes[i] in its first counts[i] places, then the node itself.
 // A node is never its own neighbour. Top-k: largest z_i · z_j first, ties to the lower id.

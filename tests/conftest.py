@@ -6,9 +6,9 @@ import torch
 from hypothesis import HealthCheck, settings
 
 import crgnn
-from crgnn.io import named
+from crgnn.devices import choose_device
+from crgnn.io import download, named
 from crgnn.io.generated import generated_graph
-from crgnn.ops import _native
 
 settings.register_profile(
     "seeded",
@@ -29,7 +29,7 @@ def _seeded():
 @pytest.fixture(autouse=True)
 def _offline(monkeypatch, tmp_path):
     """Sends downloads to a loopback port that refuses them, and keeps off the user's cache."""
-    monkeypatch.setattr("platformdirs.user_cache_path", lambda name: tmp_path / "cache" / name)
+    monkeypatch.setattr(download, "cache_folder", lambda: tmp_path / "cache" / "crgnn")
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
@@ -37,16 +37,14 @@ def _offline(monkeypatch, tmp_path):
         yield
 
 
-@pytest.fixture(params=["avx512", "avx2", "portable"])
-def isa(request, monkeypatch):
-    """Runs a test on each instruction set."""
-    if request.param not in _native.SUPPORTED_SETS:
-        pytest.skip(f"this CPU has no {request.param}")
-    monkeypatch.setenv("CRGNN_ISA", request.param)
-    _native.instruction_set.cache_clear()
-    assert crgnn.ops.instruction_set() == request.param
-    yield request.param
-    _native.instruction_set.cache_clear()
+@pytest.fixture(autouse=True)
+def _auto_is_the_cpu(monkeypatch):
+    """A test that wants a GPU asks for it."""
+
+    def choose(device, inputs_on):
+        return choose_device("cpu" if device == "auto" else device, inputs_on)
+
+    monkeypatch.setattr("crgnn.embedder.choose_device", choose)
 
 
 @pytest.fixture

@@ -7,6 +7,7 @@ import pytest
 
 import crgnn
 from crgnn.cli import main
+from tests.ops.assertions import all_calls
 
 
 @pytest.fixture
@@ -59,7 +60,7 @@ def test_a_terminal_gets_a_progress_bar(run, monkeypatch):
         ("embed generated -o z.npy --dim 0", "dim must be"),
         ("embed generated -o z.npy --dim 100000000000", "memory"),
         ("embed generated -o z.npy --model dgi", "model must be"),
-        ("embed generated -o z.npy --device cuda", "CPU only"),
+        ("embed generated -o z.npy --device cuda:99", "cannot use cuda:99"),
         ("embed generated -o z.npy --preset paper --dim 8 --lr 1e30", "lower the learning rate"),
     ],
 )
@@ -70,6 +71,24 @@ def test_a_mistake_ends_in_one_line_and_writes_nothing(run, tmp_path, line, caus
     assert err.splitlines()[-1].startswith("error: ")
     assert cause in err.splitlines()[-1]
     assert list(tmp_path.iterdir()) == []
+
+
+def test_doctor_describes_the_build_and_checks_every_op(run):
+    status, out, _ = run("doctor --json")
+    report = json.loads(out)
+    assert (status, report["ok"]) == (0, True)
+    assert report["instruction_set"] == crgnn.ops.instruction_set()
+    assert all(type(number) is int and number >= 75 for number in report["cuda_architectures"])
+    assert report["devices"][0]["ops"] == {call.op: [] for call in all_calls().values()}
+
+
+def test_doctor_names_a_wrong_kernel(run, monkeypatch):
+    right = crgnn.ops.contrast_reg_loss
+    monkeypatch.setattr(crgnn.ops, "contrast_reg_loss", lambda *args: 1.001 * right(*args))
+    status, out, _ = run("doctor")
+    assert status == 1
+    assert "11 of 12 ops agree" in out
+    assert "reg, width 19, torch.float32: off by a relative 0.001" in out
 
 
 def test_help_does_not_import_torch():

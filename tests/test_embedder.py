@@ -132,7 +132,7 @@ def test_a_gcn_subclass_is_trained_through_its_own_forward(graph):
         ({"epochs": 2.5}, "epochs must be an integer"),
         ({"lr": float("nan")}, "lr must be finite"),
         ({"reg_weight": -1}, "reg_weight must be"),
-        ({"device": "cuda"}, "CPU only"),
+        ({"device": "cuda:99"}, "cannot use cuda:99"),
         ({"encoder": GCN(90, 8)}, "dim is 16, but the encoder's width is 8"),
         ({"encoder": GCN(90, 16), "layers": 2}, "leave it out"),
     ],

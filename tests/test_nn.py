@@ -8,8 +8,8 @@ from benchmarks.pyg_model import PygML, check_agreement, fused_ml
 from crgnn import Graph, ops
 from crgnn.nn import CO, GCN, LC, ML, ContrastReg
 from crgnn.ops import reference
+from crgnn.ops._samples import random_matrix
 from crgnn.training.objective import BoundEncoder, Objective
-from tests.ops.samples import random_matrix
 
 
 def plain_gcn(gcn, x, blocks):
@@ -62,10 +62,11 @@ def test_every_model_and_depth_equals_the_plain_formulas(graph, model, layers):
     direction = objective.reg.weight @ reference.random_uniform(20, int(next(rng))).double()
     z = plain_gcn(gcn, x, blocks)
     corrupted = plain_gcn(gcn, reference.shuffle_rows(x, int(next(rng))), blocks)
-    *lists, anchor_z = model.pairs(graph, z, seeds, rng)
+    pairs = model.pairs(graph, z, seeds, rng)._asdict()
     if isinstance(model, ML):
-        anchor_z = blocks[0].to_dense().double() @ (z @ model.weight if model.bilinear else z)
-    nce = reference.nce_loss(z, *lists, anchor_z=anchor_z) / (2 if isinstance(model, CO) else 1)
+        weighted = z @ model.weight if model.bilinear else z
+        pairs["anchor_z"] = blocks[0].to_dense().double() @ weighted
+    nce = reference.nce_loss(z, **pairs) / (2 if isinstance(model, CO) else 1)
     expected = nce + 0.7 * reference.contrast_reg_loss(z, corrupted, direction)
     assert_same_loss_and_gradients(objective(seeds), expected, objective.parameters())
 
@@ -144,18 +145,19 @@ def test_lc_picks_evenly_among_the_k_closest_and_an_isolated_node_picks_itself()
     assert positives.bincount().tolist() == pytest.approx([0, 2000, 0, 2000, 1], rel=0.05)
 
 
-def test_co_pairs_every_edge_with_a_non_adjacent_negative(graph):
-    seeds = CO().seeds(graph, None, 1)
-    anchors, positives, negatives, _ = CO().pairs(graph, None, seeds, ops.SeedSequence(0))
+def test_co_pairs_every_edge_with_a_non_adjacent_pair(graph):
+    pairs = CO().pairs(graph, None, CO().seeds(graph, None, 1), ops.SeedSequence(0))
     adjacent = graph.adjacency.to_dense() > 0
-    assert len({*zip(anchors.tolist(), positives.tolist(), strict=True)}) == 2 * graph.num_edges
-    assert adjacent[anchors, positives].all()
-    assert (anchors != positives).all()
-    assert not adjacent[anchors, negatives[:, 0]].any()
+    edges = {*zip(pairs.anchors.tolist(), pairs.positives.tolist(), strict=True)}
+    assert len(edges) == 2 * graph.num_edges
+    assert all(u != v and adjacent[u, v] for u, v in edges)
+    assert not adjacent[pairs.negative_anchors, pairs.negatives[:, 0]].any()
 
 
 def test_co_on_a_star_a_complete_graph_and_no_edges():
-    assert CO().seeds(Graph([[0, 0], [1, 2]]), None, 1).tolist() == [[0, 0], [1, 2]]
+    star = Graph([[1, 1, 1], [0, 2, 3]])
+    pairs = CO().pairs(star, None, CO().seeds(star, None, 1).repeat(1, 500), ops.SeedSequence(0))
+    assert pairs.negative_anchors.bincount().tolist() == pytest.approx([1000, 0, 1000, 1000], 0.1)
     with pytest.raises(ValueError, match="every pair of nodes is adjacent"):
         CO().seeds(Graph([[0, 0, 1], [1, 2, 2]]), None, 1)
     with pytest.raises(ValueError, match="no edges"):

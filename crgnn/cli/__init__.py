@@ -1,6 +1,7 @@
 """The crgnn command. Importing this package must not import torch, so that --help is quick."""
 
 import logging
+import re
 import sys
 import warnings
 from typing import Annotated
@@ -8,10 +9,12 @@ from typing import Annotated
 import typer
 
 import crgnn
+from crgnn.cli.doctor import doctor
 from crgnn.cli.embed import embed
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
 app.command()(embed)
+app.command()(doctor)
 
 
 def _print_version(wanted: bool) -> None:
@@ -47,8 +50,10 @@ def main() -> None:
     except (ValueError, OSError, FloatingPointError) as error:
         status = _fail(str(error))
     except (MemoryError, RuntimeError) as error:
-        # torch's CPU allocator has no exception class of its own.
-        if isinstance(error, RuntimeError) and "allocate memory" not in str(error):
+        # torch's CPU allocator has no exception class of its own, and torch is not imported here.
+        if isinstance(error, RuntimeError) and not re.search(
+            "(allocate|out of) memory", str(error)
+        ):
             raise
         status = _fail("out of memory: try a smaller --dim")
     sys.exit(status)

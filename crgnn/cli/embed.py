@@ -32,7 +32,7 @@ def embed(
     reg_weight: Annotated[float | None, _from_preset("Weight of Contrast-Reg; 0 is off.")] = None,
     patience: Annotated[int | None, _from_preset("Epochs to wait for a lower loss.")] = None,
     seed: Annotated[int, typer.Option(min=0, max=2**32 - 1, help="Random seed.")] = 0,
-    device: Annotated[str, typer.Option(help="auto or cpu.")] = "auto",
+    device: Annotated[str, typer.Option(help="auto, cpu, cuda or cuda:N.")] = "auto",
     as_json: Annotated[bool, typer.Option("--json", help="Print the result as JSON.")] = False,
 ) -> None:
     """Train on a graph and write its node embeddings."""

@@ -10,8 +10,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-import platformdirs
-
 from crgnn.io.files import atomic_write
 
 _TIMEOUT_SECONDS = 20
@@ -24,11 +22,16 @@ class RemoteFile(NamedTuple):
     sha256: str
 
 
+def cache_folder() -> Path:
+    import platformdirs  # Here, so that a run with all its files at hand works without it.
+
+    return platformdirs.user_cache_path("crgnn")
+
+
 def fetch(dataset: str, files: Sequence[RemoteFile]) -> dict[str, Path]:
     """The path of each file, by name, with its checksum verified. CRGNN_DATA is only ever read."""
     data_root = os.environ.get("CRGNN_DATA")
     given = Path(data_root).expanduser() / dataset if data_root else None
-    cache = platformdirs.user_cache_path("crgnn") / dataset
     paths, missing = {}, []
     for file in files:
         if given and (given / file.name).is_file():
@@ -39,6 +42,7 @@ def fetch(dataset: str, files: Sequence[RemoteFile]) -> dict[str, Path]:
                     f"{file.url}"
                 )
         else:
+            cache = cache_folder() / dataset
             paths[file.name] = cache / file.name
             if not paths[file.name].is_file() or _sha256(cache / file.name) != file.sha256:
                 missing.append(file)

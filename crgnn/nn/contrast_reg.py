@@ -5,7 +5,7 @@ from torch import Tensor
 
 from crgnn import ops
 from crgnn.ops._checks import check_at_least, check_matrix
-from crgnn.ops.random import Seed, seed_tensor
+from crgnn.ops.random import Seed
 
 
 class ContrastReg(torch.nn.Module):
@@ -23,7 +23,7 @@ class ContrastReg(torch.nn.Module):
 
     def direction(self, seed: Seed = None) -> Tensor:
         """W r for a new r, uniform on (0, 1]."""
-        r = ops.random_uniform(self.weight.shape[1], seed_tensor(seed, self.weight.device))
+        r = ops.random_uniform(self.weight.shape[1], seed, device=self.weight.device)
         return self.weight @ r.to(self.weight.dtype)
 
     def forward(self, z: Tensor, z_corrupted: Tensor, seed: Seed = None) -> Tensor:

@@ -19,6 +19,7 @@ class Pairs(NamedTuple):
     positives: Tensor
     negatives: Tensor
     anchor_z: Tensor | None = None
+    negative_anchors: Tensor | None = None
 
 
 class ContrastModel(torch.nn.Module):
@@ -35,7 +36,7 @@ class ContrastModel(torch.nn.Module):
 
     def seeds(self, graph: Graph, embed: Callable[[], Tensor], share: float) -> Tensor:
         """The seeds of round t of T; share is t / T. `embed()` gives the current embeddings."""
-        return torch.arange(graph.num_nodes)
+        return torch.arange(graph.num_nodes, device=graph.device)
 
     def pairs(self, graph: Graph, z: Tensor, seeds: Tensor, rng: SeedSequence) -> Pairs:
         """The pairs of one step. Pass `next(rng)` as the seed of each sampling op."""
@@ -91,9 +92,10 @@ class LC(ContrastModel):
 
 
 class CO(ContrastModel):
-    """Co-occurrence: the ends of an edge are alike, and unlike a non-adjacent node.
+    """Co-occurrence: the ends of an edge are alike, and two non-adjacent nodes are not.
 
     Its seeds are edges, 2 × E with the anchors below, each undirected edge once in each direction.
+    Each gets a random node, and `negatives` nodes that are not adjacent to that one.
     """
 
     nce_weight = 0.5  # The positive and the negative term are averaged.
@@ -104,15 +106,17 @@ class CO(ContrastModel):
         self.negatives = negatives
 
     def seeds(self, graph: Graph, embed: Callable[[], Tensor], share: float) -> Tensor:
-        # A node that is adjacent to every other has no negative, so it anchors no pair.
-        has_negative = graph.adjacency.indptr.diff() < graph.num_nodes
-        edges = graph.edge_index[:, has_negative[graph.edge_index[1]]]
-        if edges.numel() == 0:
+        if graph.num_edges == 0 or graph.adjacency.nnz == graph.num_nodes**2:
             cause = "every pair of nodes is adjacent" if graph.num_edges else "it has no edges"
             raise ValueError(f"CO cannot train on this graph: {cause}")
-        return edges
+        return graph.edge_index
 
     def pairs(self, graph: Graph, z: Tensor, seeds: Tensor, rng: SeedSequence) -> Pairs:
         positives, anchors = seeds
-        negatives = ops.sample_non_neighbours(graph.adjacency, self.negatives, anchors, next(rng))
-        return Pairs(anchors, positives, negatives)
+        # A node that is adjacent to every other has no negative. Sorting those last, unlike
+        # masking them out, needs no count on the host.
+        full = graph.adjacency.indptr.diff() == graph.num_nodes
+        places = ops.random_integers(2**62, len(anchors), next(rng)) % (~full).sum()
+        others = full.byte().argsort(stable=True)[places]
+        negatives = ops.sample_non_neighbours(graph.adjacency, self.negatives, others, next(rng))
+        return Pairs(anchors, positives, negatives, negative_anchors=others)

@@ -1,7 +1,8 @@
 """Fused kernels as PyTorch ops. Each has a plain-PyTorch twin in `crgnn.ops.reference`."""
 
 from crgnn.ops import reference
-from crgnn.ops._native import instruction_set
+from crgnn.ops._cpu import instruction_set
+from crgnn.ops._cuda import defer_checks
 from crgnn.ops.buffers import reuse_buffers
 from crgnn.ops.contrast_reg import contrast_reg_loss
 from crgnn.ops.entropy import similarity_entropy
@@ -17,6 +18,7 @@ __all__ = [
     "SeedSequence",
     "SparseMatrix",
     "contrast_reg_loss",
+    "defer_checks",
     "instruction_set",
     "nce_loss",
     "random_integers",

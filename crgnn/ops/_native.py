@@ -1,92 +1,34 @@
-"""The bridge to the compiled kernels: instruction sets, op registration and launches."""
+"""The bridge from torch to the compiled kernels: launches, and the registration of ops."""
 
-import ctypes
-import functools
-import os
-import sys
 from collections.abc import Callable
 from contextvars import ContextVar
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
 
-try:
-    import crgnn._C as _C
-except ModuleNotFoundError as error:
-    raise ImportError(
-        f"crgnn's kernels are not built in {Path(__file__).parents[1]}. To work in a checkout, run "
-        "`pip install -e .` there; to use an installed crgnn, start Python in another folder."
-    ) from error
+from crgnn.ops import _cpu, _cuda
+from crgnn.ops._arguments import common_device
 
-SUPPORTED_SETS = [name for name in ("avx512", "avx2", "portable") if hasattr(_C, name)]
+LAUNCHERS = {"cpu": _cpu.launch, "cuda": _cuda.launch}
 
-_DTYPES = {
-    getattr(torch, name): getattr(_C.DType, name)
-    for name in ("float32", "float64", "float16", "bfloat16", "int32", "int64")
-}
 _LIBRARY = torch.library.Library("crgnn", "DEF")
-_ABSENT = _C.Array(0, 0, 0, _C.DType.absent)
 _shapes_only = ContextVar("shapes_only", default=False)
 
 Op = Any  # An overload in torch.ops, whose class is private.
 
 
-class Csr(NamedTuple):
-    """A sparse matrix as one argument of a kernel."""
+def launch(kernel: str, *arguments: Any, check: bool = False) -> None:
+    """Runs a kernel of csrc/kernels.h. Inputs may have any strides; outputs must be contiguous.
 
-    indptr: Tensor
-    indices: Tensor
-    values: Tensor | None
-    cols: int
-
-
-@functools.cache
-def instruction_set() -> str:
-    """The CPU kernels in use: the widest that this CPU runs, or those that CRGNN_ISA names."""
-    name = os.environ.get("CRGNN_ISA", "").lower() or SUPPORTED_SETS[0]
-    if name not in SUPPORTED_SETS:
-        raise ValueError(f"CRGNN_ISA is {name!r}, but this CPU runs {', '.join(SUPPORTED_SETS)}")
-    return name
-
-
-def launch(kernel: str, *arguments: Any) -> None:
-    """Runs a kernel of csrc/kernels.h. Inputs may have any strides; outputs must be contiguous."""
+    Set `check` where indices come straight from the user: a GPU is then asked if one was bad.
+    """
+    device = common_device(arguments)
     if _shapes_only.get():
-        _common_device(arguments)
         return
-    alive: list[Tensor] = []  # The kernel sees addresses, which do not keep a copy alive.
-    converted = [_convert(argument, alive) for argument in arguments]
-    if not all(tensor.is_cpu for tensor in alive):
-        device = _common_device(arguments)
-        raise ValueError(f"crgnn has kernels for the CPU only, but the inputs are on {device}")
-    getattr(getattr(_C, instruction_set()), kernel)(*converted)
-
-
-def _common_device(arguments: tuple[Any, ...]) -> str:
-    devices = {
-        str(part.device)
-        for argument in arguments
-        for part in (argument if isinstance(argument, Csr) else (argument,))
-        if isinstance(part, Tensor)
-    }
-    if len(devices) > 1:
-        raise ValueError(f"the inputs are on different devices: {' and '.join(sorted(devices))}")
-    return devices.pop()
-
-
-def _convert(argument: Any, alive: list[Tensor]) -> Any:
-    if argument is None:
-        return _ABSENT
-    if isinstance(argument, Csr):
-        return _C.Csr(*(_convert(part, alive) for part in argument))
-    if not isinstance(argument, Tensor):
-        return argument
-    tensor = argument.contiguous()
-    alive.append(tensor)
-    rows, cols = (*tensor.shape, 1, 1)[:2]
-    return _C.Array(tensor.data_ptr(), rows, cols, _DTYPES[tensor.dtype])
+    if device.type not in LAUNCHERS:
+        raise ValueError(f"crgnn has kernels for the CPU and CUDA, but the inputs are on {device}")
+    LAUNCHERS[device.type](device, kernel, arguments, check)
 
 
 def register(function: Callable[..., Any]) -> Op:
@@ -148,13 +90,3 @@ def register_gradient(
         return tuple(found.get(at) if wanted else None for at, wanted in enumerate(needed))
 
     torch.library.register_autograd(op, run_backward, setup_context=setup_context, lib=_LIBRARY)
-
-
-def _share_torch_threads() -> None:
-    name = "libtorch_cpu.dylib" if sys.platform == "darwin" else "libtorch_cpu.so"
-    library = ctypes.CDLL(str(Path(torch.__file__).parent / "lib" / name))
-    functions = (library.torch_parallel_for, library.torch_get_num_threads)
-    _C.use_thread_pool(*(ctypes.cast(function, ctypes.c_void_p).value for function in functions))
-
-
-_share_torch_threads()

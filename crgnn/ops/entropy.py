@@ -8,7 +8,8 @@ from torch import Tensor
 from crgnn.ops._checks import check_matrix, sum_dtype
 from crgnn.ops._native import launch, register, shapes_only
 
-_TILE = 1024  # A float32 tile is 4 MB: it is reduced before it leaves the cache.
+_CPU_TILE = 1024  # A float32 tile is 4 MB: it is reduced before it leaves the cache.
+_GPU_TILE = 4096  # 64 MB: fewer launches.
 
 
 def similarity_entropy(z: Tensor) -> Tensor:
@@ -30,11 +31,12 @@ def _similarity_entropy(z: Tensor) -> Tensor:
     norms = torch.linalg.vector_norm(unit, dim=1, keepdim=True)
     unit = unit / norms.masked_fill(norms == 0, 1)
     sums = unit.new_zeros((rows, 2), dtype=torch.float64)
-    space = unit.new_empty(min(rows, _TILE) ** 2)
+    side = _CPU_TILE if z.is_cpu else _GPU_TILE
+    space = unit.new_empty(min(rows, side) ** 2)
     # The similarities are symmetric, so a tile above the diagonal also serves its columns.
-    for top in range(0, rows, _TILE):
-        for left in range(top, rows, _TILE):
-            down, across = slice(top, top + _TILE), slice(left, left + _TILE)
+    for top in range(0, rows, side):
+        for left in range(top, rows, side):
+            down, across = slice(top, top + side), slice(left, left + side)
             shape = (len(unit[down]), len(unit[across]))
             tile = space[: math.prod(shape)].view(shape)
             torch.mm(unit[down], unit[across].T, out=tile)

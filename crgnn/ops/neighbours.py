@@ -8,8 +8,9 @@ not make a node its own neighbour. `nodes` defaults to every row.
 import torch
 from torch import Tensor
 
+from crgnn.ops._arguments import Csr
 from crgnn.ops._checks import check_at_least, check_matrix, index_list
-from crgnn.ops._native import Csr, launch, register
+from crgnn.ops._native import launch, register
 from crgnn.ops.buffers import empty
 from crgnn.ops.random import Seed, seed_tensor
 from crgnn.ops.sparse import SparseMatrix, check_sparse
@@ -54,7 +55,7 @@ def _checked_nodes(adjacency: SparseMatrix, k: int, nodes: Tensor | None) -> Ten
     check_sparse("adjacency", adjacency)
     check_at_least("k", k, 1)
     if nodes is None:
-        return torch.arange(adjacency.shape[0], device=adjacency.indptr.device)
+        return torch.arange(adjacency.shape[0], device=adjacency.device)
     return index_list("nodes", nodes)
 
 
@@ -63,7 +64,8 @@ def _topk_neighbours(
     indptr: Tensor, indices: Tensor, z: Tensor, nodes: Tensor, k: int
 ) -> tuple[Tensor, Tensor]:
     chosen, counts = empty(nodes, (nodes.shape[0], k)), empty(nodes, nodes.shape)
-    launch("topk_neighbours", Csr(indptr, indices, None, z.shape[0]), z, nodes, chosen, counts)
+    matrix = Csr(indptr, indices, None, z.shape[0])
+    launch("topk_neighbours", matrix, z, nodes, chosen, counts, check=True)
     return chosen, counts
 
 
@@ -72,7 +74,8 @@ def _sample_neighbours(
     indptr: Tensor, indices: Tensor, cols: int, nodes: Tensor, k: int, seed: Tensor
 ) -> tuple[Tensor, Tensor]:
     chosen, counts = empty(nodes, (nodes.shape[0], k)), empty(nodes, nodes.shape)
-    launch("sample_neighbours", Csr(indptr, indices, None, cols), nodes, seed, chosen, counts)
+    matrix = Csr(indptr, indices, None, cols)
+    launch("sample_neighbours", matrix, nodes, seed, chosen, counts, check=True)
     return chosen, counts
 
 
@@ -81,5 +84,6 @@ def _sample_non_neighbours(
     indptr: Tensor, indices: Tensor, cols: int, nodes: Tensor, k: int, seed: Tensor
 ) -> Tensor:
     chosen = empty(nodes, (nodes.shape[0], k))
-    launch("sample_non_neighbours", Csr(indptr, indices, None, cols), nodes, seed, chosen)
+    matrix = Csr(indptr, indices, None, cols)
+    launch("sample_non_neighbours", matrix, nodes, seed, chosen, check=True)
     return chosen

@@ -10,42 +10,48 @@ from crgnn.ops._native import launch, register
 from crgnn.ops.buffers import empty
 
 # An integer; an int64 tensor of one element, whose changes do not recompile a compiled function;
-# or None, to draw a seed from torch's global generator. A tensor's device is where the op runs.
+# or None, to draw a seed from torch's global generator.
 Seed = int | Tensor | None
+# None is the device of a seed tensor, else torch's default.
+Device = torch.device | str | None
 
 _SEED_LIMIT = 2**62
 _FLOAT_STEPS = 2**24
 
 
-def seed_tensor(seed: Seed, device: torch.device | str = "cpu") -> Tensor:
+def seed_tensor(seed: Seed, device: Device = None) -> Tensor:
     if seed is None:
         return torch.randint(_SEED_LIMIT, (), device=device)
     if isinstance(seed, Tensor):
         if seed.dtype != torch.int64 or seed.numel() != 1:
             raise TypeError("a seed tensor must hold one int64")
-        return seed.reshape(())
+        return seed.reshape(()).to(device)
     if isinstance(seed, float) or not -(2**63) <= seed < 2**63:
         raise ValueError(f"a seed must be a 64-bit integer, not {seed}")
-    return torch.tensor(seed, dtype=torch.int64, device=device)
+    return torch.full((), seed, dtype=torch.int64, device=device)  # No copy, so no waiting.
 
 
-def random_integers(high: int, shape: int | Sequence[int], seed: Seed = None) -> Tensor:
+def random_integers(
+    high: int, shape: int | Sequence[int], seed: Seed = None, *, device: Device = None
+) -> Tensor:
     """Independent int64 draws, uniform on [0, high)."""
     check_at_least("high", high, 1)
     return _random_integers(
-        seed_tensor(seed), high, shape if isinstance(shape, Sequence) else [shape]
+        seed_tensor(seed, device), high, shape if isinstance(shape, Sequence) else [shape]
     )
 
 
-def random_uniform(shape: int | Sequence[int], seed: Seed = None) -> Tensor:
+def random_uniform(
+    shape: int | Sequence[int], seed: Seed = None, *, device: Device = None
+) -> Tensor:
     """Independent float32 draws, uniform on (0, 1]."""
-    return (random_integers(_FLOAT_STEPS, shape, seed) + 1).float() / _FLOAT_STEPS
+    return (random_integers(_FLOAT_STEPS, shape, seed, device=device) + 1).float() / _FLOAT_STEPS
 
 
-def random_permutation(size: int, seed: Seed = None) -> Tensor:
+def random_permutation(size: int, seed: Seed = None, *, device: Device = None) -> Tensor:
     """0 … size − 1 in random order."""
     check_at_least("size", size, 0)
-    return _random_permutation(seed_tensor(seed), size)
+    return _random_permutation(seed_tensor(seed, device), size)
 
 
 class SeedSequence:
@@ -54,10 +60,10 @@ class SeedSequence:
     Its whole state is one tensor, so it can live on a device and go into a checkpoint.
     """
 
-    def __init__(self, seed: Seed = None) -> None:
+    def __init__(self, seed: Seed = None, *, device: Device = None) -> None:
         # The kernels hash a seed, so consecutive ones are independent. Hashing the start as well
         # keeps the sequences of 0 and 1 from overlapping.
-        self.state = random_integers(_SEED_LIMIT, (), seed)
+        self.state = random_integers(_SEED_LIMIT, (), seed, device=device)
 
     def __next__(self) -> Tensor:
         return self.state.add_(1).clone()

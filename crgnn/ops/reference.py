@@ -61,11 +61,14 @@ def nce_loss(
     negatives: Tensor,
     *,
     anchor_z: Tensor | None = None,
+    negative_anchors: Tensor | None = None,
 ) -> Tensor:
-    anchor = (z if anchor_z is None else anchor_z)[anchors]
+    table = z if anchor_z is None else anchor_z
+    anchor = table[anchors]
+    negative_anchor = anchor if negative_anchors is None else table[negative_anchors]
     negative = z[negatives[:, None] if negatives.ndim == 1 else negatives]
     pulled = _mean_softplus(-(anchor * z[positives]).sum(-1))
-    return pulled + _mean_softplus((anchor[:, None] * negative).sum(-1))
+    return pulled + _mean_softplus((negative_anchor[:, None] * negative).sum(-1))
 
 
 def similarity_entropy(z: Tensor) -> Tensor:

@@ -5,7 +5,7 @@ from torch import Tensor
 from crgnn.ops._checks import check_matrix
 from crgnn.ops._native import launch, register, register_gradient
 from crgnn.ops.buffers import empty
-from crgnn.ops.random import Seed, random_permutation, seed_tensor
+from crgnn.ops.random import Seed, random_permutation
 
 
 def shuffle_rows(x: Tensor, seed: Seed = None) -> Tensor:
@@ -14,7 +14,7 @@ def shuffle_rows(x: Tensor, seed: Seed = None) -> Tensor:
     Before a GCN layer, pass the permutation to `spmm` instead, which copies nothing.
     """
     check_matrix("x", x)
-    return _gather_rows(x, random_permutation(x.shape[0], seed_tensor(seed, x.device)))
+    return _gather_rows(x, random_permutation(x.shape[0], seed, device=x.device))
 
 
 def _permute(x: Tensor, permutation: Tensor, inverse: bool) -> Tensor:

@@ -97,6 +97,16 @@ class SparseMatrix:
         matrix._set_values(values)
         return matrix
 
+    def to(self, device: torch.device | str) -> Self:
+        """The matrix on a device: itself, if it is there already."""
+        indptr = self.indptr.to(device)
+        if indptr is self.indptr:
+            return self
+        matrix = copy.copy(self)
+        matrix._pattern = _Pattern(indptr, self.indices.to(device), self.shape)
+        matrix.values, matrix._transpose = self.values.to(device), None
+        return matrix
+
     def transpose(self) -> "SparseMatrix":
         if self._transpose is not None:
             return self._transpose
@@ -126,6 +136,10 @@ class SparseMatrix:
     @property
     def shape(self) -> tuple[int, int]:
         return self._pattern.shape
+
+    @property
+    def device(self) -> torch.device:
+        return self.indptr.device
 
     @property
     def nnz(self) -> int:

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from crgnn.ops._arguments import Csr
 from crgnn.ops._checks import check_matrix, index_list, per_channel, sum_dtype
-from crgnn.ops._native import Csr, launch, register, register_gradient
+from crgnn.ops._native import launch, register, register_gradient
 from crgnn.ops.buffers import empty
 from crgnn.ops.sparse import SparseMatrix, check_sparse
 
@@ -69,7 +70,10 @@ def _spmm(
     # The output cannot stand in for the pre-activation: a slope may be zero or negative.
     pre = empty(x, (rows if keep_pre else 0, width))
     matrix = Csr(indptr, indices, values, x.shape[0])
-    launch("spmm", matrix, x, permutation, None, bias, slope, out, pre if keep_pre else None)
+    outputs = (out, pre if keep_pre else None)
+    launch(
+        "spmm", matrix, x, permutation, None, bias, slope, *outputs, check=permutation is not None
+    )
     return out, pre
 
 

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from crgnn.ops._arguments import Csr
 from crgnn.ops._checks import check_matrix, index_list, per_channel
-from crgnn.ops._native import Csr, launch, register, register_gradient
+from crgnn.ops._native import launch, register, register_gradient
 from crgnn.ops.buffers import empty
 from crgnn.ops.sparse import SparseMatrix
 from crgnn.ops.spmm import _prelu_backward, matrix_arguments, needs_gradient
@@ -68,7 +69,8 @@ def _spmm_contrast_reg(
     losses, coeffs, sums = empty(bias, (2,)), empty(bias, (2, rows)), empty(bias, (4, width))
     source = x if x_corrupted is None else x_corrupted
     layer = (matrix, source, permutation, bias, slope)
-    launch("spmm_reg_forward", *layer, direction, losses[1], coeffs[1], positive, sums[1:])
+    outputs = (losses[1], coeffs[1], positive, sums[1:])
+    launch("spmm_reg_forward", *layer, direction, *outputs, check=permutation is not None)
     launch("spmm", matrix, x, None, None, bias, slope, z, pre)
     launch("reg_forward", z, direction, -1.0, losses[0], coeffs[0], sums[0])
     return z, losses.sum(), pre, coeffs, positive, sums

@@ -6,7 +6,12 @@ from typing import NamedTuple
 
 import torch
 
+from crgnn import ops
 from crgnn.training.objective import Objective
+from crgnn.training.replay import Replayed
+from crgnn.training.step import Step, is_asynchronous
+
+_STEPS_BETWEEN_READS = 16  # Reading a loss makes the host wait for a GPU.
 
 
 class Epoch(NamedTuple):
@@ -15,7 +20,7 @@ class Epoch(NamedTuple):
 
 
 def train(objective: Objective, epochs: int, lr: float, patience: int | None) -> Iterator[Epoch]:
-    """Trains the objective's parameters, and yields after each epoch.
+    """Trains the objective's parameters, and yields each epoch once its loss is known.
 
     The epochs are cut into the model's rounds. Each round picks seeds and starts a new Adam, at
     half the rate after the first. With `patience`, a round ends after that many epochs without a
@@ -25,42 +30,29 @@ def train(objective: Objective, epochs: int, lr: float, patience: int | None) ->
     rounds = min(objective.model.rounds, epochs)
     for index in range(rounds):
         seeds = objective.seeds(share=(index + 1) / rounds)
-        optimizer = torch.optim.Adam(objective.parameters(), lr / 2 if index else lr, fused=True)
-        best = _BestWeights(objective) if patience is not None else None
-        for epoch in range(epochs * index // rounds, epochs * (index + 1) // rounds):
-            loss = objective(seeds)
-            value = loss.item()
-            if not math.isfinite(value):
+        step = Step(objective, seeds, lr / 2 if index else lr, keep_best=patience is not None)
+        first, last = epochs * index // rounds, epochs * (index + 1) // rounds
+        for number, loss in enumerate(_losses(step, last - first, patience), start=first + 1):
+            if not math.isfinite(loss):
                 raise FloatingPointError(
-                    f"the loss is {value} at epoch {epoch + 1}: lower the learning rate, or scale "
-                    "the features down"
+                    f"the loss is {loss} at epoch {number}: lower the learning rate, or scale the "
+                    "features down"
                 )
-            if best:
-                best.offer(value)  # Before the update: these are the weights that gave this loss.
-            loss.backward()
-            optimizer.step()
-            optimizer.zero_grad()
-            yield Epoch(epoch + 1, value)
-            if best and best.epochs_since == patience:
-                break
-        if best:
-            best.restore()
+            yield Epoch(number, loss)
+        step.restore_best()
 
 
-class _BestWeights:
-    def __init__(self, module: torch.nn.Module) -> None:
-        self.live = [tensor.detach() for tensor in (*module.parameters(), *module.buffers())]
-        self.kept = [tensor.clone() for tensor in self.live]
-        self.loss = math.inf
-        self.epochs_since = 0
-
-    def offer(self, loss: float) -> None:
-        self.epochs_since += 1
-        if loss < self.loss:
-            self.loss, self.epochs_since = loss, 0
-            for kept, live in zip(self.kept, self.live, strict=True):
-                kept.copy_(live)
-
-    def restore(self) -> None:
-        for kept, live in zip(self.kept, self.live, strict=True):
-            live.copy_(kept)
+def _losses(step: Step, epochs: int, patience: int | None) -> Iterator[float]:
+    """Runs one round. No step is queued that patience might have spared."""
+    asynchronous = is_asynchronous(step.device)
+    run = Replayed(step) if asynchronous and step.objective.worth_replaying else step
+    lowest, allowance = math.inf, patience or epochs
+    while count := min(_STEPS_BETWEEN_READS if asynchronous else 1, epochs, allowance):
+        with ops.defer_checks():
+            losses = torch.stack([run() for _ in range(count)])
+        epochs -= count
+        for loss in losses.tolist():
+            allowance -= 1
+            if patience and loss < lowest:
+                lowest, allowance = loss, patience
+            yield loss

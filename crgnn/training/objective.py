@@ -8,8 +8,12 @@ from torch import Tensor
 
 from crgnn import ops
 from crgnn.graph import Graph
-from crgnn.nn import GCN, ContrastModel, ContrastReg
+from crgnn.nn import CO, GCN, LC, ML, ContrastModel, ContrastReg
 from crgnn.ops import SeedSequence
+
+# Nodes × width. Above it the kernels should outlast their launches, and a CUDA graph would only
+# hold on to memory.
+_LARGEST_REPLAYED = 2**24
 
 
 class BoundEncoder(torch.nn.Module):
@@ -21,7 +25,7 @@ class BoundEncoder(torch.nn.Module):
 
     def __init__(self, encoder: torch.nn.Module, graph: Graph, unit_features: bool) -> None:
         super().__init__()
-        self.encoder: Any = encoder
+        self.encoder: Any = encoder.to(graph.device)
         # A subclass with its own forward method is not what forward_with_reg computes.
         self.fused = type(encoder).forward is GCN.forward
         self.x: Any = graph.feature_tensor(dense=not self.fused, unit_rows=unit_features)
@@ -71,6 +75,10 @@ class Objective(torch.nn.Module):
         self.graph, self.encoder, self.model = graph, encoder, model
         self.reg, self.reg_weight, self.rng = ContrastReg(dim), reg_weight, rng
         model.build(dim)
+        self.to(graph.device)
+        # A user's own encoder or rule may read values on the host, which a replay would not repeat.
+        built_in = type(encoder.encoder) is GCN and type(model) in (LC, ML, CO)
+        self.worth_replaying = built_in and graph.num_nodes * dim <= _LARGEST_REPLAYED
 
     def seeds(self, share: float) -> Tensor:
         return self.model.seeds(self.graph, self.encoder.embed, share)
@@ -79,6 +87,6 @@ class Objective(torch.nn.Module):
         z, reg_loss = (
             self.encoder.with_reg(self.reg, self.rng) if self.reg_weight else (self.encoder(), 0)
         )
-        *lists, anchor_z = self.model.pairs(self.graph, z, seeds, self.rng)
-        nce_loss = ops.nce_loss(z, *lists, anchor_z=anchor_z)
+        pairs = self.model.pairs(self.graph, z, seeds, self.rng)
+        nce_loss = ops.nce_loss(z, **pairs._asdict())
         return self.model.nce_weight * nce_loss + self.reg_weight * reg_loss

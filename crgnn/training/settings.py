@@ -38,7 +38,8 @@ class Settings:
 _PAPER = Settings(
     epochs=1000, lr=3e-3, patience=40, unit_features=False, smoothing=0, unit_output=False
 )
-_PAPER_EPOCHS = {"lc": 300}
+# They publish none for CO; these were chosen on Cora's validation nodes.
+_PAPER_BY_MODEL = {"lc": replace(_PAPER, epochs=300), "co": replace(_PAPER, epochs=400, lr=2e-3)}
 
 
 def resolve_settings(preset: str | None, model: str, **arguments: Any) -> Settings:
@@ -46,7 +47,7 @@ def resolve_settings(preset: str | None, model: str, **arguments: Any) -> Settin
     if preset is None or str(preset).lower() == "default":
         settings = Settings()
     elif str(preset).lower() == "paper":
-        settings = replace(_PAPER, epochs=_PAPER_EPOCHS.get(model, _PAPER.epochs))
+        settings = _PAPER_BY_MODEL.get(model, _PAPER)
     else:
         raise ValueError(f"preset must be 'default' or 'paper', not {preset!r}")
     given = {name: value for name, value in arguments.items() if value is not None}

@@ -2,42 +2,34 @@
 // rows that they fetch.
 #pragma once
 
-#include <string>
-
 #include "cpu/chunks.h"
+#include "mistakes.h"
 
 namespace crgnn::CRGNN_ISA {
 
 template <class Index>
-void check_range(const Index* ids, int64_t count, int64_t limit, const char* name) {
+void check_range(const Index* ids, int64_t count, int64_t limit, Mistake mistake) {
   Index lowest = 0, highest = -1;
   for (int64_t i = 0; i < count; ++i) {
     lowest = std::min(lowest, ids[i]);
     highest = std::max(highest, ids[i]);
   }
-  if (lowest < 0 || highest >= limit) {
-    throw std::out_of_range(std::string(name) + " holds the index " +
-                            std::to_string(lowest < 0 ? lowest : highest) + ", outside [0, " +
-                            std::to_string(limit) + ")");
-  }
+  if (lowest < 0 || highest >= limit) refuse(mistake, lowest < 0 ? lowest : highest, limit);
 }
 
-inline const int64_t* checked_ids(const Array& ids, int64_t count, int64_t limit,
-                                  const char* name) {
+inline const int64_t* checked_ids(const Array& ids, int64_t count, int64_t limit, Mistake mistake) {
   const int64_t* data = ids.as<int64_t>(count);
-  check_range(data, count, limit, name);
+  check_range(data, count, limit, mistake);
   return data;
 }
 
 // Null if absent. A repeated index would leave a row of a scattered output unwritten.
 inline const int64_t* checked_permutation(const Array& permutation, int64_t size) {
   if (!permutation.present()) return nullptr;
-  const int64_t* data = checked_ids(permutation, size, size, "permutation");
+  const int64_t* data = checked_ids(permutation, size, size, Mistake::permutation);
   const Scratch<bool> seen(size);
   for (int64_t i = 0; i < size; ++i) {
-    if (seen[data[i]]) {
-      throw std::invalid_argument("permutation holds " + std::to_string(data[i]) + " twice");
-    }
+    if (seen[data[i]]) refuse(Mistake::repeat, data[i]);
     seen[data[i]] = true;
   }
   return data;
@@ -51,7 +43,7 @@ struct Pattern {
   // Checks the offsets of one row, for kernels that visit a few rows of a large graph.
   void check_row(int64_t row) const {
     if (indptr[row] < 0 || indptr[row] > indptr[row + 1] || indptr[row + 1] > entries) {
-      throw std::invalid_argument("indptr must rise from 0 to the number of entries");
+      refuse(Mistake::indptr);
     }
   }
 };
@@ -65,10 +57,10 @@ inline Pattern pattern_of(const Csr& a) {
 inline Pattern checked_pattern(const Csr& a) {
   const Pattern pattern = pattern_of(a);
   if (pattern.indptr[0] != 0 || pattern.indptr[pattern.rows] != pattern.entries) {
-    throw std::invalid_argument("indptr must rise from 0 to the number of entries");
+    refuse(Mistake::indptr);
   }
   for (int64_t row = 0; row < pattern.rows; ++row) pattern.check_row(row);
-  check_range(pattern.indices, pattern.entries, pattern.cols, "the sparse matrix");
+  check_range(pattern.indices, pattern.entries, pattern.cols, Mistake::column);
   return pattern;
 }
 

@@ -7,6 +7,7 @@
 #include <new>
 
 #include "cpu/rows.h"
+#include "search.h"
 #include "threads.h"
 
 namespace crgnn::CRGNN_ISA {
@@ -37,16 +38,7 @@ class Chunks {
 
   int64_t cut(int64_t chunk) const {
     const int64_t cost = cost_before(items_) * chunk / count_;
-    int64_t low = 0, high = items_;
-    while (low < high) {
-      const int64_t middle = (low + high) / 2;
-      if (cost_before(middle) < cost) {
-        low = middle + 1;
-      } else {
-        high = middle;
-      }
-    }
-    return low;
+    return count_leading(items_, [&](int64_t item) { return cost_before(item) < cost; });
   }
 
   int64_t items_;

@@ -1,5 +1,5 @@
 #include "cpu/chunks.h"
-#include "cpu/functions.h"
+#include "functions.h"
 #include "kernels.h"
 
 namespace crgnn::CRGNN_ISA {

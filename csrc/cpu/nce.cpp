@@ -1,21 +1,29 @@
 #include "cpu/checks.h"
-#include "cpu/functions.h"
+#include "functions.h"
 #include "kernels.h"
 
 namespace crgnn::CRGNN_ISA {
 namespace {
 
-// Each anchor has `slots` targets: its positive, then its negatives.
+// Each pair has `slots` products: with its positive, then with its negatives.
 struct Pairs {
   int64_t count, slots;
-  const int64_t *anchors, *positives, *negatives;
+  const int64_t *anchors, *positives, *negatives, *negative_anchors;
 
-  Pairs(int64_t anchor_rows, int64_t rows, Array anchor_ids, Array positive_ids, Array negative_ids)
-      : count(anchor_ids.rows),
-        slots(1 + negative_ids.cols),
-        anchors(checked_ids(anchor_ids, count, anchor_rows, "anchors")),
-        positives(checked_ids(positive_ids, count, rows, "positives")),
-        negatives(checked_ids(negative_ids, count * (slots - 1), rows, "negatives")) {}
+  Pairs(int64_t anchor_rows, int64_t rows, const PairLists& lists)
+      : count(lists.anchors.rows),
+        slots(1 + lists.negatives.cols),
+        anchors(checked_ids(lists.anchors, count, anchor_rows, Mistake::anchor)),
+        positives(checked_ids(lists.positives, count, rows, Mistake::positive)),
+        negatives(checked_ids(lists.negatives, count * (slots - 1), rows, Mistake::negative)),
+        negative_anchors(
+            lists.negative_anchors.present()
+                ? checked_ids(lists.negative_anchors, count, anchor_rows, Mistake::negative_anchor)
+                : anchors) {}
+
+  int64_t anchor(int64_t pair, int64_t slot) const {
+    return (slot == 0 ? anchors : negative_anchors)[pair];
+  }
 
   int64_t target(int64_t pair, int64_t slot) const {
     return slot == 0 ? positives[pair] : negatives[pair * (slots - 1) + slot - 1];
@@ -32,7 +40,7 @@ void pull_gradient(const Pairs& pairs, const A* coeffs, int receivers, Array sou
   const auto for_each_term = [&](const auto& visit) {
     for (int64_t pair = 0; pair < pairs.count; ++pair) {
       for (int64_t slot = 0; slot < pairs.slots; ++slot) {
-        const int64_t anchor = pairs.anchors[pair], target = pairs.target(pair, slot);
+        const int64_t anchor = pairs.anchor(pair, slot), target = pairs.target(pair, slot);
         const A coeff = coeffs[pair * pairs.slots + slot];
         if (receivers & kAnchors) visit(anchor, target, coeff);
         if (receivers & kTargets) visit(target, anchor, coeff);
@@ -60,13 +68,12 @@ void pull_gradient(const Pairs& pairs, const A* coeffs, int receivers, Array sou
 
 }  // namespace
 
-void nce_forward(Array z, Array anchor_z, Array anchors, Array positives, Array negatives,
-                 Array loss, Array coeff) {
+void nce_forward(Array z, Array anchor_z, PairLists lists, Array loss, Array coeff) {
   with_storage_type(z.dtype, [&](auto zero) {
     using T = decltype(zero);
     using A = Acc<T>;
     const Array& queries = anchor_z.present() ? anchor_z : z;
-    const Pairs pairs(queries.rows, z.rows, anchors, positives, negatives);
+    const Pairs pairs(queries.rows, z.rows, lists);
     const int64_t width = z.cols;
     const T* target_rows = z.as<T>(z.rows * width);
     const T* anchor_rows = queries.as<T>(queries.rows * width);
@@ -76,9 +83,9 @@ void nce_forward(Array z, Array anchor_z, Array anchors, Array positives, Array 
     const PartialSums<double> losses(chunks, 1);
     chunks.run([=, &losses](int64_t chunk, int64_t begin, int64_t end) {
       for (int64_t pair = begin; pair < end; ++pair) {
-        const T* anchor = anchor_rows + pairs.anchors[pair] * width;
         const int64_t next = std::min(pair + 2, end - 1);
         for (int64_t slot = 0; slot < pairs.slots; ++slot) {
+          const T* anchor = anchor_rows + pairs.anchor(pair, slot) * width;
           const T* target = target_rows + pairs.target(pair, slot) * width;
           const T* upcoming = target_rows + pairs.target(next, slot) * width;
           const A sign = slot == 0 ? -1 : 1;
@@ -92,12 +99,12 @@ void nce_forward(Array z, Array anchor_z, Array anchors, Array positives, Array 
   });
 }
 
-void nce_backward(Array z, Array anchor_z, Array anchors, Array positives, Array negatives,
-                  Array coeff, Array grad_z, Array grad_anchor_z) {
+void nce_backward(Array z, Array anchor_z, PairLists lists, Array coeff, Array grad_z,
+                  Array grad_anchor_z) {
   with_storage_type(z.dtype, [&](auto zero) {
     using A = Acc<decltype(zero)>;
     const Array& grad_queries = anchor_z.present() ? grad_anchor_z : grad_z;
-    const Pairs pairs(grad_queries.rows, grad_z.rows, anchors, positives, negatives);
+    const Pairs pairs(grad_queries.rows, grad_z.rows, lists);
     const A* coeffs = coeff.as<A>(pairs.count * pairs.slots);
     if (anchor_z.present()) {
       pull_gradient(pairs, coeffs, kAnchors, z, grad_anchor_z);

@@ -1,4 +1,5 @@
-#include "counter_rng.h"
+#include "neighbours.h"
+
 #include "cpu/checks.h"
 #include "kernels.h"
 
@@ -8,47 +9,13 @@ namespace {
 // Roughly what one draw or search costs, in multiply-adds.
 constexpr int64_t kDrawWork = 64;
 
-// The columns of one row in ascending order, less the node's own.
-class Neighbours {
- public:
-  Neighbours(const Pattern& a, int64_t node) {
-    a.check_row(node);
-    first_ = a.indices + a.indptr[node];
-    const int64_t entries = a.indptr[node + 1] - a.indptr[node];
-    below_ = std::lower_bound(first_, first_ + entries, node) - first_;
-    loop_ = below_ < entries && first_[below_] == node;
-    size_ = entries - loop_;
-  }
-
-  int64_t size() const { return size_; }
-  int64_t below_node() const { return below_; }
-  int64_t operator[](int64_t i) const { return first_[i + (loop_ && i >= below_)]; }
-
- private:
-  const int32_t* first_;
-  int64_t below_, size_;
-  bool loop_;
-};
-
-// The rank-th id that is neither the node nor a neighbour: a binary search, with no rejection.
-int64_t non_neighbour(const Neighbours& neighbours, int64_t node, int64_t rank) {
-  const auto taken = [&](int64_t i) {
-    return i == neighbours.below_node() ? node : neighbours[i - (i > neighbours.below_node())];
-  };
-  int64_t low = 0, high = neighbours.size() + 1;
-  while (low < high) {
-    const int64_t middle = (low + high) / 2;
-    if (taken(middle) - middle <= rank) {
-      low = middle + 1;
-    } else {
-      high = middle;
-    }
-  }
-  return rank + low;
+Neighbours neighbours_of(const Pattern& a, int64_t node) {
+  a.check_row(node);
+  return {a.indices + a.indptr[node], a.indptr[node + 1] - a.indptr[node], node};
 }
 
 const int64_t* checked_nodes(const Array& nodes, const Pattern& a) {
-  return checked_ids(nodes, nodes.rows, std::min(a.rows, a.cols), "nodes");
+  return checked_ids(nodes, nodes.rows, std::min(a.rows, a.cols), Mistake::node);
 }
 
 }  // namespace
@@ -69,9 +36,9 @@ void topk_neighbours(Csr matrix, Array z, Array nodes, Array chosen, Array count
       const Scratch<A> scores(k);
       for (int64_t i = begin; i < end; ++i) {
         const int64_t node = ids[i];
-        const Neighbours neighbours(a, node);
+        const Neighbours neighbours = neighbours_of(a, node);
         check_range(a.indices + a.indptr[node], a.indptr[node + 1] - a.indptr[node], a.cols,
-                    "the sparse matrix");
+                    Mistake::column);
         int64_t* best = all_best + i * k;
         std::fill_n(best, k, node);
         for (int64_t j = 0; j < neighbours.size(); ++j) {
@@ -100,18 +67,7 @@ void sample_neighbours(Csr matrix, Array nodes, Array seed, Array chosen, Array 
 
   Chunks(nodes.rows, k * kDrawWork).run([=](int64_t, int64_t begin, int64_t end) {
     for (int64_t i = begin; i < end; ++i) {
-      const Neighbours neighbours(a, ids[i]);
-      const int64_t count = found[i] = std::min(k, neighbours.size());
-      int64_t* picks = all_picks + i * k;
-      // Floyd's algorithm: every subset is equally likely, in `count` draws at any degree.
-      for (int64_t j = 0; j < count; ++j) {
-        const int64_t last = neighbours.size() - count + j;
-        picks[j] = neighbours[last];
-        if (count == neighbours.size()) continue;
-        const int64_t drawn = neighbours[random.below(last + 1, i * k + j)];
-        if (std::find(picks, picks + j, drawn) == picks + j) picks[j] = drawn;
-      }
-      std::fill(picks + count, picks + k, ids[i]);
+      found[i] = neighbours_of(a, ids[i]).sample(random, i * k, k, all_picks + i * k);
     }
   });
 }
@@ -125,14 +81,11 @@ void sample_non_neighbours(Csr matrix, Array nodes, Array seed, Array chosen) {
 
   Chunks(nodes.rows, k * kDrawWork).run([=](int64_t, int64_t begin, int64_t end) {
     for (int64_t i = begin; i < end; ++i) {
-      const Neighbours neighbours(a, ids[i]);
+      const Neighbours neighbours = neighbours_of(a, ids[i]);
       const int64_t free = a.cols - 1 - neighbours.size();
-      if (free <= 0) {
-        throw std::invalid_argument("node " + std::to_string(ids[i]) +
-                                    " is adjacent to every other node, so it has no negative");
-      }
+      if (free <= 0) refuse(Mistake::no_negative, ids[i]);
       for (int64_t at = i * k; at < (i + 1) * k; ++at) {
-        picks[at] = non_neighbour(neighbours, ids[i], random.below(free, at));
+        picks[at] = neighbours.non_neighbour(random.below(free, at));
       }
     }
   });

@@ -24,7 +24,9 @@ void random_integers(Array seed, int64_t high, Array out) {
 }
 
 void random_permutation(Array seed, Array out) {
-  fill(out, 128, Permutation(*seed.as<int64_t>(1), out.rows * out.cols));
+  const int64_t key = *seed.as<int64_t>(1);
+  const Permutations permutations(out.rows * out.cols);
+  fill(out, 128, [=](int64_t i) { return permutations.entry(key, i); });
 }
 
 }  // namespace crgnn::CRGNN_ISA

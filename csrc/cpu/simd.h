@@ -5,12 +5,12 @@
 #include <cstring>
 
 #include "array.h"
+#include "inline.h"
 
 #ifdef __AVX2__
 #include <immintrin.h>
 #endif
 
-#define CRGNN_INLINE inline __attribute__((always_inline))
 #define CRGNN_INLINE_LAMBDA __attribute__((always_inline))
 
 namespace crgnn::CRGNN_ISA {

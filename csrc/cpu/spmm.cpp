@@ -1,5 +1,5 @@
-#include "cpu/functions.h"
 #include "cpu/product.h"
+#include "functions.h"
 #include "kernels.h"
 
 namespace crgnn::CRGNN_ISA {

@@ -1,22 +1,13 @@
 // The corrupted view of a last layer. The loss wants one number from each of its rows, so a row is
 // used while it is in the cache and only that number and its sign bits are kept.
-#include "cpu/functions.h"
 #include "cpu/product.h"
+#include "functions.h"
 #include "kernels.h"
+#include "sign_bits.h"
 
 namespace crgnn::CRGNN_ISA {
-namespace {
 
-constexpr int kWordBits = 32;
 static_assert(kWordBits % kLanes<float> == 0, "a vector's sign bits must lie in one word");
-
-int64_t words_for(int64_t width) { return (width + kWordBits - 1) / kWordBits; }
-
-uint32_t* as_words(const Array& bits, int64_t count) {
-  return reinterpret_cast<uint32_t*>(bits.as<int32_t>(count));
-}
-
-}  // namespace
 
 void spmm_reg_forward(Csr a, Array x, Array gather, Array bias, Array slope, Array direction,
                       Array loss, Array coeff, Array positive, Array sums) {

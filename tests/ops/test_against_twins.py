@@ -6,29 +6,23 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from crgnn import ops
-from tests.ops.samples import (
-    all_calls,
-    assert_matches_twin,
-    assert_same_bits,
-    calls,
-    kernel,
-    results_and_gradients,
-    sampler_calls,
-    twin,
-)
+from crgnn.ops._samples import calls, kernel, results_and_gradients, sampler_calls, twin
+from tests.ops.assertions import all_calls, assert_matches_twin, assert_same_bits
 
-pytestmark = pytest.mark.usefixtures("isa")
+pytestmark = pytest.mark.usefixtures("backend")
 each_call = pytest.mark.parametrize("name", list(calls()))
 
 
 def test_every_public_op_has_a_sample_and_a_twin():
     functions = {name for name in ops.__all__ if inspect.isfunction(getattr(ops, name))}
-    assert functions - {"reuse_buffers"} == {call.op for call in all_calls().values()}
+    assert functions - {"reuse_buffers", "defer_checks"} == {
+        call.op for call in all_calls().values()
+    }
 
 
 @each_call
 def test_values_and_gradients_at_awkward_widths(name):
-    for width in (1, 3, 17, 100, 513):
+    for width in (1, 3, 17, 100, 264, 513):
         assert_matches_twin(calls(width=width)[name])
 
 
@@ -45,6 +39,12 @@ def test_empty_inputs(name, sizes):
 @each_call
 def test_inputs_large_enough_for_several_threads(name):
     assert_matches_twin(calls(rows=400, cols=350, width=150, density=0.03)[name])
+
+
+@each_call
+def test_hubs(name):
+    for width in (2, 40):
+        assert_matches_twin(calls(rows=300, cols=700, width=width, density=0.002, hubs=3)[name])
 
 
 @pytest.mark.parametrize("name", list(sampler_calls()))
@@ -69,7 +69,7 @@ def test_any_shape(rows, cols, width, density):
     ("dtype", "tolerance"), [(torch.float32, 1e-5), (torch.float16, 3e-3), (torch.bfloat16, 2e-2)]
 )
 def test_narrow_types_are_close_to_float64(name, dtype, tolerance):
-    for width in (3, 100, 513):
+    for width in (3, 100, 264, 513):
         call = calls(width=width)[name].map(lambda t: t.to(dtype))
         ours = results_and_gradients(call, kernel)
         expected = results_and_gradients(call.map(torch.Tensor.double), twin)

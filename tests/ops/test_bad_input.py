@@ -4,7 +4,8 @@ import scipy.sparse as sp
 import torch
 
 from crgnn import ops
-from tests.ops.samples import all_calls, kernel, random_matrix
+from crgnn.ops._samples import kernel, random_matrix
+from tests.ops.assertions import all_calls
 from tests.ops.test_torch_integration import recorded
 
 ids = torch.tensor
@@ -39,12 +40,13 @@ def test_scipy_and_torch_matrices_are_sorted_and_summed():
 
 
 @pytest.mark.parametrize("bad", [-1, 5])
-def test_an_index_outside_the_rows_is_an_error(bad):
+def test_an_index_outside_the_rows_is_an_error(backend, bad):
     matrix, z, good, wrong = random_matrix(5, 5), torch.ones(5, 4), ids([0, 1]), ids([0, bad])
     attempts = [
         lambda: ops.nce_loss(z, wrong, good, good),
         lambda: ops.nce_loss(z, good, wrong, good),
         lambda: ops.nce_loss(z, good, good, wrong),
+        lambda: ops.nce_loss(z, good, good, good, negative_anchors=wrong),
         lambda: ops.nce_loss(torch.ones(9, 4), wrong, good, good, anchor_z=z),
         lambda: ops.spmm(matrix, z, permutation=ids([0, 1, 2, 3, bad])),
         lambda: ops.topk_neighbours(matrix, z, 2, wrong),
@@ -56,7 +58,7 @@ def test_an_index_outside_the_rows_is_an_error(bad):
             attempt()
 
 
-def test_mistaken_arguments_are_named():
+def test_mistaken_arguments_are_named(backend):
     matrix, x, row = random_matrix(4, 5), torch.ones(5, 3), torch.ones(3)
     learned = matrix.with_values(torch.ones(matrix.nnz, requires_grad=True))
     attempts = {
@@ -81,17 +83,18 @@ def test_mistaken_arguments_are_named():
 
 @pytest.mark.parametrize("name", [name for name in all_calls() if name.startswith(("spmm", "fu"))])
 @pytest.mark.parametrize("array", ["indices", "indptr"])
-def test_a_matrix_damaged_after_it_was_checked_is_refused(name, array):
+def test_a_matrix_damaged_after_it_was_checked_is_refused(backend, name, array):
     call = all_calls()[name]
     getattr(call.args[0], array)[1] = 10**6
-    with torch.no_grad(), pytest.raises((IndexError, ValueError), match=r"1000000|indptr"):
+    refused = pytest.raises((IndexError, ValueError), match=r"1000000|indptr")
+    with torch.no_grad(), refused, ops.defer_checks():
         kernel(call)
 
 
-def test_registered_ops_check_the_size_of_what_they_are_given():
+def test_registered_ops_check_the_size_of_what_they_are_given(backend):
     """Called directly, with no wrapper to check shapes, an op still refuses a short operand."""
     for name in ("spmm-shuffled", "fused-shuffled"):
         for op, args in recorded(all_calls()[name]):
             short = [args[0].detach()[:2], *args[1:]]
-            with pytest.raises((IndexError, ValueError)):
+            with pytest.raises((IndexError, ValueError)), ops.defer_checks():
                 op(*short)

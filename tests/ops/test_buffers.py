@@ -1,7 +1,8 @@
 import torch
 
 from crgnn import ops
-from tests.ops.samples import assert_same_bits, calls, kernel, results_and_gradients
+from crgnn.ops._samples import calls, kernel, results_and_gradients
+from tests.ops.assertions import assert_same_bits
 
 
 def test_memory_is_reused_only_after_its_last_view_is_gone():

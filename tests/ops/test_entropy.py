@@ -6,7 +6,7 @@ import torch
 from crgnn import ops
 
 
-def test_several_tiles_with_ragged_edges(isa):
+def test_several_tiles_with_ragged_edges(backend):
     z = torch.randn(2100, 5, dtype=torch.float64)
     z[[0, 1500]] = 0
     expected = ops.reference.similarity_entropy(z)
@@ -14,7 +14,7 @@ def test_several_tiles_with_ragged_edges(isa):
     torch.testing.assert_close(ops.similarity_entropy(z.float()), expected.float())
 
 
-def test_by_hand(isa):
+def test_by_hand(backend):
     z = torch.tensor([[1.0, 0], [-2, 0], [0, 3], [0, 0]])
     expected = [math.log(2), math.log(2), 0, math.log(4)]
     assert ops.similarity_entropy(z).tolist() == pytest.approx(expected, abs=1e-6)

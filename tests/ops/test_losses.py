@@ -5,7 +5,7 @@ import torch
 
 from crgnn import ops
 
-pytestmark = pytest.mark.usefixtures("isa")
+pytestmark = pytest.mark.usefixtures("backend")
 
 
 def softplus(x):

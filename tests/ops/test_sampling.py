@@ -5,7 +5,8 @@ import torch
 from scipy.stats import chisquare
 
 from crgnn import ops
-from tests.ops.samples import assert_same_bits, random_matrix
+from crgnn.ops._samples import random_matrix
+from tests.ops.assertions import assert_same_bits
 
 
 def assert_uniform(outcomes, kinds):
@@ -19,7 +20,7 @@ def adjacency(rows):
 
 
 @pytest.mark.parametrize("size", [0, 1, 2, 255, 256, 257, 100_003])
-def test_a_permutation_holds_each_index_once(isa, size):
+def test_a_permutation_holds_each_index_once(backend, size):
     permutation = ops.random_permutation(size, seed=3)
     assert_same_bits(permutation.sort().values, torch.arange(size))
     assert_same_bits(permutation, ops.reference.random_permutation(size, seed=3))
@@ -36,7 +37,7 @@ def test_integers_and_floats_are_uniform():
     assert_uniform((ops.random_uniform(20_000, seed=0) * 10).ceil().tolist(), 10)
 
 
-def test_choosing_2_of_3_neighbours_gives_each_pair_equally_often(isa):
+def test_choosing_2_of_3_neighbours_gives_each_pair_equally_often(backend):
     nodes = torch.ones(6000, dtype=torch.int64)
     chosen, counts = ops.sample_neighbours(adjacency([[0] * 4, [1] * 4]), 2, nodes, seed=0)
     assert (counts == 2).all()
@@ -45,20 +46,20 @@ def test_choosing_2_of_3_neighbours_gives_each_pair_equally_often(isa):
 
 
 @pytest.mark.parametrize("self_loop", [0, 1])
-def test_negatives_are_uniform_over_the_non_adjacent_nodes(isa, self_loop):
+def test_negatives_are_uniform_over_the_non_adjacent_nodes(backend, self_loop):
     matrix = adjacency([[0] * 8] * 3 + [[0, 1, 0, self_loop, 1, 0, 1, 0]])
     drawn = ops.sample_non_neighbours(matrix, 4000, torch.tensor([3]), seed=0)[0].tolist()
     assert set(drawn) == {0, 2, 5, 7}
     assert_uniform(drawn, 4)
 
 
-def test_on_a_complete_graph_negative_sampling_ends_and_says_why():
+def test_on_a_complete_graph_negative_sampling_ends_and_says_why(backend):
     complete = ops.SparseMatrix.from_torch(torch.ones(50, 50))
     with pytest.raises(ValueError, match="adjacent to every other node"):
         ops.sample_non_neighbours(complete, 1000)
 
 
-def test_topk_orders_by_product_breaks_ties_by_id_and_pads_with_the_node(isa):
+def test_topk_orders_by_product_breaks_ties_by_id_and_pads_with_the_node(backend):
     matrix = adjacency([[1, 1, 1, 1, 1], [0, 0, 1, 0, 0], [0, 0, 1, 0, 0]])
     z = torch.tensor([[9.0], [1], [3], [-5], [1]])
     chosen, counts = ops.topk_neighbours(matrix, z, 3)

@@ -3,9 +3,10 @@ import pytest
 import torch
 
 from crgnn import ops
-from tests.ops.samples import assert_matches_twin, assert_same_bits, calls, random_matrix
+from crgnn.ops._samples import calls, random_matrix
+from tests.ops.assertions import assert_matches_twin, assert_same_bits
 
-pytestmark = pytest.mark.usefixtures("isa")
+pytestmark = pytest.mark.usefixtures("backend")
 
 
 def test_an_asymmetric_matrix_equals_its_dense_form():
@@ -73,7 +74,7 @@ def test_learned_values_are_read_afresh_after_an_update():
     assert_matches_twin(call)
 
 
-def test_operands_of_more_than_2_to_the_31_elements(isa):
+def test_operands_of_more_than_2_to_the_31_elements(backend):
     if psutil.virtual_memory().available < 6 * 2**30:
         pytest.skip("needs 6 GB of free memory")
     rows, width = 2**21 + 2, 1024

@@ -3,14 +3,9 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from crgnn import ops
-from crgnn.ops import _native
-from tests.ops.samples import (
-    all_calls,
-    assert_same_bits,
-    calls,
-    kernel,
-    results_and_gradients,
-)
+from crgnn.ops import _cpu
+from crgnn.ops._samples import calls, kernel, results_and_gradients
+from tests.ops.assertions import all_calls, assert_same_bits
 
 each_call = pytest.mark.parametrize("name", list(all_calls()))
 
@@ -107,4 +102,4 @@ def test_inputs_on_two_devices_are_named():
 def test_an_unknown_instruction_set_is_refused(monkeypatch):
     monkeypatch.setenv("CRGNN_ISA", "sse9")
     with pytest.raises(ValueError, match=r"'sse9', but this CPU runs .*portable"):
-        _native.instruction_set.__wrapped__()
+        _cpu.instruction_set.__wrapped__()

@@ -1,0 +1,39 @@
+"""crgnn doctor"""
+
+import json
+from typing import Annotated, Any
+
+import typer
+
+
+def doctor(
+    as_json: Annotated[bool, typer.Option("--json", help="Print the result as JSON.")] = False,
+) -> None:
+    """Describe this installation, and check every kernel on every device."""
+    from crgnn.diagnosis import diagnose
+
+    report = diagnose()
+    print(json.dumps(report) if as_json else _as_text(report))
+    if not report["ok"]:
+        raise typer.Exit(1)
+
+
+def _as_text(report: dict[str, Any]) -> str:
+    architectures = ", ".join(f"sm_{number}" for number in report["cuda_architectures"])
+    torch_cuda = f"CUDA {report['torch_cuda']}" if report["torch_cuda"] else "no CUDA"
+    lines = [
+        f"crgnn {report['crgnn']}, Python {report['python']}",
+        f"torch {report['torch']}, with {torch_cuda}",
+        f"CPU kernels: {report['instruction_set']}, {report['threads']} threads",
+        f"CUDA kernels: {architectures or 'not built'}",
+    ]
+    for device in report["devices"]:
+        right = sum(not failures for failures in device["ops"].values())
+        verdict = (
+            device["obstacle"] or f"{right} of {len(device['ops'])} ops agree with their twins"
+        )
+        lines.append(f"{device['device']} ({device['name']}): {verdict}")
+        lines += [f"  {failure}" for failures in device["ops"].values() for failure in failures]
+    if len(report["devices"]) == 1:
+        lines.append("torch finds no GPU")
+    return "\n".join(lines)

@@ -1,0 +1,47 @@
+"""Where a run happens."""
+
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+
+from crgnn.ops import _cuda
+
+
+def choose_device(requested: str | torch.device, inputs_on: torch.device) -> torch.device:
+    """The device that was asked for, if it works. "auto" leaves inputs that are on a GPU there."""
+    name = str(requested).lower()
+    if name == "auto":
+        if inputs_on.type == "cpu":
+            return _gpu_or_cpu()
+        name = str(inputs_on)
+    kind, _, number = name.partition(":")
+    if name == "cpu":
+        return torch.device("cpu")
+    if name != "cuda" and not (kind == "cuda" and number.isdecimal() and int(number) < 128):
+        raise ValueError(f"device must be 'auto', 'cpu', 'cuda' or 'cuda:N', not {name!r}")
+    device = torch.device(kind, int(number) if number else None)
+    if obstacle := _cuda.obstacle(device):
+        raise ValueError(f"cannot use {name}: {obstacle}")
+    return device
+
+
+def _gpu_or_cpu() -> torch.device:
+    if torch.cuda.is_available():
+        obstacle = _cuda.obstacle(torch.device("cuda"))
+        if obstacle is None:
+            return torch.device("cuda")
+        warnings.warn(f"using the CPU, not the GPU: {obstacle}", RuntimeWarning, stacklevel=5)
+    return torch.device("cpu")
+
+
+@contextmanager
+def seeded(seed: int, device: torch.device) -> Iterator[None]:
+    """Seeds torch's generators for the CPU and the device, and puts them back afterwards."""
+    gpus = [device.index] if device.type == "cuda" else []
+    with torch.random.fork_rng(devices=gpus):
+        torch.default_generator.manual_seed(seed)
+        for index in gpus:
+            torch.cuda.default_generators[index].manual_seed(seed)
+        yield

@@ -1,0 +1,154 @@
+"""One list of calls of every op. `crgnn doctor` and the tests compare them with their twins."""
+
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from crgnn import ops
+from crgnn.ops import SparseMatrix
+
+Tensors = tuple[Tensor, ...]
+
+
+class Call(NamedTuple):
+    op: str
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+
+    def on(self, module: ModuleType) -> Tensors:
+        """The op's results as a tuple, from the kernels or from their twins."""
+        result = getattr(module, self.op)(*self.args, **self.kwargs)
+        return result if isinstance(result, tuple) else (result,)
+
+    def leaves(self) -> list[Tensor]:
+        given = (*self.args, *self.kwargs.values())
+        tensors = [a.values if isinstance(a, SparseMatrix) else a for a in given]
+        return [t for t in tensors if isinstance(t, Tensor) and t.requires_grad]
+
+    def map(self, change: Callable[[Tensor], Tensor]) -> "Call":
+        """The same call with every dense floating-point tensor changed."""
+
+        def changed(value: Any) -> Any:
+            if isinstance(value, Tensor) and value.is_floating_point():
+                return change(value.detach()).requires_grad_(value.requires_grad)
+            return value
+
+        return self._with_each(changed)
+
+    def to(self, device: torch.device | str) -> "Call":
+        """The same call on a device, with leaves of its own."""
+
+        def moved(value: Any) -> Any:
+            if isinstance(value, SparseMatrix):
+                return value.to(device).with_values(moved(value.values))
+            if isinstance(value, Tensor):
+                return value.detach().to(device).requires_grad_(value.requires_grad)
+            return value
+
+        call = self._with_each(moved)
+        if self.op.startswith("random_"):  # These have no tensor to follow.
+            call.kwargs["device"] = device
+        return call
+
+    def _with_each(self, change: Callable[[Any], Any]) -> "Call":
+        kwargs = {name: change(value) for name, value in self.kwargs.items()}
+        return Call(self.op, tuple(map(change, self.args)), kwargs)
+
+
+def _call(op: str, *args: Any, **kwargs: Any) -> Call:
+    return Call(op, args, kwargs)
+
+
+def random_matrix(rows: int, cols: int, density: float = 0.2, hubs: int = 0) -> SparseMatrix:
+    """Its last row is empty. `hubs` random rows and as many columns are full apart from that."""
+    present = torch.rand(rows, cols) < density
+    present[torch.randperm(rows)[:hubs]] = True
+    present[:, torch.randperm(cols)[:hubs]] = True
+    present[-1:] = False
+    return SparseMatrix.from_torch(torch.randn(rows, cols).double() * present)
+
+
+def calls(
+    rows: int = 13, cols: int = 17, width: int = 19, density: float = 0.2, hubs: int = 0
+) -> dict[str, Call]:
+    """Float64 calls of every op that takes a dense operand, by name."""
+
+    def leaf(*shape: int, scale: float = 1.0) -> Tensor:
+        return (scale * torch.randn(shape, dtype=torch.float64)).requires_grad_()
+
+    scale = max(width, 1) ** -0.5  # Keeps the logits where the sigmoid is not flat.
+    matrix = random_matrix(rows, cols, density, hubs)
+    learned = matrix.with_values(leaf(matrix.nnz))
+    x, y, other = leaf(cols, width), leaf(cols, width), leaf(rows, width, scale=scale)
+    z, bias, direction = leaf(cols, width, scale=scale**0.5), leaf(width), leaf(width, scale=scale)
+    slope = leaf(width)  # Some negative,
+    slope.data[::5] = 0  # and some zero.
+    shuffle = torch.randperm(cols)
+    pairs = 3 * min(rows, cols)
+    anchors = torch.randint(max(min(rows, cols), 1), (pairs,))
+    positives, negatives = torch.randint(max(cols, 1), (pairs, 4)).split([1, 3], dim=1)
+    if hubs:
+        anchors[::2] = 1
+    positives = positives[:, 0]
+    layer, lists = (matrix, x, bias, slope), (anchors, positives, negatives)
+    return {
+        "spmm": _call("spmm", matrix, x),
+        "spmm-bias": _call("spmm", matrix, x, bias),
+        "spmm-slope": _call("spmm", matrix, x, slope=slope),
+        "spmm-layer": _call("spmm", *layer),
+        "spmm-shuffled": _call("spmm", *layer, permutation=shuffle),
+        "spmm-learned-values": _call("spmm", learned, x, bias, slope, permutation=shuffle),
+        "spmm-constant-x": _call("spmm", matrix, x.detach(), bias, slope),
+        "reg": _call("contrast_reg_loss", x, other, direction),
+        "fused-shuffled": _call("spmm_contrast_reg", *layer, direction, permutation=shuffle),
+        "fused-deep": _call("spmm_contrast_reg", *layer, direction, x_corrupted=y),
+        "nce": _call("nce_loss", z, anchors, positives, negatives[:, 0]),
+        "nce-3-negatives": _call("nce_loss", z, anchors.int(), positives, negatives),
+        "nce-no-negatives": _call("nce_loss", z, anchors, positives, negatives[:, :0]),
+        "nce-anchor-table": _call("nce_loss", x, *lists, anchor_z=other),
+        "nce-negative-anchors": _call("nce_loss", z, *lists, negative_anchors=anchors.flip(0)),
+        "nce-both": _call("nce_loss", x, *lists, anchor_z=other, negative_anchors=anchors.flip(0)),
+        "shuffle": _call("shuffle_rows", x, 7),
+        "entropy": _call("similarity_entropy", x.detach()),
+        "topk": _call("topk_neighbours", matrix, x.detach(), 3, anchors),
+    }
+
+
+def sampler_calls() -> dict[str, Call]:
+    matrix, nodes = random_matrix(40, 50), torch.randint(40, (70,))
+    samplers = [
+        _call("random_integers", 1000, (3, 5), 7),
+        _call("random_uniform", 9, -7),
+        _call("random_permutation", 300, 7),
+        _call("sample_neighbours", matrix, 9, nodes, 7),
+        _call("sample_non_neighbours", matrix, 2, nodes, 7),
+    ]
+    return {call.op: call for call in samplers}
+
+
+def kernel(call: Call) -> Tensors:
+    return call.on(ops)
+
+
+def twin(call: Call) -> Tensors:
+    return call.on(ops.reference)
+
+
+def results_and_gradients(
+    call: Call,
+    run: Callable[[Call], Tensors],
+    layout: Callable[[Tensor], Tensor] = lambda grad: grad,
+) -> Tensors:
+    """The results, then each leaf's gradient under fixed incoming gradients."""
+    results = run(call)
+    if not call.leaves():
+        return results
+    generator = torch.Generator().manual_seed(1)
+    # Eighths are exact in every floating-point type.
+    grads = [
+        layout((torch.randint(1, 17, r.shape, generator=generator) / 8).to(r)) for r in results
+    ]
+    return *results, *torch.autograd.grad(results, call.leaves(), grads)

@@ -1,0 +1,43 @@
+"""A training step as a CUDA graph. On a small graph the launches cost more than the kernels."""
+
+import torch
+from torch import Tensor
+
+from crgnn.training.step import Step
+
+# These build what a capture may not: Adam's state, the transposes and cuBLAS's workspaces.
+_EAGER_STEPS = 2
+
+
+class Replayed:
+    """Stands in for a step. The seeds live on the device, so every replay draws new samples."""
+
+    def __init__(self, step: Step) -> None:
+        self._step, self._calls = step, 0
+        self._stream = torch.cuda.Stream(step.device)  # The default stream cannot be captured.
+        self._graph = torch.cuda.CUDAGraph()
+
+    def __call__(self) -> Tensor:
+        self._calls += 1
+        with torch.cuda.device(self._step.device):
+            if self._calls <= _EAGER_STEPS:
+                self._run_eagerly()
+            else:
+                if self._calls == _EAGER_STEPS + 1:
+                    self._capture()
+                self._graph.replay()
+            return self._loss.clone()  # The next replay overwrites it.
+
+    def _run_eagerly(self) -> None:
+        self._stream.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(self._stream):
+            self._loss = self._step()
+        torch.cuda.current_stream().wait_stream(self._stream)
+
+    def _capture(self) -> None:
+        # Fused Adam works the same either way, but warns if this is set outside a capture.
+        for group in self._step.optimizer.param_groups:
+            group["capturable"] = True
+        # thread_local: a user's other threads may go on using the GPU.
+        with torch.cuda.graph(self._graph, stream=self._stream, capture_error_mode="thread_local"):
+            self._loss = self._step()

@@ -1,0 +1,46 @@
+"""One update of the weights."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from crgnn.training.objective import Objective
+
+
+def is_asynchronous(device: torch.device) -> bool:
+    """Whether the device works behind the host, so that reading a value means waiting."""
+    return device.type != "cpu"
+
+
+class Step:
+    """Each call takes an Adam step and returns the loss before it, without waiting for a GPU."""
+
+    def __init__(self, objective: Objective, seeds: Tensor, lr: float, keep_best: bool) -> None:
+        self.objective, self.seeds = objective, seeds
+        self.device = next(objective.parameters()).device
+        self.optimizer = torch.optim.Adam(objective.parameters(), lr, fused=True)
+        state = (*objective.parameters(), *objective.buffers()) if keep_best else ()
+        self._live_and_best = [(tensor.detach(), tensor.detach().clone()) for tensor in state]
+        self._lowest = torch.full((), math.inf, dtype=torch.float64, device=self.device)
+
+    def __call__(self) -> Tensor:
+        loss = self.objective(self.seeds)
+        if self._live_and_best:
+            self._offer(loss.detach())  # Before the update: these weights gave this loss.
+        loss.backward()
+        self.optimizer.step()
+        self.optimizer.zero_grad()
+        return loss.detach()
+
+    def restore_best(self) -> None:
+        for live, best in self._live_and_best:
+            live.copy_(best)
+
+    def _offer(self, loss: Tensor) -> None:
+        lower = loss < self._lowest
+        for live, best in [(loss, self._lowest), *self._live_and_best]:
+            if is_asynchronous(self.device):
+                torch.where(lower, live, best, out=best)
+            elif lower:
+                best.copy_(live)

@@ -1,0 +1,126 @@
+// Compiled without sanitizers, which do not expect the stack to change under them.
+#include "fibers.h"
+
+#include <ucontext.h>
+
+#include <algorithm>
+#include <cstdio>
+#include <cstdlib>
+#include <numeric>
+#include <random>
+#include <vector>
+
+namespace emulator {
+namespace {
+
+constexpr unsigned kWarp = 32;
+constexpr size_t kStackBytes = 256 << 10;
+
+enum class State { finished, at_barrier, at_shuffle };
+using Place = void* [5];  // Where __builtin_setjmp notes how to go on.
+
+struct Fiber {
+  Place place;
+  bool started;
+  State state;
+  uint64_t given, received;
+  unsigned partner;
+};
+
+Fiber fibers[kMostThreads];
+Place scheduler;
+const std::function<void()>* current_kernel;
+std::minstd_rand generator;
+
+[[noreturn]] void fail(const char* message) {
+  std::fprintf(stderr, "CUDA emulator, block %u: %s\n", blockIdx.x, message);
+  std::abort();
+}
+
+// swapcontext would make a system call at every switch.
+[[noreturn, gnu::noipa]] void jump(Place to) { __builtin_longjmp(to, 1); }
+
+[[gnu::noipa]] void pause(State state) {
+  Fiber& fiber = fibers[threadIdx.x];
+  fiber.state = state;
+  if (__builtin_setjmp(fiber.place) == 0) jump(scheduler);
+}
+
+void run_kernels() {
+  while (true) {
+    (*current_kernel)();
+    pause(State::finished);
+  }
+}
+
+void start_fiber() {
+  static ucontext_t context;
+  getcontext(&context);
+  context.uc_stack.ss_sp = std::malloc(kStackBytes);
+  context.uc_stack.ss_size = kStackBytes;
+  makecontext(&context, run_kernels, 0);
+  setcontext(&context);
+}
+
+[[gnu::noipa]] void resume(unsigned thread) {
+  threadIdx.x = thread;
+  if (__builtin_setjmp(scheduler) != 0) return;
+  Fiber& fiber = fibers[threadIdx.x];
+  if (fiber.started) jump(fiber.place);
+  fiber.started = true;
+  start_fiber();
+}
+
+bool all_alike(unsigned first, unsigned end) {
+  const auto alike = [&](const Fiber& fiber) {
+    return fiber.state == fibers[first].state;
+  };
+  return std::all_of(fibers + first, fibers + end, alike);
+}
+
+void run_warp_to_barrier(unsigned first) {
+  const unsigned order = generator() % kWarp;
+  while (true) {
+    for (unsigned lane = 0; lane < kWarp; ++lane) resume(first + (lane ^ order));
+    if (!all_alike(first, first + kWarp)) fail("a part of a warp missed a shuffle or a barrier");
+    if (fibers[first].state != State::at_shuffle) return;
+    for (unsigned thread = first; thread < first + kWarp; ++thread) {
+      fibers[thread].received = fibers[fibers[thread].partner].given;
+    }
+  }
+}
+
+std::vector<unsigned> shuffled(unsigned count) {
+  std::vector<unsigned> order(count);
+  std::iota(order.begin(), order.end(), 0);
+  std::shuffle(order.begin(), order.end(), generator);
+  return order;
+}
+
+}  // namespace
+
+void run_grid(unsigned blocks, unsigned threads, const std::function<void()>& kernel) {
+  if (threads % kWarp != 0) fail("blocks must be whole warps");
+  current_kernel = &kernel;
+  gridDim.x = blocks;
+  for (const unsigned block : shuffled(blocks)) {
+    blockIdx.x = block;
+    do {
+      for (const unsigned warp : shuffled(threads / kWarp)) run_warp_to_barrier(warp * kWarp);
+      if (!all_alike(0, threads)) fail("a part of a block missed a barrier");
+    } while (fibers[0].state == State::at_barrier);
+  }
+}
+
+void wait_for_block() { pause(State::at_barrier); }
+
+uint64_t exchange(unsigned mask, uint64_t value, int lane_bits) {
+  if (mask != ~0u || unsigned(lane_bits) >= kWarp) fail("shuffles must span one whole warp");
+  Fiber& fiber = fibers[threadIdx.x];
+  fiber.given = value;
+  fiber.partner = threadIdx.x ^ lane_bits;
+  pause(State::at_shuffle);
+  return fiber.received;
+}
+
+}  // namespace emulator

@@ -1,0 +1,138 @@
+"""Choosing a device, and training on one."""
+
+import pickle
+
+import numpy as np
+import pytest
+import torch
+
+from crgnn import Embedder, ops
+from crgnn.devices import choose_device
+from crgnn.diagnosis import check_ops
+from crgnn.nn import CO, GCN, LC, ML
+from crgnn.ops import _cpu, _cuda, _native
+from crgnn.training.loop import train
+from crgnn.training.objective import BoundEncoder, Objective
+from crgnn.training.step import Step
+from tests.ops.assertions import assert_same_bits
+
+CPU = torch.device("cpu")
+each_model = pytest.mark.parametrize("model", [LC, ML, CO])
+
+
+def objective_on(graph, model, layers=1):
+    torch.manual_seed(0)
+    encoder = BoundEncoder(GCN(graph.num_features, 32, layers), graph, unit_features=True)
+    return Objective(graph, encoder, model(), 32, 1.0, ops.SeedSequence(0, device=graph.device))
+
+
+def test_the_doctors_checks_pass(device):
+    assert not any(check_ops(device).values())
+
+
+@pytest.mark.parametrize("layers", [1, 2])
+@pytest.mark.parametrize("model", ["lc", "ml", "co"])
+def test_training_repeats_and_follows_the_cpu(graph, device, model, layers, monkeypatch):
+    def fit(on):
+        embedder = Embedder(model, dim=32, layers=layers, epochs=5, random_state=0, device=on)
+        return embedder, embedder.fit_transform(graph)
+
+    embedder, z = fit(device)
+    np.testing.assert_array_equal(fit(device)[1], z)
+    np.testing.assert_array_equal(embedder.transform(graph), z)
+    monkeypatch.setitem(_native.LAUNCHERS, "cpu", _cpu.launch)
+    # Rounding may swap two of LC's nearly tied neighbours, which moves one pair.
+    assert embedder.loss_curve_ == pytest.approx(fit("cpu")[0].loss_curve_, rel=1e-3)
+    moved = pickle.loads(pickle.dumps(embedder)).set_params(device="cpu")
+    np.testing.assert_allclose(moved.transform(graph), z, atol=1e-5)
+
+
+@each_model
+def test_a_step_needs_no_value_on_the_host_and_no_tensor_there(graph, model):
+    """Meta tensors have no values, and do not mix with the CPU's."""
+    objective = objective_on(graph.to("meta"), model, layers=2)
+    objective(objective.seeds(share=0.5)).backward()
+    assert all(parameter.grad.is_meta for parameter in objective.parameters())
+    assert graph.adjacency.device == CPU
+
+
+@each_model
+def test_the_kernels_wait_once_for_many_steps(graph, model, emulator):
+    objective = objective_on(graph, model)
+    step = Step(objective, objective.seeds(share=1), 1e-3, keep_best=True)
+    before = emulator.waits()
+    with ops.defer_checks():
+        step(), step()
+        assert emulator.waits() == before
+    assert emulator.waits() == before + 1
+
+
+@each_model
+def test_torch_does_not_wait_in_a_step(graph, model, gpu):
+    objective = objective_on(graph.to(gpu), model)
+    step = Step(objective, objective.seeds(share=1), 1e-3, keep_best=True)
+    step()
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        with ops.defer_checks():
+            loss = step()
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert loss.isfinite()
+
+
+@each_model
+def test_a_cuda_graph_gives_the_bits_of_eager_steps(graph, model, gpu):
+    replayed, eager = (objective_on(graph.to(gpu), model) for _ in range(2))
+    assert replayed.worth_replaying
+    eager.worth_replaying = False
+    assert list(train(replayed, 50, 0.01, 5)) == list(train(eager, 50, 0.01, 5))
+    assert_same_bits(replayed.state_dict(), eager.state_dict())
+
+
+def test_a_moved_graph_keeps_its_cached_tensors_apart(graph):
+    adjacency = graph.adjacency
+    moved = graph.to("meta")
+    tensors = (moved.adjacency.values, moved.edge_index, moved.edge_weight)
+    assert all(tensor.is_meta for tensor in (*tensors, moved.feature_tensor(dense=True)))
+    assert (graph.adjacency, graph.edge_index.device) == (adjacency, CPU)
+    assert graph.to("cpu") is graph
+
+
+@pytest.mark.parametrize("name", ["gpu", "mps", "cuda:", "cuda:-1", "cuda:999", "cpu:x"])
+def test_an_unknown_device_is_named(name):
+    with pytest.raises(ValueError, match=f"device must be .* not '{name}'"):
+        choose_device(name, CPU)
+
+
+def test_a_build_without_cuda_says_how_to_rebuild(monkeypatch):
+    monkeypatch.setattr(_cuda, "kernels", None)
+    with pytest.raises(ValueError, match=r"no CUDA kernels: put nvcc on PATH.*pip install"):
+        choose_device("CUDA", CPU)
+    with pytest.raises(RuntimeError, match="no CUDA kernels"):
+        _cuda.launch(torch.device("cuda"), "spmm", (), check=False)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    with pytest.warns(RuntimeWarning, match="using the CPU, not the GPU: this build"):
+        assert choose_device("auto", CPU) == CPU
+
+
+@pytest.mark.parametrize(
+    ("built", "count", "cause"),
+    [(False, 0, "built without CUDA"), (True, 0, "no CUDA devices"), (True, 2, "2 CUDA devices")],
+)
+def test_a_missing_gpu_is_named(monkeypatch, built, count, cause):
+    monkeypatch.setattr(_cuda, "kernels", object())
+    monkeypatch.setattr(torch.backends.cuda, "is_built", lambda: built)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: count > 0)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: count)
+    with pytest.raises(ValueError, match=f"cannot use cuda:2: .*{cause}"):
+        choose_device("cuda:2", CPU)
+
+
+def test_auto_takes_a_usable_gpu_and_leaves_inputs_on_theirs(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    assert choose_device("auto", CPU) == CPU
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(_cuda, "obstacle", lambda device: None)
+    assert choose_device("auto", CPU) == torch.device("cuda")
+    assert choose_device("auto", torch.device("cuda:3")) == torch.device("cuda:3")
