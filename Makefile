@@ -1,10 +1,11 @@
 PYTHON ?= python3
 BIN := .venv/bin
+OUT ?= build/gpu-check
 INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt
 NATIVE := $(shell find csrc -type f)
 FORMATTED := $(NATIVE) $(shell find tests/emulator -name '*.cpp' -o -name '*.h' -o -name '*.cuh')
 
-.PHONY: demo test lint format check-install
+.PHONY: demo test lint format check-install gpu-check
 
 demo: .venv/crgnn.stamp
 	$(BIN)/python examples/demo.py
@@ -25,6 +26,10 @@ format: .venv/tools.stamp
 
 check-install: .venv/crgnn.stamp .venv/tools.stamp
 	bash tests/check_install.sh $(BIN)/python
+
+# In the Python that is active, not in .venv: it installs and fetches nothing.
+gpu-check:
+	$(PYTHON) -m benchmarks.gpu_check --output "$(OUT)" $(FLAGS)
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

@@ -1,16 +1,20 @@
 """Timing that is fair to every contender: warmed up, interleaved, and reported with its spread."""
 
-import platform
 import statistics
 import time
 from collections.abc import Callable
-from importlib import metadata
-from pathlib import Path
 from typing import NamedTuple
 
 import torch
 
-import crgnn
+from crgnn.training.loop import STEPS_BETWEEN_READS
+
+# A GPU works behind the host, so a sample there is many calls and then one wait: as many as the
+# training loop queues at once.
+GPU_CALLS = STEPS_BETWEEN_READS
+
+Run = Callable[[], object]
+Clock = Callable[[Run], float]  # The milliseconds of one call.
 
 
 class Timing(NamedTuple):
@@ -20,31 +24,49 @@ class Timing(NamedTuple):
     low: float
     high: float
 
+    def columns(self) -> dict[str, float]:
+        return {"median_ms": self.median, "q1_ms": self.low, "q3_ms": self.high}
+
+
+def wall_clock(device: torch.device) -> Clock:
+    on_gpu = device.type == "cuda"
+    calls = GPU_CALLS if on_gpu else 1
+
+    def clock(run: Run) -> float:
+        start = time.perf_counter()
+        for _ in range(calls):
+            run()
+        if on_gpu:
+            torch.cuda.synchronize(device)
+        return 1e3 * (time.perf_counter() - start) / calls
+
+    return clock
+
+
+def kernel_clock(run: Run) -> float:
+    """The GPU's time alone: it idles first, while the host queues the calls."""
+    start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+    torch.cuda._sleep(20_000_000)  # Cycles.
+    start.record()
+    for _ in range(GPU_CALLS):
+        run()
+    end.record()
+    end.synchronize()
+    return start.elapsed_time(end) / GPU_CALLS
+
 
 def race(
-    contenders: dict[str, Callable[[], object]], rounds: int, burst: int = 3
+    contenders: dict[str, Run], rounds: int, clock: Clock, burst: int = 3
 ) -> dict[str, Timing]:
     """Times the contenders in turn, so that a noisy neighbour slows them all alike.
 
-    Each turn is one untimed call, which refills the caches as a training loop would, then a burst
-    of timed ones.
+    Each turn is one discarded sample, which refills the caches as a training loop would, then a
+    burst of kept ones.
     """
     samples: dict[str, list[float]] = {name: [] for name in contenders}
     for _ in range(rounds):
         for name, run in contenders.items():
-            run()
-            for _ in range(burst):
-                start = time.perf_counter()
-                run()
-                samples[name].append(1e3 * (time.perf_counter() - start))
+            clock(run)
+            samples[name] += [clock(run) for _ in range(burst)]
     quartiles = {name: statistics.quantiles(times, n=4) for name, times in samples.items()}
     return {name: Timing(median, low, high) for name, (low, median, high) in quartiles.items()}
-
-
-def describe_machine(*packages: str) -> str:
-    cpuinfo = Path("/proc/cpuinfo")
-    lines = cpuinfo.read_text().splitlines() if cpuinfo.exists() else []
-    names = [line.split(":")[1].strip() for line in lines if line.startswith("model name")]
-    versions = ", ".join(f"{name} {metadata.version(name)}" for name in ("torch", *packages))
-    cpu = names[0] if names else platform.machine()
-    return f"{cpu}, {torch.get_num_threads()} threads, {crgnn.ops.instruction_set()}; {versions}"

@@ -1,6 +1,7 @@
 """ML with Contrast-Reg in PyTorch Geometric: the benchmark's peer, and an oracle for the tests."""
 
 import copy
+from typing import Any
 
 import scipy.sparse as sp
 import torch
@@ -15,8 +16,9 @@ from crgnn.nn import GCN, ML
 from crgnn.training.objective import BoundEncoder, Objective
 
 
-def _to_torch(matrix: sp.csr_array) -> Tensor:
-    indptr, indices, values = map(torch.from_numpy, (matrix.indptr, matrix.indices, matrix.data))
+def _to_torch(matrix: sp.csr_array, device: torch.device) -> Tensor:
+    parts = (matrix.indptr, matrix.indices, matrix.data)
+    indptr, indices, values = (torch.from_numpy(part).to(device) for part in parts)
     return torch.sparse_csr_tensor(indptr, indices, values, matrix.shape, check_invariants=False)
 
 
@@ -34,17 +36,26 @@ class PygML(torch.nn.Module):
         edges, weights = gcn_norm(graph.edge_index, graph.edge_weight, graph.num_nodes)
         self.adj_t = to_torch_csr_tensor(edges.flip(0), weights, graph.num_nodes)
         self.rows = sp.csr_array(graph.features)
-        self.x = _to_torch(self.rows) if sparse_features else torch.tensor(self.rows.toarray())
+        self.x: Any = (
+            _to_torch(self.rows, graph.device)
+            if sparse_features
+            else graph.feature_tensor(dense=True)
+        )
         self.sparse_features, self.share_product = sparse_features, share_product
         self.conv = GCNConv(graph.num_features, dim, normalize=False)
         self.prelu = torch.nn.PReLU(dim)
         self.reg_weight = torch.nn.Parameter(torch.empty(dim, dim).uniform_(-1, 1) / dim**0.5)
+        self.to(graph.device)
 
     def draw(self) -> tuple[Tensor, Tensor, Tensor]:
         """The random inputs of one step."""
-        nodes = self.x.shape[0]
-        r = 1 - torch.rand(len(self.reg_weight))
-        return r, torch.randperm(nodes), torch.randint(nodes, (nodes,))
+        nodes, device = self.x.shape[0], self.x.device
+        r = 1 - torch.rand(len(self.reg_weight), device=device)
+        return (
+            r,
+            torch.randperm(nodes, device=device),
+            torch.randint(nodes, (nodes,), device=device),
+        )
 
     def forward(self, r: Tensor, permutation: Tensor, negatives: Tensor) -> Tensor:
         z, corrupted = map(self.prelu, self.convolve(permutation))
@@ -62,7 +73,7 @@ class PygML(torch.nn.Module):
             h = self.conv.lin(self.x)
             return [self.aggregate(v) + self.conv.bias for v in (h, h.index_select(0, permutation))]
         if self.sparse_features:
-            shuffled = _to_torch(self.rows[permutation.numpy()])
+            shuffled = _to_torch(self.rows[permutation.cpu().numpy()], self.x.device)
         else:
             shuffled = self.x.index_select(0, permutation)
         return [self.conv(x, self.adj_t) for x in (self.x, shuffled)]
@@ -75,7 +86,7 @@ class PygML(torch.nn.Module):
 def fused_ml(graph: Graph, dim: int) -> Objective:
     """What Embedder(model="ml", preset="paper") trains."""
     encoder = BoundEncoder(GCN(graph.num_features, dim), graph, unit_features=False)
-    return Objective(graph, encoder, ML(), dim, 1.0, ops.SeedSequence(0))
+    return Objective(graph, encoder, ML(), dim, 1.0, ops.SeedSequence(0, device=graph.device))
 
 
 def check_agreement(objective: Objective, peer: PygML, tolerance: float) -> None:

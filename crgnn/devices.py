@@ -21,7 +21,7 @@ def choose_device(requested: str | torch.device, inputs_on: torch.device) -> tor
         return torch.device("cpu")
     if name != "cuda" and not (kind == "cuda" and number.isdecimal() and int(number) < 128):
         raise ValueError(f"device must be 'auto', 'cpu', 'cuda' or 'cuda:N', not {name!r}")
-    device = torch.device(kind, int(number) if number else None)
+    device = torch.device(f"cuda:{int(number)}" if number else "cuda")
     if obstacle := _cuda.obstacle(device):
         raise ValueError(f"cannot use {name}: {obstacle}")
     return device

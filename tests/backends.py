@@ -56,7 +56,7 @@ def device(request):
     return torch.device("cpu")
 
 
-@pytest.fixture
+@pytest.fixture(params=["cuda"])  # So that `-k cuda` selects every test that uses a GPU.
 def gpu():
     """For what only hardware can show."""
     if not GPUS:

@@ -8,6 +8,7 @@ scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 cd "$scratch"
 unset PYTHONPATH
+export CRGNN_CUDA_ARCHS=off  # The checkout's own build compiles CUDA; three more would be slow.
 
 git clone --quiet "$checkout" source
 "$python" -m build --outdir dist source >build.log 2>&1 || { cat build.log; exit 1; }

@@ -32,7 +32,7 @@ def test_the_kernels_pass_the_tests_of_the_cpu_kernels():
 @pytest.mark.parametrize(
     ("header", "right", "wrong", "complaint"),
     [
-        ("groups.cuh", "std::min(item, count - 1)", "item", "heap-buffer-overflow"),
+        ("groups.cuh", "std::min(item, count - 1)", "item", "ERROR: AddressSanitizer: heap-"),
         ("column_sums.cuh", "[which][i];\n    __syncthreads();", "[which][i];", "are not close"),
     ],
     ids=["wrong-index", "missing-barrier"],

@@ -11,7 +11,7 @@ from crgnn.training.objective import Objective
 from crgnn.training.replay import Replayed
 from crgnn.training.step import Step, is_asynchronous
 
-_STEPS_BETWEEN_READS = 16  # Reading a loss makes the host wait for a GPU.
+STEPS_BETWEEN_READS = 16  # Reading a loss makes the host wait for a GPU.
 
 
 class Epoch(NamedTuple):
@@ -47,7 +47,7 @@ def _losses(step: Step, epochs: int, patience: int | None) -> Iterator[float]:
     asynchronous = is_asynchronous(step.device)
     run = Replayed(step) if asynchronous and step.objective.worth_replaying else step
     lowest, allowance = math.inf, patience or epochs
-    while count := min(_STEPS_BETWEEN_READS if asynchronous else 1, epochs, allowance):
+    while count := min(STEPS_BETWEEN_READS if asynchronous else 1, epochs, allowance):
         with ops.defer_checks():
             losses = torch.stack([run() for _ in range(count)])
         epochs -= count

@@ -1,0 +1,206 @@
+"""Builds crgnn for this GPU, tests it, times it, and writes one result. Fetches nothing."""
+
+import argparse
+import json
+import os
+import shutil
+import signal
+import statistics
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+# crgnn is not imported here: it may not be built yet.
+import torch
+
+ROOT = Path(__file__).parents[1]
+SOURCES = ["benchmarks", "crgnn", "csrc", "tests"]
+BUILD_FILES = ["CMakeLists.txt", "README.md", "pyproject.toml", "setup.py"]
+TOTAL_SECONDS = 470
+STEP_SECONDS = 200  # So that one step that hangs leaves time for the others.
+
+DOCTOR = """
+import json, sys
+from crgnn.diagnosis import diagnose
+report = diagnose()
+json.dump(report, open(sys.argv[1], "w"))
+sys.exit(0 if report["ok"] else str(report["devices"]))
+"""
+EVERY_OP = """
+import sys, torch
+from crgnn.diagnosis import check_ops
+failures = sum(check_ops(torch.device(sys.argv[1])).values(), [])
+sys.exit(str(failures) if failures else 0)
+"""
+
+Result = dict[str, Any]
+
+
+class Check:
+    """Runs each step as a process of its own, with a log, within one deadline."""
+
+    def __init__(self, output: Path, rehearsal: bool) -> None:
+        self.output, self.rehearsal, self.tree = output, rehearsal, ROOT
+        self.device = "cpu" if rehearsal else "cuda"
+        self.deadline = time.monotonic() + TOTAL_SECONDS
+        self.steps: dict[str, Result] = {}
+
+    def run(self, name: str, command: list[Any], **environment: str) -> bool:
+        start, data = time.monotonic(), self.data_file(name)
+        data.unlink(missing_ok=True)
+        with (self.output / f"{name}.log").open("w") as log:
+            process = subprocess.Popen(
+                command,
+                cwd=self.tree,
+                env=os.environ | environment,
+                stdout=log,
+                stderr=subprocess.STDOUT,
+                start_new_session=True,
+            )
+            try:
+                code = process.wait(min(STEP_SECONDS, self.deadline - start))
+                status = "passed" if code == 0 else "failed"
+            except subprocess.TimeoutExpired:
+                status = "timed out"
+            finally:
+                if process.poll() is None:
+                    os.killpg(process.pid, signal.SIGKILL)
+                    process.wait()
+        self.steps[name] = {"status": status, "seconds": round(time.monotonic() - start, 1)}
+        if data.exists():
+            self.steps[name] |= json.loads(data.read_text() or "{}")
+            data.unlink()
+        print(f"{name}: {status}", file=sys.stderr, flush=True)
+        return status == "passed"
+
+    def data_file(self, name: str) -> Path:
+        return self.output / f"{name}.part.json"
+
+    def build(self) -> bool:
+        """In a copy, so that the checkout keeps its own build."""
+        self.tree = ROOT / "build/gpu-check-tree"
+        shutil.rmtree(self.tree, ignore_errors=True)
+        for folder in SOURCES:
+            stale = shutil.ignore_patterns("*.so", "__pycache__")
+            shutil.copytree(ROOT / folder, self.tree / folder, ignore=stale)
+        for file in BUILD_FILES:
+            shutil.copy(ROOT / file, self.tree)
+        cards = map(torch.cuda.get_device_capability, range(torch.cuda.device_count()))
+        architectures = "off" if self.rehearsal else ",".join(f"{a}{b}" for a, b in cards)
+        command = [sys.executable, "setup.py", "build_ext", "--inplace"]
+        return self.run("build", command, CRGNN_CUDA_ARCHS=architectures)
+
+    def doctor(self) -> None:
+        self.run("doctor", [sys.executable, "-c", DOCTOR, self.data_file("doctor")])
+
+    def op_tests(self) -> None:
+        chosen = "test_on_devices and cpu" if self.rehearsal else "cuda"
+        tests = ["tests/ops", "tests/test_devices.py", "-k", chosen]
+        self.run("op-tests", [sys.executable, "-m", "pytest", "-q", "--tb=short", *tests])
+
+    def sanitize(self, tool: str) -> None:
+        command = [sys.executable, "-c", EVERY_OP, self.device]
+        home = os.environ.get("CUDA_HOME", "/usr/local/cuda")
+        sanitizer = shutil.which("compute-sanitizer") or shutil.which(
+            f"{home}/bin/compute-sanitizer"
+        )
+        if self.rehearsal:
+            self.run(f"{tool}-workload", command)
+        elif sanitizer is None:
+            self.steps[tool] = {"status": "no compute-sanitizer", "seconds": 0}
+        else:
+            flags = ["--tool", tool, "--error-exitcode", "1", "--kernel-name", "kns=crgnn"]
+            # Inside torch's cached blocks, a stray access would look legal.
+            self.run(tool, [sanitizer, *flags, *command], PYTORCH_NO_CUDA_MEMORY_CACHING="1")
+
+    def benchmark(self, name: str, *flags: str) -> bool:
+        shared = ["--device", self.device, "--json", self.data_file(name)]
+        return self.run(name, [sys.executable, "-m", f"benchmarks.{name}", *flags, *shared])
+
+    def train(self) -> None:
+        if not self.benchmark("accuracy", "generated", "--preset", "default", "--seeds", "1"):
+            return
+        untrained, *rows = self.steps["accuracy"]["rows"]
+        if any(row["mean"] <= untrained["mean"] for row in rows if row["reg_weight"]):
+            self.steps["accuracy"]["status"] = "no better than untrained"
+
+    def everything_built(self) -> None:
+        with ThreadPoolExecutor() as pool:  # Nothing here is timed.
+            jobs = [pool.submit(job) for job in (self.doctor, self.op_tests, self.train)]
+            jobs += [pool.submit(self.sanitize, tool) for tool in ("memcheck", "racecheck")]
+            for job in jobs:
+                job.result()
+        small = ["--scale", "0.003"] if self.rehearsal else []
+        self.benchmark("epoch", "--no-compile", "--rounds", "2", *small)
+        self.benchmark("memory", *small)
+        self.benchmark("spmm", *small)
+
+
+def figures(steps: dict[str, Result]) -> list[Result]:
+    """The headline figures beside their targets, from the benchmarks that ran to their end."""
+    rows = {
+        name: step.get("rows", []) for name, step in steps.items() if step["status"] == "passed"
+    }
+    found = []
+    for timed in ("kernel", "call"):
+        peers = [
+            r for r in rows.get("spmm", []) if r["contender"] == "torch" and r["timed"] == timed
+        ]
+        if peers:
+            ratio = statistics.geometric_mean(row["times_crgnns"] for row in peers)
+            found.append((f"SpMM against torch's CSR, {timed} time", ratio, "≥ 1.3", ratio >= 1.3))
+    peers = [row for row in rows.get("epoch", []) if row["contender"].startswith("PyG")]
+    for graph in dict.fromkeys(row["graph"] for row in peers):
+        ratio = min(row["times_crgnns"] for row in peers if row["graph"] == graph)
+        found.append((f"Epoch against the fastest eager PyG ({graph})", ratio, "≥ 5", ratio >= 5))
+    for row in rows.get("memory", [])[-1:]:
+        peak = row["peak_so_far_gb"]
+        found.append((f"Peak GB at width 512 ({row['graph']})", peak, "≤ 6", peak <= 6))
+    return [dict(zip(("figure", "measured", "target", "met"), row, strict=True)) for row in found]
+
+
+def print_summary(result: Result) -> None:
+    print(f"\n{result['device']}\n\n| Step | Result | Seconds |\n|---|---|---|")
+    for name, step in result["steps"].items():
+        print(f"| {name} | {step['status']} | {step['seconds']} |")
+    print("\n| Figure | Measured | Target on a GPU | Met |\n|---|---|---|---|")
+    for row in result["figures"]:
+        met = {True: "yes", False: "no", None: "not a GPU"}[row["met"]]
+        print(f"| {row['figure']} | {row['measured']:.2f} | {row['target']} | {met} |")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--output", type=Path, default=ROOT / "build/gpu-check")
+    parser.add_argument("--rehearse", action="store_true", help="on the CPU, with tiny graphs")
+    parser.add_argument("--no-build", action="store_true", help="use the checkout's own build")
+    options = parser.parse_args()
+    if not (options.rehearse or torch.cuda.is_available()):
+        sys.exit("torch finds no GPU; `make gpu-check FLAGS=--rehearse` rehearses on the CPU")
+    if data := os.environ.get("CRGNN_DATA"):  # The steps run in another folder.
+        os.environ["CRGNN_DATA"] = str(Path(data).expanduser().resolve())
+    options.output.mkdir(parents=True, exist_ok=True)
+
+    check = Check(options.output.resolve(), options.rehearse)
+    if options.no_build or check.build():
+        check.everything_built()
+    result: Result = {
+        "device": "A rehearsal on the CPU" if options.rehearse else torch.cuda.get_device_name(),
+        "rehearsal": options.rehearse,
+        "ok": all(step["status"] == "passed" for step in check.steps.values()),
+        "figures": [
+            row | {"met": None} if options.rehearse else row for row in figures(check.steps)
+        ],
+        "steps": check.steps,
+    }
+    (options.output / "result.json").write_text(json.dumps(result, indent=1))
+    print_summary(result)
+    print(f"\nThe full result and each step's log are in {options.output}")
+    sys.exit(0 if result["ok"] else 1)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,62 @@
+"""What every benchmark's command shares: its flags, and a table of results."""
+
+import argparse
+import json
+import platform
+import warnings
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import torch
+
+import crgnn
+from crgnn.devices import choose_device
+
+
+def new_parser(description: str | None, graphs: list[str]) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("graphs", nargs="*", default=graphs)
+    parser.add_argument("--device", default="cpu")
+    parser.add_argument("--json", type=Path, help="write the rows to this file too")
+    return parser
+
+
+def add_scale(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--scale", type=float, default=1, help="generate graphs of this share")
+
+
+class Report:
+    """Prints rows as Markdown, and saves after each, so that a run cut short keeps its results."""
+
+    def __init__(self, options: argparse.Namespace, *packages: str) -> None:
+        self.device = choose_device(options.device, torch.device("cpu"))
+        if self.device.index is not None:
+            torch.cuda.set_device(self.device)
+        self._path, self._machine = options.json, _describe_machine(self.device, packages)
+        self._rows: list[dict[str, Any]] = []
+        warnings.filterwarnings("ignore", "Sparse")
+        torch.manual_seed(0)
+        print(self._machine, end="\n\n")
+
+    def add(self, **row: Any) -> None:
+        if not self._rows:
+            print(f"| {' | '.join(row)} |\n|{'---|' * len(row)}")
+        cells = (
+            f"{value:.4g}" if isinstance(value, float) else str(value) for value in row.values()
+        )
+        print(f"| {' | '.join(cells)} |", flush=True)
+        self._rows.append(row)
+        if self._path:
+            self._path.write_text(json.dumps({"machine": self._machine, "rows": self._rows}))
+
+
+def _describe_machine(device: torch.device, packages: tuple[str, ...]) -> str:
+    versions = ", ".join(f"{name} {metadata.version(name)}" for name in ("torch", *packages))
+    if device.type == "cuda":
+        return f"{torch.cuda.get_device_name(device)}, CUDA {torch.version.cuda}; {versions}"
+    cpuinfo = Path("/proc/cpuinfo")
+    lines = cpuinfo.read_text().splitlines() if cpuinfo.exists() else []
+    names = [line.split(":")[1].strip() for line in lines if line.startswith("model name")]
+    cpu = names[0] if names else platform.machine()
+    return f"{cpu}, {torch.get_num_threads()} threads, {crgnn.ops.instruction_set()}; {versions}"

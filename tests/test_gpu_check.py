@@ -1,0 +1,52 @@
+import json
+import subprocess
+import sys
+from types import SimpleNamespace
+
+import pytest
+
+from benchmarks import gpu_check
+
+
+def test_the_rehearsal_runs_every_step_and_claims_no_gpu_figure(tmp_path, monkeypatch):
+    monkeypatch.delenv("CRGNN_DATA", raising=False)
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")  # Several steps run at once.
+    flags = ["--rehearse", "--no-build", "--output", tmp_path]
+    command = [sys.executable, "-m", "benchmarks.gpu_check", *flags]
+    done = subprocess.run(command, cwd=gpu_check.ROOT, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    result = json.loads((tmp_path / "result.json").read_text())
+    assert (result["ok"], result["rehearsal"], len(result["steps"])) == (True, True, 8)
+    assert [row["met"] for row in result["figures"]] == [None] * 4
+    assert "A rehearsal on the CPU" in done.stdout
+
+
+def test_a_step_that_fails_or_hangs_is_reported(tmp_path):
+    check = gpu_check.Check(tmp_path, rehearsal=True)
+    assert not check.run("wrong", ["sh", "-c", "echo why; exit 3"])
+    check.deadline = 0
+    assert not check.run("stuck", ["sleep", "100"])
+    assert [step["status"] for step in check.steps.values()] == ["failed", "timed out"]
+    assert (tmp_path / "wrong.log").read_text() == "why\n"
+
+
+def test_a_missing_sanitizer_is_no_pass(tmp_path, monkeypatch):
+    monkeypatch.setattr(gpu_check, "shutil", SimpleNamespace(which=lambda name: None))
+    check = gpu_check.Check(tmp_path, rehearsal=False)
+    check.sanitize("memcheck")
+    assert check.steps["memcheck"]["status"] == "no compute-sanitizer"
+
+
+def test_figures_take_the_fastest_peer_and_leave_out_unfinished_runs():
+    def rows(ratios, **rest):
+        return [{"contender": name, "times_crgnns": ratio, **rest} for name, ratio in ratios]
+
+    spmm = rows([("crgnn", 1), ("torch", 1), ("torch", 4)], timed="kernel")
+    epoch = rows([("crgnn", 1), ("PyG", 9), ("PyG, one X W", 4)], graph="cora")
+    steps = {
+        "spmm": {"status": "passed", "rows": spmm},
+        "epoch": {"status": "passed", "rows": epoch},
+        "memory": {"status": "timed out", "rows": [{"graph": "arxiv", "peak_so_far_gb": 1}]},
+    }
+    found = [(row["measured"], row["met"]) for row in gpu_check.figures(steps)]
+    assert found == [(pytest.approx(2), True), (4, False)]
