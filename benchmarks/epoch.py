@@ -2,6 +2,7 @@
 
 import contextvars
 import sys
+from collections.abc import Callable
 from functools import partial
 
 import torch
@@ -9,7 +10,7 @@ import torch
 import crgnn
 from benchmarks.graphs import load_graph
 from benchmarks.harness import Run, race, wall_clock
-from benchmarks.pyg_model import PygML, check_agreement, fused_ml
+from benchmarks.pyg_model import PygEdgeListML, PygML, check_agreement, fused_ml
 from benchmarks.report import Report, add_scale, new_parser
 from crgnn.training.loop import train
 from crgnn.training.objective import Objective
@@ -17,11 +18,12 @@ from crgnn.training.objective import Objective
 LEARNING_RATE = 3e-3
 # Rounding flips a few PReLU signs, and each flip moves a gradient by more than rounding does.
 TOLERANCE = 2e-3
-PEERS = {
-    "PyG": {},
-    "PyG, sparse X": {"sparse_features": True},
-    "PyG, one X W": {"share_product": True},
-    "PyG, one sparse X W": {"sparse_features": True, "share_product": True},
+PEERS: dict[str, Callable[[crgnn.Graph, int], PygML]] = {
+    "PyG": PygML,
+    "PyG, sparse X": partial(PygML, sparse_features=True),
+    "PyG, one X W": partial(PygML, share_product=True),
+    "PyG, one sparse X W": partial(PygML, sparse_features=True, share_product=True),
+    "PyG, edge list, one X W": PygEdgeListML,
 }
 
 
@@ -44,10 +46,10 @@ def pyg_epoch(peer: PygML) -> Run:
 
 
 def contenders(graph: crgnn.Graph, dim: int, compiled: bool) -> dict[str, Run]:
-    peers = {label: PygML(graph, dim, **options) for label, options in PEERS.items()}
+    peers = {label: new_peer(graph, dim) for label, new_peer in PEERS.items()}
     if compiled:
-        for label, options in PEERS.items():
-            peers[f"{label}, compiled"] = peer = PygML(graph, dim, **options)
+        for label, new_peer in PEERS.items():
+            peers[f"{label}, compiled"] = peer = new_peer(graph, dim)
             peer.compile()
     for peer in peers.values():
         check_agreement(fused_ml(graph, dim), peer, TOLERANCE)

@@ -99,6 +99,7 @@ class Check:
     def op_tests(self) -> None:
         chosen = "test_on_devices and cpu" if self.rehearsal else "cuda"
         tests = ["tests/ops", "tests/test_devices.py", "-k", chosen]
+        tests += [] if self.rehearsal else ["--require-gpu"]
         self.run("op-tests", [sys.executable, "-m", "pytest", "-q", "--tb=short", *tests])
 
     def sanitize(self, tool: str) -> None:
@@ -113,6 +114,8 @@ class Check:
             self.steps[tool] = {"status": "no compute-sanitizer", "seconds": 0}
         else:
             flags = ["--tool", tool, "--error-exitcode", "1", "--kernel-name", "kns=crgnn"]
+            # Importing torch can outlast the default wait, and torch clears some errors on purpose.
+            flags += ["--launch-timeout", "0", "--report-api-errors", "no"]
             # Inside torch's cached blocks, a stray access would look legal.
             self.run(tool, [sanitizer, *flags, *command], PYTORCH_NO_CUDA_MEMORY_CACHING="1")
 

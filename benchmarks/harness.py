@@ -2,7 +2,7 @@
 
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 import torch
@@ -12,6 +12,7 @@ from crgnn.training.loop import STEPS_BETWEEN_READS
 # A GPU works behind the host, so a sample there is many calls and then one wait: as many as the
 # training loop queues at once.
 GPU_CALLS = STEPS_BETWEEN_READS
+_SAMPLE_MS = 50
 
 Run = Callable[[], object]
 Clock = Callable[[Run], float]  # The milliseconds of one call.
@@ -28,9 +29,9 @@ class Timing(NamedTuple):
         return {"median_ms": self.median, "q1_ms": self.low, "q3_ms": self.high}
 
 
-def wall_clock(device: torch.device) -> Clock:
+def wall_clock(device: torch.device, gpu_calls: int = GPU_CALLS) -> Clock:
     on_gpu = device.type == "cuda"
-    calls = GPU_CALLS if on_gpu else 1
+    calls = gpu_calls if on_gpu else 1
 
     def clock(run: Run) -> float:
         start = time.perf_counter()
@@ -43,16 +44,22 @@ def wall_clock(device: torch.device) -> Clock:
     return clock
 
 
-def kernel_clock(run: Run) -> float:
+def calls_a_sample(runs: Iterable[Run], device: torch.device) -> int:
+    """Fewer calls where they are slow, so that a large graph on a small card ends in time."""
+    slowest = max(map(wall_clock(device, 1), runs))
+    return max(1, min(GPU_CALLS, int(_SAMPLE_MS / slowest)))
+
+
+def kernel_clock(run: Run, calls: int) -> float:
     """The GPU's time alone: it idles first, while the host queues the calls."""
     start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
     torch.cuda._sleep(20_000_000)  # Cycles.
     start.record()
-    for _ in range(GPU_CALLS):
+    for _ in range(calls):
         run()
     end.record()
     end.synchronize()
-    return start.elapsed_time(end) / GPU_CALLS
+    return start.elapsed_time(end) / calls
 
 
 def race(

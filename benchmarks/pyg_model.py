@@ -83,6 +83,21 @@ class PygML(torch.nn.Module):
         return spmm(self.adj_t, x)
 
 
+class PygEdgeListML(PygML):
+    """On an edge list that is normalised once, with one X W. torch.compile can trace all of it."""
+
+    def __init__(self, graph: Graph, dim: int) -> None:
+        super().__init__(graph, dim)
+        self.edges, self.weights = gcn_norm(graph.edge_index, graph.edge_weight, graph.num_nodes)
+
+    def convolve(self, permutation: Tensor) -> list[Tensor]:
+        h = self.conv.lin(self.x)
+        return [self.aggregate(v) + self.conv.bias for v in (h, h.index_select(0, permutation))]
+
+    def aggregate(self, x: Tensor) -> Tensor:
+        return self.conv.propagate(self.edges, x=x, edge_weight=self.weights)
+
+
 def fused_ml(graph: Graph, dim: int) -> Objective:
     """What Embedder(model="ml", preset="paper") trains."""
     encoder = BoundEncoder(GCN(graph.num_features, dim), graph, unit_features=False)

@@ -5,24 +5,28 @@ from functools import partial
 import torch
 
 from benchmarks.graphs import load_adjacency
-from benchmarks.harness import Run, kernel_clock, race, wall_clock
+from benchmarks.harness import Run, calls_a_sample, kernel_clock, race, wall_clock
 from benchmarks.report import Report, add_scale, new_parser
 from crgnn import ops
 
 TOLERANCE = 1e-5
 
 
-def contenders(matrix: ops.SparseMatrix, width: int) -> dict[str, Run]:
+def contenders(matrix: ops.SparseMatrix, width: int) -> tuple[dict[str, Run], dict[str, Run]]:
+    """As users call them; and with torch's product alone, without its filling of a new output."""
     x = torch.randn(matrix.shape[1], width, device=matrix.device)
     # 32-bit indices are the libraries' faster form.
     parts = (matrix.indptr.int(), matrix.indices, matrix.values, matrix.shape)
     csr = torch.sparse_csr_tensor(*parts, check_invariants=False)
     ours, theirs = partial(ops.spmm, matrix, x), partial(torch.sparse.mm, csr, x)
     expected = theirs()
-    error = ((ours() - expected).norm() / expected.norm()).item()
-    if not error <= TOLERANCE:
-        raise AssertionError(f"crgnn and torch differ by a relative {error:.2g}")
-    return {"crgnn": ours, "torch": theirs}
+    out = torch.zeros_like(expected)
+    bare = partial(torch.addmm, out, csr, x, beta=0, out=out)
+    for run in (ours, bare):
+        error = ((run() - expected).norm() / expected.norm()).item()
+        if not error <= TOLERANCE:
+            raise AssertionError(f"the products differ by a relative {error:.2g}")
+    return {"crgnn": ours, "torch": theirs}, {"crgnn": ours, "torch": bare}
 
 
 def main() -> None:
@@ -34,13 +38,14 @@ def main() -> None:
     report = Report(options)
     for name in options.graphs:
         label, matrix = load_adjacency(name, options.scale, report.device)
-        clocks = {"call": wall_clock(report.device)}
-        if report.device.type == "cuda":
-            clocks["kernel"] = kernel_clock
         for width in options.widths:
-            runs = contenders(matrix, width)
-            for timed, clock in clocks.items():
-                timings = race(runs, options.rounds, clock)
+            runs, in_place = contenders(matrix, width)
+            calls = calls_a_sample(runs.values(), report.device)
+            races = {"call": (runs, wall_clock(report.device, calls))}
+            if report.device.type == "cuda":
+                races["kernel"] = (in_place, partial(kernel_clock, calls=calls))
+            for timed, (entrants, clock) in races.items():
+                timings = race(entrants, options.rounds, clock)
                 for contender, timing in timings.items():
                     case = {"graph": label, "width": width, "timed": timed, "contender": contender}
                     ratio = timing.median / timings["crgnn"].median

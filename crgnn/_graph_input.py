@@ -1,5 +1,6 @@
 """Checks and canonical forms for the arrays that a Graph is built from."""
 
+import operator
 from typing import Any
 
 import numpy as np
@@ -52,11 +53,14 @@ def checked_features(features: Any) -> np.ndarray | sp.csr_array:
     else:
         x = values = _as_float32("features", given)
     if not np.isfinite(values).all():
-        entries = sp.coo_array(x)
-        at = np.argmin(np.isfinite(entries.data))
+        at = np.argmin(np.isfinite(values))
+        if sp.issparse(x):
+            row, column = np.searchsorted(x.indptr, at, side="right") - 1, x.indices[at]
+        else:
+            row, column = divmod(at, x.shape[1])
         raise ValueError(
-            f"features must be finite in float32, but row {entries.row[at]}, "
-            f"column {entries.col[at]} is {entries.data[at]}"
+            f"features must be finite in float32, but row {row}, column {column} is "
+            f"{values.flat[at]}"
         )
     return x
 
@@ -79,6 +83,10 @@ def checked_edges(
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, int]:
     """Sources, targets, float32 weights and the number of nodes."""
     edges = from_torch(edges)
+    try:
+        num_nodes = None if num_nodes is None else operator.index(num_nodes)
+    except TypeError:
+        raise TypeError(f"num_nodes must be an integer, not {num_nodes!r}") from None
     if sp.issparse(edges):
         if weights is not None:
             raise ValueError("a sparse adjacency holds its own weights; do not pass weights too")

@@ -54,6 +54,9 @@ def check_ops(device: torch.device) -> dict[str, list[str]]:
                     (f"{name}, width {width}, {dtype}", _stored_as(call, dtype))
                     for dtype in TOLERANCES
                 ]
+        # Many blocks, hubs that are split, and more terms than one block sorts.
+        large = calls(700, 750, 40, density=0.02, hubs=2)
+        samples += [(f"{name}, large", call) for name, call in large.items()]
     failures: dict[str, list[str]] = {call.op: [] for _, call in samples}
     for label, call in samples:
         if problem := _disagreement(call, device):

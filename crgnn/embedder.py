@@ -4,6 +4,8 @@ import copy
 import inspect
 import os
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, Self
@@ -39,7 +41,8 @@ class Embedder(BaseEstimator):
         lr: Adam's learning rate.
         reg_weight: the weight of Contrast-Reg; 0 turns it off.
         patience: end a round after this many epochs without a lower loss, at its best weights.
-        encoder: a module to train in place of the GCN, called as `encoder(x, edge_index)`.
+        encoder: a module to train in place of the GCN, called as `encoder(x, edge_index)`. Training
+            starts from the weights that it has.
         random_state: one seed gives the same bits on one machine and build.
         device: "cpu", "cuda", "cuda:1" and so on, or "auto": a GPU if one can be used.
         verbose: show progress on standard error.
@@ -97,24 +100,15 @@ class Embedder(BaseEstimator):
                 f"the model was fitted on {self.n_features_in_} features, "
                 f"but this graph has {graph.num_features}"
             )
-        module = self.encoder_ if graph.device.type == "cpu" else copy.deepcopy(self.encoder_)
+        module = copy.deepcopy(self.encoder_)  # It moves to the device, and may cache the graph.
         return self._read_out(BoundEncoder(module, graph, self.settings_.unit_features), graph)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes one safetensors file with all that `transform` needs."""
         check_is_fitted(self)
-        plain = {
-            name: value
-            for name, value in self.get_params(deep=False).items()
-            if isinstance(value, str | int | float | np.generic)
-            and name not in ("device", "verbose")
-        }
-        description = {
-            "arguments": plain | {"model": _model_name(self.model)},
-            "model_options": _model_options(self.model),
+        description = self._fitted_with | {
             "settings": asdict(self.settings_),
             "num_features": self.n_features_in_,
-            "own_encoder": None if self.encoder is None else type(self.encoder_).__name__,
             "loss_curve": self.loss_curve_,
         }
         weights = {f"encoder.{name}": w for name, w in self.encoder_.state_dict().items()}
@@ -135,15 +129,32 @@ class Embedder(BaseEstimator):
         self.settings_ = Settings(**description["settings"])
         self.n_features_in_ = description["num_features"]
         self.loss_curve_ = description["loss_curve"]
-        with torch.random.fork_rng(devices=[]):
-            self.encoder_ = self._new_encoder(self.n_features_in_, self.settings_).cpu().eval()
+        self._fitted_with = self._describe_arguments()
         try:
-            self.encoder_.load_state_dict(
-                {name.removeprefix("encoder."): w for name, w in weights.items()}
-            )
+            self._keep_weights({name.removeprefix("encoder."): w for name, w in weights.items()})
         except RuntimeError as error:
             raise ValueError(f"the weights in {path} do not fit the encoder: {error}") from None
         return self
+
+    def _describe_arguments(self) -> dict[str, Any]:
+        plain = {
+            name: value
+            for name, value in self.get_params(deep=False).items()
+            if isinstance(value, str | int | float | np.generic)
+            and name not in ("device", "verbose")
+        }
+        return {
+            "arguments": plain | {"model": _model_name(self.model)},
+            "model_options": _model_options(self.model),
+            "own_encoder": None if self.encoder is None else type(self.encoder).__name__,
+        }
+
+    def _keep_weights(self, weights: dict[str, torch.Tensor]) -> None:
+        """In a new module: it has cached no graph, and pickles for a machine with no GPU."""
+        with torch.random.fork_rng(devices=[]), torch.inference_mode(False):
+            module = self._new_encoder(self.n_features_in_, self.settings_)
+            module.to("cpu", torch.float32).load_state_dict(weights)
+        self.encoder_ = module.eval()
 
     def _on_device(self, graph: Graph) -> Graph:
         if not isinstance(graph, Graph):
@@ -167,10 +178,10 @@ class Embedder(BaseEstimator):
         model = _new_model(self.model)
         names = ("dim", "layers", "epochs", "lr", "reg_weight", "patience")
         arguments = {name: getattr(self, name) for name in names}
-        settings = resolve_settings(self.preset, _model_name(model), **arguments)
+        settings = resolve_settings(self.preset, _family(model), **arguments)
         seed = int(check_random_state(self.random_state).randint(2**62, dtype=np.int64))
         # Initial weights and any dropout draw from torch's generators.
-        with seeded(seed, graph.device), torch.inference_mode(False), ops.reuse_buffers():
+        with seeded(seed, graph.device), torch.inference_mode(False), _running_on(graph.device):
             module = self._new_encoder(graph.num_features, settings)
             encoder = BoundEncoder(module, graph, settings.unit_features)
             if self.encoder is not None:
@@ -185,15 +196,14 @@ class Embedder(BaseEstimator):
             if self.verbose and settings.epochs:
                 epochs = with_progress(epochs, settings.epochs)
             self.loss_curve_ = [epoch.loss for epoch in epochs]
-            # On the CPU, a fitted model can be pickled for a machine with no GPU.
-            self.encoder_ = copy.deepcopy(module).cpu() if graph.device.type != "cpu" else module
-        self.encoder_.eval()
         self.settings_ = settings
         self.n_features_in_ = graph.num_features
+        self._fitted_with = self._describe_arguments()
+        self._keep_weights(module.state_dict())
         return encoder
 
     def _read_out(self, encoder: BoundEncoder, graph: Graph) -> np.ndarray:
-        with ops.reuse_buffers():
+        with _running_on(graph.device):
             z = smoothed = encoder.embed().float()
             for _ in range(self.settings_.smoothing):
                 smoothed = ops.spmm(graph.adjacency, smoothed)
@@ -215,6 +225,13 @@ class Embedder(BaseEstimator):
         return z.cpu().numpy()
 
 
+@contextmanager
+def _running_on(device: torch.device) -> Iterator[None]:
+    # A caller's autocast would keep its cast of the first weights for the whole run.
+    with torch.autocast(device.type, enabled=False), ops.reuse_buffers():
+        yield
+
+
 def _new_model(model: str | ContrastModel) -> ContrastModel:
     if isinstance(model, ContrastModel):
         return copy.deepcopy(model)
@@ -225,6 +242,11 @@ def _new_model(model: str | ContrastModel) -> ContrastModel:
 
 def _model_name(model: str | ContrastModel) -> str:
     return (model if isinstance(model, str) else type(model).__name__).lower()
+
+
+def _family(model: ContrastModel) -> str | None:
+    """The name of the built-in model that this is, or derives from."""
+    return next((name for name, kind in _MODELS.items() if isinstance(model, kind)), None)
 
 
 def _model_options(model: str | ContrastModel) -> dict[str, Any] | None:

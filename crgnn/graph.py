@@ -35,11 +35,12 @@ class Graph:
         weights: one for each of the 2 × E edges; 1 by default. An edge of weight 0 is no edge.
         num_nodes: by default the number of feature rows, else the largest id + 1.
         directed: keep directions, so that v aggregates u along u → v but not the reverse.
-        labels, split: for evaluation alone; training never reads them. −1 is no label.
+        labels: for evaluation alone; training never reads them. −1 is no label.
+        split: three lists of node numbers, for an evaluation's training, validation and test.
 
     An edge given several times, in either direction unless directed, counts once with its largest
-    weight. Given self-loops are dropped, and Â has one of weight 1 on every node. The arguments are
-    copied and derived tensors are cached, so make a new graph instead of changing one.
+    weight. Given self-loops are dropped, and Â has one of weight 1 on every node. A graph may share
+    memory with its arguments and caches what it derives: make a new one instead of changing either.
     """
 
     def __init__(
@@ -51,7 +52,7 @@ class Graph:
         num_nodes: int | None = None,
         directed: bool = False,
         labels: Any = None,
-        split: Split | None = None,
+        split: tuple[Any, Any, Any] | None = None,
     ) -> None:
         self._features = None if features is None else checked_features(features)
         if num_nodes is None and self._features is not None:
@@ -61,7 +62,9 @@ class Graph:
         for name, table in (("features", self._features), ("labels", self.labels)):
             if table is not None and table.shape[:1] != (num_nodes,):
                 raise ValueError(f"{name} of shape {table.shape} do not fit {num_nodes} nodes")
-        self.split = split and Split(*(checked_ids("split", part, num_nodes) for part in split))
+        self.split: Split | None = None
+        if split is not None:
+            self.split = Split(*(checked_ids("split", part, num_nodes) for part in split))
         self._directed = directed
         # Row v holds the edges into v.
         self._incoming = merge_edges(targets, sources, weights, num_nodes, directed)
@@ -111,7 +114,20 @@ class Graph:
     @torch.inference_mode(False)
     def adjacency(self) -> SparseMatrix:
         """Â = D^-1/2 (A + I) D^-1/2, where row v holds the edges into v and D the row sums."""
-        looped = self._incoming.astype(np.float64) + sp.eye_array(self.num_nodes, format="csr")
+        return self._normalised(self._incoming)
+
+    @property
+    def undirected_adjacency(self) -> SparseMatrix:
+        """Â as it would be without `directed`."""
+        return self._symmetrised if self.directed else self.adjacency
+
+    @cached_property
+    @torch.inference_mode(False)
+    def _symmetrised(self) -> SparseMatrix:
+        return self._normalised(self._incoming.maximum(self._incoming.T))
+
+    def _normalised(self, incoming: sp.csr_array) -> SparseMatrix:
+        looped = incoming.astype(np.float64) + sp.eye_array(self.num_nodes, format="csr")
         scale = sp.diags_array(looped.sum(axis=1) ** -0.5)
         return SparseMatrix.from_scipy((scale @ looped @ scale).astype(np.float32)).to(self.device)
 

@@ -17,6 +17,12 @@ def pytest_addoption(parser):
     parser.addoption(
         "--emulator", help="a module from tests/emulator/build.py; CPU tensors use its kernels"
     )
+    parser.addoption("--require-gpu", action="store_true", help="fail where GPU tests would skip")
+
+
+def pytest_configure(config):
+    if config.getoption("require_gpu") and not GPUS:
+        raise pytest.UsageError(f"no usable GPU: {_cuda.obstacle(torch.device('cuda'))}")
 
 
 def pytest_generate_tests(metafunc):

@@ -1,6 +1,7 @@
 """Choosing a device, and training on one."""
 
 import pickle
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -136,3 +137,22 @@ def test_auto_takes_a_usable_gpu_and_leaves_inputs_on_theirs(monkeypatch):
     monkeypatch.setattr(_cuda, "obstacle", lambda device: None)
     assert choose_device("auto", CPU) == torch.device("cuda")
     assert choose_device("auto", torch.device("cuda:3")) == torch.device("cuda:3")
+
+
+@pytest.mark.parametrize(
+    ("error", "rebuild"),
+    [("no kernel image is available for execution on the device", True), ("out of memory", False)],
+)
+def test_only_a_mismatched_build_is_told_to_rebuild(monkeypatch, error, rebuild):
+    def fail(*arguments):
+        raise RuntimeError(f"CUDA error: {error}")
+
+    monkeypatch.setattr(_cuda, "kernels", SimpleNamespace(architectures=lambda: [80]))
+    monkeypatch.setattr(_cuda, "_call", fail)
+    monkeypatch.setattr(torch.backends.cuda, "is_built", lambda: True)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: (7, 5))
+    obstacle = _cuda.obstacle(CPU)
+    assert error in obstacle
+    assert ("CRGNN_CUDA_ARCHS=75" in obstacle) == rebuild

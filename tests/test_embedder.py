@@ -114,6 +114,59 @@ def test_an_encoder_that_takes_edge_weights_gets_them(graph):
     np.testing.assert_allclose(embedder.transform(weighted), expected)
 
 
+def test_an_encoder_that_requires_edge_weights_gets_ones(graph):
+    class Weighted(GCNConv):
+        def forward(self, x, edge_index, edge_weight):
+            assert edge_weight.tolist() == [1] * edge_index.shape[1]
+            return super().forward(x, edge_index, edge_weight)
+
+    assert small(encoder=Weighted(90, 16)).fit_transform(graph).shape == (300, 16)
+
+
+def test_an_encoders_cache_of_one_graph_never_serves_another(graph):
+    def fitted(cached):
+        torch.manual_seed(0)
+        return small(encoder=GCNConv(90, 16, cached=cached)).fit(graph)
+
+    caching, plain = fitted(True), fitted(False)
+    for other in (Graph(graph.edge_index[:, :50], graph.features), graph):
+        np.testing.assert_array_equal(caching.transform(other), plain.transform(other))
+
+
+def test_an_encoder_may_be_compiled_or_in_float64(graph):
+    gcn = GCN(90, 16)
+    expected = small(encoder=gcn).fit_transform(graph)
+    for encoder in (torch.compile(gcn, backend="eager"), copy.deepcopy(gcn).double()):
+        z = small(encoder=encoder).fit(graph).transform(graph)
+        np.testing.assert_allclose(z, expected, atol=1e-4)
+
+
+def test_a_callers_autocast_and_default_type_do_not_reach_training(graph):
+    expected = small(layers=2).fit_transform(graph)
+    with torch.autocast("cpu", torch.bfloat16):
+        np.testing.assert_array_equal(small(layers=2).fit(graph).transform(graph), expected)
+    torch.set_default_dtype(torch.float64)
+    try:
+        assert small(layers=2).fit(graph).transform(graph).dtype == np.float32
+    finally:
+        torch.set_default_dtype(torch.float32)
+
+
+def test_a_subclass_gets_the_paper_settings_of_its_model(graph):
+    class Own(LC):
+        pass
+
+    own, plain = (Embedder(m, preset="paper", dim=4, patience=1).fit(graph) for m in (Own(), "lc"))
+    assert own.settings_ == plain.settings_
+
+
+def test_a_model_without_rounds_is_refused(graph):
+    model = LC()
+    model.rounds = 0
+    with pytest.raises(ValueError, match="rounds must be at least 1"):
+        small(model).fit(graph)
+
+
 def test_a_gcn_subclass_is_trained_through_its_own_forward(graph):
     class Zeroed(GCN):
         def forward(self, x, adjacency):

@@ -50,3 +50,11 @@ def test_figures_take_the_fastest_peer_and_leave_out_unfinished_runs():
     }
     found = [(row["measured"], row["met"]) for row in gpu_check.figures(steps)]
     assert found == [(pytest.approx(2), True), (4, False)]
+
+
+def test_op_tests_that_would_all_skip_are_no_pass(tmp_path, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    check = gpu_check.Check(tmp_path, rehearsal=False)
+    check.op_tests()
+    assert check.steps["op-tests"]["status"] == "failed"
+    assert "no usable GPU" in (tmp_path / "op-tests.log").read_text()

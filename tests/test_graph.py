@@ -123,3 +123,10 @@ def test_a_graph_first_used_in_inference_mode_still_trains(graph):
         adjacency = Graph([[0], [1]]).adjacency
     assert len(Embedder(dim=4, epochs=2).fit(graph).loss_curve_) == 2
     assert not adjacency.values.is_inference()
+
+
+def test_the_number_of_nodes_is_any_kind_of_integer():
+    edges = torch.tensor([[0], [2]])
+    assert Graph(edges, num_nodes=edges.max() + 2).num_nodes == 4
+    with pytest.raises(TypeError, match="num_nodes must be an integer"):
+        Graph(edges, num_nodes=4.0)

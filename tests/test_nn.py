@@ -162,3 +162,11 @@ def test_co_on_a_star_a_complete_graph_and_no_edges():
         CO().seeds(Graph([[0, 0, 1], [1, 2, 2]]), None, 1)
     with pytest.raises(ValueError, match="no edges"):
         CO().seeds(Graph([], num_nodes=3), None, 1)
+
+
+def test_cos_negatives_share_no_edge_in_either_direction():
+    graph = Graph([[0, 0, 1], [1, 2, 3]], num_nodes=4, directed=True)
+    seeds = graph.edge_index.repeat(1, 50)
+    pairs = CO().pairs(graph, torch.zeros(4, 1), seeds, ops.SeedSequence(0))
+    drawn = zip(pairs.negative_anchors.tolist(), pairs.negatives[:, 0].tolist(), strict=True)
+    assert {tuple(sorted(pair)) for pair in drawn} == {(0, 3), (1, 2), (2, 3)}

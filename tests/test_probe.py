@@ -29,3 +29,23 @@ def test_a_random_split_takes_20_and_30_a_class_and_skips_unlabelled_nodes():
     split = _random_split(labels, 0)
     assert [np.bincount(labels[part]).tolist() for part in split] == [[20, 3], [30, 3], [50, 3]]
     assert sorted(np.concatenate(split)) == list(range(109))
+
+
+def test_unlabelled_nodes_of_a_given_split_are_left_out():
+    labels = np.array([0, 1, -1] * 3)
+    graph = Graph([], num_nodes=9, labels=labels, split=np.arange(9).reshape(3, 3))
+    assert linear_probe(np.eye(2)[labels], graph)[:2] == (1, 1)
+
+
+@pytest.mark.parametrize(
+    ("labels", "split", "message"),
+    [
+        ([0, 1, 0, 1], ([0, 1], [2], [1, 3]), "node 1 more than once"),
+        ([0, 1, 0, -1], ([0, 1], [2], [3]), "test part has no labelled node"),
+        ([-1] * 4, None, "train part has no labelled node"),
+        (np.eye(4), None, "one label a node"),
+    ],
+)
+def test_an_unsound_evaluation_is_refused(labels, split, message):
+    with pytest.raises(ValueError, match=message):
+        linear_probe(np.eye(4), Graph([], num_nodes=4, labels=labels, split=split))

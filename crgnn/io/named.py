@@ -22,7 +22,7 @@ _PLANETOID_VALIDATION_NODES = 500
 _AMAZON_FILES = {"computers": "amazon_cs.npz", "photo": "amazon_photo.npz"}
 
 
-def load(name: str) -> Graph:
+def load(name: str, /) -> Graph:
     """A graph with its features and labels, undirected and unweighted.
 
     The names are cora, citeseer, pubmed, wiki, computers and photo, read from the folder that

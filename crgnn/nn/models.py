@@ -35,11 +35,18 @@ class ContrastModel(torch.nn.Module):
         """Called once before training, to make parameters that depend on the embeddings' width."""
 
     def seeds(self, graph: Graph, embed: Callable[[], Tensor], share: float) -> Tensor:
-        """The seeds of round t of T; share is t / T. `embed()` gives the current embeddings."""
+        """The seeds of round t of T; share is t / T. `embed()` gives the current embeddings.
+
+        They are node numbers, with one seed for each place along the last axis.
+        """
         return torch.arange(graph.num_nodes, device=graph.device)
 
     def pairs(self, graph: Graph, z: Tensor, seeds: Tensor, rng: SeedSequence) -> Pairs:
-        """The pairs of one step. Pass `next(rng)` as the seed of each sampling op."""
+        """The pairs of one step. Pass `next(rng)` as the seed of each sampling op.
+
+        Rely on the arguments alone: they may be a part of the graph and of the seeds, with the
+        nodes numbered as the rows of z.
+        """
         raise NotImplementedError(f"{type(self).__name__} must define pairs()")
 
 
@@ -95,7 +102,7 @@ class CO(ContrastModel):
     """Co-occurrence: the ends of an edge are alike, and two non-adjacent nodes are not.
 
     Its seeds are edges, 2 × E with the anchors below, each undirected edge once in each direction.
-    Each gets a random node, and `negatives` nodes that are not adjacent to that one.
+    Each gets a random node, and `negatives` nodes that share no edge with that one, either way.
     """
 
     nce_weight = 0.5  # The positive and the negative term are averaged.
@@ -106,17 +113,17 @@ class CO(ContrastModel):
         self.negatives = negatives
 
     def seeds(self, graph: Graph, embed: Callable[[], Tensor], share: float) -> Tensor:
-        if graph.num_edges == 0 or graph.adjacency.nnz == graph.num_nodes**2:
+        if graph.num_edges == 0 or graph.undirected_adjacency.nnz == graph.num_nodes**2:
             cause = "every pair of nodes is adjacent" if graph.num_edges else "it has no edges"
             raise ValueError(f"CO cannot train on this graph: {cause}")
         return graph.edge_index
 
     def pairs(self, graph: Graph, z: Tensor, seeds: Tensor, rng: SeedSequence) -> Pairs:
-        positives, anchors = seeds
+        (positives, anchors), adjacency = seeds, graph.undirected_adjacency
         # A node that is adjacent to every other has no negative. Sorting those last, unlike
         # masking them out, needs no count on the host.
-        full = graph.adjacency.indptr.diff() == graph.num_nodes
+        full = adjacency.indptr.diff() == graph.num_nodes
         places = ops.random_integers(2**62, len(anchors), next(rng)) % (~full).sum()
         others = full.byte().argsort(stable=True)[places]
-        negatives = ops.sample_non_neighbours(graph.adjacency, self.negatives, others, next(rng))
+        negatives = ops.sample_non_neighbours(adjacency, self.negatives, others, next(rng))
         return Pairs(anchors, positives, negatives, negative_anchors=others)

@@ -1,7 +1,10 @@
 """Argument checks that the ops share. The values of indices are checked inside the kernels."""
 
+from numbers import Integral
+
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 
 STORAGE_DTYPES = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
 
@@ -9,6 +12,12 @@ STORAGE_DTYPES = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
 def sum_dtype(x: Tensor) -> torch.dtype:
     """The type in which x's values are summed, and in which losses are returned."""
     return torch.float64 if x.dtype == torch.float64 else torch.float32
+
+
+def check_no_tangent(x: Tensor) -> None:
+    """torch would drop the tangent without a word, which reads as a derivative of zero."""
+    if not torch.compiler.is_compiling() and forward_ad.unpack_dual(x).tangent is not None:
+        raise RuntimeError("crgnn's ops have no forward-mode derivative; use crgnn.ops.reference")
 
 
 def check_matrix(name: str, x: Tensor, rows: int | None = None, width: int | None = None) -> None:
@@ -20,10 +29,14 @@ def check_matrix(name: str, x: Tensor, rows: int | None = None, width: int | Non
         raise ValueError(f"{name} must have {rows} rows, not {x.shape[0]}")
     if width is not None and x.shape[1] != width:
         raise ValueError(f"{name} must have {width} columns, not {x.shape[1]}")
+    check_no_tangent(x)
 
 
 def per_channel(name: str, vector: Tensor, x: Tensor) -> Tensor:
     """A vector with one value for each column of x, in the type of x's sums."""
+    if not isinstance(vector, Tensor):
+        raise TypeError(f"{name} must be a tensor with one value a column, not {vector!r}")
+    check_no_tangent(vector)
     if vector.shape != x.shape[1:]:
         raise ValueError(f"{name} must have shape ({x.shape[1]},), not {tuple(vector.shape)}")
     return vector.to(sum_dtype(x))
@@ -40,5 +53,7 @@ def index_list(name: str, ids: Tensor, length: int | None = None, ndim: int = 1)
 
 
 def check_at_least(name: str, value: int, least: int) -> None:
+    if not isinstance(value, (Integral, torch.SymInt)):
+        raise TypeError(f"{name} must be an integer, not {value!r}")
     if value < least:
         raise ValueError(f"{name} must be at least {least}, not {value}")

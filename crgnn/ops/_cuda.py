@@ -19,6 +19,9 @@ NOT_BUILT = (
     + _REBUILD
 )
 
+# Words of the CUDA errors that another build would cure, unlike a busy or full card.
+_BUILD_MISMATCHES = ("kernel image", "device function", "symbol", "driver version", "PTX")
+
 # Inside defer_checks: the devices to ask for errors when it ends.
 _unchecked: ContextVar[set[torch.device] | None] = ContextVar("unchecked", default=None)
 
@@ -39,6 +42,8 @@ def obstacle(device: torch.device) -> str | None:
     try:
         _call(torch.empty(0, device=device).device, "probe")
     except RuntimeError as error:
+        if not any(word in str(error) for word in _BUILD_MISMATCHES):
+            return str(error)
         major, minor = torch.cuda.get_device_capability(device)
         return (
             f"crgnn was compiled for {architectures()} and this card is {major}{minor} ({error}): "

@@ -7,7 +7,6 @@ the next output of its size instead.
 
 import math
 import weakref
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -18,29 +17,42 @@ from torch import Tensor
 
 _SMALLEST_POOLED_BYTES = 1 << 18
 _ALIGNMENT = 64
+_MOST_HELD = (
+    2  # Times the most that was in use at once: outputs of varying sizes leave blocks idle.
+)
 
 
 class _Pool:
     def __init__(self) -> None:
-        self.idle: defaultdict[int, list[np.ndarray]] = defaultdict(list)
+        self.idle: list[np.ndarray] = []  # The longest idle first.
+        self._held_bytes = self._peak_bytes = 0
 
     def take(self, size: int) -> np.ndarray:
         """Bytes that come back to the pool when nothing refers to them any more."""
         # Eight sizes to each power of two, so that batches of similar sizes share blocks.
         step = 1 << (size.bit_length() - 4)
-        capacity = -(-size // step) * step + _ALIGNMENT
-        idle = self.idle[capacity]
-        # NumPy asks Linux for huge pages, which also spares the gathers most TLB misses.
-        block = idle.pop() if idle else np.empty(capacity, np.uint8)
+        block = self._block(-(-size // step) * step + _ALIGNMENT)
         start = -block.ctypes.data % _ALIGNMENT
         lease = block[start : start + size]
         weakref.finalize(lease, _give_back, weakref.ref(self), block)
         return lease
 
+    def _block(self, capacity: int) -> np.ndarray:
+        for at in reversed(range(len(self.idle))):
+            if self.idle[at].size == capacity:
+                return self.idle.pop(at)
+        self._held_bytes += capacity
+        in_use = self._held_bytes - sum(block.size for block in self.idle)
+        self._peak_bytes = max(self._peak_bytes, in_use)
+        while self._held_bytes > _MOST_HELD * self._peak_bytes:
+            self._held_bytes -= self.idle.pop(0).size
+        # NumPy asks Linux for huge pages, which also spares the gathers most TLB misses.
+        return np.empty(capacity, np.uint8)
+
 
 def _give_back(pool_ref: "weakref.ref[_Pool]", block: np.ndarray) -> None:
     if pool := pool_ref():
-        pool.idle[block.size].append(block)
+        pool.idle.append(block)
 
 
 _pool: ContextVar[_Pool | None] = ContextVar("pool", default=None)
@@ -51,7 +63,8 @@ def reuse_buffers() -> Iterator[None]:
     """Lets the ops recycle the memory of their dead outputs. Put it around a training loop.
 
     Memory is reused only after the last tensor that shares it is gone, so results stay valid,
-    inside the block and after it. Idle memory is freed when the block ends.
+    inside the block and after it. It holds at most twice what the outputs needed at once, and
+    frees idle memory when the block ends.
     """
     token = _pool.set(_pool.get() or _Pool())
     try:

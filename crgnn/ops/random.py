@@ -1,6 +1,7 @@
 """Seeds and counter-based random numbers."""
 
 from collections.abc import Sequence
+from numbers import Integral
 
 import torch
 from torch import Tensor
@@ -26,7 +27,9 @@ def seed_tensor(seed: Seed, device: Device = None) -> Tensor:
         if seed.dtype != torch.int64 or seed.numel() != 1:
             raise TypeError("a seed tensor must hold one int64")
         return seed.reshape(()).to(device)
-    if isinstance(seed, float) or not -(2**63) <= seed < 2**63:
+    if not isinstance(seed, (Integral, torch.SymInt)):
+        raise TypeError(f"a seed must be an integer, an int64 tensor or None, not {seed!r}")
+    if not -(2**63) <= seed < 2**63:
         raise ValueError(f"a seed must be a 64-bit integer, not {seed}")
     return torch.full((), seed, dtype=torch.int64, device=device)  # No copy, so no waiting.
 

@@ -1,7 +1,7 @@
 """A plain-PyTorch twin of every op, with the same arguments and results.
 
 The twins are the specification that the kernels are tested against: simple, slow and hungry for
-memory. No op ever falls back to one. The samplers take an integer seed and give the kernels' draws.
+memory. No op ever falls back to one. The samplers give the kernels' own draws.
 """
 
 import math
@@ -10,6 +10,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from crgnn.ops.random import Device, Seed, seed_tensor
 from crgnn.ops.sparse import SparseMatrix
 
 
@@ -93,24 +94,31 @@ def _mix(x: Tensor) -> Tensor:
     return x ^ _shift_right(x, 31)
 
 
-def _random_bits(seed: int, purpose: str, counters: Tensor) -> Tensor:
+def _random_bits(seed: Tensor, purpose: str, counters: Tensor) -> Tensor:
     tag = 1 + ("integers", "permutation", "neighbours", "non_neighbours").index(purpose)
-    key = _mix(_mix(torch.tensor(seed)) + tag)
+    key = _mix(_mix(seed) + tag)
     return _shift_right(_mix(key + counters * _signed(0x9E3779B97F4A7C15)), 1)
 
 
-def random_integers(high: int, shape: int | Sequence[int], seed: int = 0) -> Tensor:
+def random_integers(
+    high: int, shape: int | Sequence[int], seed: Seed = None, *, device: Device = None
+) -> Tensor:
     shape = shape if isinstance(shape, Sequence) else [shape]
-    return (_random_bits(seed, "integers", torch.arange(math.prod(shape))) % high).view(shape)
+    seed = seed_tensor(seed, device)
+    counters = torch.arange(math.prod(shape), device=seed.device)
+    return (_random_bits(seed, "integers", counters) % high).view(shape)
 
 
-def random_uniform(shape: int | Sequence[int], seed: int = 0) -> Tensor:
-    return (random_integers(2**24, shape, seed) + 1).float() / 2**24
+def random_uniform(
+    shape: int | Sequence[int], seed: Seed = None, *, device: Device = None
+) -> Tensor:
+    return (random_integers(2**24, shape, seed, device=device) + 1).float() / 2**24
 
 
-def random_permutation(size: int, seed: int = 0) -> Tensor:
+def random_permutation(size: int, seed: Seed = None, *, device: Device = None) -> Tensor:
     side, rounds = max(16, math.ceil(math.sqrt(size))), 8
-    cells = torch.arange(side * side)
+    seed = seed_tensor(seed, device)
+    cells = torch.arange(side * side, device=seed.device)
     high, low = cells // side, cells % side
     for step in range(rounds):
         shift = ((_random_bits(seed, "permutation", low * rounds + step) >> 32) * side) >> 31
@@ -122,8 +130,8 @@ def random_permutation(size: int, seed: int = 0) -> Tensor:
     return permutation
 
 
-def shuffle_rows(x: Tensor, seed: int = 0) -> Tensor:
-    return x[random_permutation(len(x), seed)]
+def shuffle_rows(x: Tensor, seed: Seed = None) -> Tensor:
+    return x[random_permutation(len(x), seed, device=x.device)]
 
 
 def _neighbour_lists(adjacency: SparseMatrix, nodes: Tensor | None) -> list[tuple[int, list[int]]]:
@@ -134,10 +142,13 @@ def _neighbour_lists(adjacency: SparseMatrix, nodes: Tensor | None) -> list[tupl
     ]
 
 
-def _padded(choices: list[tuple[int, list[int]]], k: int) -> tuple[Tensor, Tensor]:
+def _padded(
+    choices: list[tuple[int, list[int]]], k: int, device: torch.device
+) -> tuple[Tensor, Tensor]:
     rows = [chosen + [node] * (k - len(chosen)) for node, chosen in choices]
     counts = [len(chosen) for _, chosen in choices]
-    return torch.tensor(rows, dtype=torch.int64).view(-1, k), torch.tensor(counts).long()
+    ids = torch.tensor(rows, dtype=torch.int64, device=device).view(-1, k)
+    return ids, ids.new_tensor(counts)
 
 
 def topk_neighbours(
@@ -147,13 +158,13 @@ def topk_neighbours(
     for node, others in _neighbour_lists(adjacency, nodes):
         best = (z[others] * z[node]).sum(1).argsort(descending=True, stable=True)[:k]
         choices.append((node, [others[place] for place in best.tolist()]))
-    return _padded(choices, k)
+    return _padded(choices, k, adjacency.device)
 
 
 def sample_neighbours(
-    adjacency: SparseMatrix, k: int, nodes: Tensor | None = None, seed: int = 0
+    adjacency: SparseMatrix, k: int, nodes: Tensor | None = None, seed: Seed = None
 ) -> tuple[Tensor, Tensor]:
-    choices = []
+    seed, choices = seed_tensor(seed, adjacency.device).cpu(), []
     for row, (node, others) in enumerate(_neighbour_lists(adjacency, nodes)):
         chosen = others
         if len(others) > k:
@@ -163,15 +174,15 @@ def sample_neighbours(
                 drawn = others[draw % (last + 1)]
                 chosen.append(others[last] if drawn in chosen else drawn)
         choices.append((node, chosen))
-    return _padded(choices, k)
+    return _padded(choices, k, adjacency.device)
 
 
 def sample_non_neighbours(
-    adjacency: SparseMatrix, k: int, nodes: Tensor | None = None, seed: int = 0
+    adjacency: SparseMatrix, k: int, nodes: Tensor | None = None, seed: Seed = None
 ) -> Tensor:
-    choices = []
+    seed, choices = seed_tensor(seed, adjacency.device).cpu(), []
     for row, (node, others) in enumerate(_neighbour_lists(adjacency, nodes)):
         free = sorted(set(range(adjacency.shape[1])) - {node, *others})
         draws = _random_bits(seed, "non_neighbours", row * k + torch.arange(k)).tolist()
         choices.append((node, [free[draw % len(free)] for draw in draws]))
-    return _padded(choices, k)[0]
+    return _padded(choices, k, adjacency.device)[0]

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from crgnn.ops._checks import index_list
+from crgnn.ops._checks import check_no_tangent, index_list
 
 if TYPE_CHECKING:
     import scipy.sparse
@@ -40,8 +40,8 @@ class SparseMatrix:
     """A validated CSR matrix of any shape. Row i lists what node i aggregates.
 
     Columns must ascend within each row; `from_scipy` and `from_torch` sort them and sum duplicates.
-    The arguments are copied, except for values that require a gradient, and the transpose that a
-    backward pass needs is built once and kept: do not write to the attributes.
+    Values that are a Parameter or require a gradient are shared, and read afresh by every op.
+    The rest is copied, and its transpose is built once and kept: do not write to the attributes.
     """
 
     def __init__(
@@ -88,7 +88,8 @@ class SparseMatrix:
             raise ValueError(f"values must have shape ({self.nnz},), not {tuple(values.shape)}")
         if not values.is_floating_point():
             values = values.float()
-        self.values = values if values.requires_grad else values.clone()
+        self._learned = values.requires_grad or isinstance(values, torch.nn.Parameter)
+        self.values = values if self._learned else values.clone()
         self._transpose: SparseMatrix | None = None
 
     def with_values(self, values: Tensor) -> Self:
@@ -99,7 +100,7 @@ class SparseMatrix:
 
     def to(self, device: torch.device | str) -> Self:
         """The matrix on a device: itself, if it is there already."""
-        indptr = self.indptr.to(device)
+        indptr = self.indptr.to(torch.device(device))
         if indptr is self.indptr:
             return self
         matrix = copy.copy(self)
@@ -108,12 +109,18 @@ class SparseMatrix:
         return matrix
 
     def transpose(self) -> "SparseMatrix":
+        if self.values.requires_grad and not self._learned:
+            self._learned, self._transpose = True, None
         if self._transpose is not None:
             return self._transpose
+        if not torch.compiler.is_compiling() and torch.is_inference_mode_enabled():
+            # What is cached here must also serve a later training run.
+            with torch.inference_mode(False), torch.no_grad():
+                return self.transpose()
         pattern, order = self._pattern.transposed()
         matrix = copy.copy(self)
         matrix._pattern, matrix.values = pattern, self.values[order]
-        if not self.values.requires_grad:  # An optimiser changes such values in place.
+        if not self._learned:  # An optimiser changes such values in place.
             self._transpose = matrix
         return matrix
 
@@ -155,3 +162,4 @@ def check_sparse(name: str, matrix: SparseMatrix) -> None:
             f"{name} must be a SparseMatrix, such as Graph(edge_index).adjacency or "
             "SparseMatrix.from_torch(tensor)"
         )
+    check_no_tangent(matrix.values)

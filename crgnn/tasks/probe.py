@@ -30,13 +30,16 @@ def linear_probe(
 
     `Cs=[1]` is the paper's probe. A graph without a split gets a random one: 20 training and 30
     validation nodes a class (each at most a third of the class), and the rest for the test.
+    Nodes labelled −1 are left out.
     """
     if graph.labels is None:
         raise ValueError("the probe needs a graph with labels")
     if z.shape[0] != graph.num_nodes:
         raise ValueError(f"z has {z.shape[0]} rows, but the graph has {graph.num_nodes} nodes")
     labels = graph.labels
-    train, validation, test = graph.split or _random_split(labels, split_seed)
+    if labels.ndim != 1:
+        raise ValueError(f"the probe needs one label a node, not labels of shape {labels.shape}")
+    train, validation, test = _labelled(graph.split or _random_split(labels, split_seed), labels)
     with warnings.catch_warnings():
         # The limit on iterations is part of the paper's protocol.
         warnings.simplefilter("ignore", ConvergenceWarning)
@@ -48,9 +51,20 @@ def linear_probe(
     return ProbeScores(scores[best], float(probes[best].score(z[test], labels[test])), Cs[best])
 
 
+def _labelled(split: Split, labels: np.ndarray) -> Split:
+    split = Split(*(part[labels[part] != -1] for part in split))
+    for name, part in split._asdict().items():
+        if not len(part):
+            raise ValueError(f"the split's {name} part has no labelled node")
+    nodes, counts = np.unique(np.concatenate(split), return_counts=True)
+    if counts.max() > 1:
+        raise ValueError(f"the split holds node {nodes[counts.argmax()]} more than once")
+    return split
+
+
 def _random_split(labels: np.ndarray, seed: int) -> Split:
     rng = np.random.default_rng(seed)
-    parts = []
+    parts = [[np.empty(0, np.int64)] * 3]
     for label in np.unique(labels[labels != -1]):
         members = rng.permutation(np.flatnonzero(labels == label))
         train = min(_TRAIN_PER_CLASS, max(1, len(members) // 3))

@@ -8,8 +8,9 @@ from torch import Tensor
 
 from crgnn import ops
 from crgnn.graph import Graph
-from crgnn.nn import CO, GCN, LC, ML, ContrastModel, ContrastReg
+from crgnn.nn import CO, GCN, LC, ML, ContrastModel, ContrastReg, Pairs
 from crgnn.ops import SeedSequence
+from crgnn.ops._checks import check_at_least
 
 # Nodes × width. Above it the kernels should outlast their launches, and a CUDA graph would only
 # hold on to memory.
@@ -20,18 +21,22 @@ class BoundEncoder(torch.nn.Module):
     """An encoder with one graph's inputs, in the form that it takes.
 
     A GCN gets the features and Â. Any other module is called as PyG's are: with dense features, the
-    edge index and, on a weighted graph, `edge_weight` if its forward method has that argument.
+    edge index and `edge_weight`, if its forward method requires that, or takes it and the graph is
+    weighted.
     """
 
     def __init__(self, encoder: torch.nn.Module, graph: Graph, unit_features: bool) -> None:
         super().__init__()
-        self.encoder: Any = encoder.to(graph.device)
+        self.encoder: Any = encoder.to(graph.device, torch.float32)
         # A subclass with its own forward method is not what forward_with_reg computes.
         self.fused = type(encoder).forward is GCN.forward
         self.x: Any = graph.feature_tensor(dense=not self.fused, unit_rows=unit_features)
-        self.edges = graph.adjacency if isinstance(encoder, GCN) else graph.edge_index
-        takes_weights = "edge_weight" in inspect.signature(encoder.forward).parameters
-        weighted = takes_weights and bool((graph.edge_weight != 1).any())
+        uncompiled = getattr(encoder, "_orig_mod", encoder)
+        self.edges = graph.adjacency if isinstance(uncompiled, GCN) else graph.edge_index
+        argument = inspect.signature(uncompiled.forward).parameters.get("edge_weight")
+        weighted = argument and (
+            argument.default is argument.empty or bool((graph.edge_weight != 1).any())
+        )
         self.extras = {"edge_weight": graph.edge_weight} if weighted else {}
 
     def forward(self) -> Tensor:
@@ -74,8 +79,9 @@ class Objective(torch.nn.Module):
         super().__init__()
         self.graph, self.encoder, self.model = graph, encoder, model
         self.reg, self.reg_weight, self.rng = ContrastReg(dim), reg_weight, rng
+        check_at_least("rounds", model.rounds, 1)
         model.build(dim)
-        self.to(graph.device)
+        self.to(graph.device, torch.float32)
         # A user's own encoder or rule may read values on the host, which a replay would not repeat.
         built_in = type(encoder.encoder) is GCN and type(model) in (LC, ML, CO)
         self.worth_replaying = built_in and graph.num_nodes * dim <= _LARGEST_REPLAYED
@@ -87,6 +93,6 @@ class Objective(torch.nn.Module):
         z, reg_loss = (
             self.encoder.with_reg(self.reg, self.rng) if self.reg_weight else (self.encoder(), 0)
         )
-        pairs = self.model.pairs(self.graph, z, seeds, self.rng)
+        pairs = Pairs(*self.model.pairs(self.graph, z, seeds, self.rng))
         nce_loss = ops.nce_loss(z, **pairs._asdict())
         return self.model.nce_weight * nce_loss + self.reg_weight * reg_loss

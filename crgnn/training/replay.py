@@ -1,5 +1,8 @@
 """A training step as a CUDA graph. On a small graph the launches cost more than the kernels."""
 
+import functools
+import threading
+
 import torch
 from torch import Tensor
 
@@ -7,6 +10,14 @@ from crgnn.training.step import Step
 
 # These build what a capture may not: Adam's state, the transposes and cuBLAS's workspaces.
 _EAGER_STEPS = 2
+# Starting a capture waits for the whole device, which would break another thread's capture.
+_capturing = threading.Lock()
+
+
+@functools.cache
+def _side_stream(device: torch.device, thread: int) -> torch.cuda.Stream:
+    """The default stream cannot be captured, and cuBLAS keeps a workspace for every stream."""
+    return torch.cuda.Stream(device)
 
 
 class Replayed:
@@ -14,7 +25,7 @@ class Replayed:
 
     def __init__(self, step: Step) -> None:
         self._step, self._calls = step, 0
-        self._stream = torch.cuda.Stream(step.device)  # The default stream cannot be captured.
+        self._stream = _side_stream(step.device, threading.get_ident())
         self._graph = torch.cuda.CUDAGraph()
 
     def __call__(self) -> Tensor:
@@ -38,6 +49,9 @@ class Replayed:
         # Fused Adam works the same either way, but warns if this is set outside a capture.
         for group in self._step.optimizer.param_groups:
             group["capturable"] = True
-        # thread_local: a user's other threads may go on using the GPU.
-        with torch.cuda.graph(self._graph, stream=self._stream, capture_error_mode="thread_local"):
+        # thread_local: an allocation in one of the user's other threads is no error.
+        with (
+            _capturing,
+            torch.cuda.graph(self._graph, stream=self._stream, capture_error_mode="thread_local"),
+        ):
             self._loss = self._step()

@@ -8,15 +8,17 @@ from typing import Any
 
 @dataclass(frozen=True)
 class Settings:
-    dim: int = 512
+    """The defaults are the plain method, so a saved model that lacks a field behaves as before."""
+
+    dim: int
+    epochs: int
+    lr: float
     layers: int = 1
-    epochs: int = 100
-    lr: float = 1e-3
     reg_weight: float = 1.0
     patience: int | None = None
-    unit_features: bool = True  # Scale each node's features to length 1.
-    smoothing: int = 5  # If above 0, output z + Â^smoothing z.
-    unit_output: bool = True  # Scale each output vector to length 1.
+    unit_features: bool = False  # Scale each node's features to length 1.
+    smoothing: int = 0  # If above 0, output z + Â^smoothing z.
+    unit_output: bool = False  # Scale each output vector to length 1.
 
     def __post_init__(self) -> None:
         least_values = {"dim": 1, "layers": 1, "epochs": 0, "patience": 1, "smoothing": 0}
@@ -34,20 +36,19 @@ class Settings:
             object.__setattr__(self, name, float(value))
 
 
+_DEFAULT = Settings(512, epochs=100, lr=1e-3, unit_features=True, smoothing=5, unit_output=True)
 # The authors' settings for Cora.
-_PAPER = Settings(
-    epochs=1000, lr=3e-3, patience=40, unit_features=False, smoothing=0, unit_output=False
-)
+_PAPER = Settings(512, epochs=1000, lr=3e-3, patience=40)
 # They publish none for CO; these were chosen on Cora's validation nodes.
 _PAPER_BY_MODEL = {"lc": replace(_PAPER, epochs=300), "co": replace(_PAPER, epochs=400, lr=2e-3)}
 
 
-def resolve_settings(preset: str | None, model: str, **arguments: Any) -> Settings:
+def resolve_settings(preset: str | None, model: str | None, **arguments: Any) -> Settings:
     """The preset's settings for a model, overridden by the arguments that are not None."""
     if preset is None or str(preset).lower() == "default":
-        settings = Settings()
+        settings = _DEFAULT
     elif str(preset).lower() == "paper":
-        settings = _PAPER_BY_MODEL.get(model, _PAPER)
+        settings = _PAPER_BY_MODEL.get(model or "ml", _PAPER)
     else:
         raise ValueError(f"preset must be 'default' or 'paper', not {preset!r}")
     given = {name: value for name, value in arguments.items() if value is not None}

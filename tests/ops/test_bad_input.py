@@ -75,6 +75,10 @@ def test_mistaken_arguments_are_named(backend):
         "k must be at least 1": lambda: ops.topk_neighbours(matrix, x, 0),
         "high must be at least 1": lambda: ops.random_integers(0, 3),
         "64-bit integer": lambda: ops.random_permutation(3, seed=2**64),
+        "a seed must be an integer": lambda: ops.random_permutation(3, seed=torch.Generator()),
+        "k must be an integer": lambda: ops.topk_neighbours(matrix, x, 2.5),
+        "slope must be a tensor": lambda: ops.spmm(matrix, x, slope=0.25),
+        "invalid combination": lambda: matrix.to(torch.float64),
     }
     for message, attempt in attempts.items():
         with pytest.raises((ValueError, TypeError), match=message):

@@ -1,3 +1,5 @@
+import tracemalloc
+
 import torch
 
 from crgnn import ops
@@ -33,3 +35,16 @@ def test_a_pooled_output_can_be_changed_in_place():
     with ops.reuse_buffers():
         ops.shuffle_rows(x).mul_(3).sum().backward()
     assert (x.grad == 3).all()
+
+
+def test_outputs_of_many_sizes_do_not_pile_up():
+    x = torch.randn(8000, 100)
+    tracemalloc.start()
+    try:
+        with ops.reuse_buffers():
+            for rows in range(1000, 8001, 250):
+                ops.shuffle_rows(x[:rows])
+            held, _ = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert x.nbytes <= held < 2.5 * x.nbytes

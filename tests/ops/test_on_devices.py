@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from crgnn import ops
-from crgnn.ops._samples import calls, kernel, results_and_gradients, twin
+from crgnn.ops._samples import Call, calls, kernel, results_and_gradients, twin
 from tests.ops.assertions import all_calls, assert_same_bits
 
 each_call = pytest.mark.parametrize("name", list(all_calls()))
@@ -17,6 +17,13 @@ def run(call):
 def shifted(tensor):
     """A contiguous copy that starts one element past an aligned address."""
     return torch.cat([tensor.new_zeros(1), tensor.flatten()])[1:].view(tensor.shape)
+
+
+def delayed(grad):
+    """A copy that is all zeros until the current stream has idled."""
+    late = torch.zeros_like(grad)
+    torch.cuda._sleep(20_000_000)
+    return late.copy_(grad)
 
 
 @each_call
@@ -34,6 +41,23 @@ def test_operands_need_no_alignment(device, name):
     torch.testing.assert_close(unaligned, results_and_gradients(call, kernel))
 
 
+def test_more_items_than_one_grid_has_groups(device):
+    """At this width a warp takes an item, and a grid has 32,768 warps."""
+    z, direction = torch.randn(33_000, 64).double() / 8, torch.randn(64).double()
+    lists = torch.randint(50, (3, len(z)))
+    for op, args in [
+        ("contrast_reg_loss", (z.requires_grad_(), z[:5].detach(), direction)),
+        ("nce_loss", (z[:50].detach().requires_grad_(), *lists)),
+    ]:
+        call = Call(op, args, {})
+        torch.testing.assert_close(run(call.to(device)), results_and_gradients(call, twin))
+
+
+def test_entropy_over_more_than_one_gpu_tile(gpu):
+    z = torch.randn(4200, 5, dtype=torch.float64, device=gpu)
+    torch.testing.assert_close(ops.similarity_entropy(z), ops.reference.similarity_entropy(z))
+
+
 def test_a_deferred_error_is_raised_once(device):
     z, good, bad = (torch.tensor(v, device=device) for v in ([[1.0], [2]], [0, 1], [0, 2]))
     with pytest.raises(IndexError, match="negatives holds the index 2"), ops.defer_checks():
@@ -44,7 +68,7 @@ def test_a_deferred_error_is_raised_once(device):
 @each_call
 def test_work_goes_to_the_current_stream(gpu, name):
     call = all_calls()[name].to(gpu)
-    expected = run(call)
+    expected = results_and_gradients(call, kernel)
     late = call.map(torch.zeros_like)
     torch.cuda.synchronize()
     with torch.cuda.stream(torch.cuda.Stream()):
@@ -55,7 +79,7 @@ def test_work_goes_to_the_current_stream(gpu, name):
         for key, source in call.kwargs.items():
             if isinstance(source, torch.Tensor):
                 late.kwargs[key].data.copy_(source)
-        assert_same_bits(run(late), expected)
+        assert_same_bits(results_and_gradients(late, kernel, delayed), expected)
 
 
 @each_call

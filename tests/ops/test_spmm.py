@@ -3,7 +3,7 @@ import pytest
 import torch
 
 from crgnn import ops
-from crgnn.ops._samples import calls, random_matrix
+from crgnn.ops._samples import Call, calls, random_matrix
 from tests.ops.assertions import assert_matches_twin, assert_same_bits
 
 pytestmark = pytest.mark.usefixtures("backend")
@@ -71,6 +71,25 @@ def test_learned_values_are_read_afresh_after_an_update():
     assert_matches_twin(call)
     with torch.no_grad():
         call.args[0].values.mul_(-2)
+    assert_matches_twin(call)
+
+
+@pytest.mark.parametrize("unfrozen_later", [False, True])
+def test_values_that_are_frozen_for_a_while_leave_no_stale_transpose(unfrozen_later):
+    matrix, x = calls()["spmm"].args
+    if not unfrozen_later:
+        matrix = matrix.with_values(torch.nn.Parameter(matrix.values, requires_grad=False))
+    for learning in (False, True, False):
+        matrix.values.requires_grad_(learning)
+        assert_matches_twin(Call("spmm", (matrix, x), {}))
+        if learning:
+            matrix.values.data.mul_(-2)
+
+
+def test_a_transpose_built_in_inference_mode_serves_training():
+    call = calls()["spmm"]
+    with torch.inference_mode():
+        call.args[0].transpose()
     assert_matches_twin(call)
 
 

@@ -1,3 +1,5 @@
+import inspect
+
 import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -103,3 +105,31 @@ def test_an_unknown_instruction_set_is_refused(monkeypatch):
     monkeypatch.setenv("CRGNN_ISA", "sse9")
     with pytest.raises(ValueError, match=r"'sse9', but this CPU runs .*portable"):
         _cpu.instruction_set.__wrapped__()
+
+
+@pytest.mark.parametrize("name", ["spmm-layer", "reg", "fused-deep", "nce-both", "shuffle"])
+def test_a_forward_mode_derivative_is_refused(name):
+    call = calls()[name]
+    for leaf in call.leaves():
+
+        def function(value, leaf=leaf):
+            return kernel(call._with_each(lambda given: value if given is leaf else given))
+
+        with pytest.raises(RuntimeError, match="no forward-mode derivative"):
+            torch.func.jvp(function, (leaf.detach(),), (torch.ones_like(leaf),))
+
+
+@each_call
+def test_a_twin_has_the_signature_of_its_op(name):
+    op = all_calls()[name].op
+    assert inspect.signature(getattr(ops.reference, op)) == inspect.signature(getattr(ops, op))
+
+
+def test_a_twin_without_a_seed_draws_from_torchs_generator_as_the_op_does():
+    def two_shuffles(module):
+        torch.manual_seed(3)
+        return [module.shuffle_rows(torch.arange(50.0)[:, None]) for _ in range(2)]
+
+    first, second = two_shuffles(ops.reference)
+    assert not first.equal(second)
+    assert_same_bits([first, second], two_shuffles(ops))
