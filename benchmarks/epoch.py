@@ -78,9 +78,7 @@ def main() -> None:
         runs = contenders(graph.to(report.device), options.dim, compiled=not options.no_compile)
         with crgnn.ops.reuse_buffers():
             timings = race(runs, options.rounds, wall_clock(report.device))
-        for contender, timing in timings.items():
-            ratio = timing.median / timings["crgnn"].median
-            report.add(graph=label, contender=contender, **timing.columns(), times_crgnns=ratio)
+        report.add_timings(timings, graph=label)
 
 
 if __name__ == "__main__":

@@ -25,8 +25,11 @@ class Timing(NamedTuple):
     low: float
     high: float
 
-    def columns(self) -> dict[str, float]:
-        return {"median_ms": self.median, "q1_ms": self.low, "q3_ms": self.high}
+
+def check_close(ours: torch.Tensor, wanted: torch.Tensor, tolerance: float, names: str) -> None:
+    error = ((ours - wanted).norm() / wanted.norm()).item()
+    if not error <= tolerance:
+        raise AssertionError(f"{names} differ by a relative {error:.2g}")
 
 
 def wall_clock(device: torch.device, gpu_calls: int = GPU_CALLS) -> Clock:

@@ -11,6 +11,7 @@ from torch_geometric.nn import GCNConv
 from torch_geometric.nn.conv.gcn_conv import gcn_norm
 from torch_geometric.utils import spmm, to_torch_csr_tensor
 
+from benchmarks.harness import check_close
 from crgnn import Graph, ops
 from crgnn.nn import GCN, ML
 from crgnn.training.objective import BoundEncoder, Objective
@@ -66,12 +67,15 @@ class PygML(torch.nn.Module):
         pushed = softplus((anchor * z.index_select(0, negatives)).sum(1)).mean()
         return pulled + pushed + reg
 
+    def convolve_one_product(self, permutation: Tensor) -> list[Tensor]:
+        h = self.conv.lin(self.x)
+        return [self.aggregate(v) + self.conv.bias for v in (h, h.index_select(0, permutation))]
+
     # torch.compile cannot trace sparse tensors, so it gets the dense stretches between these two.
     @torch.compiler.disable
     def convolve(self, permutation: Tensor) -> list[Tensor]:
         if self.share_product:
-            h = self.conv.lin(self.x)
-            return [self.aggregate(v) + self.conv.bias for v in (h, h.index_select(0, permutation))]
+            return self.convolve_one_product(permutation)
         if self.sparse_features:
             shuffled = _to_torch(self.rows[permutation.cpu().numpy()], self.x.device)
         else:
@@ -91,8 +95,7 @@ class PygEdgeListML(PygML):
         self.edges, self.weights = gcn_norm(graph.edge_index, graph.edge_weight, graph.num_nodes)
 
     def convolve(self, permutation: Tensor) -> list[Tensor]:
-        h = self.conv.lin(self.x)
-        return [self.aggregate(v) + self.conv.bias for v in (h, h.index_select(0, permutation))]
+        return self.convolve_one_product(permutation)
 
     def aggregate(self, x: Tensor) -> Tensor:
         return self.conv.propagate(self.edges, x=x, edge_weight=self.weights)
@@ -123,6 +126,4 @@ def check_agreement(objective: Objective, peer: PygML, tolerance: float) -> None
         strict=True,
     )
     for ours, wanted in pairs:
-        error = ((ours - wanted).norm() / wanted.norm()).item()
-        if not error <= tolerance:
-            raise AssertionError(f"crgnn and PyG differ by a relative {error:.2g}")
+        check_close(ours, wanted, tolerance, "crgnn and PyG")

@@ -11,6 +11,7 @@ from typing import Any
 import torch
 
 import crgnn
+from benchmarks.harness import Timing
 from crgnn.devices import choose_device
 
 
@@ -49,6 +50,13 @@ class Report:
         self._rows.append(row)
         if self._path:
             self._path.write_text(json.dumps({"machine": self._machine, "rows": self._rows}))
+
+    def add_timings(self, timings: dict[str, Timing], **case: Any) -> None:
+        """A row for each contender of one race, with its ratio to the one named crgnn."""
+        for contender, (median, low, high) in timings.items():
+            times = {"median_ms": median, "q1_ms": low, "q3_ms": high}
+            ratio = median / timings["crgnn"].median
+            self.add(**case, contender=contender, **times, times_crgnns=ratio)
 
 
 def _describe_machine(device: torch.device, packages: tuple[str, ...]) -> str:

@@ -5,7 +5,7 @@ from functools import partial
 import torch
 
 from benchmarks.graphs import load_adjacency
-from benchmarks.harness import Run, calls_a_sample, kernel_clock, race, wall_clock
+from benchmarks.harness import Run, calls_a_sample, check_close, kernel_clock, race, wall_clock
 from benchmarks.report import Report, add_scale, new_parser
 from crgnn import ops
 
@@ -23,9 +23,7 @@ def contenders(matrix: ops.SparseMatrix, width: int) -> tuple[dict[str, Run], di
     out = torch.zeros_like(expected)
     bare = partial(torch.addmm, out, csr, x, beta=0, out=out)
     for run in (ours, bare):
-        error = ((run() - expected).norm() / expected.norm()).item()
-        if not error <= TOLERANCE:
-            raise AssertionError(f"the products differ by a relative {error:.2g}")
+        check_close(run(), expected, TOLERANCE, "the products")
     return {"crgnn": ours, "torch": theirs}, {"crgnn": ours, "torch": bare}
 
 
@@ -46,10 +44,7 @@ def main() -> None:
                 races["kernel"] = (in_place, partial(kernel_clock, calls=calls))
             for timed, (entrants, clock) in races.items():
                 timings = race(entrants, options.rounds, clock)
-                for contender, timing in timings.items():
-                    case = {"graph": label, "width": width, "timed": timed, "contender": contender}
-                    ratio = timing.median / timings["crgnn"].median
-                    report.add(**case, **timing.columns(), times_crgnns=ratio)
+                report.add_timings(timings, graph=label, width=width, timed=timed)
 
 
 if __name__ == "__main__":

@@ -17,9 +17,8 @@ from torch import Tensor
 
 _SMALLEST_POOLED_BYTES = 1 << 18
 _ALIGNMENT = 64
-_MOST_HELD = (
-    2  # Times the most that was in use at once: outputs of varying sizes leave blocks idle.
-)
+# Times the most that was in use at once: outputs of varying sizes leave blocks idle.
+_MOST_HELD = 2
 
 
 class _Pool:

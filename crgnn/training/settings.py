@@ -40,7 +40,10 @@ _DEFAULT = Settings(512, epochs=100, lr=1e-3, unit_features=True, smoothing=5, u
 # The authors' settings for Cora.
 _PAPER = Settings(512, epochs=1000, lr=3e-3, patience=40)
 # They publish none for CO; these were chosen on Cora's validation nodes.
-_PAPER_BY_MODEL = {"lc": replace(_PAPER, epochs=300), "co": replace(_PAPER, epochs=400, lr=2e-3)}
+_PAPER_BY_MODEL: dict[str | None, Settings] = {
+    "lc": replace(_PAPER, epochs=300),
+    "co": replace(_PAPER, epochs=400, lr=2e-3),
+}
 
 
 def resolve_settings(preset: str | None, model: str | None, **arguments: Any) -> Settings:
@@ -48,7 +51,7 @@ def resolve_settings(preset: str | None, model: str | None, **arguments: Any) ->
     if preset is None or str(preset).lower() == "default":
         settings = _DEFAULT
     elif str(preset).lower() == "paper":
-        settings = _PAPER_BY_MODEL.get(model or "ml", _PAPER)
+        settings = _PAPER_BY_MODEL.get(model, _PAPER)
     else:
         raise ValueError(f"preset must be 'default' or 'paper', not {preset!r}")
     given = {name: value for name, value in arguments.items() if value is not None}
