@@ -7,11 +7,18 @@ import numpy as np
 import scipy.sparse as sp
 import torch
 
+from crgnn._optional import is_instance
+from crgnn._wording import counted
+from crgnn.memory import require_memory
 from crgnn.ops.sparse import MAX_SIDE
 
 
 def from_torch(value: Any) -> Any:
-    """A tensor as a NumPy or SciPy array; anything else as it is."""
+    """A tensor or torch-sparse's SparseTensor as a NumPy or SciPy array; anything else as it is."""
+    if is_instance(value, "torch_sparse", "SparseTensor"):
+        rows, cols, values = map(from_torch, value.coo())
+        values = np.ones(len(rows), np.float32) if values is None else values
+        return sp.coo_array((values, (rows, cols)), shape=value.sparse_sizes())
     if not isinstance(value, torch.Tensor):
         return value
     value = value.detach().cpu()
@@ -46,6 +53,8 @@ def checked_features(features: Any) -> np.ndarray | sp.csr_array:
     given: Any = _checked_sparse(features) if sp.issparse(features) else np.asarray(features)
     if given.ndim != 2 or given.shape[1] == 0:
         raise ValueError(f"features must be nodes × columns, not of shape {given.shape}")
+    stored = given.nnz if sp.issparse(given) else given.size
+    require_memory(f"features of shape {given.shape}", 5 * stored + 8 * given.shape[0])
     if sp.issparse(given):
         x = sp.csr_array((_as_float32("features", given.data), (given.row, given.col)), given.shape)
         x.eliminate_zeros()
@@ -65,23 +74,25 @@ def checked_features(features: Any) -> np.ndarray | sp.csr_array:
     return x
 
 
-def checked_ids(name: str, ids: Any, num_nodes: int) -> np.ndarray:
+def checked_ids(name: str, ids: Any, num_nodes: int, dtype: type = np.int64) -> np.ndarray:
     ids = np.asarray(from_torch(ids))
     if ids.size and ids.dtype.kind not in "iu":
         raise ValueError(f"{name} must hold integer node numbers, not {ids.dtype}")
-    outside = ids[(ids < 0) | (ids >= num_nodes)]
-    if outside.size:
+    if ids.size and (ids.min() < 0 or ids.max() >= num_nodes):
+        outside = ids[(ids < 0) | (ids >= num_nodes)]
         raise ValueError(
             f"{name} must hold node numbers in [0, {num_nodes}), "
             f"but {outside.size} do not, such as {outside[0]}"
         )
-    return ids.astype(np.int64)
+    return ids.astype(dtype, copy=dtype is np.int64)
 
 
 def checked_edges(
     edges: Any, weights: Any, num_nodes: int | None
-) -> tuple[np.ndarray, np.ndarray, np.ndarray, int]:
-    """Sources, targets, float32 weights and the number of nodes."""
+) -> tuple[np.ndarray, np.ndarray, np.ndarray | None, int]:
+    """Sources, targets, float32 weights if there are any, and the number of nodes."""
+    if hasattr(edges, "edge_index") or hasattr(edges, "edges") or hasattr(edges, "columns"):
+        raise TypeError(f"Graph takes arrays; pass a {type(edges).__name__} to crgnn.load")
     edges = from_torch(edges)
     try:
         num_nodes = None if num_nodes is None else operator.index(num_nodes)
@@ -106,12 +117,14 @@ def checked_edges(
     if num_nodes is not None and not 0 <= num_nodes <= MAX_SIDE:
         raise ValueError(f"a graph has 0 to {MAX_SIDE} nodes, not {num_nodes}")
     sources, targets = edges = checked_ids(
-        "edges", edges, MAX_SIDE if num_nodes is None else num_nodes
+        "edges", edges, MAX_SIDE if num_nodes is None else num_nodes, np.int32
     )
     if num_nodes is None:
         num_nodes = int(edges.max(initial=-1)) + 1
 
-    weights = np.ones_like(sources) if weights is None else np.asarray(from_torch(weights))
+    if weights is None:
+        return sources, targets, None, num_nodes
+    weights = np.asarray(from_torch(weights))
     if weights.shape != sources.shape:
         raise ValueError(f"weights must have shape {sources.shape}, not {weights.shape}")
     weights = _as_float32("weights", weights)
@@ -126,13 +139,63 @@ def checked_edges(
 
 
 def merge_edges(
-    rows: np.ndarray, cols: np.ndarray, weights: np.ndarray, num_nodes: int, directed: bool
-) -> sp.csr_array:
-    """Canonical CSR with the largest weight of each edge, and no loops or zeros."""
-    kept = (rows != cols) & (weights > 0)
-    keys, weights = rows[kept] * num_nodes + cols[kept], weights[kept]
-    keys, group = np.unique(keys, return_inverse=True)
-    largest = np.zeros(len(keys), np.float32)
-    np.maximum.at(largest, group, weights)
-    matrix = sp.csr_array((largest, np.divmod(keys, num_nodes)), shape=(num_nodes, num_nodes))
-    return matrix if directed else matrix.maximum(matrix.T)
+    rows: np.ndarray, cols: np.ndarray, weights: np.ndarray | None, num_nodes: int, directed: bool
+) -> tuple[sp.csr_array, list[str]]:
+    """Canonical CSR with the largest weight of each edge and no loops or zeros; and what went."""
+    require_memory(f"a graph of {num_nodes:,} nodes", 32 * num_nodes + 56 * len(rows))
+    kept = rows != cols
+    loops = len(rows) - np.count_nonzero(kept)
+    if weights is not None:
+        kept &= weights > 0
+    if not directed:
+        rows, cols = np.minimum(rows, cols), np.maximum(rows, cols)
+    # An edge is one integer, since sorting plain integers is by far the fastest way to group them.
+    keys = _packed(rows, cols)[kept]
+    zeros = len(rows) - loops - len(keys)
+    if weights is None or (weights == 1).all():
+        keys.sort()
+        distinct = keys[_starts_run(keys)]
+        both = (
+            distinct if directed else np.concatenate([distinct, _packed(*_halves(distinct)[::-1])])
+        )
+        both.sort()
+        matrix = _csr(both, np.ones(len(both), np.float32), num_nodes)
+    else:
+        order = keys.argsort()
+        starts = np.flatnonzero(_starts_run(keys[order]))
+        distinct = keys[order[starts]]
+        matrix = _csr(distinct, np.maximum.reduceat(weights[kept][order], starts), num_nodes)
+        matrix = matrix if directed else matrix + matrix.T
+    merged = "merged {}, each to its largest weight" if weights is not None else "merged {}"
+    changes: list[tuple[str, Any, str]] = [
+        (
+            merged,
+            len(keys) - len(distinct),
+            "repeated edge" if directed else "repeated or reversed edge",
+        ),
+        ("dropped {}: every node gets one of weight 1", loops, "self-loop"),
+        ("dropped {} of weight 0", zeros, "edge"),
+    ]
+    return matrix, [line.format(counted(count, noun)) for line, count, noun in changes if count]
+
+
+def _packed(rows: np.ndarray, cols: np.ndarray) -> np.ndarray:
+    keys = np.left_shift(rows, 32, dtype=np.int64)
+    keys |= cols
+    return keys
+
+
+def _halves(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    return keys >> 32, keys.astype(np.int32)
+
+
+def _starts_run(keys: np.ndarray) -> np.ndarray:
+    starts = np.ones(len(keys), bool)
+    np.not_equal(keys[1:], keys[:-1], out=starts[1:])
+    return starts
+
+
+def _csr(keys: np.ndarray, weights: np.ndarray, num_nodes: int) -> sp.csr_array:
+    indptr = np.searchsorted(keys, np.arange(num_nodes + 1) << 32)
+    indptr = indptr.astype(np.int32) if len(keys) <= MAX_SIDE else indptr
+    return sp.csr_array((weights, keys.astype(np.int32), indptr), shape=(num_nodes, num_nodes))

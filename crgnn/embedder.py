@@ -3,7 +3,6 @@
 import copy
 import inspect
 import os
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, replace
@@ -17,13 +16,19 @@ from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from crgnn import ops
+from crgnn._optional import is_instance
 from crgnn.devices import choose_device, seeded
+from crgnn.features import structural
 from crgnn.graph import Graph
+from crgnn.io.loading import load
 from crgnn.io.model_file import read_model, write_model
 from crgnn.nn import CO, GCN, LC, ML, ContrastModel
+from crgnn.training.footprint import check_fits
+from crgnn.training.inputs import Inputs
 from crgnn.training.loop import train
 from crgnn.training.objective import BoundEncoder, Objective
 from crgnn.training.progress import with_progress
+from crgnn.training.read_out import read_out
 from crgnn.training.settings import Settings, resolve_settings
 
 _MODELS: dict[str, type[ContrastModel]] = {"lc": LC, "ml": ML, "co": CO}
@@ -31,6 +36,9 @@ _MODELS: dict[str, type[ContrastModel]] = {"lc": LC, "ml": ML, "co": CO}
 
 class Embedder(BaseEstimator):
     """Learns node embeddings without labels, with Contrast-Reg.
+
+    It takes a `crgnn.Graph`, a NetworkX graph or a PyG Data. A graph with no features, or with the
+    same on every node, gets structural ones.
 
     Args:
         model: "ml", "lc" or "co", or a `crgnn.nn.ContrastModel` such as `LC(rounds=3)`.
@@ -51,7 +59,10 @@ class Embedder(BaseEstimator):
         encoder_: the trained module, on the CPU. `model` and `encoder` are copied, never changed.
         settings_: the preset with the arguments applied.
         loss_curve_: the loss of each epoch that ran.
-        n_features_in_: the number of features that `transform` expects.
+        norm_curve_: for each of them, the mean and the variance of the norms of the encoder's
+            output, on up to 4,096 evenly spaced nodes.
+        n_features_in_: the number of features that the encoder reads.
+        structural_: whether those are structural, so that the model fits its own graph alone.
     """
 
     def __init__(
@@ -88,31 +99,47 @@ class Embedder(BaseEstimator):
         return self
 
     def fit_transform(self, graph: Graph, y: None = None) -> np.ndarray:
-        graph = self._on_device(graph)
-        return self._read_out(self._fit(graph), graph)
+        encoder, graph = self._fit(self._on_device(graph))
+        with _running_on(graph.device):
+            return read_out(encoder, graph, self.settings_)
 
     def transform(self, graph: Graph) -> np.ndarray:
-        """N × dim float32, in node order, for any graph with the same feature columns."""
+        """N × dim float32, in node order, for any graph with the same feature columns.
+
+        Those of a node table are found by name, and prepared as the training graph's were.
+        """
         check_is_fitted(self)
-        graph = self._on_device(graph)
+        graph = self._inputs.apply(self._on_device(graph))
         if graph.num_features != self.n_features_in_:
             raise ValueError(
                 f"the model was fitted on {self.n_features_in_} features, "
                 f"but this graph has {graph.num_features}"
             )
+        if self.encoder is None:
+            check_fits(graph, self.settings_, training=False)
         module = copy.deepcopy(self.encoder_)  # It moves to the device, and may cache the graph.
-        return self._read_out(BoundEncoder(module, graph, self.settings_.unit_features), graph)
+        with _running_on(graph.device):
+            encoder = BoundEncoder(module, graph, self.settings_.unit_features)
+            return read_out(encoder, graph, self.settings_)
+
+    @property
+    def structural_(self) -> bool:
+        check_is_fitted(self)
+        return self._inputs.structural is not None
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes one safetensors file with all that `transform` needs."""
         check_is_fitted(self)
+        tensors, inputs = self._inputs.describe()
         description = self._fitted_with | {
             "settings": asdict(self.settings_),
             "num_features": self.n_features_in_,
             "loss_curve": self.loss_curve_,
+            "norm_curve": self.norm_curve_,
+            "inputs": inputs,
         }
         weights = {f"encoder.{name}": w for name, w in self.encoder_.state_dict().items()}
-        write_model(Path(path), weights, description)
+        write_model(Path(path), weights | tensors, description)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str], *, encoder: torch.nn.Module | None = None) -> Self:
@@ -129,6 +156,9 @@ class Embedder(BaseEstimator):
         self.settings_ = Settings(**description["settings"])
         self.n_features_in_ = description["num_features"]
         self.loss_curve_ = description["loss_curve"]
+        self.norm_curve_ = [tuple(norms) for norms in description.get("norm_curve", [])]
+        tensors = {n: weights.pop(n) for n in list(weights) if not n.startswith("encoder.")}
+        self._inputs = Inputs.from_description(tensors, description.get("inputs", {}))
         self._fitted_with = self._describe_arguments()
         try:
             self._keep_weights({name.removeprefix("encoder."): w for name, w in weights.items()})
@@ -157,22 +187,32 @@ class Embedder(BaseEstimator):
         self.encoder_ = module.eval()
 
     def _on_device(self, graph: Graph) -> Graph:
+        if is_instance(graph, "networkx", "Graph") or is_instance(
+            graph, "torch_geometric.data", "Data"
+        ):
+            graph = load(graph)
         if not isinstance(graph, Graph):
-            raise TypeError(f"expected a crgnn.Graph, not {type(graph).__name__}")
-        if graph.features is None:
-            raise ValueError("the graph has no node features; pass them as Graph(edges, features)")
+            raise TypeError(f"expected a crgnn.Graph, not {type(graph).__name__}: see crgnn.load")
         return graph.to(choose_device(self.device, inputs_on=graph.device))
 
     def _new_encoder(self, num_features: int, settings: Settings) -> torch.nn.Module:
         if self.encoder is None:
-            return GCN(num_features, settings.dim, settings.layers)
+            return GCN(num_features, settings.encoder_dim, settings.layers)
         if not isinstance(self.encoder, torch.nn.Module):
             raise TypeError(f"encoder must be a torch module, not {type(self.encoder).__name__}")
         if self.layers is not None:
             raise ValueError("layers is the depth of the built-in GCN: leave it out with encoder")
         return copy.deepcopy(self.encoder)
 
-    def _fit(self, graph: Graph) -> BoundEncoder:
+    def _untrained(self) -> Self:
+        """The fitted model with new initial weights: a baseline."""
+        twin = copy.copy(self)
+        with seeded(0, torch.device("cpu")):
+            twin._keep_weights(self._new_encoder(self.n_features_in_, self.settings_).state_dict())
+        return twin
+
+    def _fit(self, graph: Graph) -> tuple[BoundEncoder, Graph]:
+        """Returns the trained encoder, and the graph with the features that it reads."""
         if graph.num_nodes < 2:
             raise ValueError(f"training needs at least 2 nodes, not {graph.num_nodes}")
         model = _new_model(self.model)
@@ -180,6 +220,16 @@ class Embedder(BaseEstimator):
         arguments = {name: getattr(self, name) for name in names}
         settings = resolve_settings(self.preset, _family(model), **arguments)
         seed = int(check_random_state(self.random_state).randint(2**62, dtype=np.int64))
+        if self.encoder is None:
+            check_fits(graph, settings, training=settings.epochs > 0)
+        elif structural.are_uninformative(graph.features):
+            raise ValueError("another encoder needs node features that differ between the nodes")
+        with torch.inference_mode(False), _running_on(torch.device("cpu")):
+            inputs = Inputs.fit(graph, seed)
+        graph = inputs.apply(graph)
+        if inputs.structural is not None and settings.unit_output:
+            # A GCN blurs them, and they are good embeddings as they are.
+            settings = replace(settings, own_features=min(structural.WIDTH, settings.dim // 2))
         # Initial weights and any dropout draw from torch's generators.
         with seeded(seed, graph.device), torch.inference_mode(False), _running_on(graph.device):
             module = self._new_encoder(graph.num_features, settings)
@@ -191,38 +241,20 @@ class Embedder(BaseEstimator):
                         f"dim is {self.dim}, but the encoder's width is {settings.dim}"
                     )
             rng = ops.SeedSequence(seed, device=graph.device)
-            objective = Objective(graph, encoder, model, settings.dim, settings.reg_weight, rng)
+            objective = Objective(
+                graph, encoder, model, settings.encoder_dim, settings.reg_weight, rng
+            )
             epochs = train(objective, settings.epochs, settings.lr, settings.patience)
             if self.verbose and settings.epochs:
                 epochs = with_progress(epochs, settings.epochs)
-            self.loss_curve_ = [epoch.loss for epoch in epochs]
-        self.settings_ = settings
+            history = list(epochs)
+        self.loss_curve_ = [epoch.loss for epoch in history]
+        self.norm_curve_ = [(epoch.norm_mean, epoch.norm_variance) for epoch in history]
+        self.settings_, self._inputs = settings, inputs
         self.n_features_in_ = graph.num_features
         self._fitted_with = self._describe_arguments()
         self._keep_weights(module.state_dict())
-        return encoder
-
-    def _read_out(self, encoder: BoundEncoder, graph: Graph) -> np.ndarray:
-        with _running_on(graph.device):
-            z = smoothed = encoder.embed().float()
-            for _ in range(self.settings_.smoothing):
-                smoothed = ops.spmm(graph.adjacency, smoothed)
-        if self.settings_.smoothing:
-            z = z + smoothed
-        if not z.isfinite().all():
-            raise FloatingPointError(
-                "the embeddings are not finite: lower the learning rate, or scale the features down"
-            )
-        if self.settings_.unit_output:
-            z = torch.nn.functional.normalize(z, dim=1)
-        if _collapsed(z):
-            warnings.warn(
-                "the embeddings have collapsed to one direction and tell the nodes apart by length "
-                "at most: check that the features differ between nodes, or lower the learning rate",
-                RuntimeWarning,
-                stacklevel=3,
-            )
-        return z.cpu().numpy()
+        return encoder, graph
 
 
 @contextmanager
@@ -254,12 +286,3 @@ def _model_options(model: str | ContrastModel) -> dict[str, Any] | None:
     if type(model) not in _MODELS.values():
         return None
     return {name: getattr(model, name) for name in inspect.signature(type(model)).parameters}
-
-
-def _collapsed(z: torch.Tensor) -> bool:
-    """Whether all rows that are not zero point the same way, to within about a degree."""
-    if len(z) < 2 or z.shape[1] < 2:
-        return False
-    norms = z.norm(dim=1)
-    cosines = (z @ z[norms.argmax()] / (norms * norms.max()))[norms > 0]
-    return bool((cosines > 0.9999).all())

@@ -2,7 +2,7 @@
 
 import copy
 from functools import cached_property
-from typing import Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 import scipy.sparse as sp
@@ -10,7 +10,12 @@ import torch
 from torch import Tensor
 
 from crgnn._graph_input import checked_edges, checked_features, checked_ids, from_torch, merge_edges
+from crgnn._wording import counted
 from crgnn.ops.sparse import SparseMatrix
+
+if TYPE_CHECKING:
+    from crgnn.features.preparation import Preparation
+    from crgnn.tables.table import Table
 
 # Below this share of non-zeros, X W and its gradient are faster as sparse products. The
 # CPU's is measured; the GPU's is an estimate, from its far higher rate of arithmetic to memory.
@@ -29,14 +34,18 @@ class Graph:
     """Nodes 0 … N − 1, the edges between them, and their features.
 
     Args:
-        edges: 2 × E integers, sources above targets, or a sparse adjacency (SciPy or torch) whose
-            entry (u, v) is the weight of the edge u → v.
+        edges: 2 × E integers, sources above targets, or a sparse adjacency (SciPy, torch or
+            torch-sparse) whose entry (u, v) is the weight of the edge u → v.
         features: N × F numbers, dense or sparse.
         weights: one for each of the 2 × E edges; 1 by default. An edge of weight 0 is no edge.
         num_nodes: by default the number of feature rows, else the largest id + 1.
         directed: keep directions, so that v aggregates u along u → v but not the reverse.
         labels: for evaluation alone; training never reads them. −1 is no label.
         split: three lists of node numbers, for an evaluation's training, validation and test.
+
+    Attributes:
+        ids: each node's id in the source of `crgnn.load`, else its number.
+        classes: where `crgnn.load` numbered the labels, the class that each number stands for.
 
     An edge given several times, in either direction unless directed, counts once with its largest
     weight. Given self-loops are dropped, and Â has one of weight 1 on every node. A graph may share
@@ -67,8 +76,42 @@ class Graph:
             self.split = Split(*(checked_ids("split", part, num_nodes) for part in split))
         self._directed = directed
         # Row v holds the edges into v.
-        self._incoming = merge_edges(targets, sources, weights, num_nodes, directed)
+        self._incoming, self._notes = merge_edges(targets, sources, weights, num_nodes, directed)
         self._device = torch.device("cpu")
+        self.ids: np.ndarray = np.arange(num_nodes)
+        self.classes: np.ndarray | None = None
+        # The first features may be a node table's. It is kept for a model with other rules.
+        self._node_table: Table | None = None
+        self._preparation: Preparation | None = None
+
+    def _with_features(self, features: Any) -> Self:
+        graph = copy.copy(self)
+        graph._features, graph._preparation = features, None
+        return graph
+
+    def _prepared_by(self, preparation: "Preparation | None", notes: list[str]) -> Self:
+        """With the node table read by these rules, ahead of any features that came as a matrix."""
+        if preparation == self._preparation:
+            return self
+        skipped = self._preparation.width if self._preparation else 0
+        blocks = [preparation.apply(self._node_table, notes)] if preparation else []
+        if self._features is not None and self.num_features > skipped:
+            blocks.append(self._features[:, skipped:])
+        if len(blocks) > 1:
+            dense = not any(map(sp.issparse, blocks))
+            blocks = [np.hstack(blocks) if dense else sp.hstack(list(map(sp.csr_array, blocks)))]
+        graph = self._with_features(checked_features(blocks[0]) if blocks else None)
+        graph._preparation = preparation
+        return graph
+
+    def _with_edges(self, incoming: sp.csr_array) -> Self:
+        """On the CPU, with nothing that was derived from the earlier edges."""
+        graph = copy.copy(self)
+        for name, cached in vars(self).items():
+            if isinstance(cached, Tensor | SparseMatrix):
+                delattr(graph, name)
+        graph._incoming, graph._notes, graph._device = incoming, [], torch.device("cpu")
+        return graph
 
     @torch.inference_mode(False)
     def to(self, device: torch.device | str) -> Self:
@@ -109,6 +152,25 @@ class Graph:
         """N × F float32, sparse if they were given sparse."""
         return self._features
 
+    @property
+    def weighted(self) -> bool:
+        return bool((self._incoming.data != 1).any())
+
+    @property
+    def summary(self) -> str:
+        """What was read, merged, dropped, filled in and ignored: a line each."""
+        linked = np.diff(self._incoming.indptr) > 0
+        if self.directed:
+            linked[self._incoming.indices] = True
+        isolated = self.num_nodes - int(linked.sum())
+        kind = ("weighted " * self.weighted) + ("directed" if self.directed else "undirected")
+        sizes = [
+            counted(self.num_nodes, "node") + f" ({isolated:,} isolated)" * bool(isolated),
+            counted(self.num_edges, f"{kind} edge"),
+            counted(self.num_features, "feature"),
+        ]
+        return "\n".join([*self._notes, ", ".join(sizes)])
+
     # Tensors made in inference mode could not be used in a later training run.
     @cached_property
     @torch.inference_mode(False)
@@ -121,10 +183,14 @@ class Graph:
         """Â as it would be without `directed`."""
         return self._symmetrised if self.directed else self.adjacency
 
+    @property
+    def _undirected(self) -> sp.csr_array:
+        return self._incoming.maximum(self._incoming.T) if self.directed else self._incoming
+
     @cached_property
     @torch.inference_mode(False)
     def _symmetrised(self) -> SparseMatrix:
-        return self._normalised(self._incoming.maximum(self._incoming.T))
+        return self._normalised(self._undirected)
 
     def _normalised(self, incoming: sp.csr_array) -> SparseMatrix:
         looped = incoming.astype(np.float64) + sp.eye_array(self.num_nodes, format="csr")

@@ -1,11 +1,15 @@
+import logging
 import os
+import shlex
 import socket
+import sys
 
 import pytest
 import torch
 from hypothesis import HealthCheck, settings
 
 import crgnn
+from crgnn.cli import main
 from crgnn.devices import choose_device
 from crgnn.io import download, named
 from crgnn.io.generated import generated_graph
@@ -57,3 +61,32 @@ def load_real():
 @pytest.fixture
 def graph():
     return generated_graph(num_nodes=300, num_classes=3, num_features=90)
+
+
+@pytest.fixture
+def run(monkeypatch, capsys, tmp_path):
+    """Runs a command in an empty folder, and returns its status, output and error output."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("warnings.formatwarning", None)  # main() sets it; this puts it back.
+    monkeypatch.setattr(logging.getLogger("crgnn"), "handlers", [])
+
+    def command(line):
+        logging.getLogger("crgnn").handlers.clear()
+        monkeypatch.setattr(sys, "argv", ["crgnn", *shlex.split(line)])
+        with pytest.raises(SystemExit) as stopped:
+            main()
+        return stopped.value.code or 0, *capsys.readouterr()
+
+    return command
+
+
+@pytest.fixture
+def write(tmp_path, monkeypatch):
+    """Writes text or bytes to a file in the working folder, and returns its name."""
+    monkeypatch.chdir(tmp_path)
+
+    def to_file(name, content):
+        (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
+        return name
+
+    return to_file

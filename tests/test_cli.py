@@ -6,24 +6,7 @@ import numpy as np
 import pytest
 
 import crgnn
-from crgnn.cli import main
 from tests.ops.assertions import all_calls
-
-
-@pytest.fixture
-def run(monkeypatch, capsys, tmp_path):
-    """Runs a command in an empty folder, and returns its status, output and error output."""
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("warnings.formatwarning", None)  # main() sets it; this puts it back.
-    monkeypatch.setattr("logging.root.manager.loggerDict", {})
-
-    def command(line):
-        monkeypatch.setattr(sys, "argv", ["crgnn", *line.split()])
-        with pytest.raises(SystemExit) as stopped:
-            main()
-        return stopped.value.code or 0, *capsys.readouterr()
-
-    return command
 
 
 def test_embed_writes_what_the_library_gives(run):
@@ -54,11 +37,11 @@ def test_a_terminal_gets_a_progress_bar(run, monkeypatch):
     [
         ("embed corra -o z.npy", "no graph named 'corra'; choose from cora"),
         ("embed generated", "--output"),
-        ("embed generated -o z.txt", "must be a .npy file"),
+        ("embed generated -o z.xlsx", "must end in one of .csv"),
         ("embed generated -o missing/z.npy", "the folder missing does not exist"),
         ("embed generated -o z.npy --dim many", "--dim"),
         ("embed generated -o z.npy --dim 0", "dim must be"),
-        ("embed generated -o z.npy --dim 100000000000", "memory"),
+        ("embed generated -o z.npy --dim 100000000000", "GB is free: lower --dim"),
         ("embed generated -o z.npy --model dgi", "model must be"),
         ("embed generated -o z.npy --device cuda:99", "cannot use cuda:99"),
         ("embed generated -o z.npy --preset paper --dim 8 --lr 1e30", "lower the learning rate"),

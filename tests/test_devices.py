@@ -79,7 +79,7 @@ def test_torch_does_not_wait_in_a_step(graph, model, gpu):
             loss = step()
     finally:
         torch.cuda.set_sync_debug_mode("default")
-    assert loss.isfinite()
+    assert loss.isfinite().all()
 
 
 @each_model

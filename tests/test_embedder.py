@@ -197,7 +197,7 @@ def test_bad_arguments_are_named(graph, arguments, message):
 
 def test_unsuitable_graphs_are_named(graph):
     with pytest.raises(ValueError, match="no node features"):
-        small().fit(Graph(graph.edge_index))
+        small().fit(graph).transform(Graph(graph.edge_index))
     with pytest.raises(ValueError, match="fitted on 90 features, but this graph has 5"):
         small().fit(graph).transform(Graph(graph.edge_index, graph.features[:, :5]))
     with pytest.raises(TypeError, match=r"expected a crgnn\.Graph"):
@@ -207,8 +207,9 @@ def test_unsuitable_graphs_are_named(graph):
 def test_divergence_and_collapse_are_never_quiet(graph):
     with pytest.raises(FloatingPointError, match="lower the learning rate"):
         small(preset="paper", lr=1e30).fit(graph)
+    parallel = np.arange(1, 301)[:, None] * np.ones(4)
     with pytest.warns(RuntimeWarning, match="collapsed"):
-        small(epochs=0).fit_transform(Graph(graph.edge_index, np.ones((300, 4))))
+        small(epochs=0).fit_transform(Graph(graph.edge_index, parallel))
 
 
 def test_the_default_beats_its_baselines_on_the_generated_graph():

@@ -27,6 +27,7 @@ def test_a_loaded_model_is_the_saved_one(graph, path, arguments):
     loaded = Embedder.load(str(path))
     assert loaded.get_params() == saved.get_params()
     assert loaded.loss_curve_ == saved.loss_curve_
+    assert loaded.norm_curve_ == saved.norm_curve_
     np.testing.assert_array_equal(loaded.transform(graph), saved.transform(graph))
 
 

@@ -10,6 +10,8 @@ from crgnn.training.settings import resolve_settings
 class Scripted(torch.nn.Module):
     """An objective with given losses and a gradient of 1, so that Adam steps by the rate."""
 
+    norms = torch.ones(1)
+
     def __init__(self, losses, rounds=1):
         super().__init__()
         self.weight = torch.nn.Parameter(torch.zeros(()))

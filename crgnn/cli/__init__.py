@@ -9,11 +9,17 @@ from typing import Annotated
 import typer
 
 import crgnn
+from crgnn._options import as_flags
+from crgnn.cli.classify import classify
+from crgnn.cli.cluster import cluster
 from crgnn.cli.doctor import doctor
 from crgnn.cli.embed import embed
+from crgnn.cli.flags import with_job_flags
+from crgnn.cli.links import links
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
-app.command()(embed)
+for _command in (embed, classify, cluster, links):
+    app.command()(with_job_flags(_command))
 app.command()(doctor)
 
 
@@ -43,6 +49,7 @@ def main() -> None:
     log.addHandler(logging.StreamHandler())
     log.setLevel(logging.INFO)
     warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
+    spelling = as_flags.set(True)
     try:
         status = app(sys.argv[1:] or ["--help"], prog_name="crgnn", standalone_mode=False)
     except typer.TyperException as error:  # A wrong flag: one line, in place of Typer's panel.
@@ -55,5 +62,8 @@ def main() -> None:
             "(allocate|out of) memory", str(error)
         ):
             raise
-        status = _fail("out of memory: try a smaller --dim")
+        foreseen = type(error) is MemoryError and str(error)
+        status = _fail(foreseen or "out of memory: try a smaller --dim")
+    finally:
+        as_flags.reset(spelling)
     sys.exit(status)

@@ -1,5 +1,5 @@
 """Reading graphs, and writing embeddings and models."""
 
-from crgnn.io.named import load
+from crgnn.io.loading import load
 
 __all__ = ["load"]

@@ -2,7 +2,7 @@
 
 import os
 import secrets
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
@@ -17,6 +17,16 @@ def check_writable(path: Path) -> None:
         raise FileNotFoundError(f"cannot write {path}: the folder {path.parent} does not exist")
     if not os.access(folder, os.W_OK | os.X_OK):
         raise PermissionError(f"cannot write {path}: the folder {path.parent} is read-only")
+
+
+def check_outputs(paths: Iterable[Path | None], inputs: Iterable[Path | None]) -> None:
+    """Also that none would replace an input, or another of them."""
+    taken = {path.resolve(): "an input" for path in inputs if path and path.exists()}
+    for path in filter(None, paths):
+        check_writable(path)
+        if path.resolve() in taken:
+            raise ValueError(f"cannot write {path}: it is also {taken[path.resolve()]}")
+        taken[path.resolve()] = "another output"
 
 
 @contextmanager

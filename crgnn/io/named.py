@@ -32,7 +32,7 @@ def load(name: str, /) -> Graph:
     key = str(name).lower()
     if key not in _READERS:
         raise ValueError(
-            f"there is no graph named {str(name)!r}; choose from {', '.join(_READERS)}"
+            f"there is no file and no graph named {str(name)!r}; choose from {', '.join(_READERS)}"
         )
     return _READERS[key](key)
 

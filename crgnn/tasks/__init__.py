@@ -1,5 +1,26 @@
 """Uses of embeddings."""
 
+from crgnn.tasks.classification import Classification, classify
+from crgnn.tasks.clustering import Clustering, cluster
+from crgnn.tasks.edge_split import EdgeSplit, split_edges
+from crgnn.tasks.link_evaluation import LinkEvaluation, LinkScores, evaluate_links
+from crgnn.tasks.partners import Links, links
 from crgnn.tasks.probe import ProbeScores, linear_probe
+from crgnn.tasks.report import write_report
 
-__all__ = ["ProbeScores", "linear_probe"]
+__all__ = [
+    "Classification",
+    "Clustering",
+    "EdgeSplit",
+    "LinkEvaluation",
+    "LinkScores",
+    "Links",
+    "ProbeScores",
+    "classify",
+    "cluster",
+    "evaluate_links",
+    "linear_probe",
+    "links",
+    "split_edges",
+    "write_report",
+]

@@ -39,7 +39,9 @@ def linear_probe(
     labels = graph.labels
     if labels.ndim != 1:
         raise ValueError(f"the probe needs one label a node, not labels of shape {labels.shape}")
-    train, validation, test = _labelled(graph.split or _random_split(labels, split_seed), labels)
+    train, validation, test = labelled_split(
+        graph.split or _random_split(labels, split_seed), labels
+    )
     with warnings.catch_warnings():
         # The limit on iterations is part of the paper's protocol.
         warnings.simplefilter("ignore", ConvergenceWarning)
@@ -51,7 +53,7 @@ def linear_probe(
     return ProbeScores(scores[best], float(probes[best].score(z[test], labels[test])), Cs[best])
 
 
-def _labelled(split: Split, labels: np.ndarray) -> Split:
+def labelled_split(split: Split, labels: np.ndarray) -> Split:
     split = Split(*(part[labels[part] != -1] for part in split))
     for name, part in split._asdict().items():
         if not len(part):

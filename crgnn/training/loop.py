@@ -17,6 +17,8 @@ STEPS_BETWEEN_READS = 16  # Reading a loss makes the host wait for a GPU.
 class Epoch(NamedTuple):
     number: int  # From 1. It jumps when patience ends a round early.
     loss: float
+    norm_mean: float
+    norm_variance: float
 
 
 def train(objective: Objective, epochs: int, lr: float, patience: int | None) -> Iterator[Epoch]:
@@ -32,27 +34,29 @@ def train(objective: Objective, epochs: int, lr: float, patience: int | None) ->
         seeds = objective.seeds(share=(index + 1) / rounds)
         step = Step(objective, seeds, lr / 2 if index else lr, keep_best=patience is not None)
         first, last = epochs * index // rounds, epochs * (index + 1) // rounds
-        for number, loss in enumerate(_losses(step, last - first, patience), start=first + 1):
+        readings = _readings(step, last - first, patience)
+        for number, (loss, *norms) in enumerate(readings, start=first + 1):
             if not math.isfinite(loss):
                 raise FloatingPointError(
                     f"the loss is {loss} at epoch {number}: lower the learning rate, or scale the "
                     "features down"
                 )
-            yield Epoch(number, loss)
+            yield Epoch(number, loss, *norms)
         step.restore_best()
 
 
-def _losses(step: Step, epochs: int, patience: int | None) -> Iterator[float]:
+def _readings(step: Step, epochs: int, patience: int | None) -> Iterator[list[float]]:
     """Runs one round. No step is queued that patience might have spared."""
     asynchronous = is_asynchronous(step.device)
     run = Replayed(step) if asynchronous and step.objective.worth_replaying else step
     lowest, allowance = math.inf, patience or epochs
     while count := min(STEPS_BETWEEN_READS if asynchronous else 1, epochs, allowance):
         with ops.defer_checks():
-            losses = torch.stack([run() for _ in range(count)])
+            readings = torch.stack([run() for _ in range(count)])
         epochs -= count
-        for loss in losses.tolist():
+        for reading in readings.tolist():
+            loss = reading[0]
             allowance -= 1
             if patience and loss < lowest:
                 lowest, allowance = loss, patience
-            yield loss
+            yield reading

@@ -15,6 +15,7 @@ from crgnn.ops._checks import check_at_least
 # Nodes × width. Above it the kernels should outlast their launches, and a CUDA graph would only
 # hold on to memory.
 _LARGEST_REPLAYED = 2**24
+WATCHED_NODES = 4096  # The norms of all the nodes would cost a pass over z at every step.
 
 
 class BoundEncoder(torch.nn.Module):
@@ -67,6 +68,8 @@ class BoundEncoder(torch.nn.Module):
 class Objective(torch.nn.Module):
     """NCE on a model's pairs, plus Contrast-Reg: lines 3 to 5 of Algorithm 1."""
 
+    norms: Tensor  # Of the last call's embeddings, on evenly spaced nodes.
+
     def __init__(
         self,
         graph: Graph,
@@ -93,6 +96,8 @@ class Objective(torch.nn.Module):
         z, reg_loss = (
             self.encoder.with_reg(self.reg, self.rng) if self.reg_weight else (self.encoder(), 0)
         )
+        watched = z.detach()[:: -(-len(z) // WATCHED_NODES)]
+        self.norms = torch.linalg.vector_norm(watched, dim=1)
         pairs = Pairs(*self.model.pairs(self.graph, z, seeds, self.rng))
         nce_loss = ops.nce_loss(z, **pairs._asdict())
         return self.model.nce_weight * nce_loss + self.reg_weight * reg_loss

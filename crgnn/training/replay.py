@@ -37,12 +37,12 @@ class Replayed:
                 if self._calls == _EAGER_STEPS + 1:
                     self._capture()
                 self._graph.replay()
-            return self._loss.clone()  # The next replay overwrites it.
+            return self._reading.clone()  # The next replay overwrites it.
 
     def _run_eagerly(self) -> None:
         self._stream.wait_stream(torch.cuda.current_stream())
         with torch.cuda.stream(self._stream):
-            self._loss = self._step()
+            self._reading = self._step()
         torch.cuda.current_stream().wait_stream(self._stream)
 
     def _capture(self) -> None:
@@ -54,4 +54,4 @@ class Replayed:
             _capturing,
             torch.cuda.graph(self._graph, stream=self._stream, capture_error_mode="thread_local"),
         ):
-            self._loss = self._step()
+            self._reading = self._step()

@@ -19,6 +19,13 @@ class Settings:
     unit_features: bool = False  # Scale each node's features to length 1.
     smoothing: int = 0  # If above 0, output z + Â^smoothing z.
     unit_output: bool = False  # Scale each output vector to length 1.
+    own_features: int = (
+        0  # The last of the `dim` outputs are this many of the node's first features.
+    )
+
+    @property
+    def encoder_dim(self) -> int:
+        return self.dim - self.own_features
 
     def __post_init__(self) -> None:
         least_values = {"dim": 1, "layers": 1, "epochs": 0, "patience": 1, "smoothing": 0}

@@ -14,7 +14,10 @@ def is_asynchronous(device: torch.device) -> bool:
 
 
 class Step:
-    """Each call takes an Adam step and returns the loss before it, without waiting for a GPU."""
+    """Each call takes an Adam step, without waiting for a GPU.
+
+    It returns three numbers from before the step: the loss, and the norms' mean and variance.
+    """
 
     def __init__(self, objective: Objective, seeds: Tensor, lr: float, keep_best: bool) -> None:
         self.objective, self.seeds = objective, seeds
@@ -31,7 +34,8 @@ class Step:
         loss.backward()
         self.optimizer.step()
         self.optimizer.zero_grad()
-        return loss.detach()
+        variance, mean = torch.var_mean(self.objective.norms, correction=0)
+        return torch.stack([loss.detach(), mean, variance])
 
     def restore_best(self) -> None:
         for live, best in self._live_and_best:

@@ -1,0 +1,111 @@
+"""The flags that embed, classify, cluster and links share."""
+
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+_COLUMNS = "Columns: each by name, or by position from 1"
+
+
+def _in_panel(panel: str, **defaults: Any) -> Callable[..., Any]:
+    def option(description: str, *names: str, **more: Any) -> Any:
+        return typer.Option(*names, help=description, rich_help_panel=panel, **defaults | more)
+
+    return option
+
+
+_input = _in_panel("Input", show_default=False)
+_column = _in_panel(_COLUMNS, show_default=False, metavar="COLUMN")
+_columns = _in_panel(_COLUMNS, show_default=False, metavar="A,B")
+_training = _in_panel("Training: the preset fills in the rest", show_default=False)
+_run = _in_panel("Options")
+
+
+@dataclass
+class InputFlags:
+    """As `LoadOptions`, which has the defaults."""
+
+    nodes: Annotated[Path | None, _input("A table of ids and their features.")] = None
+    features: Annotated[Path | None, _input("A .npy or sparse .npz matrix.")] = None
+    labels: Annotated[Path | None, _input("A table of ids and labels for some nodes.")] = None
+    directed: Annotated[bool | None, _input("Keep the directions of the edges.")] = None
+    weights: Annotated[bool | None, _input("Use the edges' weights, if they have any.")] = None
+    unknown_nodes: Annotated[
+        str | None, _input("Drop or add nodes that --nodes lacks.", metavar="error|drop|add")
+    ] = None
+    header: Annotated[bool | None, _input("Whether the edge table has a header.")] = None
+    nodes_header: Annotated[bool | None, _input("The same for --nodes.")] = None
+    labels_header: Annotated[bool | None, _input("The same for --labels.")] = None
+    decimal: Annotated[str | None, _input("The decimal mark.", metavar=".|,")] = None
+    source_column: Annotated[str | None, _column("Of the edge table; by default the first.")] = None
+    target_column: Annotated[str | None, _column("By default the second.")] = None
+    weight_column: Annotated[str | None, _column("By default one named weight.")] = None
+    id_column: Annotated[str | None, _column("Of the node table; by default the first.")] = None
+    label_column: Annotated[str | None, _column("By default one named like a label.")] = None
+    feature_columns: Annotated[list[str] | None, _columns("Use only these as features.")] = None
+    ignore_columns: Annotated[list[str] | None, _columns("Use all but these.")] = None
+    categorical_columns: Annotated[list[str] | None, _columns("Read these as categories.")] = None
+    text_columns: Annotated[list[str] | None, _columns("Read these as free text.")] = None
+
+
+@dataclass
+class TrainingFlags:
+    """As `Embedder`'s arguments."""
+
+    model: Annotated[str | None, _training("ml (the default), lc or co.")] = None
+    preset: Annotated[str | None, _training("default or paper.")] = None
+    dim: Annotated[int | None, _training("Width of the embeddings.")] = None
+    layers: Annotated[int | None, _training("Depth of the GCN.")] = None
+    epochs: Annotated[int | None, _training("Exactly this many, unless --patience.")] = None
+    lr: Annotated[float | None, _training("Learning rate.")] = None
+    reg_weight: Annotated[float | None, _training("Weight of Contrast-Reg; 0 is off.")] = None
+    patience: Annotated[int | None, _training("Epochs to wait for a lower loss.")] = None
+
+
+@dataclass
+class RunFlags:
+    graph: Annotated[
+        str,
+        typer.Argument(
+            help="An edge table (CSV, TSV, text or Parquet), a .npz, .mat or .mtx file, or one of "
+            "cora, citeseer, pubmed, wiki, computers, photo and generated."
+        ),
+    ]
+    save_model: Annotated[Path | None, _run("Write the model to this file.")] = None
+    from_model: Annotated[Path | None, _run("Use this saved model, and do not train.")] = None
+    report: Annotated[Path | None, _run("Write an HTML page on the run.")] = None
+    seed: Annotated[int, _run("Random seed.", min=0, max=2**32 - 1)] = 0
+    device: Annotated[str, _run("auto, cpu, cuda or cuda:N.")] = "auto"
+    as_json: Annotated[bool, _run("Print the result as JSON.", "--json")] = False
+
+
+@dataclass
+class Flags:
+    run: RunFlags
+    input: InputFlags
+    training: TrainingFlags
+
+
+def with_job_flags(command: Callable[..., None]) -> Callable[..., None]:
+    """Shows Typer the shared flags in place of a command's first argument, which gets them."""
+    groups = (RunFlags, InputFlags, TrainingFlags)
+
+    def run(**values: Any) -> None:
+        given: list[Any] = [g(**{f.name: values.pop(f.name) for f in fields(g)}) for g in groups]
+        command(Flags(*given), **values)
+
+    own = list(inspect.signature(command).parameters.values())[1:]
+    shared = [p for group in groups for p in inspect.signature(group).parameters.values()]
+    parameters = [parameter.replace(kind=parameter.KEYWORD_ONLY) for parameter in own + shared]
+    vars(run)["__signature__"] = inspect.Signature(parameters)
+    run.__name__, run.__doc__ = command.__name__, command.__doc__
+    run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return run
+
+
+def table_output(contents: str) -> Any:
+    return typer.Option("--output", "-o", help=f"A .csv, .tsv or .parquet file for {contents}.")

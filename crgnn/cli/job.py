@@ -1,0 +1,105 @@
+"""The steps that the commands share. This imports torch, so a command imports it when it runs."""
+
+import csv
+import json
+import sys
+import time
+from collections.abc import Mapping
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from crgnn._options import option
+from crgnn.cli.flags import Flags
+from crgnn.embedder import Embedder
+from crgnn.io import outputs
+from crgnn.io.files import check_outputs
+from crgnn.io.loading import read_graph
+from crgnn.io.options import LoadOptions
+
+
+class Job:
+    """Checks every output, then reads the graph. Progress goes to standard error."""
+
+    def __init__(
+        self, flags: Flags, output: Path | None, formats: tuple[str, ...] = outputs.TABLE_FORMATS
+    ) -> None:
+        run, given = flags.run, flags.input
+        self.flags, self.output, self._lines = run, output, list[str]()
+        if output:
+            outputs.check_format(output, formats)
+        check_outputs(
+            [output, output and outputs.id_file_of(output), run.save_model, run.report],
+            inputs=[Path(run.graph), given.nodes, given.features, given.labels, run.from_model],
+        )
+        training, reading = _given(flags.training), _given(given)
+        for name in (name for name in reading if name.endswith("_columns")):
+            reading[name] = [cell.strip() for row in csv.reader(reading[name]) for cell in row]
+        if run.from_model:
+            if training:
+                raise ValueError(f"{option(next(iter(training)))} has no effect with --from-model")
+            self.embedder = Embedder.load(run.from_model).set_params(device=run.device)
+            inputs = self.embedder._inputs
+            options = LoadOptions(**{"directed": bool(inputs.directed), **reading})
+            self.graph = read_graph(run.graph, options, inputs.preparation, fit=False)
+        else:
+            self.embedder = Embedder(
+                **training, random_state=run.seed, device=run.device, verbose=True
+            )
+            self.graph = read_graph(run.graph, LoadOptions(**reading))
+        print(self.graph.summary, file=sys.stderr)
+        if output:
+            outputs.check_ids(output, self.graph.ids)
+        self.result: dict[str, Any] = {
+            "graph": run.graph,
+            "output": output and str(output),
+            "nodes": self.graph.num_nodes,
+            "edges": self.graph.num_edges,
+            "features": self.graph.num_features,
+            "summary": self.graph.summary.splitlines(),
+        }
+
+    def embed(self) -> np.ndarray:
+        embedder, start = self.embedder, time.perf_counter()
+        z = (embedder.transform if self.flags.from_model else embedder.fit_transform)(self.graph)
+        losses = [] if self.flags.from_model else embedder.loss_curve_
+        self.result |= {
+            "structural": embedder.structural_,
+            "dim": z.shape[1],
+            "epochs": len(losses),
+            "loss": losses[-1] if losses else None,
+            "seconds": time.perf_counter() - start,
+        }
+        if self.flags.save_model:
+            embedder.save(self.flags.save_model)
+            limit = ", for this graph alone: its features are structural" * embedder.structural_
+            self.say(f"wrote {self.flags.save_model}{limit}", model=str(self.flags.save_model))
+        return z
+
+    def say(self, line: str, **result: Any) -> None:
+        """Adds to the result, in words and for --json."""
+        self._lines.append(line)
+        self.result |= result
+
+    def write_table(self, columns: Mapping[str, np.ndarray]) -> None:
+        if self.output:
+            outputs.write_table(self.output, columns)
+            self.say(f"wrote {self.output}: {', '.join(columns)}")
+
+    def finish(self, **for_report: Any) -> None:
+        if report := self.flags.report:
+            from crgnn.tasks import write_report
+
+            print("writing the report", file=sys.stderr)
+            title, seed = Path(self.flags.graph).name, self.flags.seed
+            write_report(
+                report, self.graph, self.embedder, title=title, random_state=seed, **for_report
+            )
+            self.say(f"wrote {report}", report=str(report))
+        print(json.dumps(self.result) if self.flags.as_json else "\n".join(self._lines))
+
+
+def _given(flags: Any) -> dict[str, Any]:
+    return {name: value for name, value in asdict(flags).items() if value not in (None, [])}

@@ -1,0 +1,1 @@
+"""What an encoder reads: a node table's columns as numbers, or features made from the edges."""

@@ -1,0 +1,81 @@
+"""What a column holds, from a sample of its cells."""
+
+import re
+from collections.abc import Callable
+from enum import Enum
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from crgnn.features.columns import WORD
+from crgnn.tables import names
+from crgnn.tables.numbers import holds_numbers, is_number, missing_cells
+from crgnn.tables.table import Table
+
+_SAMPLED_CELLS = 500
+_ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d($|[ T]\d\d:\d\d)")
+_OTHER_DATE = re.compile(
+    r"(\d{1,4}([/.-])\d\d?\2\d{2,4}|\d\d?[ -][a-z]{3,9}[ -]\d{2,4}|[a-z]{3,9} \d\d?, \d{4})"
+    r"($|,? \d)",
+    re.IGNORECASE,
+)
+
+
+class Kind(Enum):
+    NUMBER = "numbers"
+    DATE = "dates"
+    CATEGORY = "categories"
+    TEXT = "text"
+    # The rest give no features, and say why.
+    EMPTY = "empty"
+    CONSTANT = "the same on every node"
+    IDENTIFIER = "a name or an id"
+    NO_SHARED_WORDS = "no word is on two nodes"
+    OTHER_DATE = "dates are read only as 2024-01-31"
+    OTHER_TYPE = "neither text nor numbers"
+
+
+def kind_of(table: Table, at: int, *, wanted: bool) -> Kind:
+    """A column that the user `wanted` is never taken for an id."""
+    cells = table.columns[at]
+    if pa.types.is_nested(cells.type) or cells.type in (pa.binary(), pa.large_binary()):
+        return Kind.OTHER_TYPE
+    if cells.null_count == len(cells):
+        return Kind.EMPTY
+    named_as_id = (
+        table.header is not None
+        and not wanted
+        and (names.is_id_name(table.names[at]) or names.is_row_number_name(table.header[at]))
+    )
+    if holds_numbers(cells) and not named_as_id:
+        return Kind.NUMBER
+    present = table.text(at).filter(pc.invert(missing_cells(table.text(at))))
+    if not len(present):
+        return Kind.EMPTY
+    distinct = pc.utf8_lower(present.unique()).unique()
+    unique = len(distinct) > 0.9 * len(present)
+    places = np.linspace(0, len(present) - 1, min(len(present), _SAMPLED_CELLS), dtype=np.int64)
+    sample = present.take(places).value_counts().to_pylist()
+
+    def mostly(test: Callable[[str], object]) -> bool:
+        return 2 * sum(cell["counts"] for cell in sample if test(cell["values"])) >= len(places)
+
+    if mostly(is_number):
+        if named_as_id and unique and mostly(str.isdecimal):
+            return Kind.IDENTIFIER
+        # Postcodes, and numbers that stand for something else, such as a city_id.
+        coded = any(re.fullmatch(r"0\d+", cell["values"]) for cell in sample)
+        return Kind.CATEGORY if coded or (named_as_id and mostly(str.isdecimal)) else Kind.NUMBER
+    if mostly(_ISO_DATE.match):
+        return Kind.DATE
+    if mostly(_OTHER_DATE.match):
+        return Kind.OTHER_DATE
+    if mostly(_is_phrase) and (2 * len(distinct) > len(present) or len(distinct) > 100):
+        return Kind.TEXT
+    return Kind.IDENTIFIER if unique and not wanted else Kind.CATEGORY
+
+
+def _is_phrase(cell: str) -> bool:
+    """The parts of a code or an address, which dots and dashes join, are no words."""
+    return len(re.findall(WORD, re.sub(r"[-./:@]", "", cell[:200]))) > 1

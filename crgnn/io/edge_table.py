@@ -1,0 +1,109 @@
+"""An edge table's ends and weights."""
+
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from crgnn._options import option
+from crgnn._wording import listed, quoted
+from crgnn.io.ids import id_cells
+from crgnn.io.options import LoadOptions
+from crgnn.tables import names
+from crgnn.tables.headers import Columns, edges_have_header, settle_header
+from crgnn.tables.numbers import is_number, read_numbers
+from crgnn.tables.table import Table
+
+_UNIX_TIME_OF_1980 = 315_532_800
+
+
+class EdgeTable(NamedTuple):
+    table: Table
+    positions: list[int]  # Of the source and the target.
+    ends: list[pa.ChunkedArray]
+    weights: np.ndarray | None
+
+
+def read_edges(
+    table: Table, options: LoadOptions, known_nodes: Columns, notes: list[str]
+) -> EdgeTable:
+    if len(table.columns) < 2:
+        raise ValueError(f"{table.source} has one column, and an edge needs a source and a target")
+    roles = ("source_column", "target_column", "weight_column")
+    wanted = [column for role in roles for column in options.columns(role)]
+    guess = partial(edges_have_header, known_nodes=known_nodes)
+    table = settle_header(table, "header", options.header, wanted, guess)
+    if not len(table):
+        raise ValueError(f"{table.source} has a header and no edges")
+    positions = _find_ends(table, options)
+    ends = [id_cells(table, at) for at in positions]
+    source, target = (quoted(table.names[at]) for at in positions)
+    header = "" if table.header else ", no header"
+    notes.append(f"{table.source}: {len(table):,} rows{header}; edges from {source} to {target}")
+
+    others = [at for at in range(len(table.columns)) if at not in positions]
+    weights = None
+    if (at := _find_weights(table, options, others)) is not None:
+        weights = _read_weights(table, at)
+        notes.append(f"weights: {quoted(table.names[at])}")
+        others.remove(at)
+    if others:
+        hint = f"; {option('weight_column')} names weights" * (weights is None and options.weights)
+        notes.append(f"ignored the edge columns {listed([table.names[at] for at in others])}{hint}")
+    return EdgeTable(table, positions, ends, weights)
+
+
+def _find_ends(table: Table, options: LoadOptions) -> list[int]:
+    given = [options.source_column, options.target_column]
+    found = [None if column is None else table.find(column) for column in given]
+    if found[0] is not None and found[0] == found[1]:
+        raise ValueError(f"{option('source_column')} and {option('target_column')} are one column")
+    weights = [table.find(column) for column in options.columns("weight_column")]
+    free = [at for at in range(len(table.columns)) if at not in found + weights]
+    numbered = table.header is not None and names.is_row_number_name(table.header[0])
+    if numbered and 0 in free and len(free) > found.count(None):
+        free.remove(0)
+    if len(free) < found.count(None) or set(weights) & set(found):
+        raise ValueError(f"{option('weight_column')} names a column of ids in {table.source}")
+    positions = [free.pop(0) if at is None else at for at in found]
+    named = names.find_ends(table.header or [])
+    agree = named and (list(named) == positions if options.directed else {*named} == {*positions})
+    if named and not agree and given == [None, None]:
+        if any(names.is_weight_name(table.names[at]) for at in positions):
+            return list(named)
+        source, target = (table.names[at] for at in named)
+        raise ValueError(
+            f"{table.source}: the first columns are {listed([table.names[at] for at in positions])}"
+            f", but {listed([source, target])} are named like an edge's ends; pass "
+            f"{option('source_column')} and {option('target_column')}"
+        )
+    return positions
+
+
+def _find_weights(table: Table, options: LoadOptions, others: list[int]) -> int | None:
+    if options.weight_column is not None:
+        return table.find(options.weight_column)
+    if not options.weights:
+        return None
+    if table.header:
+        return next((at for at in others if names.is_weight_name(table.names[at])), None)
+    # With no names to go by: the only other column, unless it holds words or SNAP's timestamps.
+    samples = {at: table.text(at)[:100].to_pylist() for at in others}
+    filled = [at for at, cells in samples.items() if any(cells)]
+    if len(filled) != 1:
+        return None
+    cells = samples[filled[0]]
+    times = all(cell.isdecimal() and float(cell) > _UNIX_TIME_OF_1980 for cell in cells)
+    return filled[0] if 2 * sum(map(is_number, cells)) >= len(cells) and not times else None
+
+
+def _read_weights(table: Table, at: int) -> np.ndarray:
+    advice = f"; {option('weights', False)} ignores the column"
+    weights = read_numbers(table, at, advice)
+    bad = ~(weights >= 0)
+    if bad.any():
+        row = int(bad.argmax())
+        fault = "is missing" if np.isnan(weights[row]) else f"{weights[row]:g} is negative"
+        raise ValueError(f"{table.where(row, at)}: the weight {fault}{advice}")
+    return weights

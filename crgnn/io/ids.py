@@ -1,0 +1,61 @@
+"""Node ids as typed, and their numbers."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from crgnn._wording import quoted
+from crgnn.tables.table import TEXT, Table
+
+
+def id_cells(table: Table, at: int) -> pa.ChunkedArray:
+    """A column of ids as text."""
+    cells = table.columns[at]
+    if pa.types.is_floating(cells.type):  # pandas turns integers into these beside a gap.
+        exact = 2.0 ** (np.finfo(cells.type.to_pandas_dtype()).nmant + 1)
+        spoilt = pc.or_(
+            pc.not_equal(pc.floor(cells), cells), pc.greater_equal(pc.abs(cells), exact)
+        )
+        if (row := pc.index(spoilt, True).as_py()) >= 0:
+            raise ValueError(
+                f"{table.where(row, at)}: the id {cells[row].as_py()} is a floating-point number, "
+                "which may have lost digits; store ids as integers or text"
+            )
+        cells = cells.cast(pa.int64()).cast(TEXT).fill_null("")
+    else:
+        cells = table.text(at)
+    if (row := pc.index(cells, "").as_py()) >= 0:
+        raise ValueError(f"{table.where(row, at)}: the id is empty")
+    return cells
+
+
+def encode(columns: list[pa.ChunkedArray]) -> tuple[np.ndarray, pa.Array]:
+    """A number for each cell of the columns, end to end, in order of first use; and their ids."""
+    chunks = [chunk for cells in columns for chunk in cells.chunks if len(chunk)]
+    if not chunks:
+        return np.empty(0, np.int32), pa.array([], TEXT)
+    encoded = pa.chunked_array(chunks).dictionary_encode().chunks
+    return np.concatenate([chunk.indices.to_numpy() for chunk in encoded]), encoded[-1].dictionary
+
+
+def natural_order(ids: pa.Array) -> np.ndarray:
+    """The order that sorts text, or whole numbers by value."""
+    keys = {"text": ids}
+    if pc.all(pc.ascii_is_decimal(ids)).as_py():
+        keys = {"digits": pc.binary_length(ids), **keys}
+    return pc.sort_indices(pa.table(keys), [(key, "ascending") for key in keys]).to_numpy()
+
+
+def as_given(ids: pa.Array, origins: list[pa.DataType], source: str) -> np.ndarray:
+    """Integers if every column that they came from held integers, else text."""
+    if origins and all(pa.types.is_integer(k) or pa.types.is_floating(k) for k in origins):
+        return ids.cast(pa.uint64() if pa.uint64() in origins else pa.int64()).to_numpy()
+    if (at := pc.index(pc.match_substring_regex(ids, r"[\r\n\x00]"), True).as_py()) >= 0:
+        raise ValueError(f"{source}: the id {quoted(ids[at].as_py())} holds a line break or a NUL")
+    return ids.to_numpy(zero_copy_only=False)
+
+
+def as_text(ids: np.ndarray) -> pa.Array:
+    if ids.dtype.kind in "iu":
+        return pa.array(ids).cast(TEXT)
+    return pa.array(map(str, ids), TEXT, size=len(ids))

@@ -1,0 +1,106 @@
+"""A table with a row for each node: a node table, or one of labels."""
+
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from crgnn._options import option
+from crgnn._wording import counted, quoted
+from crgnn.io.ids import encode, id_cells
+from crgnn.tables import names
+from crgnn.tables.headers import Columns, nodes_have_header, occurs, settle_header
+from crgnn.tables.table import TEXT, Column, Table, folded
+
+_SAMPLED_IDS = 1_000
+
+
+class KeyedTable(NamedTuple):
+    table: Table  # With no id twice.
+    id_columns: tuple[int, ...]  # The ids, then any row numbers.
+    ids: pa.ChunkedArray
+
+
+def read_keyed(
+    table: Table,
+    known_nodes: Columns,
+    notes: list[str],
+    *,
+    header_flag: str,
+    header: bool | None,
+    id_column: Column | None,
+    wanted: list[Column],
+) -> KeyedTable:
+    guess = partial(nodes_have_header, known_nodes=known_nodes, id_column=id_column)
+    table = settle_header(table, header_flag, header, wanted, guess)
+    if not len(table):
+        raise ValueError(f"{table.source} has a header and no rows")
+    at = _find_ids(table, known_nodes) if id_column is None else table.find(id_column)
+    last = str(table.columns[at][-1].as_py())
+    if folded(last).rstrip(":") in ("total", "grand total") and not occurs(last, known_nodes):
+        notes.append(f"{table.source}: skipped the last row, {quoted(last)}")
+        table = table.keep(np.arange(len(table)) < len(table) - 1)
+    rows = f"{counted(len(table), 'row')}{'' if table.header else ', no header'}"
+    notes.append(f"{table.source}: {rows}; ids in {quoted(table.names[at])}")
+    unnamed = table.header is not None and names.is_row_number_name(table.header[0])
+    id_columns = (at, 0) if unnamed else (at,)
+    table = _without_repeats(table, id_columns, notes)
+    return KeyedTable(table, id_columns, id_cells(table, at))
+
+
+def column_with(table: Table, known_nodes: Columns) -> int | None:
+    """The first column that has the most of a sample of the nodes, if any has one."""
+    counts = [_count_known(table, at, known_nodes) for at in range(len(table.columns))]
+    return int(np.argmax(counts)) if any(counts) else None
+
+
+def _count_known(table: Table, at: int, known_nodes: Columns) -> int:
+    if pa.types.is_nested(table.columns[at].type):
+        return 0
+    chunks = [chunk for cells in known_nodes for chunk in cells[:_SAMPLED_IDS].chunks]
+    sample = pa.chunked_array(chunks, TEXT).unique()
+    return len(table.text(at).filter(pc.is_in(table.text(at), sample)).unique())
+
+
+def _find_ids(table: Table, known_nodes: Columns) -> int:
+    """The first column, unless it only numbers the rows, or one named id has more of the nodes."""
+    header = table.header or []
+    if len(header) < 2 or names.is_id_name(header[0]):
+        return 0
+    first = _count_known(table, 0, known_nodes)
+    if names.is_row_number_name(header[0]):
+        second = _count_known(table, 1, known_nodes)
+        named = bool(second) and names.may_name_nodes(header[1]) and _counts_rows(table)
+        if named or second >= max(first, 1):
+            return 1
+    others = (at for at, name in enumerate(header) if names.is_id_name(name))
+    return next((at for at in others if _count_known(table, at, known_nodes) > first), 0)
+
+
+def _counts_rows(table: Table) -> bool:
+    cells = table.text(0)[:_SAMPLED_IDS].to_pylist()
+    return any(cells == [str(start + at) for at in range(len(cells))] for start in (0, 1))
+
+
+def _without_repeats(table: Table, id_columns: tuple[int, ...], notes: list[str]) -> Table:
+    numbers, ids = encode([id_cells(table, id_columns[0])])
+    if len(ids) == len(table):
+        return table
+    firsts = np.unique(numbers, return_index=True)[1][numbers]
+    repeats = np.flatnonzero(firsts != np.arange(len(table)))
+    for at, cells in enumerate(table.columns):
+        if at in id_columns or pa.types.is_nested(cells.type):
+            continue
+        differ = pc.not_equal(table.text(at).take(repeats), table.text(at).take(firsts[repeats]))
+        if (found := pc.index(differ, True).as_py()) >= 0:
+            row = repeats[found]
+            earlier = table.where(firsts[row]).removeprefix(f"{table.source}, ")
+            raise ValueError(
+                f"{table.where(row)}: the id {quoted(ids[numbers[row]].as_py())} is also on "
+                f"{earlier}, with another {quoted(table.names[at])}; give each node one row, or "
+                f"name the ids with {option('id_column')}"
+            )
+    notes.append(f"{table.source}: dropped {counted(len(repeats), 'repeated row')}")
+    return table.keep(firsts == np.arange(len(table)))

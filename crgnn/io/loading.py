@@ -1,0 +1,220 @@
+"""crgnn.load: any source, joined with its node table, features and labels."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import scipy.sparse as sp
+
+from crgnn._graph_input import checked_edges, checked_features
+from crgnn._optional import is_instance
+from crgnn._options import option
+from crgnn._wording import listed, quoted
+from crgnn.features.preparation import Preparation
+from crgnn.graph import Graph
+from crgnn.io import arrays, named
+from crgnn.io.from_tables import open_table, parts_of_tables, read_nodes
+from crgnn.io.ids import as_given, as_text
+from crgnn.io.labels import Labels, labels_of_array, labels_of_column, labels_of_table
+from crgnn.io.node_columns import assign_roles
+from crgnn.io.objects import parts_of_object
+from crgnn.io.options import EDGE_TABLE_OPTIONS, FEATURE_OPTIONS, LoadOptions
+from crgnn.io.parts import Parts
+from crgnn.tables.contents import format_of
+from crgnn.tables.sources import is_frame, is_path
+from crgnn.tables.table import folded
+
+
+def load(source: Any, /, nodes: Any = None, **options: Any) -> Graph:
+    """A graph from a file, from another library's object, or by name. `graph.summary` says what
+    was read, merged, dropped, filled in and ignored.
+
+    Args:
+        source: the path of an edge table (CSV, TSV, space-separated text or Parquet, gzipped or
+            not) or of a .npz, .mat or .mtx file; a data frame of edges, 2 × E integers, a sparse
+            adjacency, a NetworkX graph or a PyG Data; or cora, citeseer, pubmed, wiki, computers,
+            photo or generated.
+        nodes: a table or data frame with a row for each node: its id, then its features.
+        features: N × F numbers, or a .npy, .npz, .mat or .mtx file with them.
+        labels: a table or data frame of ids and labels for some nodes, or a label for each.
+        directed: keep the directions of the edges.
+        source_column, target_column, weight_column, id_column, label_column: a name, or a position
+            from 1. The first columns are the ids, and one named weight or label is taken as such.
+        weights: False ignores them.
+        feature_columns, ignore_columns: the only columns to use, or those to leave out.
+        categorical_columns, text_columns: columns to read as such, whatever they look like.
+        unknown_nodes: "error", "drop" or "add", for nodes that the node table lacks.
+        header, nodes_header, labels_header: whether that table has one, if its rows are unclear.
+        decimal: "." or ",", where a table leaves it open.
+    """
+    return read_graph(source, LoadOptions(nodes, **options))
+
+
+def read_graph(
+    source: Any, options: LoadOptions, preparation: Preparation | None = None, *, fit: bool = True
+) -> Graph:
+    """Without `fit`, the node table is read by a model's `preparation`, or not at all."""
+    if is_path(source) and not Path(source).expanduser().is_file() and _is_bare(source):
+        graph = named.load(source)
+        options.refuse(options.given(), f"does not apply to the named graph {source}")
+        return graph
+    notes: list[str] = []
+    parts = _read_parts(source, options, notes)
+    if options.features is not None:
+        _attach_features(parts, options, notes)
+    labels = _outside_labels(parts, options, notes)
+    if (table := parts.node_table) is None:
+        needs_table = ["id_column", "nodes_header", *FEATURE_OPTIONS]
+        needs_table += ["label_column"] * (options.labels is None)
+        options.refuse(needs_table, f"needs {option('nodes')}")
+    else:
+        outside = labels and labels.column
+        roles = assign_roles(table, parts.id_columns, options, outside, notes if fit else [])
+        if fit:
+            preparation = Preparation.fit(table, roles.features, notes)
+        read = {folded(column.name) for column in preparation.columns} if preparation else set()
+        if roles.label is not None and folded(table.names[roles.label]) not in read:
+            labels = labels_of_column(table, roles.label)
+        elif options.label_column is not None and folded(str(options.label_column)) in read:
+            raise ValueError(f"the model reads {quoted(options.label_column)}: it is no fair label")
+        used = {roles.label, *parts.id_columns}
+        others = [n for at, n in enumerate(table.names) if at not in used and folded(n) not in read]
+        if others and not fit:
+            notes.append(f"ignored {listed(others)}: not read by the model")
+
+    try:
+        graph = Graph(
+            parts.edges,
+            parts.features,
+            weights=parts.weights,
+            num_nodes=parts.num_nodes,
+            directed=options.directed,
+            labels=labels and labels.numbers,
+            split=parts.split,
+        )
+    except ValueError as error:
+        raise ValueError(f"{source}: {error}" if is_path(source) else str(error)) from None
+    if parts.ids is not None:
+        graph.ids = parts.ids
+    graph._node_table = table
+    graph = graph._prepared_by(preparation, notes)
+    if labels:
+        graph.classes = labels.classes
+        notes.append(labels.describe())
+    graph._notes = notes + graph._notes
+    return graph
+
+
+def _is_bare(source: Any) -> bool:
+    """Whether it has no folder and no suffix, as a name has none."""
+    return isinstance(source, str) and source == Path(source).stem
+
+
+def _read_parts(source: Any, options: LoadOptions, notes: list[str]) -> Parts:
+    is_arrays = is_path(source) and format_of(Path(source)) in arrays.GRAPH_FORMATS
+    if options.labels is None:
+        options.refuse(["labels_header"], f"needs {option('labels')}")
+        if options.nodes is None:
+            options.refuse(["unknown_nodes"], f"needs {option('nodes')} or {option('labels')}")
+    if is_frame(source) or (is_path(source) and not is_arrays):
+        return parts_of_tables(source, options, notes)
+    options.refuse(EDGE_TABLE_OPTIONS + ("weight_column",) * is_arrays, "is for edge tables")
+    if is_arrays:
+        parts = arrays.parts_of_arrays(Path(source).expanduser(), notes)
+    else:
+        parts = parts_of_object(source, options, notes)
+    if not options.weights:
+        parts.weights = None
+        if sp.issparse(parts.edges):
+            parts.edges = sp.coo_array(parts.edges).astype(bool)
+    if options.nodes is not None:
+        _attach_nodes(parts, options, notes)
+    return parts
+
+
+def _node_ids(parts: Parts) -> np.ndarray:
+    if parts.ids is not None:
+        return parts.ids
+    return np.arange(checked_edges(parts.edges, None, parts.num_nodes)[-1])
+
+
+def _attach_nodes(parts: Parts, options: LoadOptions, notes: list[str]) -> None:
+    """To nodes that have numbers already: by id if the ids agree, else row by row."""
+    table = open_table(options.nodes, "node", options, notes)
+    own = _node_ids(parts)
+    table, parts.id_columns, ids = read_nodes(
+        table, options, [pa.chunked_array([as_text(own)])], notes
+    )
+    if parts.num_nodes is None and len(table) >= len(own):
+        parts.num_nodes, own = len(table), np.arange(len(table))
+    if len(table) != len(own):
+        raise ValueError(f"{table.source} has {len(table):,} nodes, and the graph has {len(own):,}")
+    numbered = parts.features is not None or parts.ids is None or sp.issparse(parts.edges)
+    origin = table.columns[parts.id_columns[0]].type
+    candidates = [own, np.arange(len(own)), np.arange(len(own)) + 1] if numbered else [own]
+    for candidate in candidates:
+        rows = pc.index_in(as_text(candidate), ids.combine_chunks())
+        if not rows.null_count:
+            parts.ids, parts.node_table = candidate, table.take(rows.to_numpy())
+            return
+    if not numbered:
+        lacking = quoted(own[pc.index(rows.is_null(), True).as_py()])
+        raise ValueError(
+            f"{table.source} lacks {rows.null_count:,} of the nodes, such as {lacking}"
+        )
+    notes.append(f"{table.source} names the matrix's rows in order")
+    parts.ids, parts.node_table = as_given(ids.combine_chunks(), [origin], table.source), table
+
+
+def _attach_features(parts: Parts, options: LoadOptions, notes: list[str]) -> None:
+    given, name = options.features, "the feature matrix"
+    if is_path(given):
+        given, name = arrays.read_features(Path(given).expanduser()), str(given)
+    if parts.features is not None:
+        notes.append(f"ignored the graph's own features for {name}")
+    try:
+        parts.features = checked_features(given)
+    except ValueError as error:
+        raise ValueError(f"{name}: {error}") from None
+    rows, columns = parts.features.shape
+    order = "in node order"
+    if parts.numbered_by_ids:
+        assert parts.ids is not None
+        parts.edges, order = _row_numbers(parts.ids, rows, name)[parts.edges], "row i for the id i"
+        parts.ids, parts.num_nodes = np.arange(rows).astype(parts.ids.dtype), rows
+        if parts.ids.dtype == object:
+            parts.ids = as_text(parts.ids).to_numpy(zero_copy_only=False)
+    elif parts.num_nodes is None:
+        parts.num_nodes = rows
+    if rows != parts.num_nodes:
+        raise ValueError(f"{name} has {rows:,} rows, and the graph has {parts.num_nodes:,} nodes")
+    notes.append(f"features: {name}, {rows:,} x {columns:,}, {order}")
+
+
+def _row_numbers(ids: np.ndarray, rows: int, name: str) -> np.ndarray:
+    numbers = pc.index_in(as_text(ids), as_text(np.arange(rows)))
+    if numbers.null_count:
+        example = quoted(ids[pc.index(numbers.is_null(), True).as_py()])
+        raise ValueError(
+            f"{name} has the rows 0 to {rows - 1}, and the id {example} is not one of them: list "
+            f"the ids of its rows in a table, and pass that as {option('nodes')}"
+        )
+    return numbers.to_numpy()
+
+
+def _outside_labels(parts: Parts, options: LoadOptions, notes: list[str]) -> Labels | None:
+    """Those that are not in the node table."""
+    if is_instance(options.labels, "pandas", "Series"):
+        options = replace(options, labels=options.labels.to_frame(options.labels.name or "label"))
+    if is_path(options.labels) or is_frame(options.labels):
+        return labels_of_table(_node_ids(parts), options, notes)
+    given = parts.labels if options.labels is None else options.labels
+    labels = None if given is None else labels_of_array(given, len(_node_ids(parts)))
+    if given is not None and labels is None:
+        if options.labels is not None:
+            raise ValueError("labels must hold one label for each node, or be a table with ids")
+        notes.append("ignored the labels: they are not one for each node")
+    return labels

@@ -1,0 +1,82 @@
+"""Which of a node table's columns are features, and which is the label."""
+
+from typing import NamedTuple
+
+from crgnn._options import option
+from crgnn._wording import listed, quoted
+from crgnn.features.kinds import Kind, kind_of
+from crgnn.io.options import FEATURE_OPTIONS, LoadOptions
+from crgnn.tables.names import is_label_name
+from crgnn.tables.table import Table, folded
+
+_FEWEST_NUMBERS_BEFORE_A_LABEL = 5
+
+
+class Roles(NamedTuple):
+    features: dict[int, Kind]
+    label: int | None
+
+
+def assign_roles(
+    table: Table,
+    id_columns: tuple[int, ...],
+    options: LoadOptions,
+    outside_label: str | None,
+    notes: list[str],
+) -> Roles:
+    """A column that may be a label is a feature only if the user names it as one.
+
+    `outside_label` is the name of the labels, if they came from another table.
+    """
+    chosen, ignored, categorical, text = (
+        {table.find(column) for column in options.columns(name)} for name in FEATURE_OPTIONS
+    )
+    wanted = chosen | categorical | text
+    label = None
+    if options.label_column is not None and options.labels is None:
+        label = table.find(options.label_column)
+        if label in wanted or label == (id_columns or [None])[0]:
+            raise ValueError(
+                f"{quoted(table.names[label])} cannot be the label and have another use"
+            )
+    candidates = [
+        at
+        for at in range(len(table.columns))
+        if (at in wanted or (not chosen and at not in id_columns)) and at not in {label, *ignored}
+    ]
+    forced = dict.fromkeys(categorical, Kind.CATEGORY) | dict.fromkeys(text, Kind.TEXT)
+    kinds = {at: forced.get(at) or kind_of(table, at, wanted=at in wanted) for at in candidates}
+
+    suspects = [
+        at
+        for at in _possible_labels(table, kinds, outside_label)
+        if at not in {label, *wanted, *ignored, *id_columns}
+    ]
+    classlike = [at for at in suspects if kinds.get(at) not in (Kind.IDENTIFIER, Kind.TEXT)]
+    if label is None and options.labels is None and len(classlike) == 1:
+        label = classlike[0]
+    if left_out := [table.names[at] for at in suspects if at != label]:
+        notes.append(
+            f"ignored {listed(left_out)}: may be labels; {option('label_column')} or "
+            f"{option('feature_columns')} decides"
+        )
+    asked = set(range(len(table.columns))) - {label, *id_columns, *candidates, *suspects}
+    if asked:
+        notes.append(f"ignored {listed([table.names[at] for at in sorted(asked)])}: as asked")
+    # An empty column without a name is only a trailing separator.
+    unnamed = {at for at in kinds if kinds[at] is Kind.EMPTY and not (table.header or {at: ""})[at]}
+    return Roles({at: k for at, k in kinds.items() if at not in {*suspects, *unnamed}}, label)
+
+
+def _possible_labels(table: Table, kinds: dict[int, Kind], outside_label: str | None) -> list[int]:
+    if table.header is not None:
+        return [
+            at
+            for at, name in enumerate(table.names)
+            if is_label_name(name, table.names) or folded(name) == folded(outside_label or "")
+        ]
+    # With no names to go by: a last column of words after many of numbers, as LINQS has it.
+    filled = [at for at, kind in kinds.items() if kind is not Kind.EMPTY]
+    numeric = [at for at in filled if kinds[at] is Kind.NUMBER]
+    wide = len(numeric) >= _FEWEST_NUMBERS_BEFORE_A_LABEL and numeric == filled[:-1]
+    return filled[-1:] if wide and kinds[filled[-1]] is Kind.CATEGORY else []

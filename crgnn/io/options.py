@@ -1,0 +1,68 @@
+"""The keywords of `crgnn.load`. The command line makes a flag of each."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from typing import Any
+
+from crgnn._options import option
+from crgnn.tables.table import Column
+
+Columns = Column | Sequence[Column]
+
+
+@dataclass(frozen=True)
+class LoadOptions:
+    nodes: Any = None
+    features: Any = None
+    labels: Any = None
+    directed: bool = False
+    source_column: Column | None = None
+    target_column: Column | None = None
+    weight_column: Column | None = None
+    weights: bool = True
+    id_column: Column | None = None
+    label_column: Column | None = None
+    feature_columns: Columns = ()
+    ignore_columns: Columns = ()
+    categorical_columns: Columns = ()
+    text_columns: Columns = ()
+    unknown_nodes: str = "error"
+    header: bool | None = None
+    nodes_header: bool | None = None
+    labels_header: bool | None = None
+    decimal: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.unknown_nodes not in ("error", "drop", "add"):
+            raise ValueError(
+                f"{option('unknown_nodes', self.unknown_nodes)}: use error, drop or add"
+            )
+        if self.decimal not in (None, ".", ","):
+            raise ValueError(f"{option('decimal', self.decimal)}: use a point or a comma")
+        if self.weight_column is not None and not self.weights:
+            raise ValueError(f"{option('weight_column')} contradicts {option('weights', False)}")
+
+    def columns(self, name: str) -> list[Column]:
+        """The value of an option that names columns, as a list."""
+        value = getattr(self, name)
+        return [] if value is None else [value] if isinstance(value, Column) else list(value)
+
+    def given(self) -> list[str]:
+        """The names of the options that differ from their defaults."""
+        return [
+            field.name
+            for field in fields(self)
+            if not isinstance(value := getattr(self, field.name), str | int | tuple | None)
+            or value != field.default
+        ]
+
+    def refuse(self, names: Sequence[str], why: str) -> None:
+        """An option that would have no effect is a mistake."""
+        for name in self.given():
+            if name in names:
+                value = getattr(self, name)
+                raise ValueError(f"{option(name, value if isinstance(value, bool) else ...)} {why}")
+
+
+EDGE_TABLE_OPTIONS = ("source_column", "target_column", "header")
+FEATURE_OPTIONS = ("feature_columns", "ignore_columns", "categorical_columns", "text_columns")

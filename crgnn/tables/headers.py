@@ -1,0 +1,113 @@
+"""Whether a text table's first row is a header. A wrong guess loses an edge or invents one."""
+
+import re
+from collections.abc import Callable, Sequence
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from crgnn._options import option
+from crgnn._wording import listed
+from crgnn.tables import names
+from crgnn.tables.layout import is_named, numeric_columns
+from crgnn.tables.numbers import is_missing, is_number
+from crgnn.tables.table import Column, Table, folded, is_position
+
+_SAMPLED_ROWS = 50
+
+Columns = Sequence[pa.ChunkedArray]
+
+
+def settle_header(
+    table: Table,
+    flag: str,
+    given: bool | None,
+    wanted: Sequence[Column],
+    guess: Callable[[Table], bool | None],
+) -> Table:
+    """By the user's flag, else by the names of the columns that are `wanted`, else by `guess`."""
+    if table.header is not None or not len(table):
+        return table
+    first = table.row(0)
+    if given is None:
+        spelled = {folded(str(column)) for column in wanted if not is_position(column)}
+        given = True if spelled & set(map(folded, first)) else guess(table)
+    if given is None:
+        raise ValueError(
+            f"{table.where(0)}: cannot tell whether {listed(first[:5])} is a header; pass "
+            f"{option(flag, True)} if it is, or {option(flag, False)}"
+        )
+    return table.under_first_row() if given else table
+
+
+def edges_have_header(table: Table, known_nodes: Columns) -> bool | None:
+    first = _FirstRow(table)
+    ends = first.cells[:2]
+    if names.find_ends(first.cells) or (not ends[0] and all(first.cells[1:]) and first.is_worded):
+        return True
+    if any(map(names.is_weight_name, first.cells[2:])) and first.heads_numbers:
+        return True
+    if any(map(is_number, ends)) or all(occurs(end, known_nodes) for end in ends):
+        return False
+    if any(occurs(end, first.body.columns[:2]) for end in ends) or first.continues_numbers:
+        return False
+    if all(first.resembles_ids(at) for at in range(len(ends))):
+        return False
+    lettered = [folded(end) for end in ends] in (["u", "v"], ["i", "j"])
+    if first.heads_numbers or lettered or all(map(names.may_name_nodes, ends)):
+        return True
+    # The node table knows the second row's ends, and neither of the first's.
+    second = first.body.row(0)[:2] if len(first.body) else ends
+    known = [occurs(end, known_nodes) for end in (*ends, *second)]
+    return True if known == [False, False, True, True] else None
+
+
+def nodes_have_header(table: Table, known_nodes: Columns, id_column: Column | None) -> bool | None:
+    first = _FirstRow(table)
+    at = table.find(id_column) if id_column is not None and is_position(id_column) else 0
+    node = first.cells[at]
+    if not node:
+        return True
+    if occurs(node, known_nodes):
+        return is_named(first.cells) and first.heads_numbers
+    if is_number(node) or first.resembles_ids(at):
+        return False
+    if names.may_name_nodes(node) or first.heads_numbers or at in first.numeric:
+        return True
+    if any(names.is_label_name(cell, []) for cell in first.cells[1:] if not first.recurs(cell)):
+        return True
+    numbers = [first.cells[column] for column in first.numeric]
+    if len(numbers) > 1 and all(cell.isdecimal() and len(cell) < 9 for cell in numbers):
+        start = int(numbers[0])
+        if list(map(int, numbers)) == list(range(start, start + len(numbers))):
+            return None  # Years, or pandas's 0, 1, 2.
+    return False if first.continues_numbers or any(map(first.recurs, first.cells)) else None
+
+
+def occurs(cell: str, columns: Columns) -> bool:
+    return any(pc.index(cells, cell).as_py() >= 0 for cells in columns)
+
+
+class _FirstRow:
+    """How the first row compares with the next ones."""
+
+    def __init__(self, table: Table) -> None:
+        self.cells, self.body = table.row(0), table.under_first_row()
+        self._samples = [cells[:_SAMPLED_ROWS].to_pylist() for cells in self.body.columns]
+        self._sampled = {cell for sample in self._samples for cell in sample}
+        self.numeric = numeric_columns([list(row) for row in zip(*self._samples, strict=True)])
+        above = [self.cells[at] for at in self.numeric if not is_missing(self.cells[at])]
+        self.continues_numbers = any(map(is_number, above))
+        self.heads_numbers = bool(above) and not self.continues_numbers
+        self.is_worded = not any(map(is_number, self.cells))
+
+    def recurs(self, cell: str) -> bool:
+        return bool(cell) and cell in self._sampled
+
+    def resembles_ids(self, at: int) -> bool:
+        """An address, a code, or numbered as the ids below it are."""
+        cell = self.cells[at]
+        if re.search(r"\w@\w|://", cell) or sum(map(str.isdecimal, cell)) > 2:
+            return True
+        shapes = {re.sub(r"\d+", "0", other) for other in self._samples[at]}
+        return any(map(str.isdecimal, cell)) and re.sub(r"\d+", "0", cell) in shapes

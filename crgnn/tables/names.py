@@ -1,0 +1,68 @@
+"""What the usual names of columns say about them."""
+
+import re
+
+from crgnn.tables.table import words_of
+
+_ENDS = {
+    "source": "target",
+    "src": "dst",
+    "from": "to",
+    "start": "end",
+    "head": "tail",
+    "origin": "destination",
+    "parent": "child",
+    "sender": "receiver",
+}
+_SYNONYMS = {"dest": "target", "destination": "target", "dst": "target", "tgt": "target"}
+_FILLERS = {"id", "idx", "index", "node", "vertex", "name", "user"}
+_THINGS = _FILLERS | set(
+    "account article author customer entity gene item key member page paper person product "  # noqa: SIM905
+    "protein url username".split()
+)
+_LABELS = {"label", "labels", "class", "classes", "target", "targets", "truth", "gnd"}
+
+
+def _core(name: str) -> str:
+    """ "from" for FromNodeId, from_id and from."""
+    joined = "".join(words_of(name))
+    return re.sub("|".join(sorted(_FILLERS, key=len, reverse=True)), "", joined)
+
+
+def find_ends(header: list[str]) -> tuple[int, int] | None:
+    """The columns that are named like an edge's source and target."""
+    cores = [_core(name) for name in header]
+    for source, target in _ENDS.items():
+        if source in cores:
+            for at, core in enumerate(cores):
+                if _SYNONYMS.get(core, core) == _SYNONYMS.get(target, target):
+                    return cores.index(source), at
+    return None
+
+
+def is_id_name(name: str) -> bool:
+    """id, node_id, PaperID and the like."""
+    words = words_of(name)
+    return bool(words) and (words[-1] in ("id", "idx") or words[0] == "id" or not _core(name))
+
+
+def may_name_nodes(name: str) -> bool:
+    """Also user, node1, gene_a and the like, which could be ids themselves."""
+    words = words_of(name)
+    return is_id_name(name) or (bool(words) and words[0] in _THINGS and len("".join(words[1:])) < 2)
+
+
+def is_weight_name(name: str) -> bool:
+    return "".join(words_of(name)) in ("weight", "weights", "edgeweight", "w")
+
+
+def is_label_name(name: str, header: list[str]) -> bool:
+    words = words_of(name)
+    if words == ["y"]:  # Beside an x, it is a coordinate.
+        return not any(words_of(other) == ["x"] for other in header)
+    return not _LABELS.isdisjoint(words)
+
+
+def is_row_number_name(name: str) -> bool:
+    """How pandas and R head the row numbers that they save."""
+    return words_of(name) in ([], ["unnamed", "0"], ["index", "level", "0"])

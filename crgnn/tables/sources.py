@@ -1,0 +1,129 @@
+"""A table from a text file, a Parquet file or a data frame."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet
+
+from crgnn._optional import is_instance
+from crgnn.memory import require_memory
+from crgnn.tables.contents import format_of, read_bytes
+from crgnn.tables.table import TEXT, Table
+from crgnn.tables.text import read_text_table
+
+_PARQUET = b"PAR1"
+_MEMORY_PER_CELL = 24
+_NOT_TABLES = {
+    "a workbook: save the sheet as CSV UTF-8": (".xlsx", ".xlsm", ".xls", ".ods"),
+    "an archive: unpack it first": (".zip", ".tar", ".tgz", ".bz2", ".xz", ".zst", ".7z"),
+    "not a table: read it with NetworkX, and pass that graph to crgnn.load": (
+        ".graphml", ".gml", ".gexf", ".json", ".jsonl", ".xml", ".dot", ".net",
+    ),
+    "an array, not a table of ids": (".npy", ".npz", ".mat", ".mtx"),
+}  # fmt: skip
+
+NamedCells = list[tuple[str, Any]]
+
+
+def is_path(source: Any) -> bool:
+    return isinstance(source, str | os.PathLike)
+
+
+def is_frame(source: Any) -> bool:
+    return is_instance(source, "pandas", "DataFrame")
+
+
+def read_table(source: Any, role: str, notes: list[str], *, keyed: bool) -> Table:
+    """In a `keyed` table, whose rows are nodes, a data frame's index is the first column."""
+    if is_frame(source):
+        return table_of(f"the {role} frame", _frame_cells(source, keyed))
+    if not is_path(source):
+        raise TypeError(
+            f"the {role} table must be a path or a data frame, not {type(source).__name__}"
+        )
+    path = Path(source).expanduser()
+    for what, suffixes in _NOT_TABLES.items():
+        if format_of(path) in suffixes:
+            raise ValueError(f"{path} is {what}")
+    data = read_bytes(path)
+    if (data.startswith(_PARQUET) and data.endswith(_PARQUET)) or format_of(path) == ".parquet":
+        return table_of(str(path), _parquet_cells(path, data, keyed))
+    return read_text_table(path, data, notes)
+
+
+def table_of(source: str, named_cells: NamedCells) -> Table:
+    """From Arrow arrays or anything that converts to one. Vectors become a column an element."""
+    header, columns = list[str](), list[pa.ChunkedArray]()
+    for name, values in named_cells:
+        cells = _to_arrow(values)
+        parts = _elements(cells)
+        header += [f"{name}[{at}]" for at in range(len(parts))] or [name.strip()]
+        columns += parts or [_plain(cells)]
+    return Table(source, columns, header)
+
+
+def _frame_cells(frame: Any, keyed: bool) -> NamedCells:
+    levels = range(frame.index.nlevels) if keyed or frame.index.nlevels > 1 else ()
+    index = [frame.index.get_level_values(level) for level in levels]
+    return [("" if level.name is None else str(level.name), level) for level in index] + [
+        (str(name), values) for name, values in frame.items()
+    ]
+
+
+def _parquet_cells(path: Path, data: bytes, keyed: bool) -> NamedCells:
+    try:
+        file = pyarrow.parquet.ParquetFile(pa.BufferReader(data))
+        cell_count = file.metadata.num_rows * file.metadata.num_columns
+        require_memory(f"reading {path}", _MEMORY_PER_CELL * cell_count)
+        table = file.read()
+    except (pa.ArrowException, OSError) as error:
+        raise ValueError(f"{path} is cut off, damaged or not Parquet ({error})") from None
+    cells = list(zip(table.column_names, table.columns, strict=True))
+    # pandas saves its index last, or as a range in the metadata.
+    index = (table.schema.pandas_metadata or {}).get("index_columns", [])
+    leading: NamedCells = [(name, values) for name, values in cells if name in index]
+    for level in index:
+        if isinstance(level, dict):
+            numbers = range(level["start"], level["stop"], level["step"])
+            leading += [(str(level["name"] or ""), numbers)] * (len(numbers) == len(table))
+    rest = [(name, values) for name, values in cells if name not in index]
+    return leading + rest if keyed or len(leading) > 1 else rest
+
+
+def _to_arrow(values: Any) -> pa.ChunkedArray:
+    if not isinstance(values, pa.ChunkedArray):
+        try:
+            values = pa.array(values, from_pandas=True)
+        except (pa.ArrowException, OverflowError):  # Mixed types, or very long integers.
+            values = pa.array([_as_text(value) for value in values], TEXT)
+    return values if isinstance(values, pa.ChunkedArray) else pa.chunked_array([values])
+
+
+def _as_text(value: Any) -> str | None:
+    missing = value is None or (isinstance(value, float) and np.isnan(value))
+    return None if missing else str(value)
+
+
+def _is_list(kind: pa.DataType) -> bool:
+    return isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType)
+
+
+def _elements(cells: pa.ChunkedArray) -> Sequence[pa.ChunkedArray]:
+    """The columns of a column of numeric vectors of one length."""
+    if not _is_list(cells.type) or not pa.types.is_primitive(cells.type.value_type):
+        return []
+    lengths = pc.list_value_length(cells).drop_null().unique().to_pylist()
+    return [pc.list_element(cells, at) for at in range(lengths[0])] if len(lengths) == 1 else []
+
+
+def _plain(cells: pa.ChunkedArray) -> pa.ChunkedArray:
+    if pa.types.is_dictionary(cells.type):
+        return cells.cast(cells.type.value_type)
+    if _is_list(cells.type) and cells.type.value_type in (pa.string(), TEXT):  # Tags.
+        return pc.binary_join(cells.cast(pa.large_list(TEXT)), pa.scalar("; ", TEXT))
+    return cells

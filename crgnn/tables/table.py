@@ -1,0 +1,126 @@
+"""A table in memory."""
+
+import re
+import unicodedata
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from crgnn._wording import listed, quoted
+
+TEXT = pa.large_string()
+Column = str | int  # A name, or a position from 1; negative ones count from the end.
+
+
+def folded(name: str) -> str:
+    """What two spellings of one name share."""
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
+
+
+def words_of(name: str) -> list[str]:
+    """["from", "node", "id"] for FromNodeId, from_node_id and "From node ID"."""
+    return re.findall(r"[^\W\d_]+|\d+", folded(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name)))
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    """Columns of equal length. Those of a text file are trimmed text, with "" for an empty cell."""
+
+    source: str
+    columns: list[pa.ChunkedArray]
+    header: list[str] | None = None  # None until the first row is known to be one, or if it is not.
+    decimal: str | None = "."  # The mark that settles 1,234 and 1.234, if the table shows one.
+    line_of: Callable[[int], int | None] | None = None  # From a row's place in the source.
+    first_place: int = 0
+    places: np.ndarray | None = None  # Of every row, if they no longer follow each other.
+
+    def __len__(self) -> int:
+        return len(self.columns[0]) if self.columns else 0
+
+    @cached_property
+    def names(self) -> list[str]:
+        header = self.header or [""] * len(self.columns)
+        return [name or f"column {at}" for at, name in enumerate(header, start=1)]
+
+    @cached_property
+    def positions(self) -> dict[str, list[int]]:
+        """The columns of each folded name."""
+        found: dict[str, list[int]] = {}
+        for at, name in enumerate(self.names):
+            found.setdefault(folded(name), []).append(at)
+        return found
+
+    def find(self, column: Column) -> int:
+        """The index of a column. A name in the header comes before a position."""
+        named = self.positions.get(folded(column), []) if isinstance(column, str) else []
+        if len(named) > 1:
+            named = [at for at in named if self.names[at] == column] or named
+        if len(named) > 1:
+            raise ValueError(f"{self.source} has {len(named)} columns named {quoted(column)}")
+        if named:
+            return named[0]
+        if is_position(column) and 1 <= abs(int(column)) <= len(self.columns):
+            return int(column) - 1 if int(column) > 0 else len(self.columns) + int(column)
+        raise ValueError(
+            f"{self.source} has no column {quoted(column)}; it has {listed(self.names)}"
+        )
+
+    def text(self, at: int) -> pa.ChunkedArray:
+        """A column as text, with "" for an empty cell."""
+        cells = self.columns[at]
+        try:
+            cells = cells.cast(TEXT)
+        except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
+            raise ValueError(
+                f"{self.source}, column {quoted(self.names[at])}: {cells.type} is neither text nor "
+                "numbers"
+            ) from None
+        return cells.fill_null("") if cells.null_count else cells
+
+    def row(self, row: int) -> list[str]:
+        return [str(cells[row].as_py()) for cells in self.columns]
+
+    def where(self, row: int, at: int | None = None) -> str:
+        """The place of a row or a cell, for an error."""
+        place = int(row + self.first_place if self.places is None else self.places[row])
+        line = self.line_of and self.line_of(place)
+        where = f"{self.source}, " + (f"line {line}" if line else f"row {place + 1}")
+        if at is None:
+            return where
+        return f"{where}, column {at + 1}" + (
+            f" ({quoted(self.header[at])})" if self.header else ""
+        )
+
+    def keep(self, wanted: np.ndarray) -> Self:
+        """The rows where a mask is true."""
+        return self if wanted.all() else self.take(np.flatnonzero(wanted))
+
+    def take(self, rows: np.ndarray) -> Self:
+        origins = rows + self.first_place if self.places is None else self.places[rows]
+        return replace(self, columns=[cells.take(rows) for cells in self.columns], places=origins)
+
+    def rows_equal_to(self, values: list[str]) -> np.ndarray:
+        """A mask over the rows of a table of text."""
+        equal = np.ones(len(self), bool)
+        for cells, value in zip(self.columns, values, strict=True):
+            equal &= pc.equal(cells, value).to_numpy()
+            if not equal.any():
+                break
+        return equal
+
+    def under_first_row(self) -> Self:
+        """With the first row as the header. Its repeats, left by joining files, go too."""
+        header = self.row(0)
+        places = None if self.places is None else self.places[1:]
+        columns = [cells[1:] for cells in self.columns]
+        body = replace(self, columns=columns, header=header, first_place=1, places=places)
+        return body.keep(~body.rows_equal_to(header))
+
+
+def is_position(column: Column) -> bool:
+    return re.fullmatch(r"-?[0-9]{1,9}", str(column)) is not None

@@ -1,0 +1,166 @@
+"""CSV, TSV and space-separated text."""
+
+import csv
+import io
+import itertools
+import re
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from crgnn._wording import counted, quoted
+from crgnn.tables import layout
+from crgnn.tables.contents import read_bytes
+from crgnn.tables.numbers import decimal_mark
+from crgnn.tables.table import TEXT, Table
+
+_SAMPLED_LINES = 100
+_BLOCK_BYTES = 1 << 24  # Also the longest row.
+
+
+def read_text_table(path: Path, data: bytes, notes: list[str]) -> Table:
+    """Every cell as text. Unless the table has a header, its first row may still be one."""
+    try:
+        return _read(path, data, notes)
+    except (UnicodeDecodeError, csv.Error, pa.ArrowInvalid) as error:
+        cause = str(error).splitlines()[0][:200]
+    try:
+        data.decode()
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise ValueError(
+            f"{path}, line {line}: this is not UTF-8 text; save the table as CSV UTF-8"
+        ) from None
+    raise ValueError(f"cannot read {path} as a table: {quoted(cause)}")
+
+
+def _read(path: Path, data: bytes, notes: list[str]) -> Table:
+    separator = layout.find_separator(_head(data))
+    data = _without_padding(data, separator)
+    found = layout.find_layout(_head(data), separator)
+    if not found.rows:
+        raise ValueError(f"{path} has no rows")
+    if found.titles:
+        title = quoted(separator.join(found.titles[0].cells).strip(separator))
+        notes.append(f"{path}: skipped {counted(len(found.titles), 'title row')}, from {title}")
+    first_line = found.rows[0].line
+    columns = _parse(path, data, found)
+    decimal = decimal_mark((cell for row in found.rows for cell in row.cells), separator)
+    line_of = partial(_line_of, path, separator, found.width, first_line)
+    table = Table(str(path), columns, found.header, decimal, line_of)
+    skipped = table.rows_equal_to([""] * found.width)
+    if b"#" in data or b"%" in data:
+        skipped |= pc.match_substring_regex(columns[0], f"^(?:{found.comment_pattern})").to_numpy()
+    return table.keep(~skipped)
+
+
+def _lines(data: bytes) -> Iterator[str]:
+    return io.TextIOWrapper(io.BytesIO(data), encoding="utf-8-sig", newline="")
+
+
+def _head(data: bytes) -> list[str]:
+    """The first lines, with however many comments and empty ones are among them."""
+    lines, content = [], 0
+    for line in _lines(data):
+        lines.append(line)
+        content += bool(line.strip()) and not layout.is_comment(line)
+        if content == _SAMPLED_LINES:
+            break
+    return lines
+
+
+def _without_padding(data: bytes, separator: str) -> bytes:
+    """Drops the spaces that align columns, or that keep a quote from opening a cell."""
+    head = [line for line in _head(data) if not layout.is_comment(line)]
+    if separator != " ":
+        padded = f'{separator} "'
+        rows = layout.split_rows(head, separator)
+        opens_cell = any(cell.startswith(' "') for row in rows for cell in row.cells[1:])
+        return data.replace(padded.encode(), f'{separator}"'.encode()) if opens_cell else data
+    if not any('"' in line for line in head):
+        data = data.replace(b"\t", b" ")
+        while b"  " in data:
+            data = data.replace(b"  ", b" ")
+    for padded, plain in (("\n ", "\n"), (" \n", "\n"), (" \r", "\r")):
+        data = data.replace(padded.encode(), plain.encode())
+    return data.strip(b" ")
+
+
+def _is_filler(line: str, separator: str) -> bool:
+    """Whether a line that does not have the table's width can go without loss."""
+    return line.lstrip().startswith(("#", "%")) or not line.replace(separator, "").strip()
+
+
+def _parse(path: Path, data: bytes, found: layout.Layout) -> list[pa.ChunkedArray]:
+    separator, first_line, ragged = found.separator, found.rows[0].line, []
+
+    def on_other_width(row: pyarrow.csv.InvalidRow) -> str:
+        if _is_filler(row.text, separator):
+            return "skip"
+        ragged.append(row)
+        return "error"
+
+    names, has_quotes = [str(at) for at in range(found.width)], b'"' in data
+    try:
+        columns = pyarrow.csv.read_csv(
+            pa.py_buffer(
+                data if data.endswith(b"\n") or len(data) > _BLOCK_BYTES else data + b"\n"
+            ),
+            pyarrow.csv.ReadOptions(
+                skip_rows=first_line - 1, column_names=names, block_size=_BLOCK_BYTES
+            ),
+            pyarrow.csv.ParseOptions(
+                delimiter=separator,
+                newlines_in_values=has_quotes,
+                invalid_row_handler=on_other_width,
+            ),
+            pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, TEXT)),
+        ).columns
+    except pa.ArrowInvalid:
+        if ragged:
+            _check_rows(path, data, found)
+        raise
+    # A quote that is never closed swallows the rows after it.
+    if has_quotes and any(pc.any(pc.match_substring(c, "\n")).as_py() for c in columns):
+        _check_rows(path, data, found)
+    return [pc.utf8_trim_whitespace(cells) for cells in columns]
+
+
+def _check_rows(path: Path, data: bytes, found: layout.Layout) -> None:
+    """Names the first line with an open quote or the wrong number of cells."""
+    line = first_line = found.rows[0].line
+    lines, again = itertools.tee(itertools.islice(_lines(data), first_line - 1, None))
+    for row, following in itertools.pairwise(
+        itertools.chain(layout.split_rows(lines, found.separator, first_line), [None])
+    ):
+        assert row is not None
+        line, cells = row
+        own = list(itertools.islice(again, following and following.line - line))
+        if len(own) > 1 or re.search(r"[\r\n]", "".join(cells)):
+            try:
+                next(csv.reader(own, delimiter=found.separator, strict=True))
+            except csv.Error:
+                raise ValueError(f"{path}, line {line}: a quote opens and is not closed") from None
+        if len(cells) != found.width and not _is_filler(own[0], found.separator):
+            raise ValueError(
+                f"{path}, line {line}: {quoted(own[0].strip())} has {counted(len(cells), 'cell')}, "
+                f"but the table has {found.width}, separated by "
+                f"{layout.SEPARATORS[found.separator]}"
+            )
+
+
+def _line_of(path: Path, separator: str, width: int, first_line: int, place: int) -> int | None:
+    """Read again only for an error, so that a table keeps neither its text nor its lines."""
+    try:
+        lines = _lines(_without_padding(read_bytes(path), separator))
+        rows = layout.split_rows(
+            itertools.islice(lines, first_line - 1, None), separator, first_line
+        )
+        whole = (row.line for row in rows if len(row.cells) == width)
+        return next(itertools.islice(whole, place, None), None)
+    except (OSError, ValueError):  # The file has changed since.
+        return None

@@ -1,0 +1,164 @@
+"""Edges, nodes and labels come together by id."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.sparse as sp
+from hypothesis import given
+from hypothesis import strategies as st
+
+import crgnn
+from tests.files.samples import EDGES, NODES, assert_same_graph, dense, edges_of
+
+
+@pytest.fixture
+def edges(write):
+    return write("e.csv", EDGES)
+
+
+def test_nodes_follow_the_node_table_and_isolated_ones_stay(edges, write):
+    graph = crgnn.load(edges, nodes=write("n.csv", NODES))
+    assert graph.ids.tolist() == ["ann", "bob", "cy", "dee", "eve", "zed"]
+    assert edges_of(graph) == {
+        ("ann", "bob"): 1.5,
+        ("bob", "cy"): 2,
+        ("ann", "cy"): 1,
+        ("cy", "dee"): 1234.25,
+        ("dee", "eve"): 1,
+    }
+    assert (graph.classes.tolist(), graph.labels.tolist()) == (["x", "y"], [0, 1, 0, 1, -1, 0])
+    assert "6 nodes (1 isolated), 5 weighted undirected edges" in graph.summary
+
+
+def test_ids_stay_as_typed(write):
+    ids = ["007", "7", "7.0", "1e3", "1000", "12345678901234567890123", "12345678901234567890124"]
+    ids += ["Ann", "ann", "a b", "é", "-5"]
+    rows = "".join(f"{u},{v}\n" for u, v in zip(ids, np.roll(ids, 1), strict=True))
+    assert crgnn.load(write("e.csv", rows)).ids.tolist() == sorted(ids)
+    assert crgnn.load(write("e.csv", "10,9\n9,100\n")).ids.tolist() == ["9", "10", "100"]
+
+
+@given(
+    rows=st.lists(st.tuples(st.integers(0, 9), st.integers(0, 9), st.integers(0, 3)), min_size=1),
+    directed=st.booleans(),
+    random=st.randoms(),
+)
+def test_repeats_keep_the_largest_weight_in_any_order(write, rows, directed, random):
+    def load():
+        text = "".join(f"n{u} n{v} {w}\n" for u, v, w in rows)
+        return crgnn.load(write("e.txt", text), directed=directed, header=False)
+
+    wanted = {}
+    for u, v, weight in sorted(rows, key=lambda row: row[2]):
+        if weight and u != v:
+            wanted[tuple(f"n{end}" for end in ((u, v) if directed else sorted((u, v))))] = weight
+    graph = load()
+    assert edges_of(graph) == wanted
+    random.shuffle(rows)
+    assert_same_graph(load(), graph)
+
+
+def test_the_summary_counts_what_went(write):
+    text = "Title\nfrom,to,weight,note\n1,2,1,a\n2,1,3,b\n2,2,1,c\n2,3,0,d\n"
+    summary = crgnn.load(write("e.csv", text)).summary
+    for part in (
+        "skipped 1 title row",
+        "ignored the edge columns 'note'",
+        "merged 1 repeated or reversed edge",
+        "dropped 1 self-loop",
+        "dropped 1 edge of weight 0",
+    ):
+        assert part in summary
+
+
+def test_columns_are_named_or_numbered(write):
+    edges = write("e.csv", "when,Seller,n,Buyer\n5,ann,2,bob\n")
+    named = {"source_column": "buyer", "target_column": "seller", "weight_column": "n"}
+    for columns in (named, {"source_column": -1, "target_column": "2", "weight_column": 3}):
+        assert edges_of(crgnn.load(edges, directed=True, **columns)) == {("bob", "ann"): 2}
+    with pytest.raises(ValueError, match="no column 'price'; it has 'when', 'Seller'"):
+        crgnn.load(edges, **named | {"weight_column": "price"})
+    assert not crgnn.load(write("e.csv", EDGES), weights=False).weighted
+
+
+def test_an_edge_to_an_unknown_node_is_an_error_or_dropped_or_added(write):
+    edges, nodes = write("e.csv", EDGES + "max,ann,1\nmax,kim,1\n"), write("n.csv", NODES)
+    message = (
+        r"n.csv lacks 2 nodes, on 2 edges, such as 'max' \(e.csv, line 7, .*unknown_nodes='drop'"
+    )
+    with pytest.raises(ValueError, match=message):
+        crgnn.load(edges, nodes)
+    dropped, added = (crgnn.load(edges, nodes, unknown_nodes=rule) for rule in ("drop", "add"))
+    assert_same_graph(dropped, crgnn.load(write("e.csv", EDGES), nodes))
+    assert "dropped 2 edges to 2 nodes" in dropped.summary
+    assert (added.ids[6:].tolist(), added.num_edges) == (["kim", "max"], 7)
+    assert np.isfinite(dense(added.features)).all()
+
+
+def test_a_wrong_id_column_is_pointed_out(write):
+    edges, nodes = write("e.csv", "from,to\nann,bob\n"), write("n.csv", "age,who\n1,ann\n2,bob\n")
+    with pytest.raises(ValueError, match="if its ids are in 'who'"):
+        crgnn.load(edges, nodes, nodes_header=True, unknown_nodes="drop")
+    assert crgnn.load(edges, nodes, id_column="who").ids.tolist() == ["ann", "bob"]
+
+
+def test_a_node_twice_is_merged_only_if_the_rows_agree(edges, write):
+    clean = crgnn.load(edges, write("n.csv", NODES))
+    for extra in (NODES.splitlines()[2], "Total,175.5,,,"):
+        assert_same_graph(crgnn.load(edges, write("n.csv", NODES + extra)), clean)
+    with pytest.raises(
+        ValueError, match="line 8: the id 'bob' is also on line 3, with another 'age'"
+    ):
+        crgnn.load(edges, write("n.csv", NODES + "bob,43,Rome,likes red wine,y"))
+
+
+def test_a_few_labels_come_from_their_own_table(edges, write):
+    graph = crgnn.load(edges, labels=write("l.csv", "dee,spam\nann,ok\n"))
+    assert (graph.classes.tolist(), graph.labels.tolist()) == (["ok", "spam"], [0, -1, -1, 1, -1])
+    assert_same_graph(crgnn.load(edges, labels=pd.Series({"dee": "spam", "ann": "ok"})), graph)
+    labels = write("l.csv", "id,city\ndee,Rome\nmax,Oslo\n")
+    with pytest.raises(ValueError, match=r"labels 1 node that the graph lacks, such as 'max'"):
+        crgnn.load(edges, labels=labels)
+    graph = crgnn.load(edges, write("n.csv", NODES), labels=labels, unknown_nodes="drop")
+    assert graph.classes.tolist() == ["Rome"]
+    assert "features (category)" not in graph.summary  # The node table has the labels too.
+
+
+@pytest.mark.parametrize("sparse", [False, True])
+def test_a_feature_matrix_follows_the_node_table_or_the_ids(write, edges, sparse):
+    x, path = np.eye(6, 40) * np.arange(1, 7)[:, None], "x.npz" if sparse else "x.npy"
+    sp.save_npz(path, sp.csr_array(x)) if sparse else np.save(path, x)
+    graph = crgnn.load(edges, write("n.csv", NODES), features=path)
+    np.testing.assert_array_equal(dense(graph.features)[:, -40:], x)
+
+    graph = crgnn.load(write("numbers.csv", "4,1\n"), features=path)
+    assert (graph.ids.tolist(), edges_of(graph)) == (list("012345"), {("1", "4"): 1})
+    assert sp.issparse(graph.features) == sparse
+    with pytest.raises(ValueError, match="rows 0 to 5, and the id '6' is not one"):
+        crgnn.load(write("numbers.csv", "6,1\n"), features=path)
+    with pytest.raises(ValueError, match="has 6 rows, and the graph has 2 nodes"):
+        crgnn.load("numbers.csv", write("n.csv", "id,a\n6,1\n1,2\n"), features=path)
+
+
+def test_a_list_of_ids_names_the_rows_of_a_feature_matrix(write, edges):
+    np.save("x.npy", np.eye(5))
+    for header in ("", "id\n"):
+        nodes = write("ids.txt", header + "eve\ndee\ncy\nbob\nann\n")
+        graph = crgnn.load(edges, nodes, features="x.npy")
+        assert graph.ids.tolist() == ["eve", "dee", "cy", "bob", "ann"]
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"label_column": "a"}, "label_column=... needs nodes"),
+        ({"unknown_nodes": "keep"}, "use error, drop or add"),
+        ({"source_column": 1, "target_column": "source"}, "are one column"),
+        ({"weights": False, "weight_column": 3}, "contradicts"),
+    ],
+)
+def test_an_option_that_cannot_apply_is_named(edges, options, message):
+    with pytest.raises(ValueError, match=message):
+        crgnn.load(edges, **options)
+    with pytest.raises(ValueError, match="does not apply to the named graph"):
+        crgnn.load("generated", directed=True)
