@@ -78,6 +78,11 @@ def _find_ends(table: Table, options: LoadOptions) -> list[int]:
             f", but {listed([source, target])} are named like an edge's ends; pass "
             f"{option('source_column')} and {option('target_column')}"
         )
+    if given == [None, None] and any(names.is_weight_name(table.names[at]) for at in positions):
+        raise ValueError(
+            f"{table.source} has the columns {listed(table.names)}: name an edge's ends with "
+            f"{option('source_column')} and {option('target_column')}"
+        )
     return positions
 
 

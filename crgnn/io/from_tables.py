@@ -9,7 +9,7 @@ import pyarrow as pa
 from crgnn._options import option
 from crgnn._wording import counted, quoted
 from crgnn.io.edge_table import EdgeTable, read_edges
-from crgnn.io.ids import as_given, encode, natural_order
+from crgnn.io.ids import as_given, describe_oddities, encode, natural_order
 from crgnn.io.keyed_table import KeyedTable, column_with, read_keyed
 from crgnn.io.options import FEATURE_OPTIONS, LoadOptions
 from crgnn.io.parts import Parts
@@ -70,6 +70,7 @@ def parts_of_tables(source: Any, options: LoadOptions, notes: list[str]) -> Part
         ranks = np.empty(len(ids), np.int32)
         ranks[order] = np.arange(len(ids))
         ends, ids = ranks[ends], ids.take(order)
+        notes += describe_oddities(ids)
     if nodes:
         origins = [nodes.table.columns[nodes.id_columns[0]].type, *(origins if unknown else [])]
     parts = Parts(ends, len(ids), weights, as_given(ids, origins, edges.table.source), not nodes)

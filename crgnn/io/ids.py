@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from crgnn._wording import quoted
+from crgnn._wording import counted, quoted
 from crgnn.tables.table import TEXT, Table
 
 
@@ -44,6 +44,24 @@ def natural_order(ids: pa.Array) -> np.ndarray:
     if pc.all(pc.ascii_is_decimal(ids)).as_py():
         keys = {"digits": pc.binary_length(ids), **keys}
     return pc.sort_indices(pa.table(keys), [(key, "ascending") for key in keys]).to_numpy()
+
+
+def describe_oddities(ids: pa.Array) -> list[str]:
+    """Ids are never corrected, so those that look like slips are pointed out."""
+    worded = ids.filter(pc.invert(pc.ascii_is_decimal(ids)))
+    if 0 < 2 * len(worded) < len(ids):
+        count, example = counted(len(worded), "id"), quoted(worded[0].as_py())
+        return [f"most ids are whole numbers; kept {count} of another form, such as {example}"]
+    plain = pc.all(pc.string_is_ascii(worded)).as_py()
+    alike = pc.ascii_lower(worded) if plain else pc.utf8_lower(pc.utf8_normalize(worded, "NFKC"))
+    if alike.equals(worded):
+        return []
+    counts = alike.value_counts()
+    twins = counts.field("values").filter(pc.greater(counts.field("counts"), 1))
+    if not len(twins):
+        return []
+    example = quoted(twins[0].as_py())
+    return [f"kept apart the spellings of {counted(len(twins), 'id')}, such as {example}"]
 
 
 def as_given(ids: pa.Array, origins: list[pa.DataType], source: str) -> np.ndarray:

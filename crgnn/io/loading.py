@@ -78,8 +78,11 @@ def read_graph(
         read = {folded(column.name) for column in preparation.columns} if preparation else set()
         if roles.label is not None and folded(table.names[roles.label]) not in read:
             labels = labels_of_column(table, roles.label)
-        elif options.label_column is not None and folded(str(options.label_column)) in read:
-            raise ValueError(f"the model reads {quoted(options.label_column)}: it is no fair label")
+        elif not fit and read & {
+            folded(str(name)) for name in (options.label_column, outside) if name
+        }:
+            label = quoted(options.label_column or outside)
+            raise ValueError(f"the model reads {label} as a feature, so it is no fair label")
         used = {roles.label, *parts.id_columns}
         others = [n for at, n in enumerate(table.names) if at not in used and folded(n) not in read]
         if others and not fit:

@@ -14,6 +14,7 @@ SEPARATORS = {"\t": "tabs", ";": "semicolons", "|": "bars", ",": "commas", " ": 
 _MOST_TITLE_ROWS = 30
 # "#tag" may be an id, so the mark alone does not make a comment.
 _COMMENT = re.compile(r"\s*[#%]([\s#%]|$)")
+_MARKED = r"%|#($|[^A-Z]|[A-Z][^A-Z/])"  # But not a spreadsheet's #N/A or #REF!.
 
 csv.field_size_limit(2**31 - 1)
 
@@ -77,13 +78,13 @@ def find_layout(lines: list[str], separator: str) -> Layout:
     width, _ = _commonest([len(row.cells) for row in rows])
 
     def marked(row: Row) -> bool:
-        return row.cells[0].startswith(("#", "%"))
+        return re.match(_MARKED, row.cells[0]) is not None
 
     # Among numbered nodes, "#1 2" is an edge that was commented out.
     unmarked = [row.cells[0] for row in rows if not marked(row) and len(row.cells) == width]
     numbered = bool(unmarked) and all(cell.isdecimal() for cell in unmarked[1:] or unmarked)
     rows = [row for row in rows if not (marked(row) and (numbered or len(row.cells) != width))]
-    pattern = "^[#%]" if numbered else _COMMENT.pattern
+    pattern = _MARKED if numbered else _COMMENT.pattern
 
     start = _count_titles(rows, width)
     titles, rows = rows[:start], rows[start:]

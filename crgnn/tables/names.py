@@ -53,7 +53,7 @@ def may_name_nodes(name: str) -> bool:
 
 
 def is_weight_name(name: str) -> bool:
-    return "".join(words_of(name)) in ("weight", "weights", "edgeweight", "w")
+    return "".join(words_of(name)) in ("weight", "weights", "edgeweight")
 
 
 def is_label_name(name: str, header: list[str]) -> bool:

@@ -54,7 +54,11 @@ def _read(path: Path, data: bytes, notes: list[str]) -> Table:
     table = Table(str(path), columns, found.header, decimal, line_of)
     skipped = table.rows_equal_to([""] * found.width)
     if b"#" in data or b"%" in data:
-        skipped |= pc.match_substring_regex(columns[0], f"^(?:{found.comment_pattern})").to_numpy()
+        comments = pc.match_substring_regex(columns[0], f"^(?:{found.comment_pattern})").to_numpy()
+        if comments.any():  # They have a row's width, so the user should hear of them.
+            count, first = counted(comments.sum(), "comment"), table.row(int(comments.argmax()))
+            notes.append(f"{path}: skipped {count}, from {quoted(separator.join(first))}")
+        skipped |= comments
     return table.keep(~skipped)
 
 

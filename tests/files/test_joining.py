@@ -71,6 +71,19 @@ def test_the_summary_counts_what_went(write):
         assert part in summary
 
 
+@pytest.mark.parametrize(
+    ("text", "line"),
+    [
+        ("1,2\n#N/A,2\n2,3\n", "kept 1 id of another form, such as '#N/A'"),
+        ("1,2\n#2,4\n2,3\n", "skipped 1 comment, from '#2,4'"),
+        ("ann,bob\nbob,Ann\n", "kept apart the spellings of 1 id, such as 'ann'"),
+    ],
+)
+def test_ids_that_look_like_slips_are_pointed_out(write, text, line):
+    graph = crgnn.load(write("e.csv", text))
+    assert line in graph.summary
+
+
 def test_columns_are_named_or_numbered(write):
     edges = write("e.csv", "when,Seller,n,Buyer\n5,ann,2,bob\n")
     named = {"source_column": "buyer", "target_column": "seller", "weight_column": "n"}

@@ -152,6 +152,7 @@ def test_a_node_table_without_a_header_keeps_its_first_row(write, first):
         ("1,2,1\n2,3,\n", "line 2, column 3: the weight is missing"),
         ("1,2,1\n2,3,heavy\n", "'heavy' is not a number; weights=False"),
         ("1;2;1,250\n2;3;7\n", "line 1, column 3: the mark in '1,250'.*decimal=','"),
+        ("target,weight\n1,2\n", "name an edge's ends with source_column"),
         ("id,source,target\n1,2,3\n", "named like an edge's ends; pass source_column"),
     ],
     ids=lambda value: ascii(value)[:40],
