@@ -80,6 +80,7 @@ class Graph:
         self._device = torch.device("cpu")
         self.ids: np.ndarray = np.arange(num_nodes)
         self.classes: np.ndarray | None = None
+        self._label_column: str | None = None
         # The first features may be a node table's. It is kept for a model with other rules.
         self._node_table: Table | None = None
         self._preparation: Preparation | None = None

@@ -40,6 +40,7 @@ class InputFlags:
     header: Annotated[bool | None, _input("Whether the edge table has a header.")] = None
     nodes_header: Annotated[bool | None, _input("The same for --nodes.")] = None
     labels_header: Annotated[bool | None, _input("The same for --labels.")] = None
+    separator: Annotated[str | None, _input("Of the cells: , ; | tab or space.")] = None
     decimal: Annotated[str | None, _input("The decimal mark.", metavar=".|,")] = None
     source_column: Annotated[str | None, _column("Of the edge table; by default the first.")] = None
     target_column: Annotated[str | None, _column("By default the second.")] = None

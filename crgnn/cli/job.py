@@ -18,6 +18,7 @@ from crgnn.io import outputs
 from crgnn.io.files import check_outputs
 from crgnn.io.loading import read_graph
 from crgnn.io.options import LoadOptions
+from crgnn.tables.contents import format_of
 
 
 class Job:
@@ -30,6 +31,10 @@ class Job:
         self.flags, self.output, self._lines = run, output, list[str]()
         if output:
             outputs.check_format(output, formats)
+        if run.report and run.report.suffix.lower() not in (".html", ".htm"):
+            raise ValueError(f"the report is a page: end {run.report} in .html")
+        if run.save_model and format_of(run.save_model) in outputs.EMBEDDING_FORMATS:
+            raise ValueError(f"a model is no table: end {run.save_model} in .safetensors")
         check_outputs(
             [output, output and outputs.id_file_of(output), run.save_model, run.report],
             inputs=[Path(run.graph), given.nodes, given.features, given.labels, run.from_model],

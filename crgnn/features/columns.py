@@ -1,5 +1,7 @@
 """A fitted column: how the cells of one name become features. Its fields are plain JSON."""
 
+import re
+import warnings
 from dataclasses import dataclass
 from typing import Self
 
@@ -17,6 +19,7 @@ from crgnn.tables.table import Table, folded
 
 MOST_CATEGORIES = 1_000
 MOST_WORDS = 20_000
+_WHOLE = re.compile(r"^(-?\d+)\.0$")  # How pandas saves an integer in a column with a gap.
 # Chinese and Japanese have no spaces, so each of their characters is a word. \w lacks the vowel
 # signs of Indic scripts and Thai.
 _UNSPACED = "\u3040-\u30ff\u3400-\u9fff"
@@ -68,7 +71,7 @@ class Number:
 def _distinct(table: Table, at: int) -> tuple[np.ndarray, np.ndarray]:
     """A column's spellings without their case and spacing, and each row's place among them."""
     encoded = table.text(at).combine_chunks().dictionary_encode()
-    spellings = (folded(cell) for cell in encoded.dictionary.to_pylist())
+    spellings = (_WHOLE.sub(r"\1", folded(cell)) for cell in encoded.dictionary.to_pylist())
     values = np.array(["" if is_missing(cell) else cell for cell in spellings], object)
     return values, encoded.indices.to_numpy()
 
@@ -99,6 +102,9 @@ class Category:
             categories=[self.categories], handle_unknown="ignore", dtype=np.float32
         )
         block = sp.csr_array(encoder.fit_transform(values[:, None]))[rows]
+        if 2 * block.nnz < len(rows) and self.width < MOST_CATEGORIES:
+            message = f"most cells of {quoted(self.name)} hold categories that the model never saw"
+            warnings.warn(message, RuntimeWarning, stacklevel=2)
         return block, len(rows) - block.nnz
 
 

@@ -5,7 +5,6 @@ from collections.abc import Callable
 from enum import Enum
 
 import numpy as np
-import pyarrow as pa
 import pyarrow.compute as pc
 
 from crgnn.features.columns import WORD
@@ -39,7 +38,7 @@ class Kind(Enum):
 def kind_of(table: Table, at: int, *, wanted: bool) -> Kind:
     """A column that the user `wanted` is never taken for an id."""
     cells = table.columns[at]
-    if pa.types.is_nested(cells.type) or cells.type in (pa.binary(), pa.large_binary()):
+    if table.is_opaque(at):
         return Kind.OTHER_TYPE
     if cells.null_count == len(cells):
         return Kind.EMPTY

@@ -40,7 +40,11 @@ def parts_of_arrays(path: Path, notes: list[str]) -> Parts:
         return None
 
     features, labels = take("features", _FEATURES), take("labels", _LABELS)
-    edges, weights = take("edges", _EDGES), None
+    lone = arrays.get(_UNNAMED)
+    is_list = (
+        isinstance(lone, np.ndarray) and 2 in lone.shape and lone.ndim == 2 and not _is_square(lone)
+    )
+    edges, weights = take("edges", (_UNNAMED,) if is_list else _EDGES), None
     if edges is None:
         squares = [n.lower() for n, a in arrays.items() if _is_square(a) and n not in used.values()]
         edges = take("edges", (*_ADJACENCY, *(squares if len(squares) == 1 else ())))

@@ -39,8 +39,7 @@ def read_edges(
     positions = _find_ends(table, options)
     ends = [id_cells(table, at) for at in positions]
     source, target = (quoted(table.names[at]) for at in positions)
-    header = "" if table.header else ", no header"
-    notes.append(f"{table.source}: {len(table):,} rows{header}; edges from {source} to {target}")
+    notes.append(f"{table.description}; edges from {source} to {target}")
 
     others = [at for at in range(len(table.columns)) if at not in positions]
     weights = None
@@ -61,7 +60,10 @@ def _find_ends(table: Table, options: LoadOptions) -> list[int]:
         raise ValueError(f"{option('source_column')} and {option('target_column')} are one column")
     weights = [table.find(column) for column in options.columns("weight_column")]
     free = [at for at in range(len(table.columns)) if at not in found + weights]
-    numbered = table.header is not None and names.is_row_number_name(table.header[0])
+    numbered = table.header is not None and (
+        names.is_row_number_name(table.header[0])
+        or (names.is_counter_name(table.header[0]) and table.counts_rows(0))
+    )
     if numbered and 0 in free and len(free) > found.count(None):
         free.remove(0)
     if len(free) < found.count(None) or set(weights) & set(found):
@@ -78,7 +80,17 @@ def _find_ends(table: Table, options: LoadOptions) -> list[int]:
             f", but {listed([source, target])} are named like an edge's ends; pass "
             f"{option('source_column')} and {option('target_column')}"
         )
-    if given == [None, None] and any(names.is_weight_name(table.names[at]) for at in positions):
+    # An id that counts the rows is an edge's own, or a child's beside its parent.
+    own_id = (
+        not named
+        and positions[0] == 0
+        and table.header is not None
+        and names.is_id_name(table.header[0])
+        and any(names.may_name_nodes(table.header[at]) for at in free[:1])
+        and table.counts_rows(0)
+    )
+    weighs = any(names.is_weight_name(table.names[at]) for at in positions)
+    if given == [None, None] and (weighs or own_id):
         raise ValueError(
             f"{table.source} has the columns {listed(table.names)}: name an edge's ends with "
             f"{option('source_column')} and {option('target_column')}"

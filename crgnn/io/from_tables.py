@@ -11,7 +11,7 @@ from crgnn._wording import counted, quoted
 from crgnn.io.edge_table import EdgeTable, read_edges
 from crgnn.io.ids import as_given, describe_oddities, encode, natural_order
 from crgnn.io.keyed_table import KeyedTable, column_with, read_keyed
-from crgnn.io.options import FEATURE_OPTIONS, LoadOptions
+from crgnn.io.options import FEATURE_OPTIONS, SEPARATOR_NAMES, LoadOptions
 from crgnn.io.parts import Parts
 from crgnn.tables.headers import Columns
 from crgnn.tables.sources import read_table
@@ -19,7 +19,8 @@ from crgnn.tables.table import Table
 
 
 def open_table(source: Any, role: str, options: LoadOptions, notes: list[str]) -> Table:
-    table = read_table(source, role, notes, keyed=role != "edge")
+    separator = options.separator and SEPARATOR_NAMES[options.separator]
+    table = read_table(source, role, notes, keyed=role != "edge", separator=separator)
     return replace(table, decimal=options.decimal) if options.decimal else table
 
 

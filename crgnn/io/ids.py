@@ -52,6 +52,12 @@ def describe_oddities(ids: pa.Array) -> list[str]:
     if 0 < 2 * len(worded) < len(ids):
         count, example = counted(len(worded), "id"), quoted(worded[0].as_py())
         return [f"most ids are whole numbers; kept {count} of another form, such as {example}"]
+    floats = worded.filter(pc.ends_with(worded, ".0"))
+    if len(floats) and len(
+        floats := floats.filter(pc.is_in(pc.utf8_slice_codeunits(floats, 0, -2), ids))
+    ):
+        count, example = counted(len(floats), "id"), quoted(floats[0].as_py())
+        return [f"kept {count} such as {example} apart from the same without .0"]
     plain = pc.all(pc.string_is_ascii(worded)).as_py()
     alike = pc.ascii_lower(worded) if plain else pc.utf8_lower(pc.utf8_normalize(worded, "NFKC"))
     if alike.equals(worded):

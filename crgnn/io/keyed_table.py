@@ -42,8 +42,7 @@ def read_keyed(
     if folded(last).rstrip(":") in ("total", "grand total") and not occurs(last, known_nodes):
         notes.append(f"{table.source}: skipped the last row, {quoted(last)}")
         table = table.keep(np.arange(len(table)) < len(table) - 1)
-    rows = f"{counted(len(table), 'row')}{'' if table.header else ', no header'}"
-    notes.append(f"{table.source}: {rows}; ids in {quoted(table.names[at])}")
+    notes.append(f"{table.description}; ids in {quoted(table.names[at])}")
     unnamed = table.header is not None and names.is_row_number_name(table.header[0])
     id_columns = (at, 0) if unnamed else (at,)
     table = _without_repeats(table, id_columns, notes)
@@ -57,7 +56,7 @@ def column_with(table: Table, known_nodes: Columns) -> int | None:
 
 
 def _count_known(table: Table, at: int, known_nodes: Columns) -> int:
-    if pa.types.is_nested(table.columns[at].type):
+    if table.is_opaque(at):
         return 0
     chunks = [chunk for cells in known_nodes for chunk in cells[:_SAMPLED_IDS].chunks]
     sample = pa.chunked_array(chunks, TEXT).unique()
@@ -67,21 +66,20 @@ def _count_known(table: Table, at: int, known_nodes: Columns) -> int:
 def _find_ids(table: Table, known_nodes: Columns) -> int:
     """The first column, unless it only numbers the rows, or one named id has more of the nodes."""
     header = table.header or []
-    if len(header) < 2 or names.is_id_name(header[0]):
+    if len(header) < 2:
+        return 0
+    counter = names.is_counter_name(header[0]) and table.counts_rows(0)
+    if names.is_id_name(header[0]) and not counter:
         return 0
     first = _count_known(table, 0, known_nodes)
     if names.is_row_number_name(header[0]):
         second = _count_known(table, 1, known_nodes)
-        named = bool(second) and names.may_name_nodes(header[1]) and _counts_rows(table)
+        named = bool(second) and names.may_name_nodes(header[1]) and table.counts_rows(0)
         if named or second >= max(first, 1):
             return 1
-    others = (at for at, name in enumerate(header) if names.is_id_name(name))
-    return next((at for at in others if _count_known(table, at, known_nodes) > first), 0)
-
-
-def _counts_rows(table: Table) -> bool:
-    cells = table.text(0)[:_SAMPLED_IDS].to_pylist()
-    return any(cells == [str(start + at) for at in range(len(cells))] for start in (0, 1))
+    others = (at for at, name in enumerate(header) if at and names.is_id_name(name))
+    least = max(first, 1) if counter else first + 1
+    return next((at for at in others if _count_known(table, at, known_nodes) >= least), 0)
 
 
 def _without_repeats(table: Table, id_columns: tuple[int, ...], notes: list[str]) -> Table:
@@ -90,8 +88,8 @@ def _without_repeats(table: Table, id_columns: tuple[int, ...], notes: list[str]
         return table
     firsts = np.unique(numbers, return_index=True)[1][numbers]
     repeats = np.flatnonzero(firsts != np.arange(len(table)))
-    for at, cells in enumerate(table.columns):
-        if at in id_columns or pa.types.is_nested(cells.type):
+    for at in range(len(table.columns)):
+        if at in id_columns or table.is_opaque(at):
             continue
         differ = pc.not_equal(table.text(at).take(repeats), table.text(at).take(firsts[repeats]))
         if (found := pc.index(differ, True).as_py()) >= 0:

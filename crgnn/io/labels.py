@@ -31,9 +31,11 @@ class Labels(NamedTuple):
         source = "" if self.column is None else f" in {quoted(self.column)}"
         classes = counted(len(self.classes), "class", "classes")
         line = f"labels{source}: {classes} on {counted((self.numbers >= 0).sum(), 'node')}"
-        spellings = [folded(str(name)) for name in self.classes]
+        spellings = [folded(str(name)).removesuffix(".0") for name in self.classes]
         if len(set(spellings)) < len(spellings):
-            line += "; classes that differ only in letter case are kept apart"
+            line += "; classes that differ only in letter case or a .0 are kept apart"
+        if "-1" in spellings:
+            line += "; -1 is a class"
         return line + "; not used in training"
 
 
@@ -65,6 +67,8 @@ def labels_of_array(given: Any, num_nodes: int) -> Labels | None:
         given = np.full(num_nodes, -1)
         given[rows] = columns
     none = given == -1 if given.dtype.kind in "ifO" else np.zeros(num_nodes, bool)
+    if none.any() and not none.all() and (given[~none] == 1).all():  # Two classes, as ±1.
+        none[:] = False
     present = labels_of_column(table_of("labels", [("", given[~none])]), 0)
     numbers = np.full(num_nodes, -1)
     numbers[~none] = present.numbers
@@ -80,7 +84,7 @@ def labels_of_table(ids: np.ndarray, options: LoadOptions, notes: list[str]) -> 
         notes,
         header_flag="labels_header",
         header=options.labels_header,
-        id_column=None,
+        id_column=options.id_column if options.nodes is None else None,
         wanted=options.columns("label_column"),
     )
     table = keyed.table
@@ -96,6 +100,12 @@ def labels_of_table(ids: np.ndarray, options: LoadOptions, notes: list[str]) -> 
             f"with {option('label_column')}"
         )
     places = pc.index_in(keyed.ids, nodes).fill_null(-1).to_numpy()
+    if (places < 0).all():
+        advice = option("id_column") if options.nodes is None else "its first column"
+        raise ValueError(
+            f"{table.source} labels no node of the graph: {advice} must hold the ids, and they "
+            f"were read from {quoted(table.names[keyed.id_columns[0]])}"
+        )
     if (places < 0).any():
         row, strangers = int(places.argmin()), counted(int((places < 0).sum()), "node")
         if options.unknown_nodes != "drop":

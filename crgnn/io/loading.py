@@ -25,7 +25,7 @@ from crgnn.io.options import EDGE_TABLE_OPTIONS, FEATURE_OPTIONS, LoadOptions
 from crgnn.io.parts import Parts
 from crgnn.tables.contents import format_of
 from crgnn.tables.sources import is_frame, is_path
-from crgnn.tables.table import folded
+from crgnn.tables.table import Table, folded
 
 
 def load(source: Any, /, nodes: Any = None, **options: Any) -> Graph:
@@ -48,7 +48,7 @@ def load(source: Any, /, nodes: Any = None, **options: Any) -> Graph:
         categorical_columns, text_columns: columns to read as such, whatever they look like.
         unknown_nodes: "error", "drop" or "add", for nodes that the node table lacks.
         header, nodes_header, labels_header: whether that table has one, if its rows are unclear.
-        decimal: "." or ",", where a table leaves it open.
+        separator, decimal: those of a text table's cells and numbers, where it leaves them open.
     """
     return read_graph(source, LoadOptions(nodes, **options))
 
@@ -67,22 +67,18 @@ def read_graph(
         _attach_features(parts, options, notes)
     labels = _outside_labels(parts, options, notes)
     if (table := parts.node_table) is None:
-        needs_table = ["id_column", "nodes_header", *FEATURE_OPTIONS]
-        needs_table += ["label_column"] * (options.labels is None)
+        needs_table = ["nodes_header", *FEATURE_OPTIONS]
+        needs_table += ["id_column", "label_column"] * (options.labels is None)
         options.refuse(needs_table, f"needs {option('nodes')}")
     else:
-        outside = labels and labels.column
-        roles = assign_roles(table, parts.id_columns, options, outside, notes if fit else [])
+        roles = assign_roles(table, parts.id_columns, options, labels, notes if fit else [])
         if fit:
             preparation = Preparation.fit(table, roles.features, notes)
         read = {folded(column.name) for column in preparation.columns} if preparation else set()
         if roles.label is not None and folded(table.names[roles.label]) not in read:
             labels = labels_of_column(table, roles.label)
-        elif not fit and read & {
-            folded(str(name)) for name in (options.label_column, outside) if name
-        }:
-            label = quoted(options.label_column or outside)
-            raise ValueError(f"the model reads {label} as a feature, so it is no fair label")
+        if not fit:
+            _check_agrees_with_model(table, read, options, labels)
         used = {roles.label, *parts.id_columns}
         others = [n for at, n in enumerate(table.names) if at not in used and folded(n) not in read]
         if others and not fit:
@@ -105,10 +101,26 @@ def read_graph(
     graph._node_table = table
     graph = graph._prepared_by(preparation, notes)
     if labels:
-        graph.classes = labels.classes
+        graph.classes, graph._label_column = labels.classes, labels.column
         notes.append(labels.describe())
     graph._notes = notes + graph._notes
     return graph
+
+
+def _check_agrees_with_model(
+    table: Table, read: set[str], options: LoadOptions, labels: Labels | None
+) -> None:
+    def named(name: str) -> list[str]:
+        return [table.names[table.find(column)] for column in options.columns(name)]
+
+    label = named("label_column") if options.labels is None else [labels and labels.column]
+    for names, fault in (
+        (label, "is no fair label"),
+        (named("ignore_columns"), "cannot be ignored"),
+    ):
+        for name in filter(None, names):
+            if folded(name) in read:
+                raise ValueError(f"the model reads {quoted(name)} as a feature, so it {fault}")
 
 
 def _is_bare(source: Any) -> bool:
@@ -174,6 +186,11 @@ def _attach_nodes(parts: Parts, options: LoadOptions, notes: list[str]) -> None:
 
 def _attach_features(parts: Parts, options: LoadOptions, notes: list[str]) -> None:
     given, name = options.features, "the feature matrix"
+    if options.unknown_nodes == "add" and options.nodes is not None:
+        raise ValueError(
+            f"{option('unknown_nodes', 'add')} would add nodes that have no row in "
+            f"{option('features')}: list them in the node table"
+        )
     if is_path(given):
         given, name = arrays.read_features(Path(given).expanduser()), str(given)
     if parts.features is not None:

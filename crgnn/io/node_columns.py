@@ -2,14 +2,18 @@
 
 from typing import NamedTuple
 
+import numpy as np
+
 from crgnn._options import option
 from crgnn._wording import listed, quoted
 from crgnn.features.kinds import Kind, kind_of
+from crgnn.io.labels import Labels
 from crgnn.io.options import FEATURE_OPTIONS, LoadOptions
 from crgnn.tables.names import is_label_name
 from crgnn.tables.table import Table, folded
 
 _FEWEST_NUMBERS_BEFORE_A_LABEL = 5
+_COMPARED_LABELS, _FEWEST_EQUAL_NUMBERS = 5_000, 30
 
 
 class Roles(NamedTuple):
@@ -21,12 +25,12 @@ def assign_roles(
     table: Table,
     id_columns: tuple[int, ...],
     options: LoadOptions,
-    outside_label: str | None,
+    outside: Labels | None,
     notes: list[str],
 ) -> Roles:
     """A column that may be a label is a feature only if the user names it as one.
 
-    `outside_label` is the name of the labels, if they came from another table.
+    `outside` are the labels, if they came from elsewhere.
     """
     chosen, ignored, categorical, text = (
         {table.find(column) for column in options.columns(name)} for name in FEATURE_OPTIONS
@@ -49,7 +53,7 @@ def assign_roles(
 
     suspects = [
         at
-        for at in _possible_labels(table, kinds, outside_label)
+        for at in sorted({*_possible_labels(table, kinds), *_copies_of(outside, table, kinds)})
         if at not in {label, *wanted, *ignored, *id_columns}
     ]
     classlike = [at for at in suspects if kinds.get(at) not in (Kind.IDENTIFIER, Kind.TEXT)]
@@ -68,13 +72,30 @@ def assign_roles(
     return Roles({at: k for at, k in kinds.items() if at not in {*suspects, *unnamed}}, label)
 
 
-def _possible_labels(table: Table, kinds: dict[int, Kind], outside_label: str | None) -> list[int]:
+def _copies_of(labels: Labels | None, table: Table, kinds: dict[int, Kind]) -> list[int]:
+    """The columns with the labels' name, or with their values."""
+    if labels is None:
+        return []
+    named = table.positions.get(folded(labels.column or ""), []) if table.header else []
+    nodes = np.flatnonzero(labels.numbers >= 0)[:_COMPARED_LABELS]
+    values = [folded(str(name)) for name in labels.classes[labels.numbers[nodes]]]
+    if len(set(values)) < 2:
+        return named
+    return named + [
+        at
+        for at, kind in kinds.items()
+        # A few numbers may agree by chance.
+        if (kind is not Kind.NUMBER or len(nodes) >= _FEWEST_EQUAL_NUMBERS)
+        and all(
+            folded(str(table.columns[at][n].as_py())) == v
+            for n, v in zip(nodes, values, strict=True)
+        )
+    ]
+
+
+def _possible_labels(table: Table, kinds: dict[int, Kind]) -> list[int]:
     if table.header is not None:
-        return [
-            at
-            for at, name in enumerate(table.names)
-            if is_label_name(name, table.names) or folded(name) == folded(outside_label or "")
-        ]
+        return [at for at, name in enumerate(table.names) if is_label_name(name, table.names)]
     # With no names to go by: a last column of words after many of numbers, as LINQS has it.
     filled = [at for at, kind in kinds.items() if kind is not Kind.EMPTY]
     numeric = [at for at in filled if kinds[at] is Kind.NUMBER]

@@ -8,6 +8,7 @@ from crgnn._options import option
 from crgnn.tables.table import Column
 
 Columns = Column | Sequence[Column]
+SEPARATOR_NAMES = {mark: mark for mark in ",;| \t"} | {"tab": "\t", "\\t": "\t", "space": " "}
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,7 @@ class LoadOptions:
     header: bool | None = None
     nodes_header: bool | None = None
     labels_header: bool | None = None
+    separator: str | None = None
     decimal: str | None = None
 
     def __post_init__(self) -> None:
@@ -37,6 +39,8 @@ class LoadOptions:
             raise ValueError(
                 f"{option('unknown_nodes', self.unknown_nodes)}: use error, drop or add"
             )
+        if self.separator not in (None, *SEPARATOR_NAMES):
+            raise ValueError(f"{option('separator', self.separator)}: use , ; | tab or space")
         if self.decimal not in (None, ".", ","):
             raise ValueError(f"{option('decimal', self.decimal)}: use a point or a comma")
         if self.weight_column is not None and not self.weights:

@@ -47,14 +47,18 @@ def edges_have_header(table: Table, known_nodes: Columns) -> bool | None:
         return True
     if any(map(names.is_weight_name, first.cells[2:])) and first.heads_numbers:
         return True
+    if ends == ["0", "1"] and first.has_worded_ids and not occurs("0", known_nodes):
+        return True  # pandas's names for columns that have none.
     if any(map(is_number, ends)) or all(occurs(end, known_nodes) for end in ends):
         return False
     if any(occurs(end, first.body.columns[:2]) for end in ends) or first.continues_numbers:
         return False
-    if all(first.resembles_ids(at) for at in range(len(ends))):
+    resembles = all(first.resembles_ids(at) for at in range(len(ends)))
+    named = all(map(names.may_name_nodes, ends))
+    if resembles and not (named and [end[-1] for end in ends] in (["0", "1"], ["1", "2"])):
         return False
     lettered = [folded(end) for end in ends] in (["u", "v"], ["i", "j"])
-    if first.heads_numbers or lettered or all(map(names.may_name_nodes, ends)):
+    if first.heads_numbers or lettered or (named and not resembles):
         return True
     # The node table knows the second row's ends, and neither of the first's.
     second = first.body.row(0)[:2] if len(first.body) else ends
@@ -101,13 +105,19 @@ class _FirstRow:
         self.heads_numbers = bool(above) and not self.continues_numbers
         self.is_worded = not any(map(is_number, self.cells))
 
+    @property
+    def has_worded_ids(self) -> bool:
+        ids = [cell for sample in self._samples[:2] for cell in sample]
+        return bool(ids) and not any(map(is_number, ids))
+
     def recurs(self, cell: str) -> bool:
         return bool(cell) and cell in self._sampled
 
     def resembles_ids(self, at: int) -> bool:
         """An address, a code, or numbered as the ids below it are."""
         cell = self.cells[at]
-        if re.search(r"\w@\w|://", cell) or sum(map(str.isdecimal, cell)) > 2:
+        digits = [sum(map(str.isdecimal, text)) for text in (cell, *self._samples[at])]
+        if re.search(r"\w@\w|://", cell) or (digits[0] > 2 and any(digits[1:] or digits)):
             return True
         shapes = {re.sub(r"\d+", "0", other) for other in self._samples[at]}
         return any(map(str.isdecimal, cell)) and re.sub(r"\d+", "0", cell) in shapes

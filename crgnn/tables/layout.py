@@ -44,9 +44,12 @@ def split_rows(lines: Iterable[str], separator: str, first_line: int = 1) -> Ite
         line = first_line + reader.line_num
 
 
-def find_separator(lines: list[str]) -> str:
-    """The one that cuts the most lines into the same number of cells; spaces if none does."""
+def find_separator(lines: list[str], given: str | None) -> str | None:
+    """The given one if the lines have it, else the one that cuts the most of them into the same
+    number of cells, else spaces. None if bars and another do so equally well."""
     lines = [line for line in lines if line.strip() and not is_comment(line)]
+    if given and any(given in line for line in lines):
+        return given
 
     def merit(separator: str) -> tuple[float, bool, int]:
         widths = [len(row.cells) for row in split_rows(lines, separator)]
@@ -55,11 +58,27 @@ def find_separator(lines: list[str]) -> str:
 
     best = max(list(SEPARATORS)[:-1], key=merit)
     share = merit(best)[0]
-    widths = [len(line.split()) for line in lines]
-    spaced = _commonest(widths)[1] / max(1, len(widths))
-    if share > 1 / 3:
-        return " " if best == "\t" and share < spaced == 1 else best  # Tabs and spaces, mixed.
-    return " " if spaced > 1 / 3 or '" "' in "".join(lines) else "\t"  # The last: one column.
+    words = [line.split() for line in lines]
+    spaced = _commonest(list(map(len, words)))[1] / max(1, len(words))
+    if share <= 1 / 3:
+        listing = len(words) > 1 and len(words[0]) == 1 and names.is_id_name(words[0][0])
+        apart = (spaced > 1 / 3 and not listing) or '" "' in "".join(lines)
+        return " " if apart else "\t"  # The last: one column.
+    if best == "\t":
+        return " " if share < spaced == 1 else best  # Tabs and spaces, mixed.
+    if spaced == 1 and _are_cells(words, best):
+        return " "
+    tied = [separator for separator in ";,|" if merit(separator)[0] == share]
+    return None if "|" in tied and len(tied) > 1 else best
+
+
+def _are_cells(words: list[list[str]], rival: str) -> bool:
+    """Whether spaces separate a header or numbers, so that the rival is a part of some cell."""
+    if not any(rival in word for word in words[0]):
+        return is_named(words[0]) or is_number(words[0][0])
+    return all(
+        is_number(word) and word == word.strip(rival) for row in words for word in row[2:]
+    ) and all(len(row) > 2 and rival not in row[0] + row[1] for row in words)
 
 
 def _commonest(widths: list[int]) -> tuple[int, int]:

@@ -20,6 +20,7 @@ _THINGS = _FILLERS | set(
     "account article author customer entity gene item key member page paper person product "  # noqa: SIM905
     "protein url username".split()
 )
+_COUNTERS = {"index", "idx", "level0", "row", "rowid", "rownumber", "rank", "no", "nr", "x"}
 _LABELS = {"label", "labels", "class", "classes", "target", "targets", "truth", "gnd"}
 
 
@@ -66,3 +67,8 @@ def is_label_name(name: str, header: list[str]) -> bool:
 def is_row_number_name(name: str) -> bool:
     """How pandas and R head the row numbers that they save."""
     return words_of(name) in ([], ["unnamed", "0"], ["index", "level", "0"])
+
+
+def is_counter_name(name: str) -> bool:
+    """Other names that row numbers are saved under. They may also head ids."""
+    return "".join(words_of(name)) in _COUNTERS

@@ -13,7 +13,7 @@ from crgnn.tables.table import Table
 
 MISSING = frozenset({"", "na", "n/a", "#n/a", "<na>", "null", "none", "\\n", "?", "-"})
 _LARGEST = float(np.finfo(np.float32).max)
-_ORNAMENTS = r"^[$€£¥] ?| ?[$€£¥%]$"
+_ORNAMENTS = r"^([-+]?)[$€£¥] ?| ?[$€£¥%]$"
 
 
 def _pattern(decimal: str, thousands: str) -> str:
@@ -28,7 +28,7 @@ _COMPILED = {mark: re.compile(pattern, re.IGNORECASE) for mark, pattern in _PATT
 
 def _marks(cell: str) -> set[str]:
     """The decimal marks with which a cell is a number."""
-    cell = re.sub(_ORNAMENTS, "", " ".join(cell.split()).replace("−", "-"))
+    cell = re.sub(_ORNAMENTS, r"\1", " ".join(cell.split()).replace("−", "-"))
     return {mark for mark, pattern in _COMPILED.items() if pattern.match(cell)}
 
 
@@ -88,7 +88,9 @@ def _parsed(table: Table, at: int, advice: str) -> pa.ChunkedArray:
             pass  # Not all of them are plain.
     tidy = pc.replace_substring(pc.utf8_lower(pc.utf8_normalize(cells, "NFKC")), "−", "-")
     divisors = pc.if_else(pc.ends_with(tidy, "%"), 100.0, 1.0)
-    tidy = pc.replace_substring_regex(tidy, _ORNAMENTS, "")
+    tidy = pc.replace_substring_regex(tidy, _ORNAMENTS, r"\1")
+    for word, digit in (("false", "0"), ("true", "1")):  # A column of booleans, saved as text.
+        tidy = pc.if_else(pc.equal(tidy, word), pa.scalar(digit, tidy.type), tidy)
     misfits = {
         mark: ~pc.match_substring_regex(tidy, pattern).fill_null(True).to_numpy()
         for mark, pattern in _PATTERNS.items()

@@ -38,10 +38,12 @@ def is_frame(source: Any) -> bool:
     return is_instance(source, "pandas", "DataFrame")
 
 
-def read_table(source: Any, role: str, notes: list[str], *, keyed: bool) -> Table:
+def read_table(
+    source: Any, role: str, notes: list[str], *, keyed: bool, separator: str | None
+) -> Table:
     """In a `keyed` table, whose rows are nodes, a data frame's index is the first column."""
     if is_frame(source):
-        return table_of(f"the {role} frame", _frame_cells(source, keyed))
+        return table_of(f"the {role} frame", *_frame_cells(source, keyed))
     if not is_path(source):
         raise TypeError(
             f"the {role} table must be a path or a data frame, not {type(source).__name__}"
@@ -52,11 +54,11 @@ def read_table(source: Any, role: str, notes: list[str], *, keyed: bool) -> Tabl
             raise ValueError(f"{path} is {what}")
     data = read_bytes(path)
     if (data.startswith(_PARQUET) and data.endswith(_PARQUET)) or format_of(path) == ".parquet":
-        return table_of(str(path), _parquet_cells(path, data, keyed))
-    return read_text_table(path, data, notes)
+        return table_of(str(path), *_parquet_cells(path, data, keyed))
+    return read_text_table(path, data, separator, notes)
 
 
-def table_of(source: str, named_cells: NamedCells) -> Table:
+def table_of(source: str, named_cells: NamedCells, index_levels: int = 0) -> Table:
     """From Arrow arrays or anything that converts to one. Vectors become a column an element."""
     header, columns = list[str](), list[pa.ChunkedArray]()
     for name, values in named_cells:
@@ -64,18 +66,17 @@ def table_of(source: str, named_cells: NamedCells) -> Table:
         parts = _elements(cells)
         header += [f"{name}[{at}]" for at in range(len(parts))] or [name.strip()]
         columns += parts or [_plain(cells)]
-    return Table(source, columns, header)
+    return Table(source, columns, header, index_levels=index_levels)
 
 
-def _frame_cells(frame: Any, keyed: bool) -> NamedCells:
+def _frame_cells(frame: Any, keyed: bool) -> tuple[NamedCells, int]:
     levels = range(frame.index.nlevels) if keyed or frame.index.nlevels > 1 else ()
     index = [frame.index.get_level_values(level) for level in levels]
-    return [("" if level.name is None else str(level.name), level) for level in index] + [
-        (str(name), values) for name, values in frame.items()
-    ]
+    leading = [("" if level.name is None else str(level.name), level) for level in index]
+    return leading + [(str(name), values) for name, values in frame.items()], len(leading)
 
 
-def _parquet_cells(path: Path, data: bytes, keyed: bool) -> NamedCells:
+def _parquet_cells(path: Path, data: bytes, keyed: bool) -> tuple[NamedCells, int]:
     try:
         file = pyarrow.parquet.ParquetFile(pa.BufferReader(data))
         cell_count = file.metadata.num_rows * file.metadata.num_columns
@@ -92,7 +93,7 @@ def _parquet_cells(path: Path, data: bytes, keyed: bool) -> NamedCells:
             numbers = range(level["start"], level["stop"], level["step"])
             leading += [(str(level["name"] or ""), numbers)] * (len(numbers) == len(table))
     rest = [(name, values) for name, values in cells if name not in index]
-    return leading + rest if keyed or len(leading) > 1 else rest
+    return (leading + rest, len(leading)) if keyed or len(leading) > 1 else (rest, 0)
 
 
 def _to_arrow(values: Any) -> pa.ChunkedArray:
@@ -123,7 +124,9 @@ def _elements(cells: pa.ChunkedArray) -> Sequence[pa.ChunkedArray]:
 
 def _plain(cells: pa.ChunkedArray) -> pa.ChunkedArray:
     if pa.types.is_dictionary(cells.type):
-        return cells.cast(cells.type.value_type)
+        cells = cells.cast(cells.type.value_type)
+    if cells.type in (pa.string(), TEXT):
+        return pc.utf8_trim_whitespace(cells)
     if _is_list(cells.type) and cells.type.value_type in (pa.string(), TEXT):  # Tags.
         return pc.binary_join(cells.cast(pa.large_list(TEXT)), pa.scalar("; ", TEXT))
     return cells

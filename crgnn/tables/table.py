@@ -4,16 +4,17 @@ import re
 import unicodedata
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Self
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from crgnn._wording import listed, quoted
+from crgnn._wording import counted, listed, quoted
 
 TEXT = pa.large_string()
+_SAMPLED_ROWS = 1_000
 Column = str | int  # A name, or a position from 1; negative ones count from the end.
 
 
@@ -38,6 +39,8 @@ class Table:
     line_of: Callable[[int], int | None] | None = None  # From a row's place in the source.
     first_place: int = 0
     places: np.ndarray | None = None  # Of every row, if they no longer follow each other.
+    index_levels: int = 0  # A data frame's index comes first, and has no position.
+    separator: str | None = None  # Of a text file, in words.
 
     def __len__(self) -> int:
         return len(self.columns[0]) if self.columns else 0
@@ -45,7 +48,14 @@ class Table:
     @cached_property
     def names(self) -> list[str]:
         header = self.header or [""] * len(self.columns)
-        return [name or f"column {at}" for at, name in enumerate(header, start=1)]
+        numbered = enumerate(header, start=1 - self.index_levels)
+        return [name or (f"column {at}" if at > 0 else "the index") for at, name in numbered]
+
+    @property
+    def description(self) -> str:
+        cells = f", separated by {self.separator}" if self.separator else ""
+        header = "" if self.header else ", no header"
+        return f"{self.source}: {counted(len(self), 'row')}{cells}{header}"
 
     @cached_property
     def positions(self) -> dict[str, list[int]]:
@@ -64,8 +74,8 @@ class Table:
             raise ValueError(f"{self.source} has {len(named)} columns named {quoted(column)}")
         if named:
             return named[0]
-        if is_position(column) and 1 <= abs(int(column)) <= len(self.columns):
-            return int(column) - 1 if int(column) > 0 else len(self.columns) + int(column)
+        if is_position(column) and 1 <= abs(int(column)) <= len(self.columns) - self.index_levels:
+            return int(column) + (self.index_levels - 1 if int(column) > 0 else len(self.columns))
         raise ValueError(
             f"{self.source} has no column {quoted(column)}; it has {listed(self.names)}"
         )
@@ -82,8 +92,19 @@ class Table:
             ) from None
         return cells.fill_null("") if cells.null_count else cells
 
+    def is_opaque(self, at: int) -> bool:
+        """Whether a column holds lists, records, bytes or the like."""
+        kind = self.columns[at].type
+        binary = kind in (pa.binary(), pa.large_binary()) or pa.types.is_fixed_size_binary(kind)
+        return binary or pa.types.is_nested(kind) or isinstance(kind, pa.BaseExtensionType)
+
     def row(self, row: int) -> list[str]:
         return [str(cells[row].as_py()) for cells in self.columns]
+
+    def counts_rows(self, at: int) -> bool:
+        """Whether a column starts 0, 1, 2, … or 1, 2, 3, …"""
+        cells = [str(cell) for cell in self.columns[at][:_SAMPLED_ROWS].to_pylist()]
+        return any(cells == [str(start + row) for row in range(len(cells))] for start in (0, 1))
 
     def where(self, row: int, at: int | None = None) -> str:
         """The place of a row or a cell, for an error."""
@@ -92,7 +113,9 @@ class Table:
         where = f"{self.source}, " + (f"line {line}" if line else f"row {place + 1}")
         if at is None:
             return where
-        return f"{where}, column {at + 1}" + (
+        if at < self.index_levels:
+            return f"{where}, the index"
+        return f"{where}, column {at + 1 - self.index_levels}" + (
             f" ({quoted(self.header[at])})" if self.header else ""
         )
 
@@ -105,10 +128,11 @@ class Table:
         return replace(self, columns=[cells.take(rows) for cells in self.columns], places=origins)
 
     def rows_equal_to(self, values: list[str]) -> np.ndarray:
-        """A mask over the rows of a table of text."""
+        """A mask over the rows of a table of text, in any of the usual letter cases."""
         equal = np.ones(len(self), bool)
         for cells, value in zip(self.columns, values, strict=True):
-            equal &= pc.equal(cells, value).to_numpy()
+            spellings = {value, value.lower(), value.upper(), value.title()}
+            equal &= reduce(pc.or_, (pc.equal(cells, text) for text in spellings)).to_numpy()
             if not equal.any():
                 break
         return equal

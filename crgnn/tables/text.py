@@ -1,10 +1,12 @@
 """CSV, TSV and space-separated text."""
 
+import codecs
 import csv
 import io
 import itertools
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -12,6 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
+from crgnn._options import option
 from crgnn._wording import counted, quoted
 from crgnn.tables import layout
 from crgnn.tables.contents import read_bytes
@@ -20,12 +23,14 @@ from crgnn.tables.table import TEXT, Table
 
 _SAMPLED_LINES = 100
 _BLOCK_BYTES = 1 << 24  # Also the longest row.
+_ATTRIBUTES = re.compile(rb" \{(?:.*?'weight': ([^,}]+))?.*\}")
+_MOST_ROWS_IN_A_CELL = 4  # An address may have a few lines with a row's number of commas.
 
 
-def read_text_table(path: Path, data: bytes, notes: list[str]) -> Table:
+def read_text_table(path: Path, data: bytes, separator: str | None, notes: list[str]) -> Table:
     """Every cell as text. Unless the table has a header, its first row may still be one."""
     try:
-        return _read(path, data, notes)
+        return _read(path, data, separator, notes)
     except (UnicodeDecodeError, csv.Error, pa.ArrowInvalid) as error:
         cause = str(error).splitlines()[0][:200]
     try:
@@ -38,8 +43,13 @@ def read_text_table(path: Path, data: bytes, notes: list[str]) -> Table:
     raise ValueError(f"cannot read {path} as a table: {quoted(cause)}")
 
 
-def _read(path: Path, data: bytes, notes: list[str]) -> Table:
-    separator = layout.find_separator(_head(data))
+def _read(path: Path, data: bytes, given: str | None, notes: list[str]) -> Table:
+    data = _plain(data)
+    separator = layout.find_separator(_head(data), given)
+    if separator is None:
+        raise ValueError(
+            f"{path}: cannot tell whether bars separate the cells; pass {option('separator')}"
+        )
     data = _without_padding(data, separator)
     found = layout.find_layout(_head(data), separator)
     if not found.rows:
@@ -48,10 +58,12 @@ def _read(path: Path, data: bytes, notes: list[str]) -> Table:
         title = quoted(separator.join(found.titles[0].cells).strip(separator))
         notes.append(f"{path}: skipped {counted(len(found.titles), 'title row')}, from {title}")
     first_line = found.rows[0].line
-    columns = _parse(path, data, found)
+    columns = _parse(path, data, found, notes)
     decimal = decimal_mark((cell for row in found.rows for cell in row.cells), separator)
     line_of = partial(_line_of, path, separator, found.width, first_line)
     table = Table(str(path), columns, found.header, decimal, line_of)
+    if found.width > 1:
+        table = replace(table, separator=layout.SEPARATORS[separator])
     skipped = table.rows_equal_to([""] * found.width)
     if b"#" in data or b"%" in data:
         comments = pc.match_substring_regex(columns[0], f"^(?:{found.comment_pattern})").to_numpy()
@@ -77,6 +89,16 @@ def _head(data: bytes) -> list[str]:
     return lines
 
 
+def _plain(data: bytes) -> bytes:
+    """Without the byte-order marks of joined files, and with NetworkX's attributes as a weight."""
+    if data.find(b"\xef", 1) > 0:
+        data = data.replace(b"\n" + codecs.BOM_UTF8, b"\n")
+    lines = [line for line in _head(data) if line.strip() and not layout.is_comment(line)]
+    if lines and all(re.match(r"\S+ \S+ \{('.*)?\}\s*$", line) for line in lines):
+        return _ATTRIBUTES.sub(lambda found: b" " + (found[1] or b"1"), data)
+    return data
+
+
 def _without_padding(data: bytes, separator: str) -> bytes:
     """Drops the spaces that align columns, or that keep a quote from opening a cell."""
     head = [line for line in _head(data) if not layout.is_comment(line)]
@@ -99,7 +121,9 @@ def _is_filler(line: str, separator: str) -> bool:
     return line.lstrip().startswith(("#", "%")) or not line.replace(separator, "").strip()
 
 
-def _parse(path: Path, data: bytes, found: layout.Layout) -> list[pa.ChunkedArray]:
+def _parse(
+    path: Path, data: bytes, found: layout.Layout, notes: list[str]
+) -> list[pa.ChunkedArray]:
     separator, first_line, ragged = found.separator, found.rows[0].line, []
 
     def on_other_width(row: pyarrow.csv.InvalidRow) -> str:
@@ -126,17 +150,18 @@ def _parse(path: Path, data: bytes, found: layout.Layout) -> list[pa.ChunkedArra
         ).columns
     except pa.ArrowInvalid:
         if ragged:
-            _check_rows(path, data, found)
+            _check_rows(path, data, found, notes)
         raise
     # A quote that is never closed swallows the rows after it.
     if has_quotes and any(pc.any(pc.match_substring(c, "\n")).as_py() for c in columns):
-        _check_rows(path, data, found)
+        _check_rows(path, data, found, notes)
     return [pc.utf8_trim_whitespace(cells) for cells in columns]
 
 
-def _check_rows(path: Path, data: bytes, found: layout.Layout) -> None:
+def _check_rows(path: Path, data: bytes, found: layout.Layout, notes: list[str]) -> None:
     """Names the first line with an open quote or the wrong number of cells."""
     line = first_line = found.rows[0].line
+    doubt = None
     lines, again = itertools.tee(itertools.islice(_lines(data), first_line - 1, None))
     for row, following in itertools.pairwise(
         itertools.chain(layout.split_rows(lines, found.separator, first_line), [None])
@@ -149,18 +174,25 @@ def _check_rows(path: Path, data: bytes, found: layout.Layout) -> None:
                 next(csv.reader(own, delimiter=found.separator, strict=True))
             except csv.Error:
                 raise ValueError(f"{path}, line {line}: a quote opens and is not closed") from None
+            if own[1:] and all(text.count(found.separator) == found.width - 1 for text in own):
+                message = f"{path}, line {line}: quotes join {len(own)} lines that look like rows"
+                if len(own) > _MOST_ROWS_IN_A_CELL:
+                    raise ValueError(f"{message}; double a quote that is part of the text")
+                doubt = doubt or message
         if len(cells) != found.width and not _is_filler(own[0], found.separator):
             raise ValueError(
                 f"{path}, line {line}: {quoted(own[0].strip())} has {counted(len(cells), 'cell')}, "
                 f"but the table has {found.width}, separated by "
                 f"{layout.SEPARATORS[found.separator]}"
             )
+    if doubt:
+        notes.append(doubt)
 
 
 def _line_of(path: Path, separator: str, width: int, first_line: int, place: int) -> int | None:
     """Read again only for an error, so that a table keeps neither its text nor its lines."""
     try:
-        lines = _lines(_without_padding(read_bytes(path), separator))
+        lines = _lines(_without_padding(_plain(read_bytes(path)), separator))
         rows = layout.split_rows(
             itertools.islice(lines, first_line - 1, None), separator, first_line
         )

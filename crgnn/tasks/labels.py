@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from crgnn._optional import is_instance
 from crgnn.graph import Graph
 from crgnn.io.labels import Labels, labels_of_array
 
@@ -14,10 +15,15 @@ def numbered_labels(labels: Any, num_nodes: int) -> Labels | None:
         if labels.num_nodes != num_nodes:
             raise ValueError(f"z has {num_nodes} rows, but the graph has {labels.num_nodes} nodes")
         if labels.classes is not None and labels.labels is not None:
-            return Labels(labels.labels, labels.classes)
+            return Labels(labels.labels, labels.classes) if len(labels.classes) else None
         labels = labels.labels
     if labels is None:
         return None
+    if is_instance(labels, "pandas", "Series") and list(labels.index) != list(range(len(labels))):
+        raise ValueError(
+            "the labels' index is not 0, 1, 2, …: pass labels.reindex(graph.ids).to_numpy() if it "
+            "holds ids, or labels.to_numpy() if they are in node order"
+        )
     found = labels_of_array(labels, num_nodes)
     if found is None:
         raise ValueError(f"labels must hold one label for each of the {num_nodes} nodes")

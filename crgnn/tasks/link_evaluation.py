@@ -27,7 +27,7 @@ class LinkEvaluation(NamedTuple):
     embeddings: LinkScores
     adamic_adar: LinkScores
     held_out: int  # The number of edges, and of other pairs.
-    k: int  # Of Hits@k: as asked, or the number of other pairs if that is less.
+    k: int  # Of Hits@k: as asked, or half the other pairs if that is less.
 
 
 def evaluate_links(
@@ -48,7 +48,7 @@ def evaluate_links(
     embedder = Embedder(random_state=random_state) if embedder is None else clone(embedder)
     z = normalize(embedder.fit_transform(split.train))
     held_out = split.test.shape[1]
-    k = min(k, held_out)
+    k = min(k, max(1, held_out // 2))  # Any scores at all beat the very worst of the others.
     pairs = np.hstack([split.test, split.test_negatives])
     cosines = _in_blocks(
         lambda u, v: np.einsum("ij,ij->i", z[u], z[v]), pairs, np.full(len(z), z.shape[1])

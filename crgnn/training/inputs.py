@@ -11,9 +11,12 @@ import torch
 from torch import Tensor
 
 from crgnn._options import option
+from crgnn._wording import quoted
 from crgnn.features.preparation import Preparation
 from crgnn.features.structural import are_uninformative, structural_features
 from crgnn.graph import Graph
+from crgnn.io.ids import as_text, natural_order
+from crgnn.tables.table import folded
 
 _log = logging.getLogger(__name__)
 
@@ -25,7 +28,8 @@ class Inputs:
     preparation: Preparation | None = None
     directed: bool | None = None
     weighted: bool | None = None
-    # Kept, not made again: the signs of principal components differ between machines.
+    # Kept, not made again: the signs of principal components differ between machines. The rows
+    # are sorted by id, so that a node table may list the nodes in any order.
     structural: np.ndarray | None = None
     fingerprint: str | None = None  # Of the graph that they belong to.
 
@@ -38,16 +42,20 @@ class Inputs:
         )
         _log.warning("the graph %s, so structural features are made from its edges", lack)
         features = structural_features(graph._undirected, seed)
-        return cls(None, graph.directed, graph.weighted, features, _fingerprint(graph))
+        order = _by_id(graph)
+        return cls(
+            None, graph.directed, graph.weighted, features[order], _fingerprint(graph, order)
+        )
 
     def apply(self, graph: Graph) -> Graph:
         if self.structural is not None:
-            if _fingerprint(graph) != self.fingerprint:
+            order = _by_id(graph)
+            if _fingerprint(graph, order) != self.fingerprint:
                 raise ValueError(
                     "the model was trained on structural features, which hold for its own graph "
                     "alone, and this one has other nodes or edges: train on it afresh"
                 )
-            return graph._with_features(self.structural)
+            return graph._with_features(self.structural[np.argsort(order)])
         if self.directed not in (None, graph.directed):
             was = "directed" if self.directed else "undirected"
             _warn(
@@ -57,6 +65,15 @@ class Inputs:
             _warn(
                 f"the model's graph had weights, and this has none: see {option('weight_column')}"
             )
+        if self.weighted is False and graph.weighted:
+            _warn(f"the model's graph had no weights, and this has: see {option('weights', False)}")
+        read = {folded(c.name) for c in self.preparation.columns} if self.preparation else set()
+        if (
+            graph._label_column
+            and graph._preparation != self.preparation
+            and folded(graph._label_column) in read
+        ):
+            _warn(f"the model reads {quoted(graph._label_column)}, so scores on it are not fair")
         prepared = graph._prepared_by(self.preparation, [])
         if prepared.features is None:
             has = "no node features" if graph.features is None else "a node table in its place"
@@ -86,9 +103,15 @@ def _warn(message: str) -> None:
     warnings.warn(message, RuntimeWarning, stacklevel=5)
 
 
-def _fingerprint(graph: Graph) -> str:
+def _by_id(graph: Graph) -> np.ndarray:
+    return natural_order(as_text(graph.ids)).astype(np.int64)
+
+
+def _fingerprint(graph: Graph, order: np.ndarray) -> str:
     edges, digest = graph._incoming, hashlib.sha256()
+    if (np.diff(order) < 0).any():
+        edges = edges[order][:, order].sorted_indices()
     for part, layout in ((edges.indptr, "<i8"), (edges.indices, "<i4"), (edges.data, "<f4")):
         digest.update(np.ascontiguousarray(part, layout).data)
-    digest.update("\n".join(map(str, graph.ids)).encode(errors="backslashreplace"))
+    digest.update("\n".join(map(str, graph.ids[order])).encode(errors="backslashreplace"))
     return digest.hexdigest()

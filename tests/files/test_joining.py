@@ -2,6 +2,8 @@
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet
 import pytest
 import scipy.sparse as sp
 from hypothesis import given
@@ -175,3 +177,52 @@ def test_an_option_that_cannot_apply_is_named(edges, options, message):
         crgnn.load(edges, **options)
     with pytest.raises(ValueError, match="does not apply to the named graph"):
         crgnn.load("generated", directed=True)
+
+
+@pytest.mark.parametrize("counter", ["index", "rank"])
+def test_a_column_named_id_beats_one_that_counts_the_rows(write, counter):
+    nodes = write("n.csv", f"{counter},id,f\n0,2,1\n1,0,2\n2,1,3\n")
+    assert crgnn.load(write("e.csv", "0,1\n1,2\n"), nodes).ids.tolist() == ["2", "0", "1"]
+
+
+@pytest.mark.parametrize("saved", [False, True])
+def test_a_frames_index_has_no_position(write, saved):
+    frame = pd.DataFrame({"key": [2, 0, 1], "f": [1, 2, 4], "team": [" a", "b", "a "]})
+    nodes = write("n.parquet", frame.to_parquet()) if saved else frame
+    graph = crgnn.load(write("e.csv", "0,1\n1,2\n"), nodes, id_column=1, label_column=3)
+    assert (graph.ids.tolist(), graph.classes.tolist()) == ([2, 0, 1], ["a", "b"])
+
+
+def test_a_copy_of_the_labels_is_no_feature(write):
+    nodes = write("n.csv", "id,team,f\n0,a,-$1.00\n1,b,$2.00\n2,a,$4.00\n")
+    graph = crgnn.load(write("e.csv", "0,1\n1,2\n"), nodes, labels=write("l.csv", "0,a\n1,b\n"))
+    assert "ignored 'team': may be labels" in graph.summary
+    assert graph.features[:, 0].argsort().tolist() == [0, 1, 2]
+
+
+def test_a_label_tables_ids_can_be_named(write):
+    edges, labels = write("e.csv", "0,1\n1,2\n"), write("l.csv", "team,who\na,2\nb,0\n")
+    options = {"labels": labels, "labels_header": True}
+    with pytest.raises(ValueError, match="labels no node of the graph: id_column"):
+        crgnn.load(edges, unknown_nodes="drop", **options)
+    assert crgnn.load(edges, id_column="who", **options).labels.tolist() == [1, -1, 0]
+
+
+def test_plus_and_minus_one_are_two_classes():
+    graph = crgnn.load(np.array([[0, 1], [1, 2]]), labels=[1, -1, 1])
+    assert graph.classes[graph.labels].tolist() == [1, -1, 1]
+
+
+def test_added_nodes_take_no_rows_of_a_matrix(write):
+    edges, nodes = write("e.csv", "0,1\n1,2\n"), write("n.csv", "id\n0\n1\n")
+    with pytest.raises(ValueError, match="nodes that have no row in features"):
+        crgnn.load(edges, nodes, features=np.eye(3), unknown_nodes="add")
+
+
+def test_bytes_are_ignored_and_a_npy_file_may_list_edges(write):
+    np.save(write("e.npy", ""), [[0, 1, 2], [1, 2, 0]])
+    table = pa.table({"id": [0, 1, 2], "raw": pa.array([b"\xff"] * 3, pa.binary(1))})
+    pyarrow.parquet.write_table(table, "n.parquet")
+    graph = crgnn.load("e.npy", "n.parquet")
+    assert graph.num_edges == 3
+    assert "ignored 'raw': neither text nor numbers" in graph.summary

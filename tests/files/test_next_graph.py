@@ -49,6 +49,10 @@ def test_unchanged_nodes_keep_their_vectors(run, write, this_week):
         ("", "the graph has no node table"),
         ("--nodes n.csv --dim 4", "--dim has no effect with --from-model"),
         ("--nodes n.csv --label-column city", "it is no fair label"),
+        ("--nodes n.csv --label-column -3", "it is no fair label"),
+        ("--nodes n.csv --ignore-columns age", "it cannot be ignored"),
+        ("--nodes n.csv --report few.csv", "end few.csv in .html"),
+        ("--nodes n.csv --save-model few.csv", "end few.csv in .safetensors"),
     ],
 )
 def test_what_the_model_cannot_do_is_named(run, write, this_week, flags, cause):
@@ -72,6 +76,10 @@ def test_a_structural_model_serves_its_own_graph_alone(run, write):
     write("e2.csv", header + "".join(rows[::-1]))
     run("embed e2.csv -o z2.csv --from-model m.safetensors")
     assert Path("z2.csv").read_text() == Path("z.csv").read_text()
+    write("n.csv", "id\neve\nann\ncy\nbob\ndee\n")
+    run("embed e2.csv --nodes n.csv -o z2.csv --from-model m.safetensors")
+    z, reordered = (pd.read_csv(name, index_col="id") for name in ("z.csv", "z2.csv"))
+    np.testing.assert_allclose(reordered.loc[z.index], z, atol=1e-5)
     status, _, err = run(
         f"embed {write('e3.csv', EDGES + 'a,b,1')} -o z3.csv --from-model m.safetensors"
     )
@@ -86,3 +94,19 @@ def test_format_1_opens_with_its_features(write, kind):
         crgnn.load(write("e.csv", EDGES), nodes)
     )
     np.testing.assert_allclose(z, np.loadtxt(FIXTURES / f"format1-{kind}.txt"), atol=1e-6)
+
+
+def test_a_table_saved_another_way_keeps_its_features(write):
+    edges = write("e.csv", "0,1\n1,2\n2,3\n")
+    frame = pd.DataFrame({"id": range(4), "zone_id": [1, 2, 2, 1], "on": [True, False] * 2})
+    model = Embedder(dim=8, epochs=1)
+    z = model.fit_transform(crgnn.load(edges, frame))
+    nodes = write("n.csv", frame.astype({"zone_id": float}).to_csv(index=False))
+    np.testing.assert_allclose(model.transform(crgnn.load(edges, nodes)), z, atol=1e-6)
+    for graph, warning in [
+        (crgnn.load(edges, frame.assign(zone_id=7)), "categories that the model never saw"),
+        (crgnn.load(edges, frame, label_column="on"), "scores on it are not fair"),
+        (crgnn.load(write("w.csv", "0,1,5\n"), frame), "had no weights"),
+    ]:
+        with pytest.warns(RuntimeWarning, match=warning):
+            model.transform(graph)

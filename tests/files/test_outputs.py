@@ -9,6 +9,7 @@ import pytest
 
 import crgnn
 from crgnn.io import outputs
+from crgnn.io.files import atomic_write
 from tests.files.samples import EDGES, NODES
 
 QUICK = "--dim 4 --epochs 2"
@@ -62,7 +63,7 @@ def test_csv_keeps_ids_as_typed_and_formulas_as_text(tmp_path):
     ("flags", "cause"),
     [
         ("-o e.csv", "it is also an input"),
-        ("-o z.csv --report z.csv", "it is also another output"),
+        ("--save-model r.html -o z.csv --report r.html", "it is also another output"),
         ("-o z.csv --save-model missing/m.safetensors", "does not exist"),
         ("-o z.npy.gz", "only text is gzipped"),
         ("-o z.vec", "the space in the id 'new york'"),
@@ -90,3 +91,11 @@ def test_a_failed_write_keeps_the_earlier_files(write, monkeypatch, name):
     assert {path.name: path.read_text() for path in Path().iterdir()} == dict.fromkeys(
         earlier, "earlier"
     )
+
+
+def test_a_replaced_file_keeps_its_permissions(tmp_path):
+    path = tmp_path / "z.csv"
+    path.touch(0o600)
+    with atomic_write(path) as file:
+        file.write(b"new")
+    assert (path.read_text(), path.stat().st_mode & 0o777) == ("new", 0o600)

@@ -96,7 +96,12 @@ def test_an_edge_list_gives_every_edge_and_no_other(write, text):
     [
         ("ann,bob\nbob,cy\n", "ann bob cy"),
         ("ann,bob,2\ncy,dee,3\n", "ann bob cy dee"),
-        ("node1,node2\nnode3,node4\n", "node1 node2 node3 node4"),
+        ("node3,node4\nnode1,node2\n", "node1 node2 node3 node4"),
+        ("0,1\nann,bob\n", "ann bob"),
+        ("source,target\n1,2\n\ufeffSource,Target\n2,3\n", "1 2 3"),
+        ("index,user_a,user_b\n0,5,6\n1,6,7\n", "5 6 7"),
+        ("X,V1,V2\n1,5,6\n2,6,7\n", "5 6 7"),
+        ("id,parent,depth\n1,0,1\n2,1,2\n", "0 1 2"),
         ("a@x.org,b@x.org\nc@x.org,d@x.org\n", "a@x.org b@x.org c@x.org d@x.org"),
         ("#a,#b\n#b,#c\n", "#a #b #c"),
         ("NA,null\nnull,nan\n", "NA nan null"),
@@ -152,6 +157,11 @@ def test_a_node_table_without_a_header_keeps_its_first_row(write, first):
         ("1,2,1\n2,3,\n", "line 2, column 3: the weight is missing"),
         ("1,2,1\n2,3,heavy\n", "'heavy' is not a number; weights=False"),
         ("1;2;1,250\n2;3;7\n", "line 1, column 3: the mark in '1,250'.*decimal=','"),
+        ("id,node1,node2\n1,5,6\n2,6,7\n", "name an edge's ends with source_column"),
+        ("user1,user2\nuser1000,user1001\n", "cannot tell whether .* is a header"),
+        ("author_2020,author_2021\nann,bob\n", "cannot tell whether .* is a header"),
+        ("sp|P1|A,sp|P2|B\nsp|P2|B,sp|P3|C\n", "whether bars separate the cells; pass separator"),
+        ('1,2,"so\n' + "2,3,x\n" * 4 + '3,4,end"\n4,5,x\n', "line 1: quotes join 6 lines"),
         ("target,weight\n1,2\n", "name an edge's ends with source_column"),
         ("id,source,target\n1,2,3\n", "named like an edge's ends; pass source_column"),
     ],
@@ -180,3 +190,39 @@ def test_what_is_no_table_is_named(write, tmp_path):
     ]:
         with pytest.raises((ValueError, OSError), match=message):
             crgnn.load(path)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "source target weight\n1 2 0,5\n2 3 1,5\n",
+        "1 2 0,5\n2 3 1,5\n",
+        "1 2 {'kind': 'a', 'weight': 0.5}\n2 3 {'weight': 1.5, 'kind': 'b, c'}\n",
+        "1, 2, 0.5\n2, 3, 1.5\n",
+    ],
+)
+def test_a_comma_inside_a_cell_is_no_separator(write, text):
+    assert edges_of(crgnn.load(write("e.txt", text))) == {("1", "2"): 0.5, ("2", "3"): 1.5}
+
+
+def test_the_separator_can_be_given_for_the_tables_that_have_it(write):
+    edges = write("e.csv", "s|1,s|2\ns|2,s|3\n")
+    graph = crgnn.load(edges, write("n.tsv", "id\ta\ns|1\t1\ns|2\t2\ns|3\t4\n"), separator=",")
+    assert graph.ids.tolist() == ["s|1", "s|2", "s|3"]
+    assert "e.csv: 2 rows, separated by commas, no header" in graph.summary
+
+
+def test_a_list_of_names_is_one_column(write):
+    edges = write("e.csv", "source,target\nAnn Lee,Bob Ray\n")
+    assert crgnn.load(edges, write("n.csv", "name\nBob Ray\nAnn Lee\n")).ids[0] == "Bob Ray"
+
+
+@pytest.mark.parametrize(
+    ("text", "note"),
+    [
+        ('1,2,"so\n2,3,end"\n3,4,x\n', "line 1: quotes join 2 lines that look like rows"),
+        ("0,1.0\n1,0.0\n", "kept 2 ids such as '0.0' apart"),
+    ],
+)
+def test_what_looks_like_a_slip_is_pointed_out(write, text, note):
+    assert note in crgnn.load(write("e.csv", text), header=False).summary

@@ -1,7 +1,9 @@
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn.datasets import make_blobs
 
+import crgnn
 from crgnn import Graph
 from crgnn.tasks import classify, cluster
 
@@ -71,3 +73,13 @@ def test_cluster_scores_by_hand():
     assert cluster(Z, Y, k=4)[2:] == pytest.approx((1, 1, 1))
     with pytest.raises(ValueError, match="k must be from 1 to the number of nodes, 7"):
         cluster(z, k=8)
+
+
+def test_labels_that_are_all_missing_give_no_scores():
+    graph = crgnn.load(np.array([[0], [len(Z) - 1]]), labels=[None] * len(Z))
+    assert cluster(Z, graph, k=2).nmi is None
+
+
+def test_a_series_in_another_order_is_refused():
+    with pytest.raises(ValueError, match="reindex"):
+        classify(Z, pd.Series(Y)[::-1])
