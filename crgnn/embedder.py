@@ -19,10 +19,12 @@ from crgnn import ops
 from crgnn._optional import is_instance
 from crgnn.devices import choose_device, seeded
 from crgnn.features import structural
+from crgnn.features.components import Components
 from crgnn.graph import Graph
 from crgnn.io.loading import load
 from crgnn.io.model_file import read_model, write_model
 from crgnn.nn import CO, GCN, LC, ML, ContrastModel
+from crgnn.training.adaptation import adapted
 from crgnn.training.footprint import check_fits
 from crgnn.training.inputs import Inputs
 from crgnn.training.loop import train
@@ -61,7 +63,7 @@ class Embedder(BaseEstimator):
         loss_curve_: the loss of each epoch that ran.
         norm_curve_: for each of them, the mean and the variance of the norms of the encoder's
             output, on up to 4,096 evenly spaced nodes.
-        n_features_in_: the number of features that the encoder reads.
+        n_features_in_: the number of features that the model takes.
         structural_: whether those are structural, so that the model fits its own graph alone.
     """
 
@@ -118,9 +120,10 @@ class Embedder(BaseEstimator):
         if self.encoder is None:
             check_fits(graph, self.settings_, training=False)
         module = copy.deepcopy(self.encoder_)  # It moves to the device, and may cache the graph.
+        with _running_on(torch.device("cpu")):
+            graph = self._inputs.reduce(graph)
         with _running_on(graph.device):
-            encoder = BoundEncoder(module, graph, self.settings_.unit_features)
-            return read_out(encoder, graph, self.settings_)
+            return read_out(_bound(module, graph, self.settings_), graph, self.settings_)
 
     @property
     def structural_(self) -> bool:
@@ -153,7 +156,7 @@ class Embedder(BaseEstimator):
         self = cls(**description["arguments"], encoder=encoder)
         if description["model_options"] is not None:
             self.model = _MODELS[_model_name(self.model)](**description["model_options"])
-        self.settings_ = Settings(**description["settings"])
+        self.settings_ = Settings.from_description(description["settings"])
         self.n_features_in_ = description["num_features"]
         self.loss_curve_ = description["loss_curve"]
         self.norm_curve_ = [tuple(norms) for norms in description.get("norm_curve", [])]
@@ -197,7 +200,7 @@ class Embedder(BaseEstimator):
 
     def _new_encoder(self, num_features: int, settings: Settings) -> torch.nn.Module:
         if self.encoder is None:
-            return GCN(num_features, settings.encoder_dim, settings.layers)
+            return GCN(settings.components or num_features, settings.encoder_dim, settings.layers)
         if not isinstance(self.encoder, torch.nn.Module):
             raise TypeError(f"encoder must be a torch module, not {type(self.encoder).__name__}")
         if self.layers is not None:
@@ -211,29 +214,41 @@ class Embedder(BaseEstimator):
             twin._keep_weights(self._new_encoder(self.n_features_in_, self.settings_).state_dict())
         return twin
 
+    def _resolve_settings(self, model: ContrastModel) -> Settings:
+        names = ("dim", "layers", "epochs", "lr", "reg_weight", "patience")
+        arguments = {name: getattr(self, name) for name in names}
+        return resolve_settings(self.preset, _family(model), **arguments)
+
+    def _adapt(self, settings: Settings, reduced: Graph) -> Settings:
+        """A method, so that the ablation can leave it out."""
+        return adapted(settings, reduced)
+
     def _fit(self, graph: Graph) -> tuple[BoundEncoder, Graph]:
         """Returns the trained encoder, and the graph with the features that it reads."""
         if graph.num_nodes < 2:
             raise ValueError(f"training needs at least 2 nodes, not {graph.num_nodes}")
         model = _new_model(self.model)
-        names = ("dim", "layers", "epochs", "lr", "reg_weight", "patience")
-        arguments = {name: getattr(self, name) for name in names}
-        settings = resolve_settings(self.preset, _family(model), **arguments)
+        settings = self._resolve_settings(model)
         seed = int(check_random_state(self.random_state).randint(2**62, dtype=np.int64))
         if self.encoder is None:
             check_fits(graph, settings, training=settings.epochs > 0)
         elif structural.are_uninformative(graph.features):
             raise ValueError("another encoder needs node features that differ between the nodes")
+        else:  # It was built for the features as they are, and its width is the output's.
+            settings = replace(settings, components=0, own_features=0)
         with torch.inference_mode(False), _running_on(torch.device("cpu")):
             inputs = Inputs.fit(graph, seed)
-        graph = inputs.apply(graph)
-        if inputs.structural is not None and settings.unit_output:
-            # A GCN blurs them, and they are good embeddings as they are.
-            settings = replace(settings, own_features=min(structural.WIDTH, settings.dim // 2))
+            graph = inputs.apply(graph)
+            num_features = graph.num_features
+            if settings.components:
+                most = max(settings.components, settings.own_features)
+                inputs = replace(inputs, components=Components.fit(graph.features, most, seed))
+                graph = inputs.reduce(graph)
+                settings = self._adapt(settings, graph)
         # Initial weights and any dropout draw from torch's generators.
         with seeded(seed, graph.device), torch.inference_mode(False), _running_on(graph.device):
-            module = self._new_encoder(graph.num_features, settings)
-            encoder = BoundEncoder(module, graph, settings.unit_features)
+            module = self._new_encoder(num_features, settings)
+            encoder = _bound(module, graph, settings)
             if self.encoder is not None:
                 settings = replace(settings, dim=encoder.embed().shape[1])
                 if self.dim not in (None, settings.dim):
@@ -251,10 +266,17 @@ class Embedder(BaseEstimator):
         self.loss_curve_ = [epoch.loss for epoch in history]
         self.norm_curve_ = [(epoch.norm_mean, epoch.norm_variance) for epoch in history]
         self.settings_, self._inputs = settings, inputs
-        self.n_features_in_ = graph.num_features
+        self.n_features_in_ = num_features
         self._fitted_with = self._describe_arguments()
         self._keep_weights(module.state_dict())
         return encoder, graph
+
+
+def _bound(module: torch.nn.Module, graph: Graph, settings: Settings) -> BoundEncoder:
+    if settings.components:
+        graph.adjacency  # noqa: B018 (built once, for this graph and the copy below)
+        graph = graph._with_features(np.asarray(graph.features)[:, : settings.components])
+    return BoundEncoder(module, graph, settings.unit_features)
 
 
 @contextmanager

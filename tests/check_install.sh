@@ -31,6 +31,7 @@ import crgnn._C
 
 assert crgnn._C.__file__.startswith(sys.prefix), crgnn._C.__file__
 assert resources.files("crgnn.io").joinpath("checksums.txt").is_file()
+assert resources.files("crgnn.tasks").joinpath("report.html").is_file()
 z = np.load("z.npy")
 assert z.shape == (3000, 32) and np.isfinite(z).all()
 PYTHON

@@ -50,6 +50,7 @@ def server():
         ("wiki", (2405, 11596, 4973, 17)),
         ("computers", (13752, 245861, 767, 10)),
         ("photo", (7650, 119081, 745, 8)),
+        ("blogcatalog", (5196, 171743, 8189, 6)),
     ],
 )
 def test_published_sizes(load_real, name, sizes):

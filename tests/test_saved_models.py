@@ -8,7 +8,7 @@ import torch
 from torch_geometric.nn import GAT
 
 from crgnn import Embedder, Graph
-from crgnn.nn import ML
+from crgnn.nn import LC, ML
 
 FIXTURES = Path(__file__).parent / "fixtures"
 
@@ -31,8 +31,9 @@ def test_a_loaded_model_is_the_saved_one(graph, path, arguments):
     np.testing.assert_array_equal(loaded.transform(graph), saved.transform(graph))
 
 
-def test_a_model_object_is_saved_with_its_options(graph, path):
-    saved = Embedder(ML(bilinear=True, negatives=2), dim=8, epochs=3, random_state=0).fit(graph)
+@pytest.mark.parametrize("kind", [ML, LC])
+def test_a_model_object_is_saved_with_its_options(graph, path, kind):
+    saved = Embedder(kind(bilinear=True, negatives=2), dim=8, epochs=3, random_state=0).fit(graph)
     saved.save(path)
     np.testing.assert_array_equal(Embedder.load(path).fit_transform(graph), saved.transform(graph))
 

@@ -16,10 +16,12 @@ from crgnn.cli.doctor import doctor
 from crgnn.cli.embed import embed
 from crgnn.cli.flags import with_job_flags
 from crgnn.cli.links import links
+from crgnn.cli.reproduce import reproduce
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
 for _command in (embed, classify, cluster, links):
     app.command()(with_job_flags(_command))
+app.command()(reproduce)
 app.command()(doctor)
 
 

@@ -73,7 +73,7 @@ class RunFlags:
         str,
         typer.Argument(
             help="An edge table (CSV, TSV, text or Parquet), a .npz, .mat or .mtx file, or one of "
-            "cora, citeseer, pubmed, wiki, computers, photo and generated."
+            "cora, citeseer, pubmed, wiki, computers, photo, blogcatalog and generated."
         ),
     ]
     save_model: Annotated[Path | None, _run("Write the model to this file.")] = None

@@ -36,7 +36,7 @@ def load(source: Any, /, nodes: Any = None, **options: Any) -> Graph:
         source: the path of an edge table (CSV, TSV, space-separated text or Parquet, gzipped or
             not) or of a .npz, .mat or .mtx file; a data frame of edges, 2 × E integers, a sparse
             adjacency, a NetworkX graph or a PyG Data; or cora, citeseer, pubmed, wiki, computers,
-            photo or generated.
+            photo, blogcatalog or generated.
         nodes: a table or data frame with a row for each node: its id, then its features.
         features: N × F numbers, or a .npy, .npz, .mat or .mtx file with them.
         labels: a table or data frame of ids and labels for some nodes, or a label for each.

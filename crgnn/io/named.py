@@ -19,15 +19,20 @@ _GRAPH_DATA = "EdisonLeeeee/GraphData/raw/9df4e769b53b6bf953c4227cda0f8b653ffbb8
 
 _PLANETOID_PICKLES = ("allx", "ally", "tx", "ty", "y", "graph")
 _PLANETOID_VALIDATION_NODES = 500
-_AMAZON_FILES = {"computers": "amazon_cs.npz", "photo": "amazon_photo.npz"}
+# The name of each file in a data folder, and at its source.
+_NPZ_FILES = {
+    "computers": ("amazon_electronics_computers.npz", "amazon_cs.npz"),
+    "photo": ("amazon_electronics_photo.npz", "amazon_photo.npz"),
+    "blogcatalog": ("blogcatalog.npz", "blogcatalog.npz"),
+}
 
 
 def load(name: str, /) -> Graph:
     """A graph with its features and labels, undirected and unweighted.
 
-    The names are cora, citeseer, pubmed, wiki, computers and photo, read from the folder that
-    CRGNN_DATA names or downloaded once to the user's cache; and generated, a synthetic graph that
-    needs no files.
+    The names are cora, citeseer, pubmed, wiki, computers, photo and blogcatalog, read from the
+    folder that CRGNN_DATA names or downloaded once to the user's cache; and generated, a synthetic
+    graph that needs no files.
     """
     key = str(name).lower()
     if key not in _READERS:
@@ -94,10 +99,9 @@ def _read_wiki(name: str) -> Graph:
     return Graph(tables["W"] != 0, tables["fea"], labels=tables["gnd"].ravel().astype(np.int64) - 1)
 
 
-def _read_amazon(name: str) -> Graph:
-    (path,) = _fetch(
-        name, {f"amazon_electronics_{name}.npz": f"{_GRAPH_DATA}/{_AMAZON_FILES[name]}"}
-    )
+def _read_npz(name: str) -> Graph:
+    file, source = _NPZ_FILES[name]
+    (path,) = _fetch(name, {file: f"{_GRAPH_DATA}/{source}"})
     with np.load(path) as arrays:
         adjacency, features = (
             sp.csr_array(
@@ -106,7 +110,8 @@ def _read_amazon(name: str) -> Graph:
             )
             for table in ("adj", "attr")
         )
-        return Graph(adjacency, features, labels=arrays["labels"].astype(np.int64))
+        labels = arrays["labels"].astype(np.int64)
+    return Graph(adjacency, features, labels=labels - labels.min())
 
 
 _READERS = {
@@ -114,7 +119,6 @@ _READERS = {
     "citeseer": _read_planetoid,
     "pubmed": _read_planetoid,
     "wiki": _read_wiki,
-    "computers": _read_amazon,
-    "photo": _read_amazon,
+    **dict.fromkeys(_NPZ_FILES, _read_npz),
     "generated": lambda _: generated_graph(),
 }

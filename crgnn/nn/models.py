@@ -50,7 +50,17 @@ class ContrastModel(torch.nn.Module):
         raise NotImplementedError(f"{type(self).__name__} must define pairs()")
 
 
-class ML(ContrastModel):
+class _MaybeBilinear(ContrastModel):
+    """With `bilinear`, a learned square weight stands between the two sides of each product."""
+
+    bilinear: bool
+
+    def build(self, dim: int) -> None:
+        if self.bilinear:
+            self.weight = torch.nn.Parameter(torch.nn.init.xavier_uniform_(torch.empty(dim, dim)))
+
+
+class ML(_MaybeBilinear):
     """Multi-level: a node is like its own neighbourhood, (Â z)_i, and unlike a random node.
 
     With `bilinear`, that extra layer has a square weight.
@@ -61,27 +71,26 @@ class ML(ContrastModel):
         check_at_least("negatives", negatives, 1)
         self.bilinear, self.negatives = bilinear, negatives
 
-    def build(self, dim: int) -> None:
-        if self.bilinear:
-            self.weight = torch.nn.Parameter(torch.nn.init.xavier_uniform_(torch.empty(dim, dim)))
-
     def pairs(self, graph: Graph, z: Tensor, seeds: Tensor, rng: SeedSequence) -> Pairs:
         context = ops.spmm(graph.adjacency, z @ self.weight if self.bilinear else z)
         negatives = ops.random_integers(len(z), (len(seeds), self.negatives), next(rng))
         return Pairs(seeds, seeds, negatives, anchor_z=context)
 
 
-class LC(ContrastModel):
+class LC(_MaybeBilinear):
     """Local clustering: a node is like one of its k closest neighbours, and unlike a random node.
 
-    Each round adds seeds, those with the lowest `ops.similarity_entropy` first.
+    Each round adds seeds, those with the lowest `ops.similarity_entropy` first. With `bilinear`,
+    the anchor passes through a square weight.
     """
 
-    def __init__(self, *, k: int = 5, rounds: int = 5, negatives: int = 1) -> None:
+    def __init__(
+        self, *, k: int = 5, rounds: int = 5, negatives: int = 1, bilinear: bool = False
+    ) -> None:
         super().__init__()
         for name, value in (("k", k), ("rounds", rounds), ("negatives", negatives)):
             check_at_least(name, value, 1)
-        self.k, self.rounds, self.negatives = k, rounds, negatives
+        self.k, self.rounds, self.negatives, self.bilinear = k, rounds, negatives, bilinear
 
     def seeds(self, graph: Graph, embed: Callable[[], Tensor], share: float) -> Tensor:
         count = max(1, round(share * graph.num_nodes))
@@ -95,7 +104,8 @@ class LC(ContrastModel):
         # An isolated node's row holds itself.
         places = ops.random_integers(2**62, len(seeds), next(rng)) % counts.clamp(min=1)
         negatives = ops.random_integers(len(z), (len(seeds), self.negatives), next(rng))
-        return Pairs(seeds, closest.gather(1, places[:, None])[:, 0], negatives)
+        anchor_z = z @ self.weight if self.bilinear else None
+        return Pairs(seeds, closest.gather(1, places[:, None])[:, 0], negatives, anchor_z)
 
 
 class CO(ContrastModel):

@@ -40,7 +40,7 @@ def linear_probe(
     if labels.ndim != 1:
         raise ValueError(f"the probe needs one label a node, not labels of shape {labels.shape}")
     train, validation, test = labelled_split(
-        graph.split or _random_split(labels, split_seed), labels
+        graph.split or random_split(labels, split_seed), labels
     )
     with warnings.catch_warnings():
         # The limit on iterations is part of the paper's protocol.
@@ -64,7 +64,7 @@ def labelled_split(split: Split, labels: np.ndarray) -> Split:
     return split
 
 
-def _random_split(labels: np.ndarray, seed: int) -> Split:
+def random_split(labels: np.ndarray, seed: int) -> Split:
     rng = np.random.default_rng(seed)
     parts = [[np.empty(0, np.int64)] * 3]
     for label in np.unique(labels[labels != -1]):

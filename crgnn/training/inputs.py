@@ -12,6 +12,7 @@ from torch import Tensor
 
 from crgnn._options import option
 from crgnn._wording import quoted
+from crgnn.features.components import Components
 from crgnn.features.preparation import Preparation
 from crgnn.features.structural import are_uninformative, structural_features
 from crgnn.graph import Graph
@@ -19,6 +20,7 @@ from crgnn.io.ids import as_text, natural_order
 from crgnn.tables.table import folded
 
 _log = logging.getLogger(__name__)
+_PARTS = ("weights", "basis", "offset")
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +34,7 @@ class Inputs:
     # are sorted by id, so that a node table may list the nodes in any order.
     structural: np.ndarray | None = None
     fingerprint: str | None = None  # Of the graph that they belong to.
+    components: Components | None = None
 
     @classmethod
     def fit(cls, graph: Graph, seed: int) -> Self:
@@ -80,10 +83,19 @@ class Inputs:
             raise ValueError(f"the model reads a matrix of features, and the graph has {has}")
         return prepared
 
+    def reduce(self, prepared: Graph) -> Graph:
+        """With the principal components as its features, if the model has them."""
+        if self.components is None:
+            return prepared
+        return prepared._with_features(self.components.apply(prepared.features))
+
     def describe(self) -> tuple[dict[str, Tensor], dict[str, Any]]:
         """As tensors and JSON."""
         tensors = {} if self.structural is None else {"structural": torch.tensor(self.structural)}
+        if self.components:
+            tensors |= {f"components.{name}": getattr(self.components, name) for name in _PARTS}
         return tensors, {
+            "components_of_counts": self.components and self.components.are_counts,
             "preparation": self.preparation and self.preparation.describe(),
             "directed": self.directed,
             "weighted": self.weighted,
@@ -95,6 +107,9 @@ class Inputs:
         fields = dict(description)
         if fields.get("preparation"):
             fields["preparation"] = Preparation.from_description(fields["preparation"])
+        if (are_counts := fields.pop("components_of_counts", None)) is not None:
+            parts = (tensors[f"components.{name}"] for name in _PARTS)
+            fields["components"] = Components(are_counts, *parts)
         structural = tensors["structural"].numpy() if "structural" in tensors else None
         return cls(**fields, structural=structural)
 

@@ -13,11 +13,8 @@ from crgnn.training.settings import Settings
 
 
 def read_out(encoder: BoundEncoder, graph: Graph, settings: Settings) -> np.ndarray:
-    z = smoothed = encoder.embed().float()
-    for _ in range(settings.smoothing):
-        smoothed = ops.spmm(graph.adjacency, smoothed)
-    if settings.smoothing:
-        z = z + smoothed
+    z = encoder.embed().float()
+    z = _smoothed(normalize(z) if settings.components else z, graph, settings.smoothing)
     if not z.isfinite().all():
         raise FloatingPointError(
             "the embeddings are not finite: lower the learning rate, or scale the features down"
@@ -31,8 +28,17 @@ def read_out(encoder: BoundEncoder, graph: Graph, settings: Settings) -> np.ndar
         )
     if settings.own_features:
         own = torch.tensor(np.asarray(graph.features)[:, : settings.own_features], device=z.device)
-        z = torch.cat([normalize(z), normalize(own)], dim=1)
+        own = _smoothed(own, graph, settings.own_smoothing)
+        z = torch.cat([normalize(z), normalize(own).mul_(settings.own_weight)], dim=1)
     return (normalize(z) if settings.unit_output else z).cpu().numpy()
+
+
+def _smoothed(z: torch.Tensor, graph: Graph, weights: tuple[float, ...]) -> torch.Tensor:
+    """Σ weights[k] Â^k z."""
+    total = weights[-1] * z
+    for weight in reversed(weights[:-1]):
+        total = ops.spmm(graph.adjacency, total).add_(z, alpha=weight)
+    return total
 
 
 def _collapsed(z: torch.Tensor) -> bool:

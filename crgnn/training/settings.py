@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass, replace
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, Self
 
 
 @dataclass(frozen=True)
@@ -16,19 +16,27 @@ class Settings:
     layers: int = 1
     reg_weight: float = 1.0
     patience: int | None = None
-    unit_features: bool = False  # Scale each node's features to length 1.
-    smoothing: int = 0  # If above 0, output z + Â^smoothing z.
+    components: int = 0  # If above 0, the encoder reads this many principal components.
+    unit_features: bool = False  # Scale what it reads of each node to length 1.
+    smoothing: tuple[float, ...] = (1,)  # Output Σ smoothing[k] Â^k z.
+    own_features: int = 0  # The last of the `dim` outputs are this many principal components,
+    own_smoothing: tuple[float, ...] = (1,)  # smoothed likewise,
+    own_weight: float = 1.0  # and this many times as long as the encoder's part.
     unit_output: bool = False  # Scale each output vector to length 1.
-    own_features: int = (
-        0  # The last of the `dim` outputs are this many of the node's first features.
-    )
+
+    @classmethod
+    def from_description(cls, saved: dict[str, Any]) -> Self:
+        fields = {name: tuple(v) if isinstance(v, list) else v for name, v in saved.items()}
+        if isinstance(hops := saved["smoothing"], int):  # It stood for z + Â^hops z.
+            fields["smoothing"] = (1, *[0] * (hops - 1), 1) if hops else (1,)
+        return cls(**fields)  # type: ignore[arg-type]
 
     @property
     def encoder_dim(self) -> int:
         return self.dim - self.own_features
 
     def __post_init__(self) -> None:
-        least_values = {"dim": 1, "layers": 1, "epochs": 0, "patience": 1, "smoothing": 0}
+        least_values = {"dim": 1, "layers": 1, "epochs": 0, "patience": 1}
         for name, least in least_values.items():
             value = getattr(self, name)
             if name == "patience" and value is None:
@@ -43,7 +51,20 @@ class Settings:
             object.__setattr__(self, name, float(value))
 
 
-_DEFAULT = Settings(512, epochs=100, lr=1e-3, unit_features=True, smoothing=5, unit_output=True)
+# Chosen on validation nodes and edges. `adaptation.py` fits it to a graph.
+_DEFAULT = Settings(
+    512,
+    epochs=50,
+    lr=3e-3,
+    reg_weight=2.0,
+    components=128,
+    unit_features=True,
+    smoothing=(1,) * 9,
+    own_features=192,
+    own_smoothing=(1, 1, 1),
+    own_weight=0.75,
+    unit_output=True,
+)
 # The authors' settings for Cora.
 _PAPER = Settings(512, epochs=1000, lr=3e-3, patience=40)
 # They publish none for CO; these were chosen on Cora's validation nodes.
@@ -64,4 +85,5 @@ def resolve_settings(preset: str | None, model: str | None, **arguments: Any) ->
     given = {name: value for name, value in arguments.items() if value is not None}
     if "epochs" in given:
         given.setdefault("patience", None)  # epochs=N alone means exactly N.
-    return replace(settings, **given)
+    settings = replace(settings, **given)
+    return replace(settings, own_features=min(settings.own_features, settings.dim // 2))

@@ -3,7 +3,7 @@ import pytest
 
 from crgnn import Graph
 from crgnn.tasks import linear_probe
-from crgnn.tasks.probe import _random_split
+from crgnn.tasks.probe import random_split
 
 
 def test_labels_score_one_and_noise_scores_chance(graph):
@@ -13,7 +13,7 @@ def test_labels_score_one_and_noise_scores_chance(graph):
 
 
 def test_test_labels_choose_nothing(graph):
-    split = _random_split(graph.labels, 0)
+    split = random_split(graph.labels, 0)
     scrambled = graph.labels.copy()
     scrambled[split.test] = 0
     true, other = (
@@ -24,9 +24,9 @@ def test_test_labels_choose_nothing(graph):
     assert true.test != other.test
 
 
-def test_a_random_split_takes_20_and_30_a_class_and_skips_unlabelled_nodes():
+def test_arandom_split_takes_20_and_30_a_class_and_skips_unlabelled_nodes():
     labels = np.repeat([0, 1, -1], [100, 9, 5])
-    split = _random_split(labels, 0)
+    split = random_split(labels, 0)
     assert [np.bincount(labels[part]).tolist() for part in split] == [[20, 3], [30, 3], [50, 3]]
     assert sorted(np.concatenate(split)) == list(range(109))
 

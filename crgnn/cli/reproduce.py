@@ -1,0 +1,43 @@
+"""crgnn reproduce"""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+_EXPERIMENTS = (
+    "Any of table2, table3, table4, table5, curriculum, default, ablation, figures and theorem; "
+    "by default all."
+)
+_RUNS = "Seeds for each cell; by default the paper's number. Earlier runs are shown too."
+_OUTPUT = "A folder for the figures, and for the finished runs, which are not repeated."
+
+
+def reproduce(
+    experiments: Annotated[list[str] | None, typer.Argument(help=_EXPERIMENTS)] = None,
+    graphs: Annotated[
+        list[str] | None, typer.Option(help="Only these graphs.", metavar="A,B")
+    ] = None,
+    methods: Annotated[
+        list[str] | None, typer.Option(help="Only these methods.", metavar="A,B")
+    ] = None,
+    runs: Annotated[int | None, typer.Option(min=1, max=1000, help=_RUNS)] = None,
+    output: Annotated[Path, typer.Option("--output", "-o", help=_OUTPUT)] = Path("reproduction"),
+    device: Annotated[
+        str, typer.Option(help="For crgnn's models: auto, cpu, cuda or cuda:N.")
+    ] = "auto",
+    as_json: Annotated[bool, typer.Option("--json", help="Print the result as JSON.")] = False,
+) -> None:
+    """Run the paper's experiments, and print the results beside the paper's."""
+    from crgnn.paper.experiments import reproduce
+    from crgnn.paper.summary import LEGEND
+
+    results = reproduce(experiments or [], graphs or [], methods or [], output, runs, device)
+    if as_json:
+        print(
+            json.dumps({"results": [{k: v for k, v in r.items() if k != "text"} for r in results]})
+        )
+        return
+    parts = [f"{result['title']}\n\n{result['text']}" for result in results]
+    print(*parts, *[LEGEND] * any("cells" in result for result in results), sep="\n\n")

@@ -1,0 +1,139 @@
+"""The features' principal components: narrow, dense, and rid of most of their noise."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import scipy.sparse as sp
+import torch
+from torch import Tensor
+from torch.nn.functional import normalize
+
+from crgnn import ops
+
+_SAMPLED_ROWS = 1 << 16
+_ROWS_A_BLOCK = 1 << 16
+_POWER_STEPS, _SPARE_DIRECTIONS = 3, 16
+# Counts of words and the like are never negative, and are mostly zeros in many columns.
+_DENSEST_COUNTS, _FEWEST_COUNTS = 0.5, 32
+_WIDEST_SPREAD = 4  # Times the median column's: one in large units must not drown the others.
+_CONSTANT = 2  # Times the first component's deviation.
+
+
+@dataclass(frozen=True, eq=False)
+class Components:
+    """(x · weights) basis − offset, at length 1. The components that vary most come first.
+
+    Counts get their square roots, IDF in the weights, and rows of length 1 before the product.
+    Other features get a constant first component, so that a row of length 1 still shows its size.
+    """
+
+    are_counts: bool
+    weights: Tensor
+    basis: Tensor
+    offset: Tensor
+
+    @classmethod
+    def fit(cls, x: Any, most: int, seed: int) -> Self:
+        rng = np.random.default_rng(seed)
+        if x.shape[0] > _SAMPLED_ROWS:
+            x = x[np.sort(rng.choice(x.shape[0], _SAMPLED_ROWS, replace=False))]
+        x = _in_best_form(x)
+        are_counts = sp.issparse(x) and x.shape[1] >= _FEWEST_COUNTS and not (x.data < 0).any()
+        weights = _column_weights(x, are_counts)
+        x = _weighted(x, weights, are_counts)
+        mean = torch.from_numpy(x.mean(axis=0, dtype=np.float64))
+        basis, deviation = _principal_directions(x, mean.float(), most - (not are_counts), rng)
+        offset = mean @ basis.double()
+        if not are_counts:
+            basis = torch.nn.functional.pad(basis, (1, 0))
+            offset = torch.nn.functional.pad(offset, (1, 0), value=-_CONSTANT * deviation or -1)
+        return cls(are_counts, torch.from_numpy(weights), basis, offset.float())
+
+    @property
+    def width(self) -> int:
+        return self.basis.shape[1]
+
+    def apply(self, x: Any) -> np.ndarray:
+        """Each row depends on that row of x alone."""
+        out = np.empty((x.shape[0], self.width), np.float32)
+        for start in range(0, len(out), _ROWS_A_BLOCK):
+            rows = slice(start, start + _ROWS_A_BLOCK)
+            block = _in_best_form(x if len(out) <= _ROWS_A_BLOCK else x[rows])
+            block = _operand(_weighted(block, self.weights.numpy(), self.are_counts))
+            normalize(_times(block, self.basis).sub_(self.offset), out=torch.from_numpy(out[rows]))
+        return out
+
+
+def _in_best_form(x: Any) -> Any:
+    """By the values alone, so that dense and sparse input give the same bits."""
+    nonzeros = x.nnz if sp.issparse(x) else np.count_nonzero(x)
+    if nonzeros < _DENSEST_COUNTS * x.shape[0] * x.shape[1]:
+        return sp.csr_array(x)
+    return x.toarray() if sp.issparse(x) else np.ascontiguousarray(x)
+
+
+def _column_weights(x: Any, are_counts: bool) -> np.ndarray:
+    rows, columns = x.shape
+    if sp.issparse(x):
+        values = np.sqrt(x.data, dtype=np.float64) if are_counts else x.data.astype(np.float64)
+        means, squares = (np.bincount(x.indices, v, columns) / rows for v in (values, values**2))
+        spreads = np.sqrt(np.maximum(squares - means**2, 0))
+    else:
+        spreads = x.std(axis=0, dtype=np.float64)
+    usual = np.quantile(spreads[spreads > 0], 0.5, method="lower") if spreads.any() else 1
+    widest = max(_WIDEST_SPREAD * usual, 1)  # Standardised columns stay as they are.
+    weights = 1 / np.maximum(spreads / widest, 1)
+    if not are_counts:
+        weights[spreads == 0] = 0
+    elif (x.data == np.rint(x.data)).all():  # Fractions have been weighted already.
+        weights *= 1 + np.log((1 + rows) / (1 + np.bincount(x.indices, minlength=columns)))
+    # Only the ratios matter, and sums of squares must stay within float32.
+    largest = (weights * spreads).max() or 1
+    return np.minimum(weights / largest, np.finfo(np.float32).max).astype(np.float32)
+
+
+def _weighted(x: Any, weights: np.ndarray, are_counts: bool) -> Any:
+    if not are_counts and not sp.issparse(x):
+        return x * weights
+    x = sp.csr_array(x)
+    roots = np.copysign(np.sqrt(np.abs(x.data)), x.data) if are_counts else x.data
+    values = roots * weights[x.indices]
+    if are_counts:
+        sizes = np.diff(x.indptr)
+        squares = np.add.reduceat(np.square(values, dtype=float), x.indptr[:-1][sizes > 0])
+        values /= np.repeat(np.sqrt(squares).astype(np.float32), sizes[sizes > 0])
+    return sp.csr_array((values, x.indices, x.indptr), x.shape)
+
+
+def _operand(x: Any) -> Tensor | ops.SparseMatrix:
+    return ops.SparseMatrix.from_scipy(x) if sp.issparse(x) else torch.from_numpy(x)
+
+
+def _times(x: Tensor | ops.SparseMatrix, dense: Tensor) -> Tensor:
+    return x @ dense if isinstance(x, Tensor) else ops.spmm(x, dense)
+
+
+def _principal_directions(
+    x: Any, mean: Tensor, most: int, rng: np.random.Generator
+) -> tuple[Tensor, float]:
+    """By subspace iteration, with the deviation along the first. A sparse x stays sparse."""
+    if not sp.issparse(x):
+        x, mean = x - mean.numpy(), torch.zeros_like(mean)
+    (rows, columns), forward = x.shape, _operand(x)
+
+    def centred_times(directions: Tensor) -> Tensor:
+        return _times(forward, directions).sub_(mean @ directions)
+
+    if columns <= most + _SPARE_DIRECTIONS:
+        directions = torch.eye(columns, dtype=torch.float32, device="cpu")
+    else:
+        backward, width = _operand(x.T), min(most, rows) + _SPARE_DIRECTIONS
+        directions = torch.from_numpy(rng.standard_normal((columns, width), np.float32))
+        for _ in range(_POWER_STEPS):
+            product = _times(backward, centred_times(directions))
+            directions = torch.linalg.qr(product).Q.contiguous()
+    scores = centred_times(directions)
+    squares, turn = torch.linalg.eigh((scores.T @ scores).double())
+    kept = turn.flip(1)[:, : min(most, rows, columns)].float()
+    return directions @ kept, (squares[-1].clamp(min=0) / rows).sqrt().item()

@@ -1,0 +1,1 @@
+"""The paper's experiments, behind `crgnn reproduce`. Nothing else imports this package."""

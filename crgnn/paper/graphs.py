@@ -1,0 +1,33 @@
+"""The graphs as the paper uses them."""
+
+from functools import lru_cache
+
+import numpy as np
+from scipy.sparse.csgraph import connected_components
+
+from crgnn.graph import Graph
+from crgnn.io import named
+
+PUBLIC_SPLITS = ("cora", "citeseer", "pubmed")
+
+
+@lru_cache(maxsize=1)
+def paper_graph(name: str) -> Graph:
+    if name == "cora-rewired":
+        return _rewired(named.load("cora"))
+    graph = named.load(name)
+    return _largest_component(graph) if name in ("computers", "photo") else graph
+
+
+def _largest_component(graph: Graph) -> Graph:
+    assert graph.features is not None
+    assert graph.labels is not None
+    _, components = connected_components(graph._incoming)
+    kept = np.flatnonzero(components == np.bincount(components).argmax())
+    return Graph(graph._incoming[kept][:, kept], graph.features[kept], labels=graph.labels[kept])
+
+
+def _rewired(graph: Graph) -> Graph:
+    """The same edges between other nodes, so that they say nothing of the classes."""
+    order = np.random.default_rng(0).permutation(graph.num_nodes)
+    return Graph(order[graph.edge_index], graph.features, labels=graph.labels, split=graph.split)

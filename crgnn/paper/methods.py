@@ -1,0 +1,88 @@
+"""Every row of the tables: a name, and a way to turn a graph into vectors."""
+
+import importlib
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy.sparse as sp
+import torch
+
+from crgnn import ops
+from crgnn.devices import seeded
+from crgnn.embedder import Embedder
+from crgnn.graph import Graph
+from crgnn.paper import ablation
+from crgnn.paper.authors import authors_embedder, with_authors_scaling
+
+
+class Trial(NamedTuple):
+    name: str  # Of the graph.
+    graph: Graph
+    seed: int
+    device: str
+
+
+class Method(NamedTuple):
+    label: str
+    embed: Callable[[Trial], np.ndarray]
+    needs: str | None = None  # A package of the `paper` extra.
+    deterministic: bool = False
+    # It trains on `graph.split`, and gives a score for each class in place of a vector.
+    supervised: bool = False
+
+
+def _authors(kind: str, trial: Trial, **changes: Any) -> np.ndarray:
+    embedder = authors_embedder(kind, trial.name)
+    embedder.set_params(random_state=trial.seed, device=trial.device, **changes)
+    return with_authors_scaling(trial.name, trial.graph, embedder.fit_transform)
+
+
+def _default(kind: type[Embedder], trial: Trial, **changes: Any) -> np.ndarray:
+    return kind(random_state=trial.seed, device=trial.device, **changes).fit_transform(trial.graph)
+
+
+def _baseline(name: str, trial: Trial, scaled: bool = False) -> np.ndarray:
+    embed = importlib.import_module(f"crgnn.paper.baselines.{name}").embed
+    with seeded(trial.seed, torch.device("cpu")), ops.reuse_buffers():
+        return (
+            with_authors_scaling(trial.name, trial.graph, embed) if scaled else embed(trial.graph)
+        )
+
+
+def _raw(trial: Trial) -> np.ndarray:
+    x: Any = trial.graph.features
+    return x.toarray() if sp.issparse(x) else x
+
+
+_PYG = "torch_geometric"
+METHODS = {
+    "raw": Method("Raw features", _raw, deterministic=True),
+    "untrained": Method("Untrained encoder", partial(_authors, "ml", epochs=0)),
+    "gcn": Method("GCN, supervised", partial(_baseline, "gcn"), _PYG, supervised=True),
+    "gcn-neg": Method("GCN-neg", partial(_baseline, "gcn_neg"), _PYG),
+    "node2vec": Method("node2vec", partial(_baseline, "node2vec"), "gensim"),
+    "dgi": Method("DGI", partial(_baseline, "dgi", scaled=True), _PYG),
+    "gmi": Method("GMI", partial(_baseline, "gmi", scaled=True)),
+    "agc": Method("AGC", partial(_baseline, "agc"), deterministic=True),
+    **{kind: Method(kind.upper(), partial(_authors, kind)) for kind in ("lc", "ml", "co")},
+    **{
+        f"{kind}-no-reg": Method(
+            f"{kind.upper()}, no Contrast-Reg", partial(_authors, kind, reg_weight=0)
+        )
+        for kind in ("lc", "ml", "co")
+    },
+    "lc-random-seeds": Method("LC, random seeds", partial(_authors, "lc-random-seeds")),
+    "lc-all-seeds": Method("LC, all nodes as seeds", partial(_authors, "lc-all-seeds")),
+    "default": Method("Default", partial(_default, Embedder)),
+    "default-untrained": Method("Default, untrained", partial(_default, Embedder, epochs=0)),
+    "default-no-reg": Method("No Contrast-Reg", partial(_default, Embedder, reg_weight=0)),
+    "default-unsmoothed": Method("No smoothing", partial(_default, ablation.Unsmoothed)),
+    "default-no-own": Method("No own features", partial(_default, ablation.NoOwnFeatures)),
+    "default-no-components": Method(
+        "No own features or components", partial(_default, ablation.NoComponents)
+    ),
+    "default-unweighted": Method("No weighting of counts", partial(_default, ablation.Unweighted)),
+    "default-unadapted": Method("No adaptation", partial(_default, ablation.Unadapted)),
+}

@@ -1,0 +1,85 @@
+"""Fills the store with the runs that some tables lack."""
+
+import importlib.util
+import logging
+import time
+from collections import defaultdict
+from typing import NamedTuple
+
+from crgnn.paper import node_scores
+from crgnn.paper.graphs import PUBLIC_SPLITS, paper_graph
+from crgnn.paper.link_scores import link_auc
+from crgnn.paper.methods import METHODS, Trial
+from crgnn.paper.store import Store
+from crgnn.paper.tables import Column, Table
+from crgnn.tasks import split_edges
+
+_log = logging.getLogger(__name__)
+_NODE_TASKS = {
+    "fixed-probe": node_scores.fixed_probe,
+    "tuned-probe": node_scores.tuned_probe,
+    "k-means": node_scores.k_means,
+}
+
+
+class _Training(NamedTuple):
+    """Sorted by seed first, so that a run cut short has something in every cell."""
+
+    seed: int
+    graph: str
+    method: str
+    holds_out_edges: bool
+
+
+def run_missing(tables: list[Table], store: Store, runs: int | None, device: str) -> None:
+    """One training serves every task that reads its vectors."""
+    missing: dict[_Training, set[str]] = defaultdict(set)
+    for table in tables:
+        for method in table.methods:
+            for column in table.columns:
+                for seed in range(_number_of_runs(method, column, runs or table.runs)):
+                    if not store.has(column.graph, method, column.task, seed):
+                        training = _Training(seed, column.graph, method, column.task == "links")
+                        missing[training].add(column.task)
+    _check_installed({training.method for training in missing})
+    for number, (training, tasks) in enumerate(sorted(missing.items()), start=1):
+        seed, graph, method, _ = training
+        # Another process may have done it since.
+        if left := [task for task in sorted(tasks) if not store.has(graph, method, task, seed)]:
+            start = time.perf_counter()
+            _run(training, left, store, device)
+            done = f"{method} on {graph}, seed {seed}: {', '.join(left)}"
+            _log.info("%d/%d %s in %.0f s", number, len(missing), done, time.perf_counter() - start)
+
+
+def _number_of_runs(method: str, column: Column, asked: int | None) -> int:
+    links = column.task == "links"
+    papers = 25 if links else 10 if column.graph in PUBLIC_SPLITS else 5
+    if METHODS[method].deterministic:
+        return min(asked or papers, node_scores.SPLITS if links else 1)
+    return asked or papers
+
+
+def _check_installed(methods: set[str]) -> None:
+    for method in sorted(methods):
+        if (package := METHODS[method].needs) and not importlib.util.find_spec(package):
+            raise ValueError(
+                f"the baseline {method} needs {package}: install crgnn[paper], or leave it out "
+                "with --methods"
+            )
+
+
+def _run(training: _Training, tasks: list[str], store: Store, device: str) -> None:
+    seed, name, method_name, holds_out_edges = training
+    method, graph = METHODS[method_name], paper_graph(name)
+    trial = Trial(name, graph, seed, device)
+    if holds_out_edges:
+        split = split_edges(graph, random_state=seed % node_scores.SPLITS)
+        results = [link_auc(method.embed(trial._replace(graph=split.train)), split)]
+    elif method.supervised:
+        results = [node_scores.supervised(lambda g: method.embed(trial._replace(graph=g)), graph)]
+    else:
+        z = method.embed(trial)
+        results = [_NODE_TASKS[task](z, graph) for task in tasks]
+    for task, scores in zip(tasks, results, strict=True):
+        store.put(scores, name, method_name, task, seed)

@@ -1,0 +1,58 @@
+"""A table's stored runs, as numbers and as Markdown."""
+
+import statistics
+from typing import Any
+
+from crgnn.paper.methods import METHODS
+from crgnn.paper.published import quoted_figure
+from crgnn.paper.store import Store
+from crgnn.paper.tables import Column, Table
+
+LEGEND = (
+    "A cell is our mean ± deviation in %, (the number of seeds, × the splits if several), and "
+    "[the figure quoted from the paper]. ▼ marks a mean more than one point below the paper's."
+)
+
+
+def summarise(table: Table, store: Store) -> dict[str, Any]:
+    cells = [_cell(method, column, store) for method in table.methods for column in table.columns]
+    width = len(table.columns)
+    rows = [
+        [METHODS[method].label, *map(_as_text, cells[row * width : (row + 1) * width])]
+        for row, method in enumerate(table.methods)
+    ]
+    headings = ["Method", *(column.heading for column in table.columns)]
+    return {"title": table.title, "cells": cells, "text": markdown(headings, rows)}
+
+
+def markdown(headings: list[str], rows: list[list[str]]) -> str:
+    """Padded, so that it reads in a terminal too."""
+    widths = [max(map(len, column)) for column in zip(headings, *rows, strict=True)]
+    lines = [headings, ["-" * width for width in widths], *rows]
+    return "\n".join(f"| {' | '.join(map(str.ljust, line, widths))} |" for line in lines)
+
+
+def _cell(method: str, column: Column, store: Store) -> dict[str, Any]:
+    runs = [run[column.metric] for run in store.runs(column.graph, method, column.task)]
+    values = [value for run in runs for value in run]
+    quoted = quoted_figure(method, column.graph, column.metric)
+    return {
+        "method": method,
+        "graph": column.graph,
+        "metric": column.metric,
+        "mean": statistics.mean(values),
+        "deviation": statistics.pstdev(values),
+        "seeds": len(runs),
+        "splits": len(runs[0]),
+        "quoted": quoted and {"mean": quoted[0], "deviation": quoted[1]},
+    }
+
+
+def _as_text(cell: dict[str, Any]) -> str:
+    runs = str(cell["seeds"]) + f"×{cell['splits']}" * (cell["splits"] > 1)
+    spread = f" ± {cell['deviation']:.1f}" * (runs != "1")
+    text = f"{cell['mean']:.1f}{spread} ({runs})"
+    if quoted := cell["quoted"]:
+        text += f" [{quoted['mean']:.2f} ± {quoted['deviation']:.2f}]"
+        text += " ▼" * (cell["mean"] < quoted["mean"] - 1)
+    return text

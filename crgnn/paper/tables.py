@@ -1,0 +1,99 @@
+"""Which methods meet which graphs in each table."""
+
+from typing import NamedTuple
+
+
+class Column(NamedTuple):
+    heading: str
+    graph: str
+    task: str  # A way to score vectors. It may give several metrics.
+    metric: str
+
+
+class Table(NamedTuple):
+    title: str
+    methods: list[str]
+    columns: list[Column]
+    runs: int | None = None  # If not the paper's number.
+
+
+_HEADINGS = {"blogcatalog": "BlogCatalog", "cora-rewired": "Cora, rewired"}
+_SIX = "cora citeseer pubmed wiki computers photo"
+_CLUSTER_METRICS = {"match": "Accuracy", "nmi": "NMI", "f1": "F1"}
+
+
+def _by_graph(graphs: str, task: str, metric: str) -> list[Column]:
+    return [Column(_HEADINGS.get(g, g.title()), g, task, metric) for g in graphs.split()]
+
+
+def _clustering(graph: str) -> Table:
+    columns = [
+        Column(heading + note, graph, "k-means", metric + suffix)
+        for suffix, note in (("", ""), ("_pca", ", PCA"))
+        for metric, heading in _CLUSTER_METRICS.items()
+    ]
+    methods = ["raw", "untrained", "node2vec", "dgi", "agc", "gmi", "lc", "ml", "default"]
+    return Table(f"Table 4: clustering of {graph.title()}", methods, columns)
+
+
+TABLES = {
+    "table2": [
+        Table(
+            "Table 2: accuracy with and without Contrast-Reg",
+            ["ml-no-reg", "ml", "lc-no-reg", "lc", "co-no-reg", "co"],
+            _by_graph("cora wiki computers", "fixed-probe", "accuracy"),
+        )
+    ],
+    "table3": [
+        Table(
+            "Table 3: classification accuracy, with the paper's probe",
+            ["raw", "untrained", "gcn", "node2vec", "dgi", "gmi", "lc", "ml", "default"],
+            _by_graph(_SIX, "fixed-probe", "accuracy"),
+        )
+    ],
+    "table4": [_clustering(graph) for graph in ("cora", "citeseer", "wiki")],
+    "table5": [
+        Table(
+            "Table 5: link prediction, AUC",
+            ["raw", "untrained", "gcn-neg", "node2vec", "dgi", "gmi", "lc", "default"],
+            _by_graph("cora citeseer pubmed wiki", "links", "auc"),
+        )
+    ],
+    "curriculum": [
+        Table(
+            "LC's accuracy with seeds by entropy, and without",
+            ["lc", "lc-random-seeds", "lc-all-seeds"],
+            _by_graph("cora citeseer", "fixed-probe", "accuracy"),
+        )
+    ],
+    "default": [
+        Table(title, ["raw", "default-untrained", "default"], columns, runs=10)
+        for title, columns in {
+            "The default: accuracy, with C chosen on validation nodes": _by_graph(
+                f"{_SIX} blogcatalog", "tuned-probe", "tuned"
+            ),
+            "The default: NMI": _by_graph("cora citeseer wiki", "k-means", "nmi"),
+            "The default: link AUC by cosine": _by_graph("cora citeseer pubmed", "links", "cosine"),
+        }.items()
+    ],
+    "ablation": [
+        Table(
+            "The default less one part: accuracy, with C chosen on validation nodes",
+            [
+                "default",
+                "default-untrained",
+                "default-no-reg",
+                "default-unsmoothed",
+                "default-no-own",
+                "default-no-components",
+                "default-unweighted",
+                "default-unadapted",
+                "raw",
+            ],
+            _by_graph(
+                "cora citeseer pubmed wiki photo blogcatalog cora-rewired", "tuned-probe", "tuned"
+            ),
+            runs=10,
+        )
+    ],
+}

@@ -1,0 +1,78 @@
+import numpy as np
+import pytest
+import scipy.sparse as sp
+from sklearn.decomposition import PCA
+from sklearn.feature_extraction.text import TfidfTransformer
+from sklearn.preprocessing import normalize
+
+from crgnn import Embedder, Graph
+from crgnn.features import components
+from crgnn.features.components import Components
+from crgnn.training.adaptation import edge_agreement
+
+
+def reduced(x, most=8):
+    return Components.fit(x, most, seed=0).apply(x)
+
+
+def assert_same_geometry(a, b, atol):
+    np.testing.assert_allclose(a @ a.T, b @ b.T, atol=atol)
+
+
+def test_counts_get_the_components_of_their_weighted_roots(graph):
+    counts = sp.csr_array(
+        graph.features.toarray() * np.random.default_rng(0).integers(1, 5, (300, 90))
+    )
+    expected = PCA(80).fit_transform(TfidfTransformer().fit_transform(counts.sqrt()).toarray())
+    assert_same_geometry(reduced(counts, 80), normalize(expected), 1e-3)
+
+
+def test_the_iteration_finds_the_leading_directions_of_wide_features():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(200, 5)) @ rng.normal(size=(5, 300)) + 0.01 * rng.normal(size=(200, 300))
+    z = reduced(x.astype(np.float32), 6)
+    assert_same_geometry(normalize(z[:, 1:]), normalize(PCA(5).fit_transform(x)), 1e-2)
+
+
+def test_dense_and_sparse_features_give_the_same_bits(graph):
+    np.testing.assert_array_equal(reduced(graph.features), reduced(graph.features.toarray()))
+
+
+def test_a_row_depends_on_itself_alone(graph, monkeypatch):
+    fitted = Components.fit(graph.features, 8, seed=0)
+    whole = fitted.apply(graph.features)
+    monkeypatch.setattr(components, "_ROWS_A_BLOCK", 7)
+    np.testing.assert_allclose(fitted.apply(graph.features[100:]), whole[100:], atol=1e-6)
+
+
+@pytest.mark.parametrize("unit", [1e-20, 1, 1e20])
+def test_one_column_keeps_its_order_in_any_unit(unit):
+    z = reduced(np.arange(50, dtype=np.float32)[:, None] * np.float32(unit))
+    assert (np.abs(np.sign(np.diff(z[:, 1])).sum()) == 49).all()
+
+
+def test_a_column_in_large_units_does_not_drown_the_others():
+    x = np.random.default_rng(0).normal(size=(500, 5)).astype(np.float32)
+    x[:, 0] *= 1e6
+    assert reduced(x).std(axis=0)[2:].min() > 0.05
+
+
+def test_edges_are_trusted_as_far_as_their_ends_agree():
+    x = np.random.default_rng(0).normal(size=(20_000, 1))
+    order = x[:, 0].argsort()
+    alike, random = (Graph([nodes[1:], nodes[:-1]], x) for nodes in (order, np.arange(len(x))))
+    assert edge_agreement(alike) > 0.99
+    assert abs(edge_agreement(random)) < 0.03
+    assert edge_agreement(Graph([], x)) == 0
+    trusting, wary = (Embedder(dim=4, epochs=0).fit(g).settings_ for g in (alike, random))
+    assert (trusting.own_smoothing, trusting.own_weight) == ((1, 1, 1), 0.75)
+    assert (wary.own_smoothing, wary.own_weight) == ((1, 0, 0), 3)
+
+
+def test_a_change_reaches_nine_hops_and_no_further():
+    rng, nodes = np.random.default_rng(0), np.arange(60)
+    x = rng.normal(size=(60, 4)).cumsum(axis=0)
+    model = Embedder(dim=16, epochs=2, random_state=0)
+    z = model.fit_transform(Graph([nodes[1:], nodes[:-1]], x))
+    changed = model.transform(Graph([nodes[1:], nodes[:-1]], np.vstack([-50 * x[:1], x[1:]])))
+    assert np.flatnonzero((changed != z).any(axis=1)).max() == 9

@@ -1,0 +1,52 @@
+"""Floors on quality, a little below the measured figures."""
+
+import numpy as np
+import pytest
+
+import crgnn
+from crgnn import Embedder, Graph
+from crgnn.tasks import cluster, evaluate_links, linear_probe
+
+
+@pytest.mark.parametrize(
+    ("name", "floor"), [("cora", 0.80), ("citeseer", 0.69), ("wiki", 0.72), ("blogcatalog", 0.86)]
+)
+def test_the_default_classifies(load_real, name, floor):
+    graph = load_real(name)
+    assert linear_probe(Embedder(random_state=0).fit_transform(graph), graph).validation > floor
+
+
+def test_the_default_clusters_cora_and_finds_its_links(load_real):
+    cora = load_real("cora")
+    assert cluster(Embedder(random_state=0).fit_transform(cora), cora, k=7).nmi > 0.56
+    assert evaluate_links(cora).embeddings.auc > 0.94
+
+
+def test_random_edges_do_not_cost_the_default_what_the_features_say():
+    rng, labels = np.random.default_rng(0), np.arange(1500) % 3
+    x = rng.normal(size=(1500, 20)) + 2 * np.eye(3, 20)[labels]
+    graph = Graph(rng.integers(1500, size=(2, 9000)), x, labels=labels)
+    z = Embedder(random_state=0).fit_transform(graph)
+    assert linear_probe(z, graph).test > linear_probe(x, graph).test - 0.01
+
+
+def test_the_default_beats_its_baselines_on_the_generated_graph():
+    graph = crgnn.load("generated")
+    trained, untrained = (
+        Embedder(epochs=n, random_state=0).fit_transform(graph) for n in (None, 0)
+    )
+    raw, untrained, trained = (
+        linear_probe(z, graph).test for z in (graph.features, untrained, trained)
+    )
+    assert trained > untrained + 0.02 > raw
+
+
+@pytest.mark.parametrize("model", ["lc", "ml", "co"])
+def test_contrast_reg_lifts_each_of_the_papers_models_on_cora(load_real, model):
+    cora = load_real("cora")
+    embedders = (
+        Embedder(model, preset="paper", epochs=200, reg_weight=w, random_state=0) for w in (1, 0)
+    )
+    regularised, plain = (linear_probe(e.fit_transform(cora), cora, Cs=[1]).test for e in embedders)
+    assert regularised > 0.81
+    assert plain < regularised - 0.02
