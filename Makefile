@@ -11,7 +11,8 @@ demo: .venv/crgnn.stamp
 	$(BIN)/python examples/demo.py
 
 test: .venv/crgnn.stamp .venv/tools.stamp
-	$(BIN)/pytest
+	@# Idle threads must sleep, not spin, or the workers slow each other down.
+	OMP_WAIT_POLICY=passive $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
 lint: .venv/crgnn.stamp .venv/tools.stamp
 	$(BIN)/ruff check .

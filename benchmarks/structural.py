@@ -14,8 +14,6 @@ from pathlib import Path
 
 import numpy as np
 import scipy.sparse as sp
-import torch
-from gensim.models import Word2Vec
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 from sklearn.preprocessing import normalize
@@ -23,6 +21,7 @@ from sklearn.utils.extmath import randomized_svd
 
 import crgnn
 from benchmarks.report import Report, new_parser
+from crgnn.paper.baselines.node2vec import embed as node2vec
 
 _SPLITS = 5
 
@@ -36,25 +35,6 @@ def svd(graph: crgnn.Graph, dim: int) -> np.ndarray:
     matrix = sp.csr_array((a.values.numpy(), a.indices.numpy(), a.indptr.numpy()), a.shape)
     vectors, values, _ = randomized_svd(matrix, dim, n_iter=10, random_state=0)
     return vectors * values
-
-
-def node2vec(graph: crgnn.Graph, dim: int, walks: int, length: int, window: int) -> np.ndarray:
-    """With p = q = 1, where all the walks can take their steps at once."""
-    rng, (sources, targets) = np.random.default_rng(0), graph.edge_index.numpy()
-    starts = np.searchsorted(targets, np.arange(graph.num_nodes + 1))
-    steps = [rng.permutation(np.tile(np.arange(graph.num_nodes), walks))]
-    for _ in range(length - 1):
-        steps.append(sources[rng.integers(starts[steps[-1]], starts[steps[-1] + 1])])
-    model = Word2Vec(
-        np.stack(steps, axis=1).tolist(),
-        vector_size=dim,
-        window=window,
-        sg=1,
-        min_count=0,
-        epochs=1,
-        workers=torch.get_num_threads(),
-    )
-    return np.stack([model.wv[node] for node in range(graph.num_nodes)])
 
 
 def auc(z: np.ndarray, labels: np.ndarray, seed: int) -> float:
@@ -72,7 +52,7 @@ def auc(z: np.ndarray, labels: np.ndarray, seed: int) -> float:
 
 def main() -> None:
     parser = new_parser(__doc__, [])
-    parser.add_argument("--dims", type=int, nargs="+", default=[128, 512])
+    parser.add_argument("--dims", type=int, nargs="+", default=[128])
     options = parser.parse_args()
     report, folder = Report(options, "gensim"), Path(os.environ["CRGNN_DATA"], "github")
     contenders: dict[str, Callable[[crgnn.Graph, int], np.ndarray]] = {

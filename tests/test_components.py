@@ -58,15 +58,16 @@ def test_a_column_in_large_units_does_not_drown_the_others():
 
 
 def test_edges_are_trusted_as_far_as_their_ends_agree():
-    x = np.random.default_rng(0).normal(size=(20_000, 1))
+    x = np.random.default_rng(0).normal(size=(20_000, 2)) * [2, 1]
     order = x[:, 0].argsort()
     alike, random = (Graph([nodes[1:], nodes[:-1]], x) for nodes in (order, np.arange(len(x))))
-    assert edge_agreement(alike) > 0.99
-    assert abs(edge_agreement(random)) < 0.03
-    assert edge_agreement(Graph([], x)) == 0
-    trusting, wary = (Embedder(dim=4, epochs=0).fit(g).settings_ for g in (alike, random))
-    assert (trusting.own_smoothing, trusting.own_weight) == ((1, 1, 1), 0.75)
-    assert (wary.own_smoothing, wary.own_weight) == ((1, 0, 0), 3)
+    assert edge_agreement(alike) == pytest.approx([1, 0], abs=0.02)
+    assert edge_agreement(random) == pytest.approx([0, 0], abs=0.02)
+    assert edge_agreement(Graph([], x)).tolist() == [0, 0]
+    trusting, wary = (Embedder(dim=8, epochs=0).fit(g).settings_ for g in (alike, random))
+    assert trusting.own_trust[1:] == pytest.approx((1, 0), abs=0.2)
+    assert 0.75 < trusting.own_weight < 1.5
+    assert (wary.own_trust, wary.own_weight) == ((0, 0, 0), 3)
 
 
 def test_a_change_reaches_nine_hops_and_no_further():
@@ -76,3 +77,15 @@ def test_a_change_reaches_nine_hops_and_no_further():
     z = model.fit_transform(Graph([nodes[1:], nodes[:-1]], x))
     changed = model.transform(Graph([nodes[1:], nodes[:-1]], np.vstack([-50 * x[:1], x[1:]])))
     assert np.flatnonzero((changed != z).any(axis=1)).max() == 9
+
+
+def test_a_few_random_edges_earn_no_trust_by_chance():
+    rng = np.random.default_rng(0)
+    graphs = (Graph(rng.integers(60, size=(2, 80)), rng.normal(size=(60, 10))) for _ in range(10))
+    assert {Embedder(dim=8, epochs=0).fit(g).settings_.own_weight for g in graphs} == {3}
+
+
+@pytest.mark.parametrize("dim", [1, 2, 3])
+def test_narrow_vectors_still_tell_the_nodes_apart(graph, dim):
+    z = Embedder(dim=dim, epochs=2, random_state=0).fit_transform(graph)
+    assert len(np.unique(z.round(5), axis=0)) > 250

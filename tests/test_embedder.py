@@ -57,8 +57,9 @@ def test_the_presets_read_out(graph):
     components = torch.tensor(default._inputs.components.apply(graph.features))
     powers = [graph.adjacency.to_dense().matrix_power(hops) for hops in range(9)]
     encoded = normalize(sum(powers) @ normalize(encode(default, components)))
-    own = normalize(sum(powers[:3]) @ components[:, :8])
-    expected = normalize(torch.cat([encoded, 0.75 * own], dim=1))
+    trust = torch.tensor(default.settings_.own_trust)
+    own = normalize(sum(powers[hops] @ components[:, :8] * trust**hops for hops in range(3)))
+    expected = normalize(torch.cat([encoded, default.settings_.own_weight * own], dim=1))
     np.testing.assert_allclose(default.transform(graph), expected, atol=1e-5)
 
 

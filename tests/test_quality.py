@@ -30,6 +30,20 @@ def test_random_edges_do_not_cost_the_default_what_the_features_say():
     assert linear_probe(z, graph).test > linear_probe(x, graph).test - 0.01
 
 
+def test_a_missing_value_marker_costs_the_default_little(graph):
+    x = np.random.default_rng(0).normal(size=(300, 20)) + 2 * np.eye(3, 20)[graph.labels]
+    x[-1, :3] = -9999
+    z = Embedder(random_state=0).fit_transform(Graph(graph.edge_index, x))
+    assert linear_probe(z, graph).test > 0.88
+
+
+def test_a_measurement_beside_one_hot_columns_is_not_taken_for_a_count(graph):
+    rng = np.random.default_rng(0)
+    x = np.c_[rng.normal(10 + 4 * graph.labels), np.eye(40)[rng.integers(40, size=300)]]
+    z = Embedder(random_state=0).fit_transform(Graph(graph.edge_index, x))
+    assert linear_probe(z, graph).test > 0.88
+
+
 def test_the_default_beats_its_baselines_on_the_generated_graph():
     graph = crgnn.load("generated")
     trained, untrained = (

@@ -17,6 +17,8 @@ _POWER_STEPS, _SPARE_DIRECTIONS = 3, 16
 # Counts of words and the like are never negative, and are mostly zeros in many columns.
 _DENSEST_COUNTS, _FEWEST_COUNTS = 0.5, 32
 _WIDEST_SPREAD = 4  # Times the median column's: one in large units must not drown the others.
+_TAIL, _REACH = 0.05, 2  # A value is cut to twice its column's 5–95% range beyond that range.
+_ROWS_FOR_BOUNDS = 2048
 _CONSTANT = 2  # Times the first component's deviation.
 
 
@@ -25,10 +27,12 @@ class Components:
     """(x · weights) basis − offset, at length 1. The components that vary most come first.
 
     Counts get their square roots, IDF in the weights, and rows of length 1 before the product.
-    Other features get a constant first component, so that a row of length 1 still shows its size.
+    Other features are clipped to their bounds, so that no outlier sets a scale. They get a constant
+    first component, so that a row of length 1 still shows its size.
     """
 
     are_counts: bool
+    bounds: Tensor  # The lowest values above the highest.
     weights: Tensor
     basis: Tensor
     offset: Tensor
@@ -39,7 +43,9 @@ class Components:
         if x.shape[0] > _SAMPLED_ROWS:
             x = x[np.sort(rng.choice(x.shape[0], _SAMPLED_ROWS, replace=False))]
         x = _in_best_form(x)
-        are_counts = sp.issparse(x) and x.shape[1] >= _FEWEST_COUNTS and not (x.data < 0).any()
+        are_counts = _are_counts(x)
+        bounds = np.empty((2, 0), np.float32) if are_counts else _bounds(x, rng)
+        x = x if are_counts else _clipped(x, bounds)
         weights = _column_weights(x, are_counts)
         x = _weighted(x, weights, are_counts)
         mean = torch.from_numpy(x.mean(axis=0, dtype=np.float64))
@@ -48,7 +54,9 @@ class Components:
         if not are_counts:
             basis = torch.nn.functional.pad(basis, (1, 0))
             offset = torch.nn.functional.pad(offset, (1, 0), value=-_CONSTANT * deviation or -1)
-        return cls(are_counts, torch.from_numpy(weights), basis, offset.float())
+        return cls(
+            are_counts, torch.from_numpy(bounds), torch.from_numpy(weights), basis, offset.float()
+        )
 
     @property
     def width(self) -> int:
@@ -60,6 +68,7 @@ class Components:
         for start in range(0, len(out), _ROWS_A_BLOCK):
             rows = slice(start, start + _ROWS_A_BLOCK)
             block = _in_best_form(x if len(out) <= _ROWS_A_BLOCK else x[rows])
+            block = block if self.are_counts else _clipped(block, self.bounds.numpy())
             block = _operand(_weighted(block, self.weights.numpy(), self.are_counts))
             normalize(_times(block, self.basis).sub_(self.offset), out=torch.from_numpy(out[rows]))
         return out
@@ -71,6 +80,33 @@ def _in_best_form(x: Any) -> Any:
     if nonzeros < _DENSEST_COUNTS * x.shape[0] * x.shape[1]:
         return sp.csr_array(x)
     return x.toarray() if sp.issparse(x) else np.ascontiguousarray(x)
+
+
+def _are_counts(x: Any) -> bool:
+    if not sp.issparse(x) or x.shape[1] < _FEWEST_COUNTS or (x.data < 0).any():
+        return False
+    # Beside one-hot columns, the values other than 1 lie in a few full columns: measurements.
+    full = np.bincount(x.indices, minlength=x.shape[1]) > (1 - _TAIL) * x.shape[0]
+    in_full = full[x.indices[x.data != 1]]
+    return bool(2 * in_full.sum() <= len(in_full))
+
+
+def _bounds(x: Any, rng: np.random.Generator) -> np.ndarray:
+    """They include 0, which a sparse matrix does not store. A mostly constant column has none."""
+    x = x[np.sort(rng.permutation(x.shape[0])[:_ROWS_FOR_BOUNDS])]
+    varied = np.flatnonzero((x != 0).sum(axis=0) >= _TAIL * x.shape[0])
+    sample = x[:, varied].toarray() if sp.issparse(x) else x[:, varied]
+    low, high = np.quantile(sample, [_TAIL, 1 - _TAIL], axis=0, method="nearest").astype(float)
+    reach, largest = np.where(high > low, _REACH * (high - low), np.inf), np.finfo(np.float32).max
+    bounds = np.repeat([[-largest], [largest]], x.shape[1], axis=1)
+    bounds[:, varied] = (low - reach).clip(-largest, 0), (high + reach).clip(0, largest)
+    return bounds
+
+
+def _clipped(x: Any, bounds: np.ndarray) -> Any:
+    if not sp.issparse(x):
+        return x.clip(*bounds)
+    return sp.csr_array((x.data.clip(*bounds[:, x.indices]), x.indices, x.indptr), x.shape)
 
 
 def _column_weights(x: Any, are_counts: bool) -> np.ndarray:

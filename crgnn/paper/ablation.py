@@ -31,7 +31,7 @@ class NoComponents(_Changed):
 class Unadapted(Embedder):
     def _adapt(self, settings: Settings, reduced: Graph) -> Settings:
         fitted = super()._adapt(settings, reduced)
-        return replace(fitted, own_smoothing=settings.own_smoothing, own_weight=settings.own_weight)
+        return replace(fitted, own_trust=settings.own_trust, own_weight=settings.own_weight)
 
 
 class Unweighted(Embedder):

@@ -1,5 +1,6 @@
 """From the names that a user gives to results."""
 
+import logging
 from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,7 @@ from crgnn.paper.summary import summarise
 from crgnn.paper.tables import TABLES, Table
 from crgnn.paper.theorem import try_theorem
 
+_log = logging.getLogger(__name__)
 _ON_CORA = {"figures": draw_figures, "theorem": try_theorem}
 
 
@@ -26,6 +28,8 @@ def reproduce(
     device: str,
 ) -> list[dict[str, Any]]:
     """Each result has a title, a text and its numbers. An empty choice means all."""
+    if not experiments and (graphs or methods):
+        experiments = list(TABLES)
     experiments = _chosen("experiment", experiments, [*TABLES, *_ON_CORA])
     tables = [table for name in experiments for table in TABLES.get(name, [])]
     if tables:
@@ -35,8 +39,11 @@ def reproduce(
     device = str(choose_device(device, torch.device("cpu")))
     store = Store(folder)
     run_missing(tables, store, runs, device)
-    others = [_ON_CORA[name](store) for name in experiments if name in _ON_CORA]
-    return [summarise(table, store) for table in tables] + others
+    results = [summarise(table, store) for table in tables]
+    for name in filter(_ON_CORA.__contains__, experiments):
+        _log.info("%s, on cora", name)
+        results.append(_ON_CORA[name](store))
+    return results
 
 
 def _narrowed(tables: list[Table], graphs: Sequence[str], methods: Sequence[str]) -> list[Table]:
@@ -56,7 +63,7 @@ def _narrowed(tables: list[Table], graphs: Sequence[str], methods: Sequence[str]
 
 def _chosen(kind: str, given: Sequence[str], known: Collection[str]) -> list[str]:
     names = [name.lower() for text in given for name in text.replace(",", " ").split()]
-    for name in names:
+    for name in names or given:
         if name not in known:
             raise ValueError(f"there is no {kind} {name!r} here; choose from {', '.join(known)}")
     return list(dict.fromkeys(names or known))

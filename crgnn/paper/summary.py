@@ -10,7 +10,8 @@ from crgnn.paper.tables import Column, Table
 
 LEGEND = (
     "A cell is our mean ± deviation in %, (the number of seeds, × the splits if several), and "
-    "[the figure quoted from the paper]. ▼ marks a mean more than one point below the paper's."
+    "[the figure quoted from the paper]. ▼ marks a mean more than one point below the paper's. "
+    "In Table 4 the paper gives the better of with and without PCA, so ▼ means that both are."
 )
 
 
@@ -33,8 +34,15 @@ def markdown(headings: list[str], rows: list[list[str]]) -> str:
 
 
 def _cell(method: str, column: Column, store: Store) -> dict[str, Any]:
-    runs = [run[column.metric] for run in store.runs(column.graph, method, column.task)]
+    stored = store.runs(column.graph, method, column.task)
+    runs = [run[column.metric] for run in stored]
     values = [value for run in runs for value in run]
+    plain = column.metric.removesuffix("_pca")
+    best = max(
+        statistics.mean(value for run in stored for value in run[metric])
+        for metric in (plain, f"{plain}_pca")
+        if metric in stored[0]
+    )
     quoted = quoted_figure(method, column.graph, column.metric)
     return {
         "method": method,
@@ -45,6 +53,7 @@ def _cell(method: str, column: Column, store: Store) -> dict[str, Any]:
         "seeds": len(runs),
         "splits": len(runs[0]),
         "quoted": quoted and {"mean": quoted[0], "deviation": quoted[1]},
+        "falls_short": bool(quoted and best < quoted[0] - 1),
     }
 
 
@@ -54,5 +63,5 @@ def _as_text(cell: dict[str, Any]) -> str:
     text = f"{cell['mean']:.1f}{spread} ({runs})"
     if quoted := cell["quoted"]:
         text += f" [{quoted['mean']:.2f} ± {quoted['deviation']:.2f}]"
-        text += " ▼" * (cell["mean"] < quoted["mean"] - 1)
+        text += " ▼" * cell["falls_short"]
     return text

@@ -8,36 +8,45 @@ from crgnn.graph import Graph
 from crgnn.training.settings import Settings
 
 _LEADING_COMPONENTS = 8
-_SAMPLED_EDGES = 1 << 18
-# The edges get no trust up to the first agreement, and all of it from the second.
-_CHANCE, _CLEAR = 0.03, 0.15
-_DISTRUSTED_OWN_WEIGHT = 3.0
+_SAMPLED_EDGES = 1 << 15
+# The own part is this many times as long if no component agrees, or if the leading ones do not.
+_IF_NONE_AGREES, _IF_DISTRUSTED = 2, 4
 
 
-def edge_agreement(graph: Graph) -> float:
-    """The highest correlation between an edge's ends, over the first columns of the features."""
-    edges = graph._incoming
+def edge_agreement(graph: Graph) -> np.ndarray:
+    """The correlation between an edge's ends, in each column of the features."""
+    edges, x = graph._incoming, np.asarray(graph.features)
     places = np.arange(0, edges.nnz, -(-edges.nnz // _SAMPLED_EDGES) or 1)
     if not len(places):
-        return 0
-    x = np.asarray(graph.features)[:, :_LEADING_COMPONENTS]
+        return np.zeros(x.shape[1])
     ends = x[np.searchsorted(edges.indptr, places, "right") - 1], x[edges.indices[places]]
-    left, right = (end - end.mean(axis=0, dtype=np.float64) for end in ends)
-    spreads = np.sqrt((left**2).sum(axis=0) * (right**2).sum(axis=0))
-    return float(((left * right).sum(axis=0) / np.maximum(spreads, 1e-12)).max())
+    left, right = (end - end.mean(axis=0) for end in ends)
+    both, *squares = (
+        np.einsum("ij,ij->j", *pair) for pair in ((left, right), (left, left), (right, right))
+    )
+    return both / np.maximum(np.sqrt(squares).prod(axis=0), 1e-12)
 
 
 def adapted(settings: Settings, reduced: Graph) -> Settings:
     """For a graph whose features are principal components.
 
     Where neighbours are no more alike than strangers, an average over them erases what a node says
-    of itself. Its own part is then left unsmoothed, and outweighs the encoder's.
+    of itself. Such a component is left unsmoothed, and the own part gains on the encoder's.
     """
-    trust = float(np.clip((edge_agreement(reduced) - _CHANCE) / (_CLEAR - _CHANCE), 0, 1))
+    agreement, error = edge_agreement(reduced), (reduced.num_edges or 1) ** -0.5
+    overall = float(_ramp(agreement[:_LEADING_COMPONENTS].max(), max(0.03, 3 * error), 0.12))
+    trust = overall * _ramp(agreement[: settings.own_features], max(0.01, 2 * error), 0.03)
+    doubt = float(1 - trust.mean()) if len(trust) else 0
     return replace(
         settings,
         components=min(settings.components, reduced.num_features),
-        own_features=min(settings.own_features, reduced.num_features),
-        own_smoothing=tuple(w * trust**hop for hop, w in enumerate(settings.own_smoothing)),
-        own_weight=settings.own_weight**trust * _DISTRUSTED_OWN_WEIGHT ** (1 - trust),
+        own_features=len(trust),
+        own_trust=tuple(trust.tolist()),
+        own_weight=settings.own_weight
+        * max(_IF_NONE_AGREES**doubt, _IF_DISTRUSTED ** (1 - overall)),
     )
+
+
+def _ramp(agreement: np.ndarray, chance: float, length: float) -> np.ndarray:
+    """0 up to the agreement that chance gives, and 1 from `length` above it."""
+    return np.clip((agreement - chance) / length, 0, 1)

@@ -18,15 +18,20 @@ _BYTES_AN_ENTRY = 48  # Of a sparse matrix, with its transpose and the sort that
 
 
 def needed_bytes(graph: Graph, settings: Settings, training: bool) -> int:
-    dim, further = settings.dim, settings.layers - 1
-    matrices = _TO_TRAIN + further * _TO_TRAIN_A_FURTHER_LAYER if training else _TO_READ_OUT
+    nodes, dim, further = graph.num_nodes, settings.encoder_dim, settings.layers - 1
+    matrices = (_TO_TRAIN + further * _TO_TRAIN_A_FURTHER_LAYER) * training
+    values = nodes * max(matrices * dim, _TO_READ_OUT * settings.dim)
     columns = graph.num_features or structural.WIDTH
-    weights = (columns + (further + 1) * dim) * dim
     x: Any = graph.features
-    features = _BYTES_AN_ENTRY * x.nnz if sp.issparse(x) else 4 * graph.num_nodes * columns
-    adjacency = _BYTES_AN_ENTRY * (graph._incoming.nnz + graph.num_nodes)
+    features = _BYTES_AN_ENTRY * x.nnz if sp.issparse(x) else 4 * nodes * columns
     copies = _COPIES_OF_WEIGHTS if training else 2
-    return 4 * (matrices * graph.num_nodes * dim + copies * weights) + features + adjacency
+    if settings.components:
+        kept = min(max(settings.components, settings.own_features), columns)
+        values += (nodes + copies * columns) * kept
+        columns = min(settings.components, columns)
+        values += 2 * nodes * columns
+    values += copies * (columns + (further + 1) * dim) * dim
+    return 4 * values + features + _BYTES_AN_ENTRY * (graph._incoming.nnz + nodes)
 
 
 def check_fits(graph: Graph, settings: Settings, training: bool) -> None:

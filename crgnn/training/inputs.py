@@ -20,7 +20,7 @@ from crgnn.io.ids import as_text, natural_order
 from crgnn.tables.table import folded
 
 _log = logging.getLogger(__name__)
-_PARTS = ("weights", "basis", "offset")
+_PARTS = ("bounds", "weights", "basis", "offset")
 
 
 @dataclass(frozen=True, eq=False)

@@ -14,7 +14,7 @@ from crgnn.training.settings import Settings
 
 def read_out(encoder: BoundEncoder, graph: Graph, settings: Settings) -> np.ndarray:
     z = encoder.embed().float()
-    z = _smoothed(normalize(z) if settings.components else z, graph, settings.smoothing)
+    z = _smoothed(_unit(z) if settings.components else z, graph, settings.smoothing)
     if not z.isfinite().all():
         raise FloatingPointError(
             "the embeddings are not finite: lower the learning rate, or scale the features down"
@@ -28,16 +28,23 @@ def read_out(encoder: BoundEncoder, graph: Graph, settings: Settings) -> np.ndar
         )
     if settings.own_features:
         own = torch.tensor(np.asarray(graph.features)[:, : settings.own_features], device=z.device)
-        own = _smoothed(own, graph, settings.own_smoothing)
+        own = _smoothed(own, graph, settings.own_smoothing, own.new_tensor(settings.own_trust))
         z = torch.cat([normalize(z), normalize(own).mul_(settings.own_weight)], dim=1)
-    return (normalize(z) if settings.unit_output else z).cpu().numpy()
+    return (_unit(z) if settings.unit_output else z).cpu().numpy()
 
 
-def _smoothed(z: torch.Tensor, graph: Graph, weights: tuple[float, ...]) -> torch.Tensor:
-    """Σ weights[k] Â^k z."""
+def _unit(z: torch.Tensor) -> torch.Tensor:
+    return normalize(z) if z.shape[1] > 1 else z  # One column would keep only its sign.
+
+
+def _smoothed(
+    z: torch.Tensor, graph: Graph, weights: tuple[float, ...], trust: torch.Tensor | None = None
+) -> torch.Tensor:
+    """Σ weights[k] Â^k z trust^k, with one trust for each column."""
     total = weights[-1] * z
     for weight in reversed(weights[:-1]):
-        total = ops.spmm(graph.adjacency, total).add_(z, alpha=weight)
+        total = ops.spmm(graph.adjacency, total if trust is None else total.mul_(trust))
+        total.add_(z, alpha=weight)
     return total
 
 

@@ -21,6 +21,7 @@ class Settings:
     smoothing: tuple[float, ...] = (1,)  # Output Σ smoothing[k] Â^k z.
     own_features: int = 0  # The last of the `dim` outputs are this many principal components,
     own_smoothing: tuple[float, ...] = (1,)  # smoothed likewise,
+    own_trust: tuple[float, ...] = (1,)  # with Â scaled by this in each column,
     own_weight: float = 1.0  # and this many times as long as the encoder's part.
     unit_output: bool = False  # Scale each output vector to length 1.
 
@@ -65,6 +66,7 @@ _DEFAULT = Settings(
     own_weight=0.75,
     unit_output=True,
 )
+_NARROWEST_SHARED = 8  # Below it, two parts of length 1 would leave few directions.
 # The authors' settings for Cora.
 _PAPER = Settings(512, epochs=1000, lr=3e-3, patience=40)
 # They publish none for CO; these were chosen on Cora's validation nodes.
@@ -86,4 +88,5 @@ def resolve_settings(preset: str | None, model: str | None, **arguments: Any) ->
     if "epochs" in given:
         given.setdefault("patience", None)  # epochs=N alone means exactly N.
     settings = replace(settings, **given)
-    return replace(settings, own_features=min(settings.own_features, settings.dim // 2))
+    room = settings.dim // 2 if settings.dim >= _NARROWEST_SHARED else 0
+    return replace(settings, own_features=min(settings.own_features, room))

@@ -4,10 +4,13 @@ import numpy as np
 import pytest
 import torch
 
+from crgnn import Graph
+from crgnn.paper.authors import with_authors_scaling
 from crgnn.paper.baselines.descent import descend
 from crgnn.paper.curves import class_products
 from crgnn.paper.graphs import paper_graph
 from crgnn.paper.link_scores import link_auc
+from crgnn.paper.node_scores import fixed_probe, tuned_probe
 from crgnn.paper.theorem import variance_falls
 from crgnn.tasks import split_edges
 
@@ -52,3 +55,24 @@ def test_descent_stops_when_patience_ends_and_keeps_the_best_weights():
 
     assert descend(module, loss, 0.1, epochs=100, patience=3) == 5
     assert module.bias.item() == seen[1] != seen[2]
+
+
+def test_the_fixed_probe_keeps_c_at_1(graph):
+    labels = (np.arange(300) % 10 == 0).astype(int)
+    split = np.split(np.arange(300), 3)
+    graph, faint = Graph(graph.edge_index, labels=labels, split=split), 0.2 * labels[:, None]
+    assert fixed_probe(faint, graph) == {"accuracy": [90]}
+    assert tuned_probe(faint, graph) == {"tuned": [100]}
+
+
+def test_the_authors_scale_citeseers_features_and_two_graphs_vectors(graph):
+    def embed(scaled):
+        sums.append(scaled.features.sum(axis=1).max())
+        return np.full((300, 4), 3.0)
+
+    sums = []
+    lengths = [
+        with_authors_scaling(name, graph, embed)[0, 0] for name in ("cora", "citeseer", "pubmed")
+    ]
+    assert lengths == [3, 0.5, 0.5]
+    assert sums[0] == sums[2] > sums[1] == pytest.approx(1)
