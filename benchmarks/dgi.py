@@ -21,11 +21,11 @@ from benchmarks.harness import race, wall_clock
 from benchmarks.pyg_model import PygML
 from benchmarks.report import Report, new_parser
 from crgnn.paper.baselines.descent import descend
-from crgnn.paper.baselines.dgi import DIM, PATIENCE, RATE, summary
+from crgnn.paper.baselines.dgi import DIM, RATE, summary
 from crgnn.paper.graphs import paper_graph
 from crgnn.paper.node_scores import tuned_probe
 
-_MOST_EPOCHS, _OUR_RUNS = 10_000, 3
+_MOST_EPOCHS, _PATIENCE, _OUR_RUNS = 10_000, 20, 3
 
 
 class PygDGI(torch.nn.Module):
@@ -94,7 +94,7 @@ def main() -> None:
             uncached = graph._with_edges(graph._incoming)
             ours.append(timed(partial(embedder.fit_transform, uncached)))
         configuration, peer = fastest_dgi(graph.to(report.device))
-        seconds, epochs = timed(partial(descend, peer, peer.loss, RATE, _MOST_EPOCHS, PATIENCE))
+        seconds, epochs = timed(partial(descend, peer, peer.loss, RATE, _MOST_EPOCHS, _PATIENCE))
         our_seconds = statistics.median(taken for taken, _ in ours)
         ratios.append(seconds / our_seconds)
         report.add(

@@ -25,8 +25,8 @@ def write_edges(path: Path, nodes: int, edges: int) -> None:
     pyarrow.csv.write_csv(table, path, style)
 
 
-def with_pandas(path: Path, engine: str, dtype: type | None = None) -> int:
-    edges = pd.read_csv(path, engine=engine, dtype=dtype)
+def with_pandas(path: Path, engine: str) -> int:
+    edges = pd.read_csv(path, engine=engine)
     return len(pd.factorize(pd.concat([edges["source"], edges["target"]]))[1])
 
 
@@ -46,7 +46,6 @@ def main() -> None:
             contenders = {
                 "crgnn": partial(with_crgnn, path),
                 "pandas, C engine": partial(with_pandas, path, "c"),
-                "pandas, C engine, objects": partial(with_pandas, path, "c", object),
                 "pandas, pyarrow engine": partial(with_pandas, path, "pyarrow"),
             }
             if len({read() for read in contenders.values()}) > 1:

@@ -1,11 +1,16 @@
 """Node ids as typed, and their numbers."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from crgnn._wording import counted, quoted
 from crgnn.tables.table import TEXT, Table
+
+# Hashing is most of the time of reading, and Arrow does it on one thread. Each part holds most ids.
+_MOST_PARTS, _LEAST_CELLS_A_PART = 4, 1 << 18
 
 
 def id_cells(table: Table, at: int) -> pa.ChunkedArray:
@@ -34,7 +39,24 @@ def encode(columns: list[pa.ChunkedArray]) -> tuple[np.ndarray, pa.Array]:
     chunks = [chunk for cells in columns for chunk in cells.chunks if len(chunk)]
     if not chunks:
         return np.empty(0, np.int32), pa.array([], TEXT)
-    encoded = pa.chunked_array(chunks).dictionary_encode().chunks
+    cells = pa.chunked_array(chunks)
+    parts = min(pa.cpu_count(), _MOST_PARTS, len(cells) // _LEAST_CELLS_A_PART)
+    if parts < 2:
+        return _encode(cells)
+    size = -(-len(cells) // parts)
+    with ThreadPoolExecutor(parts) as pool:
+        encoded = list(
+            pool.map(_encode, (cells[at : at + size] for at in range(0, len(cells), size)))
+        )
+    merged, ids = _encode(pa.chunked_array([own_ids for _, own_ids in encoded]))
+    for own_numbers, own_ids in encoded:
+        merged.take(own_numbers, out=own_numbers, mode="clip")
+        merged = merged[len(own_ids) :]
+    return np.concatenate([numbers for numbers, _ in encoded]), ids
+
+
+def _encode(cells: pa.ChunkedArray) -> tuple[np.ndarray, pa.Array]:
+    encoded = cells.dictionary_encode().chunks
     return np.concatenate([chunk.indices.to_numpy() for chunk in encoded]), encoded[-1].dictionary
 
 

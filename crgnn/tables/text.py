@@ -155,6 +155,9 @@ def _parse(
     # A quote that is never closed swallows the rows after it.
     if has_quotes and any(pc.any(pc.match_substring(c, "\n")).as_py() for c in columns):
         _check_rows(path, data, found, notes)
+    blanks = {b" ", b"\t"} - {separator.encode()}
+    if not has_quotes and data.isascii() and not any(blank in data for blank in blanks):
+        return columns  # Trimming copies every cell.
     return [pc.utf8_trim_whitespace(cells) for cells in columns]
 
 

@@ -10,6 +10,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import crgnn
+from crgnn.io import ids
+from crgnn.tables.table import TEXT
 from tests.files.samples import EDGES, NODES, assert_same_graph, dense, edges_of
 
 
@@ -226,3 +228,13 @@ def test_bytes_are_ignored_and_a_npy_file_may_list_edges(write):
     graph = crgnn.load("e.npy", "n.parquet")
     assert graph.num_edges == 3
     assert "ignored 'raw': neither text nor numbers" in graph.summary
+
+
+def test_ids_get_the_same_numbers_on_several_threads(monkeypatch):
+    cells = np.random.default_rng(0).integers(60, size=(2, 101)).astype(str)
+    columns = [pa.chunked_array([column[:30], column[30:]], TEXT) for column in cells]
+    monkeypatch.setattr(ids, "_LEAST_CELLS_A_PART", 10)
+    monkeypatch.setattr(pa, "cpu_count", lambda: 3)
+    numbers, found = ids.encode(columns)
+    assert found.to_pylist() == list(dict.fromkeys(cells.flat))
+    assert found.take(numbers).to_pylist() == cells.ravel().tolist()

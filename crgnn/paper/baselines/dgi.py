@@ -11,8 +11,8 @@ from crgnn.graph import Graph
 from crgnn.nn import GCN
 from crgnn.paper.baselines.descent import descend
 
-DIM, RATE, PATIENCE = 512, 1e-3, 20
-EPOCHS = 300
+DIM, RATE = 512, 1e-3
+EPOCHS = 300  # All of them: on Wiki the loss first rises for longer than a patience of 20.
 
 
 def summary(z: Tensor, *_: object) -> Tensor:
@@ -30,5 +30,5 @@ def embed(graph: Graph) -> np.ndarray:
         corrupted = layer.aggregate(h, graph.adjacency, torch.randperm(len(h)))
         return model.loss(z, corrupted, summary(z))
 
-    descend(model, loss, RATE, EPOCHS, PATIENCE)
+    descend(model, loss, RATE, EPOCHS, patience=EPOCHS)
     return encoder(x, graph.adjacency).detach().numpy()
