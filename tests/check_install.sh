@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
-# Installs the committed tree from a wheel, an sdist and a git URL, and runs the main job on each,
-# outside the checkout. The argument is a Python that has crgnn's dependencies and `build`.
+# Installs the committed tree from a git URL and from a wheel that is built from the sdist, and runs
+# the main job on each, outside the checkout.
+# The argument is a Python that has crgnn's dependencies and `build`.
 set -euo pipefail
 python=$(realpath --no-symlinks "$1")
 checkout=$(git rev-parse --show-toplevel)
@@ -8,13 +9,13 @@ scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 cd "$scratch"
 unset PYTHONPATH
-export CRGNN_CUDA_ARCHS=off  # The checkout's own build compiles CUDA; three more would be slow.
+export CRGNN_CUDA_ARCHS=off  # The checkout's own build compiles CUDA; two more would be slow.
 
 git clone --quiet "$checkout" source
 "$python" -m build --outdir dist source >build.log 2>&1 || { cat build.log; exit 1; }
 dependencies=$("$python" -c "import sysconfig; print(sysconfig.get_path('platlib'))")
 
-for package in dist/*.whl dist/*.tar.gz "git+file://$checkout"; do
+for package in dist/*.whl "git+file://$checkout"; do
   rm -rf env z.npy
   "$python" -m venv env
   # The dependencies are borrowed after the install, which shows that the build needs no torch.
