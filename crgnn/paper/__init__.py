@@ -1,1 +1,1 @@
-"""The paper's experiments, behind `crgnn reproduce`. Nothing else imports this package."""
+"""The paper's experiments, behind `crgnn reproduce`. The core does not import this package."""

@@ -6,8 +6,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from sklearn.decomposition import PCA
-from sklearn.manifold import TSNE
 from torch import Tensor
 from torch.nn.functional import normalize
 
@@ -16,6 +14,7 @@ from crgnn.devices import seeded
 from crgnn.graph import Graph
 from crgnn.nn import GCN, LC, ContrastReg
 from crgnn.tasks import linear_probe
+from crgnn.tasks.figures import in_two_dimensions
 from crgnn.training.objective import BoundEncoder
 
 EPOCHS, DIM = 300, 512
@@ -119,8 +118,7 @@ def views_before_and_after(graph: Graph) -> dict[str, Any]:
         shuffled = ops.shuffle_rows(x, 0)
         corrupted = run.encoder.encoder(shuffled, graph.adjacency)
         views = (torch.cat([run.embed()[nodes], corrupted[nodes]]) @ run.reg.weight).numpy()
-        reduced = PCA(min(50, *views.shape), random_state=0).fit_transform(views)
-        return TSNE(max_iter=500, random_state=0).fit_transform(reduced).tolist()
+        return in_two_dimensions(views).tolist()
 
     before = layout()
     list(run.epochs())

@@ -16,12 +16,11 @@ LEGEND = (
 
 
 def summarise(table: Table, store: Store) -> dict[str, Any]:
-    cells = [_cell(method, column, store) for method in table.methods for column in table.columns]
-    width = len(table.columns)
-    rows = [
-        [METHODS[method].label, *map(_as_text, cells[row * width : (row + 1) * width])]
-        for row, method in enumerate(table.methods)
-    ]
+    cells, rows = [], []
+    for method in table.methods:
+        row = [_cell(method, column, store) for column in table.columns]
+        cells += row
+        rows.append([METHODS[method].label, *map(_as_text, row)])
     headings = ["Method", *(column.heading for column in table.columns)]
     return {"title": table.title, "cells": cells, "text": markdown(headings, rows)}
 

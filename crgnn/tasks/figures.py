@@ -38,7 +38,7 @@ def curve(values: Sequence[float], title: str) -> str:
 
 def node_map(z: np.ndarray, ids: np.ndarray, groups: np.ndarray, names: Sequence[str]) -> str:
     """t-SNE, with the largest groups in colour. Group −1 is none."""
-    points = _layout(z)
+    points = in_two_dimensions(z)
     points -= (points.max(axis=0) + points.min(axis=0)) / 2
     points = _SIDE / 2 + points * (_SIDE / 2 - _MARGIN) / (np.abs(points).max() or 1)
     sizes = np.bincount(groups[groups >= 0], minlength=len(names))
@@ -60,7 +60,7 @@ def node_map(z: np.ndarray, ids: np.ndarray, groups: np.ndarray, names: Sequence
     return f'<div class="map">{svg}{"".join(circles)}</svg><ul>{legend}</ul></div>'
 
 
-def _layout(z: np.ndarray) -> np.ndarray:
+def in_two_dimensions(z: np.ndarray) -> np.ndarray:
     if not np.ptp(z, axis=0).any():
         return np.zeros((len(z), 2))
     reduced = PCA(min(50, *z.shape), random_state=0).fit_transform(z)
