@@ -14,6 +14,7 @@ find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
 find_package(nanobind CONFIG REQUIRED)
 
 nanobind_add_module(_C NB_STATIC csrc/bindings.cpp csrc/threads.cpp)
+target_include_directories(_C PRIVATE csrc)
 file(GLOB cpu_kernels CONFIGURE_DEPENDS csrc/cpu/*.cpp)
 
 # Compiles every CPU kernel into the namespace crgnn::<isa>, with the flags that follow.
@@ -28,6 +29,7 @@ endfunction()
 # Narrowest first: the linker keeps the first copy of an inline function that the sets share,
 # and that copy must run on every CPU.
 add_instruction_set(portable)
+target_sources(portable PRIVATE csrc/host/sampler.cpp)  # Bound by memory: one copy serves.
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   set(avx2_flags -mavx2 -mfma -mf16c)
   add_instruction_set(avx2 ${avx2_flags})
@@ -53,6 +55,5 @@ if(CMAKE_CUDA_ARCHITECTURES)
   # A private, static runtime: the module imports with no driver, beside any build of torch.
   target_link_libraries(_C PRIVATE cuda_kernels CUDA::cudart_static)
   target_link_options(_C PRIVATE LINKER:--exclude-libs,ALL)
-  target_include_directories(_C PRIVATE csrc)
   target_compile_definitions(_C PRIVATE CRGNN_CUDA)
 endif()

@@ -8,9 +8,10 @@ import scipy.sparse as sp
 import torch
 
 from crgnn._optional import is_instance
-from crgnn._wording import counted
 from crgnn.memory import require_memory
 from crgnn.ops.sparse import MAX_SIDE
+
+_VALUES_A_BLOCK = 1 << 22
 
 
 def from_torch(value: Any) -> Any:
@@ -48,28 +49,33 @@ def _checked_sparse(matrix: Any) -> sp.coo_array:
 
 
 def checked_features(features: Any) -> np.ndarray | sp.csr_array:
-    """A finite float32 copy; sparse ones in canonical CSR."""
+    """A finite float32 copy; sparse ones in canonical CSR. A mapped float32 file stays mapped."""
     features = from_torch(features)
+    mapped = isinstance(features, np.memmap) and features.dtype == np.float32
+    mapped = mapped and features.flags.c_contiguous
     given: Any = _checked_sparse(features) if sp.issparse(features) else np.asarray(features)
     if given.ndim != 2 or given.shape[1] == 0:
         raise ValueError(f"features must be nodes × columns, not of shape {given.shape}")
-    stored = given.nnz if sp.issparse(given) else given.size
-    require_memory(f"features of shape {given.shape}", 5 * stored + 8 * given.shape[0])
+    stored = given.nnz if sp.issparse(given) else 0 if mapped else given.size
+    advice = "" if sp.issparse(given) else "a float32 .npy file in row order is mapped, not read"
+    require_memory(f"features of shape {given.shape}", 4 * stored + 8 * given.shape[0], advice)
     if sp.issparse(given):
         x = sp.csr_array((_as_float32("features", given.data), (given.row, given.col)), given.shape)
         x.eliminate_zeros()
         values = x.data
     else:
-        x = values = _as_float32("features", given)
-    if not np.isfinite(values).all():
-        at = np.argmin(np.isfinite(values))
+        x = features if mapped else _as_float32("features", given)
+        values = x.reshape(-1)
+    for start in range(0, len(values), _VALUES_A_BLOCK):
+        if (finite := np.isfinite(values[start : start + _VALUES_A_BLOCK])).all():
+            continue
+        at = start + np.argmin(finite)
         if sp.issparse(x):
             row, column = np.searchsorted(x.indptr, at, side="right") - 1, x.indices[at]
         else:
             row, column = divmod(at, x.shape[1])
         raise ValueError(
-            f"features must be finite in float32, but row {row}, column {column} is "
-            f"{values.flat[at]}"
+            f"features must be finite in float32, but row {row}, column {column} is {values[at]}"
         )
     return x
 
@@ -105,22 +111,23 @@ def checked_edges(
         if edges.shape != (side, side):
             raise ValueError(f"the adjacency of {side} nodes cannot have shape {edges.shape}")
         coo = _checked_sparse(edges)
-        edges, weights, num_nodes = np.stack([coo.row, coo.col]), coo.data, side
-    edges = np.asarray(edges)
-    if edges.size == 0:
+        edges, weights, num_nodes = (coo.row, coo.col), coo.data, side
+    elif (edges := np.asarray(edges)).size == 0:
         edges = np.empty((2, 0), np.int64)
-    if edges.ndim != 2 or len(edges) != 2:
+    elif edges.ndim != 2 or len(edges) != 2:
         raise ValueError(
             f"edges must be 2 × E or a sparse adjacency, not of shape {edges.shape}: transpose a "
             "list of pairs, and wrap a dense adjacency in scipy.sparse.csr_array"
         )
     if num_nodes is not None and not 0 <= num_nodes <= MAX_SIDE:
         raise ValueError(f"a graph has 0 to {MAX_SIDE} nodes, not {num_nodes}")
-    sources, targets = edges = checked_ids(
-        "edges", edges, MAX_SIDE if num_nodes is None else num_nodes, np.int32
-    )
+    limit = MAX_SIDE if num_nodes is None else num_nodes
+    if isinstance(edges, tuple):  # Not stacked: that would copy them.
+        sources, targets = (checked_ids("edges", ends, limit, np.int32) for ends in edges)
+    else:
+        sources, targets = checked_ids("edges", edges, limit, np.int32)
     if num_nodes is None:
-        num_nodes = int(edges.max(initial=-1)) + 1
+        num_nodes = int(max(sources.max(initial=-1), targets.max(initial=-1))) + 1
 
     if weights is None:
         return sources, targets, None, num_nodes
@@ -136,66 +143,3 @@ def checked_edges(
             f"({sources[at]} → {targets[at]}) weighs {weights[at]}"
         )
     return sources, targets, weights, num_nodes
-
-
-def merge_edges(
-    rows: np.ndarray, cols: np.ndarray, weights: np.ndarray | None, num_nodes: int, directed: bool
-) -> tuple[sp.csr_array, list[str]]:
-    """Canonical CSR with the largest weight of each edge and no loops or zeros; and what went."""
-    require_memory(f"a graph of {num_nodes:,} nodes", 32 * num_nodes + 56 * len(rows))
-    kept = rows != cols
-    loops = len(rows) - np.count_nonzero(kept)
-    if weights is not None:
-        kept &= weights > 0
-    if not directed:
-        rows, cols = np.minimum(rows, cols), np.maximum(rows, cols)
-    # An edge is one integer, since sorting plain integers is by far the fastest way to group them.
-    keys = _packed(rows, cols)[kept]
-    zeros = len(rows) - loops - len(keys)
-    if weights is None or (weights == 1).all():
-        keys.sort()
-        distinct = keys[_starts_run(keys)]
-        both = (
-            distinct if directed else np.concatenate([distinct, _packed(*_halves(distinct)[::-1])])
-        )
-        both.sort()
-        matrix = _csr(both, np.ones(len(both), np.float32), num_nodes)
-    else:
-        order = keys.argsort()
-        starts = np.flatnonzero(_starts_run(keys[order]))
-        distinct = keys[order[starts]]
-        matrix = _csr(distinct, np.maximum.reduceat(weights[kept][order], starts), num_nodes)
-        matrix = matrix if directed else matrix + matrix.T
-    merged = "merged {}, each to its largest weight" if weights is not None else "merged {}"
-    changes: list[tuple[str, Any, str]] = [
-        (
-            merged,
-            len(keys) - len(distinct),
-            "repeated edge" if directed else "repeated or reversed edge",
-        ),
-        ("dropped {}: every node gets one of weight 1", loops, "self-loop"),
-        ("dropped {} of weight 0", zeros, "edge"),
-    ]
-    return matrix, [line.format(counted(count, noun)) for line, count, noun in changes if count]
-
-
-def _packed(rows: np.ndarray, cols: np.ndarray) -> np.ndarray:
-    keys = np.left_shift(rows, 32, dtype=np.int64)
-    keys |= cols
-    return keys
-
-
-def _halves(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    return keys >> 32, keys.astype(np.int32)
-
-
-def _starts_run(keys: np.ndarray) -> np.ndarray:
-    starts = np.ones(len(keys), bool)
-    np.not_equal(keys[1:], keys[:-1], out=starts[1:])
-    return starts
-
-
-def _csr(keys: np.ndarray, weights: np.ndarray, num_nodes: int) -> sp.csr_array:
-    indptr = np.searchsorted(keys, np.arange(num_nodes + 1) << 32)
-    indptr = indptr.astype(np.int32) if len(keys) <= MAX_SIDE else indptr
-    return sp.csr_array((weights, keys.astype(np.int32), indptr), shape=(num_nodes, num_nodes))

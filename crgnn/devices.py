@@ -41,7 +41,15 @@ def seeded(seed: int, device: torch.device) -> Iterator[None]:
     """Seeds torch's generators for the CPU and the device, and puts them back afterwards."""
     gpus = [device.index] if device.type == "cuda" else []
     with torch.random.fork_rng(devices=gpus):
-        torch.default_generator.manual_seed(seed)
-        for index in gpus:
-            torch.cuda.default_generators[index].manual_seed(seed)
+        reseed(seed, device)
         yield
+
+
+def reseed(seed: int, device: torch.device) -> None:
+    for generator in generators(device).values():
+        generator.manual_seed(seed)
+
+
+def generators(device: torch.device) -> dict[str, torch.Generator]:
+    gpu = {"cuda": torch.cuda.default_generators[device.index]} if device.type == "cuda" else {}
+    return {"cpu": torch.default_generator} | gpu

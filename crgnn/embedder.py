@@ -1,11 +1,12 @@
 """The estimator: a graph in, node embeddings out."""
 
 import copy
-import inspect
+import logging
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
 from dataclasses import asdict, replace
+from numbers import Integral
 from pathlib import Path
 from typing import Any, Self
 
@@ -15,25 +16,34 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
-from crgnn import ops
+from crgnn import ops, scratch
 from crgnn._optional import is_instance
 from crgnn.devices import choose_device, seeded
 from crgnn.features import structural
 from crgnn.features.components import Components
 from crgnn.graph import Graph
+from crgnn.io import outputs
 from crgnn.io.loading import load
-from crgnn.io.model_file import read_model, write_model
-from crgnn.nn import CO, GCN, LC, ML, ContrastModel
+from crgnn.io.model_file import as_json, read_model, write_model
+from crgnn.nn import GCN, ContrastModel
+from crgnn.nn._names import MODELS, family, model_name, model_options, new_model
+from crgnn.training import footprint
 from crgnn.training.adaptation import adapted
-from crgnn.training.footprint import check_fits
+from crgnn.training.batch_objective import new_objective
+from crgnn.training.checkpoint import Checkpoint, Start, fingerprint
 from crgnn.training.inputs import Inputs
+from crgnn.training.layerwise import LayerwiseEncoder
 from crgnn.training.loop import train
-from crgnn.training.objective import BoundEncoder, Objective
+from crgnn.training.objective import BoundEncoder
 from crgnn.training.progress import with_progress
-from crgnn.training.read_out import read_out
+from crgnn.training.read_out import Vectors, read_out
+from crgnn.training.rows import encoder_view
 from crgnn.training.settings import Settings, resolve_settings
+from crgnn.training.workers import Workers, joined, own_device
 
-_MODELS: dict[str, type[ContrastModel]] = {"lc": LC, "ml": ML, "co": CO}
+_OVERRIDES: tuple[str, ...] = ("dim", "layers", "epochs", "lr", "reg_weight", "patience")
+_OVERRIDES += ("batch_size", "fanouts", "steps_per_epoch")
+_log = logging.getLogger(__name__)
 
 
 class Embedder(BaseEstimator):
@@ -44,17 +54,25 @@ class Embedder(BaseEstimator):
 
     Args:
         model: "ml", "lc" or "co", or a `crgnn.nn.ContrastModel` such as `LC(rounds=3)`.
-        preset: "default" or "paper". It fills in the next six arguments where they are None.
+        preset: "default" or "paper". It fills in the next nine arguments where they are None.
         dim: the width of the embeddings.
         layers: the depth of the GCN.
         epochs: run exactly this many, unless `patience` is given too. 0 is the untrained encoder.
         lr: Adam's learning rate.
         reg_weight: the weight of Contrast-Reg; 0 turns it off.
         patience: end a round after this many epochs without a lower loss, at its best weights.
+        batch_size: the seeds of a step on each worker, or 0 for the whole graph. By default that
+            is chosen from the memory.
+        fanouts: for each layer of a mini-batch, the neighbours to draw for a node; −1 is all.
+        steps_per_epoch: end an epoch after this many mini-batches. With `epochs` alone, an epoch
+            passes over every seed.
         encoder: a module to train in place of the GCN, called as `encoder(x, edge_index)`. Training
             starts from the weights that it has.
         random_state: one seed gives the same bits on one machine and build.
         device: "cpu", "cuda", "cuda:1" and so on, or "auto": a GPU if one can be used.
+        checkpoint: a folder in which training saves its state, and from which it goes on.
+        distributed: share the work with the other processes that torchrun started. Each must make
+            the same calls.
         verbose: show progress on standard error.
 
     Attributes:
@@ -78,9 +96,14 @@ class Embedder(BaseEstimator):
         lr: float | None = None,
         reg_weight: float | None = None,
         patience: int | None = None,
+        batch_size: int | None = None,
+        fanouts: int | Sequence[int] | None = None,
+        steps_per_epoch: int | None = None,
         encoder: torch.nn.Module | None = None,
         random_state: int | np.random.RandomState | None = None,
         device: str | torch.device = "auto",
+        checkpoint: str | os.PathLike[str] | None = None,
+        distributed: bool = False,
         verbose: bool = False,
     ) -> None:
         self.model = model
@@ -91,39 +114,81 @@ class Embedder(BaseEstimator):
         self.lr = lr
         self.reg_weight = reg_weight
         self.patience = patience
+        self.batch_size = batch_size
+        self.fanouts = fanouts
+        self.steps_per_epoch = steps_per_epoch
         self.encoder = encoder
         self.random_state = random_state
         self.device = device
+        self.checkpoint = checkpoint
+        self.distributed = distributed
         self.verbose = verbose
 
     def fit(self, graph: Graph, y: None = None) -> Self:
-        self._fit(self._on_device(graph))
+        graph = self._on_device(graph)
+        with joined(self.distributed, graph.device) as workers:
+            self._fit(graph, workers)
         return self
 
     def fit_transform(self, graph: Graph, y: None = None) -> np.ndarray:
-        encoder, graph = self._fit(self._on_device(graph))
-        with _running_on(graph.device):
-            return read_out(encoder, graph, self.settings_)
+        return self._vectors(graph, fit=True).whole()
 
     def transform(self, graph: Graph) -> np.ndarray:
         """N × dim float32, in node order, for any graph with the same feature columns.
 
         Those of a node table are found by name, and prepared as the training graph's were.
         """
-        check_is_fitted(self)
-        graph = self._inputs.apply(self._on_device(graph))
+        return self._vectors(graph, fit=False).whole()
+
+    def transform_to(self, graph: Graph, path: str | os.PathLike[str]) -> None:
+        """Streams the vectors to a file in one of `crgnn embed`'s formats, with the nodes' ids.
+
+        They never lie in memory all at once. Of several workers, the first alone writes.
+        """
+        graph, path = self._on_device(graph), Path(path)
+        with joined(self.distributed, graph.device) as workers:
+            workers.from_first(lambda: outputs.check_embeddings_file(path, graph.ids))
+            with scratch.kept_in(path.parent if workers.rank == 0 else None):
+                vectors = self._vectors(graph, fit=False)
+            if workers.rank == 0:
+                outputs.write_embeddings(path, graph.ids, vectors)
+
+    def _vectors(self, graph: Graph, fit: bool) -> Vectors:
+        if not fit:
+            check_is_fitted(self)
+        graph = self._on_device(graph)
+        with joined(self.distributed, graph.device) as workers:
+            encoder, graph = (self._fit if fit else self._apply)(graph, workers)
+            with _running_on(graph.device):
+                return read_out(encoder, graph, self.settings_)
+
+    def _apply(
+        self, graph: Graph, workers: Workers
+    ) -> tuple[BoundEncoder | LayerwiseEncoder, Graph]:
+        """As `_fit`, with the fitted weights."""
+        if workers.count > 1:
+            workers.check_same(fingerprint(graph), "the workers were given different graphs")
+        graph, settings = self._prepared(graph), self.settings_
+        by_panels = self.encoder is None and (
+            settings.batch_size
+            or workers.count > 1
+            or not footprint.suits_whole(graph, settings, training=False)
+        )
+        if by_panels:
+            footprint.check_fits(graph, settings, None)
+        module = copy.deepcopy(self.encoder_)  # It moves to the device, and may cache the graph.
+        with _running_on(torch.device("cpu")):
+            graph = self._inputs.reduce(graph)
+        return _bound(module, graph, settings, workers if by_panels else None), graph
+
+    def _prepared(self, graph: Graph) -> Graph:
+        graph = self._inputs.apply(graph)
         if graph.num_features != self.n_features_in_:
             raise ValueError(
                 f"the model was fitted on {self.n_features_in_} features, "
                 f"but this graph has {graph.num_features}"
             )
-        if self.encoder is None:
-            check_fits(graph, self.settings_, training=False)
-        module = copy.deepcopy(self.encoder_)  # It moves to the device, and may cache the graph.
-        with _running_on(torch.device("cpu")):
-            graph = self._inputs.reduce(graph)
-        with _running_on(graph.device):
-            return read_out(_bound(module, graph, self.settings_), graph, self.settings_)
+        return graph
 
     @property
     def structural_(self) -> bool:
@@ -155,7 +220,7 @@ class Embedder(BaseEstimator):
             )
         self = cls(**description["arguments"], encoder=encoder)
         if description["model_options"] is not None:
-            self.model = _MODELS[_model_name(self.model)](**description["model_options"])
+            self.model = MODELS[model_name(self.model)](**description["model_options"])
         self.settings_ = Settings.from_description(description["settings"])
         self.n_features_in_ = description["num_features"]
         self.loss_curve_ = description["loss_curve"]
@@ -173,12 +238,12 @@ class Embedder(BaseEstimator):
         plain = {
             name: value
             for name, value in self.get_params(deep=False).items()
-            if isinstance(value, str | int | float | np.generic)
-            and name not in ("device", "verbose")
+            if isinstance(value, str | int | float | np.generic | list | tuple | np.ndarray)
+            and name not in ("device", "checkpoint", "distributed", "verbose")
         }
         return {
-            "arguments": plain | {"model": _model_name(self.model)},
-            "model_options": _model_options(self.model),
+            "arguments": plain | {"model": model_name(self.model)},
+            "model_options": model_options(self.model),
             "own_encoder": None if self.encoder is None else type(self.encoder).__name__,
         }
 
@@ -196,7 +261,8 @@ class Embedder(BaseEstimator):
             graph = load(graph)
         if not isinstance(graph, Graph):
             raise TypeError(f"expected a crgnn.Graph, not {type(graph).__name__}: see crgnn.load")
-        return graph.to(choose_device(self.device, inputs_on=graph.device))
+        device = own_device(self.device) if self.distributed else self.device
+        return graph.to(choose_device(device, inputs_on=graph.device))
 
     def _new_encoder(self, num_features: int, settings: Settings) -> torch.nn.Module:
         if self.encoder is None:
@@ -214,55 +280,108 @@ class Embedder(BaseEstimator):
             twin._keep_weights(self._new_encoder(self.n_features_in_, self.settings_).state_dict())
         return twin
 
-    def _resolve_settings(self, model: ContrastModel) -> Settings:
-        names = ("dim", "layers", "epochs", "lr", "reg_weight", "patience")
-        arguments = {name: getattr(self, name) for name in names}
-        return resolve_settings(self.preset, _family(model), **arguments)
+    def _resolve_settings(self, model: ContrastModel, batched: bool) -> Settings:
+        arguments = {name: getattr(self, name) for name in _OVERRIDES}
+        return resolve_settings(self.preset, family(model), batched, **arguments)
 
     def _adapt(self, settings: Settings, reduced: Graph) -> Settings:
         """A method, so that the ablation can leave it out."""
         return adapted(settings, reduced)
 
-    def _fit(self, graph: Graph) -> tuple[BoundEncoder, Graph]:
+    def _plan(self, graph: Graph, model: ContrastModel, workers: Workers) -> Settings:
+        """Chooses between the whole graph and mini-batches, where the arguments do not."""
+        settings = self._resolve_settings(model, batched=workers.count > 1)
+        if self.encoder is not None:
+            if settings.batch_size:
+                raise ValueError("mini-batches and several workers need the built-in encoder")
+            if structural.are_uninformative(graph.features):
+                raise ValueError(
+                    "another encoder needs node features that differ between the nodes"
+                )
+            # It was built for the features as they are, and its width is the output's.
+            return replace(settings, components=0, own_features=0)
+        if self.batch_size is not None:
+            return settings
+        if not settings.batch_size and not footprint.suits_whole(graph, settings, training=True):
+            needed = footprint.whole_bytes(graph, settings, training=True)
+            settings = self._resolve_settings(model, batched=True)
+            _log.warning(
+                "the whole graph would take %.2f GB, so mini-batches are used", needed / 1e9
+            )
+        return footprint.with_batches_that_fit(graph, settings, model)
+
+    def _describe_run(self, graph: Graph) -> dict[str, Any]:
+        """What a checkpoint, and every worker, must agree on."""
+        own = self.encoder is not None and [tuple(w.shape) for w in self.encoder.parameters()]
+        return {
+            "graph": fingerprint(graph),
+            "model": model_name(self.model),
+            "model_options": model_options(new_model(self.model)),
+            "preset": str(self.preset or "default").lower(),
+            **{name: getattr(self, name) for name in _OVERRIDES},
+            "seed": self.random_state if isinstance(self.random_state, Integral) else None,
+            "encoder": f"a {type(self.encoder).__name__} of shapes {own}" if own else None,
+        }
+
+    def _open_checkpoint(self, graph: Graph, workers: Workers) -> Checkpoint | None:
+        if self.checkpoint is None and workers.count == 1:
+            return None
+        run = self._describe_run(graph)
+        workers.check_same(as_json(run), "the workers were given different graphs or settings")
+        return None if self.checkpoint is None else Checkpoint(self.checkpoint, run, workers)
+
+    def _fit_inputs(self, graph: Graph, settings: Settings) -> Start:
+        seed = int(check_random_state(self.random_state).randint(2**62, dtype=np.int64))
+        inputs = Inputs.fit(graph, seed)
+        if settings.components:
+            most = max(settings.components, settings.own_features)
+            components = Components.fit(inputs.apply(graph).features, most, seed)
+            inputs = replace(inputs, components=components)
+        return Start(seed, settings, inputs)
+
+    def _fit(self, graph: Graph, workers: Workers) -> tuple[BoundEncoder | LayerwiseEncoder, Graph]:
         """Returns the trained encoder, and the graph with the features that it reads."""
         if graph.num_nodes < 2:
             raise ValueError(f"training needs at least 2 nodes, not {graph.num_nodes}")
-        model = _new_model(self.model)
-        settings = self._resolve_settings(model)
-        seed = int(check_random_state(self.random_state).randint(2**62, dtype=np.int64))
+        model = new_model(self.model)
+        self._resolve_settings(model, batched=workers.count > 1)  # Mistakes, before any long work.
+        checkpoint = self._open_checkpoint(graph, workers)
+        resumed = checkpoint.start if checkpoint else None
+        settings = (
+            resumed.settings
+            if resumed
+            else workers.from_first(lambda: self._plan(graph, model, workers))
+        )
         if self.encoder is None:
-            check_fits(graph, settings, training=settings.epochs > 0)
-        elif structural.are_uninformative(graph.features):
-            raise ValueError("another encoder needs node features that differ between the nodes")
-        else:  # It was built for the features as they are, and its width is the output's.
-            settings = replace(settings, components=0, own_features=0)
+            footprint.check_fits(graph, settings, model)
+        _log.info("training %s", settings.describe_batches(workers.count))
         with torch.inference_mode(False), _running_on(torch.device("cpu")):
-            inputs = Inputs.fit(graph, seed)
+            # One worker fits them for all: the signs of components differ between machines.
+            seed, _, inputs = resumed or workers.from_first(
+                lambda: self._fit_inputs(graph, settings)
+            )
             graph = inputs.apply(graph)
-            num_features = graph.num_features
-            if settings.components:
-                most = max(settings.components, settings.own_features)
-                inputs = replace(inputs, components=Components.fit(graph.features, most, seed))
-                graph = inputs.reduce(graph)
-                settings = self._adapt(settings, graph)
+            num_features, graph = graph.num_features, inputs.reduce(graph)
+            if settings.components and not resumed:
+                settings = workers.from_first(lambda: self._adapt(settings, graph))
         # Initial weights and any dropout draw from torch's generators.
         with seeded(seed, graph.device), torch.inference_mode(False), _running_on(graph.device):
             module = self._new_encoder(num_features, settings)
-            encoder = _bound(module, graph, settings)
+            encoder = _bound(module, graph, settings, workers if settings.batch_size else None)
             if self.encoder is not None:
                 settings = replace(settings, dim=encoder.embed().shape[1])
                 if self.dim not in (None, settings.dim):
                     raise ValueError(
                         f"dim is {self.dim}, but the encoder's width is {settings.dim}"
                     )
-            rng = ops.SeedSequence(seed, device=graph.device)
-            objective = Objective(
-                graph, encoder, model, settings.encoder_dim, settings.reg_weight, rng
-            )
-            epochs = train(objective, settings.epochs, settings.lr, settings.patience)
-            if self.verbose and settings.epochs:
-                epochs = with_progress(epochs, settings.epochs)
-            history = list(epochs)
+            if checkpoint:
+                checkpoint.start = Start(seed, settings, inputs)
+            history = list(checkpoint.position.history) if checkpoint else []
+            objective = new_objective(graph, encoder, model, settings, seed)
+            epochs = train(objective, settings.epochs, settings.lr, settings.patience, checkpoint)
+            with closing(epochs):
+                shown = self.verbose and settings.epochs and workers.rank == 0
+                history += with_progress(epochs, settings.epochs) if shown else epochs
         self.loss_curve_ = [epoch.loss for epoch in history]
         self.norm_curve_ = [(epoch.norm_mean, epoch.norm_variance) for epoch in history]
         self.settings_, self._inputs = settings, inputs
@@ -272,11 +391,16 @@ class Embedder(BaseEstimator):
         return encoder, graph
 
 
-def _bound(module: torch.nn.Module, graph: Graph, settings: Settings) -> BoundEncoder:
+def _bound(
+    module: Any, graph: Graph, settings: Settings, by_panels: Workers | None
+) -> BoundEncoder | LayerwiseEncoder:
+    if by_panels:
+        return LayerwiseEncoder(module, graph, settings, by_panels)
     if settings.components:
-        graph.adjacency  # noqa: B018 (built once, for this graph and the copy below)
-        graph = graph._with_features(np.asarray(graph.features)[:, : settings.components])
-    return BoundEncoder(module, graph, settings.unit_features)
+        graph.adjacency  # noqa: B018 (built once, for this graph and the view of it)
+    return BoundEncoder(
+        module, encoder_view(graph, settings), settings.unit_features, settings.mean
+    )
 
 
 @contextmanager
@@ -284,27 +408,3 @@ def _running_on(device: torch.device) -> Iterator[None]:
     # A caller's autocast would keep its cast of the first weights for the whole run.
     with torch.autocast(device.type, enabled=False), ops.reuse_buffers():
         yield
-
-
-def _new_model(model: str | ContrastModel) -> ContrastModel:
-    if isinstance(model, ContrastModel):
-        return copy.deepcopy(model)
-    if not isinstance(model, str) or model.lower() not in _MODELS:
-        raise ValueError(f"model must be 'ml', 'lc', 'co' or a ContrastModel object, not {model!r}")
-    return _MODELS[model.lower()]()
-
-
-def _model_name(model: str | ContrastModel) -> str:
-    return (model if isinstance(model, str) else type(model).__name__).lower()
-
-
-def _family(model: ContrastModel) -> str | None:
-    """The name of the built-in model that this is, or derives from."""
-    return next((name for name, kind in _MODELS.items() if isinstance(model, kind)), None)
-
-
-def _model_options(model: str | ContrastModel) -> dict[str, Any] | None:
-    """The arguments that an object of a built-in model was made with."""
-    if type(model) not in _MODELS.values():
-        return None
-    return {name: getattr(model, name) for name in inspect.signature(type(model)).parameters}

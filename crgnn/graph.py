@@ -9,7 +9,8 @@ import scipy.sparse as sp
 import torch
 from torch import Tensor
 
-from crgnn._graph_input import checked_edges, checked_features, checked_ids, from_torch, merge_edges
+from crgnn._adjacency import edge_list, merge_edges, normalised
+from crgnn._graph_input import checked_edges, checked_features, checked_ids, from_torch
 from crgnn._wording import counted
 from crgnn.ops.sparse import SparseMatrix
 
@@ -29,6 +30,10 @@ class Split(NamedTuple):
     validation: np.ndarray
     test: np.ndarray
 
+    @classmethod
+    def checked(cls, parts: tuple[Any, Any, Any], num_nodes: int) -> Self:
+        return cls(*(checked_ids("split", part, num_nodes) for part in parts))
+
 
 class Graph:
     """Nodes 0 … N − 1, the edges between them, and their features.
@@ -36,7 +41,7 @@ class Graph:
     Args:
         edges: 2 × E integers, sources above targets, or a sparse adjacency (SciPy, torch or
             torch-sparse) whose entry (u, v) is the weight of the edge u → v.
-        features: N × F numbers, dense or sparse.
+        features: N × F numbers, dense or sparse. A float32 `np.memmap` is not copied.
         weights: one for each of the 2 × E edges; 1 by default. An edge of weight 0 is no edge.
         num_nodes: by default the number of feature rows, else the largest id + 1.
         directed: keep directions, so that v aggregates u along u → v but not the reverse.
@@ -71,9 +76,7 @@ class Graph:
         for name, table in (("features", self._features), ("labels", self.labels)):
             if table is not None and table.shape[:1] != (num_nodes,):
                 raise ValueError(f"{name} of shape {table.shape} do not fit {num_nodes} nodes")
-        self.split: Split | None = None
-        if split is not None:
-            self.split = Split(*(checked_ids("split", part, num_nodes) for part in split))
+        self.split = None if split is None else Split.checked(split, num_nodes)
         self._directed = directed
         # Row v holds the edges into v.
         self._incoming, self._notes = merge_edges(targets, sources, weights, num_nodes, directed)
@@ -113,6 +116,27 @@ class Graph:
                 delattr(graph, name)
         graph._incoming, graph._notes, graph._device = incoming, [], torch.device("cpu")
         return graph
+
+    def subgraph(self, nodes: Any) -> "Graph":
+        """The graph that these nodes induce, in their order, with their ids, features and labels.
+
+        `nodes` are distinct node numbers or a mask. The result is on the CPU, and has no split.
+        """
+        nodes = np.asarray(from_torch(nodes))
+        if nodes.ndim != 1 or (nodes.dtype == bool and len(nodes) != self.num_nodes):
+            raise ValueError(f"nodes must be a list of numbers or a mask of {self.num_nodes} nodes")
+        nodes = np.flatnonzero(nodes) if nodes.dtype == bool else nodes
+        nodes = checked_ids("nodes", nodes, self.num_nodes)
+        if len(np.unique(nodes)) < len(nodes):
+            raise ValueError("the nodes of a subgraph must be distinct")
+        edges = self._incoming[nodes][:, nodes]
+        edges.sort_indices()
+        part = self._with_edges(edges)
+        part.ids, part.split = self.ids[nodes], None
+        part.labels = None if self.labels is None else self.labels[nodes]
+        part._features = None if self._features is None else self._features[nodes]
+        part._node_table = None if self._node_table is None else self._node_table.take(nodes)
+        return part
 
     @torch.inference_mode(False)
     def to(self, device: torch.device | str) -> Self:
@@ -177,7 +201,13 @@ class Graph:
     @torch.inference_mode(False)
     def adjacency(self) -> SparseMatrix:
         """Â = D^-1/2 (A + I) D^-1/2, where row v holds the edges into v and D the row sums."""
-        return self._normalised(self._incoming)
+        return normalised(self._incoming, mean=False).to(self.device)
+
+    @cached_property
+    @torch.inference_mode(False)
+    def mean_adjacency(self) -> SparseMatrix:
+        """D^-1 (A + I): the mean over a node and its neighbours, as GraphSAGE-GCN takes it."""
+        return normalised(self._incoming, mean=True).to(self.device)
 
     @property
     def undirected_adjacency(self) -> SparseMatrix:
@@ -191,19 +221,13 @@ class Graph:
     @cached_property
     @torch.inference_mode(False)
     def _symmetrised(self) -> SparseMatrix:
-        return self._normalised(self._undirected)
-
-    def _normalised(self, incoming: sp.csr_array) -> SparseMatrix:
-        looped = incoming.astype(np.float64) + sp.eye_array(self.num_nodes, format="csr")
-        scale = sp.diags_array(looped.sum(axis=1) ** -0.5)
-        return SparseMatrix.from_scipy((scale @ looped @ scale).astype(np.float32)).to(self.device)
+        return normalised(self._undirected, mean=False).to(self.device)
 
     @cached_property
     @torch.inference_mode(False)
     def edge_index(self) -> Tensor:
         """The edges in PyG's form, sorted by target: no self-loops, both ways if undirected."""
-        edges = self._incoming.tocoo()
-        return torch.from_numpy(np.stack([edges.col, edges.row]).astype(np.int64)).to(self.device)
+        return torch.from_numpy(edge_list(self._incoming)).to(self.device)
 
     @cached_property
     @torch.inference_mode(False)
@@ -230,7 +254,7 @@ class Graph:
         elif sp.issparse(x):
             x = x.toarray()
         else:
-            x = x.copy()
+            x = np.array(x)
         if unit_rows:
             _scale_to_unit_rows(x)
         return (SparseMatrix.from_scipy(x) if sparse else torch.from_numpy(x)).to(self.device)

@@ -9,7 +9,7 @@ _CGROUPS = (
     ("/sys/fs/cgroup", "memory.max", "anon"),
     ("/sys/fs/cgroup/memory", "memory.limit_in_bytes", "total_rss"),
 )
-_ALWAYS_FITS = 1 << 24
+ALWAYS_FITS = 1 << 24
 
 
 def available_bytes() -> int:
@@ -30,7 +30,7 @@ def available_bytes() -> int:
 
 def require_memory(job: str, needed: float, advice: str = "", available: int | None = None) -> None:
     """Raises MemoryError unless `needed` bytes are free: on the host, or of those `available`."""
-    if needed < _ALWAYS_FITS:
+    if needed < ALWAYS_FITS:
         return
     available = available_bytes() if available is None else available
     if needed > available:

@@ -43,10 +43,10 @@ struct Argument<PairLists> {
   }
 };
 
-template <class... Parameters>
-auto from_python(void (*kernel)(Parameters...)) {
+template <class Result, class... Parameters>
+auto from_python(Result (*kernel)(Parameters...)) {
   return [kernel](const typename Argument<Parameters>::FromPython&... given) {
-    kernel(Argument<Parameters>::take(given)...);
+    return kernel(Argument<Parameters>::take(given)...);
   };
 }
 

@@ -17,23 +17,33 @@ class Neighbours {
         size_(entries - loop_) {}
 
   CRGNN_INLINE int64_t size() const { return size_; }
-  CRGNN_INLINE int64_t operator[](int64_t i) const { return columns_[i + (loop_ && i >= below_)]; }
+  CRGNN_INLINE int64_t operator[](int64_t i) const { return columns_[place(i)]; }
+
+  // A place counts the row's entries, the self-loop among them.
+  CRGNN_INLINE int64_t place(int64_t i) const { return i + (loop_ && i >= below_); }
+  CRGNN_INLINE int64_t loop_place() const { return below_; }
+
+  // The places of count ≤ size() distinct neighbours. Floyd's algorithm: every subset is equally
+  // likely, in at most count draws at any degree.
+  CRGNN_INLINE void sample_places(const Random& random, int64_t first_draw, int64_t count,
+                                  int64_t* places) const {
+    for (int64_t j = 0; j < count; ++j) {
+      const int64_t last = size_ - count + j;
+      places[j] = place(last);
+      if (count == size_) continue;
+      const int64_t drawn = place(random.below(last + 1, first_draw + j));
+      int64_t at = 0;
+      while (at < j && places[at] != drawn) ++at;
+      if (at == j) places[j] = drawn;
+    }
+  }
 
   // Fills k picks with distinct neighbours, then with the node, and returns how many are the first.
-  // Floyd's algorithm: every subset is equally likely, in at most k draws at any degree.
   CRGNN_INLINE int64_t sample(const Random& random, int64_t first_draw, int64_t k,
                               int64_t* picks) const {
     const int64_t count = k < size_ ? k : size_;
-    for (int64_t j = 0; j < count; ++j) {
-      const int64_t last = size_ - count + j;
-      picks[j] = (*this)[last];
-      if (count == size_) continue;
-      const int64_t drawn = (*this)[random.below(last + 1, first_draw + j)];
-      int64_t at = 0;
-      while (at < j && picks[at] != drawn) ++at;
-      if (at == j) picks[j] = drawn;
-    }
-    for (int64_t j = count; j < k; ++j) picks[j] = node_;
+    sample_places(random, first_draw, count, picks);
+    for (int64_t j = 0; j < k; ++j) picks[j] = j < count ? columns_[picks[j]] : node_;
     return count;
   }
 

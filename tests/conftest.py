@@ -37,7 +37,9 @@ def _offline(monkeypatch, tmp_path):
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
-        monkeypatch.setattr(named, "_HOST", f"http://127.0.0.1:{closed.getsockname()[1]}")
+        refusing = f"http://127.0.0.1:{closed.getsockname()[1]}"
+        monkeypatch.setattr(named, "_HOST", refusing)
+        monkeypatch.setattr(named, "_ARCHIVES", dict.fromkeys(named.LARGE, refusing))
         yield
 
 

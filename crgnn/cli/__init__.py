@@ -2,6 +2,7 @@
 
 import logging
 import re
+import signal
 import sys
 import warnings
 from typing import Annotated
@@ -51,6 +52,8 @@ def main() -> None:
     log.addHandler(logging.StreamHandler())
     log.setLevel(logging.INFO)
     warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
+    # So that half-written files are removed.
+    on_sigterm = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     spelling = as_flags.set(True)
     try:
         status = app(sys.argv[1:] or ["--help"], prog_name="crgnn", standalone_mode=False)
@@ -68,4 +71,5 @@ def main() -> None:
         status = _fail(foreseen or "out of memory: try a smaller --dim")
     finally:
         as_flags.reset(spelling)
+        signal.signal(signal.SIGTERM, on_sigterm)
     sys.exit(status)

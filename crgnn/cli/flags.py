@@ -65,6 +65,14 @@ class TrainingFlags:
     lr: Annotated[float | None, _training("Learning rate.")] = None
     reg_weight: Annotated[float | None, _training("Weight of Contrast-Reg; 0 is off.")] = None
     patience: Annotated[int | None, _training("Epochs to wait for a lower loss.")] = None
+    batch_size: Annotated[
+        int | None, _training("Seeds a step; 0 is the whole graph. By default as memory allows.")
+    ] = None
+    fanouts: Annotated[
+        str | None, _training("Neighbours to draw at each layer, or all.", metavar="10,10,15")
+    ] = None
+    steps_per_epoch: Annotated[int | None, _training("The most mini-batches an epoch.")] = None
+    checkpoint: Annotated[Path | None, _run("Save training in this folder, and resume it.")] = None
 
 
 @dataclass
@@ -73,7 +81,8 @@ class RunFlags:
         str,
         typer.Argument(
             help="An edge table (CSV, TSV, text or Parquet), a .npz, .mat or .mtx file, or one of "
-            "cora, citeseer, pubmed, wiki, computers, photo, blogcatalog and generated."
+            "cora, citeseer, pubmed, wiki, computers, photo, blogcatalog, reddit, ogbn-arxiv, "
+            "ogbn-products and generated, or a folder in Reddit's or OGB's layout."
         ),
     ]
     save_model: Annotated[Path | None, _run("Write the model to this file.")] = None

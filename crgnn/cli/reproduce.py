@@ -7,8 +7,8 @@ from typing import Annotated
 import typer
 
 _EXPERIMENTS = (
-    "Any of table2, table3, table4, table5, curriculum, default, ablation, figures and theorem; "
-    "by default all."
+    "Any of table2, table3, table4, table5, table6, curriculum, default, ablation, figures and "
+    "theorem; by default all."
 )
 _RUNS = "Seeds for each cell; by default the paper's number. Earlier runs are shown too."
 _OUTPUT = "A folder for the figures, and for the finished runs, which are not repeated."
@@ -17,7 +17,8 @@ _OUTPUT = "A folder for the figures, and for the finished runs, which are not re
 def reproduce(
     experiments: Annotated[list[str] | None, typer.Argument(help=_EXPERIMENTS)] = None,
     graphs: Annotated[
-        list[str] | None, typer.Option(help="Only these graphs.", metavar="A,B")
+        list[str] | None,
+        typer.Option(help="Only these; the large ones run only if named.", metavar="A,B"),
     ] = None,
     methods: Annotated[
         list[str] | None, typer.Option(help="Only these methods.", metavar="A,B")

@@ -10,6 +10,8 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from crgnn import ops
+from crgnn.ops.product import times
+from crgnn.scratch import spacious
 
 _SAMPLED_ROWS = 1 << 16
 _ROWS_A_BLOCK = 1 << 16
@@ -64,13 +66,13 @@ class Components:
 
     def apply(self, x: Any) -> np.ndarray:
         """Each row depends on that row of x alone."""
-        out = np.empty((x.shape[0], self.width), np.float32)
+        out = spacious(x.shape[0], self.width)
         for start in range(0, len(out), _ROWS_A_BLOCK):
             rows = slice(start, start + _ROWS_A_BLOCK)
             block = _in_best_form(x if len(out) <= _ROWS_A_BLOCK else x[rows])
             block = block if self.are_counts else _clipped(block, self.bounds.numpy())
             block = _operand(_weighted(block, self.weights.numpy(), self.are_counts))
-            normalize(_times(block, self.basis).sub_(self.offset), out=torch.from_numpy(out[rows]))
+            normalize(times(block, self.basis).sub_(self.offset), out=torch.from_numpy(out[rows]))
         return out
 
 
@@ -146,10 +148,6 @@ def _operand(x: Any) -> Tensor | ops.SparseMatrix:
     return ops.SparseMatrix.from_scipy(x) if sp.issparse(x) else torch.from_numpy(x)
 
 
-def _times(x: Tensor | ops.SparseMatrix, dense: Tensor) -> Tensor:
-    return x @ dense if isinstance(x, Tensor) else ops.spmm(x, dense)
-
-
 def _principal_directions(
     x: Any, mean: Tensor, most: int, rng: np.random.Generator
 ) -> tuple[Tensor, float]:
@@ -159,7 +157,7 @@ def _principal_directions(
     (rows, columns), forward = x.shape, _operand(x)
 
     def centred_times(directions: Tensor) -> Tensor:
-        return _times(forward, directions).sub_(mean @ directions)
+        return times(forward, directions).sub_(mean @ directions)
 
     if columns <= most + _SPARE_DIRECTIONS:
         directions = torch.eye(columns, dtype=torch.float32, device="cpu")
@@ -167,7 +165,7 @@ def _principal_directions(
         backward, width = _operand(x.T), min(most, rows) + _SPARE_DIRECTIONS
         directions = torch.from_numpy(rng.standard_normal((columns, width), np.float32))
         for _ in range(_POWER_STEPS):
-            product = _times(backward, centred_times(directions))
+            product = times(backward, centred_times(directions))
             directions = torch.linalg.qr(product).Q.contiguous()
     scores = centred_times(directions)
     squares, turn = torch.linalg.eigh((scores.T @ scores).double())

@@ -32,7 +32,7 @@ def are_uninformative(x: Any) -> bool:
     if x is None:
         return True
     if not sp.issparse(x):
-        return bool((x[:100] == x[0]).all() and (x == x[0]).all())
+        return all((x[at : at + 4096] == x[0]).all() for at in range(0, len(x), 4096))
     if np.ptp(np.diff(x.indptr)):
         return False
     return all(are_uninformative(part.reshape(x.shape[0], -1)) for part in (x.indices, x.data))

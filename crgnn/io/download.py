@@ -5,8 +5,11 @@ import http.client
 import logging
 import os
 import shutil
+import tempfile
 import urllib.request
-from collections.abc import Sequence
+import zipfile
+import zlib
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -30,8 +33,7 @@ def cache_folder() -> Path:
 
 def fetch(dataset: str, files: Sequence[RemoteFile]) -> dict[str, Path]:
     """The path of each file, by name, with its checksum verified. CRGNN_DATA is only ever read."""
-    data_root = os.environ.get("CRGNN_DATA")
-    given = Path(data_root).expanduser() / dataset if data_root else None
+    given = _in_data_folder(dataset)
     paths, missing = {}, []
     for file in files:
         if given and (given / file.name).is_file():
@@ -56,6 +58,54 @@ def fetch(dataset: str, files: Sequence[RemoteFile]) -> dict[str, Path]:
                 f"could not download {dataset} ({error}). Put these files in {place}:{wanted}"
             ) from error
     return paths
+
+
+def fetch_archive(
+    spellings: Sequence[str],
+    url: str,
+    holds_it: Callable[[Path], bool],
+    wanted: Callable[[str], bool],
+) -> Path:
+    """The folder with a zip archive's files. No checksum is published, so its own CRCs serve."""
+    for given in filter(None, map(_in_data_folder, spellings)):
+        if holds_it(given):
+            return given
+    name = spellings[0]
+    cache = cache_folder() / name
+    if holds_it(cache):
+        return cache
+    try:
+        cache.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=cache.parent) as place:
+            unpacked = _unpack(url, Path(place), wanted)
+            found = next(filter(holds_it, [unpacked, *unpacked.glob("*/")]), None)
+            if found is None:
+                raise OSError("the archive does not hold it")
+            if not holds_it(cache):  # Another worker may have been quicker.
+                found.replace(cache)
+    except (OSError, http.client.HTTPException, zipfile.BadZipFile, zlib.error) as error:
+        if not holds_it(cache):
+            place_for_it = _in_data_folder(name) or f"{cache}, or $CRGNN_DATA/{name}"
+            raise OSError(
+                f"could not download {name} ({error}). Unpack {url} as {place_for_it}"
+            ) from error
+    return cache
+
+
+def _unpack(url: str, place: Path, wanted: Callable[[str], bool]) -> Path:
+    _log.info("downloading %s", url)
+    with tempfile.TemporaryFile(dir=place) as file:
+        with urllib.request.urlopen(url, timeout=_TIMEOUT_SECONDS) as response:
+            shutil.copyfileobj(response, file)
+        with zipfile.ZipFile(file) as archive:
+            members = [name for name in archive.namelist() if wanted(Path(name).name)]
+            archive.extractall(place / "unpacked", members)
+    return place / "unpacked"
+
+
+def _in_data_folder(dataset: str) -> Path | None:
+    root = os.environ.get("CRGNN_DATA")
+    return Path(root).expanduser() / dataset if root else None
 
 
 def _sha256(path: Path | str) -> str:

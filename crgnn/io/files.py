@@ -1,5 +1,6 @@
 """Writing a file whole or not at all."""
 
+import hashlib
 import os
 import secrets
 import shutil
@@ -30,12 +31,24 @@ def check_outputs(paths: Iterable[Path | None], inputs: Iterable[Path | None]) -
         taken[path.resolve()] = "another output"
 
 
+def remove_partial_files(path: Path) -> None:
+    """Those that a process left when it was killed while it wrote this file."""
+    target = path.resolve()
+    for partial in target.parent.glob(f"{_partial_stem(target)}-*.partial"):
+        partial.unlink(missing_ok=True)
+
+
+def _partial_stem(target: Path) -> str:
+    # Not the name itself, which may be as long as names can be.
+    return f".crgnn-{hashlib.sha256(os.fsencode(target.name)).hexdigest()[:8]}"
+
+
 @contextmanager
 def atomic_write(path: Path) -> Iterator[BinaryIO]:
     """A file that takes the place of `path` only if the block ends without an error."""
     check_writable(path)
     target = path.resolve()
-    partial = target.with_name(f".crgnn-{secrets.token_hex(8)}.partial")
+    partial = target.with_name(f"{_partial_stem(target)}-{secrets.token_hex(8)}.partial")
     try:
         with partial.open("xb") as file:
             if target.exists():

@@ -15,7 +15,7 @@ from crgnn._options import option
 from crgnn._wording import listed, quoted
 from crgnn.features.preparation import Preparation
 from crgnn.graph import Graph
-from crgnn.io import arrays, named
+from crgnn.io import arrays, folders, named
 from crgnn.io.from_tables import open_table, parts_of_tables, read_nodes
 from crgnn.io.ids import as_given, as_text
 from crgnn.io.labels import Labels, labels_of_array, labels_of_column, labels_of_table
@@ -36,7 +36,8 @@ def load(source: Any, /, nodes: Any = None, **options: Any) -> Graph:
         source: the path of an edge table (CSV, TSV, space-separated text or Parquet, gzipped or
             not) or of a .npz, .mat or .mtx file; a data frame of edges, 2 × E integers, a sparse
             adjacency, a NetworkX graph or a PyG Data; or cora, citeseer, pubmed, wiki, computers,
-            photo, blogcatalog or generated.
+            photo, blogcatalog, reddit, ogbn-arxiv, ogbn-products or generated, or a folder in the
+            layout of one of the large ones.
         nodes: a table or data frame with a row for each node: its id, then its features.
         features: N × F numbers, or a .npy, .npz, .mat or .mtx file with them.
         labels: a table or data frame of ids and labels for some nodes, or a label for each.
@@ -57,10 +58,10 @@ def read_graph(
     source: Any, options: LoadOptions, preparation: Preparation | None = None, *, fit: bool = True
 ) -> Graph:
     """Without `fit`, the node table is read by a model's `preparation`, or not at all."""
-    if is_path(source) and not Path(source).expanduser().is_file() and _is_bare(source):
-        graph = named.load(source)
+    if _is_name(source):
+        named.check_name(source)
         options.refuse(options.given(), f"does not apply to the named graph {source}")
-        return graph
+        return named.load(source)
     notes: list[str] = []
     parts = _read_parts(source, options, notes)
     if options.features is not None:
@@ -123,13 +124,16 @@ def _check_agrees_with_model(
                 raise ValueError(f"the model reads {quoted(name)} as a feature, so it {fault}")
 
 
-def _is_bare(source: Any) -> bool:
-    """Whether it has no folder and no suffix, as a name has none."""
-    return isinstance(source, str) and source == Path(source).stem
+def _is_name(source: Any) -> bool:
+    """Whether it has no folder and no suffix, and no file or graph's folder goes by it."""
+    if not isinstance(source, str) or source != Path(source).stem:
+        return False
+    return not Path(source).is_file() and not folders.holds_a_graph(Path(source))
 
 
 def _read_parts(source: Any, options: LoadOptions, notes: list[str]) -> Parts:
-    is_arrays = is_path(source) and format_of(Path(source)) in arrays.GRAPH_FORMATS
+    is_folder = is_path(source) and Path(source).expanduser().is_dir()
+    is_arrays = is_folder or (is_path(source) and format_of(Path(source)) in arrays.GRAPH_FORMATS)
     if options.labels is None:
         options.refuse(["labels_header"], f"needs {option('labels')}")
         if options.nodes is None:
@@ -138,7 +142,8 @@ def _read_parts(source: Any, options: LoadOptions, notes: list[str]) -> Parts:
         return parts_of_tables(source, options, notes)
     options.refuse(EDGE_TABLE_OPTIONS + ("weight_column",) * is_arrays, "is for edge tables")
     if is_arrays:
-        parts = arrays.parts_of_arrays(Path(source).expanduser(), notes)
+        read = folders.parts_of_folder if is_folder else arrays.parts_of_arrays
+        parts = read(Path(source).expanduser(), notes)
     else:
         parts = parts_of_object(source, options, notes)
     if not options.weights:

@@ -1,4 +1,4 @@
-"""Saved models: one safetensors file, with a format version and JSON settings in its metadata."""
+"""Models and checkpoints: a safetensors file, with a format version and JSON in its metadata."""
 
 import json
 from pathlib import Path
@@ -11,32 +11,41 @@ from torch import Tensor
 
 from crgnn.io.files import atomic_write
 
-FORMAT_VERSION = 1
+# The key that holds each kind's version, and the version that is written.
+FORMATS = {"model": ("crgnn_format", 1), "checkpoint": ("crgnn_checkpoint_format", 1)}
 
 
-def write_model(path: Path, weights: dict[str, Tensor], description: dict[str, Any]) -> None:
+def as_json(description: dict[str, Any]) -> str:
+    return json.dumps(description, default=lambda value: value.tolist())  # NumPy's values
+
+
+def write_model(
+    path: Path, weights: dict[str, Tensor], description: dict[str, Any], kind: str = "model"
+) -> None:
     # Copies, because safetensors refuses tied and strided weights.
     copies = {name: w.clone(memory_format=torch.contiguous_format) for name, w in weights.items()}
-    text = json.dumps(description, default=lambda number: number.item())  # NumPy's scalars
-    metadata = {"crgnn_format": str(FORMAT_VERSION), "description": text}
+    key, version = FORMATS[kind]
+    metadata = {key: str(version), "description": as_json(description)}
     with atomic_write(path) as file:
         file.write(safetensors.torch.save(copies, metadata))
 
 
-def read_model(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
+def read_model(path: Path, kind: str = "model") -> tuple[dict[str, Tensor], dict[str, Any]]:
     if not path.is_file():
-        raise FileNotFoundError(f"there is no model file at {path}")
+        raise FileNotFoundError(f"there is no {kind} file at {path}")
     try:
         with safetensors.safe_open(path, "pt") as file:
             metadata = file.metadata() or {}
             weights = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
     except safetensors.SafetensorError as error:
-        raise ValueError(f"{path} is cut off, damaged or not a model file ({error})") from None
-    if "crgnn_format" not in metadata or "description" not in metadata:
-        raise ValueError(f"{path} is a safetensors file, but not a crgnn model")
-    if metadata["crgnn_format"] != str(FORMAT_VERSION):
+        raise ValueError(f"{path} is cut off, damaged or not a {kind} file ({error})") from None
+    key, version = FORMATS[kind]
+    if key not in metadata or "description" not in metadata:
+        found = [f"a {other}" for other, (its_key, _) in FORMATS.items() if its_key in metadata]
+        raise ValueError(f"{path} is {[*found, 'a safetensors file'][0]}, but not a crgnn {kind}")
+    if metadata[key] != str(version):
         raise ValueError(
-            f"{path} has model format {metadata['crgnn_format']}, and this crgnn reads format "
-            f"{FORMAT_VERSION}: upgrade crgnn"
+            f"{path} has {kind} format {metadata[key]}, and this crgnn reads format {version}: "
+            "upgrade crgnn"
         )
     return weights, json.loads(metadata["description"])

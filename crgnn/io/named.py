@@ -9,8 +9,10 @@ import numpy as np
 import scipy.sparse as sp
 
 from crgnn.graph import Graph, Split
-from crgnn.io.download import RemoteFile, fetch
+from crgnn.io import folders
+from crgnn.io.download import RemoteFile, fetch, fetch_archive
 from crgnn.io.generated import generated_graph
+from crgnn.io.labels import labels_of_array
 
 _HOST = "https://github.com"
 _PLANETOID = "kimiyoung/planetoid/raw/af6abf468a772cc055bec88c52e4d6f51b7c37e3/data"
@@ -25,21 +27,31 @@ _NPZ_FILES = {
     "photo": ("amazon_electronics_photo.npz", "amazon_photo.npz"),
     "blogcatalog": ("blogcatalog.npz", "blogcatalog.npz"),
 }
+_ARCHIVES = {
+    "reddit": "https://data.dgl.ai/dataset/reddit.zip",
+    "ogbn-arxiv": "https://snap.stanford.edu/ogb/data/nodeproppred/arxiv.zip",
+    "ogbn-products": "https://snap.stanford.edu/ogb/data/nodeproppred/products.zip",
+}
+LARGE = tuple(_ARCHIVES)
 
 
 def load(name: str, /) -> Graph:
     """A graph with its features and labels, undirected and unweighted.
 
-    The names are cora, citeseer, pubmed, wiki, computers, photo and blogcatalog, read from the
-    folder that CRGNN_DATA names or downloaded once to the user's cache; and generated, a synthetic
-    graph that needs no files.
+    Its files are read from the folder that CRGNN_DATA names, or downloaded once to the user's
+    cache. "generated" is synthetic, and needs none.
     """
-    key = str(name).lower()
+    key = check_name(name)
+    return _READERS[key](key)
+
+
+def check_name(name: str) -> str:
+    key = str(name).lower().replace("_", "-")
     if key not in _READERS:
         raise ValueError(
             f"there is no file and no graph named {str(name)!r}; choose from {', '.join(_READERS)}"
         )
-    return _READERS[key](key)
+    return key
 
 
 def _fetch(dataset: str, sources: dict[str, str]) -> list[Path]:
@@ -114,11 +126,34 @@ def _read_npz(name: str) -> Graph:
     return Graph(adjacency, features, labels=labels - labels.min())
 
 
+def _read_archived(name: str) -> Graph:
+    # As here, as ogb's and PyG's own readers name it, and as the archive does.
+    spellings = [name, name.replace("-", "_"), name.title(), name.removeprefix("ogbn-")]
+    folder = fetch_archive(
+        spellings, _ARCHIVES[name], folders.holds_a_graph, folders.is_part_of_a_graph
+    )
+    parts = folders.parts_of_folder(folder, [])
+    labels = labels_of_array(parts.labels, parts.num_nodes or 0)
+    try:
+        graph = Graph(
+            parts.edges,
+            parts.features,
+            num_nodes=parts.num_nodes,
+            labels=labels and labels.numbers,
+            split=parts.split,
+        )
+    except ValueError as error:
+        raise ValueError(f"{folder}: {error}") from None
+    graph.classes = labels.classes if labels else None
+    return graph
+
+
 _READERS = {
     "cora": _read_planetoid,
     "citeseer": _read_planetoid,
     "pubmed": _read_planetoid,
     "wiki": _read_wiki,
     **dict.fromkeys(_NPZ_FILES, _read_npz),
+    **dict.fromkeys(_ARCHIVES, _read_archived),
     "generated": lambda _: generated_graph(),
 }

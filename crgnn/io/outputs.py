@@ -5,8 +5,9 @@ import re
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from itertools import chain
 from pathlib import Path
-from typing import IO
+from typing import IO, Protocol
 
 import numpy as np
 import pyarrow as pa
@@ -15,7 +16,7 @@ import pyarrow.csv
 import pyarrow.parquet
 
 from crgnn._wording import counted, quoted
-from crgnn.io.files import atomic_write
+from crgnn.io.files import atomic_write, check_outputs
 from crgnn.io.ids import as_text
 from crgnn.tables.contents import format_of
 from crgnn.tables.table import TEXT
@@ -28,6 +29,15 @@ _CELLS_A_BATCH = 1 << 22
 # What a spreadsheet would run. -5, +4412 and @alice call nothing, and stay as typed. Apostrophes
 # count too, so that no two ids become one.
 _FORMULA = r"^'*\s*(=|[-+@].*[(|!=*/^&]|[-+@].+\+)"
+
+
+class Rows(Protocol):
+    """A matrix, or something that makes its rows as they are asked for."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+    def __getitem__(self, rows: slice, /) -> np.ndarray: ...
 
 
 def check_format(path: Path, formats: tuple[str, ...]) -> None:
@@ -57,39 +67,57 @@ def check_ids(path: Path, ids: np.ndarray) -> None:
             )
 
 
-def write_embeddings(path: Path, ids: np.ndarray, z: np.ndarray) -> None:
-    columns = {"id": ids, **{f"z{at}": z[:, at] for at in range(z.shape[1])}}
+def check_embeddings_file(path: Path, ids: np.ndarray) -> None:
+    check_format(path, EMBEDDING_FORMATS)
+    check_outputs([path, id_file_of(path)], inputs=[])
+    check_ids(path, ids)
+
+
+def write_embeddings(path: Path, ids: np.ndarray, z: Rows) -> None:
+    count, width = z.shape
+    names = ["id", *(f"z{at}" for at in range(width))]
+    blocks = ((ids[rows], z[rows]) for rows in _slices(count, len(names)))
+    batches = (_batch(names, [block_ids, *block.T]) for block_ids, block in blocks)
     if id_file := id_file_of(path):
         with atomic_write(id_file) as id_lines, atomic_write(path) as file:
             id_lines.write("".join(f"{node}\n" for node in ids).encode())
             id_lines.flush()  # A full disk must show before either file is replaced.
-            np.save(file, z)
+            header = {"descr": "<f4", "fortran_order": False, "shape": (count, width)}
+            np.lib.format.write_array_header_1_0(file, header)
+            for _, block in blocks:
+                file.write(np.ascontiguousarray(block, "<f4").data)
     elif format_of(path) in _WORD2VEC:
         with _text_file(path) as text:
-            text.write(f"{len(z)} {z.shape[1]}\n".encode())
-            for batch in _batches(columns):
+            text.write(f"{count} {width}\n".encode())
+            for batch in batches:
                 cells = [column.cast(TEXT) for column in batch.columns]
                 lines = pc.binary_join_element_wise(*cells, pa.scalar(" ", TEXT))
                 text.write("".join(f"{line}\n" for line in lines.to_pylist()).encode())
     else:
-        write_table(path, columns)
+        _write_batches(path, names, batches)
 
 
 def write_table(path: Path, columns: Mapping[str, np.ndarray]) -> None:
     """A masked value is an empty cell."""
+    names, count = list(columns), len(next(iter(columns.values())))
+    parts = ([values[rows] for values in columns.values()] for rows in _slices(count, len(names)))
+    _write_batches(path, names, (_batch(names, part) for part in parts))
+
+
+def _write_batches(path: Path, names: list[str], batches: Iterator[pa.RecordBatch]) -> None:
     if format_of(path) == ".parquet":
-        schema = next(_batches(columns)).schema
+        first = next(batches)
         with (
             atomic_write(path) as file,
-            pyarrow.parquet.ParquetWriter(file, schema, use_dictionary=False) as writer,
+            pyarrow.parquet.ParquetWriter(file, first.schema, use_dictionary=False) as writer,
         ):
-            for batch in _batches(columns):
+            for batch in chain([first], batches):
                 writer.write_batch(batch)
         return
     separator, escaped = _SEPARATORS[format_of(path)], 0
     with _text_file(path) as text:
-        text.write(f"{separator.join(columns)}\n".encode())
-        for batch in _batches(columns):
+        text.write(f"{separator.join(names)}\n".encode())
+        for batch in batches:
             needs_quotes = False
             for at, cells in enumerate(batch.columns):
                 if cells.type == TEXT:
@@ -123,12 +151,14 @@ def _text_file(path: Path) -> Iterator[IO[bytes] | gzip.GzipFile]:
             yield packed
 
 
-def _batches(columns: Mapping[str, np.ndarray]) -> Iterator[pa.RecordBatch]:
+def _slices(rows: int, columns: int) -> Iterator[slice]:
     """At least one, so that a table without rows still has its columns."""
-    rows, step = len(next(iter(columns.values()))), max(1, _CELLS_A_BATCH // len(columns))
-    for start in range(0, max(rows, 1), step):
-        parts = {name: values[start : start + step] for name, values in columns.items()}
-        yield pa.record_batch({name: _to_arrow(values) for name, values in parts.items()})
+    step = max(1, _CELLS_A_BATCH // columns)
+    return (slice(start, start + step) for start in range(0, max(rows, 1), step))
+
+
+def _batch(names: list[str], columns: list[np.ndarray]) -> pa.RecordBatch:
+    return pa.record_batch(list(map(_to_arrow, columns)), names)
 
 
 def _to_arrow(values: np.ndarray) -> pa.Array:

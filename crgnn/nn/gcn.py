@@ -8,6 +8,7 @@ from torch import Tensor
 from crgnn import ops
 from crgnn.ops import SparseMatrix
 from crgnn.ops._checks import check_at_least
+from crgnn.ops.product import times
 
 
 class _Layer(torch.nn.Module):
@@ -21,7 +22,22 @@ class _Layer(torch.nn.Module):
     def project(self, x: Tensor | SparseMatrix) -> Tensor:
         if x.shape[1] != self.weight.shape[0]:
             raise ValueError(f"the encoder takes {self.weight.shape[0]} features, not {x.shape[1]}")
-        return ops.spmm(x, self.weight) if isinstance(x, SparseMatrix) else x @ self.weight
+        return times(x, self.weight)
+
+    def operands(
+        self, x: Tensor | SparseMatrix, block: SparseMatrix, permutation: Tensor | None = None
+    ) -> tuple[Tensor, SparseMatrix, Tensor | None]:
+        """The arguments with which `aggregate` gives the layer's output on x[permutation]."""
+        if not self.aggregates_first(x, block):
+            return self.project(x), block, permutation
+        assert isinstance(x, Tensor)
+        h = self.project(ops.spmm(block, x, permutation=permutation))
+        return h, SparseMatrix._identity(len(h), h.device), None
+
+    def aggregates_first(self, x: Tensor | SparseMatrix, block: SparseMatrix) -> bool:
+        """Whether (Â X) W costs less than Â (X W): a sampled block has few rows."""
+        dense = isinstance(x, Tensor) and x.layout == torch.strided
+        return dense and 2 * block.shape[0] <= block.shape[1]
 
     def aggregate(
         self, h: Tensor, block: SparseMatrix, permutation: Tensor | None = None
@@ -48,7 +64,7 @@ class GCN(torch.nn.Module):
         self, x: Tensor | SparseMatrix, adjacency: SparseMatrix | Sequence[SparseMatrix]
     ) -> Tensor:
         for layer, block in self._with_blocks(adjacency):
-            x = z = layer.aggregate(layer.project(x), block)
+            x = z = layer.aggregate(*layer.operands(x, block))
         return z
 
     def forward_with_reg(
@@ -63,21 +79,18 @@ class GCN(torch.nn.Module):
         It costs far less than two forward passes: (P X) W = P (X W), so the views share the first
         product, and the last layer's corrupted output is never stored.
         """
-        (layer, block), *deeper = self._with_blocks(adjacency)
-        h = layer.project(x)
-        if not deeper:
-            return ops.spmm_contrast_reg(
-                block, h, layer.bias, layer.slope, direction, permutation=permutation
-            )
-        corrupted = h
-        for depth, (following, next_block) in enumerate(deeper):
-            shuffle = None if depth else permutation
-            corrupted = following.project(layer.aggregate(corrupted, block, shuffle))
-            h = following.project(layer.aggregate(h, block))
-            layer, block = following, next_block
-        return ops.spmm_contrast_reg(
-            block, h, layer.bias, layer.slope, direction, x_corrupted=corrupted
-        )
+        layers = self._with_blocks(adjacency)
+        layer, block = layers[0]
+        clean = layer.operands(x, block)
+        shared = not layer.aggregates_first(x, block)
+        other = (*clean[:2], permutation) if shared else layer.operands(x, block, permutation)
+        for following, block in layers[1:]:
+            other = following.operands(layer.aggregate(*other), block)
+            clean = following.operands(layer.aggregate(*clean), block)
+            layer = following
+        (h, block, _), (corrupted, _, shuffle) = clean, other
+        view = {"x_corrupted": corrupted} if shuffle is None else {"permutation": shuffle}
+        return ops.spmm_contrast_reg(block, h, layer.bias, layer.slope, direction, **view)
 
     def _with_blocks(
         self, adjacency: SparseMatrix | Sequence[SparseMatrix]

@@ -11,6 +11,9 @@ from crgnn.graph import Graph
 from crgnn.ops import SeedSequence
 from crgnn.ops._checks import check_at_least
 
+# Above this many nodes, LC estimates the entropy from a sample of them.
+MOST_NODES_FOR_EXACT_ENTROPY, ENTROPY_COLUMNS = 2**15, 2048
+
 
 class Pairs(NamedTuple):
     """The arguments of `ops.nce_loss` for one step."""
@@ -30,6 +33,7 @@ class ContrastModel(torch.nn.Module):
 
     rounds: int = 1  # Training is cut into this many equal parts, each with new seeds.
     nce_weight: float = 1.0
+    partners: int = 5  # How many of a seed node's neighbours a mini-batch holds; −1 is all.
 
     def build(self, dim: int) -> None:
         """Called once before training, to make parameters that depend on the embeddings' width."""
@@ -37,7 +41,8 @@ class ContrastModel(torch.nn.Module):
     def seeds(self, graph: Graph, embed: Callable[[], Tensor], share: float) -> Tensor:
         """The seeds of round t of T; share is t / T. `embed()` gives the current embeddings.
 
-        They are node numbers, with one seed for each place along the last axis.
+        They are node numbers, with one seed for each place along the last axis. For mini-batches
+        the graph and the embeddings are on the host.
         """
         return torch.arange(graph.num_nodes, device=graph.device)
 
@@ -45,7 +50,8 @@ class ContrastModel(torch.nn.Module):
         """The pairs of one step. Pass `next(rng)` as the seed of each sampling op.
 
         Rely on the arguments alone: they may be a part of the graph and of the seeds, with the
-        nodes numbered as the rows of z.
+        nodes numbered as the rows of z. In such a part, `adjacency` has a sample of each seed's
+        row, or, if a seed is several nodes, all that the part induces.
         """
         raise NotImplementedError(f"{type(self).__name__} must define pairs()")
 
@@ -91,13 +97,17 @@ class LC(_MaybeBilinear):
         for name, value in (("k", k), ("rounds", rounds), ("negatives", negatives)):
             check_at_least(name, value, 1)
         self.k, self.rounds, self.negatives, self.bilinear = k, rounds, negatives, bilinear
+        self.partners = 2 * k
 
     def seeds(self, graph: Graph, embed: Callable[[], Tensor], share: float) -> Tensor:
         count = max(1, round(share * graph.num_nodes))
         if count == graph.num_nodes:
             return super().seeds(graph, embed, share)
+        z, columns = embed(), None
+        if len(z) > MOST_NODES_FOR_EXACT_ENTROPY:
+            columns = ops.random_integers(len(z), ENTROPY_COLUMNS, device=z.device)
         # Node order keeps the kernels' reads close together.
-        return ops.similarity_entropy(embed()).argsort(stable=True)[:count].sort().values
+        return ops.similarity_entropy(z, columns).argsort(stable=True)[:count].sort().values
 
     def pairs(self, graph: Graph, z: Tensor, seeds: Tensor, rng: SeedSequence) -> Pairs:
         closest, counts = ops.topk_neighbours(graph.adjacency, z, self.k, seeds)
@@ -123,7 +133,8 @@ class CO(ContrastModel):
         self.negatives = negatives
 
     def seeds(self, graph: Graph, embed: Callable[[], Tensor], share: float) -> Tensor:
-        if graph.num_edges == 0 or graph.undirected_adjacency.nnz == graph.num_nodes**2:
+        nodes = graph.num_nodes
+        if graph.num_edges == 0 or graph._undirected.nnz == nodes * (nodes - 1):
             cause = "every pair of nodes is adjacent" if graph.num_edges else "it has no edges"
             raise ValueError(f"CO cannot train on this graph: {cause}")
         return graph.edge_index

@@ -5,21 +5,28 @@ import math
 import torch
 from torch import Tensor
 
-from crgnn.ops._checks import check_matrix, sum_dtype
+from crgnn.ops._checks import check_matrix, index_list, sum_dtype
 from crgnn.ops._native import launch, register, shapes_only
 
 _CPU_TILE = 1024  # A float32 tile is 4 MB: it is reduced before it leaves the cache.
 _GPU_TILE = 4096  # 64 MB: fewer launches.
 
 
-def similarity_entropy(z: Tensor) -> Tensor:
+def similarity_entropy(z: Tensor, columns: Tensor | None = None) -> Tensor:
     """The entropy of each row's similarities to all rows, itself included.
 
     With s_ij = |cos(z_i, z_j)| and S_i = Σ_j s_ij, it is log S_i − Σ_j s_ij log s_ij / S_i. A zero
     row gets the highest value, log N. Time is quadratic in N and memory linear. Not differentiable.
+
+    With `columns`, a random sample of row numbers, the sums over j are estimated from those rows,
+    in time that is linear in N.
     """
     check_matrix("z", z)
-    return _similarity_entropy(z.detach())
+    if columns is None:
+        return _similarity_entropy(z.detach())
+    if not index_list("columns", columns).shape[0]:
+        raise ValueError("columns must not be empty")
+    return _sampled_entropy(z.detach(), z.detach().index_select(0, columns))
 
 
 @register
@@ -27,9 +34,7 @@ def _similarity_entropy(z: Tensor) -> Tensor:
     rows = z.shape[0]
     if shapes_only():  # Tracing the loop over tiles would fix the number of rows.
         return z.new_empty(rows, dtype=sum_dtype(z))
-    unit = z.to(sum_dtype(z))
-    norms = torch.linalg.vector_norm(unit, dim=1, keepdim=True)
-    unit = unit / norms.masked_fill(norms == 0, 1)
+    unit = _unit_rows(z)
     sums = unit.new_zeros((rows, 2), dtype=torch.float64)
     side = _CPU_TILE if z.is_cpu else _GPU_TILE
     space = unit.new_empty(min(rows, side) ** 2)
@@ -41,7 +46,31 @@ def _similarity_entropy(z: Tensor) -> Tensor:
             tile = space[: math.prod(shape)].view(shape)
             torch.mm(unit[down], unit[across].T, out=tile)
             launch("entropy_tile", tile, sums[down], sums[across] if left > top else None)
+    return _entropy(sums).to(unit.dtype)
+
+
+@register
+def _sampled_entropy(z: Tensor, sample: Tensor) -> Tensor:
+    rows = z.shape[0]
+    if shapes_only():
+        return z.new_empty(rows, dtype=sum_dtype(z))
+    others, sums = _unit_rows(sample).T, z.new_zeros((rows, 2), dtype=torch.float64)
+    step = max(1, (_CPU_TILE if z.is_cpu else _GPU_TILE) ** 2 // len(sample))
+    space = others.new_empty((min(rows, step), len(sample)))
+    for top in range(0, rows, step):
+        unit = _unit_rows(z[top : top + step])
+        tile = torch.mm(unit, others, out=space[: len(unit)])
+        launch("entropy_tile", tile, sums[top : top + step], None)
+    return _entropy(sums * (rows / len(sample))).to(others.dtype)
+
+
+def _unit_rows(z: Tensor) -> Tensor:
+    z = z.to(sum_dtype(z))
+    norms = torch.linalg.vector_norm(z, dim=1, keepdim=True)
+    return z / norms.masked_fill(norms == 0, 1)
+
+
+def _entropy(sums: Tensor) -> Tensor:
     mass, logs = sums.unbind(1)
-    highest = math.log(max(rows, 1))
-    entropy = (mass.log() - logs / mass).clamp(0, highest)
-    return entropy.masked_fill(mass == 0, highest).to(unit.dtype)
+    highest = math.log(max(len(sums), 1))
+    return (mass.log() - logs / mass).clamp(0, highest).masked_fill(mass == 0, highest)

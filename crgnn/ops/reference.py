@@ -72,11 +72,13 @@ def nce_loss(
     return pulled + _mean_softplus((negative_anchor[:, None] * negative).sum(-1))
 
 
-def similarity_entropy(z: Tensor) -> Tensor:
+def similarity_entropy(z: Tensor, columns: Tensor | None = None) -> Tensor:
     unit = torch.nn.functional.normalize(z, dim=1, eps=torch.finfo(z.dtype).tiny)
-    similarity = (unit @ unit.T).abs()
+    similarity = (unit @ (unit if columns is None else unit[columns]).T).abs()
     mass = similarity.sum(1, keepdim=True)
     entropy = torch.special.entr(similarity / mass).sum(1)
+    if columns is not None:  # Each stands for N / len(columns) rows.
+        entropy = (entropy + math.log(len(z) / len(columns))).clamp(min=0)
     return entropy.masked_fill(mass[:, 0] == 0, math.log(max(len(z), 1)))
 
 
@@ -147,7 +149,7 @@ def _padded(
 ) -> tuple[Tensor, Tensor]:
     rows = [chosen + [node] * (k - len(chosen)) for node, chosen in choices]
     counts = [len(chosen) for _, chosen in choices]
-    ids = torch.tensor(rows, dtype=torch.int64, device=device).view(-1, k)
+    ids = torch.tensor(rows, dtype=torch.int64, device=device).view(len(rows), k)
     return ids, ids.new_tensor(counts)
 
 
@@ -186,3 +188,19 @@ def sample_non_neighbours(
         draws = _random_bits(seed, "non_neighbours", row * k + torch.arange(k)).tolist()
         choices.append((node, [free[draw % len(free)] for draw in draws]))
     return _padded(choices, k, adjacency.device)[0]
+
+
+def sample_block(
+    adjacency: SparseMatrix, nodes: Tensor, fanout: int, seed: Seed, *, mean: bool = False
+) -> tuple[Tensor, Tensor]:
+    """The block is dense, and in float64."""
+    whole = adjacency.to_dense().double()
+    fanout = len(whole) if fanout < 0 else fanout
+    picks, counts = sample_neighbours(adjacency, fanout, nodes, seed)
+    rows = whole[nodes] * torch.zeros(len(nodes), len(whole)).scatter(1, picks, 1)
+    if not mean:
+        degrees = adjacency.indptr.diff()[nodes] - 1
+        rows *= (degrees.double() / counts.clamp(min=1))[:, None]
+    rows[torch.arange(len(nodes)), nodes] = whole[nodes, nodes]
+    sources = nodes.new_tensor(list(dict.fromkeys([*nodes.tolist(), *picks.flatten().tolist()])))
+    return (rows / rows.sum(1, keepdim=True) if mean else rows)[:, sources], sources

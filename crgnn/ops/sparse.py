@@ -65,6 +65,22 @@ class SparseMatrix:
         self._set_values(values)
 
     @classmethod
+    def _unchecked(cls, indptr: Tensor, indices: Tensor, values: Tensor, cols: int) -> Self:
+        """From arrays that are canonical and ours alone. Nothing is copied."""
+        matrix = cls.__new__(cls)
+        matrix._pattern = _Pattern(indptr, indices, (indptr.shape[0] - 1, cols))
+        matrix.values, matrix._learned, matrix._transpose = values, False, None
+        return matrix
+
+    @classmethod
+    def _identity(cls, size: int, device: torch.device) -> Self:
+        indptr = torch.arange(size + 1, device=device)
+        ones = torch.ones(size, dtype=torch.float32, device=device)
+        matrix = cls._unchecked(indptr, indptr[:-1].int(), ones, size)
+        matrix._transpose = copy.copy(matrix)
+        return matrix
+
+    @classmethod
     def from_scipy(cls, matrix: "scipy.sparse.sparray | scipy.sparse.spmatrix") -> Self:
         csr = matrix.tocsr(copy=True)
         csr.check_format()

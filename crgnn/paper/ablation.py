@@ -12,8 +12,8 @@ from crgnn.training.settings import Settings
 class _Changed(Embedder):
     changes: ClassVar[dict[str, Any]]
 
-    def _resolve_settings(self, model: ContrastModel) -> Settings:
-        return replace(super()._resolve_settings(model), **self.changes)
+    def _resolve_settings(self, model: ContrastModel, batched: bool) -> Settings:
+        return replace(super()._resolve_settings(model, batched), **self.changes)
 
 
 class Unsmoothed(_Changed):

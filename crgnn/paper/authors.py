@@ -9,6 +9,7 @@ from sklearn.preprocessing import normalize
 
 from crgnn.embedder import Embedder
 from crgnn.graph import Graph
+from crgnn.io.named import LARGE
 from crgnn.nn import CO, LC, ML, ContrastModel
 
 
@@ -41,6 +42,7 @@ _CO = {
     "wiki": _Schedule(1e-3, 400),
     "computers": _Schedule(3e-4, 400),
 }
+BATCH_SIZE = 512
 _BILINEAR = ("pubmed",)
 
 
@@ -69,7 +71,12 @@ def with_authors_scaling(
     return normalize(z) if name in ("citeseer", "pubmed") else z
 
 
-def authors_embedder(kind: str, name: str) -> Embedder:
+def authors_embedder(kind: str, name: str, *, batched: bool = False) -> Embedder:
+    """On the three large graphs the paper gives ranges alone, so the preset's settings serve."""
+    if batched or name in LARGE:
+        # ogbn-arxiv trains whole. Memory must not choose: the two encoders differ.
+        whole = name == "ogbn-arxiv" and not batched
+        return Embedder(kind, preset="paper", batch_size=0 if whole else BATCH_SIZE)
     model: ContrastModel
     if kind == "co":
         schedule, model = _CO[name], CO()

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from crgnn.devices import choose_device
+from crgnn.io.named import LARGE
 from crgnn.paper.figures import draw_figures
 from crgnn.paper.runner import run_missing
 from crgnn.paper.store import Store
@@ -47,7 +48,9 @@ def reproduce(
 
 
 def _narrowed(tables: list[Table], graphs: Sequence[str], methods: Sequence[str]) -> list[Table]:
-    graphs = _chosen("graph", graphs, {c.graph: None for t in tables for c in t.columns})
+    known = {column.graph: None for table in tables for column in table.columns}
+    # The large ones take gigabytes to download and hours to run, so they must be asked for.
+    graphs = _chosen("graph", graphs, known) if graphs else [g for g in known if g not in LARGE]
     methods = _chosen("method", methods, {m: None for t in tables for m in t.methods})
     narrowed = [
         table._replace(

@@ -8,7 +8,7 @@ from scipy.sparse.csgraph import connected_components
 from crgnn.graph import Graph
 from crgnn.io import named
 
-PUBLIC_SPLITS = ("cora", "citeseer", "pubmed")
+PUBLIC_SPLITS = ("cora", "citeseer", "pubmed", *named.LARGE)
 
 
 @lru_cache(maxsize=1)

@@ -31,6 +31,7 @@ class Method(NamedTuple):
     deterministic: bool = False
     # It trains on `graph.split`, and gives a score for each class in place of a vector.
     supervised: bool = False
+    pretrains: tuple[str, dict[str, Any]] | None = None  # For Table 6: a model, and its changes.
 
 
 def _authors(kind: str, trial: Trial, **changes: Any) -> np.ndarray:
@@ -59,14 +60,19 @@ def _raw(trial: Trial) -> np.ndarray:
 _PYG = "torch_geometric"
 METHODS = {
     "raw": Method("Raw features", _raw, deterministic=True),
-    "untrained": Method("Untrained encoder", partial(_authors, "ml", epochs=0)),
+    "untrained": Method(
+        "Untrained encoder", partial(_authors, "ml", epochs=0), pretrains=("ml", {"epochs": 0})
+    ),
     "gcn": Method("GCN, supervised", partial(_baseline, "gcn"), _PYG, supervised=True),
     "gcn-neg": Method("GCN-neg", partial(_baseline, "gcn_neg"), _PYG),
     "node2vec": Method("node2vec", partial(_baseline, "node2vec"), "gensim"),
     "dgi": Method("DGI", partial(_baseline, "dgi", scaled=True), _PYG),
     "gmi": Method("GMI", partial(_baseline, "gmi", scaled=True)),
     "agc": Method("AGC", partial(_baseline, "agc"), deterministic=True),
-    **{kind: Method(kind.upper(), partial(_authors, kind)) for kind in ("lc", "ml", "co")},
+    **{
+        kind: Method(kind.upper(), partial(_authors, kind), pretrains=(kind, {}))
+        for kind in ("lc", "ml", "co")
+    },
     **{
         f"{kind}-no-reg": Method(
             f"{kind.upper()}, no Contrast-Reg", partial(_authors, kind, reg_weight=0)

@@ -1,4 +1,4 @@
-"""Figures quoted from Ma et al., Tables 2 to 5: mean and deviation, in %."""
+"""Figures quoted from Ma et al., Tables 2 to 6: mean and deviation, in %."""
 
 Figure = tuple[float, float]
 
@@ -65,7 +65,28 @@ _TABLE_5 = _table(
         "lc": "94.61±0.64 95.63±0.88 97.26±0.15 96.28±0.21",
     },
 )
-_QUOTED = _TABLE_2 | _TABLE_3 | _TABLE_4 | _TABLE_5
+_TABLE_2_LARGE = _table(
+    [("reddit", "accuracy")],
+    {
+        "ml-no-reg": "94.33±0.07",
+        "lc-no-reg": "94.42±0.03",
+        "co-no-reg": "93.85±0.03",
+        "co": "93.92±0.05",
+    },
+)
+_TABLE_3_LARGE = _table(
+    [(graph, "accuracy") for graph in ("ogbn-arxiv", "ogbn-products", "reddit")],
+    {"lc": "69.94±0.11 76.96±0.34 94.43±0.03", "ml": "70.05±0.09 76.27±0.20 94.38±0.04"},
+)
+_TABLE_6 = _table(
+    [(graph, "fine-tuned") for graph in ("reddit", "ogbn-products")],
+    {
+        "untrained": "90.44±1.62 84.69±0.79",
+        "ml": "92.18±0.97 86.28±0.20",
+        "lc": "92.52±0.55 86.45±0.13",
+    },
+)
+_QUOTED = _TABLE_2 | _TABLE_2_LARGE | _TABLE_3 | _TABLE_3_LARGE | _TABLE_4 | _TABLE_5 | _TABLE_6
 
 
 def quoted_figure(method: str, graph: str, metric: str) -> Figure | None:

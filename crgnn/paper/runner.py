@@ -7,9 +7,11 @@ from collections import defaultdict
 from typing import NamedTuple
 
 from crgnn.paper import node_scores
+from crgnn.paper.authors import authors_embedder
 from crgnn.paper.graphs import PUBLIC_SPLITS, paper_graph
 from crgnn.paper.link_scores import link_auc
 from crgnn.paper.methods import METHODS, Trial
+from crgnn.paper.pretraining import fine_tuned
 from crgnn.paper.store import Store
 from crgnn.paper.tables import Column, Table
 from crgnn.tasks import split_edges
@@ -28,7 +30,7 @@ class _Training(NamedTuple):
     seed: int
     graph: str
     method: str
-    holds_out_edges: bool
+    own_task: str  # One that trains on a part of the graph, or "".
 
 
 def run_missing(tables: list[Table], store: Store, runs: int | None, device: str) -> None:
@@ -39,8 +41,8 @@ def run_missing(tables: list[Table], store: Store, runs: int | None, device: str
             for column in table.columns:
                 for seed in range(_number_of_runs(method, column, runs or table.runs)):
                     if not store.has(column.graph, method, column.task, seed):
-                        training = _Training(seed, column.graph, method, column.task == "links")
-                        missing[training].add(column.task)
+                        own_task = column.task * (column.task not in _NODE_TASKS)
+                        missing[_Training(seed, column.graph, method, own_task)].add(column.task)
     _check_installed({training.method for training in missing})
     for number, (training, tasks) in enumerate(sorted(missing.items()), start=1):
         seed, graph, method, _ = training
@@ -70,10 +72,16 @@ def _check_installed(methods: set[str]) -> None:
 
 
 def _run(training: _Training, tasks: list[str], store: Store, device: str) -> None:
-    seed, name, method_name, holds_out_edges = training
+    seed, name, method_name, own_task = training
     method, graph = METHODS[method_name], paper_graph(name)
     trial = Trial(name, graph, seed, device)
-    if holds_out_edges:
+    if own_task == "fine-tuning":
+        assert method.pretrains is not None
+        kind, changes = method.pretrains
+        embedder = authors_embedder(kind, name, batched=True)
+        embedder.set_params(random_state=seed, device=device, **changes)
+        results = [fine_tuned(embedder, name, graph, seed)]
+    elif own_task == "links":
         split = split_edges(graph, random_state=seed % node_scores.SPLITS)
         results = [link_auc(method.embed(trial._replace(graph=split.train)), split)]
     elif method.supervised:

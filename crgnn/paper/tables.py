@@ -18,6 +18,7 @@ class Table(NamedTuple):
 
 
 _HEADINGS = {"blogcatalog": "BlogCatalog", "cora-rewired": "Cora, rewired"}
+_HEADINGS |= {name: name for name in ("ogbn-arxiv", "ogbn-products")}
 _SIX = "cora citeseer pubmed wiki computers photo"
 _CLUSTER_METRICS = {"match": "Accuracy", "nmi": "NMI", "f1": "F1"}
 
@@ -41,7 +42,7 @@ TABLES = {
         Table(
             "Table 2: accuracy with and without Contrast-Reg",
             ["ml-no-reg", "ml", "lc-no-reg", "lc", "co-no-reg", "co"],
-            _by_graph("cora wiki computers", "fixed-probe", "accuracy"),
+            _by_graph("cora wiki computers reddit", "fixed-probe", "accuracy"),
         )
     ],
     "table3": [
@@ -49,7 +50,12 @@ TABLES = {
             "Table 3: classification accuracy, with the paper's probe",
             ["raw", "untrained", "gcn", "node2vec", "dgi", "gmi", "lc", "ml", "default"],
             _by_graph(_SIX, "fixed-probe", "accuracy"),
-        )
+        ),
+        Table(
+            "Table 3: the large graphs",
+            ["raw", "untrained", "lc", "ml", "default"],
+            _by_graph("ogbn-arxiv ogbn-products reddit", "fixed-probe", "accuracy"),
+        ),
     ],
     "table4": [_clustering(graph) for graph in ("cora", "citeseer", "wiki")],
     "table5": [
@@ -57,6 +63,13 @@ TABLES = {
             "Table 5: link prediction, AUC",
             ["raw", "untrained", "gcn-neg", "node2vec", "dgi", "gmi", "lc", "default"],
             _by_graph("cora citeseer pubmed wiki", "links", "auc"),
+        )
+    ],
+    "table6": [
+        Table(
+            "Table 6: accuracy after fine-tuning, by the pretraining",
+            ["untrained", "ml", "lc"],
+            _by_graph("pubmed computers reddit ogbn-products", "fine-tuning", "fine-tuned"),
         )
     ],
     "curriculum": [

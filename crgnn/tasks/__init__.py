@@ -3,6 +3,7 @@
 from crgnn.tasks.classification import Classification, classify
 from crgnn.tasks.clustering import Clustering, cluster
 from crgnn.tasks.edge_split import EdgeSplit, split_edges
+from crgnn.tasks.fine_tuning import FineTuning, fine_tune
 from crgnn.tasks.link_evaluation import LinkEvaluation, LinkScores, evaluate_links
 from crgnn.tasks.partners import Links, links
 from crgnn.tasks.probe import ProbeScores, linear_probe
@@ -12,6 +13,7 @@ __all__ = [
     "Classification",
     "Clustering",
     "EdgeSplit",
+    "FineTuning",
     "LinkEvaluation",
     "LinkScores",
     "Links",
@@ -19,6 +21,7 @@ __all__ = [
     "classify",
     "cluster",
     "evaluate_links",
+    "fine_tune",
     "linear_probe",
     "links",
     "split_edges",

@@ -1,6 +1,7 @@
 """How well embeddings find edges that they were never shown."""
 
 from collections.abc import Callable
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -46,6 +47,8 @@ def evaluate_links(
         raise ValueError(f"k must be at least 1, not {k}")
     split = split_edges(graph, validation=0, test=test, random_state=random_state)
     embedder = Embedder(random_state=random_state) if embedder is None else clone(embedder)
+    if embedder.checkpoint is not None:  # Its own folder is for the graph with every edge.
+        embedder.set_params(checkpoint=Path(embedder.checkpoint, "without-held-out-edges"))
     z = normalize(embedder.fit_transform(split.train))
     held_out = split.test.shape[1]
     k = min(k, max(1, held_out // 2))  # Any scores at all beat the very worst of the others.

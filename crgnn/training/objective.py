@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from crgnn import ops
+from crgnn.devices import generators
 from crgnn.graph import Graph
 from crgnn.nn import CO, GCN, LC, ML, ContrastModel, ContrastReg, Pairs
 from crgnn.ops import SeedSequence
@@ -21,19 +22,25 @@ WATCHED_NODES = 4096  # The norms of all the nodes would cost a pass over z at e
 class BoundEncoder(torch.nn.Module):
     """An encoder with one graph's inputs, in the form that it takes.
 
-    A GCN gets the features and Â. Any other module is called as PyG's are: with dense features, the
-    edge index and `edge_weight`, if its forward method requires that, or takes it and the graph is
-    weighted.
+    A GCN gets the features and Â, or the mean. Any other module is called as PyG's are: with dense
+    features, the edge index and `edge_weight`, if its forward method requires that, or takes it and
+    the graph is weighted.
     """
 
-    def __init__(self, encoder: torch.nn.Module, graph: Graph, unit_features: bool) -> None:
+    def __init__(
+        self, encoder: torch.nn.Module, graph: Graph, unit_features: bool, mean: bool = False
+    ) -> None:
         super().__init__()
         self.encoder: Any = encoder.to(graph.device, torch.float32)
         # A subclass with its own forward method is not what forward_with_reg computes.
         self.fused = type(encoder).forward is GCN.forward
         self.x: Any = graph.feature_tensor(dense=not self.fused, unit_rows=unit_features)
         uncompiled = getattr(encoder, "_orig_mod", encoder)
-        self.edges = graph.adjacency if isinstance(uncompiled, GCN) else graph.edge_index
+        self.edges: Any = (
+            graph.edge_index
+            if not isinstance(uncompiled, GCN)
+            else (graph.mean_adjacency if mean else graph.adjacency)
+        )
         argument = inspect.signature(uncompiled.forward).parameters.get("edge_weight")
         weighted = argument and (
             argument.default is argument.empty or bool((graph.edge_weight != 1).any())
@@ -45,11 +52,9 @@ class BoundEncoder(torch.nn.Module):
 
     def with_reg(self, reg: ContrastReg, rng: SeedSequence) -> tuple[Tensor, Tensor]:
         """The embeddings and their Contrast-Reg loss."""
-        direction_seed, shuffle_seed = next(rng), next(rng)
         if self.fused:
-            permutation = ops.random_permutation(self.x.shape[0], shuffle_seed)
-            direction = reg.direction(direction_seed)
-            return self.encoder.forward_with_reg(self.x, self.edges, direction, permutation)
+            return fused_with_reg(self.encoder, self.x, self.edges, reg, rng)
+        direction_seed, shuffle_seed = next(rng), next(rng)
         z = self()
         corrupted = self.encoder(ops.shuffle_rows(self.x, shuffle_seed), self.edges, **self.extras)
         return z, reg(z, corrupted, direction_seed)
@@ -65,6 +70,14 @@ class BoundEncoder(torch.nn.Module):
         return z
 
 
+def fused_with_reg(
+    gcn: GCN, x: Any, adjacency: Any, reg: ContrastReg, rng: SeedSequence
+) -> tuple[Tensor, Tensor]:
+    direction = reg.direction(next(rng))
+    permutation = ops.random_permutation(x.shape[0], next(rng))
+    return gcn.forward_with_reg(x, adjacency, direction, permutation)
+
+
 class Objective(torch.nn.Module):
     """NCE on a model's pairs, plus Contrast-Reg: lines 3 to 5 of Algorithm 1."""
 
@@ -73,7 +86,7 @@ class Objective(torch.nn.Module):
     def __init__(
         self,
         graph: Graph,
-        encoder: BoundEncoder,
+        encoder: Any,  # A BoundEncoder, unless forward is overridden.
         model: ContrastModel,
         dim: int,
         reg_weight: float,
@@ -84,7 +97,7 @@ class Objective(torch.nn.Module):
         self.reg, self.reg_weight, self.rng = ContrastReg(dim), reg_weight, rng
         check_at_least("rounds", model.rounds, 1)
         model.build(dim)
-        self.to(graph.device, torch.float32)
+        self.to(rng.state.device, torch.float32)
         # A user's own encoder or rule may read values on the host, which a replay would not repeat.
         built_in = type(encoder.encoder) is GCN and type(model) in (LC, ML, CO)
         self.worth_replaying = built_in and graph.num_nodes * dim <= _LARGEST_REPLAYED
@@ -96,8 +109,24 @@ class Objective(torch.nn.Module):
         z, reg_loss = (
             self.encoder.with_reg(self.reg, self.rng) if self.reg_weight else (self.encoder(), 0)
         )
+        return self._loss(self.graph, z, seeds, reg_loss)
+
+    def snapshot(self) -> dict[str, Tensor]:
+        """Copies of the weights, and of the state of every source of random numbers."""
+        weights = {f"weights.{name}": w.clone() for name, w in self.state_dict().items()}
+        torchs = {name: g.get_state() for name, g in generators(self.rng.state.device).items()}
+        return weights | torchs | {"seeds": self.rng.state.clone()}
+
+    def restore(self, tensors: dict[str, Tensor]) -> None:
+        self.load_state_dict({name: tensors[f"weights.{name}"] for name in self.state_dict()})
+        self.rng.state.copy_(tensors["seeds"])
+        for name, generator in generators(self.rng.state.device).items():
+            if name in tensors:  # It may have been saved on another device.
+                generator.set_state(tensors[name])
+
+    def _loss(self, graph: Graph, z: Tensor, seeds: Tensor, reg_loss: Tensor | float) -> Tensor:
         watched = z.detach()[:: -(-len(z) // WATCHED_NODES)]
         self.norms = torch.linalg.vector_norm(watched, dim=1)
-        pairs = Pairs(*self.model.pairs(self.graph, z, seeds, self.rng))
+        pairs = Pairs(*self.model.pairs(graph, z, seeds, self.rng))
         nce_loss = ops.nce_loss(z, **pairs._asdict())
         return self.model.nce_weight * nce_loss + self.reg_weight * reg_loss

@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Iterator
 
-from crgnn.training.loop import Epoch
+from crgnn.training.position import Epoch
 
 _LOG_LINES = 10
 

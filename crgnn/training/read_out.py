@@ -1,57 +1,109 @@
 """From the encoder's output to the vectors that the user gets."""
 
 import warnings
+from dataclasses import dataclass
 
 import numpy as np
 import torch
+from torch import Tensor
 from torch.nn.functional import normalize
 
-from crgnn import ops
+from crgnn import memory, ops, scratch
 from crgnn.graph import Graph
+from crgnn.ops import SparseMatrix
+from crgnn.training.layerwise import LayerwiseEncoder
 from crgnn.training.objective import BoundEncoder
+from crgnn.training.panels import Panels, row_blocks
 from crgnn.training.settings import Settings
 
 
-def read_out(encoder: BoundEncoder, graph: Graph, settings: Settings) -> np.ndarray:
-    z = encoder.embed().float()
-    z = _smoothed(_unit(z) if settings.components else z, graph, settings.smoothing)
-    if not z.isfinite().all():
-        raise FloatingPointError(
-            "the embeddings are not finite: lower the learning rate, or scale the features down"
-        )
-    if _collapsed(z):
-        warnings.warn(
-            "the embeddings have collapsed to one direction and tell the nodes apart by length "
-            "at most: check that the features differ between nodes, or lower the learning rate",
-            RuntimeWarning,
-            stacklevel=3,
-        )
+@dataclass
+class Vectors:
+    """The result, put together a slice of rows at a time, so that it can stream to a file."""
+
+    encoded: Panels
+    own: Panels | None
+    settings: Settings
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.encoded.nodes, self.encoded.width + (self.own.width if self.own else 0)
+
+    def __getitem__(self, rows: slice) -> np.ndarray:
+        z = self.encoded.rows(rows)
+        if self.own:
+            own = normalize(self.own.rows(rows)).mul_(self.settings.own_weight)
+            z = torch.cat([normalize(z), own], dim=1)
+        # One column would keep only its sign.
+        return (normalize(z) if self.settings.unit_output and z.shape[1] > 1 else z).cpu().numpy()
+
+    def whole(self) -> np.ndarray:
+        """In a nameless file, if it would take more than half of the free memory."""
+        size = 4 * self.shape[0] * self.shape[1]
+        fits = size <= scratch.LARGEST_IN_MEMORY or 2 * size <= memory.available_bytes()
+        z = np.empty(self.shape, np.float32) if fits else scratch.in_a_file(*self.shape)
+        for rows in row_blocks(*self.shape):
+            z[rows] = self[rows]
+        return z
+
+
+def read_out(encoder: BoundEncoder | LayerwiseEncoder, graph: Graph, settings: Settings) -> Vectors:
+    if isinstance(encoder, LayerwiseEncoder):
+        z, graph = encoder.panels(), encoder.graph
+    else:
+        z = Panels([encoder.embed().float()], graph.device)
+    own = None
+    if settings.smoothing != (1,) or settings.components:
+        adjacency = graph.adjacency.to(z.device)
+        unit = settings.components and z.width > 1
+        norms = z.norms().clamp_(min=1e-12)[:, None] if unit else 1
+        z.update(lambda panel: _smoothed(panel / norms, adjacency, settings.smoothing))
+    _check(z)
     if settings.own_features:
-        own = torch.tensor(np.asarray(graph.features)[:, : settings.own_features], device=z.device)
-        own = _smoothed(own, graph, settings.own_smoothing, own.new_tensor(settings.own_trust))
-        z = torch.cat([normalize(z), normalize(own).mul_(settings.own_weight)], dim=1)
-    return (_unit(z) if settings.unit_output else z).cpu().numpy()
+        x, trust = np.asarray(graph.features), z.parts[0].new_tensor(settings.own_trust)
+        trust = trust.expand(settings.own_features).to(z.device)
 
+        def smoothed_own(columns: slice) -> Tensor:
+            panel = torch.tensor(x[:, columns], device=z.device)
+            return _smoothed(panel, adjacency, settings.own_smoothing, trust[columns])
 
-def _unit(z: torch.Tensor) -> torch.Tensor:
-    return normalize(z) if z.shape[1] > 1 else z  # One column would keep only its sign.
+        own = z.like(settings.own_features, smoothed_own)
+    return Vectors(z, own, settings)
 
 
 def _smoothed(
-    z: torch.Tensor, graph: Graph, weights: tuple[float, ...], trust: torch.Tensor | None = None
-) -> torch.Tensor:
+    z: Tensor, adjacency: SparseMatrix, weights: tuple[float, ...], trust: Tensor | None = None
+) -> Tensor:
     """Σ weights[k] Â^k z trust^k, with one trust for each column."""
-    total = weights[-1] * z
+    total = z if weights[-1] == 1 and trust is None else weights[-1] * z
     for weight in reversed(weights[:-1]):
-        total = ops.spmm(graph.adjacency, total if trust is None else total.mul_(trust))
+        total = ops.spmm(adjacency, total if trust is None else total.mul_(trust))
         total.add_(z, alpha=weight)
     return total
 
 
-def _collapsed(z: torch.Tensor) -> bool:
+def _check(z: Panels) -> None:
+    if not all(block.isfinite().all() for block in z.blocks()):
+        raise FloatingPointError(
+            "the embeddings are not finite: lower the learning rate, or scale the features down"
+        )
+    if z.nodes > 1 and z.width > 1 and _collapsed(z):
+        warnings.warn(
+            "the embeddings have collapsed to one direction and tell the nodes apart by length "
+            "at most: check that the features differ between nodes, or lower the learning rate",
+            RuntimeWarning,
+            stacklevel=5,
+        )
+
+
+def _collapsed(z: Panels) -> bool:
     """Whether all rows that are not zero point the same way, to within about a degree."""
-    if len(z) < 2 or z.shape[1] < 2:
-        return False
-    norms = z.norm(dim=1)
-    cosines = (z @ z[norms.argmax()] / (norms * norms.max()))[norms > 0]
-    return bool((cosines > 0.9999).all())
+    direction = None
+    for block in z.blocks():
+        norms = block.norm(dim=1)
+        unit = block[norms > 0] / norms[norms > 0, None]
+        if len(unit):
+            direction = unit[0] if direction is None else direction
+            if not (unit @ direction > 0.9999).all():
+                return False
+    return True

@@ -29,9 +29,12 @@ class Step:
 
     def __call__(self) -> Tensor:
         loss = self.objective(self.seeds)
-        if self._live_and_best:
-            self._offer(loss.detach())  # Before the update: these weights gave this loss.
-        loss.backward()
+        self.offer(loss.detach())  # Before the update: these weights gave this loss.
+        return self.descend(loss)
+
+    def descend(self, loss: Tensor, share: float = 1) -> Tensor:
+        """`share` is this worker's part of the step's seeds."""
+        (loss if share == 1 else share * loss).backward()
         self.optimizer.step()
         self.optimizer.zero_grad()
         variance, mean = torch.var_mean(self.objective.norms, correction=0)
@@ -41,7 +44,30 @@ class Step:
         for live, best in self._live_and_best:
             live.copy_(best)
 
-    def _offer(self, loss: Tensor) -> None:
+    def snapshot(self) -> dict[str, Tensor]:
+        adam = self.optimizer.state_dict()["state"]
+        return self._records() | {
+            f"adam.{at}.{name}": value for at, own in adam.items() for name, value in own.items()
+        }
+
+    def restore(self, tensors: dict[str, Tensor]) -> None:
+        for name, record in self._records().items():
+            record.copy_(tensors[name])
+        adam = self.optimizer.state_dict()
+        for key, value in tensors.items():
+            if key.startswith("adam."):
+                _, at, name = key.split(".")
+                adam["state"].setdefault(int(at), {})[name] = value.clone()
+        self.optimizer.load_state_dict(adam)
+
+    def _records(self) -> dict[str, Tensor]:
+        best = {f"best.{at}": best for at, (_, best) in enumerate(self._live_and_best)}
+        return best | {"lowest": self._lowest}
+
+    def offer(self, loss: Tensor) -> None:
+        """Keeps the present weights, if they are to be kept and this loss is the lowest so far."""
+        if not self._live_and_best:
+            return
         lower = loss < self._lowest
         for live, best in [(loss, self._lowest), *self._live_and_best]:
             if is_asynchronous(self.device):

@@ -26,3 +26,15 @@ def test_memory_is_linear_in_the_rows():
         ops.similarity_entropy(z)
     allocated = sum(max(event.self_cpu_memory_usage, 0) for event in profile.events())
     assert z.nbytes < allocated < 8 * 2**20
+
+
+def test_sampled_columns(backend):
+    z = torch.randn(2100, 5, dtype=torch.float64)
+    z[7] = 0
+    columns = torch.randint(2100, (600,))
+    expected = ops.reference.similarity_entropy(z, columns)
+    torch.testing.assert_close(ops.similarity_entropy(z, columns), expected, rtol=1e-12, atol=0)
+    every_row = ops.similarity_entropy(z[:50], torch.arange(50))
+    torch.testing.assert_close(every_row, ops.similarity_entropy(z[:50]))
+    with pytest.raises(IndexError):
+        ops.similarity_entropy(z[:50], torch.tensor([50]))

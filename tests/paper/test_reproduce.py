@@ -48,7 +48,7 @@ def test_gcn_neg_learns_the_edges_that_it_sees(graph):
 
 
 def test_the_numbers_of_runs_are_the_papers():
-    (classes,), (links,) = TABLES["table3"], TABLES["table5"]
+    (classes, _), (links,) = TABLES["table3"], TABLES["table5"]
     columns = classes.columns[0], classes.columns[-1], links.columns[0]
     assert [runner._number_of_runs("lc", column, None) for column in columns] == [10, 5, 25]
 

@@ -12,6 +12,7 @@ from torch import Tensor
 from crgnn import ops
 from crgnn.graph import Graph
 from crgnn.nn import GCN
+from crgnn.ops.product import times
 from crgnn.paper.baselines.descent import descend
 
 _DIM, _RATE, _PATIENCE = 512, 1e-3, 20
@@ -27,7 +28,7 @@ def embed(graph: Graph) -> np.ndarray:
 
     def loss() -> Tensor:
         z = encoder(x, graph.adjacency)
-        keys = x @ critic if isinstance(x, Tensor) else ops.spmm(x, critic)
+        keys = times(x, critic)
         neighbours = ops.sample_neighbours(graph.adjacency, 1)[0][:, 0]
         strangers = torch.randint(len(nodes), (2 * len(nodes),))
         of_features = ops.nce_loss(

@@ -1,0 +1,83 @@
+"""Times a mini-batch step of ML with its sampling: against PyG, and on a tenth of the graph."""
+
+import importlib.util
+import sys
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+
+import torch
+from sklearn.preprocessing import normalize
+
+from benchmarks.harness import Run, race, wall_clock
+from benchmarks.planted import planted
+from benchmarks.report import Report, add_scale, new_parser
+from crgnn import Graph, ops
+from crgnn.nn import GCN, ML
+from crgnn.training.batch_objective import BatchObjective
+from crgnn.training.layerwise import LayerwiseEncoder
+from crgnn.training.loop import train
+from crgnn.training.settings import Settings, resolve_settings
+from crgnn.training.workers import Workers
+
+
+def encoder_input(name: str, scale: float) -> Graph:
+    """Unit rows stand in for the default's components."""
+    made = planted(name, scale)
+    return Graph(made.edges, normalize(made.features))
+
+
+def crgnn_step(graph: Graph, settings: Settings, device: torch.device) -> Run:
+    gcn = GCN(graph.num_features, settings.encoder_dim, settings.layers)
+    encoder = LayerwiseEncoder(gcn, graph, settings, Workers(device))
+    objective = BatchObjective(encoder, ML(), replace(settings, steps_per_epoch=1), seed=0)
+    return partial(next, train(objective, sys.maxsize, settings.lr, None))
+
+
+def pyg_steps(graph: Graph, settings: Settings, small: Graph) -> dict[str, Run]:
+    from benchmarks.pyg_batches import PygBatchML, check_agreement
+
+    check_agreement(small, settings)
+    peer = PygBatchML(graph, settings)
+    optimizer = torch.optim.Adam(peer.parameters(), settings.lr, fused=True)
+
+    def step(batches: Iterator[object]) -> None:
+        optimizer.zero_grad()
+        peer(next(batches)).backward()
+        optimizer.step()
+
+    return {f"PyG, {n} loader workers": partial(step, peer.loader(n)) for n in (0, 1)}
+
+
+def main() -> None:
+    parser = new_parser(__doc__, ["products"])
+    add_scale(parser)
+    parser.add_argument("--presets", nargs="+", default=["default", "paper"])
+    parser.add_argument("--rounds", type=int, default=3, help="turns of each contender")
+    parser.add_argument("--no-peer", action="store_true")
+    options = parser.parse_args()
+    report = Report(options, "torch-geometric")
+    has_peer = importlib.util.find_spec("torch_sparse") and report.device.type == "cpu"
+    if not has_peer:
+        print("PyG is missing: it is timed on a CPU, and samples with torch-sparse.\n")
+    for name in options.graphs:
+        large, tenth = (encoder_input(name, options.scale * s) for s in (1, 0.1))
+        for preset in options.presets:
+            settings = resolve_settings(preset, "ml", batched=True)
+            if settings.components:
+                own = min(settings.own_features, large.num_features)
+                settings = replace(settings, components=large.num_features, own_features=own)
+            runs = {
+                "crgnn": crgnn_step(large, settings, report.device),
+                "crgnn, a tenth of the graph": crgnn_step(tenth, settings, report.device),
+            }
+            if has_peer and not options.no_peer:
+                runs |= pyg_steps(large, settings, tenth.subgraph(range(5000)))
+            with ops.reuse_buffers():
+                burst = 3 if settings.layers > 1 else 30
+                timings = race(runs, options.rounds, wall_clock(report.device), burst)
+            report.add_timings(timings, graph=f"{large.num_nodes:,} nodes", preset=preset)
+
+
+if __name__ == "__main__":
+    main()

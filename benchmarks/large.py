@@ -1,0 +1,81 @@
+"""From files to embeddings at the sizes of ogbn-products and Reddit: time, memory and accuracy."""
+
+import json
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import psutil
+
+import crgnn
+from benchmarks.planted import planted, write_ogb, write_reddit
+from benchmarks.report import Report, add_scale, new_parser
+from crgnn.graph import Split
+from crgnn.tasks import linear_probe
+
+_WRITERS = {"products": write_ogb, "reddit": write_reddit}
+
+
+def watched(*arguments: object) -> tuple[dict, float, float]:
+    """A command's result, its seconds, and its most bytes of memory that no file backs."""
+    start, peak = time.perf_counter(), 0
+    command = [sys.executable, "-m", "crgnn", *map(str, arguments), "--json"]
+    with psutil.Popen(command, stdout=subprocess.PIPE) as process:
+        while process.poll() is None:
+            memory = process.memory_info()
+            peak = max(peak, memory.rss - getattr(memory, "shared", 0))
+            time.sleep(0.02)
+        if process.returncode:
+            sys.exit(process.returncode)
+        return json.load(process.stdout), time.perf_counter() - start, peak
+
+
+def main() -> None:
+    parser = new_parser(__doc__, list(_WRITERS))
+    add_scale(parser)
+    parser.add_argument("--folder", type=Path, default=Path("build/large"), help="20 GB of room")
+    parser.add_argument("--flags", default="", help="for crgnn embed, as in --flags='--model lc'")
+    parser.add_argument("--no-baselines", action="store_true")
+    options = parser.parse_args()
+    report = Report(options)
+    for name in options.graphs:
+        folder, output = options.folder / f"{name}-{options.scale:g}", options.folder / "z.npy"
+        if not (kept := folder / "for-the-probe.npz").exists():
+            graph = planted(name, options.scale)
+            _WRITERS[name](folder, graph)
+            nodes = np.concatenate(graph.split)
+            sizes = list(map(len, graph.split))
+            np.savez(kept, nodes=nodes, sizes=sizes, x=graph.features[nodes], y=graph.labels[nodes])
+            del graph
+        known = np.load(kept)
+        parts = np.split(np.arange(len(known["y"])), known["sizes"].cumsum()[:2])
+        scored = crgnn.Graph([], known["x"], labels=known["y"], split=Split(*parts))
+        command = ["embed", folder, "-o", output, "--device", report.device, *options.flags.split()]
+        runs = {"trained": [], "untrained": ["--epochs", "0"]}
+        for label in list(runs)[: 1 if options.no_baselines else 2]:
+            result, seconds, peak = watched(*command, *runs[label])
+            scores = linear_probe(np.load(output, mmap_mode="r")[known["nodes"]], scored)
+            report.add(
+                graph=f"{result['nodes']:,} nodes, {result['edges']:,} edges",
+                vectors=label,
+                seconds=seconds,
+                peak_gb=peak / 1e9,
+                validation=100 * scores.validation,
+                test=100 * scores.test,
+            )
+            output.unlink()
+        scores = linear_probe(known["x"], scored)
+        report.add(
+            graph="",
+            vectors="raw",
+            seconds="",
+            peak_gb="",
+            validation=100 * scores.validation,
+            test=100 * scores.test,
+        )
+
+
+if __name__ == "__main__":
+    main()

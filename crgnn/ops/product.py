@@ -1,0 +1,31 @@
+"""X W for a dense or a sparse X."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from crgnn.ops.buffers import empty, is_pooled
+from crgnn.ops.sparse import SparseMatrix
+from crgnn.ops.spmm import spmm
+
+
+def times(x: Tensor | SparseMatrix, weight: Tensor) -> Tensor:
+    if isinstance(x, SparseMatrix):
+        return spmm(x, weight)
+    plain = torch.compiler.is_compiling() or torch.is_autocast_enabled("cpu") or not is_pooled(x)
+    return x @ weight if plain or x.layout != torch.strided else _Pooled.apply(x, weight)
+
+
+class _Pooled(torch.autograd.Function):
+    """torch's product, into the memory of `reuse_buffers`."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, weight: Tensor) -> Tensor:
+        ctx.save_for_backward(x, weight)
+        return torch.mm(x, weight, out=empty(x, (len(x), weight.shape[1])))
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, Tensor | None]:
+        (x, weight), (of_x, of_weight) = ctx.saved_tensors, ctx.needs_input_grad
+        return times(grad, weight.T) if of_x else None, x.T @ grad if of_weight else None

@@ -1,0 +1,49 @@
+"""Room for matrices that may be larger than memory."""
+
+import errno
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from pathlib import Path
+
+import numpy as np
+
+LARGEST_IN_MEMORY = 1 << 28  # Bytes.
+
+_folder: ContextVar[Path | None] = ContextVar("folder", default=None)
+
+
+@contextmanager
+def kept_in(folder: Path | None) -> Iterator[None]:
+    """The place of the files, unless TMPDIR is set. The system's default may itself be memory."""
+    token = _folder.set(None if "TMPDIR" in os.environ else folder)
+    try:
+        yield
+    finally:
+        _folder.reset(token)
+
+
+def spacious(rows: int, columns: int) -> np.ndarray:
+    """An uninitialised float32 matrix, in a file if it is large."""
+    large = 4 * rows * columns > LARGEST_IN_MEMORY
+    return in_a_file(rows, columns) if large else np.empty((rows, columns), np.float32)
+
+
+def in_a_file(rows: int, columns: int) -> np.ndarray:
+    """The file has no name, so it goes with the matrix, or with a killed process."""
+    size, place = 4 * rows * columns, _folder.get() or tempfile.gettempdir()
+    with tempfile.TemporaryFile(dir=place) as file:
+        try:
+            # A full disk must show now: later it would be a bus error.
+            if hasattr(os, "posix_fallocate"):
+                os.posix_fallocate(file.fileno(), 0, size)
+        except OSError as error:
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+                raise
+            raise OSError(
+                f"{place} has no room for {size / 1e9:,.2f} GB more of working files: free some, "
+                "or set TMPDIR to another folder"
+            ) from None
+        return np.memmap(file, np.float32, "r+", shape=(rows, columns))
