@@ -38,7 +38,7 @@ from crgnn.training.objective import BoundEncoder
 from crgnn.training.progress import with_progress
 from crgnn.training.read_out import Vectors, read_out
 from crgnn.training.rows import encoder_view
-from crgnn.training.settings import Settings, resolve_settings
+from crgnn.training.settings import Settings, resolve_settings, with_steps_for
 from crgnn.training.workers import Workers, joined, own_device
 
 _OVERRIDES: tuple[str, ...] = ("dim", "layers", "epochs", "lr", "reg_weight", "patience")
@@ -300,15 +300,20 @@ class Embedder(BaseEstimator):
                 )
             # It was built for the features as they are, and its width is the output's.
             return replace(settings, components=0, own_features=0)
-        if self.batch_size is not None:
-            return settings
-        if not settings.batch_size and not footprint.suits_whole(graph, settings, training=True):
+        free = self.batch_size is None
+        if (
+            free
+            and not settings.batch_size
+            and not footprint.suits_whole(graph, settings, training=True)
+        ):
             needed = footprint.whole_bytes(graph, settings, training=True)
             settings = self._resolve_settings(model, batched=True)
             _log.warning(
                 "the whole graph would take %.2f GB, so mini-batches are used", needed / 1e9
             )
-        return footprint.with_batches_that_fit(graph, settings, model)
+        if self.steps_per_epoch is None:
+            settings = with_steps_for(settings, graph.num_edges)
+        return footprint.with_batches_that_fit(graph, settings, model) if free else settings
 
     def _describe_run(self, graph: Graph) -> dict[str, Any]:
         """What a checkpoint, and every worker, must agree on."""

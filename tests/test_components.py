@@ -89,3 +89,15 @@ def test_a_few_random_edges_earn_no_trust_by_chance():
 def test_narrow_vectors_still_tell_the_nodes_apart(graph, dim):
     z = Embedder(dim=dim, epochs=2, random_state=0).fit_transform(graph)
     assert len(np.unique(z.round(5), axis=0)) > 250
+
+
+@pytest.mark.parametrize(("same_class", "weight"), [(0.9, 1.5), (0.1, 3)])
+def test_a_faint_likeness_counts_among_many_neighbours(same_class, weight):
+    rng = np.random.default_rng(0)
+    labels, sources = np.arange(2000) % 10, rng.integers(2000, size=150_000)
+    shifts = np.where(rng.random(len(sources)) < same_class, 0, rng.integers(1, 10, len(sources)))
+    targets = (sources + shifts + 10 * rng.integers(200, size=len(sources))) % 2000
+    x = rng.normal(size=(2000, 100)) + 0.12 * rng.normal(size=(10, 100))[labels]
+    x[:, :8] = 3 * rng.normal(size=(2000, 8))
+    settings = Embedder(epochs=0, random_state=0).fit(Graph([sources, targets], x)).settings_
+    assert settings.own_weight == pytest.approx(weight, abs=0.15)

@@ -10,6 +10,8 @@ from crgnn.ops import SparseMatrix
 from crgnn.ops._checks import check_at_least
 from crgnn.ops.product import times
 
+_GATHER_COST = 12  # Of a value that is fetched from memory, in a dense product's multiply-adds.
+
 
 class _Layer(torch.nn.Module):
     def __init__(self, in_features: int, dim: int) -> None:
@@ -35,9 +37,13 @@ class _Layer(torch.nn.Module):
         return h, SparseMatrix._identity(len(h), h.device), None
 
     def aggregates_first(self, x: Tensor | SparseMatrix, block: SparseMatrix) -> bool:
-        """Whether (Â X) W costs less than Â (X W): a sampled block has few rows."""
-        dense = isinstance(x, Tensor) and x.layout == torch.strided
-        return dense and 2 * block.shape[0] <= block.shape[1]
+        """Whether (Â X) W costs less than Â (X W), for two views and with the gradients."""
+        if not isinstance(x, Tensor) or x.layout != torch.strided:
+            return False
+        (rows, cols), (features, dim) = block.shape, self.weight.shape
+        gathered = _GATHER_COST * block.nnz
+        first = (2 * rows * dim + gathered) * features + _GATHER_COST * rows * dim
+        return first < (cols * features + 2 * gathered) * dim
 
     def aggregate(
         self, h: Tensor, block: SparseMatrix, permutation: Tensor | None = None

@@ -42,7 +42,7 @@ _CO = {
     "wiki": _Schedule(1e-3, 400),
     "computers": _Schedule(3e-4, 400),
 }
-BATCH_SIZE = 512
+_BATCH_SIZE = 512
 _BILINEAR = ("pubmed",)
 
 
@@ -73,10 +73,11 @@ def with_authors_scaling(
 
 def authors_embedder(kind: str, name: str, *, batched: bool = False) -> Embedder:
     """On the three large graphs the paper gives ranges alone, so the preset's settings serve."""
-    if batched or name in LARGE:
+    if name in LARGE:
         # ogbn-arxiv trains whole. Memory must not choose: the two encoders differ.
-        whole = name == "ogbn-arxiv" and not batched
-        return Embedder(kind, preset="paper", batch_size=0 if whole else BATCH_SIZE)
+        return Embedder(kind, preset="paper", batch_size=0 if name == "ogbn-arxiv" else _BATCH_SIZE)
+    if batched:  # The preset's 1,000 steps are for graphs over ten times as large.
+        return Embedder(kind, preset="paper", batch_size=_BATCH_SIZE, steps_per_epoch=2)
     model: ContrastModel
     if kind == "co":
         schedule, model = _CO[name], CO()

@@ -35,6 +35,7 @@ def adapted(settings: Settings, reduced: Graph) -> Settings:
     """
     agreement, error = edge_agreement(reduced), (reduced.num_edges or 1) ** -0.5
     overall = float(_ramp(agreement[:_LEADING_COMPONENTS].max(), max(0.03, 3 * error), 0.12))
+    overall = max(overall, _by_weight_of_numbers(agreement, reduced))
     trust = overall * _ramp(agreement[: settings.own_features], max(0.01, 2 * error), 0.03)
     doubt = float(1 - trust.mean()) if len(trust) else 0
     return replace(
@@ -45,6 +46,13 @@ def adapted(settings: Settings, reduced: Graph) -> Settings:
         own_weight=settings.own_weight
         * max(_IF_NONE_AGREES**doubt, _IF_DISTRUSTED ** (1 - overall)),
     )
+
+
+def _by_weight_of_numbers(agreement: np.ndarray, graph: Graph) -> float:
+    """A likeness too faint to show along one edge adds up over hundreds of neighbours."""
+    draws = len(agreement) * min(graph.num_edges or 1, _SAMPLED_EDGES)
+    degree = graph._incoming.nnz / graph.num_nodes
+    return float(_ramp((agreement.mean() - 4 * draws**-0.5) * degree, 0.25, 0.25))
 
 
 def _ramp(agreement: np.ndarray, chance: float, length: float) -> np.ndarray:

@@ -100,6 +100,7 @@ _DEFAULT_BATCHES = replace(_DEFAULT, batch_size=1024, fanouts=(10,), steps_per_e
 _PAPER_BATCHES = Settings(
     512, 50, 1e-3, layers=3, mean=True, batch_size=512, fanouts=(10, 10, 15), steps_per_epoch=20
 )
+_EDGES_A_STEP, _MOST_STEPS = 1_000_000, 20
 _LARGEST_FANOUT = 1024  # A draw is compared with each earlier one.
 
 
@@ -129,6 +130,14 @@ def resolve_settings(
         settings = _with_a_fanout_a_layer(settings, given)
     room = settings.dim // 2 if settings.dim >= _NARROWEST_SHARED else 0
     return replace(settings, own_features=min(settings.own_features, room))
+
+
+def with_steps_for(settings: Settings, edges: int) -> Settings:
+    """A sample says less of a large neighbourhood, so more edges need more steps."""
+    if settings.steps_per_epoch is None:
+        return settings
+    steps = min(settings.steps_per_epoch + edges // _EDGES_A_STEP, _MOST_STEPS)
+    return replace(settings, steps_per_epoch=steps)
 
 
 def _with_a_fanout_a_layer(settings: Settings, given: dict[str, Any]) -> Settings:

@@ -11,7 +11,7 @@ from crgnn.nn import GCN, LC, ContrastModel, Pairs, models
 from crgnn.ops.blocks import sample_block
 from crgnn.tasks import linear_probe
 from crgnn.training import footprint
-from crgnn.training.settings import resolve_settings
+from crgnn.training.settings import resolve_settings, with_steps_for
 
 
 @pytest.mark.parametrize("layers", [1, 3])
@@ -108,6 +108,12 @@ def test_arguments_choose_the_batches():
     assert resolved(fanouts=[4, -1], epochs=3) == (512, (4, -1), None, True)
     assert resolved(batch_size=7, layers=1, epochs=3, steps_per_epoch=2) == (7, (10,), 2, True)
     assert resolved("default", fanouts=4, layers=2)[:2] == (1024, (4, 4))
+    default = resolve_settings("default", "ml", batched=True)
+    assert [with_steps_for(default, e).steps_per_epoch for e in (10, 5_000_000, 10**9)] == [
+        2,
+        7,
+        20,
+    ]
 
 
 @pytest.mark.parametrize(
