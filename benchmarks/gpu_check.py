@@ -98,7 +98,13 @@ class Check:
 
     def op_tests(self) -> None:
         chosen = "test_on_devices and cpu" if self.rehearsal else "cuda"
-        tests = ["tests/ops", "tests/test_devices.py", "-k", chosen]
+        tests = [
+            "tests/ops",
+            "tests/test_devices.py",
+            "tests/large/test_mini_batches.py",
+            "-k",
+            chosen,
+        ]
         tests += [] if self.rehearsal else ["--require-gpu"]
         self.run("op-tests", [sys.executable, "-m", "pytest", "-q", "--tb=short", *tests])
 

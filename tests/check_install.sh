@@ -10,6 +10,10 @@ trap 'rm -rf "$scratch"' EXIT
 cd "$scratch"
 unset PYTHONPATH
 export CRGNN_CUDA_ARCHS=off  # The checkout's own build compiles CUDA; two more would be slow.
+# These builds are about the packaging. Optimising them would take most of the time.
+printf '#!/bin/sh\nexec "$@" -O0\n' >unoptimised
+chmod +x unoptimised
+export CMAKE_CXX_COMPILER_LAUNCHER=$scratch/unoptimised
 
 git clone --quiet "$checkout" source
 "$python" -m build --outdir dist source >build.log 2>&1 || { cat build.log; exit 1; }

@@ -11,7 +11,9 @@ import pytest
 ROOT = Path(__file__).parents[1]
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/guide.md", "docs/usage.md", "docs/pytorch.md"])
+@pytest.mark.parametrize(
+    "page", ["README.md", "docs/guide.md", "docs/usage.md", "docs/pytorch.md", "docs/large.md"]
+)
 def test_the_python_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     runpy.run_path(str(ROOT / "examples/make_tables.py"))

@@ -3,6 +3,7 @@ from types import SimpleNamespace
 import pytest
 import torch
 
+from crgnn.training.adam import Adam
 from crgnn.training.loop import train
 from crgnn.training.settings import resolve_settings
 
@@ -61,3 +62,14 @@ def test_arguments_override_the_preset_and_epochs_alone_ends_early_stopping():
     assert resolve_settings("paper", "ml", epochs=7, patience=None).patience is None
     assert resolve_settings("paper", "ml", epochs=7, patience=2).patience == 2
     assert resolve_settings("paper", "ml", reg_weight=0).reg_weight == 0
+
+
+def test_adam_gives_the_bits_of_torchs():
+    ours, theirs = ([torch.nn.Parameter(torch.ones(n)) for n in (40, 3)] for _ in range(2))
+    optimizers = Adam(ours, 0.1), torch.optim.Adam(theirs, 0.1, fused=True)
+    for used in (1, 2, 2):
+        theirs[0].grad = theirs[1].grad = None
+        for weights, optimizer in zip((ours, theirs), optimizers, strict=True):
+            sum(w.sin().sum() for w in weights[:used]).backward()
+            optimizer.step()
+    assert all(map(torch.equal, ours, theirs))

@@ -113,6 +113,7 @@ def calls(
         "nce-both": _call("nce_loss", x, *lists, anchor_z=other, negative_anchors=anchors.flip(0)),
         "shuffle": _call("shuffle_rows", x, 7),
         "entropy": _call("similarity_entropy", x.detach()),
+        "entropy-sampled": _call("similarity_entropy", x.detach(), shuffle[::2] if cols else None),
         "topk": _call("topk_neighbours", matrix, x.detach(), 3, anchors),
     }
 

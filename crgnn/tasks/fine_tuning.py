@@ -17,6 +17,7 @@ from crgnn.graph import Graph, Split
 from crgnn.ops.blocks import ALL
 from crgnn.tasks.labels import numbered_labels
 from crgnn.tasks.probe import labelled_split
+from crgnn.training.adam import Adam
 from crgnn.training.batches import Sampler
 from crgnn.training.layerwise import LayerwiseEncoder
 from crgnn.training.workers import Workers
@@ -73,7 +74,7 @@ def fine_tune(
             for g in (graph.subgraph(train), graph)
         )
         head = torch.nn.Linear(settings.encoder_dim, len(labels.classes), dtype=torch.float32)
-        optimizer = torch.optim.Adam([*gcn.parameters(), *head.to(device).parameters()], lr)
+        optimizer = Adam([*gcn.parameters(), *head.to(device).parameters()], lr)
         sampler, nodes = Sampler(seen, settings, 0, seed), torch.arange(len(train))
         checked = {-(-epochs * check // _CHECKS) for check in range(1, _CHECKS + 1)}
         best = FineTuning(np.empty(0), -1, 0, 0)
@@ -84,7 +85,6 @@ def fine_tune(
                     loss = torch.nn.functional.cross_entropy(
                         logits, truth[batch.part.nodes].to(device)
                     )
-                    optimizer.zero_grad()
                     loss.backward()
                     optimizer.step()
                 if not loss.isfinite():

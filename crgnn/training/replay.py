@@ -8,7 +8,7 @@ from torch import Tensor
 
 from crgnn.training.step import Step
 
-# These build what a capture may not: Adam's state, the transposes and cuBLAS's workspaces.
+# These build what a capture may not: the transposes and cuBLAS's workspaces.
 _EAGER_STEPS = 2
 # Starting a capture waits for the whole device, which would break another thread's capture.
 _capturing = threading.Lock()
@@ -46,9 +46,6 @@ class Replayed:
         torch.cuda.current_stream().wait_stream(self._stream)
 
     def _capture(self) -> None:
-        # Fused Adam works the same either way, but warns if this is set outside a capture.
-        for group in self._step.optimizer.param_groups:
-            group["capturable"] = True
         # thread_local: an allocation in one of the user's other threads is no error.
         with (
             _capturing,

@@ -5,6 +5,7 @@ import math
 import torch
 from torch import Tensor
 
+from crgnn.training.adam import Adam
 from crgnn.training.objective import Objective
 
 
@@ -22,7 +23,7 @@ class Step:
     def __init__(self, objective: Objective, seeds: Tensor, lr: float, keep_best: bool) -> None:
         self.objective, self.seeds = objective, seeds
         self.device = next(objective.parameters()).device
-        self.optimizer = torch.optim.Adam(objective.parameters(), lr, fused=True)
+        self._adam = Adam(objective.parameters(), lr)
         state = (*objective.parameters(), *objective.buffers()) if keep_best else ()
         self._live_and_best = [(tensor.detach(), tensor.detach().clone()) for tensor in state]
         self._lowest = torch.full((), math.inf, dtype=torch.float64, device=self.device)
@@ -35,8 +36,7 @@ class Step:
     def descend(self, loss: Tensor, share: float = 1) -> Tensor:
         """`share` is this worker's part of the step's seeds."""
         (loss if share == 1 else share * loss).backward()
-        self.optimizer.step()
-        self.optimizer.zero_grad()
+        self._adam.step()
         variance, mean = torch.var_mean(self.objective.norms, correction=0)
         return torch.stack([loss.detach(), mean, variance])
 
@@ -45,24 +45,13 @@ class Step:
             live.copy_(best)
 
     def snapshot(self) -> dict[str, Tensor]:
-        adam = self.optimizer.state_dict()["state"]
-        return self._records() | {
-            f"adam.{at}.{name}": value for at, own in adam.items() for name, value in own.items()
-        }
+        best = {f"best.{at}": best for at, (_, best) in enumerate(self._live_and_best)}
+        adam = {f"adam.{name}": value for name, value in self._adam.state.items()}
+        return best | adam | {"lowest": self._lowest}
 
     def restore(self, tensors: dict[str, Tensor]) -> None:
-        for name, record in self._records().items():
-            record.copy_(tensors[name])
-        adam = self.optimizer.state_dict()
-        for key, value in tensors.items():
-            if key.startswith("adam."):
-                _, at, name = key.split(".")
-                adam["state"].setdefault(int(at), {})[name] = value.clone()
-        self.optimizer.load_state_dict(adam)
-
-    def _records(self) -> dict[str, Tensor]:
-        best = {f"best.{at}": best for at, (_, best) in enumerate(self._live_and_best)}
-        return best | {"lowest": self._lowest}
+        for name, own in self.snapshot().items():
+            own.copy_(tensors[name])
 
     def offer(self, loss: Tensor) -> None:
         """Keeps the present weights, if they are to be kept and this loss is the lowest so far."""
