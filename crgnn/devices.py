@@ -4,9 +4,10 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+import numpy as np
 import torch
 
-from crgnn.ops import _cuda
+from crgnn.ops import _cuda, reuse_buffers
 
 
 def choose_device(requested: str | torch.device, inputs_on: torch.device) -> torch.device:
@@ -34,6 +35,19 @@ def _gpu_or_cpu() -> torch.device:
             return torch.device("cuda")
         warnings.warn(f"using the CPU, not the GPU: {obstacle}", RuntimeWarning, stacklevel=5)
     return torch.device("cpu")
+
+
+@contextmanager
+def running_on(device: torch.device) -> Iterator[None]:
+    # A caller's autocast would keep its cast of the first weights for the whole run.
+    with torch.autocast(device.type, enabled=False), reuse_buffers():
+        yield
+
+
+def draw_seed(random_state: int | np.random.RandomState | None) -> int:
+    from sklearn.utils import check_random_state  # The doctor does without it.
+
+    return int(check_random_state(random_state).randint(2**62, dtype=np.int64))
 
 
 @contextmanager

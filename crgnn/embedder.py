@@ -3,8 +3,8 @@
 import copy
 import logging
 import os
-from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from collections.abc import Sequence
+from contextlib import closing
 from dataclasses import asdict, replace
 from numbers import Integral
 from pathlib import Path
@@ -13,12 +13,11 @@ from typing import Any, Self
 import numpy as np
 import torch
 from sklearn.base import BaseEstimator
-from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
-from crgnn import ops, scratch
+from crgnn import scratch
 from crgnn._optional import is_instance
-from crgnn.devices import choose_device, seeded
+from crgnn.devices import choose_device, draw_seed, running_on, seeded
 from crgnn.features import structural
 from crgnn.features.components import Components
 from crgnn.graph import Graph
@@ -26,7 +25,7 @@ from crgnn.io import outputs
 from crgnn.io.loading import load
 from crgnn.io.model_file import as_json, read_model, write_model
 from crgnn.nn import GCN, ContrastModel
-from crgnn.nn._names import MODELS, family, model_name, model_options, new_model
+from crgnn.nn._names import MODELS, family, model_name, model_options, new_model, plain_attributes
 from crgnn.training import footprint
 from crgnn.training.adaptation import adapted
 from crgnn.training.batch_objective import new_objective
@@ -159,7 +158,7 @@ class Embedder(BaseEstimator):
         graph = self._on_device(graph)
         with joined(self.distributed, graph.device) as workers:
             encoder, graph = (self._fit if fit else self._apply)(graph, workers)
-            with _running_on(graph.device):
+            with running_on(graph.device):
                 return read_out(encoder, graph, self.settings_)
 
     def _apply(
@@ -177,7 +176,7 @@ class Embedder(BaseEstimator):
         if by_panels:
             footprint.check_fits(graph, settings, None)
         module = copy.deepcopy(self.encoder_)  # It moves to the device, and may cache the graph.
-        with _running_on(torch.device("cpu")):
+        with running_on(torch.device("cpu")):
             graph = self._inputs.reduce(graph)
         return _bound(module, graph, settings, workers if by_panels else None), graph
 
@@ -317,14 +316,17 @@ class Embedder(BaseEstimator):
 
     def _describe_run(self, graph: Graph) -> dict[str, Any]:
         """What a checkpoint, and every worker, must agree on."""
+        seed = self.random_state
         own = self.encoder is not None and [tuple(w.shape) for w in self.encoder.parameters()]
         return {
             "graph": fingerprint(graph),
             "model": model_name(self.model),
-            "model_options": model_options(new_model(self.model)),
+            "model_options": plain_attributes(new_model(self.model)),
             "preset": str(self.preset or "default").lower(),
             **{name: getattr(self, name) for name in _OVERRIDES},
-            "seed": self.random_state if isinstance(self.random_state, Integral) else None,
+            "seed": seed
+            if seed is None or isinstance(seed, Integral)
+            else draw_seed(copy.deepcopy(seed)),
             "encoder": f"a {type(self.encoder).__name__} of shapes {own}" if own else None,
         }
 
@@ -336,7 +338,7 @@ class Embedder(BaseEstimator):
         return None if self.checkpoint is None else Checkpoint(self.checkpoint, run, workers)
 
     def _fit_inputs(self, graph: Graph, settings: Settings) -> Start:
-        seed = int(check_random_state(self.random_state).randint(2**62, dtype=np.int64))
+        seed = draw_seed(self.random_state)
         inputs = Inputs.fit(graph, seed)
         if settings.components:
             most = max(settings.components, settings.own_features)
@@ -360,7 +362,7 @@ class Embedder(BaseEstimator):
         if self.encoder is None:
             footprint.check_fits(graph, settings, model)
         _log.info("training %s", settings.describe_batches(workers.count))
-        with torch.inference_mode(False), _running_on(torch.device("cpu")):
+        with torch.inference_mode(False), running_on(torch.device("cpu")):
             # One worker fits them for all: the signs of components differ between machines.
             seed, _, inputs = resumed or workers.from_first(
                 lambda: self._fit_inputs(graph, settings)
@@ -370,7 +372,7 @@ class Embedder(BaseEstimator):
             if settings.components and not resumed:
                 settings = workers.from_first(lambda: self._adapt(settings, graph))
         # Initial weights and any dropout draw from torch's generators.
-        with seeded(seed, graph.device), torch.inference_mode(False), _running_on(graph.device):
+        with seeded(seed, graph.device), torch.inference_mode(False), running_on(graph.device):
             module = self._new_encoder(num_features, settings)
             encoder = _bound(module, graph, settings, workers if settings.batch_size else None)
             if self.encoder is not None:
@@ -406,10 +408,3 @@ def _bound(
     return BoundEncoder(
         module, encoder_view(graph, settings), settings.unit_features, settings.mean
     )
-
-
-@contextmanager
-def _running_on(device: torch.device) -> Iterator[None]:
-    # A caller's autocast would keep its cast of the first weights for the whole run.
-    with torch.autocast(device.type, enabled=False), ops.reuse_buffers():
-        yield

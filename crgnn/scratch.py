@@ -25,9 +25,9 @@ def kept_in(folder: Path | None) -> Iterator[None]:
         _folder.reset(token)
 
 
-def spacious(rows: int, columns: int) -> np.ndarray:
-    """An uninitialised float32 matrix, in a file if it is large."""
-    large = 4 * rows * columns > LARGEST_IN_MEMORY
+def spacious(rows: int, columns: int, *, of_columns: int | None = None) -> np.ndarray:
+    """An uninitialised float32 matrix: in a file, if it or the one that it is part of is large."""
+    large = 4 * rows * (of_columns or columns) > LARGEST_IN_MEMORY
     return in_a_file(rows, columns) if large else np.empty((rows, columns), np.float32)
 
 

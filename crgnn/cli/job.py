@@ -8,6 +8,7 @@ import sys
 import time
 from collections.abc import Mapping
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -64,18 +65,21 @@ class Job:
             reading[name] = [cell.strip() for row in csv.reader(reading[name]) for cell in row]
         if "fanouts" in training:
             training["fanouts"] = _fanouts(training["fanouts"])
+        self._scratch_folder = output.parent if output and output.parent.is_dir() else None
         if run.from_model:
             if training:
                 raise ValueError(f"{option(next(iter(training)))} has no effect with --from-model")
             self.embedder = Embedder.load(run.from_model).set_params(device=run.device)
             inputs = self.embedder._inputs
             options = LoadOptions(**{"directed": bool(inputs.directed), **reading})
-            self.graph = read_graph(run.graph, options, inputs.preparation, fit=False)
+            read = partial(read_graph, run.graph, options, inputs.preparation, fit=False)
         else:
             self.embedder = Embedder(
                 **training, random_state=run.seed, device=run.device, verbose=True
             )
-            self.graph = read_graph(run.graph, LoadOptions(**reading))
+            read = partial(read_graph, run.graph, LoadOptions(**reading))
+        with scratch.kept_in(self._scratch_folder):
+            self.graph = read()
         self.embedder.set_params(distributed=distributed)
         if self.writes:
             print(self.graph.summary, file=sys.stderr)
@@ -91,12 +95,12 @@ class Job:
         }
 
     def embed(self) -> np.ndarray:
-        return self.vectors().whole()
+        with scratch.kept_in(self._scratch_folder):
+            return self.vectors().whole()
 
     def vectors(self) -> Vectors:
         embedder, start = self.embedder, time.perf_counter()
-        beside_output = self.output and self.output.parent.is_dir() and self.output.parent
-        with scratch.kept_in(beside_output or None):
+        with scratch.kept_in(self._scratch_folder):
             z = embedder._vectors(self.graph, fit=not self.flags.from_model)
         embedder.set_params(distributed=False)  # A report is one worker's job.
         losses = [] if self.flags.from_model else embedder.loss_curve_

@@ -16,7 +16,7 @@ import pyarrow.csv
 import pyarrow.parquet
 
 from crgnn._wording import counted, quoted
-from crgnn.io.files import atomic_write, check_outputs
+from crgnn.io.files import atomic_write, check_outputs, remove_partial_files
 from crgnn.io.ids import as_text
 from crgnn.tables.contents import format_of
 from crgnn.tables.table import TEXT
@@ -74,6 +74,7 @@ def check_embeddings_file(path: Path, ids: np.ndarray) -> None:
 
 
 def write_embeddings(path: Path, ids: np.ndarray, z: Rows) -> None:
+    remove_partial_files(path)  # A killed run's may hold gigabytes.
     count, width = z.shape
     names = ["id", *(f"z{at}" for at in range(width))]
     blocks = ((ids[rows], z[rows]) for rows in _slices(count, len(names)))

@@ -2,6 +2,7 @@
 
 import copy
 import inspect
+from numbers import Real
 from typing import Any
 
 from crgnn.nn.models import CO, LC, ML, ContrastModel
@@ -31,3 +32,12 @@ def model_options(model: str | ContrastModel) -> dict[str, Any] | None:
     if type(model) not in MODELS.values():
         return None
     return {name: getattr(model, name) for name in inspect.signature(type(model)).parameters}
+
+
+def plain_attributes(model: ContrastModel) -> dict[str, Any]:
+    """What tells two objects of one class apart, be it a user's."""
+    return {
+        name: value
+        for name, value in vars(model).items()
+        if isinstance(value, str | Real) and not name.startswith("_") and name != "training"
+    }

@@ -7,11 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
-from crgnn import ops
-from crgnn.devices import seeded
+from crgnn.devices import draw_seed, running_on, seeded
 from crgnn.embedder import Embedder
 from crgnn.graph import Graph, Split
 from crgnn.ops.blocks import ALL
@@ -63,10 +61,10 @@ def fine_tune(
     train, validation, test = labelled_split(Split.checked(given, graph.num_nodes), labels.numbers)
     if not settings.batch_size:
         settings = replace(settings, batch_size=len(train), fanouts=(ALL,) * settings.layers)
-    seed = int(check_random_state(random_state).randint(2**62, dtype=np.int64))
+    seed = draw_seed(random_state)
     device, truth = graph.device, torch.from_numpy(labels.numbers[train]).long()
 
-    with seeded(seed, device), torch.inference_mode(False), ops.reuse_buffers():
+    with seeded(seed, device), torch.inference_mode(False), running_on(device):
         graph = embedder._inputs.reduce(embedder._prepared(graph))
         gcn = copy.deepcopy(embedder.encoder_)
         seen, whole = (

@@ -48,7 +48,8 @@ def evaluate_links(
     split = split_edges(graph, validation=0, test=test, random_state=random_state)
     embedder = Embedder(random_state=random_state) if embedder is None else clone(embedder)
     if embedder.checkpoint is not None:  # Its own folder is for the graph with every edge.
-        embedder.set_params(checkpoint=Path(embedder.checkpoint, "without-held-out-edges"))
+        folder = Path(embedder.checkpoint, f"without-{test:g}-of-the-edges-seed-{random_state}")
+        embedder.set_params(checkpoint=folder)
     z = normalize(embedder.fit_transform(split.train))
     held_out = split.test.shape[1]
     k = min(k, max(1, held_out // 2))  # Any scores at all beat the very worst of the others.

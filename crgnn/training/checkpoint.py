@@ -31,6 +31,7 @@ from crgnn.training.workers import Workers
 
 FILE_NAME = "checkpoint.safetensors"
 SECONDS_BETWEEN_SAVES = 60.0
+_VALUES_A_BLOCK = 1 << 24
 _MOST_TIME_SAVING = 0.05  # Structural features can make the file large.
 
 _log = logging.getLogger(__name__)
@@ -69,7 +70,10 @@ class Checkpoint:
     def before_seeds(self, objective: Objective) -> None:
         """Seeds may be every edge, so they are picked again from the state that gave them."""
         if self._tensors:
-            objective.restore(_under("round", self._tensors))
+            try:
+                objective.restore(_under("round", self._tensors))
+            except (KeyError, RuntimeError):
+                raise self._refusal("a model with other weights") from None
         self._round_state = objective.snapshot()
 
     @contextmanager
@@ -104,11 +108,11 @@ class Checkpoint:
         tensors, description = read_model(self._path, "checkpoint")
         for name, theirs in description["run"].items():
             if (ours := self._run.get(name)) != theirs:
-                raise ValueError(
-                    f"{self._path} is of {_difference(name, theirs, ours)}: delete it, or name "
-                    "another folder"
-                )
+                raise self._refusal(_difference(name, theirs, ours))
         return tensors, description
+
+    def _refusal(self, what: str) -> ValueError:
+        return ValueError(f"{self._path} is of {what}: delete it, or name another folder")
 
     def _mark(self) -> tuple[int, int]:
         return len(self.position.history), self.position.steps
@@ -160,7 +164,8 @@ def fingerprint(graph: Graph) -> str:
         sparse = sp.issparse(matrix)
         parts = [(matrix.indptr, "<i8"), (matrix.indices, "<i4")] if sparse else []
         for values, layout in [*parts, (matrix.data if sparse else matrix, "<f4")]:
-            digest.update(np.ascontiguousarray(values, layout).reshape(-1).data)
+            for block in np.array_split(values, 1 + values.size // _VALUES_A_BLOCK):
+                digest.update(np.ascontiguousarray(block, layout).reshape(-1).data)
     return digest.hexdigest()
 
 

@@ -41,12 +41,14 @@ def whole_bytes(graph: Graph, settings: Settings, training: bool) -> int:
 def piecewise_bytes(graph: Graph, settings: Settings, model: ContrastModel | None) -> int:
     """Of inference by panels, and of mini-batches if there is a model to train."""
     nodes, entries = graph.num_nodes, graph._incoming.nnz
-    values = _PANELS * nodes * min(panel_width(nodes), settings.dim)
+    values = _panel_values(graph, settings)
     if model is not None:
         values = max(values, _batch_values(graph, settings, model))
-    small = min(4 * nodes * (settings.dim + _kept(graph, settings)), 3 * scratch.LARGEST_IN_MEMORY)
-    values += _weights(graph, settings, model is not None)
-    return 4 * values + small + 8 * (entries + 4 * nodes)
+    needed = 4 * (values + _weights(graph, settings, model is not None)) + 8 * (entries + 4 * nodes)
+    if graph.device.type == "cpu":  # Matrices too small for a file, and CO's list of edges.
+        small = 4 * nodes * (settings.dim + _kept(graph, settings))
+        needed += min(small, 3 * scratch.LARGEST_IN_MEMORY) + 16 * entries * isinstance(model, CO)
+    return needed
 
 
 def suits_whole(graph: Graph, settings: Settings, training: bool) -> bool:
@@ -59,6 +61,8 @@ def suits_whole(graph: Graph, settings: Settings, training: bool) -> bool:
 def with_batches_that_fit(graph: Graph, settings: Settings, model: ContrastModel) -> Settings:
     room = _SAFE_SHARE * _free(graph)
     while settings.batch_size > _SMALLEST_BATCH and piecewise_bytes(graph, settings, model) > room:
+        if _batch_values(graph, settings, model) <= _panel_values(graph, settings):
+            break  # The inference sets the peak.
         settings = replace(settings, batch_size=settings.batch_size // 2)
     return settings
 
@@ -105,6 +109,10 @@ def _weights(graph: Graph, settings: Settings, training: bool) -> int:
     return (_COPIES_OF_WEIGHTS if training else 2) * (encoder + basis)
 
 
+def _panel_values(graph: Graph, settings: Settings) -> int:
+    return _PANELS * graph.num_nodes * min(panel_width(graph.num_nodes), settings.dim)
+
+
 def _batch_values(graph: Graph, settings: Settings, model: ContrastModel) -> int:
     """As if every node had at least the mean degree, and no two shared a neighbour."""
     nodes, entries = graph.num_nodes, graph._incoming.nnz
@@ -113,9 +121,8 @@ def _batch_values(graph: Graph, settings: Settings, model: ContrastModel) -> int
         usual = 2 * entries // nodes + 1
         return min(nodes, rows * (1 + (usual if fanout == ALL else min(fanout, usual))))
 
-    on_edges = isinstance(model, CO)
-    rows = min(nodes, 3 * settings.batch_size) if on_edges else settings.batch_size
-    rows, values = rows if on_edges else reached(rows, model.partners), 4 * entries * on_edges
+    seeds, values = settings.batch_size, 0
+    rows = min(nodes, 3 * seeds) if isinstance(model, CO) else reached(seeds, model.partners)
     for fanout in settings.fanouts:
         values += _TO_TRAIN_A_FURTHER_LAYER * rows * settings.encoder_dim
         rows = reached(rows, fanout)

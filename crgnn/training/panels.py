@@ -7,7 +7,6 @@ can take a panel each without talking. Dense products and norms go through block
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -73,9 +72,7 @@ class Panels:
 def build(nodes: int, width: int, compute: Callable[[slice], Tensor], workers: Workers) -> Panels:
     step = min(panel_width(nodes), -(-width // (workers.count * _LINE)) * _LINE)
     columns = [slice(start, min(start + step, width)) for start in range(0, width, step)]
-    large = 4 * nodes * width > scratch.LARGEST_IN_MEMORY
-    shapes = [(nodes, part.stop - part.start) for part in columns]
-    arrays = [scratch.in_a_file(*s) if large else np.empty(s, np.float32) for s in shapes]
+    arrays = [scratch.spacious(nodes, at.stop - at.start, of_columns=width) for at in columns]
     parts = [torch.from_numpy(array) for array in arrays]
     _fill(parts, lambda at: compute(columns[at]), workers)
     return Panels(parts, workers.device, workers)

@@ -1,10 +1,12 @@
 """The processes that share a run. With one, none of this talks to anything."""
 
+import atexit
 import os
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from datetime import timedelta
 from typing import Any, TypeVar
 
 import torch
@@ -13,7 +15,8 @@ from torch import Tensor
 
 T = TypeVar("T")
 # gloo's errors are plain RuntimeErrors.
-_LOST = re.compile("by peer|Connection closed|Broken pipe|Timed out waiting")
+_LOST = re.compile("by peer|Connection closed|Broken pipe|Timed out waiting|connectFullMesh")
+_LONGEST_WAIT = timedelta(hours=6)  # Worker 0 fits the features alone, and writes alone.
 
 
 @dataclass(frozen=True)
@@ -102,13 +105,30 @@ def joined(distributed: bool, device: torch.device) -> Iterator[Workers]:
         return
     if device.type == "cuda":
         torch.cuda.set_device(device)
-    if not dist.is_initialized():
-        dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
     try:
-        yield Workers(device, dist.get_rank(), dist.get_world_size())
+        if not dist.is_initialized():
+            _start_group(device)
+        workers = Workers(device, dist.get_rank(), dist.get_world_size())
+        yield workers
+        workers.any(False)  # NCCL only queues its work, and no worker may leave before it is done.
     except RuntimeError as error:
         if not isinstance(error, dist.DistError) and not _LOST.search(str(error)):
             raise
+        cause = str(error).splitlines()[0][:200]
         raise ConnectionError(
-            f"worker {dist.get_rank()} lost contact with another, which may have been killed"
+            f"lost contact with another worker, which may have been killed ({cause})"
         ) from error
+
+
+def _start_group(device: torch.device) -> None:
+    store, rank, count = next(dist.rendezvous("env://"))
+    # torchrun keeps its store over a restart, with the dead workers' addresses. Machines may
+    # count their restarts differently.
+    if os.environ.get("LOCAL_WORLD_SIZE") == str(count):
+        store = dist.PrefixStore(os.environ.get("TORCHELASTIC_RESTART_COUNT", "0"), store)
+    backend = "nccl" if device.type == "cuda" else "gloo"
+    dist.init_process_group(
+        backend, timeout=_LONGEST_WAIT, world_size=count, rank=rank, store=store
+    )
+    if device.type == "cuda":
+        atexit.register(lambda: dist.is_initialized() and dist.destroy_process_group())

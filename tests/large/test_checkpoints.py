@@ -11,7 +11,7 @@ import torch
 from torch_geometric.nn import GCN
 
 from crgnn import Embedder, Graph
-from crgnn.nn import LC
+from crgnn.nn import LC, ML
 from crgnn.training import checkpoint, footprint
 from crgnn.training.step import Step
 from tests.large.processes import run_workers
@@ -114,7 +114,9 @@ def test_another_graph_or_other_settings_are_refused(graph, tmp_path):
     for change, cause in (
         ({"epochs": 7}, "epochs: 6 there, 7 here"),
         ({"random_state": 1}, "seed: 0 there"),
+        ({"random_state": np.random.RandomState(1)}, "seed: 0 there, [1-9]"),
         ({"model": "lc"}, "model: ml there"),
+        ({"model": type("ML", (ML,), {})(negatives=2)}, "model options: "),
         ({"batch_size": 9}, "batch size: not given there, 9 here"),
     ):
         with pytest.raises(ValueError, match=cause):

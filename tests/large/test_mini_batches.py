@@ -150,6 +150,13 @@ def test_the_choice_follows_the_memory_and_is_printed(run, monkeypatch):
     assert json.loads(out)["batch_size"] < 1024
 
 
+def test_batches_do_not_shrink_where_the_inference_sets_the_peak(monkeypatch):
+    graph, settings = Graph([[0], [500_000]]), resolve_settings("default", "ml", batched=True)
+    monkeypatch.setattr(memory, "available_bytes", lambda: 1e9)
+    assert footprint.piecewise_bytes(graph, settings, LC()) > 1e9
+    assert footprint.with_batches_that_fit(graph, settings, LC()) == settings
+
+
 def test_another_encoder_is_refused_mini_batches(graph):
     with pytest.raises(ValueError, match="need the built-in encoder"):
         Embedder(encoder=GCN(90, 8), batch_size=10).fit(graph)
