@@ -5,7 +5,7 @@ INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt
 NATIVE := $(shell find csrc -type f)
 FORMATTED := $(NATIVE) $(shell find tests/emulator -name '*.cpp' -o -name '*.h' -o -name '*.cuh')
 
-.PHONY: demo test lint format check-install gpu-check
+.PHONY: demo test lint format check-install bench gpu-check
 
 demo: .venv/crgnn.stamp
 	$(BIN)/python examples/demo.py
@@ -27,6 +27,9 @@ format: .venv/tools.stamp
 
 check-install: .venv/crgnn.stamp .venv/tools.stamp
 	bash tests/check_install.sh $(BIN)/python
+
+bench: .venv/crgnn.stamp .venv/tools.stamp
+	$(BIN)/python -m benchmarks.suite $(FLAGS)
 
 # In the Python that is active, not in .venv: it installs and fetches nothing.
 gpu-check:

@@ -1,5 +1,6 @@
 """Node classification accuracy in %, of the three models with and without Contrast-Reg."""
 
+import itertools
 import statistics
 
 import crgnn
@@ -13,6 +14,7 @@ def main() -> None:
     parser.add_argument("--models", nargs="+", default=["lc", "ml", "co"])
     parser.add_argument("--seeds", type=int, default=10, help="run seeds 0 to this, exclusive")
     parser.add_argument("--nodes", choices=["test", "validation"], default="test")
+    parser.add_argument("--dtype", help="beside float32, in place of the baselines")
     options = parser.parse_args()
     report = Report(options, "scikit-learn")
     probe = {"Cs": [1.0]} if options.preset == "paper" else {}
@@ -30,11 +32,16 @@ def main() -> None:
 
     for name in options.graphs:
         graph = crgnn.load(name)
+        if options.dtype:
+            for model, dtype in itertools.product(options.models, ("float32", options.dtype)):
+                run = {"model": model, "dtype": dtype}
+                report.add(graph=name, **run, **accuracy(graph, **run))
+            continue
         report.add(graph=name, model="untrained", reg_weight=None, **accuracy(graph, epochs=0))
         for model in options.models:
             for weight in (1, 0):
-                run = {"model": model, "reg_weight": weight}
-                report.add(graph=name, **run, **accuracy(graph, **run))
+                plain = {"model": model, "reg_weight": weight}
+                report.add(graph=name, **plain, **accuracy(graph, **plain))
 
 
 if __name__ == "__main__":

@@ -18,7 +18,7 @@ from torch_geometric.nn import DeepGraphInfomax
 
 import crgnn
 from benchmarks.harness import race, wall_clock
-from benchmarks.pyg_model import PygML
+from benchmarks.pyg_model import PygModel
 from benchmarks.report import Report, new_parser
 from crgnn.paper.baselines.descent import descend
 from crgnn.paper.baselines.dgi import DIM, RATE, summary
@@ -33,7 +33,7 @@ class PygDGI(torch.nn.Module):
 
     def __init__(self, graph: crgnn.Graph, sparse: bool, shared: bool, compiled: bool) -> None:
         super().__init__()
-        self.gcn = PygML(graph, DIM, sparse_features=sparse, share_product=shared)
+        self.gcn = PygModel(graph, DIM, sparse_features=sparse, order="one X W" * shared)
         self.dgi = DeepGraphInfomax(DIM, torch.nn.Identity(), summary, corruption=None)
         self.loss_of = torch.compile(self._loss_of) if compiled else self._loss_of
         self.to(graph.device)

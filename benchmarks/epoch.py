@@ -1,30 +1,28 @@
-"""Times a training epoch of ML with Contrast-Reg, in float32, against the same model in PyG."""
+"""Times a training epoch of the paper's models, in float32, against the same models in PyG."""
 
-import contextvars
+import itertools
 import sys
-from collections.abc import Callable
 from functools import partial
+from typing import Any
 
+import numpy as np
+import scipy.sparse as sp
 import torch
 
 import crgnn
-from benchmarks.graphs import load_graph
-from benchmarks.harness import Run, race, wall_clock
-from benchmarks.pyg_model import PygEdgeListML, PygML, check_agreement, fused_ml
+from benchmarks.graphs import GRAPHS, load_graph
+from benchmarks.harness import Run, on_one_thread, pooled, race, wall_clock
+from benchmarks.peaks import peak_bytes
+from benchmarks.pyg_model import PygModel, check_agreement, fused
 from benchmarks.report import Report, add_scale, new_parser
+from crgnn.devices import has_bfloat16
 from crgnn.training.loop import train
 from crgnn.training.objective import Objective
 
 LEARNING_RATE = 3e-3
-# Rounding flips a few PReLU signs, and each flip moves a gradient by more than rounding does.
-TOLERANCE = 2e-3
-PEERS: dict[str, Callable[[crgnn.Graph, int], PygML]] = {
-    "PyG": PygML,
-    "PyG, sparse X": partial(PygML, sparse_features=True),
-    "PyG, one X W": partial(PygML, share_product=True),
-    "PyG, one sparse X W": partial(PygML, sparse_features=True, share_product=True),
-    "PyG, edge list, one X W": PygEdgeListML,
-}
+# Rounding flips a few PReLU signs and a few of LC's choices, which moves a gradient by far more.
+TOLERANCE = 1e-2
+_DENSEST_SPARSE = 0.05  # Above it, torch's sparse X W is slower than its dense one.
 
 
 def crgnn_epoch(objective: Objective) -> Run:
@@ -33,52 +31,66 @@ def crgnn_epoch(objective: Objective) -> Run:
     return partial(next, epochs)
 
 
-def pyg_epoch(peer: PygML) -> Run:
+def pyg_epoch(peer: PygModel) -> Run:
     optimizer = torch.optim.Adam(peer.parameters(), LEARNING_RATE, fused=True)
 
     def epoch() -> None:
         optimizer.zero_grad()
-        loss = peer(*peer.draw())
-        loss.backward()
+        peer(peer.draw()).backward()
         optimizer.step()
 
     return epoch
 
 
-def contenders(graph: crgnn.Graph, dim: int, compiled: bool) -> dict[str, Run]:
-    peers = {label: new_peer(graph, dim) for label, new_peer in PEERS.items()}
+def peers(graph: crgnn.Graph, dim: int, model: str, compiled: bool) -> dict[str, PygModel]:
+    """GCNConv as it comes; and with the order and the form of X that suit the graph."""
+    x: Any = graph.features
+    density = (x.nnz if sp.issparse(x) else np.count_nonzero(x)) / np.prod(x.shape)
+    sparse = density < _DENSEST_SPARSE
+    order = "Â X first" if 2 * graph.num_features <= dim and not sparse else "one X W"
+    tuned = partial(PygModel, graph, dim, model, sparse_features=sparse, order=order)
+    name = f"PyG, {'sparse X, ' * int(sparse)}{order}"
+    found = {"PyG": PygModel(graph, dim, model), name: tuned()}
     if compiled:
-        for label, new_peer in PEERS.items():
-            peers[f"{label}, compiled"] = peer = new_peer(graph, dim)
-            peer.compile()
-    for peer in peers.values():
-        check_agreement(fused_ml(graph, dim), peer, TOLERANCE)
+        found[f"{name}, compiled"] = peer = tuned()
+        peer.compile()
+    return found
+
+
+def contenders(graph: crgnn.Graph, dim: int, model: str, compiled: bool) -> dict[str, Run]:
+    ours = partial(fused, graph, dim, model)
+    runs = {"crgnn": pooled(crgnn_epoch(ours()))}
     if graph.device.type == "cuda":
-        eager = fused_ml(graph, dim)
+        eager = ours()
         eager.worth_replaying = False
-        plainer = {"crgnn, no CUDA graph": crgnn_epoch(eager)}
+        runs["crgnn, no CUDA graph"] = crgnn_epoch(eager)
     else:
-        unpooled = crgnn_epoch(fused_ml(graph, dim))
-        # An empty context does not see the pool.
-        plainer = {"crgnn, no buffer reuse": partial(contextvars.Context().run, unpooled)}
-    theirs = {label: pyg_epoch(peer) for label, peer in peers.items()}
-    return {"crgnn": crgnn_epoch(fused_ml(graph, dim)), **plainer, **theirs}
+        runs["crgnn, no buffer reuse"] = crgnn_epoch(ours())
+        runs["crgnn, one thread"] = on_one_thread(pooled(crgnn_epoch(ours())))
+    if model == "ml" and (graph.device.type == "cpu" or has_bfloat16(graph.device)):
+        runs["crgnn, bfloat16"] = pooled(crgnn_epoch(ours(bfloat16=True)))
+    for name, peer in peers(graph, dim, model, compiled).items():
+        check_agreement(ours(), peer, TOLERANCE)
+        runs[name] = pyg_epoch(peer)
+    return runs
 
 
 def main() -> None:
-    parser = new_parser(__doc__, ["cora", "pubmed"])
+    parser = new_parser(__doc__, GRAPHS)
     add_scale(parser)
+    parser.add_argument("--models", nargs="+", default=["ml", "lc", "co"])
     parser.add_argument("--dim", type=int, default=512)
-    parser.add_argument("--rounds", type=int, default=7, help="turns of each contender")
+    parser.add_argument("--rounds", type=int, default=3, help="turns of each contender")
     parser.add_argument("--no-compile", action="store_true", help="leave out torch.compile")
     options = parser.parse_args()
     report = Report(options, "torch-geometric")
-    for name in options.graphs:
+    for name, model in itertools.product(options.graphs, options.models):
         label, graph = load_graph(name, options.scale)
-        runs = contenders(graph.to(report.device), options.dim, compiled=not options.no_compile)
-        with crgnn.ops.reuse_buffers():
-            timings = race(runs, options.rounds, wall_clock(report.device))
-        report.add_timings(timings, graph=label)
+        runs = contenders(graph.to(report.device), options.dim, model, not options.no_compile)
+        peaks = {contender: peak_bytes(run, report.device) for contender, run in runs.items()}
+        timings = race(runs, options.rounds, wall_clock(report.device), warm=True)
+        report.add_timings(timings, peaks, model=model, graph=label)
+        del runs
 
 
 if __name__ == "__main__":

@@ -143,9 +143,10 @@ class Check:
             for job in jobs:
                 job.result()
         small = ["--scale", "0.003"] if self.rehearsal else []
-        self.benchmark("epoch", "--no-compile", "--rounds", "2", *small)
+        self.benchmark("epoch", "cora", "pubmed", "--models", "ml", "--no-compile", *small)
         self.benchmark("memory", *small)
-        self.benchmark("spmm", *small)
+        products = ["pubmed", "computers", "arxiv", "reddit", "--kernels", "spmm", "--rounds", "2"]
+        self.benchmark("kernels", *products, "--peers", "torch CSR", *small)
 
 
 def figures(steps: dict[str, Result]) -> list[Result]:
@@ -154,9 +155,10 @@ def figures(steps: dict[str, Result]) -> list[Result]:
         name: step.get("rows", []) for name, step in steps.items() if step["status"] == "passed"
     }
     found = []
-    for timed in ("kernel", "call"):
+    # A kernel's time is compared without torch's filling of a new output.
+    for timed, peer in (("kernel", "torch CSR, output reused"), ("call", "torch CSR")):
         peers = [
-            r for r in rows.get("spmm", []) if r["contender"] == "torch" and r["timed"] == timed
+            r for r in rows.get("kernels", []) if (r["contender"], r["timed"]) == (peer, timed)
         ]
         if peers:
             ratio = statistics.geometric_mean(row["times_crgnns"] for row in peers)

@@ -27,6 +27,7 @@ SIZES = {
     "arxiv": Size(169_343, 1_157_799, 128, 1),
     "reddit": Size(232_965, 57_307_946, 602, 1),
 }
+GRAPHS = ["cora", "pubmed", "computers", "arxiv"]
 
 
 def load_graph(name: str, scale: float) -> tuple[str, crgnn.Graph]:

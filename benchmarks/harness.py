@@ -1,18 +1,22 @@
 """Timing that is fair to every contender: warmed up, interleaved, and reported with its spread."""
 
-import statistics
+import contextvars
 import time
 from collections.abc import Callable, Iterable
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 
+from crgnn.ops import buffers
 from crgnn.training.loop import STEPS_BETWEEN_READS
 
 # A GPU works behind the host, so a sample there is many calls and then one wait: as many as the
 # training loop queues at once.
 GPU_CALLS = STEPS_BETWEEN_READS
 _SAMPLE_MS = 50
+_OUTLASTS_THE_CACHES_MS = 400
 
 Run = Callable[[], object]
 Clock = Callable[[Run], float]  # The milliseconds of one call.
@@ -26,10 +30,31 @@ class Timing(NamedTuple):
     high: float
 
 
-def check_close(ours: torch.Tensor, wanted: torch.Tensor, tolerance: float, names: str) -> None:
-    error = ((ours - wanted).norm() / wanted.norm()).item()
-    if not error <= tolerance:
-        raise AssertionError(f"{names} differ by a relative {error:.2g}")
+def check_close(ours: Any, wanted: Any, tolerance: float, names: str) -> None:
+    """Of two tensors, or two tuples of them."""
+    for mine, theirs in zip(
+        *(t if isinstance(t, tuple) else [t] for t in (ours, wanted)), strict=True
+    ):
+        error = (torch.dist(mine, theirs) / theirs.norm()).item()
+        if not error <= tolerance:
+            raise AssertionError(f"{names} differ by a relative {error:.2g}")
+
+
+def pooled(run: Run) -> Run:
+    """Inside a `reuse_buffers` of its own, which lasts from call to call."""
+    context = contextvars.Context()
+    context.run(buffers._pool.set, buffers._Pool())
+    return partial(context.run, run)
+
+
+def on_one_thread(run: Run) -> Run:
+    def limited() -> None:
+        threads = torch.get_num_threads()
+        torch.set_num_threads(1)
+        run()
+        torch.set_num_threads(threads)
+
+    return limited
 
 
 def wall_clock(device: torch.device, gpu_calls: int = GPU_CALLS) -> Clock:
@@ -66,17 +91,21 @@ def kernel_clock(run: Run, calls: int) -> float:
 
 
 def race(
-    contenders: dict[str, Run], rounds: int, clock: Clock, burst: int = 3
+    contenders: dict[str, Run], rounds: int, clock: Clock, burst: int = 3, warm: bool = False
 ) -> dict[str, Timing]:
     """Times the contenders in turn, so that a noisy neighbour slows them all alike.
 
     Each turn is one discarded sample, which refills the caches as a training loop would, then a
-    burst of kept ones.
+    burst of kept ones. If each has run before, so that it is `warm`, a call that takes far longer
+    than that refill is a turn by itself.
     """
     samples: dict[str, list[float]] = {name: [] for name in contenders}
     for _ in range(rounds):
         for name, run in contenders.items():
-            clock(run)
-            samples[name] += [clock(run) for _ in range(burst)]
-    quartiles = {name: statistics.quantiles(times, n=4) for name, times in samples.items()}
+            first = clock(run)
+            alone = warm and first > _OUTLASTS_THE_CACHES_MS
+            samples[name] += [first] if alone else [clock(run) for _ in range(burst)]
+    quartiles = {
+        name: np.quantile(times, [0.25, 0.5, 0.75]).tolist() for name, times in samples.items()
+    }
     return {name: Timing(median, low, high) for name, (low, median, high) in quartiles.items()}

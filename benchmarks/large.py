@@ -1,35 +1,18 @@
 """From files to embeddings at the sizes of ogbn-products and Reddit: time, memory and accuracy."""
 
 import json
-import subprocess
-import sys
-import time
 from pathlib import Path
 
 import numpy as np
-import psutil
 
 import crgnn
+from benchmarks.peaks import watched_command
 from benchmarks.planted import planted, write_ogb, write_reddit
 from benchmarks.report import Report, add_scale, new_parser
 from crgnn.graph import Split
 from crgnn.tasks import linear_probe
 
 _WRITERS = {"products": write_ogb, "reddit": write_reddit}
-
-
-def watched(*arguments: object) -> tuple[dict, float, float]:
-    """A command's result, its seconds, and its most bytes of memory that no file backs."""
-    start, peak = time.perf_counter(), 0
-    command = [sys.executable, "-m", "crgnn", *map(str, arguments), "--json"]
-    with psutil.Popen(command, stdout=subprocess.PIPE) as process:
-        while process.poll() is None:
-            memory = process.memory_info()
-            peak = max(peak, memory.rss - getattr(memory, "shared", 0))
-            time.sleep(0.02)
-        if process.returncode:
-            sys.exit(process.returncode)
-        return json.load(process.stdout), time.perf_counter() - start, peak
 
 
 def main() -> None:
@@ -55,7 +38,8 @@ def main() -> None:
         command = ["embed", folder, "-o", output, "--device", report.device, *options.flags.split()]
         runs = {"trained": [], "untrained": ["--epochs", "0"]}
         for label in list(runs)[: 1 if options.no_baselines else 2]:
-            result, seconds, peak = watched(*command, *runs[label])
+            printed, seconds, peak = watched_command(*command, *runs[label], "--json")
+            result = json.loads(printed)
             scores = linear_probe(np.load(output, mmap_mode="r")[known["nodes"]], scored)
             report.add(
                 graph=f"{result['nodes']:,} nodes, {result['edges']:,} edges",

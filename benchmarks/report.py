@@ -51,16 +51,38 @@ class Report:
         if self._path:
             self._path.write_text(json.dumps({"machine": self._machine, "rows": self._rows}))
 
-    def add_timings(self, timings: dict[str, Timing], **case: Any) -> None:
+    def note(self, line: str) -> None:
+        self._machine += f"; {line}"
+        print(line, end="\n\n")
+
+    def add_timings(
+        self,
+        timings: dict[str, Timing],
+        peaks: dict[str, float] | None = None,
+        least_ms: float | None = None,
+        absent: dict[str, str] | None = None,
+        **case: Any,
+    ) -> None:
         """A row for each contender of one race, with its ratio to the one named crgnn."""
         for contender, (median, low, high) in timings.items():
-            times = {"median_ms": median, "q1_ms": low, "q3_ms": high}
-            ratio = median / timings["crgnn"].median
-            self.add(**case, contender=contender, **times, times_crgnns=ratio)
+            row = {"median_ms": median, "q1_ms": low, "q3_ms": high}
+            row["times_crgnns"] = median / timings["crgnn"].median
+            row |= {"peak_mb": peaks[contender] / 1e6} if peaks else {}
+            row |= {"share_of_limit": least_ms / median} if least_ms else {}
+            self.add(**case, contender=contender, **row)
+        for contender, why in (absent or {}).items():
+            self.add(**case, contender=contender, left_out=why)
+
+
+def _version(package: str) -> str:
+    try:
+        return metadata.version(package)
+    except metadata.PackageNotFoundError:
+        return "missing"
 
 
 def _describe_machine(device: torch.device, packages: tuple[str, ...]) -> str:
-    versions = ", ".join(f"{name} {metadata.version(name)}" for name in ("torch", *packages))
+    versions = ", ".join(f"{name} {_version(name)}" for name in ("torch", *packages))
     if device.type == "cuda":
         return f"{torch.cuda.get_device_name(device)}, CUDA {torch.version.cuda}; {versions}"
     cpuinfo = Path("/proc/cpuinfo")

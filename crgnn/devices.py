@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -35,6 +36,23 @@ def _gpu_or_cpu() -> torch.device:
             return torch.device("cuda")
         warnings.warn(f"using the CPU, not the GPU: {obstacle}", RuntimeWarning, stacklevel=5)
     return torch.device("cpu")
+
+
+def has_bfloat16(device: torch.device) -> bool:
+    """Whether it multiplies bfloat16 matrices in hardware."""
+    if device.type == "cuda":
+        return torch.cuda.get_device_capability(device) >= (8, 0)
+    flags = Path("/proc/cpuinfo")
+    return flags.exists() and "bf16" in flags.read_text()
+
+
+def check_bfloat16(device: torch.device) -> None:
+    if has_bfloat16(device):
+        return
+    if device.type == "cuda":
+        raise ValueError(f"{device} has no bfloat16, which needs sm_80 or later: use float32")
+    message = "this CPU is not known to multiply bfloat16 matrices, so float32 may be faster"
+    warnings.warn(message, RuntimeWarning, stacklevel=5)
 
 
 @contextmanager

@@ -17,7 +17,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from crgnn import scratch
 from crgnn._optional import is_instance
-from crgnn.devices import choose_device, draw_seed, running_on, seeded
+from crgnn.devices import check_bfloat16, choose_device, draw_seed, running_on, seeded
 from crgnn.features import structural
 from crgnn.features.components import Components
 from crgnn.graph import Graph
@@ -41,7 +41,7 @@ from crgnn.training.settings import Settings, resolve_settings, with_steps_for
 from crgnn.training.workers import Workers, joined, own_device
 
 _OVERRIDES: tuple[str, ...] = ("dim", "layers", "epochs", "lr", "reg_weight", "patience")
-_OVERRIDES += ("batch_size", "fanouts", "steps_per_epoch")
+_OVERRIDES += ("batch_size", "fanouts", "steps_per_epoch", "dtype")
 _log = logging.getLogger(__name__)
 
 
@@ -65,6 +65,7 @@ class Embedder(BaseEstimator):
         fanouts: for each layer of a mini-batch, the neighbours to draw for a node; −1 is all.
         steps_per_epoch: end an epoch after this many mini-batches. With `epochs` alone, an epoch
             passes over every seed.
+        dtype: "bfloat16" keeps a training step's matrices in that type. The result is float32.
         encoder: a module to train in place of the GCN, called as `encoder(x, edge_index)`. Training
             starts from the weights that it has.
         random_state: one seed gives the same bits on one machine and build.
@@ -98,6 +99,7 @@ class Embedder(BaseEstimator):
         batch_size: int | None = None,
         fanouts: int | Sequence[int] | None = None,
         steps_per_epoch: int | None = None,
+        dtype: str | None = None,
         encoder: torch.nn.Module | None = None,
         random_state: int | np.random.RandomState | None = None,
         device: str | torch.device = "auto",
@@ -116,6 +118,7 @@ class Embedder(BaseEstimator):
         self.batch_size = batch_size
         self.fanouts = fanouts
         self.steps_per_epoch = steps_per_epoch
+        self.dtype = dtype
         self.encoder = encoder
         self.random_state = random_state
         self.device = device
@@ -324,6 +327,7 @@ class Embedder(BaseEstimator):
             "model_options": plain_attributes(new_model(self.model)),
             "preset": str(self.preset or "default").lower(),
             **{name: getattr(self, name) for name in _OVERRIDES},
+            "dtype": self.dtype and str(self.dtype),
             "seed": seed
             if seed is None or isinstance(seed, Integral)
             else draw_seed(copy.deepcopy(seed)),
@@ -351,7 +355,8 @@ class Embedder(BaseEstimator):
         if graph.num_nodes < 2:
             raise ValueError(f"training needs at least 2 nodes, not {graph.num_nodes}")
         model = new_model(self.model)
-        self._resolve_settings(model, batched=workers.count > 1)  # Mistakes, before any long work.
+        if self._resolve_settings(model, batched=workers.count > 1).bfloat16:  # Before long work.
+            check_bfloat16(graph.device)
         checkpoint = self._open_checkpoint(graph, workers)
         resumed = checkpoint.start if checkpoint else None
         settings = (

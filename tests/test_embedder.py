@@ -215,3 +215,20 @@ def test_divergence_and_collapse_are_never_quiet(graph):
     parallel = np.arange(1, 301)[:, None] * np.ones(4)
     with pytest.warns(RuntimeWarning, match="collapsed"):
         small(preset="paper", epochs=0).fit_transform(Graph(graph.edge_index, parallel))
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [{}, {"preset": "paper", "model": LC(bilinear=True)}, {"model": "co", "batch_size": 99}],
+)
+def test_bfloat16_follows_float32_and_gives_float32(graph, monkeypatch, arguments):
+    monkeypatch.setattr("crgnn.devices.has_bfloat16", lambda device: False)
+    wide = Embedder(dim=32, epochs=5, random_state=0, **arguments)
+    narrow = clone(wide).set_params(dtype="bfloat16")
+    with pytest.warns(RuntimeWarning, match="float32 may be faster"):
+        z = narrow.fit_transform(graph)
+    assert z.dtype == np.float32
+    assert 0 < np.abs(z - wide.fit_transform(graph)).mean() < 0.05 * np.abs(z).mean()
+    np.testing.assert_allclose(narrow.loss_curve_, wide.loss_curve_, rtol=0.02)
+    with pytest.raises(ValueError, match="float32 or bfloat16, not 'float16'"):
+        wide.set_params(dtype=torch.float16).fit(graph)

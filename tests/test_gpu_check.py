@@ -41,10 +41,10 @@ def test_figures_take_the_fastest_peer_and_leave_out_unfinished_runs():
     def rows(ratios, **rest):
         return [{"contender": name, "times_crgnns": ratio, **rest} for name, ratio in ratios]
 
-    spmm = rows([("crgnn", 1), ("torch", 1), ("torch", 4)], timed="kernel")
+    spmm = rows([("crgnn", 1), ("torch CSR", 1), ("torch CSR", 4)], timed="call")
     epoch = rows([("crgnn", 1), ("PyG", 9), ("PyG, one X W", 4)], graph="cora")
     steps = {
-        "spmm": {"status": "passed", "rows": spmm},
+        "kernels": {"status": "passed", "rows": spmm},
         "epoch": {"status": "passed", "rows": epoch},
         "memory": {"status": "timed out", "rows": [{"graph": "arxiv", "peak_so_far_gb": 1}]},
     }

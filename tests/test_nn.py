@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch_geometric.nn import GAT, GCNConv
 
-from benchmarks.pyg_model import PygML, check_agreement, fused_ml
+from benchmarks.pyg_model import PygModel, check_agreement, fused
 from crgnn import Graph, ops
 from crgnn.nn import CO, GCN, LC, ML, ContrastReg
 from crgnn.ops import reference
@@ -31,21 +31,25 @@ def assert_same_loss_and_gradients(ours, expected, parameters):
     torch.testing.assert_close(*results, rtol=1e-9, atol=1e-12)
 
 
-@pytest.mark.parametrize("options", [{}, {"sparse_features": True, "share_product": True}])
-def test_the_fused_step_gives_pygs_loss_and_gradients(graph, options):
-    check_agreement(perturbed(fused_ml(graph, 48)), PygML(graph, 48, **options), tolerance=1e-5)
+@pytest.mark.parametrize("model", ["ml", "lc", "co"])
+@pytest.mark.parametrize(
+    "options", [{}, {"sparse_features": True, "order": "one X W"}, {"order": "Â X first"}]
+)
+def test_the_fused_step_gives_pygs_loss_and_gradients(graph, model, options):
+    peer = PygModel(graph, 48, model, **options)
+    check_agreement(perturbed(fused(graph, 48, model)), peer, tolerance=1e-5)
 
 
 def test_the_fused_step_gives_pygs_loss_and_gradients_on_cora(load_real):
     cora = load_real("cora")
-    check_agreement(perturbed(fused_ml(cora, 512)), PygML(cora, 512), tolerance=1e-3)
+    check_agreement(perturbed(fused(cora, 512)), PygModel(cora, 512), tolerance=1e-3)
 
 
 def test_the_comparison_with_pyg_notices_a_different_loss(graph):
-    objective = fused_ml(graph, 48)
+    objective = fused(graph, 48)
     objective.reg_weight = 1.01
     with pytest.raises(AssertionError, match="differ"):
-        check_agreement(objective, PygML(graph, 48), tolerance=1e-3)
+        check_agreement(objective, PygModel(graph, 48), tolerance=1e-3)
 
 
 @pytest.mark.parametrize("layers", [1, 2, 3])

@@ -72,6 +72,7 @@ class TrainingFlags:
         str | None, _training("Neighbours to draw at each layer, or all.", metavar="10,10,15")
     ] = None
     steps_per_epoch: Annotated[int | None, _training("The most mini-batches an epoch.")] = None
+    dtype: Annotated[str | None, _training("Of training: float32 or bfloat16.")] = None
     checkpoint: Annotated[Path | None, _run("Save training in this folder, and resume it.")] = None
 
 

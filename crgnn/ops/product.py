@@ -11,10 +11,15 @@ from crgnn.ops.spmm import spmm
 
 
 def times(x: Tensor | SparseMatrix, weight: Tensor) -> Tensor:
+    """Under autocast it has autocast's type, whichever x is."""
+    kind = weight.device.type
+    if torch.is_autocast_enabled(kind) and weight.dtype != torch.float64:
+        weight = weight.to(torch.get_autocast_dtype(kind))
+        x = x.to(weight.dtype) if isinstance(x, Tensor) else x
     if isinstance(x, SparseMatrix):
         return spmm(x, weight)
-    plain = torch.compiler.is_compiling() or torch.is_autocast_enabled("cpu") or not is_pooled(x)
-    return x @ weight if plain or x.layout != torch.strided else _Pooled.apply(x, weight)
+    plain = torch.compiler.is_compiling() or not is_pooled(x) or x.layout != torch.strided
+    return x @ weight if plain else _Pooled.apply(x, weight)
 
 
 class _Pooled(torch.autograd.Function):

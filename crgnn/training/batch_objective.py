@@ -24,7 +24,13 @@ class BatchObjective(Objective):
         workers = encoder.workers
         rng = SeedSequence(seed, device=workers.device)
         super().__init__(
-            encoder.graph, encoder, model, settings.encoder_dim, settings.reg_weight, rng
+            encoder.graph,
+            encoder,
+            model,
+            settings.encoder_dim,
+            settings.reg_weight,
+            rng,
+            settings.bfloat16,
         )
         self.sampler = Sampler(encoder, settings, model.partners, seed)
         self.reg.requires_grad_(bool(self.reg_weight))  # DDP waits for every gradient.
@@ -34,7 +40,7 @@ class BatchObjective(Objective):
         # What the rule caches on the copy, such as a list of every edge, goes with it.
         return self.model.seeds(copy.copy(self.graph), self.encoder.embed, share)
 
-    def forward(self, batch: Any) -> Tensor:
+    def _loss_of(self, batch: Any) -> Tensor:
         self.rng.state.fill_(batch.random_seed)
         reseed(batch.random_seed, self.rng.state.device)
         gcn, inputs = self.encoder.encoder, (batch.x, batch.blocks)
@@ -56,4 +62,6 @@ def new_objective(
     if isinstance(encoder, LayerwiseEncoder):
         return BatchObjective(encoder, model, settings, seed)
     rng = SeedSequence(seed, device=graph.device)
-    return Objective(graph, encoder, model, settings.encoder_dim, settings.reg_weight, rng)
+    return Objective(
+        graph, encoder, model, settings.encoder_dim, settings.reg_weight, rng, settings.bfloat16
+    )

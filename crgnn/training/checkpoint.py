@@ -106,8 +106,9 @@ class Checkpoint:
         if not self._path.exists():
             return {}, {}
         tensors, description = read_model(self._path, "checkpoint")
-        for name, theirs in description["run"].items():
-            if (ours := self._run.get(name)) != theirs:
+        for name, ours in self._run.items():
+            # An argument that is newer than the file was not given.
+            if (theirs := description["run"].get(name)) != ours:
                 raise self._refusal(_difference(name, theirs, ours))
         return tensors, description
 

@@ -1,6 +1,7 @@
 """The loss of one full-batch step."""
 
 import inspect
+from contextlib import nullcontext
 from typing import Any
 
 import torch
@@ -11,7 +12,7 @@ from crgnn.devices import generators
 from crgnn.graph import Graph
 from crgnn.nn import CO, GCN, LC, ML, ContrastModel, ContrastReg, Pairs
 from crgnn.ops import SeedSequence
-from crgnn.ops._checks import check_at_least
+from crgnn.ops._checks import check_at_least, sum_dtype
 
 # Nodes × width. Above it the kernels should outlast their launches, and a CUDA graph would only
 # hold on to memory.
@@ -86,13 +87,15 @@ class Objective(torch.nn.Module):
     def __init__(
         self,
         graph: Graph,
-        encoder: Any,  # A BoundEncoder, unless forward is overridden.
+        encoder: Any,  # A BoundEncoder, unless _loss_of is overridden.
         model: ContrastModel,
         dim: int,
         reg_weight: float,
         rng: SeedSequence,
+        bfloat16: bool = False,
     ) -> None:
         super().__init__()
+        self._autocast = bfloat16
         self.graph, self.encoder, self.model = graph, encoder, model
         self.reg, self.reg_weight, self.rng = ContrastReg(dim), reg_weight, rng
         check_at_least("rounds", model.rounds, 1)
@@ -105,7 +108,17 @@ class Objective(torch.nn.Module):
     def seeds(self, share: float) -> Tensor:
         return self.model.seeds(self.graph, self.encoder.embed, share)
 
-    def forward(self, seeds: Tensor) -> Tensor:
+    def forward(self, seeds: Any) -> Tensor:
+        # A cached cast of the weights would outlive their update in a CUDA graph.
+        kind = self.rng.state.device.type
+        with (
+            torch.autocast(kind, torch.bfloat16, cache_enabled=False)
+            if self._autocast
+            else nullcontext()
+        ):
+            return self._loss_of(seeds)
+
+    def _loss_of(self, seeds: Any) -> Tensor:
         z, reg_loss = (
             self.encoder.with_reg(self.reg, self.rng) if self.reg_weight else (self.encoder(), 0)
         )
@@ -126,7 +139,7 @@ class Objective(torch.nn.Module):
 
     def _loss(self, graph: Graph, z: Tensor, seeds: Tensor, reg_loss: Tensor | float) -> Tensor:
         watched = z.detach()[:: -(-len(z) // WATCHED_NODES)]
-        self.norms = torch.linalg.vector_norm(watched, dim=1)
+        self.norms = torch.linalg.vector_norm(watched, dim=1, dtype=sum_dtype(z))
         pairs = Pairs(*self.model.pairs(graph, z, seeds, self.rng))
         nce_loss = ops.nce_loss(z, **pairs._asdict())
         return self.model.nce_weight * nce_loss + self.reg_weight * reg_loss

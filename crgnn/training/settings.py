@@ -29,6 +29,7 @@ class Settings:
     own_trust: tuple[float, ...] = (1,)  # with Â scaled by this in each column,
     own_weight: float = 1.0  # and this many times as long as the encoder's part.
     unit_output: bool = False  # Scale each output vector to length 1.
+    bfloat16: bool = False  # Of the matrices in a step. Weights, sums and outputs are float32.
     mean: bool = False  # A layer takes the mean over a node and its neighbours, in place of Â.
     batch_size: int = 0  # The seeds of a step, on each worker. 0 is the whole graph.
     fanouts: tuple[int, ...] = ()  # Neighbours drawn for a node at each hop, the nearest first.
@@ -112,6 +113,9 @@ def resolve_settings(
     They are for mini-batches if `batched` is set, or if an argument is about those.
     """
     given = {name: value for name, value in arguments.items() if value is not None}
+    dtype = str(given.pop("dtype", "float32")).lower().removeprefix("torch.")
+    if dtype not in ("float32", "bfloat16"):
+        raise ValueError(f"dtype must be float32 or bfloat16, not {dtype!r}")
     of_batches = [name for name in ("fanouts", "steps_per_epoch") if name in given]
     if given.get("batch_size") == 0 and (of_batches or batched):
         other = option(of_batches[0]) if of_batches else "a run on several workers"
@@ -125,7 +129,7 @@ def resolve_settings(
         raise ValueError(f"preset must be 'default' or 'paper', not {preset!r}")
     if "epochs" in given:  # epochs=N alone means exactly N, and whole ones.
         given = {"patience": None, "steps_per_epoch": None} | given
-    settings = replace(settings, **given)
+    settings = replace(settings, **given, bfloat16=dtype == "bfloat16")
     if batched:
         settings = _with_a_fanout_a_layer(settings, given)
     room = settings.dim // 2 if settings.dim >= _NARROWEST_SHARED else 0

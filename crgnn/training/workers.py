@@ -114,9 +114,8 @@ def joined(distributed: bool, device: torch.device) -> Iterator[Workers]:
     except RuntimeError as error:
         if not isinstance(error, dist.DistError) and not _LOST.search(str(error)):
             raise
-        cause = str(error).splitlines()[0][:200]
         raise ConnectionError(
-            f"lost contact with another worker, which may have been killed ({cause})"
+            "lost contact with another worker, which may have been killed"
         ) from error
 
 

@@ -1,0 +1,49 @@
+"""Times whole commands, from the start of Python to the written file."""
+
+import statistics
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import scipy.sparse as sp
+
+from benchmarks.graphs import GRAPHS, load_graph
+from benchmarks.peaks import watched_command
+from benchmarks.report import Report, add_scale, new_parser
+
+
+def main() -> None:
+    parser = new_parser(__doc__, GRAPHS)
+    add_scale(parser)
+    parser.add_argument("--rounds", type=int, default=3)
+    options = parser.parse_args()
+    report = Report(options)
+    with tempfile.TemporaryDirectory() as place:
+        commands: dict[str, list[object]] = {"--help": ["--help"]}
+        for name in options.graphs:
+            label, graph = load_graph(name, options.scale)
+            edges, x = Path(place, f"{name}.npy"), Path(place, f"{name}-x.npz")
+            np.save(edges, graph.edge_index)
+            if sp.issparse(graph.features):
+                sp.save_npz(x, graph.features, compressed=False)
+            else:
+                np.savez(x, np.asarray(graph.features))
+            flags = ["--features", x, "-o", Path(place, "z.npy"), "--device", report.device]
+            commands[f"embed, {label}"] = ["embed", edges, *flags]
+        turns = [
+            [watched_command(*command, quiet=True) for command in commands.values()]
+            for _ in range(options.rounds)
+        ]
+    for command, runs in zip(commands, zip(*turns, strict=True), strict=True):
+        seconds = [run.seconds for run in runs]
+        report.add(
+            command=command,
+            median_s=statistics.median(seconds),
+            least_s=min(seconds),
+            most_s=max(seconds),
+            peak_mb=max(run.peak_bytes for run in runs) / 1e6,
+        )
+
+
+if __name__ == "__main__":
+    main()
