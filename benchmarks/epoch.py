@@ -52,6 +52,7 @@ def peers(graph: crgnn.Graph, dim: int, model: str, compiled: bool) -> dict[str,
     name = f"PyG, {'sparse X, ' * int(sparse)}{order}"
     found = {"PyG": PygModel(graph, dim, model), name: tuned()}
     if compiled:
+        torch.compiler.reset()  # Or the next graph would get slower code, for any shape.
         found[f"{name}, compiled"] = peer = tuned()
         peer.compile()
     return found

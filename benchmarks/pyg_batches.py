@@ -21,7 +21,7 @@ from crgnn.training.workers import Workers
 
 class PygBatchML(torch.nn.Module):
     """It borrows two savings of crgnn's: a layer computes only the rows that the next one reads,
-    and aggregates before it multiplies. With plain convolutions a step does not fit in 23 GB.
+    and aggregates before it multiplies. Plain convolutions would embed every sampled node.
     """
 
     def __init__(self, graph: Graph, settings: Settings) -> None:

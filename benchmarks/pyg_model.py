@@ -128,7 +128,7 @@ def _dots(z: Tensor, sorted_rows: Tensor, columns: Tensor) -> Tensor:
     indptr = torch.searchsorted(sorted_rows, torch.arange(len(z) + 1, device=z.device))
     zeros, shape = z.new_zeros(len(columns)), (len(z), len(z))
     pattern = torch.sparse_csr_tensor(indptr, columns, zeros, shape, check_invariants=False)
-    return torch.sparse.sampled_addmm(pattern, z, z.T).values()
+    return torch.sparse.sampled_addmm(pattern, z, z.T).values().clone()  # Dynamo fails on the view.
 
 
 def fused(graph: Graph, dim: int, model: str = "ml", bfloat16: bool = False) -> Objective:

@@ -15,7 +15,13 @@ Row = dict[str, Any]
 Race = dict[str, Row]  # By contender.
 
 _KERNEL_PEERS = {
-    "spmm": ["torch CSR", "embedding_bag", "torch-sparse", "torch-scatter"],
+    "spmm": [
+        "torch CSR",
+        "torch CSR, output reused",
+        "embedding_bag",
+        "torch-sparse",
+        "torch-scatter",
+    ],
     "layer": [""],
     "nce": [""],
     "contrast_reg": [""],
@@ -31,9 +37,9 @@ def races(rows: list[Row], *keys: str) -> dict[tuple[Any, ...], Race]:
     return found
 
 
-def best(race: Race, prefix: str = "", by: str = "median_ms") -> float | None:
-    """The lowest value among the peers whose names start so."""
-    peers = (r for n, r in race.items() if n.startswith(prefix) and not n.startswith("crgnn"))
+def best(race: Race, peer: str = "", by: str = "median_ms") -> float | None:
+    """The named peer's value, or the lowest of any peer."""
+    peers = (r for n, r in race.items() if peer in ("", n) and not n.startswith("crgnn"))
     return min((row[by] for row in peers), default=None)
 
 
@@ -81,11 +87,11 @@ def _epoch_tables(epochs: dict[tuple[Any, ...], Race]) -> Iterator[str]:
 
 def _kernel_tables(kernels: dict[tuple[Any, ...], Race]) -> Iterator[str]:
     widths, lines = sorted({width for *_, width in kernels}), []
-    for kernel, prefixes in _KERNEL_PEERS.items():
+    for kernel, named in _KERNEL_PEERS.items():
         own = {case[1:]: race for case, race in kernels.items() if case[0] == kernel}
-        for prefix in prefixes if own else []:
-            name = f"{kernel} against {prefix or 'the best stock form'}"
-            peers = {case: ms for case, race in own.items() if (ms := best(race, prefix))}
+        for peer in named if own else []:
+            name = f"{kernel} against {peer or 'the best stock form'}"
+            peers = {case: ms for case, race in own.items() if (ms := best(race, peer))}
             if not peers:
                 lines.append([name, "missing", *[""] * (len(widths) + 2)])
                 continue

@@ -257,7 +257,10 @@ class Graph:
             x = np.array(x)
         if unit_rows:
             _scale_to_unit_rows(x)
-        return (SparseMatrix.from_scipy(x) if sparse else torch.from_numpy(x)).to(self.device)
+        if sparse:
+            return SparseMatrix.from_scipy(x).to(self.device)
+        # torch's copy starts on a cache line, which spares a gather one line a row.
+        return torch.from_numpy(x).to(self.device, copy=True)
 
     def __repr__(self) -> str:
         sizes = f"nodes={self.num_nodes}, edges={self.num_edges}, features={self.num_features}"

@@ -6,7 +6,6 @@ from typing import Any, Self
 
 import numpy as np
 import scipy.sparse as sp
-from sklearn.impute import SimpleImputer
 from sklearn.preprocessing import MaxAbsScaler, StandardScaler
 
 from crgnn._wording import counted, listed
@@ -117,6 +116,8 @@ def _fit_numbers(table: Table, kinds: dict[int, Kind]) -> tuple[dict[int, Number
         return fitted, False
     given = np.stack(list(graded.values())).T
     have_gaps = np.isnan(given).any(axis=0)
+    from sklearn.impute import SimpleImputer  # Half a second, which only a node table needs.
+
     imputer = SimpleImputer(strategy="median", copy=False)
     filled = imputer.fit_transform(given)
     if np.count_nonzero(filled) < _SPARSE_DENSITY * filled.size:

@@ -60,7 +60,9 @@ inline Pattern checked_pattern(const Csr& a) {
     refuse(Mistake::indptr);
   }
   for (int64_t row = 0; row < pattern.rows; ++row) pattern.check_row(row);
-  check_range(pattern.indices, pattern.entries, pattern.cols, Mistake::column);
+  Chunks(pattern.entries, 1).run([&](int64_t, int64_t begin, int64_t end) {
+    check_range(pattern.indices + begin, end - begin, pattern.cols, Mistake::column);
+  });
   return pattern;
 }
 

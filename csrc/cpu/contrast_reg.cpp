@@ -1,4 +1,5 @@
 #include "cpu/chunks.h"
+#include "cpu/output.h"
 #include "functions.h"
 #include "kernels.h"
 
@@ -42,14 +43,16 @@ void reg_backward(Array coeff, Array direction, Array grad_z) {
     const int64_t rows = grad_z.rows, width = grad_z.cols;
     const A* coeffs = coeff.as<A>(rows);
     const A* toward = direction.as<A>(width);
-    T* out = grad_z.as<T>(rows * width);
+    const Output<T> out(grad_z.as<T>(rows * width), rows, width);
     Chunks(rows, width).run([=](int64_t, int64_t begin, int64_t end) {
       for (int64_t row = begin; row < end; ++row) {
         const A scale = coeffs[row];
         for_each_vector<A>(width, [=](auto at) CRGNN_INLINE_LAMBDA {
-          at.store(out + row * width, scale * at.load(toward));
+          const Vec<A> scaled = scale * at.load(toward);
+          out.write(at, row, &scaled);
         });
       }
+      finish_streaming();
     });
   });
 }

@@ -11,7 +11,7 @@ struct Product {
   using A = Acc<T>;
 
   // Gathered rows are at addresses that the hardware cannot predict: ask this many entries early.
-  static constexpr int64_t kLookahead = 16;
+  static constexpr int64_t kLookahead = 12;
 
   Pattern a;
   const A* values;

@@ -28,12 +28,12 @@ struct Tile {
     CRGNN_ISA::store(row + begin + vector * kLanes<A>, value);
   }
 
-  // Into the second-level cache, which can have more lines on their way than the first.
-  template <class T>
+  // Into the first-level cache; or the second, for what is needed much later.
+  template <bool Soon = true, class T>
   CRGNN_INLINE void prefetch(const T* row) const {
     constexpr int kStep = kCacheLine / sizeof(T);
     for (int at = 0; at < Count * kLanes<A>; at += kStep) {
-      __builtin_prefetch(row + begin + at, /*write=*/0, /*locality=*/1);
+      __builtin_prefetch(row + begin + at, /*write=*/0, /*locality=*/Soon ? 3 : 1);
     }
   }
 };

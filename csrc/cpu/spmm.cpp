@@ -1,3 +1,6 @@
+#include <unistd.h>
+
+#include "cpu/output.h"
 #include "cpu/product.h"
 #include "functions.h"
 #include "kernels.h"
@@ -10,35 +13,16 @@ constexpr int64_t kPanelBytes = 256 << 10;
 constexpr int64_t kBlockBytes = 256 << 10;
 // With fewer entries of a row in each panel, reloading its sums costs more than the panels save.
 constexpr int64_t kLeastEntriesPerPanel = 4;
-// A larger output does not stay in the cores' own caches, so fetching its lines first is waste.
-constexpr int64_t kStreamedBytes = 4 << 20;
+// With fewer entries a row, or fewer slabs, copying them costs more than it saves.
+constexpr int64_t kLeastEntriesForSlabs = 16, kLeastSlabs = 8;
 
-template <class T>
-class Output {
- public:
-  Output(T* data, int64_t rows, int64_t width) : data_(data), width_(width) {
-    const int64_t row_bytes = width * sizeof(T);
-    const bool whole_lines = (reinterpret_cast<uintptr_t>(data) | row_bytes) % kCacheLine == 0;
-    streamed_ = whole_lines && rows * row_bytes >= kStreamedBytes;
-  }
-
-  explicit operator bool() const { return data_; }
-
-  template <class Tile>
-  CRGNN_INLINE void write(Tile tile, int64_t row, const Vec<T>* values) const {
-    T* target = data_ + row * width_;
-    if (streamed_) {
-      for (int v = 0; v < Tile::kCount; ++v) stream(target + tile.begin + v * kLanes<T>, values[v]);
-    } else {
-      for (int v = 0; v < Tile::kCount; ++v) tile.store(target, values[v], v);
-    }
-  }
-
- private:
-  T* data_;
-  int64_t width_;
-  bool streamed_;
-};
+int64_t second_level_bytes() {
+  int64_t bytes = 0;
+#ifdef _SC_LEVEL2_CACHE_SIZE
+  bytes = sysconf(_SC_LEVEL2_CACHE_SIZE);
+#endif
+  return std::max<int64_t>(bytes, 256 << 10);
+}
 
 // Applies the bias and the activation to a tile of finished sums, and stores it.
 template <class T>
@@ -102,7 +86,7 @@ void multiply_panels(const Product<T> product, const Epilogue<T> finish, int64_t
       A* partial = block.data() + (row - begin) * product.width;
       for_each_tile<A>(product.width, [&](auto tile) CRGNN_INLINE_LAMBDA {
         for (int64_t column = ahead; column < ahead_end; ++column)
-          tile.prefetch(product.row(column));
+          tile.template prefetch</*Soon=*/false>(product.row(column));
         Vec<A> sums[decltype(tile)::kCount];
         for (int v = 0; v < tile.kCount; ++v) sums[v] = tile.load(partial, v);
         product.template add<false>(tile, first, last, sums);
@@ -114,6 +98,39 @@ void multiply_panels(const Product<T> product, const Epilogue<T> finish, int64_t
   finish_streaming();
 }
 
+// For small, dense graphs: one cache line of every row of x, copied together, fits in a core's
+// second-level cache, where x does not. Terms are again added in the order of multiply_rows.
+template <class T>
+void multiply_slab(const Product<T> product, const Epilogue<T> finish, int64_t first_column) {
+  using A = Acc<T>;
+  constexpr int kColumns = kCacheLine / sizeof(T), kAhead = 16;
+  using Line = Tile<A, kColumns / kLanes<A>>;
+  const Pattern& a = product.a;
+  const Scratch<T> slab(a.cols * kColumns);
+  for (int64_t column = 0; column < a.cols; ++column) {
+    Line{first_column}.prefetch(product.row(std::min(column + kAhead, a.cols - 1)));
+    std::copy_n(product.row(column) + first_column, kColumns, &slab[column * kColumns]);
+  }
+  const Product<T> narrow{a, product.values, slab.data(), nullptr, kColumns};
+  for (int64_t row = 0; row < a.rows; ++row) {
+    Vec<A> sums[Line::kCount] = {};
+    narrow.template add<false>(Line{0}, a.indptr[row], a.indptr[row + 1], sums);
+    finish(Line{first_column}, row, sums);
+  }
+  finish_streaming();
+}
+
+template <class T>
+bool suits_slabs(const Product<T>& product) {
+  static const int64_t cache = second_level_bytes();
+  const Pattern& a = product.a;
+  const int64_t row_bytes = product.width * sizeof(T);
+  return row_bytes % kCacheLine == 0 &&
+         row_bytes / kCacheLine >= std::max(kLeastSlabs, thread_count()) &&
+         a.entries >= kLeastEntriesForSlabs * std::max(a.rows, a.cols) &&
+         a.cols * kCacheLine <= cache * 3 / 4 && a.cols * row_bytes > 2 * cache;
+}
+
 template <class T>
 void multiply(const Product<T>& product, const Epilogue<T>& finish) {
   const Pattern& a = product.a;
@@ -122,6 +139,11 @@ void multiply(const Product<T>& product, const Epilogue<T>& finish) {
   const int64_t panel_rows = std::max<int64_t>(1, kPanelBytes / row_bytes);
   const int64_t panels = (a.cols + panel_rows - 1) / panel_rows;
   if (panels <= 1 || a.entries < kLeastEntriesPerPanel * a.rows * panels) {
+    if (suits_slabs(product)) {
+      constexpr int64_t kColumns = kCacheLine / sizeof(T);
+      return parallel_tasks(product.width / kColumns,
+                            [&](int64_t slab) { multiply_slab(product, finish, slab * kColumns); });
+    }
     Chunks(a.rows, product.width, a.indptr).run([&](int64_t, int64_t begin, int64_t end) {
       multiply_rows(product, finish, begin, end);
     });

@@ -1,4 +1,5 @@
 // What the backward pass of spmm needs besides spmm itself, on the transpose.
+#include "cpu/output.h"
 #include "cpu/product.h"
 #include "kernels.h"
 
@@ -15,7 +16,7 @@ void prelu_backward(Array grad, Array pre, Array slope, Array coeff, Array direc
     const A* slopes = slope.as<A>(width);
     const A* coeffs = coeff.optional<A>(rows);
     const A* toward = coeffs ? direction.as<A>(width) : nullptr;
-    T* out = grad_pre.as<T>(rows * width);
+    const Output<T> out(grad_pre.as<T>(rows * width), rows, width);
 
     const Chunks chunks(rows, width);
     const PartialSums<A> partial(chunks, 2 * width);
@@ -29,11 +30,12 @@ void prelu_backward(Array grad, Array pre, Array slope, Array coeff, Array direc
           if (toward) g += scale * at.load(toward);
           const Vec<A> p = at.load(pres + row * width);
           const Vec<A> through = p > 0 ? g : g * at.load(slopes);
-          at.store(out + row * width, through);
+          out.write(at, row, &through);
           at.store(grad_bias, at.load(grad_bias) + through);
           at.store(grad_slope, at.load(grad_slope) + (p > 0 ? Vec<A>{} : g * p));
         });
       }
+      finish_streaming();
     });
     partial.total(sums.as<A>(2 * width));
   });

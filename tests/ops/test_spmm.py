@@ -2,7 +2,7 @@ import psutil
 import pytest
 import torch
 
-from crgnn import ops
+from crgnn import Graph, ops
 from crgnn.ops._samples import Call, calls, random_matrix
 from tests.ops.assertions import assert_matches_twin, assert_same_bits
 
@@ -109,3 +109,15 @@ def test_operands_of_more_than_2_to_the_31_elements(backend):
     last, first = torch.tensor([rows - 1]), torch.tensor([0])
     expected = ops.nce_loss(big[-2:], first + 1, first + 1, first)
     assert_same_bits(ops.nce_loss(big, last, last, first), expected)
+
+
+@pytest.mark.parametrize("dtype", [torch.float64, torch.float32, torch.bfloat16])
+def test_a_small_dense_graph_goes_by_slabs_to_the_same_bits(backend, dtype):
+    if backend == "emulated":
+        pytest.skip("slabs are the CPU's")
+    matrix = Graph(torch.randint(3000, (2, 27_000)), num_nodes=3000).adjacency
+    x, (bias, slope) = torch.randn(3000, 1025).to(dtype), torch.randn(2, 1025)
+    shuffle = torch.randperm(3000)
+    by_rows = ops.spmm(matrix, x, bias, slope, permutation=shuffle)  # 1,025 fills no whole lines.
+    by_slabs = ops.spmm(matrix, x[:, :-1], bias[:-1], slope[:-1], permutation=shuffle)
+    assert torch.equal(by_slabs, by_rows[:, :-1])
