@@ -15,7 +15,7 @@ from crgnn.training.loop import STEPS_BETWEEN_READS
 # A GPU works behind the host, so a sample there is many calls and then one wait: as many as the
 # training loop queues at once.
 GPU_CALLS = STEPS_BETWEEN_READS
-_SAMPLE_MS = 50
+_SAMPLE_MS, _LONGEST_BURST = 50, 20
 _OUTLASTS_THE_CACHES_MS = 400
 
 Run = Callable[[], object]
@@ -104,7 +104,9 @@ def race(
         for name, run in contenders.items():
             first = clock(run)
             alone = warm and first > _OUTLASTS_THE_CACHES_MS
-            samples[name] += [first] if alone else [clock(run) for _ in range(burst)]
+            # A short call needs several before the threads are awake.
+            count = max(burst, min(_LONGEST_BURST, int(_SAMPLE_MS / first)))
+            samples[name] += [first] if alone else [clock(run) for _ in range(count)]
     quartiles = {
         name: np.quantile(times, [0.25, 0.5, 0.75]).tolist() for name, times in samples.items()
     }
