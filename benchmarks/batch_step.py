@@ -1,5 +1,6 @@
 """Times a mini-batch step of ML with its sampling: against PyG, and on a tenth of the graph."""
 
+import gc
 import importlib.util
 import sys
 from collections.abc import Iterator
@@ -77,6 +78,8 @@ def main() -> None:
                 burst = 3 if settings.layers > 1 else 30
                 timings = race(runs, options.rounds, wall_clock(report.device), burst)
             report.add_timings(timings, graph=f"{large.num_nodes:,} nodes", preset=preset)
+            del runs
+            gc.collect()  # The loaders' workers hold gigabytes.
 
 
 if __name__ == "__main__":

@@ -59,7 +59,9 @@ def tables(rows: dict[str, list[Row]]) -> Iterator[str]:
 
 def _epoch_tables(epochs: dict[tuple[Any, ...], Race]) -> Iterator[str]:
     lines, ratios = [], defaultdict(list)
-    for (model, graph), race in sorted(epochs.items(), key=lambda item: item[0][0] != "ml"):
+    for (model, graph), race in sorted(
+        epochs.items(), key=lambda item: (item[0][0] != "ml", item[0][0] == "co")
+    ):
         ours, fastest = race["crgnn"], best(race)
         assert fastest is not None
         plain = race.get("crgnn, no buffer reuse") or race["crgnn, no CUDA graph"]
@@ -145,7 +147,7 @@ def draw(rows: list[Row], path: Path) -> None:
             axes.bar_label(
                 axes.bar(places + shift, ratios, 0.4, label=label), fmt="%.1f", fontsize=8
             )
-        axes.set_xticks(places, list(own))
+        axes.set_xticks(places, list(own), fontsize=8)
         axes.set_title(model.upper())
         axes.margins(y=0.1)
     figure.axes[0].set_ylabel("The peer's epoch over crgnn's")
