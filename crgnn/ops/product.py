@@ -13,7 +13,11 @@ from crgnn.ops.spmm import spmm
 def times(x: Tensor | SparseMatrix, weight: Tensor) -> Tensor:
     """Under autocast it has autocast's type, whichever x is."""
     kind = weight.device.type
-    if torch.is_autocast_enabled(kind) and weight.dtype != torch.float64:
+    if (
+        kind in ("cpu", "cuda")
+        and torch.is_autocast_enabled(kind)
+        and weight.dtype != torch.float64
+    ):
         weight = weight.to(torch.get_autocast_dtype(kind))
         x = x.to(weight.dtype) if isinstance(x, Tensor) else x
     if isinstance(x, SparseMatrix):
