@@ -1,7 +1,7 @@
 """Times a training epoch of the paper's models, in float32, against the same models in PyG."""
 
-import itertools
 import sys
+import time
 from functools import partial
 from typing import Any
 
@@ -16,6 +16,7 @@ from benchmarks.peaks import peak_bytes
 from benchmarks.pyg_model import PygModel, check_agreement, fused
 from benchmarks.report import Report, add_scale, new_parser
 from crgnn.devices import has_bfloat16
+from crgnn.training import locality
 from crgnn.training.loop import train
 from crgnn.training.objective import Objective
 
@@ -42,15 +43,15 @@ def pyg_epoch(peer: PygModel) -> Run:
     return epoch
 
 
-def peers(graph: crgnn.Graph, dim: int, model: str, compiled: bool) -> dict[str, PygModel]:
-    """GCNConv as it comes; and with the order and the form of X that suit the graph."""
+def tuned_peers(graph: crgnn.Graph, dim: int, model: str, compiled: bool) -> dict[str, PygModel]:
+    """With the order of products and the form of X that suit the graph."""
     x: Any = graph.features
     density = (x.nnz if sp.issparse(x) else np.count_nonzero(x)) / np.prod(x.shape)
     sparse = density < _DENSEST_SPARSE
     order = "Â X first" if 2 * graph.num_features <= dim and not sparse else "one X W"
     tuned = partial(PygModel, graph, dim, model, sparse_features=sparse, order=order)
     name = f"PyG, {'sparse X, ' * int(sparse)}{order}"
-    found = {"PyG": PygModel(graph, dim, model), name: tuned()}
+    found = {name: tuned()}
     if compiled:
         torch.compiler.reset()  # Or the next graph would get slower code, for any shape.
         found[f"{name}, compiled"] = peer = tuned()
@@ -58,7 +59,10 @@ def peers(graph: crgnn.Graph, dim: int, model: str, compiled: bool) -> dict[str,
     return found
 
 
-def contenders(graph: crgnn.Graph, dim: int, model: str, compiled: bool) -> dict[str, Run]:
+def contenders(
+    given: crgnn.Graph, graph: crgnn.Graph, dim: int, model: str, compiled: bool
+) -> dict[str, Run]:
+    """`graph` is `given` as Embedder would number it. The tuned peers get it too."""
     ours = partial(fused, graph, dim, model)
     runs = {"crgnn": pooled(crgnn_epoch(ours()))}
     if graph.device.type == "cuda":
@@ -66,12 +70,13 @@ def contenders(graph: crgnn.Graph, dim: int, model: str, compiled: bool) -> dict
         eager.worth_replaying = False
         runs["crgnn, no CUDA graph"] = crgnn_epoch(eager)
     else:
-        runs["crgnn, no buffer reuse"] = crgnn_epoch(ours())
+        runs["crgnn, no buffer reuse"] = crgnn_epoch(fused(given, dim, model))
         runs["crgnn, one thread"] = on_one_thread(pooled(crgnn_epoch(ours())))
     if model == "ml" and (graph.device.type == "cpu" or has_bfloat16(graph.device)):
         runs["crgnn, bfloat16"] = pooled(crgnn_epoch(ours(bfloat16=True)))
-    for name, peer in peers(graph, dim, model, compiled).items():
-        check_agreement(ours(), peer, TOLERANCE)
+    peers = {"PyG": PygModel(given, dim, model), **tuned_peers(graph, dim, model, compiled)}
+    for name, peer in peers.items():
+        check_agreement(fused(given, dim, model) if name == "PyG" else ours(), peer, TOLERANCE)
         runs[name] = pyg_epoch(peer)
     return runs
 
@@ -85,13 +90,18 @@ def main() -> None:
     parser.add_argument("--no-compile", action="store_true", help="leave out torch.compile")
     options = parser.parse_args()
     report = Report(options, "torch-geometric")
-    for name, model in itertools.product(options.graphs, options.models):
+    for name in options.graphs:
         label, graph = load_graph(name, options.scale)
-        runs = contenders(graph.to(report.device), options.dim, model, not options.no_compile)
-        peaks = {contender: peak_bytes(run, report.device) for contender, run in runs.items()}
-        timings = race(runs, options.rounds, wall_clock(report.device), warm=True)
-        report.add_timings(timings, peaks, model=model, graph=label)
-        del runs
+        graph = given = graph.to(report.device)
+        if locality.suits(given, options.dim):
+            start, graph = time.perf_counter(), locality.renumbered(given)
+            report.note(f"renumbering {label} took {time.perf_counter() - start:.2f} s")
+        for model in options.models:
+            runs = contenders(given, graph, options.dim, model, not options.no_compile)
+            peaks = {contender: peak_bytes(run, report.device) for contender, run in runs.items()}
+            timings = race(runs, options.rounds, wall_clock(report.device), warm=True)
+            report.add_timings(timings, peaks, model=model, graph=label)
+            del runs
 
 
 if __name__ == "__main__":

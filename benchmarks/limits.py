@@ -6,6 +6,7 @@ from typing import NamedTuple, Self
 import torch
 
 from benchmarks.harness import race, wall_clock
+from crgnn.ops.product import multiply
 
 
 class Limits(NamedTuple):
@@ -14,13 +15,14 @@ class Limits(NamedTuple):
 
     @classmethod
     def measure(cls, device: torch.device, values: int = 1 << 26, side: int = 2048) -> Self:
-        """The faster of a copy and a read, of more than a cache holds; and a square product."""
+        """The faster of a copy and a read, of more than a cache holds; and the faster product."""
         source, target = torch.ones(2, values, device=device)
         a, b, c = torch.rand(3, side, side, device=device)
         runs = {"copy": partial(target.copy_, source), "read": source.sum}
-        times = race({**runs, "product": partial(torch.mm, a, b, out=c)}, 2, wall_clock(device))
+        products = {"torch": partial(torch.mm, a, b, out=c), "own": partial(multiply, a, b, c)}
+        times = race({**runs, **products}, 2, wall_clock(device))
         bandwidth = max(2 / times["copy"].median, 1 / times["read"].median) * source.nbytes
-        return cls(bandwidth, 2 * side**3 / times["product"].median)
+        return cls(bandwidth, 2 * side**3 / min(times[name].median for name in products))
 
     def least_ms(self, moved_bytes: float, flops: float) -> float:
         return max(moved_bytes / self.bytes_a_ms, flops / self.flops_a_ms)

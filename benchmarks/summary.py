@@ -72,13 +72,16 @@ def _epoch_tables(epochs: dict[tuple[Any, ...], Race]) -> Iterator[str]:
             race.get("crgnn, one thread", {}).get("times_crgnns", np.nan),
         ]
         ratios[model].append(row)
-        memory = f"{ours['peak_mb']:,.0f} / {best(race, by='peak_mb'):,.0f}"
+        memory = " / ".join(
+            f"{mb:,.0f}"
+            for mb in (ours["peak_mb"], race["PyG"]["peak_mb"], best(race, by="peak_mb"))
+        )
         lines.append([f"{model.upper()}, {graph}", _spread(ours), *map(_times, row), memory])
     for model, found in ratios.items():
         means = np.exp(np.log(found).mean(axis=0))
         lines.append([f"**{model.upper()}, geometric mean**", "", *map(_times, means), ""])
     against = ["GCNConv", "PyG's best", "The same, no reuse", "One thread"]
-    yield markdown(["Epoch", "crgnn, ms", *against, "MB, crgnn / PyG's least"], lines)
+    yield markdown(["Epoch", "crgnn, ms", *against, "MB, crgnn / GCNConv / PyG's least"], lines)
     narrow = [
         [graph, _spread(own), _times(1 / own["times_crgnns"])]
         for (_, graph), race in epochs.items()

@@ -59,7 +59,7 @@ def merge_edges(
     return matrix, [line.format(counted(count, noun)) for line, count, noun in changes if count]
 
 
-def normalised(incoming: sp.csr_array, mean: bool) -> SparseMatrix:
+def normalised(incoming: sp.csr_array, mean: bool, directed: bool) -> SparseMatrix:
     """D^-1/2 (A + I) D^-1/2, or D^-1 (A + I) with `mean`; computed in float64."""
     nodes = incoming.shape[0]
     degrees = np.ones(nodes)
@@ -71,10 +71,11 @@ def normalised(incoming: sp.csr_array, mean: bool) -> SparseMatrix:
     for start, stop in _row_blocks(incoming):
         loops = sp.eye_array(stop - start, nodes, k=start, dtype=np.float32, format="csr")
         looped, at = incoming[start:stop] + loops, slice(indptr[start], indptr[stop])
-        scaled = np.repeat(scale[start:stop], np.diff(looped.indptr)) * looped.data
-        indices[at], values[at] = looped.indices, scaled if mean else scaled * scale[looped.indices]
-    as_tensor = torch.from_numpy
-    return SparseMatrix._unchecked(as_tensor(indptr), as_tensor(indices), as_tensor(values), nodes)
+        scales = np.repeat(scale[start:stop], np.diff(looped.indptr))
+        scales = scales if mean else scales * scale[looped.indices]
+        indices[at], values[at] = looped.indices, scales * looped.data
+    parts = (torch.from_numpy(indptr), torch.from_numpy(indices), torch.from_numpy(values))
+    return SparseMatrix._unchecked(*parts, nodes, symmetric=not (mean or directed))
 
 
 def edge_list(incoming: sp.csr_array) -> np.ndarray:

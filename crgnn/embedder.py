@@ -26,7 +26,7 @@ from crgnn.io.loading import load
 from crgnn.io.model_file import as_json, read_model, write_model
 from crgnn.nn import GCN, ContrastModel
 from crgnn.nn._names import MODELS, family, model_name, model_options, new_model, plain_attributes
-from crgnn.training import footprint
+from crgnn.training import footprint, locality
 from crgnn.training.adaptation import adapted
 from crgnn.training.batch_objective import new_objective
 from crgnn.training.checkpoint import Checkpoint, Start, fingerprint
@@ -379,7 +379,9 @@ class Embedder(BaseEstimator):
         # Initial weights and any dropout draw from torch's generators.
         with seeded(seed, graph.device), torch.inference_mode(False), running_on(graph.device):
             module = self._new_encoder(num_features, settings)
-            encoder = _bound(module, graph, settings, workers if settings.batch_size else None)
+            renumber = self.encoder is None and locality.pays(graph, model, settings)
+            numbered = locality.renumbered(graph) if renumber else graph
+            encoder = _bound(module, numbered, settings, workers if settings.batch_size else None)
             if self.encoder is not None:
                 settings = replace(settings, dim=encoder.embed().shape[1])
                 if self.dim not in (None, settings.dim):
@@ -389,11 +391,14 @@ class Embedder(BaseEstimator):
             if checkpoint:
                 checkpoint.start = Start(seed, settings, inputs)
             history = list(checkpoint.position.history) if checkpoint else []
-            objective = new_objective(graph, encoder, model, settings, seed)
+            objective = new_objective(numbered, encoder, model, settings, seed)
             epochs = train(objective, settings.epochs, settings.lr, settings.patience, checkpoint)
             with closing(epochs):
                 shown = self.verbose and settings.epochs and workers.rank == 0
                 history += with_progress(epochs, settings.epochs) if shown else epochs
+            if renumber:
+                del objective, encoder, numbered
+                encoder = _bound(module, graph, settings, None)
         self.loss_curve_ = [epoch.loss for epoch in history]
         self.norm_curve_ = [(epoch.norm_mean, epoch.norm_variance) for epoch in history]
         self.settings_, self._inputs = settings, inputs

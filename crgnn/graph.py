@@ -201,13 +201,13 @@ class Graph:
     @torch.inference_mode(False)
     def adjacency(self) -> SparseMatrix:
         """Â = D^-1/2 (A + I) D^-1/2, where row v holds the edges into v and D the row sums."""
-        return normalised(self._incoming, mean=False).to(self.device)
+        return normalised(self._incoming, mean=False, directed=self.directed).to(self.device)
 
     @cached_property
     @torch.inference_mode(False)
     def mean_adjacency(self) -> SparseMatrix:
         """D^-1 (A + I): the mean over a node and its neighbours, as GraphSAGE-GCN takes it."""
-        return normalised(self._incoming, mean=True).to(self.device)
+        return normalised(self._incoming, mean=True, directed=self.directed).to(self.device)
 
     @property
     def undirected_adjacency(self) -> SparseMatrix:
@@ -221,7 +221,7 @@ class Graph:
     @cached_property
     @torch.inference_mode(False)
     def _symmetrised(self) -> SparseMatrix:
-        return normalised(self._undirected, mean=False).to(self.device)
+        return normalised(self._undirected, mean=False, directed=False).to(self.device)
 
     @cached_property
     @torch.inference_mode(False)

@@ -16,10 +16,10 @@ struct Argument {
 
 template <>
 struct Argument<Array> {
-  using FromPython = std::tuple<uintptr_t, int64_t, int64_t, int>;
+  using FromPython = std::tuple<uintptr_t, int64_t, int64_t, int, int64_t>;
   static Array take(const FromPython& given) {
-    const auto [address, rows, cols, dtype] = given;
-    return {reinterpret_cast<void*>(address), rows, cols, static_cast<DType>(dtype)};
+    const auto [address, rows, cols, dtype, gap] = given;
+    return {reinterpret_cast<void*>(address), rows, cols, static_cast<DType>(dtype), gap};
   }
 };
 

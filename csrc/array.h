@@ -1,10 +1,12 @@
-// The arguments of a kernel: contiguous memory that Python owns, with its size and type.
+// The arguments of a kernel: memory that Python owns, with its size and type.
 #pragma once
 
 #include <cstdint>
 #include <stdexcept>
 #include <string>
 #include <type_traits>
+
+#include "inline.h"
 
 namespace crgnn {
 
@@ -37,27 +39,51 @@ inline constexpr DType kDType<int64_t> = DType::int64;
 template <class T>
 using Acc = std::conditional_t<std::is_same_v<T, double>, double, float>;
 
-// A row-major matrix; a vector has one column. Kernels reach the memory through as() alone, so a
-// wrong size or type is an exception, never a stray access.
+// Some columns of a row-major matrix.
+template <class T>
+struct Window {
+  T* data;  // Null if absent.
+  int64_t stride;
+
+  CRGNN_INLINE T* row(int64_t index) const { return data + index * stride; }
+};
+
+// A row-major matrix; a vector has one column. Kernels reach the memory through as() and window()
+// alone, so a wrong size or type is an exception, never a stray access.
 struct Array {
   void* data;
   int64_t rows;
   int64_t cols;
   DType dtype;
+  int64_t gap = 0;  // Values between the end of a row and the start of the next.
 
   bool present() const { return dtype != DType::absent; }
 
   template <class T>
   T* as(int64_t count) const {
-    if (dtype != kDType<T> || rows * cols != count) {
-      throw std::invalid_argument("a kernel was given a tensor of the wrong size or dtype");
-    }
+    require(dtype == kDType<T> && rows * cols == count && gap == 0);
     return static_cast<T*>(data);
   }
 
   template <class T>
   T* optional(int64_t count) const {
     return present() ? as<T>(count) : nullptr;
+  }
+
+  template <class T>
+  Window<T> window(int64_t height, int64_t width) const {
+    require(dtype == kDType<T> && rows == height && cols == width);
+    return {static_cast<T*>(data), cols + gap};
+  }
+
+  template <class T>
+  Window<T> optional_window(int64_t height, int64_t width) const {
+    return present() ? window<T>(height, width) : Window<T>{};
+  }
+
+  static void require(bool fits) {
+    if (!fits)
+      throw std::invalid_argument("a kernel was given a tensor of the wrong size or dtype");
   }
 };
 

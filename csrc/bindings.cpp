@@ -29,15 +29,15 @@ NB_MODULE(_C, module) {
   module.def("use_thread_pool", &use_thread_pool);
 
   CRGNN_BIND_BACKEND(host, CRGNN_SAMPLER)
-  CRGNN_BIND_BACKEND(portable, CRGNN_KERNELS)
+  CRGNN_BIND_BACKEND(portable, CRGNN_CPU_KERNELS)
 #ifdef CRGNN_X86
   // Every CPU with AVX2 and FMA also has F16C.
   if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
-    CRGNN_BIND_BACKEND(avx2, CRGNN_KERNELS)
+    CRGNN_BIND_BACKEND(avx2, CRGNN_CPU_KERNELS)
   }
   if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
       __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl")) {
-    CRGNN_BIND_BACKEND(avx512, CRGNN_KERNELS)
+    CRGNN_BIND_BACKEND(avx512, CRGNN_CPU_KERNELS)
   }
 #endif
 #ifdef CRGNN_CUDA

@@ -10,10 +10,10 @@
 
 namespace crgnn {
 
-// pre = a · x[gather] + bias and out[scatter] = PReLU(pre, slope). An empty row gives the bias.
-// gather and scatter are permutations. All but a, x and out may be absent.
-using Spmm = void(Csr a, Array x, Array gather, Array scatter, Array bias, Array slope, Array out,
-                  Array pre);
+// pre = a · x[gather] + addend + bias and out[scatter] = PReLU(pre, slope). gather and scatter are
+// permutations. All but a, x and out may be absent. x, addend and out may have gaps between rows.
+using Spmm = void(Csr a, Array x, Array gather, Array scatter, Array addend, Array bias,
+                  Array slope, Array out, Array pre);
 
 // out[e] = left[row of e] · right[gather[column of e]]: the gradient of a's values.
 using EdgeDots = void(Csr a, Array left, Array right, Array gather, Array out);
@@ -45,8 +45,12 @@ using SpmmRegBackward = void(Csr transposed, Array coeff, Array positive, Array 
 //              + Σ_k softplus(q[negative_anchors] · z[negatives_k])), 0 with no pairs.
 // coeff is pairs × (1 + K): ∂loss/∂ each product.
 using NceForward = void(Array z, Array anchor_z, PairLists lists, Array loss, Array coeff);
-using NceBackward = void(Array z, Array anchor_z, PairLists lists, Array coeff, Array grad_z,
-                         Array grad_anchor_z);
+
+// The gradient of one product adds a multiple of the target's row to the anchor's, and the reverse.
+// Sorted by the row that receives them, those terms are a sparse matrix, whose product with the
+// other side's rows is the gradient. `terms` gets that matrix, with columns in any order.
+enum Receivers { kAnchors = 1, kTargets = 2 };
+using NceTerms = void(PairLists lists, Array coeff, int receivers, Csr terms);
 
 // Row i of chosen lists neighbours of nodes[i] in its first counts[i] places, then the node itself.
 // A node is never its own neighbour. Top-k: largest z_i · z_j first, ties to the lower id.
@@ -67,6 +71,9 @@ using RandomPermutation = void(Array seed, Array out);
 // out = x[permutation], or out[permutation] = x if inverse is set.
 using PermuteRows = void(Array x, Array permutation, bool inverse, Array out);
 
+// out = a · b, or aᵀ · b, in float32; added to out if accumulate is set. A GPU has cuBLAS for it.
+using DenseProduct = void(Array a, bool transposed, Array b, bool accumulate, Array out);
+
 #define CRGNN_KERNELS(X)                        \
   X(Spmm, spmm)                                 \
   X(EdgeDots, edge_dots)                        \
@@ -76,7 +83,7 @@ using PermuteRows = void(Array x, Array permutation, bool inverse, Array out);
   X(SpmmRegForward, spmm_reg_forward)           \
   X(SpmmRegBackward, spmm_reg_backward)         \
   X(NceForward, nce_forward)                    \
-  X(NceBackward, nce_backward)                  \
+  X(NceTerms, nce_terms)                        \
   X(TopkNeighbours, topk_neighbours)            \
   X(SampleNeighbours, sample_neighbours)        \
   X(SampleNonNeighbours, sample_non_neighbours) \
@@ -85,15 +92,17 @@ using PermuteRows = void(Array x, Array permutation, bool inverse, Array out);
   X(RandomPermutation, random_permutation)      \
   X(PermuteRows, permute_rows)
 
+#define CRGNN_CPU_KERNELS(X) CRGNN_KERNELS(X) X(DenseProduct, dense_product)
+
 #define CRGNN_DECLARE(Signature, name) Signature name;
 namespace portable {
-CRGNN_KERNELS(CRGNN_DECLARE)
+CRGNN_CPU_KERNELS(CRGNN_DECLARE)
 }
 namespace avx2 {
-CRGNN_KERNELS(CRGNN_DECLARE)
+CRGNN_CPU_KERNELS(CRGNN_DECLARE)
 }
 namespace avx512 {
-CRGNN_KERNELS(CRGNN_DECLARE)
+CRGNN_CPU_KERNELS(CRGNN_DECLARE)
 }
 #undef CRGNN_DECLARE
 

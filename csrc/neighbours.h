@@ -49,8 +49,11 @@ class Neighbours {
 
   // The rank-th id that is neither the node nor a neighbour: a binary search, with no rejection.
   CRGNN_INLINE int64_t non_neighbour(int64_t rank) const {
+    if (loop_) {
+      return rank + count_leading(size_ + 1, [&](int64_t i) { return columns_[i] - i <= rank; });
+    }
     return rank + count_leading(size_ + 1, [&](int64_t i) {
-             const int64_t taken = i == below_ ? node_ : (*this)[i - (i > below_)];
+             const int64_t taken = i == below_ ? node_ : columns_[i - (i > below_)];
              return taken - i <= rank;
            });
   }

@@ -1,8 +1,10 @@
 #include "threads.h"
 
+#include <algorithm>
 #include <atomic>
 #include <exception>
 #include <stdexcept>
+#include <vector>
 
 namespace crgnn {
 namespace {
@@ -14,21 +16,31 @@ using GetNumThreads = int32_t(uint32_t* count);
 ParallelFor* torch_parallel_for = nullptr;
 GetNumThreads* torch_get_num_threads = nullptr;
 
+// A thread's own run of tasks, on a cache line of its own.
+struct alignas(64) Share {
+  std::atomic<int64_t> next;
+  int64_t end;
+};
+
 struct Queue {
-  int64_t count;
+  std::vector<Share> shares;
   void (*task)(int64_t, const void*);
   const void* context;
-  std::atomic<int64_t> next{0};
   std::atomic<bool> failed{false};
   std::exception_ptr error{};
 };
 
-// torch hands each thread a fixed range. Ignoring it and sharing a counter balances the load.
-void drain(int64_t, int64_t, void* shared) {
+// A thread starts on the same rows in every kernel, which its cache may still hold, and then helps
+// the others.
+void drain(int64_t own, int64_t, void* shared) {
   Queue& queue = *static_cast<Queue*>(shared);
   try {
-    for (int64_t index; !queue.failed && (index = queue.next++) < queue.count;) {
-      queue.task(index, queue.context);
+    for (size_t turn = 0; turn < queue.shares.size(); ++turn) {
+      Share& share = queue.shares[(own + turn) % queue.shares.size()];
+      for (int64_t index;
+           !queue.failed && share.next < share.end && (index = share.next++) < share.end;) {
+        queue.task(index, queue.context);
+      }
     }
   } catch (...) {
     if (!queue.failed.exchange(true)) queue.error = std::current_exception();
@@ -51,10 +63,15 @@ int64_t thread_count() {
 }
 
 void run_tasks(int64_t count, void (*task)(int64_t, const void*), const void* context) {
-  Queue queue{count, task, context};
-  if (count <= 1) {
-    drain(0, count, &queue);
-  } else if (!torch_parallel_for || torch_parallel_for(0, count, 1, drain, &queue) != 0) {
+  if (count == 1) task(0, context);
+  if (count <= 1) return;
+  const int64_t threads = std::min(count, thread_count());
+  Queue queue{std::vector<Share>(threads), task, context};
+  for (int64_t at = 0; at < threads; ++at) {
+    queue.shares[at].next = count * at / threads;
+    queue.shares[at].end = count * (at + 1) / threads;
+  }
+  if (torch_parallel_for(0, threads, 1, drain, &queue) != 0) {
     throw std::runtime_error("torch's thread pool is not available");
   }
   if (queue.error) std::rethrow_exception(queue.error);

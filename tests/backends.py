@@ -9,6 +9,7 @@ import torch
 
 from crgnn import ops
 from crgnn.ops import _cpu, _cuda, _native
+from crgnn.ops._arguments import Window
 
 GPUS = [] if _cuda.obstacle(torch.device("cuda")) else ["cuda"]
 
@@ -106,14 +107,16 @@ def through(device):
         copies = []
 
         def copied(value):
+            value = value.columns if (window := isinstance(value, Window)) else value
             if isinstance(value, torch.Tensor):
-                copies.append((value, value.detach().contiguous().to(device, copy=True)))
-                return copies[-1][1]
+                copy = value.detach().contiguous().to(device, copy=True)
+                if window or value.is_contiguous():  # Outputs are one or the other.
+                    copies.append((value, copy))
+                return copy
             return tuple(map(copied, value)) if isinstance(value, tuple) else value
 
         _cuda.launch(device, kernel, copied(arguments), check)
         for original, copy in copies:
-            if original.is_contiguous():  # Outputs are. Through .data, autograd sees no change.
-                original.data.copy_(copy)
+            original.data.copy_(copy)  # Through .data, autograd sees no change.
 
     return launch

@@ -130,3 +130,13 @@ def test_the_number_of_nodes_is_any_kind_of_integer():
     assert Graph(edges, num_nodes=edges.max() + 2).num_nodes == 4
     with pytest.raises(TypeError, match="num_nodes must be an integer"):
         Graph(edges, num_nodes=4.0)
+
+
+@pytest.mark.parametrize("directed", [False, True])
+def test_only_a_symmetric_matrix_is_its_own_transpose(directed):
+    graph = Graph(torch.randint(50, (2, 400)), weights=torch.rand(400), directed=directed)
+    adjacency = graph.adjacency
+    assert (adjacency.transpose() is adjacency) == (not directed)
+    reweighted = adjacency.with_values(torch.rand(adjacency.nnz))
+    for matrix in (adjacency, graph.mean_adjacency, graph.undirected_adjacency, reweighted):
+        assert matrix.transpose().to_dense().equal(matrix.to_dense().T)

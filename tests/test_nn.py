@@ -69,7 +69,7 @@ def test_every_model_and_depth_equals_the_plain_formulas(graph, model, layers):
     pairs = model.pairs(graph, z, seeds, rng)._asdict()
     if isinstance(model, ML):
         weighted = z @ model.weight if model.bilinear else z
-        pairs["anchor_z"] = blocks[0].to_dense().double() @ weighted
+        pairs |= {"anchor_z": blocks[0].to_dense().double() @ weighted, "anchor_matrix": None}
     nce = reference.nce_loss(z, **pairs) / (2 if isinstance(model, CO) else 1)
     expected = nce + 0.7 * reference.contrast_reg_loss(z, corrupted, direction)
     assert_same_loss_and_gradients(objective(seeds), expected, objective.parameters())

@@ -1,6 +1,7 @@
 """The GCN encoder."""
 
 from collections.abc import Sequence
+from typing import cast
 
 import torch
 from torch import Tensor
@@ -8,7 +9,7 @@ from torch import Tensor
 from crgnn import ops
 from crgnn.ops import SparseMatrix
 from crgnn.ops._checks import check_at_least
-from crgnn.ops.product import times
+from crgnn.ops.product import as_autocast, times
 
 _GATHER_COST = 12  # Of a value that is fetched from memory, in a dense product's multiply-adds.
 
@@ -22,9 +23,12 @@ class _Layer(torch.nn.Module):
         self.slope = torch.nn.Parameter(torch.full((dim,), 0.25))
 
     def project(self, x: Tensor | SparseMatrix) -> Tensor:
+        self.check_input(x)
+        return times(x, self.weight)
+
+    def check_input(self, x: Tensor | SparseMatrix) -> None:
         if x.shape[1] != self.weight.shape[0]:
             raise ValueError(f"the encoder takes {self.weight.shape[0]} features, not {x.shape[1]}")
-        return times(x, self.weight)
 
     def operands(
         self, x: Tensor | SparseMatrix, block: SparseMatrix, permutation: Tensor | None = None
@@ -79,24 +83,34 @@ class GCN(torch.nn.Module):
         adjacency: SparseMatrix | Sequence[SparseMatrix],
         direction: Tensor,
         permutation: Tensor,
+        *,
+        aggregated: Tensor | None = None,
     ) -> tuple[Tensor, Tensor]:
         """The embeddings, and their Contrast-Reg loss against those of x[permutation].
 
         It costs far less than two forward passes: (P X) W = P (X W), so the views share the first
-        product, and the last layer's corrupted output is never stored.
+        product, and the last layer's corrupted output is never stored. `aggregated` may hold Â X
+        from an earlier step, for one layer on narrow features.
         """
-        layers = self._with_blocks(adjacency)
-        layer, block = layers[0]
-        clean = layer.operands(x, block)
-        shared = not layer.aggregates_first(x, block)
-        other = (*clean[:2], permutation) if shared else layer.operands(x, block, permutation)
-        for following, block in layers[1:]:
-            other = following.operands(layer.aggregate(*other), block)
-            clean = following.operands(layer.aggregate(*clean), block)
-            layer = following
-        (h, block, _), (corrupted, _, shuffle) = clean, other
-        view = {"x_corrupted": corrupted} if shuffle is None else {"permutation": shuffle}
-        return ops.spmm_contrast_reg(block, h, layer.bias, layer.slope, direction, **view)
+        *hidden, (last, last_block) = self._with_blocks(adjacency)
+        # The corrupted view is other[shuffle].
+        other, shuffle = x, cast(Tensor | None, permutation)
+        for layer, block in hidden:
+            clean = layer.operands(x, block)
+            shared = shuffle is not None and not layer.aggregates_first(x, block)
+            corrupted = (*clean[:2], shuffle) if shared else layer.operands(other, block, shuffle)
+            x, other, shuffle = layer.aggregate(*clean), layer.aggregate(*corrupted), None
+        rest = (last.bias, last.slope, direction)
+        if last.aggregates_first(x, last_block):
+            assert isinstance(x, Tensor)
+            assert isinstance(other, Tensor)
+            last.check_input(x)
+            if aggregated is None or hidden:
+                aggregated = ops.spmm(last_block, x)
+            other = ops.spmm(last_block, other, permutation=shuffle)
+            return ops.linear_contrast_reg(as_autocast(aggregated), other, last.weight, *rest)
+        view = {"x_corrupted": last.project(other)} if shuffle is None else {"permutation": shuffle}
+        return ops.spmm_contrast_reg(last_block, last.project(x), *rest, **view)
 
     def _with_blocks(
         self, adjacency: SparseMatrix | Sequence[SparseMatrix]

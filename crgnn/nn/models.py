@@ -8,8 +8,9 @@ from torch import Tensor
 
 from crgnn import ops
 from crgnn.graph import Graph
-from crgnn.ops import SeedSequence
+from crgnn.ops import SeedSequence, SparseMatrix
 from crgnn.ops._checks import check_at_least
+from crgnn.ops.product import times
 
 # Above this many nodes, LC estimates the entropy from a sample of them.
 MOST_NODES_FOR_EXACT_ENTROPY, ENTROPY_COLUMNS = 2**15, 2048
@@ -23,6 +24,7 @@ class Pairs(NamedTuple):
     negatives: Tensor
     anchor_z: Tensor | None = None
     negative_anchors: Tensor | None = None
+    anchor_matrix: SparseMatrix | None = None
 
 
 class ContrastModel(torch.nn.Module):
@@ -78,9 +80,11 @@ class ML(_MaybeBilinear):
         self.bilinear, self.negatives = bilinear, negatives
 
     def pairs(self, graph: Graph, z: Tensor, seeds: Tensor, rng: SeedSequence) -> Pairs:
-        context = ops.spmm(graph.adjacency, z @ self.weight if self.bilinear else z)
         negatives = ops.random_integers(len(z), (len(seeds), self.negatives), next(rng))
-        return Pairs(seeds, seeds, negatives, anchor_z=context)
+        if self.bilinear:
+            context = ops.spmm(graph.adjacency, times(z, self.weight))
+            return Pairs(seeds, seeds, negatives, anchor_z=context)
+        return Pairs(seeds, seeds, negatives, anchor_matrix=graph.adjacency)
 
 
 class LC(_MaybeBilinear):
@@ -114,7 +118,7 @@ class LC(_MaybeBilinear):
         # An isolated node's row holds itself.
         places = ops.random_integers(2**62, len(seeds), next(rng)) % counts.clamp(min=1)
         negatives = ops.random_integers(len(z), (len(seeds), self.negatives), next(rng))
-        anchor_z = z @ self.weight if self.bilinear else None
+        anchor_z = times(z, self.weight) if self.bilinear else None
         return Pairs(seeds, closest.gather(1, places[:, None])[:, 0], negatives, anchor_z)
 
 

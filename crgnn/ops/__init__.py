@@ -6,6 +6,7 @@ from crgnn.ops._cuda import defer_checks
 from crgnn.ops.buffers import reuse_buffers
 from crgnn.ops.contrast_reg import contrast_reg_loss
 from crgnn.ops.entropy import similarity_entropy
+from crgnn.ops.linear_contrast_reg import linear_contrast_reg
 from crgnn.ops.nce import nce_loss
 from crgnn.ops.neighbours import sample_neighbours, sample_non_neighbours, topk_neighbours
 from crgnn.ops.random import SeedSequence, random_integers, random_permutation, random_uniform
@@ -20,6 +21,7 @@ __all__ = [
     "contrast_reg_loss",
     "defer_checks",
     "instruction_set",
+    "linear_contrast_reg",
     "nce_loss",
     "random_integers",
     "random_permutation",

@@ -9,7 +9,7 @@ from torch import Tensor
 # In the order of DType in csrc/array.h, where 0 is an absent array.
 _DTYPES = (torch.float32, torch.float64, torch.float16, torch.bfloat16, torch.int32, torch.int64)
 _CODES = {dtype: code for code, dtype in enumerate(_DTYPES, start=1)}
-_ABSENT = (0, 0, 0, 0)
+_ABSENT = (0, 0, 0, 0, 0)
 
 
 class Csr(NamedTuple):
@@ -21,26 +21,39 @@ class Csr(NamedTuple):
     cols: int
 
 
+class Window(NamedTuple):
+    """Some columns of a contiguous matrix, for a kernel that takes them where they lie."""
+
+    columns: Tensor
+
+
 def common_device(arguments: Iterable[Any]) -> torch.device:
-    devices = {
-        part.device
-        for argument in arguments
-        for part in (argument if isinstance(argument, tuple) else (argument,))
-        if isinstance(part, Tensor)
-    }
+    devices = set()
+    for argument in arguments:
+        if isinstance(argument, tuple):
+            devices.update([part.device for part in argument if isinstance(part, Tensor)])
+        elif argument is not None and isinstance(argument, Tensor):
+            devices.add(argument.device)
     if len(devices) > 1:
         names = " and ".join(sorted(map(str, devices)))
         raise ValueError(f"the inputs are on different devices: {names}")
     return devices.pop()
 
 
-def convert(argument: Any, alive: list[Tensor]) -> Any:
+def convert(arguments: tuple[Any, ...], alive: list[Tensor]) -> list[Any]:
     """Turns tensors into addresses. Those keep no contiguous copy alive, so `alive` has to."""
-    if isinstance(argument, Tensor):
-        tensor = argument.contiguous()
-        alive.append(tensor)
-        rows, cols = (*tensor.shape, 1, 1)[:2]
-        return tensor.data_ptr(), rows, cols, _CODES[tensor.dtype]
-    if isinstance(argument, tuple):
-        return tuple([convert(part, alive) for part in argument])
-    return _ABSENT if argument is None else argument
+    converted = list(arguments)
+    for at, argument in enumerate(arguments):
+        if argument is None:
+            converted[at] = _ABSENT
+        elif type(argument) is Window:
+            x = argument.columns
+            gap = x.stride(0) - x.shape[1] if len(x) > 1 and x.shape[1] else 0
+            converted[at] = x.data_ptr(), *x.shape, _CODES[x.dtype], gap
+        elif isinstance(argument, tuple):
+            converted[at] = convert(argument, alive)
+        elif isinstance(argument, Tensor):
+            alive.append(x := argument.contiguous())
+            rows, cols = (*x.shape, 1, 1)[:2]
+            converted[at] = x.data_ptr(), rows, cols, _CODES[x.dtype], 0
+    return converted

@@ -14,6 +14,11 @@ def sum_dtype(x: Tensor) -> torch.dtype:
     return torch.float64 if x.dtype == torch.float64 else torch.float32
 
 
+def as_type(x: Tensor, dtype: torch.dtype) -> Tensor:
+    """As `to`, which takes a microsecond even where it has nothing to do."""
+    return x if x.dtype == dtype else x.to(dtype)
+
+
 def check_no_tangent(x: Tensor) -> None:
     """torch would drop the tangent without a word, which reads as a derivative of zero."""
     if not torch.compiler.is_compiling() and forward_ad.unpack_dual(x).tangent is not None:
@@ -39,7 +44,7 @@ def per_channel(name: str, vector: Tensor, x: Tensor) -> Tensor:
     check_no_tangent(vector)
     if vector.shape != x.shape[1:]:
         raise ValueError(f"{name} must have shape ({x.shape[1]},), not {tuple(vector.shape)}")
-    return vector.to(sum_dtype(x))
+    return as_type(vector, sum_dtype(x))
 
 
 def index_list(name: str, ids: Tensor, length: int | None = None, ndim: int = 1) -> Tensor:

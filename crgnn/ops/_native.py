@@ -26,12 +26,12 @@ def launch(kernel: str, *arguments: Any, check: bool = False) -> None:
     device = common_device(arguments)
     if _shapes_only.get():
         return
-    if device.type not in LAUNCHERS:
+    if (launcher := LAUNCHERS.get(device.type)) is None:
         raise ValueError(f"crgnn has kernels for the CPU and CUDA, but the inputs are on {device}")
-    LAUNCHERS[device.type](device, kernel, arguments, check)
+    launcher(device, kernel, arguments, check)
 
 
-def register(function: Callable[..., Any]) -> Op:
+def register(function: Callable[..., Any], mutates: tuple[str, ...] = ()) -> Op:
     """Makes `_name` the op torch.ops.crgnn.name.
 
     The function allocates its outputs and launches kernels. With the launches skipped it is its own
@@ -39,7 +39,7 @@ def register(function: Callable[..., Any]) -> Op:
     """
     name = function.__name__.lstrip("_")
     # Not torch.library.custom_op: its Python wrappers cost a tenth of an epoch on a small graph.
-    schema = torch.library.infer_schema(function, mutates_args=(), op_name=name)
+    schema = torch.library.infer_schema(function, mutates_args=mutates, op_name=name)
     _LIBRARY.define(schema, tags=(torch.Tag.pt2_compliant_tag,))
     _LIBRARY.impl(name, function, "CompositeExplicitAutograd")
 
@@ -58,6 +58,12 @@ def register(function: Callable[..., Any]) -> Op:
 def shapes_only() -> bool:
     """Whether the calling op is running as its own fake kernel."""
     return _shapes_only.get()
+
+
+def check_first_derivative() -> None:
+    """For a backward pass."""
+    if torch.is_grad_enabled():
+        raise RuntimeError("crgnn's ops have no second derivative; use crgnn.ops.reference")
 
 
 def register_gradient(
@@ -81,8 +87,7 @@ def register_gradient(
         ctx.set_materialize_grads(False)
 
     def run_backward(ctx: Any, *grads: Tensor | None) -> tuple[Tensor | None, ...]:
-        if torch.is_grad_enabled():
-            raise RuntimeError("crgnn's ops have no second derivative; use crgnn.ops.reference")
+        check_first_derivative()
         needed = ctx.needs_input_grad
         grads = grads[:results]
         unused = all(grad is None for grad in grads)

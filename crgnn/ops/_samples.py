@@ -79,6 +79,10 @@ def calls(
     def leaf(*shape: int, scale: float = 1.0) -> Tensor:
         return (scale * torch.randn(shape, dtype=torch.float64)).requires_grad_()
 
+    def exact(*shape: int, step: int) -> Tensor:
+        """Their products need no rounding in any type, which would flip some of PReLU's signs."""
+        return (torch.randint(-4, 5, shape).double() / step).requires_grad_()
+
     scale = max(width, 1) ** -0.5  # Keeps the logits where the sigmoid is not flat.
     matrix = random_matrix(rows, cols, density, hubs)
     learned = matrix.with_values(leaf(matrix.nnz))
@@ -94,6 +98,10 @@ def calls(
         anchors[::2] = 1
     positives = positives[:, 0]
     layer, lists = (matrix, x, bias, slope), (anchors, positives, negatives)
+    square = random_matrix(cols, cols, density, hubs)
+    square = square.with_values(square.values * max(cols * density, 1) ** -0.5)
+    linear = (exact(rows, 7, step=2), exact(rows, 7, step=2), exact(7, width, step=8), bias)
+    rising = (slope.detach().abs() + 0.125).requires_grad_()
     return {
         "spmm": _call("spmm", matrix, x),
         "spmm-bias": _call("spmm", matrix, x, bias),
@@ -105,12 +113,15 @@ def calls(
         "reg": _call("contrast_reg_loss", x, other, direction),
         "fused-shuffled": _call("spmm_contrast_reg", *layer, direction, permutation=shuffle),
         "fused-deep": _call("spmm_contrast_reg", *layer, direction, x_corrupted=y),
+        "linear": _call("linear_contrast_reg", *linear, slope, direction),
+        "linear-rising": _call("linear_contrast_reg", *linear, rising, direction),
         "nce": _call("nce_loss", z, anchors, positives, negatives[:, 0]),
         "nce-3-negatives": _call("nce_loss", z, anchors.int(), positives, negatives),
         "nce-no-negatives": _call("nce_loss", z, anchors, positives, negatives[:, :0]),
         "nce-anchor-table": _call("nce_loss", x, *lists, anchor_z=other),
         "nce-negative-anchors": _call("nce_loss", z, *lists, negative_anchors=anchors.flip(0)),
         "nce-both": _call("nce_loss", x, *lists, anchor_z=other, negative_anchors=anchors.flip(0)),
+        "nce-anchor-matrix": _call("nce_loss", z, *lists, anchor_matrix=square),
         "shuffle": _call("shuffle_rows", x, 7),
         "entropy": _call("similarity_entropy", x.detach()),
         "entropy-sampled": _call("similarity_entropy", x.detach(), shuffle[::2] if cols else None),

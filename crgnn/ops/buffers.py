@@ -72,15 +72,11 @@ def reuse_buffers() -> Iterator[None]:
         _pool.reset(token)
 
 
-def is_pooled(like: Tensor) -> bool:
-    # The type test leaves out the fake tensors that torch.compile traces with.
-    return bool(_pool.get()) and like.is_cpu and type(like) in (Tensor, torch.nn.Parameter)
-
-
 def empty(like: Tensor, shape: Sequence[int], dtype: torch.dtype | None = None) -> Tensor:
     """An uninitialised contiguous tensor on like's device, by default of like's type."""
     dtype = dtype or like.dtype
-    if (pool := _pool.get()) and is_pooled(like):
+    # The type test leaves out the fake tensors that torch.compile traces with.
+    if (pool := _pool.get()) and like.is_cpu and type(like) in (Tensor, torch.nn.Parameter):
         size = math.prod(shape) * dtype.itemsize
         if size >= _SMALLEST_POOLED_BYTES:
             # resize_ sets the shape without making a view, which autograd would restrict.

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from torch import Tensor
 
-from crgnn.ops._checks import check_matrix, per_channel
+from crgnn.ops._checks import check_matrix, per_channel, sum_dtype
 from crgnn.ops._native import launch, register, register_gradient
 from crgnn.ops.buffers import empty
 
@@ -17,41 +17,48 @@ def contrast_reg_loss(z: Tensor, z_corrupted: Tensor, direction: Tensor) -> Tens
     """
     check_matrix("z", z)
     check_matrix("z_corrupted", z_corrupted, width=z.shape[1])
-    clean = _reg_term(z, per_channel("direction", direction, z), -1.0)[0]
-    corrupted = _reg_term(z_corrupted, per_channel("direction", direction, z_corrupted), 1.0)[0]
-    return clean + corrupted
+    if sum_dtype(z) != sum_dtype(z_corrupted):
+        z, z_corrupted = z.double(), z_corrupted.double()
+    return _contrast_reg(z, z_corrupted, per_channel("direction", direction, z))[0]
 
 
 @register
-def _reg_term(z: Tensor, direction: Tensor, sign: float) -> tuple[Tensor, Tensor, Tensor]:
-    loss, coeff = empty(direction, ()), empty(direction, z.shape[:1])
-    grad_direction = empty(direction, direction.shape)
-    launch("reg_forward", z, direction, sign, loss, coeff, grad_direction)
-    return loss, coeff, grad_direction
+def _contrast_reg(z: Tensor, corrupted: Tensor, direction: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    rows = z.shape[0]
+    coeff = empty(direction, (rows + corrupted.shape[0],))
+    losses, grads = direction.new_empty(2), direction.new_empty((2, direction.shape[0]))
+    launch("reg_forward", z, direction, -1.0, losses[0], coeff[:rows], grads[0])
+    launch("reg_forward", corrupted, direction, 1.0, losses[1], coeff[rows:], grads[1])
+    return losses.sum(), coeff, grads.sum(0)
 
 
 @register
-def _reg_term_backward(coeff: Tensor, direction: Tensor, like: Tensor) -> Tensor:
+def _contrast_reg_backward(coeff: Tensor, direction: Tensor, like: Tensor) -> Tensor:
     grad_z = empty(like, (coeff.shape[0], direction.shape[0]))
     launch("reg_backward", coeff, direction, grad_z)
     return grad_z
 
 
 def _save(inputs: tuple, outputs: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
-    z, direction, _ = inputs
-    return z.new_empty(0), direction, *outputs[1:]  # Of z, only the type is needed.
+    *views, direction = inputs
+    # Of a view, only the type and the number of rows are needed.
+    return direction, *outputs[1:], *(view.new_empty((view.shape[0], 0)) for view in views)
 
 
 def _backward(
     needed: Sequence[bool],
     grad: Tensor,
-    like: Tensor,
     direction: Tensor,
     coeff: Tensor,
     grad_direction: Tensor,
+    *views: Tensor,
 ) -> dict[int, Tensor | None]:
-    grad_z = _reg_term_backward(coeff * grad, direction, like) if needed[0] else None
-    return {0: grad_z, 1: grad_direction * grad}
+    grads: dict[int, Tensor | None] = {2: grad_direction * grad}
+    direction, rows = direction * grad, views[0].shape[0]
+    for at, own in enumerate((coeff[:rows], coeff[rows:])):
+        if needed[at]:
+            grads[at] = _contrast_reg_backward(own, direction, views[at])
+    return grads
 
 
-register_gradient(_reg_term, _save, _backward)
+register_gradient(_contrast_reg, _save, _backward)

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from crgnn.ops._checks import check_matrix, index_list, sum_dtype
 from crgnn.ops._native import launch, register, shapes_only
+from crgnn.ops.product import multiply
 
 _CPU_TILE = 1024  # A float32 tile is 4 MB: it is reduced before it leaves the cache.
 _GPU_TILE = 4096  # 64 MB: fewer launches.
@@ -39,12 +40,13 @@ def _similarity_entropy(z: Tensor) -> Tensor:
     side = _CPU_TILE if z.is_cpu else _GPU_TILE
     space = unit.new_empty(min(rows, side) ** 2)
     # The similarities are symmetric, so a tile above the diagonal also serves its columns.
-    for top in range(0, rows, side):
-        for left in range(top, rows, side):
-            down, across = slice(top, top + side), slice(left, left + side)
-            shape = (len(unit[down]), len(unit[across]))
-            tile = space[: math.prod(shape)].view(shape)
-            torch.mm(unit[down], unit[across].T, out=tile)
+    for left in range(0, rows, side):
+        across = slice(left, left + side)
+        others = unit[across].T.contiguous()
+        for top in range(0, left + 1, side):
+            down = slice(top, top + side)
+            shape = (len(unit[down]), others.shape[1])
+            tile = multiply(unit[down], others, space[: math.prod(shape)].view(shape))
             launch("entropy_tile", tile, sums[down], sums[across] if left > top else None)
     return _entropy(sums).to(unit.dtype)
 
@@ -54,12 +56,12 @@ def _sampled_entropy(z: Tensor, sample: Tensor) -> Tensor:
     rows = z.shape[0]
     if shapes_only():
         return z.new_empty(rows, dtype=sum_dtype(z))
-    others, sums = _unit_rows(sample).T, z.new_zeros((rows, 2), dtype=torch.float64)
+    others, sums = _unit_rows(sample).T.contiguous(), z.new_zeros((rows, 2), dtype=torch.float64)
     step = max(1, (_CPU_TILE if z.is_cpu else _GPU_TILE) ** 2 // len(sample))
     space = others.new_empty((min(rows, step), len(sample)))
     for top in range(0, rows, step):
         unit = _unit_rows(z[top : top + step])
-        tile = torch.mm(unit, others, out=space[: len(unit)])
+        tile = multiply(unit, others, space[: len(unit)])
         launch("entropy_tile", tile, sums[top : top + step], None)
     return _entropy(sums * (rows / len(sample))).to(others.dtype)
 

@@ -5,36 +5,57 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from crgnn.ops.buffers import empty, is_pooled
+from crgnn.ops import _cpu
+from crgnn.ops._native import register, shapes_only
+from crgnn.ops.buffers import empty
 from crgnn.ops.sparse import SparseMatrix
 from crgnn.ops.spmm import spmm
 
 
 def times(x: Tensor | SparseMatrix, weight: Tensor) -> Tensor:
     """Under autocast it has autocast's type, whichever x is."""
-    kind = weight.device.type
-    if (
-        kind in ("cpu", "cuda")
-        and torch.is_autocast_enabled(kind)
-        and weight.dtype != torch.float64
-    ):
-        weight = weight.to(torch.get_autocast_dtype(kind))
-        x = x.to(weight.dtype) if isinstance(x, Tensor) else x
+    weight = as_autocast(weight)
     if isinstance(x, SparseMatrix):
         return spmm(x, weight)
-    plain = torch.compiler.is_compiling() or not is_pooled(x) or x.layout != torch.strided
-    return x @ weight if plain else _Pooled.apply(x, weight)
+    x = as_autocast(x)
+    fits = x.layout == torch.strided and x.ndim == 2 and x.shape[1] == weight.shape[0]
+    plain = torch.compiler.is_compiling() or not (fits and x.is_cpu and x.dtype == weight.dtype)
+    return x @ weight if plain else _Product.apply(x, weight)
 
 
-class _Pooled(torch.autograd.Function):
-    """torch's product, into the memory of `reuse_buffers`."""
+def as_autocast(x: Tensor) -> Tensor:
+    kind = x.device.type
+    if kind in ("cpu", "cuda") and torch.is_autocast_enabled(kind) and x.dtype != torch.float64:
+        return x.to(torch.get_autocast_dtype(kind))
+    return x
 
+
+def multiply(a: Tensor, b: Tensor, out: Tensor, accumulate: bool = False) -> Tensor:
+    """Writes or adds a @ b to `out`, which is contiguous and, to be added to, may be wider."""
+    # MKL leaves AVX-512 unused on AMD's CPUs. With narrower vectors, torch's BLAS is as good.
+    if out.is_cpu and a.dtype == torch.float32 and _cpu.instruction_set() == "avx512":
+        transposed = not a.is_contiguous() and a.T.is_contiguous()
+        arguments = (a.T if transposed else a, transposed, b, accumulate, out)
+        _cpu.launch(out.device, "dense_product", arguments, check=False)
+        return out
+    if not accumulate:
+        return torch.mm(a, b, out=out)
+    return out.add_(torch.mm(a, b, out=empty(a, out.shape)))
+
+
+class _Product(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor) -> Tensor:
         ctx.save_for_backward(x, weight)
-        return torch.mm(x, weight, out=empty(x, (len(x), weight.shape[1])))
+        return _product(x, weight)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, Tensor | None]:
         (x, weight), (of_x, of_weight) = ctx.saved_tensors, ctx.needs_input_grad
-        return times(grad, weight.T) if of_x else None, x.T @ grad if of_weight else None
+        return times(grad, weight.T) if of_x else None, times(x.T, grad) if of_weight else None
+
+
+@register
+def _product(a: Tensor, b: Tensor) -> Tensor:
+    out = empty(a, (a.shape[0], b.shape[1]))
+    return out if shapes_only() else multiply(a, b, out)

@@ -55,6 +55,14 @@ def spmm_contrast_reg(
     return z, contrast_reg_loss(z, z_corrupted, direction)
 
 
+def linear_contrast_reg(
+    x: Tensor, x_corrupted: Tensor, weight: Tensor, bias: Tensor, slope: Tensor, direction: Tensor
+) -> tuple[Tensor, Tensor]:
+    views = (view @ weight + bias for view in (x, x_corrupted))
+    z, z_corrupted = (torch.where(pre > 0, pre, slope * pre) for pre in views)
+    return z, contrast_reg_loss(z, z_corrupted, direction)
+
+
 def nce_loss(
     z: Tensor,
     anchors: Tensor,
@@ -63,8 +71,11 @@ def nce_loss(
     *,
     anchor_z: Tensor | None = None,
     negative_anchors: Tensor | None = None,
+    anchor_matrix: SparseMatrix | None = None,
 ) -> Tensor:
     table = z if anchor_z is None else anchor_z
+    if anchor_matrix is not None:
+        table = spmm(anchor_matrix, z)
     anchor = table[anchors]
     negative_anchor = anchor if negative_anchors is None else table[negative_anchors]
     negative = z[negatives[:, None] if negatives.ndim == 1 else negatives]

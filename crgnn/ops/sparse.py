@@ -65,20 +65,21 @@ class SparseMatrix:
         self._set_values(values)
 
     @classmethod
-    def _unchecked(cls, indptr: Tensor, indices: Tensor, values: Tensor, cols: int) -> Self:
+    def _unchecked(
+        cls, indptr: Tensor, indices: Tensor, values: Tensor, cols: int, symmetric: bool = False
+    ) -> Self:
         """From arrays that are canonical and ours alone. Nothing is copied."""
         matrix = cls.__new__(cls)
         matrix._pattern = _Pattern(indptr, indices, (indptr.shape[0] - 1, cols))
         matrix.values, matrix._learned, matrix._transpose = values, False, None
+        matrix._symmetric = symmetric
         return matrix
 
     @classmethod
     def _identity(cls, size: int, device: torch.device) -> Self:
         indptr = torch.arange(size + 1, device=device)
         ones = torch.ones(size, dtype=torch.float32, device=device)
-        matrix = cls._unchecked(indptr, indptr[:-1].int(), ones, size)
-        matrix._transpose = copy.copy(matrix)
-        return matrix
+        return cls._unchecked(indptr, indptr[:-1].int(), ones, size, symmetric=True)
 
     @classmethod
     def from_scipy(cls, matrix: "scipy.sparse.sparray | scipy.sparse.spmatrix") -> Self:
@@ -107,6 +108,7 @@ class SparseMatrix:
         self._learned = values.requires_grad or isinstance(values, torch.nn.Parameter)
         self.values = values if self._learned else values.clone()
         self._transpose: SparseMatrix | None = None
+        self._symmetric = False  # True only where that is known without looking.
 
     def with_values(self, values: Tensor) -> Self:
         """The same entries with other values, such as learned edge weights."""
@@ -127,6 +129,8 @@ class SparseMatrix:
     def transpose(self) -> "SparseMatrix":
         if self.values.requires_grad and not self._learned:
             self._learned, self._transpose = True, None
+        if self._symmetric and not self._learned:
+            return self
         if self._transpose is not None:
             return self._transpose
         if not torch.compiler.is_compiling() and torch.is_inference_mode_enabled():

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from crgnn.ops._arguments import Csr
-from crgnn.ops._checks import check_matrix, index_list, per_channel, sum_dtype
+from crgnn.ops._arguments import Csr, Window
+from crgnn.ops._checks import as_type, check_matrix, index_list, per_channel, sum_dtype
 from crgnn.ops._native import launch, register, register_gradient
 from crgnn.ops.buffers import empty
 from crgnn.ops.sparse import SparseMatrix, check_sparse
@@ -44,11 +44,32 @@ def matrix_arguments(matrix: SparseMatrix, *operands: Tensor) -> tuple[Tensor | 
     check_sparse("matrix", matrix)
     check_matrix("x", operands[0], rows=matrix.shape[1])
     dtype = sum_dtype(operands[0])
-    forward = (matrix.indptr, matrix.indices, matrix.values.to(dtype))
+    forward = (matrix.indptr, matrix.indices, as_type(matrix.values, dtype))
     if not needs_gradient(*operands):
         return *forward, None, None, None
     transposed = matrix.transpose()
-    return *forward, transposed.indptr, transposed.indices, transposed.values.detach().to(dtype)
+    return (
+        *forward,
+        transposed.indptr,
+        transposed.indices,
+        as_type(transposed.values.detach(), dtype),
+    )
+
+
+def launch_spmm(
+    matrix: Csr,
+    x: Tensor | Window,
+    out: Tensor | Window,
+    *,
+    gather: Tensor | None = None,
+    scatter: Tensor | None = None,
+    addend: Tensor | None = None,
+    bias: Tensor | None = None,
+    slope: Tensor | None = None,
+    pre: Tensor | None = None,
+) -> None:
+    arguments = (matrix, x, gather, scatter, addend, bias, slope, out, pre)
+    launch("spmm", *arguments, check=gather is not None)
 
 
 @register
@@ -68,12 +89,10 @@ def _spmm(
     rows, width = indptr.shape[0] - 1, x.shape[1]
     out = empty(x, (rows, width))
     # The output cannot stand in for the pre-activation: a slope may be zero or negative.
-    pre = empty(x, (rows if keep_pre else 0, width))
+    pre = empty(x, (rows, width)) if keep_pre else x.new_empty(0)
     matrix = Csr(indptr, indices, values, x.shape[0])
-    outputs = (out, pre if keep_pre else None)
-    launch(
-        "spmm", matrix, x, permutation, None, bias, slope, *outputs, check=permutation is not None
-    )
+    kept = pre if keep_pre else None
+    launch_spmm(matrix, x, out, gather=permutation, bias=bias, slope=slope, pre=kept)
     return out, pre
 
 
@@ -83,7 +102,7 @@ def _spmm_scatter(
 ) -> Tensor:
     out = empty(x, (indptr.shape[0] - 1, x.shape[1]))
     matrix = Csr(indptr, indices, values, x.shape[0])
-    launch("spmm", matrix, x, None, permutation, None, None, out, None)
+    launch_spmm(matrix, x, out, scatter=permutation)
     return out
 
 

@@ -10,7 +10,7 @@ from crgnn.ops._checks import check_matrix, index_list, per_channel
 from crgnn.ops._native import launch, register, register_gradient
 from crgnn.ops.buffers import empty
 from crgnn.ops.sparse import SparseMatrix
-from crgnn.ops.spmm import _prelu_backward, matrix_arguments, needs_gradient
+from crgnn.ops.spmm import _prelu_backward, launch_spmm, matrix_arguments, needs_gradient
 
 _SIGN_BITS_PER_WORD = 32
 
@@ -45,6 +45,11 @@ def spmm_contrast_reg(
     return _spmm_contrast_reg(x, x_corrupted, bias, slope, direction, permutation, *parts)[:2]
 
 
+def empty_signs(z: Tensor) -> Tensor:
+    words = (z.shape[1] + _SIGN_BITS_PER_WORD - 1) // _SIGN_BITS_PER_WORD
+    return empty(z, (z.shape[0], words), torch.int32)
+
+
 @register
 def _spmm_contrast_reg(
     x: Tensor,
@@ -61,17 +66,16 @@ def _spmm_contrast_reg(
     t_values: Tensor | None,
 ) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor, Tensor]:
     rows, width = indptr.shape[0] - 1, x.shape[1]
-    words = (width + _SIGN_BITS_PER_WORD - 1) // _SIGN_BITS_PER_WORD
     matrix = Csr(indptr, indices, values, x.shape[0])
     z, pre = empty(x, (rows, width)), empty(x, (rows, width))
-    positive = empty(x, (rows, words), torch.int32)
+    positive = empty_signs(z)
     # The clean view's row first, then the corrupted view's.
     losses, coeffs, sums = empty(bias, (2,)), empty(bias, (2, rows)), empty(bias, (4, width))
     source = x if x_corrupted is None else x_corrupted
     layer = (matrix, source, permutation, bias, slope)
     outputs = (losses[1], coeffs[1], positive, sums[1:])
     launch("spmm_reg_forward", *layer, direction, *outputs, check=permutation is not None)
-    launch("spmm", matrix, x, None, None, bias, slope, z, pre)
+    launch_spmm(matrix, x, z, bias=bias, slope=slope, pre=pre)
     launch("reg_forward", z, direction, -1.0, losses[0], coeffs[0], sums[0])
     return z, losses.sum(), pre, coeffs, positive, sums
 
@@ -93,7 +97,7 @@ def _spmm_contrast_reg_backward(
     shared = permutation is not None  # Both views then read x, and their gradients add up.
     grad_x = empty(grad_pre, (rows, width))
     grad_corrupted = empty(grad_pre, (0 if shared else rows, width))
-    launch("spmm", transposed, grad_pre, None, None, None, None, grad_x, None)
+    launch_spmm(transposed, grad_pre, grad_x)
     view = (transposed, coeff, positive, permutation, slope, direction)
     launch("spmm_reg_backward", *view, shared, grad_x if shared else grad_corrupted)
     return grad_x, grad_corrupted

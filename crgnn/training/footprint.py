@@ -12,6 +12,7 @@ from crgnn.features import structural
 from crgnn.graph import Graph
 from crgnn.nn import CO, ContrastModel
 from crgnn.ops.blocks import ALL
+from crgnn.training import locality
 from crgnn.training.panels import panel_width
 from crgnn.training.settings import Settings
 
@@ -34,6 +35,8 @@ def whole_bytes(graph: Graph, settings: Settings, training: bool) -> int:
     features = _BYTES_AN_ENTRY * x.nnz if sp.issparse(x) else 4 * nodes * _columns(graph)
     if settings.components:
         values += nodes * (_kept(graph, settings) + 2 * _read(graph, settings))
+    if training and locality.suits(graph, dim):  # The renumbered graph has features of its own.
+        features += 8 * x.nnz if sp.issparse(x) else 4 * nodes * _columns(graph)
     entries = graph._incoming.nnz + nodes
     return 4 * (values + _weights(graph, settings, training)) + features + _BYTES_AN_ENTRY * entries
 

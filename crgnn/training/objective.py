@@ -2,6 +2,7 @@
 
 import inspect
 from contextlib import nullcontext
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -54,11 +55,18 @@ class BoundEncoder(torch.nn.Module):
     def with_reg(self, reg: ContrastReg, rng: SeedSequence) -> tuple[Tensor, Tensor]:
         """The embeddings and their Contrast-Reg loss."""
         if self.fused:
-            return fused_with_reg(self.encoder, self.x, self.edges, reg, rng)
+            return fused_with_reg(self.encoder, self.x, self.edges, reg, rng, self._aggregated)
         direction_seed, shuffle_seed = next(rng), next(rng)
         z = self()
         corrupted = self.encoder(ops.shuffle_rows(self.x, shuffle_seed), self.edges, **self.extras)
         return z, reg(z, corrupted, direction_seed)
+
+    @cached_property
+    def _aggregated(self) -> Tensor | None:
+        """Â X, where every step would compute it."""
+        first, *others = self.encoder.layers
+        useful = not others and first.aggregates_first(self.x, self.edges)
+        return ops.spmm(self.edges, self.x) if useful else None
 
     @torch.no_grad()
     def embed(self) -> Tensor:
@@ -72,11 +80,16 @@ class BoundEncoder(torch.nn.Module):
 
 
 def fused_with_reg(
-    gcn: GCN, x: Any, adjacency: Any, reg: ContrastReg, rng: SeedSequence
+    gcn: GCN,
+    x: Any,
+    adjacency: Any,
+    reg: ContrastReg,
+    rng: SeedSequence,
+    aggregated: Tensor | None = None,
 ) -> tuple[Tensor, Tensor]:
     direction = reg.direction(next(rng))
     permutation = ops.random_permutation(x.shape[0], next(rng))
-    return gcn.forward_with_reg(x, adjacency, direction, permutation)
+    return gcn.forward_with_reg(x, adjacency, direction, permutation, aggregated=aggregated)
 
 
 class Objective(torch.nn.Module):

@@ -59,7 +59,10 @@ inline Pattern checked_pattern(const Csr& a) {
   if (pattern.indptr[0] != 0 || pattern.indptr[pattern.rows] != pattern.entries) {
     refuse(Mistake::indptr);
   }
-  for (int64_t row = 0; row < pattern.rows; ++row) pattern.check_row(row);
+  int64_t falls = 0;
+  for (int64_t row = 0; row < pattern.rows; ++row)
+    falls |= pattern.indptr[row] > pattern.indptr[row + 1];
+  if (falls) refuse(Mistake::indptr);
   Chunks(pattern.entries, 1).run([&](int64_t, int64_t begin, int64_t end) {
     check_range(pattern.indices + begin, end - begin, pattern.cols, Mistake::column);
   });

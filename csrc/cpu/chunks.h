@@ -13,7 +13,7 @@
 namespace crgnn::CRGNN_ISA {
 
 // Work is counted in multiply-adds. Less than this does not pay for waking a thread.
-inline constexpr int64_t kChunkWork = 1 << 16;
+inline constexpr int64_t kChunkWork = 1 << 17;
 inline constexpr int64_t kMostChunks = 128;
 
 class Chunks {
@@ -33,13 +33,14 @@ class Chunks {
     parallel_tasks(count_, [&](int64_t chunk) { body(chunk, cut(chunk), cut(chunk + 1)); });
   }
 
- private:
-  int64_t cost_before(int64_t item) const { return item + (indptr_ ? indptr_[item] : 0); }
-
+  // The first item of a chunk.
   int64_t cut(int64_t chunk) const {
     const int64_t cost = cost_before(items_) * chunk / count_;
     return count_leading(items_, [&](int64_t item) { return cost_before(item) < cost; });
   }
+
+ private:
+  int64_t cost_before(int64_t item) const { return item + (indptr_ ? indptr_[item] : 0); }
 
   int64_t items_;
   const int64_t* indptr_;

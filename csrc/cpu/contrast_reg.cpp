@@ -1,6 +1,6 @@
 #include "cpu/chunks.h"
 #include "cpu/output.h"
-#include "functions.h"
+#include "cpu/softplus.h"
 #include "kernels.h"
 
 namespace crgnn::CRGNN_ISA {
@@ -20,14 +20,23 @@ void reg_forward(Array z, Array direction, double sign, Array loss, Array coeff,
     const PartialSums<A> grads(chunks, width);
     chunks.run([=, &losses, &grads](int64_t chunk, int64_t begin, int64_t end) {
       A* grad = grads.of(chunk);
-      for (int64_t row = begin; row < end; ++row) {
-        const T* vector = vectors + row * width;
-        const T* upcoming = vectors + std::min(row + 2, rows - 1) * width;
-        const auto term = softplus(A(sign) * dot(vector, toward, width, upcoming));
-        *losses.of(chunk) += double{term.value} / rows;
-        const A scale = coeffs[row] = A(sign) * term.derivative / rows;
-        for_each_vector<A>(width, [=](auto at) CRGNN_INLINE_LAMBDA {
-          at.store(grad, at.load(grad) + scale * at.load(vector));
+      for (int64_t first = begin; first < end; first += kLanes<A>) {
+        const int count = std::min<int64_t>(kLanes<A>, end - first);
+        const T* group = vectors + first * width;
+        A* scales = coeffs + first;
+        for (int i = 0; i < count; ++i) {
+          scales[i] = A(sign) * dot(group + i * width, toward, width, group + i * width);
+        }
+        *losses.of(chunk) += softplus_in_place<A>(scales, count, sign / rows) / rows;
+        for_each_tile<A>(width, [=](auto tile) CRGNN_INLINE_LAMBDA {
+          Vec<A> sums[decltype(tile)::kCount];
+          for (int v = 0; v < tile.kCount; ++v) sums[v] = tile.load(grad, v);
+          for (int i = 0; i < count; ++i) {
+            tile.prefetch(vectors + std::min(first + count + i, rows - 1) * width);
+            for (int v = 0; v < tile.kCount; ++v)
+              sums[v] += scales[i] * tile.load(group + i * width, v);
+          }
+          for (int v = 0; v < tile.kCount; ++v) tile.store(grad, sums[v], v);
         });
       }
     });
@@ -43,7 +52,7 @@ void reg_backward(Array coeff, Array direction, Array grad_z) {
     const int64_t rows = grad_z.rows, width = grad_z.cols;
     const A* coeffs = coeff.as<A>(rows);
     const A* toward = direction.as<A>(width);
-    const Output<T> out(grad_z.as<T>(rows * width), rows, width);
+    const Output<T> out(grad_z.window<T>(rows, width), rows, width);
     Chunks(rows, width).run([=](int64_t, int64_t begin, int64_t end) {
       for (int64_t row = begin; row < end; ++row) {
         const A scale = coeffs[row];

@@ -1,6 +1,7 @@
 #include <limits>
 
 #include "cpu/chunks.h"
+#include "cpu/softplus.h"
 #include "kernels.h"
 
 namespace crgnn::CRGNN_ISA {
@@ -10,7 +11,7 @@ namespace {
 constexpr int64_t kMostTileChunks = 32;
 
 // x log x for x ≥ 0, and 0 at 0. With x = 2^e m and m within a factor √2 of one,
-// log m = 2 (t + t³/3 + t⁵/5 + …) for t = (m - 1) / (m + 1), and |t| < 0.172.
+// the series for log m has |t| < 0.172.
 template <class A>
 CRGNN_INLINE Vec<A> x_log_x(Vec<A> x) {
   constexpr int kMantissaBits = std::numeric_limits<A>::digits - 1;
@@ -18,10 +19,8 @@ CRGNN_INLINE Vec<A> x_log_x(Vec<A> x) {
   const IntVec<A> root_half = (IntVec<A>)(Vec<A>{} + A(0.70710678118654752));
   const IntVec<A> exponent = ((IntVec<A>)x - root_half) >> kMantissaBits;
   const Vec<A> m = (Vec<A>)((IntVec<A>)x - exponent * (Int<A>{1} << kMantissaBits));
-  const Vec<A> t = (m - 1) / (m + 1);
-  Vec<A> series = {};
-  for (int k = kTerms - 1; k >= 0; --k) series = series * (t * t) + A(2) / (2 * k + 1);
-  return x * (__builtin_convertvector(exponent, Vec<A>) * A(0.69314718055994531) + t * series);
+  const Vec<A> log_m = log_series<A, kTerms>((m - 1) / (m + 1));
+  return x * (__builtin_convertvector(exponent, Vec<A>) * A(0.69314718055994531) + log_m);
 }
 
 template <class A>

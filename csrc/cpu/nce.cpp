@@ -1,9 +1,14 @@
+#include <utility>
+
 #include "cpu/checks.h"
-#include "functions.h"
+#include "cpu/softplus.h"
 #include "kernels.h"
 
 namespace crgnn::CRGNN_ISA {
 namespace {
+
+// Roughly what these cost an item, in multiply-adds.
+constexpr int64_t kSortWork = 32, kSoftplusWork = 16;
 
 // Each pair has `slots` products: with its positive, then with its negatives.
 struct Pairs {
@@ -30,15 +35,38 @@ struct Pairs {
   }
 };
 
-enum Side { kAnchors = 1, kTargets = 2 };
+// A stable counting sort. items(begin, end, visit) calls visit(key, values...) for a part of the
+// input, and place(at, values...) stores an item. `starts` gets keys + 1 offsets.
+template <class Items, class Place>
+void sort_by_key(int64_t size, int64_t keys, int64_t* starts, const Items& items,
+                 const Place& place) {
+  // Each part has a count for every key, so there are few.
+  const Chunks parts(size, kSortWork, nullptr, std::min(thread_count(), 1 + size / (keys + 1)));
+  const Scratch<int64_t> cursors(parts.count() * keys);
+  parts.run([&](int64_t part, int64_t begin, int64_t end) {
+    items(begin, end, [own = &cursors[part * keys]](int64_t key, auto...) { ++own[key]; });
+  });
+  starts[0] = 0;
+  for (int64_t key = 0, at = 0; key < keys; starts[++key] = at) {
+    for (int64_t part = 0; part < parts.count(); ++part)
+      at += std::exchange(cursors[part * keys + key], at);
+  }
+  parts.run([&](int64_t part, int64_t begin, int64_t end) {
+    items(begin, end, [&, own = &cursors[part * keys]](int64_t key, auto... values) {
+      place(own[key]++, values...);
+    });
+  });
+}
 
-// The gradient of one product adds a multiple of the target's row to the anchor's, and the reverse.
-// Sorting those terms by the row that receives them makes the backward pass a sparse product: no
-// two threads write one row.
 template <class A>
-void pull_gradient(const Pairs& pairs, const A* coeffs, int receivers, Array sources, Array grad) {
-  const auto for_each_term = [&](const auto& visit) {
-    for (int64_t pair = 0; pair < pairs.count; ++pair) {
+void sort_terms(const Pairs& pairs, const Array& coeff, int receivers, const Csr& terms) {
+  const int64_t rows = pattern_of(terms).rows, products = pairs.count * pairs.slots;
+  const int64_t count = products * (bool(receivers & kAnchors) + bool(receivers & kTargets));
+  const A* coeffs = coeff.as<A>(products);
+  int32_t* columns = terms.indices.as<int32_t>(count);
+  A* values = terms.values.as<A>(count);
+  const auto items = [=](int64_t begin, int64_t end, const auto& visit) {
+    for (int64_t pair = begin; pair < end; ++pair) {
       for (int64_t slot = 0; slot < pairs.slots; ++slot) {
         const int64_t anchor = pairs.anchor(pair, slot), target = pairs.target(pair, slot);
         const A coeff = coeffs[pair * pairs.slots + slot];
@@ -47,23 +75,31 @@ void pull_gradient(const Pairs& pairs, const A* coeffs, int receivers, Array sou
       }
     }
   };
-  // Counts sit two places on, so that filling a row moves its start to where indptr wants it.
-  const Scratch<int64_t> offsets(grad.rows + 2);
-  for_each_term([&](int64_t row, int64_t, A) { ++offsets[row + 2]; });
-  for (int64_t row = 0; row < grad.rows; ++row) offsets[row + 2] += offsets[row + 1];
-  const int64_t terms = offsets[grad.rows + 1];
-  const Scratch<int32_t> columns(terms);
-  const Scratch<A> values(terms);
-  for_each_term([&](int64_t row, int64_t column, A coeff) {
-    const int64_t at = offsets[row + 1]++;
-    columns[at] = static_cast<int32_t>(column);
-    values[at] = coeff;
+  sort_by_key(pairs.count, rows, terms.indptr.as<int64_t>(rows + 1), items,
+              [=](int64_t at, int64_t column, A coeff) {
+                columns[at] = static_cast<int32_t>(column);
+                values[at] = coeff;
+              });
+}
+
+// Writes the products of the slots from first to last, for the pairs that pair_at gives in turn.
+template <class T, class PairAt>
+void multiply_pairs(const Pairs& pairs, int64_t first, int64_t last, const T* anchors,
+                    const T* targets, int64_t width, const PairAt& pair_at, Acc<T>* products) {
+  const int64_t ahead = rows_ahead<T>(width);
+  Chunks(pairs.count, (last - first) * width).run([=](int64_t, int64_t begin, int64_t end) {
+    for (int64_t at = begin; at < end; ++at) {
+      const int64_t pair = pair_at(at), next = pair_at(std::min(at + ahead, end - 1));
+      const int64_t later = pair_at(std::min(at + 4 * ahead, end - 1));
+      __builtin_prefetch(pairs.negatives + later * (pairs.slots - 1));
+      __builtin_prefetch(pairs.negative_anchors + later);
+      for (int64_t slot = first; slot < last; ++slot) {
+        products[pair * pairs.slots + slot] = dot(targets + pairs.target(pair, slot) * width,
+                                                  anchors + pairs.anchor(pair, slot) * width, width,
+                                                  targets + pairs.target(next, slot) * width);
+      }
+    }
   });
-  const Csr matrix{{offsets.data(), grad.rows + 1, 1, DType::int64},
-                   {columns.data(), terms, 1, DType::int32},
-                   {values.data(), terms, 1, kDType<A>},
-                   sources.rows};
-  spmm(matrix, sources, {}, {}, {}, {}, grad, {});
 }
 
 }  // namespace
@@ -79,40 +115,43 @@ void nce_forward(Array z, Array anchor_z, PairLists lists, Array loss, Array coe
     const T* anchor_rows = queries.as<T>(queries.rows * width);
     A* coeffs = coeff.as<A>(pairs.count * pairs.slots);
 
-    const Chunks chunks(pairs.count, pairs.slots * width);
+    const auto multiply = [&](int64_t first, int64_t last, const auto& pair_at) {
+      multiply_pairs(pairs, first, last, anchor_rows, target_rows, width, pair_at, coeffs);
+    };
+    // Negative anchors come in no order. Where they repeat, sorting them halves the rows to fetch.
+    const bool sorted = lists.negative_anchors.present() && pairs.count > 2 * queries.rows;
+    multiply(0, sorted ? 1 : pairs.slots, [](int64_t at) { return at; });
+    if (sorted) {
+      const Scratch<int64_t> order(pairs.count), starts(queries.rows + 1);
+      const auto items = [=](int64_t begin, int64_t end, const auto& visit) {
+        for (int64_t pair = begin; pair < end; ++pair) visit(pairs.negative_anchors[pair], pair);
+      };
+      sort_by_key(pairs.count, queries.rows, starts.data(), items,
+                  [&](int64_t at, int64_t pair) { order[at] = pair; });
+      multiply(1, pairs.slots, [&](int64_t at) { return order[at]; });
+    }
+
+    const Chunks chunks(pairs.count, pairs.slots * kSoftplusWork);
     const PartialSums<double> losses(chunks, 1);
     chunks.run([=, &losses](int64_t chunk, int64_t begin, int64_t end) {
-      for (int64_t pair = begin; pair < end; ++pair) {
-        const int64_t next = std::min(pair + 2, end - 1);
-        for (int64_t slot = 0; slot < pairs.slots; ++slot) {
-          const T* anchor = anchor_rows + pairs.anchor(pair, slot) * width;
-          const T* target = target_rows + pairs.target(pair, slot) * width;
-          const T* upcoming = target_rows + pairs.target(next, slot) * width;
-          const A sign = slot == 0 ? -1 : 1;
-          const auto term = softplus(sign * dot(target, anchor, width, upcoming));
-          *losses.of(chunk) += double{term.value} / pairs.count;
-          coeffs[pair * pairs.slots + slot] = sign * term.derivative / pairs.count;
-        }
+      for (int64_t pair = begin; pair < end; ++pair) coeffs[pair * pairs.slots] *= -1;
+      for (int64_t at = begin * pairs.slots; at < end * pairs.slots; at += kLanes<A>) {
+        const int count = std::min<int64_t>(kLanes<A>, end * pairs.slots - at);
+        *losses.of(chunk) +=
+            softplus_in_place<A>(coeffs + at, count, 1.0 / pairs.count) / pairs.count;
       }
+      for (int64_t pair = begin; pair < end; ++pair) coeffs[pair * pairs.slots] *= -1;
     });
     losses.total(loss.as<A>(1));
   });
 }
 
-void nce_backward(Array z, Array anchor_z, PairLists lists, Array coeff, Array grad_z,
-                  Array grad_anchor_z) {
-  with_storage_type(z.dtype, [&](auto zero) {
-    using A = Acc<decltype(zero)>;
-    const Array& grad_queries = anchor_z.present() ? grad_anchor_z : grad_z;
-    const Pairs pairs(grad_queries.rows, grad_z.rows, lists);
-    const A* coeffs = coeff.as<A>(pairs.count * pairs.slots);
-    if (anchor_z.present()) {
-      pull_gradient(pairs, coeffs, kAnchors, z, grad_anchor_z);
-      pull_gradient(pairs, coeffs, kTargets, anchor_z, grad_z);
-    } else {
-      pull_gradient(pairs, coeffs, kAnchors | kTargets, z, grad_z);
-    }
-  });
+void nce_terms(PairLists lists, Array coeff, int receivers, Csr terms) {
+  const int64_t rows = terms.indptr.rows - 1;
+  const Pairs pairs(receivers & kAnchors ? rows : terms.cols,
+                    receivers & kTargets ? rows : terms.cols, lists);
+  const auto sort = coeff.dtype == DType::float64 ? sort_terms<double> : sort_terms<float>;
+  sort(pairs, coeff, receivers, terms);
 }
 
 }  // namespace crgnn::CRGNN_ISA

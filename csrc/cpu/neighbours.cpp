@@ -8,6 +8,7 @@ namespace {
 
 // Roughly what one draw or search costs, in multiply-adds.
 constexpr int64_t kDrawWork = 64;
+constexpr int64_t kNodesAhead = 8;
 
 Neighbours neighbours_of(const Pattern& a, int64_t node) {
   a.check_row(node);
@@ -81,6 +82,9 @@ void sample_non_neighbours(Csr matrix, Array nodes, Array seed, Array chosen) {
 
   Chunks(nodes.rows, k * kDrawWork).run([=](int64_t, int64_t begin, int64_t end) {
     for (int64_t i = begin; i < end; ++i) {
+      __builtin_prefetch(a.indptr + ids[std::min(i + 2 * kNodesAhead, end - 1)]);
+      const int64_t* later = a.indptr + ids[std::min(i + kNodesAhead, end - 1)];
+      for (int64_t entry : {later[0], later[1] - 1}) __builtin_prefetch(a.indices + entry);
       const Neighbours neighbours = neighbours_of(a, ids[i]);
       const int64_t free = a.cols - 1 - neighbours.size();
       if (free <= 0) refuse(Mistake::no_negative, ids[i]);

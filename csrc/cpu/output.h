@@ -12,27 +12,27 @@ inline constexpr int64_t kStreamedBytes = 4 << 20;
 template <class T>
 class Output {
  public:
-  Output(T* data, int64_t rows, int64_t width) : data_(data), width_(width) {
+  Output(Window<T> matrix, int64_t rows, int64_t width) : matrix_(matrix) {
     const int64_t row_bytes = width * sizeof(T);
-    const bool whole_lines = (reinterpret_cast<uintptr_t>(data) | row_bytes) % kCacheLine == 0;
+    const uintptr_t offsets = reinterpret_cast<uintptr_t>(matrix.data) | matrix.stride * sizeof(T);
+    const bool whole_lines = (offsets | row_bytes) % kCacheLine == 0;
     streamed_ = whole_lines && rows * row_bytes >= kStreamedBytes;
   }
 
-  explicit operator bool() const { return data_; }
+  explicit operator bool() const { return matrix_.data; }
 
   template <class Tile>
   CRGNN_INLINE void write(Tile tile, int64_t row, const Vec<T>* values) const {
-    T* target = data_ + row * width_;
+    T* target = matrix_.row(row);
     if (streamed_) {
-      for (int v = 0; v < Tile::kCount; ++v) stream(target + tile.begin + v * kLanes<T>, values[v]);
+      for (int v = 0; v < Tile::kCount; ++v) stream(tile.start(target) + v * kLanes<T>, values[v]);
     } else {
       for (int v = 0; v < Tile::kCount; ++v) tile.store(target, values[v], v);
     }
   }
 
  private:
-  T* data_;
-  int64_t width_;
+  Window<T> matrix_;
   bool streamed_;
 };
 

@@ -15,18 +15,18 @@ struct Product {
 
   Pattern a;
   const A* values;
-  const T* x;
+  Window<T> x;
   const int64_t* gather;  // may be null
   int64_t width;
 
   static Product checked(const Csr& matrix, const Array& x, const Array& gather) {
     const Pattern a = checked_pattern(matrix);
-    return {a, matrix.values.as<A>(a.entries), x.as<T>(a.cols * x.cols),
+    return {a, matrix.values.as<A>(a.entries), x.window<T>(a.cols, x.cols),
             checked_permutation(gather, a.cols), x.cols};
   }
 
   CRGNN_INLINE const T* row(int64_t column) const {
-    return x + (gather ? gather[column] : column) * width;
+    return x.row(gather ? gather[column] : column);
   }
 
   CRGNN_INLINE const T* source(int64_t entry) const { return row(a.indices[entry]); }

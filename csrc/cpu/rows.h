@@ -16,16 +16,25 @@ struct Tile {
 
   int64_t column(int vector) const { return begin + vector * kLanes<A>; }
 
+  // The empty statement hides the sum from GCC, which would else spend a register on the offset of
+  // each vector.
+  template <class T>
+  CRGNN_INLINE T* start(T* row) const {
+    row += begin;
+    if constexpr (Count > 1) asm("" : "+r"(row));
+    return row;
+  }
+
   template <class T>
   CRGNN_INLINE Vec<A> load(const T* row, int vector = 0) const {
     if constexpr (Partial) return load_first(row + begin, lanes);
-    return CRGNN_ISA::load(row + begin + vector * kLanes<A>);
+    return CRGNN_ISA::load(start(row) + vector * kLanes<A>);
   }
 
   template <class T>
   CRGNN_INLINE void store(T* row, Vec<A> value, int vector = 0) const {
     if constexpr (Partial) return store_first(row + begin, value, lanes);
-    CRGNN_ISA::store(row + begin + vector * kLanes<A>, value);
+    CRGNN_ISA::store(start(row) + vector * kLanes<A>, value);
   }
 
   // Into the first-level cache; or the second, for what is needed much later.
@@ -33,14 +42,16 @@ struct Tile {
   CRGNN_INLINE void prefetch(const T* row) const {
     constexpr int kStep = kCacheLine / sizeof(T);
     for (int at = 0; at < Count * kLanes<A>; at += kStep) {
-      __builtin_prefetch(row + begin + at, /*write=*/0, /*locality=*/Soon ? 3 : 1);
+      __builtin_prefetch(start(row) + at, /*write=*/0, /*locality=*/Soon ? 3 : 1);
     }
   }
 };
 
-// Covers the columns from `begin` to `width` with the largest tiles that fit. Eight sums hide the
-// latency of a multiply-add and leave room in AVX2's sixteen registers.
-template <class A, int Count = 8, class Body>
+// Eight sums hide the latency of a multiply-add and leave room in AVX2's sixteen registers.
+inline constexpr int kTileVectors = 8;
+
+// Covers the columns from `begin` to `width` with the largest tiles that fit.
+template <class A, int Count = kTileVectors, class Body>
 CRGNN_INLINE void for_each_tile(int64_t width, const Body& body, int64_t begin = 0) {
   for (; begin + Count * kLanes<A> <= width; begin += Count * kLanes<A>) {
     body(Tile<A, Count>{begin});
@@ -55,6 +66,19 @@ CRGNN_INLINE void for_each_tile(int64_t width, const Body& body, int64_t begin =
 template <class A, class Body>
 CRGNN_INLINE void for_each_vector(int64_t width, const Body& body) {
   for_each_tile<A, 1>(width, body);
+}
+
+// As std::copy_n, whose call into the C library costs more than a short row.
+template <class T>
+CRGNN_INLINE void copy_values(const T* source, int64_t count, Acc<T>* target) {
+  for_each_vector<Acc<T>>(count,
+                          [=](auto at) CRGNN_INLINE_LAMBDA { at.store(target, at.load(source)); });
+}
+
+// How many rows early to ask for one that the hardware cannot predict.
+template <class T>
+int64_t rows_ahead(int64_t width) {
+  return 1 + 4096 / (width * sizeof(T) + 256);
 }
 
 // left · right, while `upcoming`, a row that will be needed soon, is fetched.

@@ -8,26 +8,26 @@
 namespace crgnn::CRGNN_ISA {
 namespace {
 
-// A panel of source rows and a block of sums stay together in a core's second-level cache.
-constexpr int64_t kPanelBytes = 256 << 10;
-constexpr int64_t kBlockBytes = 256 << 10;
+// A panel of x stays in a core's first-level cache, and a block of sums in its second.
+constexpr int64_t kBlockBytes = 384 << 10;
 // With fewer entries of a row in each panel, reloading its sums costs more than the panels save.
-constexpr int64_t kLeastEntriesPerPanel = 4;
+constexpr int64_t kLeastEntriesPerPanel = 4, kCursorsAhead = 4;
 // With fewer entries a row, or fewer slabs, copying them costs more than it saves.
 constexpr int64_t kLeastEntriesForSlabs = 16, kLeastSlabs = 8;
 
-int64_t second_level_bytes() {
+int64_t cache_bytes(int level) {
   int64_t bytes = 0;
 #ifdef _SC_LEVEL2_CACHE_SIZE
-  bytes = sysconf(_SC_LEVEL2_CACHE_SIZE);
+  bytes = sysconf(level == 1 ? _SC_LEVEL1_DCACHE_SIZE : _SC_LEVEL2_CACHE_SIZE);
 #endif
-  return std::max<int64_t>(bytes, 256 << 10);
+  return std::max<int64_t>(bytes, level == 1 ? 32 << 10 : 256 << 10);
 }
 
 // Applies the bias and the activation to a tile of finished sums, and stores it.
 template <class T>
 struct Epilogue {
   using A = Acc<T>;
+  Window<T> addend;
   const A* bias;
   const A* slope;
   const int64_t* scatter;
@@ -37,6 +37,9 @@ struct Epilogue {
   template <class Tile>
   CRGNN_INLINE void operator()(Tile tile, int64_t row, Vec<A>* sums) const {
     constexpr int kCount = Tile::kCount;
+    if (addend.data) {
+      for (int v = 0; v < kCount; ++v) sums[v] += tile.load(addend.row(row), v);
+    }
     if (bias) {
       for (int v = 0; v < kCount; ++v) sums[v] += tile.load(bias, v);
     }
@@ -49,51 +52,86 @@ struct Epilogue {
 };
 
 // For graphs: each row is finished in registers.
-template <class T>
-void multiply_rows(const Product<T> product, const Epilogue<T> finish, int64_t begin, int64_t end) {
-  using A = Acc<T>;
+template <class T, class Tile>
+__attribute__((noinline)) void multiply_rows(const Product<T> product, const Epilogue<T>& finish,
+                                             Tile tile, int64_t begin, int64_t end) {
   for (int64_t row = begin; row < end; ++row) {
-    for_each_tile<A>(product.width, [&](auto tile) CRGNN_INLINE_LAMBDA {
-      Vec<A> sums[decltype(tile)::kCount] = {};
-      product.add(tile, product.a.indptr[row], product.a.indptr[row + 1], sums);
-      finish(tile, row, sums);
-    });
+    Vec<T> sums[Tile::kCount] = {};
+    product.add(tile, product.a.indptr[row], product.a.indptr[row + 1], sums);
+    finish(tile, row, sums);
   }
-  finish_streaming();
+}
+
+// The columns from `first` on of a block of rows, and the rows of x that they pick, a tile wide.
+template <class A>
+struct Panel {
+  const A* x;
+  uint32_t first, count;
+  const int32_t* indices;
+  const A* values;
+};
+
+// Moves each row's cursor through the panel. Inlined, its counters would lose their registers.
+template <int Count, class A>
+__attribute__((noinline)) void add_panel(const Panel<A> panel, int64_t rows, int64_t* cursors,
+                                         const int64_t* ends, A* block) {
+  constexpr Tile<A, Count> kTile{0};
+  constexpr int kColumns = Count * kLanes<A>;
+  for (int64_t row = 0; row < rows; ++row, block += kColumns) {
+    for (int64_t offset : {0, 16}) {
+      __builtin_prefetch(panel.indices + cursors[row + kCursorsAhead] + offset);
+      __builtin_prefetch(panel.values + cursors[row + kCursorsAhead] + offset);
+    }
+    Vec<A> sums[Count];
+    for (int v = 0; v < Count; ++v) sums[v] = kTile.load(block, v);
+    int64_t entry = cursors[row];
+    for (const int64_t end = ends[row]; entry < end; ++entry) {
+      const uint32_t at = panel.indices[entry] - panel.first;
+      if (at >= panel.count) break;
+      const A* source = panel.x + at * kColumns;
+      for (int v = 0; v < Count; ++v) sums[v] += panel.values[entry] * kTile.load(source, v);
+    }
+    cursors[row] = entry;
+    for (int v = 0; v < Count; ++v) kTile.store(block, sums[v], v);
+  }
 }
 
 // For feature matrices, whose rows share many columns: a block of rows uses up one cached panel of
 // x before it moves to the next. Terms are added in the order of multiply_rows, to the same bits.
-template <class T>
-void multiply_panels(const Product<T> product, const Epilogue<T> finish, int64_t begin, int64_t end,
-                     int64_t panel_rows) {
+template <class T, class Tile>
+void multiply_panels(const Product<T> product, const Epilogue<T> finish, Tile tile, int64_t begin,
+                     int64_t end, int64_t panel_rows) {
   using A = Acc<T>;
+  constexpr int kCount = Tile::kCount, kColumns = kCount * kLanes<A>, kGroup = 32;
   const Pattern& a = product.a;
-  const Scratch<A> block((end - begin) * product.width);
-  const Scratch<int64_t> cursors(end - begin);
-  std::copy(a.indptr + begin, a.indptr + end, cursors.data());
-  for (int64_t panel = 0; panel < a.cols; panel += panel_rows) {
-    const int64_t panel_end = panel + panel_rows;
-    for (int64_t row = begin; row < end; ++row) {
-      const int64_t first = cursors[row - begin];
-      int64_t last = first;
-      while (last < a.indptr[row + 1] && a.indices[last] < panel_end) ++last;
-      cursors[row - begin] = last;
-      // Each row fetches its share of the next panel.
-      const int64_t share = (panel_rows + end - begin - 1) / (end - begin);
-      const int64_t ahead = panel_end + (row - begin) * share;
-      const int64_t ahead_end = std::min({ahead + share, panel_end + panel_rows, a.cols});
-      A* partial = block.data() + (row - begin) * product.width;
-      for_each_tile<A>(product.width, [&](auto tile) CRGNN_INLINE_LAMBDA {
-        for (int64_t column = ahead; column < ahead_end; ++column)
-          tile.template prefetch</*Soon=*/false>(product.row(column));
-        Vec<A> sums[decltype(tile)::kCount];
-        for (int v = 0; v < tile.kCount; ++v) sums[v] = tile.load(partial, v);
-        product.template add<false>(tile, first, last, sums);
-        if (panel_end >= a.cols) return finish(tile, row, sums);
-        for (int v = 0; v < tile.kCount; ++v) tile.store(partial, sums[v], v);
-      });
+  const int64_t rows = end - begin, *ends = a.indptr + begin + 1;
+  const Scratch<A> block(rows * kColumns), copy(panel_rows * kColumns);
+  const Scratch<int64_t> cursors(rows + kCursorsAhead);
+  std::copy_n(a.indptr + begin, rows, cursors.data());
+  for (int64_t first = 0; first < a.cols; first += panel_rows) {
+    const uint32_t count = std::min(panel_rows, a.cols - first);
+    for (int64_t at = 0; at < count; ++at) {
+      for (int v = 0; v < kCount; ++v) {
+        store(&copy[at * kColumns + v * kLanes<A>], tile.load(product.row(first + at), v));
+      }
     }
+    const Panel<A> panel{copy.data(), uint32_t(first), count, a.indices, product.values};
+    int64_t ahead = first + count;
+    for (int64_t row = 0; row < rows; row += kGroup) {
+      // Each group of rows fetches its share of the next panel.
+      const int64_t due = first + count + std::min(row + kGroup, rows) * panel_rows / rows;
+      for (; ahead < std::min(due, a.cols); ++ahead) {
+        tile.template prefetch</*Soon=*/false>(product.row(ahead));
+      }
+      add_panel<kCount>(panel, std::min<int64_t>(kGroup, rows - row), &cursors[row], ends + row,
+                        &block[row * kColumns]);
+    }
+  }
+  for (int64_t row = 0; row < rows; ++row) {
+    Vec<A> sums[kCount];
+    for (int v = 0; v < kCount; ++v) sums[v] = load(&block[row * kColumns + v * kLanes<A>]);
+    product.template add<false>(tile, cursors[row], ends[row], sums);  // Any that are out of order.
+    finish(tile, begin + row, sums);
   }
   finish_streaming();
 }
@@ -111,7 +149,7 @@ void multiply_slab(const Product<T> product, const Epilogue<T> finish, int64_t f
     Line{first_column}.prefetch(product.row(std::min(column + kAhead, a.cols - 1)));
     std::copy_n(product.row(column) + first_column, kColumns, &slab[column * kColumns]);
   }
-  const Product<T> narrow{a, product.values, slab.data(), nullptr, kColumns};
+  const Product<T> narrow{a, product.values, {slab.data(), kColumns}, nullptr, kColumns};
   for (int64_t row = 0; row < a.rows; ++row) {
     Vec<A> sums[Line::kCount] = {};
     narrow.template add<false>(Line{0}, a.indptr[row], a.indptr[row + 1], sums);
@@ -122,7 +160,7 @@ void multiply_slab(const Product<T> product, const Epilogue<T> finish, int64_t f
 
 template <class T>
 bool suits_slabs(const Product<T>& product) {
-  static const int64_t cache = second_level_bytes();
+  static const int64_t cache = cache_bytes(2);
   const Pattern& a = product.a;
   const int64_t row_bytes = product.width * sizeof(T);
   return row_bytes % kCacheLine == 0 &&
@@ -133,44 +171,54 @@ bool suits_slabs(const Product<T>& product) {
 
 template <class T>
 void multiply(const Product<T>& product, const Epilogue<T>& finish) {
+  using A = Acc<T>;
+  constexpr int64_t kTileBytes = kTileVectors * kVectorBytes, kTileColumns = kTileBytes / sizeof(A);
+  static const int64_t panel_rows = cache_bytes(1) * 2 / 3 / kTileBytes;
   const Pattern& a = product.a;
   if (a.rows == 0 || product.width == 0) return;
-  const int64_t row_bytes = product.width * sizeof(Acc<T>);
-  const int64_t panel_rows = std::max<int64_t>(1, kPanelBytes / row_bytes);
   const int64_t panels = (a.cols + panel_rows - 1) / panel_rows;
-  if (panels <= 1 || a.entries < kLeastEntriesPerPanel * a.rows * panels) {
-    if (suits_slabs(product)) {
-      constexpr int64_t kColumns = kCacheLine / sizeof(T);
-      return parallel_tasks(product.width / kColumns,
-                            [&](int64_t slab) { multiply_slab(product, finish, slab * kColumns); });
-    }
-    Chunks(a.rows, product.width, a.indptr).run([&](int64_t, int64_t begin, int64_t end) {
-      multiply_rows(product, finish, begin, end);
+  if (panels > 1 && a.entries >= kLeastEntriesPerPanel * a.rows * panels) {
+    // Every block reads all of x, so make them as large as the cache and the threads allow.
+    const int64_t tiles = (product.width + kTileColumns - 1) / kTileColumns,
+                  threads = thread_count();
+    int64_t blocks = 1 + a.rows * kTileBytes / kBlockBytes;
+    while (blocks * tiles % threads && blocks * tiles < 4 * threads) ++blocks;
+    const Chunks chunks(a.rows, product.width, a.indptr, blocks);
+    parallel_tasks(chunks.count() * tiles, [&](int64_t task) {
+      const int64_t begin = chunks.cut(task / tiles), end = chunks.cut(task / tiles + 1);
+      const int64_t first = task % tiles * kTileColumns;
+      const auto run = [&](auto tile) {
+        multiply_panels(product, finish, tile, begin, end, panel_rows);
+      };
+      if (begin < end) for_each_tile<A>(std::min(product.width, first + kTileColumns), run, first);
     });
-    return;
+  } else if (suits_slabs(product)) {
+    constexpr int64_t kColumns = kCacheLine / sizeof(T);
+    parallel_tasks(product.width / kColumns,
+                   [&](int64_t slab) { multiply_slab(product, finish, slab * kColumns); });
+  } else {
+    Chunks(a.rows, product.width, a.indptr).run([&](int64_t, int64_t begin, int64_t end) {
+      for_each_tile<A>(product.width,
+                       [&](auto tile) { multiply_rows(product, finish, tile, begin, end); });
+      finish_streaming();
+    });
   }
-  // Every block reads all of x, so make them as large as the cache and the threads allow.
-  const int64_t block_rows = std::max<int64_t>(1, kBlockBytes / row_bytes);
-  const int64_t threads = thread_count();
-  const int64_t blocks = (a.rows + block_rows * threads - 1) / (block_rows * threads) * threads;
-  Chunks(a.rows, product.width, a.indptr, blocks).run([&](int64_t, int64_t begin, int64_t end) {
-    multiply_panels(product, finish, begin, end, panel_rows);
-  });
 }
 
 }  // namespace
 
-void spmm(Csr a, Array x, Array gather, Array scatter, Array bias, Array slope, Array out,
-          Array pre) {
+void spmm(Csr a, Array x, Array gather, Array scatter, Array addend, Array bias, Array slope,
+          Array out, Array pre) {
   with_storage_type(x.dtype, [&](auto zero) {
     using T = decltype(zero);
     const auto product = Product<T>::checked(a, x, gather);
     const int64_t rows = product.a.rows, width = product.width;
-    multiply(product, Epilogue<T>{bias.optional<Acc<T>>(width),
+    multiply(product, Epilogue<T>{addend.optional_window<T>(rows, width),
+                                  bias.optional<Acc<T>>(width),
                                   slope.optional<Acc<T>>(width),
                                   checked_permutation(scatter, rows),
-                                  {out.as<T>(rows * width), rows, width},
-                                  {pre.optional<T>(rows * width), rows, width}});
+                                  {out.window<T>(rows, width), rows, width},
+                                  {pre.optional_window<T>(rows, width), rows, width}});
   });
 }
 

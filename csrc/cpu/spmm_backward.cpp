@@ -16,7 +16,7 @@ void prelu_backward(Array grad, Array pre, Array slope, Array coeff, Array direc
     const A* slopes = slope.as<A>(width);
     const A* coeffs = coeff.optional<A>(rows);
     const A* toward = coeffs ? direction.as<A>(width) : nullptr;
-    const Output<T> out(grad_pre.as<T>(rows * width), rows, width);
+    const Output<T> out(grad_pre.window<T>(rows, width), rows, width);
 
     const Chunks chunks(rows, width);
     const PartialSums<A> partial(chunks, 2 * width);

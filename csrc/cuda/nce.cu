@@ -76,13 +76,13 @@ void sort_by_key(const Context& context, cub::DoubleBuffer<uint32_t>& keys,
   sort(context.scratch<char>(std::max<size_t>(bytes, 1)));
 }
 
-// The gradient of one product adds a multiple of the target's row to the anchor's, and the reverse.
-// Those are terms 0 … products - 1 and products … 2 products - 1. Sorting a run of them by the row
-// that receives them makes the backward pass a sparse product, with no atomics.
+// Terms 0 … products - 1 go to the anchors, and the next `products` to the targets.
 template <class A>
-void pull_gradient(const Context& context, const Pairs& pairs, const A* coeffs, Span run,
-                   Array sources, Array grad) {
-  const int64_t products = pairs.count * pairs.slots, count = run.end - run.begin;
+void sort_terms(const Context& context, const Pairs& pairs, Array coeff, int sides, Csr matrix) {
+  const int64_t products = pairs.count * pairs.slots, rows = pattern_of(context, matrix).rows;
+  const Span run{sides & kAnchors ? 0 : products, sides & kTargets ? 2 * products : products};
+  const int64_t count = run.end - run.begin;
+  const A* coeffs = coeff.as<A>(products);
   uint32_t* space = context.scratch<uint32_t>(4 * count);
   cub::DoubleBuffer<uint32_t> keys(space, space + count);
   cub::DoubleBuffer<uint32_t> terms(space + 2 * count, space + 3 * count);
@@ -91,14 +91,13 @@ void pull_gradient(const Context& context, const Pairs& pairs, const A* coeffs, 
     space[at] = term < products ? pairs[term].anchor : pairs[term - products].target;
     space[2 * count + at] = term;
   });
-  sort_by_key(context, keys, terms, count, grad.rows);
+  sort_by_key(context, keys, terms, count, rows);
 
   const uint32_t* receivers = keys.Current();
   const uint32_t* sorted = terms.Current();
-  const int64_t rows = grad.rows;
-  int64_t* indptr = context.scratch<int64_t>(rows + 1);
-  int32_t* columns = context.scratch<int32_t>(count);
-  A* values = context.scratch<A>(count);
+  int64_t* indptr = matrix.indptr.as<int64_t>(rows + 1);
+  int32_t* columns = matrix.indices.as<int32_t>(count);
+  A* values = matrix.values.as<A>(count);
   for_each(context, std::max(count, rows + 1), [=] __device__(int64_t at) {
     if (at <= rows) indptr[at] = count_leading(count, [&](int64_t i) { return receivers[i] < at; });
     if (at >= count) return;
@@ -107,11 +106,6 @@ void pull_gradient(const Context& context, const Pairs& pairs, const A* coeffs, 
     columns[at] = to_anchor ? pairs[product].target : pairs[product].anchor;
     values[at] = coeffs[product];
   });
-  const Csr matrix{{indptr, rows + 1, 1, DType::int64},
-                   {columns, count, 1, DType::int32},
-                   {values, count, 1, kDType<A>},
-                   sources.rows};
-  spmm(context, matrix, sources, {}, {}, {}, {}, grad, {});
 }
 
 }  // namespace
@@ -125,21 +119,12 @@ void nce_forward(const Context& context, Array z, Array anchor_z, PairLists list
   });
 }
 
-void nce_backward(const Context& context, Array z, Array anchor_z, PairLists lists, Array coeff,
-                  Array grad_z, Array grad_anchor_z) {
-  with_storage_type(z.dtype, [&](auto zero) {
-    using A = Acc<decltype(zero)>;
-    const Array& grad_queries = anchor_z.present() ? grad_anchor_z : grad_z;
-    const Pairs pairs(context, grad_queries.rows, grad_z.rows, lists);
-    const int64_t products = pairs.count * pairs.slots;
-    const A* coeffs = coeff.as<A>(products);
-    if (anchor_z.present()) {
-      pull_gradient(context, pairs, coeffs, {0, products}, z, grad_anchor_z);
-      pull_gradient(context, pairs, coeffs, {products, 2 * products}, anchor_z, grad_z);
-    } else {
-      pull_gradient(context, pairs, coeffs, {0, 2 * products}, z, grad_z);
-    }
-  });
+void nce_terms(const Context& context, PairLists lists, Array coeff, int receivers, Csr terms) {
+  const int64_t rows = terms.indptr.rows - 1;
+  const Pairs pairs(context, receivers & kAnchors ? rows : terms.cols,
+                    receivers & kTargets ? rows : terms.cols, lists);
+  const auto sort = coeff.dtype == DType::float64 ? sort_terms<double> : sort_terms<float>;
+  sort(context, pairs, coeff, receivers, terms);
 }
 
 }  // namespace crgnn::cuda

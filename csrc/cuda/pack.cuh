@@ -73,7 +73,9 @@ struct Pack {
 template <class T, class Body>
 void with_pack_of(int64_t width, std::initializer_list<Array> arrays, const Body& body) {
   uintptr_t offsets = width * sizeof(T);
-  for (const Array& array : arrays) offsets |= reinterpret_cast<uintptr_t>(array.data);
+  for (const Array& array : arrays) {
+    offsets |= reinterpret_cast<uintptr_t>(array.data) | array.gap * sizeof(T);
+  }
   if (offsets % kPackBytes == 0) {
     body(Pack<T, kPackBytes / sizeof(T)>{});
   } else {

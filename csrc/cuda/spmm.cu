@@ -5,31 +5,33 @@ namespace crgnn::cuda {
 namespace {
 
 template <class P>
-void multiply(const Context& context, Csr matrix, Array x, Array gather, Array scatter, Array bias,
-              Array slope, Array out, Array pre) {
+void multiply(const Context& context, Csr matrix, Array x, Array gather, Array scatter,
+              Array addend, Array bias, Array slope, Array out, Array pre) {
   using T = typename P::Stored;
   using A = typename P::Sum;
   const Pattern a = pattern_of(context, matrix);
   const int64_t width = x.cols;
-  const T* sources = x.as<T>(a.cols * width);
+  const Window<T> sources = x.window<T>(a.cols, width);
+  const Window<T> addends = addend.optional_window<T>(a.rows, width);
   const A* biases = bias.optional<A>(width);
   const A* slopes = slope.optional<A>(width);
-  T* outs = out.as<T>(a.rows * width);
+  const Window<T> outs = out.window<T>(a.rows, width);
   T* pres = pre.optional<T>(a.rows * width);
   const int32_t* from = checked_permutation(context, gather, a.cols);
   const int32_t* to = checked_permutation(context, scatter, a.rows);
 
   const auto term = [=] __device__(int32_t source, int64_t column) {
-    return P::load(sources + (from ? from[source] : source) * width + column);
+    return P::load(sources.row(from ? from[source] : source) + column);
   };
   const auto finish = [=] __device__(int32_t row, int64_t column, P sum) {
+    if (addends.data) sum.add(P::load(addends.row(row) + column));
     if (biases) sum.add(P::load(biases + column));
     if (pres) sum.store(pres + row * width + column);
     if (slopes) {
       const P leaks = P::load(slopes + column);
       for (int i = 0; i < P::kSize; ++i) sum[i] = prelu(sum[i], leaks[i]);
     }
-    sum.store(outs + (to ? to[row] : row) * width + column);
+    sum.store(outs.row(to ? to[row] : row) + column);
   };
   for_each_row_sum<P>(context, a, matrix.values.as<A>(a.entries), width, term, finish);
 }
@@ -61,10 +63,10 @@ Segments cut_into_segments(const Context& context, const Pattern& a, int64_t wid
   return {count, length, first_rows};
 }
 
-void spmm(const Context& context, Csr a, Array x, Array gather, Array scatter, Array bias,
-          Array slope, Array out, Array pre) {
-  with_pack({x, bias, slope, out, pre}, [&](auto pack) {
-    multiply<decltype(pack)>(context, a, x, gather, scatter, bias, slope, out, pre);
+void spmm(const Context& context, Csr a, Array x, Array gather, Array scatter, Array addend,
+          Array bias, Array slope, Array out, Array pre) {
+  with_pack({x, addend, bias, slope, out, pre}, [&](auto pack) {
+    multiply<decltype(pack)>(context, a, x, gather, scatter, addend, bias, slope, out, pre);
   });
 }
 

@@ -107,7 +107,7 @@ void spmm_reg_forward(const Context& context, Csr a, Array x, Array gather, Arra
   with_pack({x, slope, direction}, [&](auto pack) {
     using P = decltype(pack);
     const Array pre{context.scratch<typename P::Stored>(rows * x.cols), rows, x.cols, x.dtype};
-    spmm(context, a, x, gather, {}, bias, {}, pre, {});
+    spmm(context, a, x, gather, {}, {}, bias, {}, pre, {});
     score_view<P>(context, pre, slope, direction, loss, coeff, positive, sums);
   });
 }

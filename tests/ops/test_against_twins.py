@@ -99,8 +99,8 @@ def test_same_bits_on_every_run_and_any_number_of_threads(name):
     threads = torch.get_num_threads()
     first = results_and_gradients(call, kernel)
     assert_same_bits(results_and_gradients(call, kernel), first)
-    if name in ("entropy", "spmm-bias"):  # A part of these is torch's own sum or product.
-        return
+    if name in ("entropy", "spmm-bias", "linear", "linear-rising"):
+        return  # A part of these is, or may be, torch's own sum or product.
     try:
         for count in (1, 3):
             torch.set_num_threads(count)

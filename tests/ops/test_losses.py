@@ -48,3 +48,21 @@ def test_a_nan_reaches_the_loss():
     z, both = torch.tensor([[1.0], [math.nan]]), torch.arange(2)
     assert ops.nce_loss(z, both, both, both).isnan()
     assert ops.contrast_reg_loss(z, z[:1], torch.ones(1)).isnan()
+
+
+@pytest.mark.parametrize(("dtype", "reach"), [(torch.float32, 70), (torch.float64, 680)])
+def test_softplus_and_its_derivative_keep_their_precision_at_any_logit(dtype, reach):
+    logits = torch.cat([torch.linspace(-reach, reach, 97), torch.linspace(-2, 2, 31)]).to(dtype)
+    nothing, one = torch.empty(0, 1, dtype=dtype), torch.ones(1, dtype=dtype)
+    close = {"rtol": 8 * torch.finfo(dtype).eps, "atol": 0, "check_dtype": False}
+    values = torch.stack([ops.contrast_reg_loss(nothing, x.view(1, 1), one) for x in logits])
+    torch.testing.assert_close(values, logits.double().exp().log1p(), **close)
+    z = logits[:, None].clone().requires_grad_()
+    ops.contrast_reg_loss(nothing, z, one).backward()
+    torch.testing.assert_close(z.grad[:, 0] * len(z), logits.double().sigmoid(), **close)
+
+
+def test_infinite_logits():
+    z, one = torch.tensor([[math.inf]]), torch.ones(1)
+    assert ops.contrast_reg_loss(z, -z, one).item() == 0
+    assert ops.contrast_reg_loss(-z, z, one).item() == math.inf

@@ -7,6 +7,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from crgnn import ops
 from crgnn.ops import _cpu
 from crgnn.ops._samples import calls, kernel, results_and_gradients
+from crgnn.ops.product import times
 from tests.ops.assertions import all_calls, assert_same_bits
 
 each_call = pytest.mark.parametrize("name", list(all_calls()))
@@ -33,6 +34,9 @@ def recorded(call):
 
 def test_the_samples_reach_every_registered_op():
     reached = {op.name() for call in all_calls().values() for op, _ in recorded(call)}
+    with Recorder() as recorder:  # tests/ops/test_dense.py covers this one.
+        times(torch.ones(2, 2), torch.ones(2, 2))
+    reached |= {op.name() for op, _ in recorder.seen}
     assert reached == {f"crgnn::{name}" for name in torch.ops.crgnn}
 
 

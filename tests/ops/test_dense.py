@@ -1,0 +1,81 @@
+"""Dense products, and the layer that is built on them."""
+
+import importlib
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from crgnn import ops
+from crgnn.ops import _cpu
+from crgnn.ops._samples import Call, calls, kernel, results_and_gradients, twin
+from crgnn.ops.product import times
+from tests.ops.assertions import assert_matches_twin, assert_same_bits
+
+linear = importlib.import_module("crgnn.ops.linear_contrast_reg")
+sides = st.integers(0, 20) | st.integers(60, 300)
+
+
+def own_product(a, transposed, b, accumulate, out):
+    _cpu.launch(a.device, "dense_product", (a, transposed, b, accumulate, out), check=False)
+
+
+@pytest.mark.skipif(_cpu.instruction_set() != "avx512", reason="others use torch's product")
+@given(rows=sides, depth=sides, width=sides, transposed=st.booleans(), accumulate=st.booleans())
+def test_the_product_kernel_at_any_shape(rows, depth, width, transposed, accumulate):
+    a, b = torch.randn(rows, depth), torch.randn(depth, width)
+    guarded = torch.randn(rows + 2, width)
+    expected = guarded.double()
+    expected[1:-1] = a.double() @ b.double() + accumulate * expected[1:-1]
+    own_product(a.T if transposed else a, transposed, b, accumulate, guarded[1:-1])
+    torch.testing.assert_close(guarded.double(), expected, rtol=0, atol=1e-4)
+
+
+@pytest.mark.parametrize("layout", [torch.clone, lambda t: t.T.contiguous().T])
+def test_times_has_the_values_and_gradients_of_torchs_product(layout):
+    x, weight = (layout(torch.randn(shape)).requires_grad_() for shape in ((500, 131), (131, 70)))
+    grad = layout(torch.randn(500, 70))
+    ours, expected = (
+        (product, *torch.autograd.grad(product, (x, weight), grad))
+        for product in (times(x, weight), (x.double() @ weight.double()).float())
+    )
+    torch.testing.assert_close(ours, expected, rtol=0, atol=2e-4)
+    torch.library.opcheck(torch.ops.crgnn.product.default, (x.detach(), weight.detach()))
+
+
+@pytest.mark.parametrize("name", ["linear", "linear-rising"])
+def test_several_blocks_of_rows(backend, monkeypatch, name):
+    monkeypatch.setattr(linear, "_CPU_BLOCK", 5 * 19)
+    call = calls(rows=13, width=19)[name].map(lambda t: t + 0.01 * torch.rand_like(t))
+    assert_matches_twin(call)
+    single = results_and_gradients(call.map(torch.Tensor.float), kernel)
+    expected = results_and_gradients(call, twin)
+    torch.testing.assert_close(single, expected, rtol=1e-4, atol=1e-5, check_dtype=False)
+
+
+@pytest.mark.parametrize("frozen", [(0, 1), (2,), (0, 1, 2), (3, 4, 5)])
+def test_some_inputs_need_no_gradient(frozen):
+    args = calls()["linear-rising"].args
+    args = tuple(a.detach() if at in frozen else a for at, a in enumerate(args))
+    assert_matches_twin(Call("linear_contrast_reg", args, {}))
+
+
+@pytest.mark.parametrize("used", [0, 1], ids=["embeddings", "loss"])
+def test_one_result_can_be_left_unused(used):
+    call = calls()["linear"]
+    ours, expected = (
+        torch.autograd.grad(call.on(module)[used].sum(), call.leaves(), materialize_grads=True)
+        for module in (ops, ops.reference)
+    )
+    torch.testing.assert_close(ours, expected)
+
+
+@pytest.mark.parametrize("name", ["linear", "nce-anchor-matrix"])
+def test_backward_can_run_twice(name):
+    call = calls()[name]
+    total = sum(result.sum() for result in kernel(call))
+    first = torch.autograd.grad(total, call.leaves(), retain_graph=True)
+    kept = [grad.clone() for grad in first]
+    assert_same_bits(torch.autograd.grad(total, call.leaves()), kept)
+    assert_same_bits(first, kept)
