@@ -129,5 +129,7 @@ def _start_group(device: torch.device) -> None:
     dist.init_process_group(
         backend, timeout=_LONGEST_WAIT, world_size=count, rank=rank, store=store
     )
+    # The first worker may hold the store, so it must not fail before all have used it.
+    Workers(device, rank, count).any(False)
     if device.type == "cuda":
         atexit.register(lambda: dist.is_initialized() and dist.destroy_process_group())
