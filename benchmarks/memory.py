@@ -10,7 +10,7 @@ from benchmarks.graphs import load_graph
 from benchmarks.report import Report, add_scale, new_parser
 
 
-def peak_bytes(device: torch.device) -> int:
+def peak_so_far(device: torch.device) -> int:
     if device.type == "cuda":
         return torch.cuda.max_memory_reserved(device)
     unit = 1 if sys.platform == "darwin" else 1024
@@ -28,7 +28,7 @@ def main() -> None:
         for model in ("ml", "lc", "co"):
             embedder = crgnn.Embedder(model, dim=options.dim, epochs=5, device=report.device)
             embedder.fit_transform(graph)
-            report.add(graph=label, model=model, peak_so_far_gb=peak_bytes(report.device) / 1e9)
+            report.add(graph=label, model=model, peak_so_far_gb=peak_so_far(report.device) / 1e9)
 
 
 if __name__ == "__main__":

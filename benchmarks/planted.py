@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.csv
 import scipy.sparse as sp
 
-from crgnn.graph import Graph, Split
+from crgnn.graph import Split
 
 
 class Shape(NamedTuple):
@@ -37,9 +37,6 @@ class Planted(NamedTuple):
     features: np.ndarray
     labels: np.ndarray
     split: Split
-
-    def graph(self) -> Graph:
-        return Graph(self.edges, self.features, labels=self.labels, split=self.split)
 
 
 def planted(name: str, scale: float = 1) -> Planted:

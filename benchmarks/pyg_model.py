@@ -1,6 +1,7 @@
 """LC, ML and CO with Contrast-Reg in PyG: the epoch's peer, and an oracle for tests."""
 
 import copy
+from functools import partial
 from typing import Any, NamedTuple
 
 import scipy.sparse as sp
@@ -11,6 +12,7 @@ from torch_geometric.nn import GCNConv
 from torch_geometric.nn.conv.gcn_conv import gcn_norm
 from torch_geometric.utils import spmm, to_torch_csr_tensor
 
+from benchmarks import stock
 from benchmarks.harness import check_close
 from crgnn import Graph, ops
 from crgnn.nn import GCN, LC
@@ -38,6 +40,7 @@ class PygModel(torch.nn.Module):
 
     `sparse_features` keeps X in CSR. `order` may borrow an idea of crgnn's, which takes GCNConv
     apart: "one X W" serves both views with one product, and "Â X first" multiplies last.
+    Either also keeps the transposes that the backward pass needs.
     """
 
     def __init__(
@@ -60,6 +63,12 @@ class PygModel(torch.nn.Module):
             else _to_torch(self.rows, graph.device)
         )
         self.model, self.order = model, order
+        self.times_a = stock.prepared(graph.adjacency) if order else partial(spmm, self.adj_t)
+        self.times_x = (
+            partial(torch.mm, self.x)
+            if self.rows is None
+            else stock.prepared(ops.SparseMatrix.from_scipy(self.rows).to(graph.device))
+        )
         self.aggregated = self.aggregate(self.x) if order == "Â X first" else None
         self.conv = GCNConv(graph.num_features, dim, normalize=False)
         self.prelu = torch.nn.PReLU(dim)
@@ -93,7 +102,7 @@ class PygModel(torch.nn.Module):
     @torch.compiler.disable
     def convolve(self, permutation: Tensor) -> list[Tensor]:
         if self.order == "one X W":
-            h = self.conv.lin(self.x)
+            h = self.times_x(self.conv.lin.weight.T)
             return [self.aggregate(v) + self.conv.bias for v in (h, h.index_select(0, permutation))]
         if self.rows is None:
             shuffled = self.x.index_select(0, permutation)
@@ -106,7 +115,7 @@ class PygModel(torch.nn.Module):
 
     @torch.compiler.disable
     def aggregate(self, x: Tensor) -> Tensor:
-        return spmm(self.adj_t, x)
+        return self.times_a(x)
 
     @torch.compiler.disable
     def closest(self, z: Tensor, choices: Tensor) -> Tensor:

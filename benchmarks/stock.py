@@ -26,7 +26,7 @@ def products(matrix: SparseMatrix, width: int) -> dict[str, Product | str]:
     indptr, columns, values = matrix.indptr, matrix.indices.long(), matrix.values
     csr, out = torch_csr(matrix), values.new_zeros((matrix.shape[0], width))
     found: dict[str, Product | str] = {
-        "torch CSR": partial(torch.sparse.mm, csr),
+        "torch CSR": partial(_csr_product, csr),
         "torch CSR, output reused": partial(torch.addmm, out, csr, beta=0, out=out),
         "embedding_bag": partial(
             embedding_bag,
@@ -55,21 +55,34 @@ def _installed(name: str) -> Any:
     return importlib.util.find_spec(name) and importlib.import_module(name)
 
 
-class Symmetric(torch.autograd.Function):
-    """A product whose gradient is the same product, which spares the peer its transposes."""
+class Prepared(torch.autograd.Function):
+    """A product with that of its transpose, which torch would build in every backward pass."""
 
     @staticmethod
-    def forward(ctx: Any, product: Product, x: Tensor) -> Tensor:
-        ctx.product = product
+    def forward(ctx: Any, product: Product, transposed: Product, x: Tensor) -> Tensor:
+        ctx.transposed = transposed
         return product(x.detach())
 
     @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[None, Tensor]:
-        return None, ctx.product(grad)
+    def backward(ctx: Any, grad: Tensor) -> tuple[None, None, Tensor]:
+        return None, None, ctx.transposed(grad)
+
+
+def prepared(matrix: SparseMatrix) -> Product:
+    """torch's CSR product."""
+    products = (partial(_csr_product, torch_csr(m)) for m in (matrix, matrix.transpose()))
+    return partial(Prepared.apply, *products)
+
+
+def _csr_product(csr: Tensor, x: Tensor) -> Tensor:
+    """torch.sparse.mm would first fill a matrix with zeros, and copy it."""
+    out = x.new_empty((csr.shape[0], x.shape[1]))
+    return torch.addmm(out, csr, x.contiguous(), beta=0, out=out)
 
 
 def layer(product: Product, x: Tensor, bias: Tensor, slope: Tensor) -> Tensor:
-    return torch.prelu(Symmetric.apply(product, x).add_(bias), slope)
+    """On a symmetric matrix."""
+    return torch.prelu(Prepared.apply(product, product, x).add_(bias), slope)
 
 
 def nce_loss(z: Tensor, positives: Tensor, negatives: Tensor) -> Tensor:

@@ -54,6 +54,8 @@ def main() -> None:
     parser = new_parser(__doc__, [])
     parser.add_argument("--dims", type=int, nargs="+", default=[128])
     options = parser.parse_args()
+    if options.graphs or options.device != "cpu" or "CRGNN_DATA" not in os.environ:
+        parser.error("this runs on the CPU, on the graph in $CRGNN_DATA/github")
     report, folder = Report(options, "gensim"), Path(os.environ["CRGNN_DATA"], "github")
     contenders: dict[str, Callable[[crgnn.Graph, int], np.ndarray]] = {
         "crgnn": ours,

@@ -68,7 +68,7 @@ class Embedder(BaseEstimator):
         dtype: "bfloat16" keeps a training step's matrices in that type. The result is float32.
         encoder: a module to train in place of the GCN, called as `encoder(x, edge_index)`. Training
             starts from the weights that it has.
-        random_state: one seed gives the same bits on one machine and build.
+        random_state: one seed gives the same bits on one machine, build and number of threads.
         device: "cpu", "cuda", "cuda:1" and so on, or "auto": a GPU if one can be used.
         checkpoint: a folder in which training saves its state, and from which it goes on.
         distributed: share the work with the other processes that torchrun started. Each must make

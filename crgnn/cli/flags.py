@@ -30,7 +30,7 @@ class InputFlags:
     """As `LoadOptions`, which has the defaults."""
 
     nodes: Annotated[Path | None, _input("A table of ids and their features.")] = None
-    features: Annotated[Path | None, _input("A .npy or sparse .npz matrix.")] = None
+    features: Annotated[Path | None, _input("A .npy, .npz, .mat or .mtx matrix.")] = None
     labels: Annotated[Path | None, _input("A table of ids and labels for some nodes.")] = None
     directed: Annotated[bool | None, _input("Keep the directions of the edges.")] = None
     weights: Annotated[bool | None, _input("Use the edges' weights, if they have any.")] = None
@@ -81,9 +81,9 @@ class RunFlags:
     graph: Annotated[
         str,
         typer.Argument(
-            help="An edge table (CSV, TSV, text or Parquet), a .npz, .mat or .mtx file, or one of "
-            "cora, citeseer, pubmed, wiki, computers, photo, blogcatalog, reddit, ogbn-arxiv, "
-            "ogbn-products and generated, or a folder in Reddit's or OGB's layout."
+            help="An edge table (CSV, TSV, text or Parquet), a .npy, .npz, .mat or .mtx file, or "
+            "one of cora, citeseer, pubmed, wiki, computers, photo, blogcatalog, reddit, "
+            "ogbn-arxiv, ogbn-products and generated, or a folder in Reddit's or OGB's layout."
         ),
     ]
     save_model: Annotated[Path | None, _run("Write the model to this file.")] = None

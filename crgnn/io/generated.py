@@ -11,11 +11,9 @@ _SAME_CLASS_EDGES = 0.75  # The rest of the edges ignore the classes,
 _TOPICAL_WORDS = 0.2  # and so do the rest of the words.
 
 
-def generated_graph(
-    num_nodes: int = 3000, num_classes: int = 6, num_features: int = 1200, seed: int = 0
-) -> Graph:
+def generated_graph(num_nodes: int = 3000, num_classes: int = 6, num_features: int = 1200) -> Graph:
     """A citation-like graph: skewed degrees, and bags of words that hint weakly at the class."""
-    rng = np.random.default_rng(seed)
+    rng = np.random.default_rng(0)
     labels = np.arange(num_nodes) % num_classes
 
     def draw(owners: np.ndarray, size: int, in_class: float, skew: float) -> np.ndarray:

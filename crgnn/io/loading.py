@@ -34,10 +34,10 @@ def load(source: Any, /, nodes: Any = None, **options: Any) -> Graph:
 
     Args:
         source: the path of an edge table (CSV, TSV, space-separated text or Parquet, gzipped or
-            not) or of a .npz, .mat or .mtx file; a data frame of edges, 2 × E integers, a sparse
-            adjacency, a NetworkX graph or a PyG Data; or cora, citeseer, pubmed, wiki, computers,
-            photo, blogcatalog, reddit, ogbn-arxiv, ogbn-products or generated, or a folder in the
-            layout of one of the large ones.
+            not) or of a .npy, .npz, .mat or .mtx file; a data frame of edges, 2 × E integers, a
+            sparse adjacency, a NetworkX graph or a PyG Data; or cora, citeseer, pubmed, wiki,
+            computers, photo, blogcatalog, reddit, ogbn-arxiv, ogbn-products or generated, or a
+            folder in the layout of one of the large ones.
         nodes: a table or data frame with a row for each node: its id, then its features.
         features: N × F numbers, or a .npy, .npz, .mat or .mtx file with them.
         labels: a table or data frame of ids and labels for some nodes, or a label for each.
@@ -85,18 +85,9 @@ def read_graph(
         if others and not fit:
             notes.append(f"ignored {listed(others)}: not read by the model")
 
-    try:
-        graph = Graph(
-            parts.edges,
-            parts.features,
-            weights=parts.weights,
-            num_nodes=parts.num_nodes,
-            directed=options.directed,
-            labels=labels and labels.numbers,
-            split=parts.split,
-        )
-    except ValueError as error:
-        raise ValueError(f"{source}: {error}" if is_path(source) else str(error)) from None
+    graph = parts.graph(
+        labels.numbers if labels else None, source if is_path(source) else None, options.directed
+    )
     if parts.ids is not None:
         graph.ids = parts.ids
     graph._node_table = table

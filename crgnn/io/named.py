@@ -134,16 +134,7 @@ def _read_archived(name: str) -> Graph:
     )
     parts = folders.parts_of_folder(folder, [])
     labels = labels_of_array(parts.labels, parts.num_nodes or 0)
-    try:
-        graph = Graph(
-            parts.edges,
-            parts.features,
-            num_nodes=parts.num_nodes,
-            labels=labels and labels.numbers,
-            split=parts.split,
-        )
-    except ValueError as error:
-        raise ValueError(f"{folder}: {error}") from None
+    graph = parts.graph(labels.numbers if labels else None, folder)
     graph.classes = labels.classes if labels else None
     return graph
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from crgnn.graph import Graph
 from crgnn.tables.table import Table
 
 
@@ -20,3 +21,18 @@ class Parts:
     split: Any = None
     node_table: Table | None = None  # A row for each node.
     id_columns: tuple[int, ...] = ()  # The node table's columns that say nothing about a node.
+
+    def graph(self, labels: np.ndarray | None, source: object, directed: bool = False) -> Graph:
+        """An error names the source, if there is one."""
+        try:
+            return Graph(
+                self.edges,
+                self.features,
+                weights=self.weights,
+                num_nodes=self.num_nodes,
+                directed=directed,
+                labels=labels,
+                split=self.split,
+            )
+        except ValueError as error:
+            raise ValueError(f"{source}: {error}" if source else str(error)) from None

@@ -13,9 +13,10 @@ from crgnn.ops._arguments import Csr
 from crgnn.ops._checks import check_matrix, per_channel
 from crgnn.ops._native import launch, register, register_gradient, shapes_only
 from crgnn.ops.buffers import empty
-from crgnn.ops.product import multiply
+from crgnn.ops.product import dense_times, multiply
+from crgnn.ops.sparse import SparseMatrix
 from crgnn.ops.spmm import launch_spmm, needs_gradient
-from crgnn.ops.spmm_contrast_reg import empty_signs
+from crgnn.ops.spmm_contrast_reg import empty_signs, spmm_contrast_reg
 
 # Values. In float32 the CPU's is just too small for the kernels to write it past the cache.
 _CPU_BLOCK, _GPU_BLOCK = 15 << 16, 1 << 25
@@ -29,15 +30,20 @@ def linear_contrast_reg(
 
     z_corrupted is the same layer on `x_corrupted`. With Â X and Â P X for the two, it is a GCN
     layer that aggregates first. z has x's type, and the backward pass reads it: do not change it.
+    In float16 it stores whole matrices, as `spmm_contrast_reg` does.
     """
     check_matrix("x", x)
     check_matrix("x_corrupted", x_corrupted, *x.shape)
     check_matrix("weight", weight, rows=x.shape[1])
     x_corrupted, weight = x_corrupted.to(x.dtype), weight.to(x.dtype)
     named = {"bias": bias, "slope": slope, "direction": direction}
-    vectors = [per_channel(name, vector, weight) for name, vector in named.items()]
+    bias, slope, direction = (per_channel(name, vector, weight) for name, vector in named.items())
+    if x.dtype == torch.float16:  # A gradient taken before the loss is scaled would underflow.
+        identity = SparseMatrix._identity(x.shape[0], x.device)
+        h, other = dense_times(x, weight), dense_times(x_corrupted, weight)
+        return spmm_contrast_reg(identity, h, bias, slope, direction, x_corrupted=other)
     wanted = needs_gradient(x_corrupted), needs_gradient(weight)
-    return _linear_contrast_reg(x, x_corrupted, weight, *vectors, *wanted)[:2]
+    return _linear_contrast_reg(x, x_corrupted, weight, bias, slope, direction, *wanted)[:2]
 
 
 def _block_rows(z: Tensor) -> int:
@@ -115,8 +121,8 @@ def _linear_backward(
     if shapes_only():
         return grad_x, grad_weight, sums
     # With slopes above zero, z can stand in for the pre-activation. Else that is computed again, as
-    # on a GPU, where reading the slopes would mean waiting, and in float16, where z may underflow.
-    invertible = z.is_cpu and z.dtype != torch.float16 and (slope > _LEAST_INVERTIBLE_SLOPE).all()
+    # on a GPU, where reading the slopes would mean waiting.
+    invertible = z.is_cpu and (slope > _LEAST_INVERTIBLE_SLOPE).all()
     own_sums = torch.empty_like(sums)
     for at, identity, h in _blocks(z, bias):
         pre = z[at]

@@ -34,7 +34,7 @@ def nce_loss(
     rows of `anchor_z` instead if that is given, or of `anchor_matrix` @ z, which takes less time
     and memory than that product as `anchor_z`. `negative_anchors`, M more row numbers, take the
     anchors' place in the negative terms. No M × width tensor is made. With no pairs the loss is 0.
-    Gradients reach anchors, positives and negatives.
+    Gradients reach z, `anchor_z` and the matrix's values.
     """
     check_matrix("z", z)
     if anchor_z is not None and anchor_matrix is not None:

@@ -15,9 +15,10 @@ from crgnn.ops.spmm import spmm
 def times(x: Tensor | SparseMatrix, weight: Tensor) -> Tensor:
     """Under autocast it has autocast's type, whichever x is."""
     weight = as_autocast(weight)
-    if isinstance(x, SparseMatrix):
-        return spmm(x, weight)
-    x = as_autocast(x)
+    return spmm(x, weight) if isinstance(x, SparseMatrix) else dense_times(as_autocast(x), weight)
+
+
+def dense_times(x: Tensor, weight: Tensor) -> Tensor:
     fits = x.layout == torch.strided and x.ndim == 2 and x.shape[1] == weight.shape[0]
     plain = torch.compiler.is_compiling() or not (fits and x.is_cpu and x.dtype == weight.dtype)
     return x @ weight if plain else _Product.apply(x, weight)
@@ -52,7 +53,8 @@ class _Product(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, Tensor | None]:
         (x, weight), (of_x, of_weight) = ctx.saved_tensors, ctx.needs_input_grad
-        return times(grad, weight.T) if of_x else None, times(x.T, grad) if of_weight else None
+        grad_x = dense_times(grad, weight.T) if of_x else None
+        return grad_x, dense_times(x.T, grad) if of_weight else None
 
 
 @register

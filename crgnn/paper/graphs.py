@@ -20,11 +20,8 @@ def paper_graph(name: str) -> Graph:
 
 
 def _largest_component(graph: Graph) -> Graph:
-    assert graph.features is not None
-    assert graph.labels is not None
     _, components = connected_components(graph._incoming)
-    kept = np.flatnonzero(components == np.bincount(components).argmax())
-    return Graph(graph._incoming[kept][:, kept], graph.features[kept], labels=graph.labels[kept])
+    return graph.subgraph(components == np.bincount(components).argmax())
 
 
 def _rewired(graph: Graph) -> Graph:

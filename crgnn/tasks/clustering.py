@@ -32,7 +32,7 @@ class Clustering(NamedTuple):
 def cluster(
     z: Any, labels: Any = None, *, k: int | None = None, random_state: int | None = 0
 ) -> Clustering:
-    """k-means on z. Without k, it takes the one from 2 to 50 with the best silhouette on a sample.
+    """k-means on z. Without k, it tries 18 from 2 to 50 for the best silhouette on a sample.
 
     `labels`, as for `classify`, only score the result. Accuracy and F1 are under the best
     one-to-one match of clusters and classes.

@@ -51,9 +51,9 @@ def fine_tune(
     check_is_fitted(embedder)
     if embedder.encoder is not None:
         raise ValueError("fine_tune needs the built-in encoder; yours is in embedder.encoder_")
-    settings = replace(embedder.settings_, epochs=epochs, lr=lr, steps_per_epoch=None)
     if epochs < 1:
         raise ValueError(f"epochs must be at least 1, not {epochs}")
+    settings = replace(embedder.settings_, epochs=epochs, lr=lr, steps_per_epoch=None)
     graph = embedder._on_device(graph)
     labels = numbered_labels(graph, graph.num_nodes)
     if labels is None or (given := graph.split if split is None else split) is None:

@@ -1,1 +1,1 @@
-"""Algorithm 1 of the paper: the loop, the loss of one step, and the settings of a run."""
+"""Training and inference, on the whole graph or in mini-batches."""

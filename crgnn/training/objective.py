@@ -44,9 +44,7 @@ class BoundEncoder(torch.nn.Module):
             else (graph.mean_adjacency if mean else graph.adjacency)
         )
         argument = inspect.signature(uncompiled.forward).parameters.get("edge_weight")
-        weighted = argument and (
-            argument.default is argument.empty or bool((graph.edge_weight != 1).any())
-        )
+        weighted = argument and (argument.default is argument.empty or graph.weighted)
         self.extras = {"edge_weight": graph.edge_weight} if weighted else {}
 
     def forward(self) -> Tensor:

@@ -79,3 +79,26 @@ def test_backward_can_run_twice(name):
     kept = [grad.clone() for grad in first]
     assert_same_bits(torch.autograd.grad(total, call.leaves()), kept)
     assert_same_bits(first, kept)
+
+
+def test_a_scaled_loss_saves_float16_gradients_from_underflow():
+    x, corrupted = (torch.randint(-4, 5, (50_000, 4)) / 2 for _ in range(2))
+    weight, bias, slope = torch.randint(-4, 5, (4, 8)) / 8, torch.randn(8), torch.full((8,), 0.25)
+    direction = torch.randn(8) / 500
+
+    def gradients(module, dtype):
+        leaves = [t.to(dtype).requires_grad_() for t in (x, corrupted, weight)]
+        vectors = (t.to(torch.promote_types(dtype, t.dtype)) for t in (bias, slope, direction))
+        return torch.autograd.grad(2**16 * module.linear_contrast_reg(*leaves, *vectors)[1], leaves)
+
+    expected = gradients(ops.reference, torch.float64)
+    for ours, wanted in zip(gradients(ops, torch.float16), expected, strict=True):
+        assert (ours - wanted).norm() < 0.01 * wanted.norm()
+
+
+def test_autocast_around_the_backward_pass_alone_costs_no_precision():
+    x, weight = torch.randn(50, 30), torch.randn(30, 20, requires_grad=True)
+    total = times(x, weight).sum()
+    with torch.autocast("cpu", torch.bfloat16):
+        total.backward()
+    torch.testing.assert_close(weight.grad, x.sum(0)[:, None].expand(30, 20))
