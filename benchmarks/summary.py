@@ -83,11 +83,11 @@ def _epoch_tables(epochs: dict[tuple[Any, ...], Race]) -> Iterator[str]:
     against = ["GCNConv", "PyG's best", "The same, no reuse", "One thread"]
     yield markdown(["Epoch", "crgnn, ms", *against, "MB, crgnn / GCNConv / PyG's least"], lines)
     narrow = [
-        [graph, _spread(own), _times(1 / own["times_crgnns"])]
+        [graph, _spread(own), _times(1 / own["times_crgnns"]), f"{own['peak_mb']:,.0f}"]
         for (_, graph), race in epochs.items()
         if (own := race.get("crgnn, bfloat16"))
     ]
-    yield markdown(["ML in bfloat16", "ms", "Against float32"], narrow)
+    yield markdown(["ML in bfloat16", "ms", "Against float32", "MB"], narrow)
 
 
 def _kernel_tables(kernels: dict[tuple[Any, ...], Race]) -> Iterator[str]:
@@ -119,9 +119,14 @@ def _kernel_tables(kernels: dict[tuple[Any, ...], Race]) -> Iterator[str]:
     shares = []
     for kernel in dict.fromkeys(kernel for kernel, *_ in kernels):
         widest = [kernels.get((kernel, graph, widths[-1]), {}).get("crgnn") for graph in graphs]
-        cells = [f"{r['median_ms']:.3g} ms, {r['share_of_limit']:.0%}" if r else "" for r in widest]
+        cells = [_share(row) if row else "" for row in widest]
         shares.append([f"{kernel}, width {widths[-1]}", *cells])
     yield markdown(["Time, and share of the limit", *graphs], shares)
+
+
+def _share(row: Row) -> str:
+    ms = row["median_ms"]
+    return f"{ms:{',.0f' if ms >= 100 else '.3g'}} ms, {row['share_of_limit']:.0%}"
 
 
 def _spread(row: Row) -> str:
