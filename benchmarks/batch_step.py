@@ -53,7 +53,7 @@ def pyg_steps(graph: Graph, settings: Settings, small: Graph) -> dict[str, Run]:
 def main() -> None:
     parser = new_parser(__doc__, ["products"])
     add_scale(parser)
-    parser.add_argument("--presets", nargs="+", default=["default", "paper"])
+    parser.add_argument("--preset", choices=["default", "paper"], default="default")
     parser.add_argument("--rounds", type=int, default=3, help="turns of each contender")
     parser.add_argument("--no-peer", action="store_true")
     options = parser.parse_args()
@@ -63,23 +63,22 @@ def main() -> None:
         print("PyG is missing: it is timed on a CPU, and samples with torch-sparse.\n")
     for name in options.graphs:
         large, tenth = (encoder_input(name, options.scale * s) for s in (1, 0.1))
-        for preset in options.presets:
-            settings = resolve_settings(preset, "ml", batched=True)
-            if settings.components:
-                own = min(settings.own_features, large.num_features)
-                settings = replace(settings, components=large.num_features, own_features=own)
-            runs = {
-                "crgnn": crgnn_step(large, settings, report.device),
-                "crgnn, a tenth of the graph": crgnn_step(tenth, settings, report.device),
-            }
-            if has_peer and not options.no_peer:
-                runs |= pyg_steps(large, settings, tenth.subgraph(range(5000)))
-            with ops.reuse_buffers():
-                burst = 3 if settings.layers > 1 else 30
-                timings = race(runs, options.rounds, wall_clock(report.device), burst)
-            report.add_timings(timings, graph=f"{large.num_nodes:,} nodes", preset=preset)
-            del runs
-            gc.collect()  # The loaders' workers hold gigabytes.
+        settings = resolve_settings(options.preset, "ml", batched=True)
+        if settings.components:
+            own = min(settings.own_features, large.num_features)
+            settings = replace(settings, components=large.num_features, own_features=own)
+        runs = {
+            "crgnn": crgnn_step(large, settings, report.device),
+            "crgnn, a tenth of the graph": crgnn_step(tenth, settings, report.device),
+        }
+        if has_peer and not options.no_peer:
+            runs |= pyg_steps(large, settings, tenth.subgraph(range(5000)))
+        with ops.reuse_buffers():
+            burst = 3 if settings.layers > 1 else 30
+            timings = race(runs, options.rounds, wall_clock(report.device), burst)
+        report.add_timings(timings, graph=f"{large.num_nodes:,} nodes", preset=options.preset)
+        del runs
+        gc.collect()  # The loaders' workers hold gigabytes.
 
 
 if __name__ == "__main__":
