@@ -150,7 +150,7 @@ def test_a_node_table_without_a_header_keeps_its_first_row(write, first):
         ("1,2\n2,é\n".encode("latin-1"), "line 2: this is not UTF-8"),
         (("1,2\n" * 9000 + "2,é\n").encode("latin-1"), "line 9001: this is not UTF-8"),
         ("1,2\n".encode("utf-16"), "not UTF-8"),
-        (gzip.compress(EDGES.encode())[:-9], "cut off"),
+        (gzip.compress(EDGES.encode(), mtime=0)[:-9], "cut off"),
         ("# c\nfrom,to,weight\n\n1,2,1\n,,\n2,3,-1\n", r"line 6, column 3 \('weight'\).*negative"),
         ("1 2 1\n2 3 nan\n", "e.csv, line 2, column 3: 'nan' is no finite"),
         ("1 2 1\n2 3 1e39\n", "line 2, column 3: '1e39' is no finite"),
