@@ -1,0 +1,105 @@
+"""Runs `crgnn embed` in this checkout and in a release: are the bits the same, and the times?
+
+The exit status is 1 if any output differs.
+"""
+
+import json
+import os
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+from benchmarks.report import Report, new_parser
+
+ROOT = Path(__file__).parents[1]
+RELEASED = "947ccd6"
+TWO_WORKERS = "-m torch.distributed.run --nproc-per-node 2 --rdzv-backend c10d"
+TWO_WORKERS += " --rdzv-endpoint 127.0.0.1:0 --local-addr 127.0.0.1"
+# Python's flags, and the command's.
+WAYS = {
+    "default": ("", ""),
+    "default, mini-batches": ("", "--batch-size 1024"),
+    "default, two workers": (TWO_WORKERS, ""),
+    "paper, ML": ("", "--preset paper --epochs 60 --patience 40"),
+    "paper, LC": ("", "--preset paper --epochs 60 --patience 40 --model lc"),
+    "paper, CO": ("", "--preset paper --epochs 60 --patience 40 --model co"),
+    "paper, mini-batches": ("", "--preset paper --epochs 5 --steps-per-epoch 4 --model lc"),
+}
+
+
+class Outcome(NamedTuple):
+    vectors: bytes
+    command_seconds: float
+    work_seconds: float  # Of training and inference: without imports, reading and writing.
+
+
+def check_out(revision: str, folder: Path) -> None:
+    """With its own kernels, unless this checkout's are from the same source."""
+    subprocess.run(["git", "clone", "--quiet", "--no-checkout", ROOT, folder], check=True)
+    subprocess.run(["git", "checkout", "--quiet", revision], cwd=folder, check=True)
+    difference = ["git", "diff", "--quiet", revision, "--", "csrc", "CMakeLists.txt"]
+    if subprocess.run(difference, cwd=ROOT).returncode:
+        install = ["-m", "pip", "install", "--no-deps", "--target", folder / "built", folder]
+        subprocess.run([sys.executable, *install], check=True)
+    shutil.copy(next(folder.glob("built/crgnn/_C*"), None) or _own_kernels(), folder / "crgnn")
+    subprocess.run([sys.executable, "-m", "compileall", "-q", folder / "crgnn"], check=True)
+
+
+def _own_kernels() -> Path:
+    return next(ROOT.glob("crgnn/_C*"))
+
+
+def embed(tree: Path, launcher: str, arguments: list[str], scratch: Path) -> Outcome:
+    output = scratch / "z.npy"
+    output.unlink(missing_ok=True)
+    command = [sys.executable, *launcher.split(), "-m", "crgnn", "embed", *arguments]
+    start = time.perf_counter()
+    # `-m` puts the working folder first on the path, so each tree runs its own code.
+    done = subprocess.run([*command, "-o", output, "--json"], cwd=tree, capture_output=True)
+    seconds = time.perf_counter() - start
+    if done.returncode:
+        sys.exit(done.stderr.decode())
+    return Outcome(output.read_bytes(), seconds, json.loads(done.stdout)["seconds"])
+
+
+def main() -> None:
+    parser = new_parser(__doc__, ["cora", "pubmed", "computers"])
+    parser.add_argument("--revision", default=RELEASED)
+    parser.add_argument("--ways", nargs="+", choices=WAYS, default=list(WAYS))
+    parser.add_argument("--rounds", type=int, default=3, help="turns of each checkout")
+    parser.add_argument("--flags", default="", help="for every command; give absolute paths")
+    options = parser.parse_args()
+    if data := os.environ.get("CRGNN_DATA"):
+        os.environ["CRGNN_DATA"] = str(Path(data).resolve())
+    report, all_same = Report(options), True
+    with tempfile.TemporaryDirectory() as place:
+        scratch = Path(place)
+        check_out(options.revision, scratch / "release")
+        for graph in options.graphs:
+            for way in options.ways:
+                launcher, flags = WAYS[way]
+                arguments = [graph, "--device", options.device, *f"{flags} {options.flags}".split()]
+                turns = [
+                    [embed(t, launcher, arguments, scratch) for t in (ROOT, scratch / "release")]
+                    for _ in range(options.rounds)
+                ]
+                same = len({outcome.vectors for turn in turns for outcome in turn}) == 1
+                all_same &= same
+                times = {}
+                for name in Outcome._fields[1:]:
+                    ours, theirs = (
+                        statistics.median(getattr(outcome, name) for outcome in outcomes)
+                        for outcomes in zip(*turns, strict=True)
+                    )
+                    times |= {name: ours, f"release_over_{name}": theirs / ours}
+                report.add(graph=graph, way=way, same_bits=same, **times)
+    sys.exit(not all_same)
+
+
+if __name__ == "__main__":
+    main()
