@@ -4,7 +4,6 @@ Under torchrun it scores the mini-batches alone, shared by its workers.
 """
 
 import os
-from dataclasses import replace
 
 import numpy as np
 import scipy.stats
@@ -12,20 +11,24 @@ import torch
 
 import crgnn
 from benchmarks.report import Report, new_parser
-from crgnn import Embedder, ops
-from crgnn.nn import ContrastModel
+from crgnn import Embedder, ops, presets
+from crgnn.arguments import Arguments
+from crgnn.embedder import on_device
 from crgnn.nn.models import ENTROPY_COLUMNS
+from crgnn.pipeline import Pipeline
+from crgnn.runtime.workers import Workers, launched_count
 from crgnn.tasks import linear_probe
-from crgnn.training.settings import Settings
-from crgnn.training.workers import launched_count
 
 
 class WholeGraph(Embedder):
     """The encoder, rate and epochs of the mini-batches, with a step on the whole graph an epoch."""
 
-    def _resolve_settings(self, model: ContrastModel, batched: bool) -> Settings:
-        settings = super()._resolve_settings(model, batched=True)
-        return replace(settings, batch_size=0, fanouts=(), steps_per_epoch=None)
+    def fit_transform(self, graph: crgnn.Graph, y: None = None) -> np.ndarray:
+        recipe, _ = presets.resolve(self.preset, None, batched=True)
+        overrides = vars(recipe) | {"batch_size": 0, "bfloat16": None}
+        arguments = Arguments(self.model, self.preset, overrides, random_state=self.random_state)
+        graph = on_device(self, graph)
+        return Pipeline(graph, arguments, Workers(graph.device)).run()[1]().whole()
 
 
 def entropy_correlations(graph: crgnn.Graph) -> dict[str, float]:
@@ -58,7 +61,7 @@ def main() -> None:
             report.add(graph=name, **entropy_correlations(graph))
             continue
         for model in options.models:
-            batched = Embedder(model, preset=options.preset)._resolve_settings(crgnn.nn.ML(), True)
+            _, batched = presets.resolve(options.preset, model, batched=True)
             ways = {
                 f"mini-batches on {workers}": Embedder(
                     batch_size=batched.batch_size, distributed=True

@@ -13,13 +13,15 @@ from sklearn.preprocessing import normalize
 from benchmarks.harness import Run, race, wall_clock
 from benchmarks.planted import planted
 from benchmarks.report import Report, add_scale, new_parser
-from crgnn import Graph, ops
-from crgnn.nn import GCN, ML
-from crgnn.training.batch_objective import BatchObjective
-from crgnn.training.layerwise import LayerwiseEncoder
+from benchmarks.training import new_learner
+from crgnn import Graph, ops, presets
+from crgnn.inference.passes import Layerwise
+from crgnn.nn import ML
+from crgnn.recipe import Recipe
+from crgnn.runtime.plan import Plan
+from crgnn.runtime.workers import Workers
+from crgnn.sampling.mini_batches import MiniBatches
 from crgnn.training.loop import train
-from crgnn.training.settings import Settings, resolve_settings
-from crgnn.training.workers import Workers
 
 
 def encoder_input(name: str, scale: float) -> Graph:
@@ -28,19 +30,19 @@ def encoder_input(name: str, scale: float) -> Graph:
     return Graph(made.edges, normalize(made.features))
 
 
-def crgnn_step(graph: Graph, settings: Settings, device: torch.device) -> Run:
-    gcn = GCN(graph.num_features, settings.encoder_dim, settings.layers)
-    encoder = LayerwiseEncoder(gcn, graph, settings, Workers(device))
-    objective = BatchObjective(encoder, ML(), replace(settings, steps_per_epoch=1), seed=0)
-    return partial(next, train(objective, sys.maxsize, settings.lr, None))
+def crgnn_step(graph: Graph, recipe: Recipe, plan: Plan, device: torch.device) -> Run:
+    learner, workers = new_learner(graph, ML(), recipe, device), Workers(device)
+    sampler = MiniBatches(graph, recipe, replace(plan, steps_per_epoch=1), workers, ML.partners, 0)
+    embed = Layerwise(learner.encoder, graph, recipe, workers).embed
+    return partial(next, train(learner, sampler, embed, sys.maxsize, recipe.lr))
 
 
-def pyg_steps(graph: Graph, settings: Settings, small: Graph) -> dict[str, Run]:
+def pyg_steps(graph: Graph, recipe: Recipe, plan: Plan, small: Graph) -> dict[str, Run]:
     from benchmarks.pyg_batches import PygBatchML, check_agreement
 
-    check_agreement(small, settings)
-    peer = PygBatchML(graph, settings)
-    optimizer = torch.optim.Adam(peer.parameters(), settings.lr, fused=True)
+    check_agreement(small, recipe, plan)
+    peer = PygBatchML(graph, recipe, plan)
+    optimizer = torch.optim.Adam(peer.parameters(), recipe.lr, fused=True)
 
     def step(batches: Iterator[object]) -> None:
         optimizer.zero_grad()
@@ -63,18 +65,18 @@ def main() -> None:
         print("PyG is missing: it is timed on a CPU, and samples with torch-sparse.\n")
     for name in options.graphs:
         large, tenth = (encoder_input(name, options.scale * s) for s in (1, 0.1))
-        settings = resolve_settings(options.preset, "ml", batched=True)
-        if settings.components:
-            own = min(settings.own_features, large.num_features)
-            settings = replace(settings, components=large.num_features, own_features=own)
+        recipe, plan = presets.resolve(options.preset, "ml", batched=True)
+        if recipe.components:
+            own = min(recipe.own_features, large.num_features)
+            recipe = replace(recipe, components=large.num_features, own_features=own)
         runs = {
-            "crgnn": crgnn_step(large, settings, report.device),
-            "crgnn, a tenth of the graph": crgnn_step(tenth, settings, report.device),
+            "crgnn": crgnn_step(large, recipe, plan, report.device),
+            "crgnn, a tenth of the graph": crgnn_step(tenth, recipe, plan, report.device),
         }
         if has_peer and not options.no_peer:
-            runs |= pyg_steps(large, settings, tenth.subgraph(range(5000)))
+            runs |= pyg_steps(large, recipe, plan, tenth.subgraph(range(5000)))
         with ops.reuse_buffers():
-            burst = 3 if settings.layers > 1 else 30
+            burst = 3 if recipe.layers > 1 else 30
             timings = race(runs, options.rounds, wall_clock(report.device), burst)
         report.add_timings(timings, graph=f"{large.num_nodes:,} nodes", preset=options.preset)
         del runs

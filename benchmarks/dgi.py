@@ -20,6 +20,7 @@ import crgnn
 from benchmarks.harness import race, wall_clock
 from benchmarks.pyg_model import PygModel
 from benchmarks.report import Report, new_parser
+from crgnn.graph import Topology, changed
 from crgnn.paper.baselines.descent import descend
 from crgnn.paper.baselines.dgi import DIM, RATE, summary
 from crgnn.paper.graphs import paper_graph
@@ -91,7 +92,7 @@ def main() -> None:
         graph, ours = paper_graph(name), []
         for seed in range(_OUR_RUNS):
             embedder = crgnn.Embedder(random_state=seed, device=report.device)
-            uncached = graph._with_edges(graph._incoming)
+            uncached = changed(graph, topology=Topology(graph.topology.incoming, graph.directed))
             ours.append(timed(partial(embedder.fit_transform, uncached)))
         configuration, peer = fastest_dgi(graph.to(report.device))
         seconds, epochs = timed(partial(descend, peer, peer.loss, RATE, _MOST_EPOCHS, _PATIENCE))

@@ -1,6 +1,5 @@
 """Times a training epoch of the paper's models, in float32, against the same models in PyG."""
 
-import sys
 import time
 from functools import partial
 from typing import Any
@@ -13,23 +12,20 @@ import crgnn
 from benchmarks.graphs import GRAPHS, load_graph
 from benchmarks.harness import Run, on_one_thread, pooled, race, wall_clock
 from benchmarks.peaks import peak_bytes
-from benchmarks.pyg_model import PygModel, check_agreement, fused
+from benchmarks.pyg_model import LEARNING_RATE, PygModel, check_agreement, fused
 from benchmarks.report import Report, add_scale, new_parser
-from crgnn.devices import has_bfloat16
-from crgnn.training import locality
-from crgnn.training.loop import train
-from crgnn.training.objective import Objective
+from benchmarks.training import OnWholeGraph
+from crgnn.model import workload_of
+from crgnn.runtime.devices import has_bfloat16
+from crgnn.sampling import locality
 
-LEARNING_RATE = 3e-3
 # Rounding flips a few PReLU signs and a few of LC's choices, which moves a gradient by far more.
 TOLERANCE = 1e-2
 _DENSEST_SPARSE = 0.05  # Above it, torch's sparse X W is slower than its dense one.
 
 
-def crgnn_epoch(objective: Objective) -> Run:
-    """An epoch of the loop that Embedder runs, with the paper preset's copy of the best weights."""
-    epochs = train(objective, sys.maxsize, LEARNING_RATE, patience=sys.maxsize)
-    return partial(next, epochs)
+def crgnn_epoch(ours: OnWholeGraph, may_replay: bool = True) -> Run:
+    return partial(next, ours.epochs(may_replay=may_replay))
 
 
 def pyg_epoch(peer: PygModel) -> Run:
@@ -66,9 +62,7 @@ def contenders(
     ours = partial(fused, graph, dim, model)
     runs = {"crgnn": pooled(crgnn_epoch(ours()))}
     if graph.device.type == "cuda":
-        eager = ours()
-        eager.worth_replaying = False
-        runs["crgnn, no CUDA graph"] = crgnn_epoch(eager)
+        runs["crgnn, no CUDA graph"] = crgnn_epoch(ours(), may_replay=False)
     else:
         runs["crgnn, no buffer reuse"] = crgnn_epoch(fused(given, dim, model))
         runs["crgnn, one thread"] = on_one_thread(pooled(crgnn_epoch(ours())))
@@ -93,7 +87,7 @@ def main() -> None:
     for name in options.graphs:
         label, graph = load_graph(name, options.scale)
         graph = given = graph.to(report.device)
-        if locality.suits(given, options.dim):
+        if workload_of(given).gains_from_renumbering(options.dim):
             start, graph = time.perf_counter(), locality.renumbered(given)
             report.note(f"renumbering {label} took {time.perf_counter() - start:.2f} s")
         for model in options.models:

@@ -13,10 +13,12 @@ from torch_geometric.utils import spmm
 
 from benchmarks.harness import check_close
 from crgnn import Graph
+from crgnn.inference.passes import Layerwise
 from crgnn.nn import GCN, ML
-from crgnn.training.layerwise import LayerwiseEncoder
-from crgnn.training.settings import Settings
-from crgnn.training.workers import Workers
+from crgnn.objectives import Encoder
+from crgnn.recipe import Recipe
+from crgnn.runtime.plan import Plan
+from crgnn.runtime.workers import Workers
 
 
 class PygBatchML(torch.nn.Module):
@@ -24,18 +26,18 @@ class PygBatchML(torch.nn.Module):
     and aggregates before it multiplies. Plain convolutions would embed every sampled node.
     """
 
-    def __init__(self, graph: Graph, settings: Settings) -> None:
+    def __init__(self, graph: Graph, recipe: Recipe, plan: Plan) -> None:
         super().__init__()
-        self.settings, dim = settings, settings.encoder_dim
-        self.weights: Any = GCN(graph.num_features, dim, settings.layers)
+        self.recipe, self.plan, dim = recipe, plan, recipe.encoder_dim
+        self.weights: Any = GCN(graph.num_features, dim, recipe.layers)
         self.reg_weight = torch.nn.Parameter(torch.empty(dim, dim).uniform_(-1, 1) / dim**0.5)
-        degrees = torch.from_numpy(graph._incoming.indptr).diff().float()
+        degrees = torch.from_numpy(graph.topology.incoming.indptr).diff().float()
         self.data = Data(torch.from_numpy(graph.features), graph.edge_index, degrees=degrees)
 
     def loader(self, workers: int, partners: int = ML.partners) -> Iterator[Data]:
-        hops = [partners, *self.settings.fanouts]
+        hops = [partners, *self.plan.fanouts]
         ahead = {"prefetch_factor": 1, "persistent_workers": True} if workers else {}
-        size = self.settings.batch_size
+        size = self.plan.batch_size
         loader = NeighborLoader(
             self.data,
             hops,
@@ -53,14 +55,14 @@ class PygBatchML(torch.nn.Module):
         sources, targets = batch.edge_index
         indptr = torch.searchsorted(targets, torch.arange(batch.num_nodes + 1))
         drawn = indptr.diff()
-        if self.settings.mean:
+        if self.recipe.mean:
             loops = 1 / (drawn + 1)
             values = loops[targets]
         else:
             loops = 1 / (batch.degrees + 1)
             values = (loops.sqrt() * batch.degrees / drawn)[targets] * loops.sqrt()[sources]
         rows, blocks = batch.batch_size, []
-        for _ in range(self.settings.layers + 1):
+        for _ in range(self.recipe.layers + 1):
             end = int(indptr[rows])
             cols = max(rows, int(sources[:end].max()) + 1)
             parts = (indptr[: rows + 1], sources[:end], values[:end], (rows, cols))
@@ -84,20 +86,19 @@ class PygBatchML(torch.nn.Module):
         anchor = _aggregate(z, *around)
         negatives = z.index_select(0, torch.randint(len(z), (len(anchor),)))
         pulled = softplus(-(anchor * z[: len(anchor)]).sum(1)).mean()
-        return (
-            pulled + softplus((anchor * negatives).sum(1)).mean() + self.settings.reg_weight * reg
-        )
+        return pulled + softplus((anchor * negatives).sum(1)).mean() + self.recipe.reg_weight * reg
 
 
 def _aggregate(x: Tensor, neighbours: Tensor, loops: Tensor) -> Tensor:
     return torch.addcmul(spmm(neighbours, x), loops, x[: len(loops)])
 
 
-def check_agreement(graph: Graph, settings: Settings) -> None:
+def check_agreement(graph: Graph, recipe: Recipe, plan: Plan) -> None:
     """The two samplers draw otherwise, so they are compared where both take every neighbour."""
-    settings = replace(settings, fanouts=(-1,) * settings.layers)
-    peer = PygBatchML(graph, settings)
+    plan = replace(plan, fanouts=(-1,) * recipe.layers)
+    peer = PygBatchML(graph, recipe, plan)
     batch = next(peer.loader(workers=0, partners=-1))
     theirs = peer.encode(batch.x, peer.blocks(batch)[1:])
-    ours = LayerwiseEncoder(peer.weights, graph, settings, Workers(graph.device)).embed()
+    encoder = Encoder(peer.weights, graph.num_features, recipe.encoder_dim)
+    ours = Layerwise(encoder, graph, recipe, Workers(graph.device)).embed()
     check_close(ours[batch.n_id[: len(theirs)]], theirs, 1e-4, "crgnn and PyG")

@@ -14,10 +14,13 @@ from torch_geometric.utils import spmm, to_torch_csr_tensor
 
 from benchmarks import stock
 from benchmarks.harness import check_close
+from benchmarks.training import OnWholeGraph
 from crgnn import Graph, ops
-from crgnn.nn import GCN, LC
-from crgnn.nn._names import MODELS
-from crgnn.training.objective import BoundEncoder, Objective
+from crgnn.arguments import RULES
+from crgnn.nn import LC
+from crgnn.recipe import Recipe
+
+LEARNING_RATE = 3e-3
 
 
 class Draws(NamedTuple):
@@ -140,34 +143,33 @@ def _dots(z: Tensor, sorted_rows: Tensor, columns: Tensor) -> Tensor:
     return torch.sparse.sampled_addmm(pattern, z, z.T).values().clone()  # Dynamo fails on the view.
 
 
-def fused(graph: Graph, dim: int, model: str = "ml", bfloat16: bool = False) -> Objective:
+def fused(graph: Graph, dim: int, model: str = "ml", bfloat16: bool = False) -> OnWholeGraph:
     """What Embedder(model, preset="paper") trains. LC is in its last round, with every seed."""
-    encoder = BoundEncoder(GCN(graph.num_features, dim), graph, unit_features=False)
-    rule, rng = MODELS[model](), ops.SeedSequence(0, device=graph.device)
+    rule = RULES[model]()
     rule.rounds = 1
-    return Objective(graph, encoder, rule, dim, 1.0, rng, bfloat16)
+    return OnWholeGraph(graph, rule, Recipe(dim, 1, LEARNING_RATE, bfloat16=bfloat16))
 
 
-def check_agreement(objective: Objective, peer: PygModel, tolerance: float) -> None:
-    """Gives the peer the objective's weights and draws, and compares the loss and gradients."""
-    weight, bias, slope, reg_weight = objective.parameters()
+def check_agreement(ours: OnWholeGraph, peer: PygModel, tolerance: float) -> None:
+    """Gives the peer our weights and draws, and compares the loss and gradients."""
+    weight, bias, slope, reg_weight = ours.learner.parameters()
     theirs = (peer.conv.lin.weight, peer.conv.bias, peer.prelu.weight, peer.reg_weight)
     with torch.no_grad():
         for target, source in zip(theirs, (weight.T, bias, slope, reg_weight), strict=True):
             target.copy_(source)
-    expected = peer(_draws_of(objective, peer.model))
+    expected = peer(_draws_of(ours, peer.model))
     wanted = expected.detach(), *torch.autograd.grad(expected, theirs)
-    loss = objective(objective.seeds(share=1))
+    loss = ours.loss()
     grad_weight, *grads = torch.autograd.grad(loss, (weight, bias, slope, reg_weight))
     check_close((loss, grad_weight.T, *grads), wanted, tolerance, "crgnn and PyG")
 
 
-def _draws_of(objective: Objective, model: str) -> Draws:
-    rng, graph = copy.deepcopy(objective.rng), objective.graph
-    r = ops.random_uniform(len(objective.reg.weight), next(rng))
+def _draws_of(ours: OnWholeGraph, model: str) -> Draws:
+    rng, graph = copy.deepcopy(ours.learner.rng), ours.graph
+    r = ops.random_uniform(len(ours.learner.reg.weight), next(rng))
     permutation = ops.random_permutation(nodes := graph.num_nodes, next(rng))
     if model == "co":
-        pairs = objective.model.pairs(graph, r, graph.edge_index, rng)
+        pairs = ours.rule.pairs(graph, r, graph.edge_index, rng)
         assert pairs.negative_anchors is not None
         return Draws(r, permutation, pairs.negative_anchors, pairs.negatives[:, 0])
     choices = ops.random_integers(2**62, nodes, next(rng)) if model == "lc" else permutation

@@ -44,7 +44,7 @@ def check_out(revision: str, folder: Path) -> None:
     subprocess.run(["git", "checkout", "--quiet", revision], cwd=folder, check=True)
     difference = ["git", "diff", "--quiet", revision, "--", "csrc", "CMakeLists.txt"]
     if subprocess.run(difference, cwd=ROOT).returncode:
-        install = ["-m", "pip", "install", "--no-deps", "--target", folder / "built", folder]
+        install = ["-m", "pip", "install", "--no-deps", "--target", f"{folder}/built", str(folder)]
         subprocess.run([sys.executable, *install], check=True)
     shutil.copy(next(folder.glob("built/crgnn/_C*"), None) or _own_kernels(), folder / "crgnn")
     subprocess.run([sys.executable, "-m", "compileall", "-q", folder / "crgnn"], check=True)
@@ -90,7 +90,7 @@ def main() -> None:
                 ]
                 same = len({outcome.vectors for turn in turns for outcome in turn}) == 1
                 all_same &= same
-                times = {}
+                times: dict[str, float] = {}
                 for name in Outcome._fields[1:]:
                     ours, theirs = (
                         statistics.median(getattr(outcome, name) for outcome in outcomes)

@@ -12,7 +12,7 @@ import torch
 
 import crgnn
 from benchmarks.harness import Timing
-from crgnn.devices import choose_device
+from crgnn.runtime.devices import choose_device
 
 
 def new_parser(description: str | None, graphs: list[str]) -> argparse.ArgumentParser:

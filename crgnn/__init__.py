@@ -4,13 +4,13 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from crgnn import nn, ops, tasks
+    from crgnn import nn, objectives, ops, tasks
     from crgnn.embedder import Embedder
     from crgnn.graph import Graph
     from crgnn.io import load
 
 __version__ = "0.1.0"
-__all__ = ["Embedder", "Graph", "load", "nn", "ops", "tasks"]
+__all__ = ["Embedder", "Graph", "load", "nn", "objectives", "ops", "tasks"]
 
 _HOMES = {"Embedder": "embedder", "Graph": "graph", "load": "io"}
 

@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 
 import crgnn
-from crgnn.devices import seeded
-from crgnn.ops import _cuda, instruction_set
-from crgnn.ops._samples import Call, calls, kernel, results_and_gradients, sampler_calls, twin
+from crgnn.ops import instruction_set, support
+from crgnn.ops.samples import Call, calls, kernel, results_and_gradients, sampler_calls, twin
+from crgnn.runtime.generators import seeded
 
 # The largest ‖ours − twin‖ / ‖twin‖ that rounding explains. Integers must be equal.
 TOLERANCES = {torch.float64: 1e-11, torch.float32: 1e-5, torch.float16: 3e-3, torch.bfloat16: 2e-2}
@@ -27,7 +27,7 @@ def diagnose() -> dict[str, Any]:
         "torch_cuda": torch.version.cuda,
         "instruction_set": instruction_set(),
         "threads": torch.get_num_threads(),
-        "cuda_architectures": _cuda.architectures(),
+        "cuda_architectures": support.architectures(),
         "devices": devices,
         "ok": all(not d["obstacle"] and not any(d["ops"].values()) for d in devices),
     }
@@ -35,7 +35,7 @@ def diagnose() -> dict[str, Any]:
 
 def _examine(device: torch.device) -> dict[str, Any]:
     on_gpu = device.type == "cuda"
-    obstacle = _cuda.obstacle(device) if on_gpu else None
+    obstacle = support.obstacle(device) if on_gpu else None
     return {
         "device": str(device),
         "name": torch.cuda.get_device_name(device) if on_gpu else platform.machine(),
@@ -46,7 +46,7 @@ def _examine(device: torch.device) -> dict[str, Any]:
 
 def check_ops(device: torch.device) -> dict[str, list[str]]:
     """For each op, the samples on which its values or gradients are not its twin's."""
-    with seeded(0, torch.device("cpu")):
+    with seeded(0):
         samples = list(sampler_calls().items())
         for width in _WIDTHS:
             for name, call in calls(40, 45, width, hubs=1).items():

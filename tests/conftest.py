@@ -10,9 +10,9 @@ from hypothesis import HealthCheck, settings
 
 import crgnn
 from crgnn.cli import main
-from crgnn.devices import choose_device
 from crgnn.io import download, named
 from crgnn.io.generated import generated_graph
+from crgnn.runtime.devices import choose_device
 
 settings.register_profile(
     "seeded",

@@ -8,7 +8,7 @@ from sklearn.preprocessing import normalize
 from crgnn import Embedder, Graph
 from crgnn.features import components
 from crgnn.features.components import Components
-from crgnn.training.adaptation import edge_agreement
+from crgnn.inference.trust import edge_agreement
 
 
 def reduced(x, most=8):

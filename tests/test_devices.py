@@ -7,13 +7,13 @@ import numpy as np
 import pytest
 import torch
 
+from benchmarks.training import OnWholeGraph
 from crgnn import Embedder, ops
-from crgnn.devices import choose_device
 from crgnn.diagnosis import check_ops
-from crgnn.nn import CO, GCN, LC, ML
-from crgnn.ops import _cpu, _cuda, _native
-from crgnn.training.loop import train
-from crgnn.training.objective import BoundEncoder, Objective
+from crgnn.nn import CO, LC, ML
+from crgnn.ops import _cpu, _cuda, _native, support
+from crgnn.recipe import Recipe
+from crgnn.runtime.devices import choose_device
 from crgnn.training.step import Step
 from tests.ops.assertions import assert_same_bits
 
@@ -21,10 +21,14 @@ CPU = torch.device("cpu")
 each_model = pytest.mark.parametrize("model", [LC, ML, CO])
 
 
-def objective_on(graph, model, layers=1):
-    torch.manual_seed(0)
-    encoder = BoundEncoder(GCN(graph.num_features, 32, layers), graph, unit_features=True)
-    return Objective(graph, encoder, model(), 32, 1.0, ops.SeedSequence(0, device=graph.device))
+def training_on(graph, model, layers=1):
+    return OnWholeGraph(graph, model(), Recipe(32, 1, 0.01, layers, unit_features=True))
+
+
+def step_and_batch(graph, model):
+    training = training_on(graph, model)
+    learner = training.learner
+    return Step(learner, learner, 1e-3, keep_best=True, exact=True), training.batch()
 
 
 def test_the_doctors_checks_pass(device):
@@ -51,32 +55,30 @@ def test_training_repeats_and_follows_the_cpu(graph, device, model, layers, monk
 @each_model
 def test_a_step_needs_no_value_on_the_host_and_no_tensor_there(graph, model):
     """Meta tensors have no values, and do not mix with the CPU's."""
-    objective = objective_on(graph.to("meta"), model, layers=2)
-    objective(objective.seeds(share=0.5)).backward()
-    assert all(parameter.grad.is_meta for parameter in objective.parameters())
+    training = training_on(graph.to("meta"), model, layers=2)
+    training.learner(training.batch(share=0.5)).backward()
+    assert all(parameter.grad.is_meta for parameter in training.learner.parameters())
     assert graph.adjacency.device == CPU
 
 
 @each_model
 def test_the_kernels_wait_once_for_many_steps(graph, model, emulator):
-    objective = objective_on(graph, model)
-    step = Step(objective, objective.seeds(share=1), 1e-3, keep_best=True)
+    step, batch = step_and_batch(graph, model)
     before = emulator.waits()
     with ops.defer_checks():
-        step(), step()
+        step(batch), step(batch)
         assert emulator.waits() == before
     assert emulator.waits() == before + 1
 
 
 @each_model
 def test_torch_does_not_wait_in_a_step(graph, model, gpu):
-    objective = objective_on(graph.to(gpu), model)
-    step = Step(objective, objective.seeds(share=1), 1e-3, keep_best=True)
-    step()
+    step, batch = step_and_batch(graph.to(gpu), model)
+    step(batch)
     torch.cuda.set_sync_debug_mode("error")
     try:
         with ops.defer_checks():
-            loss = step()
+            loss = step(batch)
     finally:
         torch.cuda.set_sync_debug_mode("default")
     assert loss.isfinite().all()
@@ -84,11 +86,9 @@ def test_torch_does_not_wait_in_a_step(graph, model, gpu):
 
 @each_model
 def test_a_cuda_graph_gives_the_bits_of_eager_steps(graph, model, gpu):
-    replayed, eager = (objective_on(graph.to(gpu), model) for _ in range(2))
-    assert replayed.worth_replaying
-    eager.worth_replaying = False
-    assert list(train(replayed, 50, 0.01, 5)) == list(train(eager, 50, 0.01, 5))
-    assert_same_bits(replayed.state_dict(), eager.state_dict())
+    replayed, eager = (training_on(graph.to(gpu), model) for _ in range(2))
+    assert list(replayed.epochs(50, 5)) == list(eager.epochs(50, 5, may_replay=False))
+    assert_same_bits(replayed.learner.state_dict(), eager.learner.state_dict())
 
 
 def test_a_moved_graph_keeps_its_cached_tensors_apart(graph):
@@ -134,7 +134,7 @@ def test_auto_takes_a_usable_gpu_and_leaves_inputs_on_theirs(monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     assert choose_device("auto", CPU) == CPU
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
-    monkeypatch.setattr(_cuda, "obstacle", lambda device: None)
+    monkeypatch.setattr(support, "obstacle", lambda device: None)
     assert choose_device("auto", CPU) == torch.device("cuda")
     assert choose_device("auto", torch.device("cuda:3")) == torch.device("cuda:3")
 

@@ -54,7 +54,7 @@ def test_the_presets_read_out(graph):
     paper, default = small(preset="paper").fit(graph), small().fit(graph)
     x = graph.feature_tensor(dense=True)
     np.testing.assert_allclose(paper.transform(graph), encode(paper, x), atol=1e-6)
-    components = torch.tensor(default._inputs.components.apply(graph.features))
+    components = torch.tensor(default.fitted_model_.features.components.apply(graph.features))
     powers = [graph.adjacency.to_dense().matrix_power(hops) for hops in range(9)]
     encoded = normalize(sum(powers) @ normalize(encode(default, components)))
     trust = torch.tensor(default.settings_.own_trust)
@@ -222,7 +222,7 @@ def test_divergence_and_collapse_are_never_quiet(graph):
     [{}, {"preset": "paper", "model": LC(bilinear=True)}, {"model": "co", "batch_size": 99}],
 )
 def test_bfloat16_follows_float32_and_gives_float32(graph, monkeypatch, arguments):
-    monkeypatch.setattr("crgnn.devices.has_bfloat16", lambda device: False)
+    monkeypatch.setattr("crgnn.runtime.devices.has_bfloat16", lambda device: False)
     wide = Embedder(dim=32, epochs=5, random_state=0, **arguments)
     narrow = clone(wide).set_params(dtype="bfloat16")
     with pytest.warns(RuntimeWarning, match="float32 may be faster"):

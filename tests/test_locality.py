@@ -4,14 +4,14 @@ import torch
 
 import crgnn
 from crgnn.nn import ML
-from crgnn.training import locality
+from crgnn.runtime.plan import Workload
+from crgnn.sampling import locality
 
 
 @pytest.fixture
 def renumbering(monkeypatch):
     """Makes every graph large enough, and lists those that are renumbered."""
-    monkeypatch.setattr(locality, "_LEAST_VALUES", 0)
-    monkeypatch.setattr(locality, "_LEAST_GATHERED", 0)
+    monkeypatch.setattr(Workload, "gains_from_renumbering", lambda *_: True)
     seen, order = [], locality.local_order
     monkeypatch.setattr(locality, "local_order", lambda graph: seen.append(graph) or order(graph))
     return seen

@@ -3,7 +3,7 @@ import gzip
 import pytest
 
 import crgnn
-from crgnn import memory
+from crgnn.runtime import memory
 
 
 @pytest.fixture

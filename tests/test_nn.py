@@ -5,11 +5,12 @@ import torch
 from torch_geometric.nn import GAT, GCNConv
 
 from benchmarks.pyg_model import PygModel, check_agreement, fused
+from benchmarks.training import OnWholeGraph
 from crgnn import Graph, ops
 from crgnn.nn import CO, GCN, LC, ML, ContrastReg
 from crgnn.ops import reference
-from crgnn.ops._samples import random_matrix
-from crgnn.training.objective import BoundEncoder, Objective
+from crgnn.ops.samples import random_matrix
+from crgnn.recipe import Recipe
 
 
 def plain_gcn(gcn, x, blocks):
@@ -37,42 +38,44 @@ def assert_same_loss_and_gradients(ours, expected, parameters):
 )
 def test_the_fused_step_gives_pygs_loss_and_gradients(graph, model, options):
     peer = PygModel(graph, 48, model, **options)
-    check_agreement(perturbed(fused(graph, 48, model)), peer, tolerance=1e-5)
+    ours = fused(graph, 48, model)
+    perturbed(ours.learner)
+    check_agreement(ours, peer, tolerance=1e-5)
 
 
 def test_the_fused_step_gives_pygs_loss_and_gradients_on_cora(load_real):
     cora = load_real("cora")
-    check_agreement(perturbed(fused(cora, 512)), PygModel(cora, 512), tolerance=1e-3)
+    ours = fused(cora, 512)
+    perturbed(ours.learner)
+    check_agreement(ours, PygModel(cora, 512), tolerance=1e-3)
 
 
 def test_the_comparison_with_pyg_notices_a_different_loss(graph):
-    objective = fused(graph, 48)
-    objective.reg_weight = 1.01
+    ours = fused(graph, 48)
+    ours.learner.reg_weight = 1.01
     with pytest.raises(AssertionError, match="differ"):
-        check_agreement(objective, PygModel(graph, 48), tolerance=1e-3)
+        check_agreement(ours, PygModel(graph, 48), tolerance=1e-3)
 
 
 @pytest.mark.parametrize("layers", [1, 2, 3])
 @pytest.mark.parametrize("model", [LC(), ML(), ML(bilinear=True, negatives=3), CO()])
 def test_every_model_and_depth_equals_the_plain_formulas(graph, model, layers):
-    gcn, model = GCN(graph.num_features, 20, layers), copy.deepcopy(model)
-    objective = Objective(
-        graph, BoundEncoder(gcn, graph, False), model, 20, 0.7, ops.SeedSequence(0)
-    )
-    perturbed(objective.double())
-    rng, seeds = copy.deepcopy(objective.rng), objective.seeds(share=0.5)
+    model = copy.deepcopy(model)
+    ours = OnWholeGraph(graph, model, Recipe(20, 1, 0, layers, reg_weight=0.7))
+    learner, gcn = perturbed(ours.learner.double()), ours.learner.encoder.module
+    rng, batch = copy.deepcopy(learner.rng), ours.batch(share=0.5)
 
     x, blocks = graph.feature_tensor(dense=True).double(), [graph.adjacency] * layers
-    direction = objective.reg.weight @ reference.random_uniform(20, int(next(rng))).double()
+    direction = learner.reg.weight @ reference.random_uniform(20, int(next(rng))).double()
     z = plain_gcn(gcn, x, blocks)
     corrupted = plain_gcn(gcn, reference.shuffle_rows(x, int(next(rng))), blocks)
-    pairs = model.pairs(graph, z, seeds, rng)._asdict()
+    pairs = model.pairs(graph, z, batch.examples, rng)._asdict()
     if isinstance(model, ML):
         weighted = z @ model.weight if model.bilinear else z
         pairs |= {"anchor_z": blocks[0].to_dense().double() @ weighted, "anchor_matrix": None}
     nce = reference.nce_loss(z, **pairs) / (2 if isinstance(model, CO) else 1)
     expected = nce + 0.7 * reference.contrast_reg_loss(z, corrupted, direction)
-    assert_same_loss_and_gradients(objective(seeds), expected, objective.parameters())
+    assert_same_loss_and_gradients(learner(batch), expected, learner.parameters())
 
 
 def test_a_gcn_takes_rectangular_blocks():

@@ -1,67 +1,84 @@
-from types import SimpleNamespace
-
+import numpy as np
 import pytest
 import torch
 
+from crgnn import Embedder, Graph
+from crgnn.objectives import Objective
+from crgnn.presets import resolve
 from crgnn.training.adam import Adam
-from crgnn.training.loop import train
-from crgnn.training.settings import resolve_settings
 
 
-class Scripted(torch.nn.Module):
-    """An objective with given losses and a gradient of 1, so that Adam steps by the rate."""
+class Scripted(Objective):
+    """Given losses, with a gradient of 1 on one bias, so that Adam moves that by the rate."""
 
-    norms = torch.ones(1)
-
-    def __init__(self, losses, rounds=1):
+    def __init__(self, losses, rounds, log):
         super().__init__()
-        self.weight = torch.nn.Parameter(torch.zeros(()))
-        self.losses, self.model, self.shares = iter(losses), SimpleNamespace(rounds=rounds), []
+        self.losses, self.rounds, self.log = iter(losses), rounds, log
 
-    def seeds(self, share):
-        self.shares.append(share)
+    def examples(self, graph, embed, share):
+        self.log("shares", share)
+        return super().examples(graph, embed, share)
 
-    def forward(self, seeds):
-        return self.weight - self.weight.detach() + next(self.losses)
+    def loss(self, encoder, batch, rng):
+        bias = encoder.module.layers[0].bias[0]
+        self.log("biases", bias.item())
+        return bias - bias.detach() + next(self.losses)
+
+
+def scripted(losses, rounds=1, **arguments):
+    """The embedder, the share of each round, and the bias after each step."""
+    seen = {"shares": [], "biases": []}
+    objective = Scripted(losses, rounds, lambda name, value: seen[name].append(value))
+    embedder = Embedder(objective, preset="paper", dim=1, lr=1, reg_weight=0, **arguments)
+    embedder.fit(Graph([[0], [1]], np.eye(2)))
+    return embedder, seen["shares"], [*seen["biases"][1:], embedder.encoder_.layers[0].bias.item()]
 
 
 def test_rounds_grow_the_share_and_halve_the_rate_once():
-    objective = Scripted([1] * 7, rounds=3)
-    weights = [objective.weight.item() for _ in train(objective, 7, lr=1, patience=None)]
-    assert objective.shares == pytest.approx([1 / 3, 2 / 3, 1])
-    assert weights == pytest.approx([-1, -2, -2.5, -3, -3.5, -4, -4.5], abs=1e-4)
+    _, shares, biases = scripted([1] * 7, rounds=3, epochs=7)
+    assert shares == pytest.approx([1 / 3, 2 / 3, 1])
+    assert biases == pytest.approx([-1, -2, -2.5, -3, -3.5, -4, -4.5], abs=1e-4)
 
 
-def test_fewer_epochs_than_rounds_still_end_on_all_seeds():
-    objective = Scripted([1] * 2, rounds=5)
-    assert len(list(train(objective, 2, lr=1, patience=None))) == 2
-    assert objective.shares == [0.5, 1]
+def test_fewer_epochs_than_rounds_still_end_on_all_examples():
+    embedder, shares, _ = scripted([1] * 2, rounds=5, epochs=2)
+    assert (len(embedder.loss_curve_), shares) == (2, [0.5, 1])
 
 
 def test_patience_stops_and_keeps_the_weights_that_gave_the_lowest_loss():
-    objective = Scripted([5, 4, 6, 3, 3, 4, 0])
-    epochs = list(train(objective, 100, lr=1, patience=2))
-    assert [epoch.loss for epoch in epochs] == [5, 4, 6, 3, 3, 4]
-    assert objective.weight.item() == pytest.approx(-3, abs=1e-4)
+    embedder, _, biases = scripted([5, 4, 6, 3, 3, 4, 0], epochs=100, patience=2)
+    assert embedder.loss_curve_ == [5, 4, 6, 3, 3, 4]
+    assert biases[-1] == pytest.approx(-3, abs=1e-4)
 
 
-def test_patience_counts_within_a_round():
-    objective = Scripted([1, 2, 9, 8, 7, 7], rounds=2)
-    assert [epoch.number for epoch in train(objective, 20, 1, patience=1)] == [1, 2, 11, 12, 13, 14]
+def test_in_mini_batches_the_best_weights_end_the_epoch_with_the_lowest_mean():
+    losses = [5, 3, 4, 2, 1, 7]
+    embedder, _, biases = scripted(losses, epochs=100, patience=1, batch_size=1, layers=1)
+    assert embedder.loss_curve_ == [4, 3, 4]
+    assert biases[-1] == pytest.approx(-4, abs=1e-4)
+
+
+def test_patience_counts_within_a_round(capsys):
+    scripted([1, 2, 9, 8, 7, 7], rounds=2, epochs=18, patience=1, verbose=True)
+    numbers = [line.split()[1] for line in capsys.readouterr().err.splitlines()]
+    assert numbers == [f"{number}/18:" for number in (1, 2, 10, 11, 12, 13)]
 
 
 def test_a_loss_that_is_not_finite_is_an_error():
     with pytest.raises(FloatingPointError, match="nan at epoch 2"):
-        list(train(Scripted([1, float("nan")]), 5, lr=1, patience=None))
+        scripted([1, float("nan")], epochs=5)
 
 
 def test_arguments_override_the_preset_and_epochs_alone_ends_early_stopping():
-    paper = resolve_settings("paper", "lc", lr=None)
-    assert (paper.epochs, paper.lr, paper.patience, paper.dim) == (300, 3e-3, 40, 512)
-    assert resolve_settings("paper", "ml").epochs == 1000
-    assert resolve_settings("paper", "ml", epochs=7, patience=None).patience is None
-    assert resolve_settings("paper", "ml", epochs=7, patience=2).patience == 2
-    assert resolve_settings("paper", "ml", reg_weight=0).reg_weight == 0
+    def paper(rule, **arguments):
+        return resolve("paper", rule, **arguments)[0]
+
+    lc = paper("lc", lr=None)
+    assert (lc.epochs, lc.lr, lc.patience, lc.dim) == (300, 3e-3, 40, 512)
+    assert paper("ml").epochs == 1000
+    assert paper("ml", epochs=7, patience=None).patience is None
+    assert paper("ml", epochs=7, patience=2).patience == 2
+    assert paper("ml", reg_weight=0).reg_weight == 0
 
 
 def test_adam_gives_the_bits_of_torchs():

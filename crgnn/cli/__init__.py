@@ -10,7 +10,6 @@ from typing import Annotated
 import typer
 
 import crgnn
-from crgnn._options import as_flags
 from crgnn.cli.classify import classify
 from crgnn.cli.cluster import cluster
 from crgnn.cli.doctor import doctor
@@ -18,6 +17,7 @@ from crgnn.cli.embed import embed
 from crgnn.cli.flags import with_job_flags
 from crgnn.cli.links import links
 from crgnn.cli.reproduce import reproduce
+from crgnn.wording import as_flags
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
 for _command in (embed, classify, cluster, links):

@@ -8,24 +8,23 @@ import sys
 import time
 from collections.abc import Mapping
 from dataclasses import asdict
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from crgnn import scratch
-from crgnn._options import option
 from crgnn.cli.flags import Flags
 from crgnn.embedder import Embedder
+from crgnn.inference.read_out import Vectors
 from crgnn.io import outputs
 from crgnn.io.files import check_outputs
 from crgnn.io.loading import read_graph
 from crgnn.io.options import LoadOptions
 from crgnn.ops.blocks import ALL
+from crgnn.runtime import scratch
+from crgnn.runtime.workers import launched_count
 from crgnn.tables.contents import format_of
-from crgnn.training.read_out import Vectors
-from crgnn.training.workers import launched_count
+from crgnn.wording import option
 
 
 class Job:
@@ -70,16 +69,15 @@ class Job:
             if training:
                 raise ValueError(f"{option(next(iter(training)))} has no effect with --from-model")
             self.embedder = Embedder.load(run.from_model).set_params(device=run.device)
-            inputs = self.embedder._inputs
-            options = LoadOptions(**{"directed": bool(inputs.directed), **reading})
-            read = partial(read_graph, run.graph, options, inputs.preparation, fit=False)
+            fitted = self.embedder.fitted_model_.features
+            reading = {"directed": bool(fitted.directed), **reading}
         else:
             self.embedder = Embedder(
                 **training, random_state=run.seed, device=run.device, verbose=True
             )
-            read = partial(read_graph, run.graph, LoadOptions(**reading))
+            fitted = None
         with scratch.kept_in(self._scratch_folder):
-            self.graph = read()
+            self.graph = read_graph(run.graph, LoadOptions(**reading), fitted)
         self.embedder.set_params(distributed=distributed)
         if self.writes:
             print(self.graph.summary, file=sys.stderr)
@@ -101,7 +99,7 @@ class Job:
     def vectors(self) -> Vectors:
         embedder, start = self.embedder, time.perf_counter()
         with scratch.kept_in(self._scratch_folder):
-            z = embedder._vectors(self.graph, fit=not self.flags.from_model)
+            z = embedder.vectors(self.graph, fit=not self.flags.from_model)
         embedder.set_params(distributed=False)  # A report is one worker's job.
         losses = [] if self.flags.from_model else embedder.loss_curve_
         self.result |= {

@@ -1,1 +1,1 @@
-"""What an encoder reads: a node table's columns as numbers, or features made from the edges."""
+"""What an encoder reads. `pipeline.py` is the way in: every feature is prepared through it."""

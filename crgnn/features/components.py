@@ -10,14 +10,15 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from crgnn import ops
+from crgnn.graph.matrices import SPARSE_TO_REDUCE, in_best_form
 from crgnn.ops.product import times
-from crgnn.scratch import spacious
+from crgnn.runtime.scratch import spacious
 
 _SAMPLED_ROWS = 1 << 16
 _ROWS_A_BLOCK = 1 << 16
 _POWER_STEPS, _SPARE_DIRECTIONS = 3, 16
 # Counts of words and the like are never negative, and are mostly zeros in many columns.
-_DENSEST_COUNTS, _FEWEST_COUNTS = 0.5, 32
+_FEWEST_COUNTS = 32
 _WIDEST_SPREAD = 4  # Times the median column's: one in large units must not drown the others.
 _TAIL, _REACH = 0.05, 2  # A value is cut to twice its column's 5–95% range beyond that range.
 _ROWS_FOR_BOUNDS = 2048
@@ -44,7 +45,7 @@ class Components:
         rng = np.random.default_rng(seed)
         if x.shape[0] > _SAMPLED_ROWS:
             x = x[np.sort(rng.choice(x.shape[0], _SAMPLED_ROWS, replace=False))]
-        x = _in_best_form(x)
+        x = in_best_form(x, SPARSE_TO_REDUCE)
         are_counts = _are_counts(x)
         bounds = np.empty((2, 0), np.float32) if are_counts else _bounds(x, rng)
         x = x if are_counts else _clipped(x, bounds)
@@ -69,19 +70,11 @@ class Components:
         out = spacious(x.shape[0], self.width)
         for start in range(0, len(out), _ROWS_A_BLOCK):
             rows = slice(start, start + _ROWS_A_BLOCK)
-            block = _in_best_form(x if len(out) <= _ROWS_A_BLOCK else x[rows])
+            block = in_best_form(x if len(out) <= _ROWS_A_BLOCK else x[rows], SPARSE_TO_REDUCE)
             block = block if self.are_counts else _clipped(block, self.bounds.numpy())
             block = _operand(_weighted(block, self.weights.numpy(), self.are_counts))
             normalize(times(block, self.basis).sub_(self.offset), out=torch.from_numpy(out[rows]))
         return out
-
-
-def _in_best_form(x: Any) -> Any:
-    """By the values alone, so that dense and sparse input give the same bits."""
-    nonzeros = x.nnz if sp.issparse(x) else np.count_nonzero(x)
-    if nonzeros < _DENSEST_COUNTS * x.shape[0] * x.shape[1]:
-        return sp.csr_array(x)
-    return x.toarray() if sp.issparse(x) else np.ascontiguousarray(x)
 
 
 def _are_counts(x: Any) -> bool:

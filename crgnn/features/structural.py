@@ -14,7 +14,7 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from crgnn import ops
-from crgnn.memory import require_memory
+from crgnn.runtime.memory import require_memory
 
 # Chosen on validation nodes of GitHub's developer graph, and of Cora and Citeseer without features.
 WIDTH = 64

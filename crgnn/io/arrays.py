@@ -13,10 +13,10 @@ import numpy as np
 import scipy.io
 import scipy.sparse as sp
 
-from crgnn._wording import listed, quoted
 from crgnn.io.parts import Parts
-from crgnn.memory import require_memory
+from crgnn.runtime.memory import require_memory
 from crgnn.tables.contents import check_is_file, format_of, read_bytes
+from crgnn.wording import listed, quoted
 
 GRAPH_FORMATS = (".npz", ".mat", ".mtx", ".mm", ".npy")
 # In lower case, and in order of preference.

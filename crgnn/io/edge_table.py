@@ -6,14 +6,13 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from crgnn._options import option
-from crgnn._wording import listed, quoted
-from crgnn.io.ids import id_cells
 from crgnn.io.options import LoadOptions
 from crgnn.tables import names
 from crgnn.tables.headers import Columns, edges_have_header, settle_header
+from crgnn.tables.ids import id_cells
 from crgnn.tables.numbers import is_number, read_numbers
 from crgnn.tables.table import Table
+from crgnn.wording import listed, option, quoted
 
 _UNIX_TIME_OF_1980 = 315_532_800
 

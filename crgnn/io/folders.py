@@ -7,11 +7,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
-from crgnn._wording import listed
 from crgnn.io.arrays import read_arrays
 from crgnn.io.parts import Parts
-from crgnn.memory import require_memory
-from crgnn.scratch import spacious
+from crgnn.runtime.memory import require_memory
+from crgnn.runtime.scratch import spacious
+from crgnn.wording import listed
 
 _SPLITS = ("train", "valid", "test")
 _REDDIT = ("reddit_data.npz", "reddit_graph.npz")

@@ -6,16 +6,15 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from crgnn._options import option
-from crgnn._wording import counted, quoted
 from crgnn.io.edge_table import EdgeTable, read_edges
-from crgnn.io.ids import as_given, describe_oddities, encode, natural_order
 from crgnn.io.keyed_table import KeyedTable, column_with, read_keyed
 from crgnn.io.options import FEATURE_OPTIONS, SEPARATOR_NAMES, LoadOptions
 from crgnn.io.parts import Parts
 from crgnn.tables.headers import Columns
+from crgnn.tables.ids import as_given, describe_oddities, encode, natural_order
 from crgnn.tables.sources import read_table
 from crgnn.tables.table import Table
+from crgnn.wording import counted, option, quoted
 
 
 def open_table(source: Any, role: str, options: LoadOptions, notes: list[str]) -> Table:

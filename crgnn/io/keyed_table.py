@@ -7,12 +7,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from crgnn._options import option
-from crgnn._wording import counted, quoted
-from crgnn.io.ids import encode, id_cells
 from crgnn.tables import names
 from crgnn.tables.headers import Columns, nodes_have_header, occurs, settle_header
+from crgnn.tables.ids import encode, id_cells
 from crgnn.tables.table import TEXT, Column, Table, folded
+from crgnn.wording import counted, option, quoted
 
 _SAMPLED_IDS = 1_000
 

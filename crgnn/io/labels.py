@@ -7,17 +7,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import scipy.sparse as sp
 
-from crgnn._graph_input import from_torch
-from crgnn._options import option
-from crgnn._wording import counted, listed, quoted
+from crgnn.graph.checks import from_torch
 from crgnn.io.from_tables import open_table
-from crgnn.io.ids import as_text, natural_order
 from crgnn.io.keyed_table import read_keyed
 from crgnn.io.options import LoadOptions
+from crgnn.tables.ids import as_text, natural_order
 from crgnn.tables.names import is_label_name
 from crgnn.tables.numbers import MISSING, holds_numbers
 from crgnn.tables.sources import table_of
 from crgnn.tables.table import Table, folded
+from crgnn.wording import counted, listed, option, quoted
 
 _UNLABELLED = sorted(MISSING - {"none", "-"} | {"nan"})  # Those two name real classes.
 

@@ -1,6 +1,8 @@
 """crgnn.load: any source, joined with its node table, features and labels."""
 
-from dataclasses import replace
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -9,26 +11,50 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import scipy.sparse as sp
 
-from crgnn._graph_input import checked_edges, checked_features
-from crgnn._optional import is_instance
-from crgnn._options import option
-from crgnn._wording import listed, quoted
-from crgnn.features.preparation import Preparation
+from crgnn.features.node_table import NodeTable
+from crgnn.features.pipeline import FeaturePipeline
 from crgnn.graph import Graph
+from crgnn.graph.checks import checked_edges, checked_features
 from crgnn.io import arrays, folders, named
 from crgnn.io.from_tables import open_table, parts_of_tables, read_nodes
-from crgnn.io.ids import as_given, as_text
 from crgnn.io.labels import Labels, labels_of_array, labels_of_column, labels_of_table
 from crgnn.io.node_columns import assign_roles
 from crgnn.io.objects import parts_of_object
-from crgnn.io.options import EDGE_TABLE_OPTIONS, FEATURE_OPTIONS, LoadOptions
+from crgnn.io.options import EDGE_TABLE_OPTIONS, FEATURE_OPTIONS, Columns, LoadOptions
 from crgnn.io.parts import Parts
+from crgnn.optional import is_instance
 from crgnn.tables.contents import format_of
+from crgnn.tables.ids import as_given, as_text
 from crgnn.tables.sources import is_frame, is_path
-from crgnn.tables.table import Table, folded
+from crgnn.tables.table import Column, Table, folded
+from crgnn.wording import listed, option, quoted
 
 
-def load(source: Any, /, nodes: Any = None, **options: Any) -> Graph:
+def load(
+    source: Any,
+    /,
+    nodes: Any = None,
+    *,
+    features: Any = None,
+    labels: Any = None,
+    directed: bool = False,
+    source_column: Column | None = None,
+    target_column: Column | None = None,
+    weight_column: Column | None = None,
+    weights: bool = True,
+    id_column: Column | None = None,
+    label_column: Column | None = None,
+    feature_columns: Columns = (),
+    ignore_columns: Columns = (),
+    categorical_columns: Columns = (),
+    text_columns: Columns = (),
+    unknown_nodes: str = "error",
+    header: bool | None = None,
+    nodes_header: bool | None = None,
+    labels_header: bool | None = None,
+    separator: str | None = None,
+    decimal: str | None = None,
+) -> Graph:
     """A graph from a file, from another library's object, or by name. `graph.summary` says what
     was read, merged, dropped, filled in and ignored.
 
@@ -51,13 +77,12 @@ def load(source: Any, /, nodes: Any = None, **options: Any) -> Graph:
         header, nodes_header, labels_header: whether that table has one, if its rows are unclear.
         separator, decimal: those of a text table's cells and numbers, where it leaves them open.
     """
-    return read_graph(source, LoadOptions(nodes, **options))
+    options = dict(locals())
+    return read_graph(options.pop("source"), LoadOptions(**options))
 
 
-def read_graph(
-    source: Any, options: LoadOptions, preparation: Preparation | None = None, *, fit: bool = True
-) -> Graph:
-    """Without `fit`, the node table is read by a model's `preparation`, or not at all."""
+def read_graph(source: Any, options: LoadOptions, fitted: FeaturePipeline | None = None) -> Graph:
+    """With a model's `fitted` pipeline, a node table is read as that model reads it."""
     if _is_name(source):
         named.check_name(source)
         options.refuse(options.given(), f"does not apply to the named graph {source}")
@@ -72,31 +97,43 @@ def read_graph(
         needs_table += ["id_column", "label_column"] * (options.labels is None)
         options.refuse(needs_table, f"needs {option('nodes')}")
     else:
-        roles = assign_roles(table, parts.id_columns, options, labels, notes if fit else [])
-        if fit:
-            preparation = Preparation.fit(table, roles.features, notes)
-        read = {folded(column.name) for column in preparation.columns} if preparation else set()
+        roles = assign_roles(table, parts.id_columns, options, labels, [] if fitted else notes)
+        read = fitted.column_names if fitted else set()
         if roles.label is not None and folded(table.names[roles.label]) not in read:
             labels = labels_of_column(table, roles.label)
-        if not fit:
-            _check_agrees_with_model(table, read, options, labels)
         used = {roles.label, *parts.id_columns}
         others = [n for at, n in enumerate(table.names) if at not in used and folded(n) not in read]
-        if others and not fit:
-            notes.append(f"ignored {listed(others)}: not read by the model")
+        if fitted:
+            _check_agrees_with_model(table, read, options, labels)
+            notes += [f"ignored {listed(others)}: not read by the model"] * bool(others)
 
     graph = parts.graph(
         labels.numbers if labels else None, source if is_path(source) else None, options.directed
     )
     if parts.ids is not None:
         graph.ids = parts.ids
-    graph._node_table = table
-    graph = graph._prepared_by(preparation, notes)
+    node_table = None
+    if table is not None:
+        node_table = NodeTable(table, {} if fitted else roles.features, graph.features)
+        node_table = node_table.encoded_by(fitted.table_encoder) if fitted else node_table
+        graph.node_data = node_table
     if labels:
-        graph.classes, graph._label_column = labels.classes, labels.column
-        notes.append(labels.describe())
-    graph._notes = notes + graph._notes
+        graph.classes, graph.label_column = labels.classes, labels.column
+        graph.notes = [labels.describe(), *graph.notes]
+    graph.notes = _Notes(notes, node_table, graph.notes)
     return graph
+
+
+@dataclass
+class _Notes:
+    """The lines on a node table's features need its encoders, so they wait until they are read."""
+
+    before: list[str]
+    table: NodeTable | None
+    after: Iterable[str]
+
+    def __iter__(self) -> Iterator[str]:
+        return chain(self.before, self.table.encoded.notes if self.table else [], self.after)
 
 
 def _check_agrees_with_model(

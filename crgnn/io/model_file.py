@@ -19,6 +19,11 @@ def as_json(description: dict[str, Any]) -> str:
     return json.dumps(description, default=lambda value: value.tolist())  # NumPy's values
 
 
+def tensors_under(group: str, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
+    prefix = f"{group}."
+    return {name.removeprefix(prefix): t for name, t in tensors.items() if name.startswith(prefix)}
+
+
 def write_model(
     path: Path, weights: dict[str, Tensor], description: dict[str, Any], kind: str = "model"
 ) -> None:

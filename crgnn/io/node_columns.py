@@ -4,13 +4,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from crgnn._options import option
-from crgnn._wording import listed, quoted
 from crgnn.features.kinds import Kind, kind_of
 from crgnn.io.labels import Labels
 from crgnn.io.options import FEATURE_OPTIONS, LoadOptions
 from crgnn.tables.names import is_label_name
 from crgnn.tables.table import Table, folded
+from crgnn.wording import listed, option, quoted
 
 _FEWEST_NUMBERS_BEFORE_A_LABEL = 5
 _COMPARED_LABELS, _FEWEST_EQUAL_NUMBERS = 5_000, 30

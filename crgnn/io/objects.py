@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from crgnn._graph_input import from_torch
-from crgnn._optional import is_instance
-from crgnn._wording import listed, quoted
+from crgnn.graph.checks import from_torch
 from crgnn.io.options import LoadOptions
 from crgnn.io.parts import Parts
+from crgnn.optional import is_instance
 from crgnn.tables.sources import table_of
+from crgnn.wording import listed, quoted
 
 
 def parts_of_object(source: Any, options: LoadOptions, notes: list[str]) -> Parts:

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from typing import Any
 
-from crgnn._options import option
 from crgnn.tables.table import Column
+from crgnn.wording import option
 
 Columns = Column | Sequence[Column]
 SEPARATOR_NAMES = {mark: mark for mark in ",;| \t"} | {"tab": "\t", "\\t": "\t", "space": " "}

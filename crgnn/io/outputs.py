@@ -15,11 +15,11 @@ import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet
 
-from crgnn._wording import counted, quoted
 from crgnn.io.files import atomic_write, check_outputs, remove_partial_files
-from crgnn.io.ids import as_text
 from crgnn.tables.contents import format_of
+from crgnn.tables.ids import as_text
 from crgnn.tables.table import TEXT
+from crgnn.wording import counted, quoted
 
 _SEPARATORS = {".csv": ",", ".tsv": "\t"}
 _WORD2VEC = (".txt", ".vec", ".w2v", ".emb")

@@ -4,8 +4,9 @@ import torch
 from torch import Tensor
 
 from crgnn import ops
-from crgnn.ops._checks import check_at_least, check_matrix
+from crgnn.ops.checks import check_at_least, check_matrix
 from crgnn.ops.random import Seed
+from crgnn.runtime.generators import current_generator
 
 
 class ContrastReg(torch.nn.Module):
@@ -19,7 +20,9 @@ class ContrastReg(torch.nn.Module):
     def __init__(self, dim: int) -> None:
         super().__init__()
         check_at_least("dim", dim, 1)
-        self.weight = torch.nn.Parameter(torch.empty(dim, dim).uniform_(-(dim**-0.5), dim**-0.5))
+        weight, bound = torch.empty(dim, dim), dim**-0.5
+        weight.uniform_(-bound, bound, generator=current_generator(weight.device))
+        self.weight = torch.nn.Parameter(weight)
 
     def direction(self, seed: Seed = None) -> Tensor:
         """W r for a new r, uniform on (0, 1]."""

@@ -8,23 +8,31 @@ from torch import Tensor
 
 from crgnn import ops
 from crgnn.ops import SparseMatrix
-from crgnn.ops._checks import check_at_least
+from crgnn.ops.checks import check_at_least
 from crgnn.ops.product import as_autocast, times
+from crgnn.ops.sparse import identity_matrix
+from crgnn.runtime.generators import current_generator
 
 _GATHER_COST = 12  # Of a value that is fetched from memory, in a dense product's multiply-adds.
+
+
+def glorot(rows: int, columns: int) -> torch.nn.Parameter:
+    weight = torch.empty(rows, columns)
+    torch.nn.init.xavier_uniform_(weight, generator=current_generator(weight.device))
+    return torch.nn.Parameter(weight)
 
 
 class _Layer(torch.nn.Module):
     def __init__(self, in_features: int, dim: int) -> None:
         super().__init__()
-        weight = torch.nn.init.xavier_uniform_(torch.empty(in_features, dim))
-        self.weight = torch.nn.Parameter(weight)
+        self.weight = glorot(in_features, dim)
         self.bias = torch.nn.Parameter(torch.zeros(dim))
         self.slope = torch.nn.Parameter(torch.full((dim,), 0.25))
 
-    def project(self, x: Tensor | SparseMatrix) -> Tensor:
+    def project(self, x: Tensor | SparseMatrix, columns: slice | None = None) -> Tensor:
+        """`columns` of the output, here and in `aggregate`, need none of the others."""
         self.check_input(x)
-        return times(x, self.weight)
+        return times(x, self.weight[:, columns].contiguous() if columns else self.weight)
 
     def check_input(self, x: Tensor | SparseMatrix) -> None:
         if x.shape[1] != self.weight.shape[0]:
@@ -38,7 +46,7 @@ class _Layer(torch.nn.Module):
             return self.project(x), block, permutation
         assert isinstance(x, Tensor)
         h = self.project(ops.spmm(block, x, permutation=permutation))
-        return h, SparseMatrix._identity(len(h), h.device), None
+        return h, identity_matrix(len(h), h.device), None
 
     def aggregates_first(self, x: Tensor | SparseMatrix, block: SparseMatrix) -> bool:
         """Whether (Â X) W costs less than Â (X W), for two views and with the gradients."""
@@ -50,9 +58,14 @@ class _Layer(torch.nn.Module):
         return first < (cols * features + 2 * gathered) * dim
 
     def aggregate(
-        self, h: Tensor, block: SparseMatrix, permutation: Tensor | None = None
+        self,
+        h: Tensor,
+        block: SparseMatrix,
+        permutation: Tensor | None = None,
+        columns: slice | None = None,
     ) -> Tensor:
-        return ops.spmm(block, h, self.bias, self.slope, permutation=permutation)
+        bias, slope = (v[columns] if columns else v for v in (self.bias, self.slope))
+        return ops.spmm(block, h, bias, slope, permutation=permutation)
 
 
 class GCN(torch.nn.Module):

@@ -1,4 +1,7 @@
-"""LC, ML and CO. A model is a rule that picks seeds and a rule that makes pairs of them."""
+"""LC, ML and CO: rules that pick examples and make pairs of them.
+
+Their public names follow the paper, which calls a rule a model and its examples seeds.
+"""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -8,9 +11,11 @@ from torch import Tensor
 
 from crgnn import ops
 from crgnn.graph import Graph
+from crgnn.nn.gcn import glorot
 from crgnn.ops import SeedSequence, SparseMatrix
-from crgnn.ops._checks import check_at_least
+from crgnn.ops.checks import check_at_least
 from crgnn.ops.product import times
+from crgnn.runtime.generators import current_generator
 
 # Above this many nodes, LC estimates the entropy from a sample of them.
 MOST_NODES_FOR_EXACT_ENTROPY, ENTROPY_COLUMNS = 2**15, 2048
@@ -65,7 +70,7 @@ class _MaybeBilinear(ContrastModel):
 
     def build(self, dim: int) -> None:
         if self.bilinear:
-            self.weight = torch.nn.Parameter(torch.nn.init.xavier_uniform_(torch.empty(dim, dim)))
+            self.weight = glorot(dim, dim)
 
 
 class ML(_MaybeBilinear):
@@ -109,7 +114,8 @@ class LC(_MaybeBilinear):
             return super().seeds(graph, embed, share)
         z, columns = embed(), None
         if len(z) > MOST_NODES_FOR_EXACT_ENTROPY:
-            columns = ops.random_integers(len(z), ENTROPY_COLUMNS, device=z.device)
+            seed = torch.randint(2**62, (), device=z.device, generator=current_generator(z.device))
+            columns = ops.random_integers(len(z), ENTROPY_COLUMNS, seed)
         # Node order keeps the kernels' reads close together.
         return ops.similarity_entropy(z, columns).argsort(stable=True)[:count].sort().values
 
@@ -138,7 +144,7 @@ class CO(ContrastModel):
 
     def seeds(self, graph: Graph, embed: Callable[[], Tensor], share: float) -> Tensor:
         nodes = graph.num_nodes
-        if graph.num_edges == 0 or graph._undirected.nnz == nodes * (nodes - 1):
+        if graph.num_edges == 0 or graph.topology.undirected.nnz == nodes * (nodes - 1):
             cause = "every pair of nodes is adjacent" if graph.num_edges else "it has no edges"
             raise ValueError(f"CO cannot train on this graph: {cause}")
         return graph.edge_index

@@ -8,7 +8,7 @@ from torch import Tensor
 from crgnn.ops._arguments import Csr, convert
 from crgnn.ops._extension import _C
 from crgnn.ops.random import Seed, seed_tensor
-from crgnn.ops.sparse import MAX_SIDE, SparseMatrix
+from crgnn.ops.sparse import MAX_SIDE, SparseMatrix, unchecked_matrix
 
 ALL = -1  # As a fan-out.
 
@@ -59,4 +59,4 @@ def _room_for(indptr: Tensor) -> Csr:
 
 def _matrix(block: Csr, cols: int) -> SparseMatrix:
     assert block.values is not None
-    return SparseMatrix._unchecked(block.indptr, block.indices, block.values, cols)
+    return unchecked_matrix(block.indptr, block.indices, block.values, cols)

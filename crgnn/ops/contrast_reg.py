@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 from torch import Tensor
 
-from crgnn.ops._checks import check_matrix, per_channel, sum_dtype
 from crgnn.ops._native import launch, register, register_gradient
 from crgnn.ops.buffers import empty
+from crgnn.ops.checks import check_matrix, per_channel, sum_dtype
 
 
 def contrast_reg_loss(z: Tensor, z_corrupted: Tensor, direction: Tensor) -> Tensor:

@@ -5,8 +5,8 @@ import math
 import torch
 from torch import Tensor
 
-from crgnn.ops._checks import check_matrix, index_list, sum_dtype
 from crgnn.ops._native import launch, register, shapes_only
+from crgnn.ops.checks import check_matrix, index_list, sum_dtype
 from crgnn.ops.product import multiply
 
 _CPU_TILE = 1024  # A float32 tile is 4 MB: it is reduced before it leaves the cache.

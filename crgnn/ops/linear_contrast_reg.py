@@ -10,11 +10,11 @@ import torch
 from torch import Tensor
 
 from crgnn.ops._arguments import Csr
-from crgnn.ops._checks import check_matrix, per_channel
 from crgnn.ops._native import launch, register, register_gradient, shapes_only
 from crgnn.ops.buffers import empty
+from crgnn.ops.checks import check_matrix, per_channel
 from crgnn.ops.product import dense_times, multiply
-from crgnn.ops.sparse import SparseMatrix
+from crgnn.ops.sparse import identity_matrix
 from crgnn.ops.spmm import launch_spmm, needs_gradient
 from crgnn.ops.spmm_contrast_reg import empty_signs, spmm_contrast_reg
 
@@ -39,7 +39,7 @@ def linear_contrast_reg(
     named = {"bias": bias, "slope": slope, "direction": direction}
     bias, slope, direction = (per_channel(name, vector, weight) for name, vector in named.items())
     if x.dtype == torch.float16:  # A gradient taken before the loss is scaled would underflow.
-        identity = SparseMatrix._identity(x.shape[0], x.device)
+        identity = identity_matrix(x.shape[0], x.device)
         h, other = dense_times(x, weight), dense_times(x_corrupted, weight)
         return spmm_contrast_reg(identity, h, bias, slope, direction, x_corrupted=other)
     wanted = needs_gradient(x_corrupted), needs_gradient(weight)

@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 from crgnn.ops._arguments import Csr, Window
-from crgnn.ops._checks import check_matrix, index_list, sum_dtype
 from crgnn.ops._native import check_first_derivative, launch, register, register_gradient
 from crgnn.ops.buffers import empty
+from crgnn.ops.checks import check_matrix, index_list, sum_dtype
 from crgnn.ops.sparse import SparseMatrix, check_sparse
 from crgnn.ops.spmm import launch_spmm, matrix_arguments, needs_gradient, spmm
 

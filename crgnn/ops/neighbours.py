@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 
 from crgnn.ops._arguments import Csr
-from crgnn.ops._checks import check_at_least, check_matrix, index_list
 from crgnn.ops._native import launch, register
 from crgnn.ops.buffers import empty
+from crgnn.ops.checks import check_at_least, check_matrix, index_list
 from crgnn.ops.random import Seed, seed_tensor
 from crgnn.ops.sparse import SparseMatrix, check_sparse
 

@@ -6,9 +6,9 @@ from numbers import Integral
 import torch
 from torch import Tensor
 
-from crgnn.ops._checks import check_at_least
 from crgnn.ops._native import launch, register
 from crgnn.ops.buffers import empty
+from crgnn.ops.checks import check_at_least
 
 # An integer; an int64 tensor of one element, whose changes do not recompile a compiled function;
 # or None, to draw a seed from torch's global generator.

@@ -2,9 +2,9 @@
 
 from torch import Tensor
 
-from crgnn.ops._checks import check_matrix
 from crgnn.ops._native import launch, register, register_gradient
 from crgnn.ops.buffers import empty
+from crgnn.ops.checks import check_matrix
 from crgnn.ops.random import Seed, random_permutation
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from crgnn.ops._checks import check_no_tangent, index_list
+from crgnn.ops.checks import check_no_tangent, index_list
 
 if TYPE_CHECKING:
     import scipy.sparse
@@ -63,23 +63,6 @@ class SparseMatrix:
             raise ValueError("the columns of each row must ascend, with no repeats")
         self._pattern = _Pattern(indptr.clone(), indices.int(), (rows, cols))
         self._set_values(values)
-
-    @classmethod
-    def _unchecked(
-        cls, indptr: Tensor, indices: Tensor, values: Tensor, cols: int, symmetric: bool = False
-    ) -> Self:
-        """From arrays that are canonical and ours alone. Nothing is copied."""
-        matrix = cls.__new__(cls)
-        matrix._pattern = _Pattern(indptr, indices, (indptr.shape[0] - 1, cols))
-        matrix.values, matrix._learned, matrix._transpose = values, False, None
-        matrix._symmetric = symmetric
-        return matrix
-
-    @classmethod
-    def _identity(cls, size: int, device: torch.device) -> Self:
-        indptr = torch.arange(size + 1, device=device)
-        ones = torch.ones(size, dtype=torch.float32, device=device)
-        return cls._unchecked(indptr, indptr[:-1].int(), ones, size, symmetric=True)
 
     @classmethod
     def from_scipy(cls, matrix: "scipy.sparse.sparray | scipy.sparse.spmatrix") -> Self:
@@ -174,6 +157,23 @@ class SparseMatrix:
 
     def __repr__(self) -> str:
         return f"SparseMatrix(shape={self.shape}, nnz={self.nnz})"
+
+
+def unchecked_matrix(
+    indptr: Tensor, indices: Tensor, values: Tensor, cols: int, symmetric: bool = False
+) -> SparseMatrix:
+    """From arrays that are canonical and the caller's alone. Nothing is copied."""
+    matrix = SparseMatrix.__new__(SparseMatrix)
+    matrix._pattern = _Pattern(indptr, indices, (indptr.shape[0] - 1, cols))
+    matrix.values, matrix._learned, matrix._transpose = values, False, None
+    matrix._symmetric = symmetric
+    return matrix
+
+
+def identity_matrix(size: int, device: torch.device) -> SparseMatrix:
+    indptr = torch.arange(size + 1, device=device)
+    ones = torch.ones(size, dtype=torch.float32, device=device)
+    return unchecked_matrix(indptr, indptr[:-1].int(), ones, size, symmetric=True)
 
 
 def check_sparse(name: str, matrix: SparseMatrix) -> None:

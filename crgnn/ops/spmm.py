@@ -6,9 +6,9 @@ import torch
 from torch import Tensor
 
 from crgnn.ops._arguments import Csr, Window
-from crgnn.ops._checks import as_type, check_matrix, index_list, per_channel, sum_dtype
 from crgnn.ops._native import launch, register, register_gradient
 from crgnn.ops.buffers import empty
+from crgnn.ops.checks import as_type, check_matrix, index_list, per_channel, sum_dtype
 from crgnn.ops.sparse import SparseMatrix, check_sparse
 
 

@@ -6,9 +6,9 @@ import torch
 from torch import Tensor
 
 from crgnn.ops._arguments import Csr
-from crgnn.ops._checks import check_matrix, index_list, per_channel
 from crgnn.ops._native import launch, register, register_gradient
 from crgnn.ops.buffers import empty
+from crgnn.ops.checks import check_matrix, index_list, per_channel
 from crgnn.ops.sparse import SparseMatrix
 from crgnn.ops.spmm import _prelu_backward, launch_spmm, matrix_arguments, needs_gradient
 

@@ -1,41 +1,33 @@
 """The default, less one of its parts."""
 
 from dataclasses import replace
-from typing import Any, ClassVar
+from typing import Any
 
-from crgnn.embedder import Embedder
-from crgnn.graph import Graph
-from crgnn.nn import ContrastModel
-from crgnn.training.settings import Settings
+import numpy as np
 
-
-class _Changed(Embedder):
-    changes: ClassVar[dict[str, Any]]
-
-    def _resolve_settings(self, model: ContrastModel, batched: bool) -> Settings:
-        return replace(super()._resolve_settings(model, batched), **self.changes)
+from crgnn.arguments import Arguments
+from crgnn.embedder import Embedder, on_device
+from crgnn.graph import Graph, with_features
+from crgnn.pipeline import Pipeline
+from crgnn.runtime.workers import Workers
 
 
-class Unsmoothed(_Changed):
-    changes: ClassVar = {"smoothing": (1,), "own_smoothing": (1,)}
+def with_recipe(embedder: Embedder, graph: Graph, **changes: Any) -> np.ndarray:
+    """With fields of the recipe that are no arguments of the estimator."""
+    graph = on_device(embedder, graph)
+    arguments = Arguments(overrides=changes, random_state=embedder.random_state)
+    _, infer = Pipeline(graph, arguments, Workers(graph.device)).run()
+    return infer().whole()
 
 
-class NoOwnFeatures(_Changed):
-    changes: ClassVar = {"own_features": 0}
+def unadapted(embedder: Embedder, graph: Graph) -> np.ndarray:
+    model = embedder.fit(graph).fitted_model_
+    read_out = replace(model.read_out, own_trust=(1,), own_weight=model.recipe.own_weight)
+    embedder.fitted_model_ = replace(model, read_out=read_out)
+    return embedder.transform(graph)
 
 
-class NoComponents(_Changed):
-    changes: ClassVar = {"components": 0, "own_features": 0}
-
-
-class Unadapted(Embedder):
-    def _adapt(self, settings: Settings, reduced: Graph) -> Settings:
-        fitted = super()._adapt(settings, reduced)
-        return replace(fitted, own_trust=settings.own_trust, own_weight=settings.own_weight)
-
-
-class Unweighted(Embedder):
-    def _on_device(self, graph: Graph) -> Graph:
-        """Negated features hold the same facts, and are not taken for counts."""
-        assert graph.features is not None
-        return super()._on_device(graph._with_features(-graph.features))
+def unweighted(embedder: Embedder, graph: Graph) -> np.ndarray:
+    """Negated features hold the same facts, and are not taken for counts."""
+    assert graph.features is not None
+    return embedder.fit_transform(with_features(graph, -graph.features))

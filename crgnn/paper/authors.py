@@ -8,7 +8,7 @@ import torch
 from sklearn.preprocessing import normalize
 
 from crgnn.embedder import Embedder
-from crgnn.graph import Graph
+from crgnn.graph import Graph, with_features
 from crgnn.io.named import LARGE
 from crgnn.nn import CO, LC, ML, ContrastModel
 
@@ -66,7 +66,7 @@ def with_authors_scaling(
 ) -> np.ndarray:
     """Citeseer's features sum to 1 a node. Its vectors, and Pubmed's, have length 1."""
     if name == "citeseer":
-        graph = graph._with_features(normalize(graph.features, "l1"))
+        graph = with_features(graph, normalize(graph.features, "l1"))
     z = embed(graph)
     return normalize(z) if name in ("citeseer", "pubmed") else z
 

@@ -10,18 +10,18 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from crgnn import ops
-from crgnn.devices import seeded
 from crgnn.graph import Graph
 from crgnn.nn import GCN, LC, ContrastReg
+from crgnn.objectives import Batch, Encoder
+from crgnn.runtime.generators import seeded
 from crgnn.tasks import linear_probe
 from crgnn.tasks.figures import in_two_dimensions
-from crgnn.training.objective import BoundEncoder
 
 EPOCHS, DIM = 300, 512
 _RATE, _EPOCHS_A_POINT, _MAPPED_NODES = 3e-3, 10, 800
 
 
-class Recipe(NamedTuple):
+class Variant(NamedTuple):
     """LC with every node as a seed, and one way to hold its norms."""
 
     label: str
@@ -31,41 +31,42 @@ class Recipe(NamedTuple):
     nce: bool = True
 
 
-RECIPES = {
-    "plain": Recipe("No regulariser"),
-    "reg": Recipe("Contrast-Reg", reg=True),
-    "decay-weak": Recipe("Weight decay 0.001", weight_decay=1e-3),
-    "decay-strong": Recipe("Weight decay 0.01", weight_decay=1e-2),
-    "cosine-cold": Recipe("ℓ2, temperature 0.1", temperature=0.1),
-    "cosine-warm": Recipe("ℓ2, temperature 0.5", temperature=0.5),
+VARIANTS = {
+    "plain": Variant("No regulariser"),
+    "reg": Variant("Contrast-Reg", reg=True),
+    "decay-weak": Variant("Weight decay 0.001", weight_decay=1e-3),
+    "decay-strong": Variant("Weight decay 0.01", weight_decay=1e-2),
+    "cosine-cold": Variant("ℓ2, temperature 0.1", temperature=0.1),
+    "cosine-warm": Variant("ℓ2, temperature 0.5", temperature=0.5),
 }
 
 
 class Run:
     """On the CPU, from seed 0."""
 
-    def __init__(self, graph: Graph, recipe: Recipe) -> None:
-        self.graph, self.recipe, self.rng = graph, recipe, ops.SeedSequence(0)
-        with seeded(0, torch.device("cpu")):
-            self.encoder = BoundEncoder(GCN(graph.num_features, DIM), graph, unit_features=False)
+    def __init__(self, graph: Graph, variant: Variant) -> None:
+        self.graph, self.variant, self.rng = graph, variant, ops.SeedSequence(0)
+        with seeded(0):
+            self.encoder = Encoder(GCN(graph.num_features, DIM), graph.num_features, DIM)
             self.reg = ContrastReg(DIM)
+        self._batch = Batch(graph, graph.feature_tensor(), graph.adjacency)
 
     def epochs(self) -> Iterator[float]:
         """Trains, and yields each loss."""
-        recipe, seeds = self.recipe, torch.arange(self.graph.num_nodes)
+        variant, nodes = self.variant, torch.arange(self.graph.num_nodes)
         weights = [*self.encoder.parameters(), *self.reg.parameters()]
-        optimizer = torch.optim.Adam(weights, _RATE, weight_decay=recipe.weight_decay, fused=True)
+        optimizer = torch.optim.Adam(weights, _RATE, weight_decay=variant.weight_decay, fused=True)
         for _ in range(EPOCHS):
             z, loss = (
-                self.encoder.with_reg(self.reg, self.rng)
-                if recipe.reg
-                else (self.encoder(), torch.zeros(()))
+                self.encoder.with_reg(self._batch, self.reg, self.rng)
+                if variant.reg
+                else (self.encoder(self._batch), torch.zeros(()))
             )
-            if recipe.temperature:
-                z = normalize(z) / recipe.temperature**0.5
-            if recipe.nce:
+            if variant.temperature:
+                z = normalize(z) / variant.temperature**0.5
+            if variant.nce:
                 loss = loss + ops.nce_loss(
-                    z, **LC().pairs(self.graph, z, seeds, self.rng)._asdict()
+                    z, **LC().pairs(self.graph, z, nodes, self.rng)._asdict()
                 )
             optimizer.zero_grad()
             loss.backward()
@@ -73,12 +74,12 @@ class Run:
             yield loss.item()
 
     def embed(self) -> Tensor:
-        z = self.encoder.embed()
-        return normalize(z) if self.recipe.temperature else z
+        z = self.encoder.embed(self._batch)
+        return normalize(z) if self.variant.temperature else z
 
 
-def trace(graph: Graph, recipe: Recipe) -> dict[str, list[float]]:
-    run, series = Run(graph, recipe), defaultdict(list)
+def trace(graph: Graph, variant: Variant) -> dict[str, list[float]]:
+    run, series = Run(graph, variant), defaultdict(list)
     for epoch, loss in enumerate(run.epochs(), start=1):
         series["loss"].append(loss)
         if epoch == 1 or epoch % _EPOCHS_A_POINT == 0:
@@ -110,13 +111,13 @@ def views_before_and_after(graph: Graph) -> dict[str, Any]:
     """t-SNE of z W and z̃ W on a sample, around a training of Contrast-Reg alone."""
     assert graph.labels is not None
     x: Any = graph.feature_tensor(dense=True)
-    run = Run(graph, Recipe("", reg=True, nce=False))
+    run = Run(graph, Variant("", reg=True, nce=False))
     nodes = np.random.default_rng(0).permutation(graph.num_nodes)[:_MAPPED_NODES]
 
     @torch.no_grad()
     def layout() -> list[list[float]]:
         shuffled = ops.shuffle_rows(x, 0)
-        corrupted = run.encoder.encoder(shuffled, graph.adjacency)
+        corrupted = run.encoder.module(shuffled, graph.adjacency)
         views = (torch.cat([run.embed()[nodes], corrupted[nodes]]) @ run.reg.weight).numpy()
         return in_two_dimensions(views).tolist()
 

@@ -7,7 +7,6 @@ from typing import Any
 
 import torch
 
-from crgnn.devices import choose_device
 from crgnn.io.named import LARGE
 from crgnn.paper.figures import draw_figures
 from crgnn.paper.runner import run_missing
@@ -15,6 +14,7 @@ from crgnn.paper.store import Store
 from crgnn.paper.summary import summarise
 from crgnn.paper.tables import TABLES, Table
 from crgnn.paper.theorem import try_theorem
+from crgnn.runtime.devices import choose_device
 
 _log = logging.getLogger(__name__)
 _ON_CORA = {"figures": draw_figures, "theorem": try_theorem}

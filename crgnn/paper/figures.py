@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from crgnn.io.files import atomic_write
-from crgnn.paper.curves import RECIPES, trace, views_before_and_after
+from crgnn.paper.curves import VARIANTS, trace, views_before_and_after
 from crgnn.paper.graphs import paper_graph
 from crgnn.paper.store import Store
 from crgnn.paper.summary import markdown
@@ -32,8 +32,8 @@ _LAST = ("norm_mean", "norm_variance", "ratio", "accuracy")
 def draw_figures(store: Store) -> dict[str, Any]:
     graph = paper_graph("cora")
     traces = {
-        name: store.get_or_make(partial(trace, graph, recipe), "cora", name, "curves")
-        for name, recipe in RECIPES.items()
+        name: store.get_or_make(partial(trace, graph, variant), "cora", name, "curves")
+        for name, variant in VARIANTS.items()
     }
     figures = {file: _curves({n: traces[n] for n in names}) for file, names in _COMPARED.items()}
     figures["figure3"] = _views(
@@ -42,7 +42,7 @@ def draw_figures(store: Store) -> dict[str, Any]:
     files = [str(_save(figure, store.folder / f"{name}.png")) for name, figure in figures.items()]
     last = {name: {series: t[series][-1] for series in _LAST} for name, t in traces.items()}
     rows = [
-        [RECIPES[n].label, *(f"{v:.3g}" for v in values.values())] for n, values in last.items()
+        [VARIANTS[n].label, *(f"{v:.3g}" for v in values.values())] for n, values in last.items()
     ]
     text = markdown(["LC on Cora, seed 0", *(_SERIES[series] for series in _LAST)], rows)
     return {
@@ -59,7 +59,7 @@ def _curves(traces: dict[str, dict[str, list[float]]]) -> Figure:
         for index, (name, t) in enumerate(traces.items()):
             colour = "black" if name == "reg" else f"C{index}"
             epochs = np.arange(1, len(t["loss"]) + 1) if series == "loss" else t["epoch"]
-            axes.plot(epochs, t[series], color=colour, label=RECIPES[name].label, linewidth=1.2)
+            axes.plot(epochs, t[series], color=colour, label=VARIANTS[name].label, linewidth=1.2)
             if series == "alike":
                 axes.plot(epochs, t["unlike"], "--", color=colour, linewidth=1.2)
         axes.set(title=title, xlabel="epoch")

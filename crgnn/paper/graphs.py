@@ -20,7 +20,7 @@ def paper_graph(name: str) -> Graph:
 
 
 def _largest_component(graph: Graph) -> Graph:
-    _, components = connected_components(graph._incoming)
+    _, components = connected_components(graph.topology.incoming)
     return graph.subgraph(components == np.bincount(components).argmax())
 
 

@@ -8,8 +8,8 @@ from sklearn.metrics import roc_auc_score
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits, normalize
 
-from crgnn.devices import seeded
 from crgnn.paper.node_scores import Scores
+from crgnn.runtime.generators import seeded
 from crgnn.tasks import EdgeSplit
 
 Scorer = Callable[[Tensor], Tensor]  # From 2 × n pairs to n scores.
@@ -29,7 +29,7 @@ def link_auc(z: np.ndarray, split: EdgeSplit) -> Scores:
         pairs = torch.from_numpy(np.hstack([edges, others]))
         return 100 * float(roc_auc_score(np.arange(pairs.shape[1]) < edges.shape[1], score(pairs)))
 
-    with seeded(0, torch.device("cpu")):
+    with seeded(0):
         results = [
             (
                 auc(s, split.validation, split.validation_negatives),

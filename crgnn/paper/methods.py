@@ -7,14 +7,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
-import torch
 
 from crgnn import ops
-from crgnn.devices import seeded
 from crgnn.embedder import Embedder
 from crgnn.graph import Graph
 from crgnn.paper import ablation
 from crgnn.paper.authors import authors_embedder, with_authors_scaling
+from crgnn.runtime.generators import seeded
 
 
 class Trial(NamedTuple):
@@ -40,13 +39,21 @@ def _authors(kind: str, trial: Trial, **changes: Any) -> np.ndarray:
     return with_authors_scaling(trial.name, trial.graph, embedder.fit_transform)
 
 
-def _default(kind: type[Embedder], trial: Trial, **changes: Any) -> np.ndarray:
-    return kind(random_state=trial.seed, device=trial.device, **changes).fit_transform(trial.graph)
+def _default(trial: Trial, **changes: Any) -> np.ndarray:
+    embedder = Embedder(random_state=trial.seed, device=trial.device, **changes)
+    return embedder.fit_transform(trial.graph)
+
+
+def _ablated(embed: Callable[..., np.ndarray], trial: Trial, **changes: Any) -> np.ndarray:
+    return embed(Embedder(random_state=trial.seed, device=trial.device), trial.graph, **changes)
+
+
+_with_recipe = partial(_ablated, ablation.with_recipe)
 
 
 def _baseline(name: str, trial: Trial, scaled: bool = False) -> np.ndarray:
     embed = importlib.import_module(f"crgnn.paper.baselines.{name}").embed
-    with seeded(trial.seed, torch.device("cpu")), ops.reuse_buffers():
+    with seeded(trial.seed), ops.reuse_buffers():
         return (
             with_authors_scaling(trial.name, trial.graph, embed) if scaled else embed(trial.graph)
         )
@@ -81,14 +88,16 @@ METHODS = {
     },
     "lc-random-seeds": Method("LC, random seeds", partial(_authors, "lc-random-seeds")),
     "lc-all-seeds": Method("LC, all nodes as seeds", partial(_authors, "lc-all-seeds")),
-    "default": Method("Default", partial(_default, Embedder)),
-    "default-untrained": Method("Default, untrained", partial(_default, Embedder, epochs=0)),
-    "default-no-reg": Method("No Contrast-Reg", partial(_default, Embedder, reg_weight=0)),
-    "default-unsmoothed": Method("No smoothing", partial(_default, ablation.Unsmoothed)),
-    "default-no-own": Method("No own features", partial(_default, ablation.NoOwnFeatures)),
-    "default-no-components": Method(
-        "No own features or components", partial(_default, ablation.NoComponents)
+    "default": Method("Default", _default),
+    "default-untrained": Method("Default, untrained", partial(_default, epochs=0)),
+    "default-no-reg": Method("No Contrast-Reg", partial(_default, reg_weight=0)),
+    "default-unsmoothed": Method(
+        "No smoothing", partial(_with_recipe, smoothing=(1,), own_smoothing=(1,))
     ),
-    "default-unweighted": Method("No weighting of counts", partial(_default, ablation.Unweighted)),
-    "default-unadapted": Method("No adaptation", partial(_default, ablation.Unadapted)),
+    "default-no-own": Method("No own features", partial(_with_recipe, own_features=0)),
+    "default-no-components": Method(
+        "No own features or components", partial(_with_recipe, components=0, own_features=0)
+    ),
+    "default-unweighted": Method("No weighting of counts", partial(_ablated, ablation.unweighted)),
+    "default-unadapted": Method("No adaptation", partial(_ablated, ablation.unadapted)),
 }

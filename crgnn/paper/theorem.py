@@ -11,12 +11,12 @@ import torch
 from torch import Tensor
 
 from crgnn import ops
-from crgnn.devices import seeded
 from crgnn.graph import Graph
-from crgnn.paper.curves import RECIPES, Run
+from crgnn.paper.curves import VARIANTS, Run
 from crgnn.paper.graphs import paper_graph
 from crgnn.paper.store import Store
 from crgnn.paper.summary import markdown
+from crgnn.runtime.generators import seeded
 
 TRIALS = 200
 _LEAST_PRODUCT, _POINTS = 1.5, 100
@@ -47,7 +47,7 @@ def synthetic(across: Callable[[Tensor], Tensor]) -> Iterator[tuple[Tensor, Tens
 
 
 def _in_training(graph: Graph) -> Iterator[tuple[Tensor, Tensor]]:
-    run = Run(graph, RECIPES["reg"])
+    run = Run(graph, VARIANTS["reg"])
     for epoch, _ in enumerate(run.epochs()):
         z, v = run.embed(), run.reg.direction(epoch).detach()
         if (covered := z @ v >= _LEAST_PRODUCT).sum() >= _POINTS:
@@ -59,7 +59,7 @@ def _count() -> dict[str, dict[str, int]]:
     cases["LC on Cora: at each epoch, the nodes with z · v ≥ 1.5"] = _in_training(
         paper_graph("cora")
     )
-    with seeded(0, torch.device("cpu")):
+    with seeded(0):
         outcomes = {name: [variance_falls(*t) for t in trials] for name, trials in cases.items()}
     return {name: {"trials": len(fell), "fell": sum(fell)} for name, fell in outcomes.items()}
 

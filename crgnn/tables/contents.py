@@ -5,7 +5,7 @@ import io
 import zlib
 from pathlib import Path
 
-from crgnn.memory import require_memory
+from crgnn.runtime.memory import require_memory
 
 _GZIP = b"\x1f\x8b"
 _CHUNK_BYTES = 1 << 26

@@ -6,12 +6,11 @@ from collections.abc import Callable, Sequence
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from crgnn._options import option
-from crgnn._wording import listed
 from crgnn.tables import names
 from crgnn.tables.layout import is_named, numeric_columns
 from crgnn.tables.numbers import is_missing, is_number
 from crgnn.tables.table import Column, Table, folded, is_position
+from crgnn.wording import listed, option
 
 _SAMPLED_ROWS = 50
 

@@ -7,9 +7,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from crgnn._options import option
-from crgnn._wording import quoted
 from crgnn.tables.table import Table
+from crgnn.wording import option, quoted
 
 MISSING = frozenset({"", "na", "n/a", "#n/a", "<na>", "null", "none", "\\n", "?", "-"})
 _LARGEST = float(np.finfo(np.float32).max)

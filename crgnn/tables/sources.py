@@ -10,8 +10,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet
 
-from crgnn._optional import is_instance
-from crgnn.memory import require_memory
+from crgnn.optional import is_instance
+from crgnn.runtime.memory import require_memory
 from crgnn.tables.contents import format_of, read_bytes
 from crgnn.tables.table import TEXT, Table
 from crgnn.tables.text import read_text_table

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from crgnn._wording import counted, listed, quoted
+from crgnn.wording import counted, listed, quoted
 
 TEXT = pa.large_string()
 _SAMPLED_ROWS = 1_000

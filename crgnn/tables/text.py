@@ -14,12 +14,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from crgnn._options import option
-from crgnn._wording import counted, quoted
 from crgnn.tables import layout
 from crgnn.tables.contents import read_bytes
 from crgnn.tables.numbers import decimal_mark
 from crgnn.tables.table import TEXT, Table
+from crgnn.wording import counted, option, quoted
 
 _SAMPLED_LINES = 100
 _BLOCK_BYTES = 1 << 24  # Also the longest row.

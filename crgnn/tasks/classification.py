@@ -9,13 +9,12 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import f1_score
 
-from crgnn._options import option
-from crgnn._wording import listed
 from crgnn.graph import Graph
 from crgnn.io.labels import Labels
-from crgnn.memory import require_memory
+from crgnn.runtime.memory import require_memory
 from crgnn.tasks.labels import numbered_labels
 from crgnn.tasks.probe import labelled_split
+from crgnn.wording import listed, option
 
 _CS = (0.1, 1, 10, 100, 1000)
 _FOLDS = 5

@@ -11,7 +11,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import normalized_mutual_info_score, pairwise_distances, silhouette_score
 from sklearn.metrics.cluster import contingency_matrix
 
-from crgnn.memory import require_memory
+from crgnn.runtime.memory import require_memory
 from crgnn.tasks.labels import numbered_labels
 
 _CANDIDATES = (*range(2, 13), 14, 16, 20, 25, 32, 40, 50)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
-from crgnn.graph import Graph
+from crgnn.graph import Graph, Topology, changed
 
 
 class CannotSplit(ValueError):
@@ -39,7 +39,7 @@ def split_edges(
         smaller = np.searchsorted(starts, numbers, side="right") - 1
         return np.stack([smaller, numbers - starts[smaller] + smaller + 1])
 
-    upper = sp.triu(graph._undirected, format="coo")
+    upper = sp.triu(graph.topology.undirected, format="coo")
     edges = np.sort(starts[upper.row] + upper.col - upper.row - 1)
     for_validation = round(validation * len(edges))
     wanted = for_validation + max(1, round(test * len(edges)))
@@ -56,10 +56,10 @@ def split_edges(
     negatives = pairs_of(ranks + np.searchsorted(edges - np.arange(len(edges)), ranks, "right"))
 
     mask = sp.csr_array((np.ones(wanted, np.float32), tuple(held)), shape=(count, count))
-    kept = graph._incoming - graph._incoming.multiply(mask + mask.T)
+    kept = graph.topology.incoming - graph.topology.incoming.multiply(mask + mask.T)
     first, rest = slice(for_validation), slice(for_validation, None)
     return EdgeSplit(
-        graph._with_edges(kept),
+        changed(graph, topology=Topology(kept, graph.directed), notes=[]),
         held[:, first],
         negatives[:, first],
         held[:, rest],

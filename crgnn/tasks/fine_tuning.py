@@ -1,6 +1,5 @@
 """Training a fitted encoder further, with labels: the paper's section 7.3."""
 
-import copy
 from contextlib import closing
 from dataclasses import replace
 from typing import NamedTuple
@@ -8,17 +7,24 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from sklearn.utils.validation import check_is_fitted
+from torch import Tensor
+from torch.nn.functional import cross_entropy, linear
 
-from crgnn.devices import draw_seed, running_on, seeded
-from crgnn.embedder import Embedder
-from crgnn.graph import Graph, Split
+from crgnn.embedder import Embedder, on_device
+from crgnn.graph import Graph, Split, changed
+from crgnn.inference.passes import Layerwise
+from crgnn.objectives import Batch, Encoder, Objective
+from crgnn.ops import SeedSequence
 from crgnn.ops.blocks import ALL
+from crgnn.runtime.devices import running_on
+from crgnn.runtime.generators import Generators, current_generator, draw_seed
+from crgnn.runtime.plan import Plan
+from crgnn.runtime.workers import Workers
+from crgnn.sampling.mini_batches import MiniBatches
 from crgnn.tasks.labels import numbered_labels
 from crgnn.tasks.probe import labelled_split
-from crgnn.training.adam import Adam
-from crgnn.training.batches import Sampler
-from crgnn.training.layerwise import LayerwiseEncoder
-from crgnn.training.workers import Workers
+from crgnn.training.learner import Learner
+from crgnn.training.loop import train
 
 _CHECKS = 10  # Each embeds the whole graph.
 
@@ -30,6 +36,29 @@ class FineTuning(NamedTuple):
     validation: float
     test: float
     epoch: int
+
+
+class _Classifier(Objective):
+    """A linear layer on the encoder's output, which starts as torch's `Linear` does."""
+
+    def __init__(self, classes: int) -> None:
+        super().__init__()
+        self._classes = classes
+
+    def build(self, encoder: Encoder) -> None:
+        weight = torch.empty(self._classes, encoder.dim, dtype=torch.float32)
+        bound, generator = encoder.dim**-0.5, current_generator(weight.device)
+        self.weight, self.bias = (
+            torch.nn.Parameter(values.uniform_(-bound, bound, generator=generator))
+            for values in (weight, weight.new_empty(self._classes))
+        )
+
+    def forward(self, z: Tensor) -> Tensor:
+        return linear(z, self.weight, self.bias)
+
+    def loss(self, encoder: Encoder, batch: Batch, rng: SeedSequence) -> Tensor:
+        truth = torch.as_tensor(batch.graph.labels, device=batch.graph.device)
+        return cross_entropy(self(encoder(batch)), truth.long())
 
 
 def fine_tune(
@@ -53,49 +82,43 @@ def fine_tune(
         raise ValueError("fine_tune needs the built-in encoder; yours is in embedder.encoder_")
     if epochs < 1:
         raise ValueError(f"epochs must be at least 1, not {epochs}")
-    settings = replace(embedder.settings_, epochs=epochs, lr=lr, steps_per_epoch=None)
-    graph = embedder._on_device(graph)
+    model, graph = embedder.fitted_model_, on_device(embedder, graph)
     labels = numbered_labels(graph, graph.num_nodes)
     if labels is None or (given := graph.split if split is None else split) is None:
         raise ValueError("fine-tuning needs labels, and a split: the graph's own, or split=...")
-    train, validation, test = labelled_split(Split.checked(given, graph.num_nodes), labels.numbers)
-    if not settings.batch_size:
-        settings = replace(settings, batch_size=len(train), fanouts=(ALL,) * settings.layers)
-    seed = draw_seed(random_state)
-    device, truth = graph.device, torch.from_numpy(labels.numbers[train]).long()
+    known, validation, test = labelled_split(Split.checked(given, graph.num_nodes), labels.numbers)
+    recipe, plan = (
+        replace(model.recipe, epochs=epochs, lr=lr),
+        replace(model.plan, steps_per_epoch=None),
+    )
+    if not plan.batch_size:
+        plan = Plan(batch_size=len(known), fanouts=(ALL,) * recipe.layers)
+    seed, workers = draw_seed(random_state), Workers(graph.device)
 
-    with seeded(seed, device), torch.inference_mode(False), running_on(device):
-        graph = embedder._inputs.reduce(embedder._prepared(graph))
-        gcn = copy.deepcopy(embedder.encoder_)
-        seen, whole = (
-            LayerwiseEncoder(gcn, g, settings, Workers(device))
-            for g in (graph.subgraph(train), graph)
+    with torch.inference_mode(False), running_on(graph.device):
+        graph = changed(model.features.reduce(model.encode(graph)), labels=labels.numbers)
+        encoder, classifier = (
+            model.new_encoder(model.module, graph.device),
+            _Classifier(len(labels.classes)),
         )
-        head = torch.nn.Linear(settings.encoder_dim, len(labels.classes), dtype=torch.float32)
-        optimizer = Adam([*gcn.parameters(), *head.to(device).parameters()], lr)
-        sampler, nodes = Sampler(seen, settings, 0, seed), torch.arange(len(train))
+        learner = Learner(encoder, classifier, Generators(seed, graph.device))
+        sampler = MiniBatches(graph.subgraph(known), recipe, plan, workers, 0, seed)
+        inference = Layerwise(encoder, graph, recipe, workers)
         checked = {-(-epochs * check // _CHECKS) for check in range(1, _CHECKS + 1)}
         best = FineTuning(np.empty(0), -1, 0, 0)
-        with closing(sampler.batches(nodes, range(epochs))) as batches:
-            for epoch in range(1, epochs + 1):
-                for _, batch in zip(range(sampler.steps(nodes)), batches, strict=False):
-                    logits = head(gcn(batch.x, batch.blocks))
-                    loss = torch.nn.functional.cross_entropy(
-                        logits, truth[batch.part.nodes].to(device)
-                    )
-                    loss.backward()
-                    optimizer.step()
-                if not loss.isfinite():
-                    raise FloatingPointError(f"the loss is {loss} at epoch {epoch}: lower lr")
-                if epoch in checked:
-                    predicted = _predicted(whole, head)
-                    right = predicted == labels.numbers
-                    if (score := float(right[validation].mean())) > best.validation:
-                        classes = labels.classes[predicted]
-                        best = FineTuning(classes, score, float(right[test].mean()), epoch)
+        with closing(
+            train(learner, sampler, inference.embed, recipe.epochs, recipe.lr)
+        ) as finished:
+            for number in (epoch.number for epoch in finished if epoch.number in checked):
+                predicted = _predicted(inference, classifier)
+                right = predicted == labels.numbers
+                if (score := float(right[validation].mean())) > best.validation:
+                    classes = labels.classes[predicted]
+                    best = FineTuning(classes, score, float(right[test].mean()), number)
     return best
 
 
 @torch.no_grad()
-def _predicted(encoder: LayerwiseEncoder, head: torch.nn.Module) -> np.ndarray:
-    return torch.cat([head(z).argmax(dim=1) for z in encoder.panels().blocks()]).cpu().numpy()
+def _predicted(inference: Layerwise, classifier: _Classifier) -> np.ndarray:
+    blocks = inference.panels().blocks()
+    return torch.cat([classifier(z).argmax(dim=1) for z in blocks]).cpu().numpy()

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from crgnn._optional import is_instance
 from crgnn.graph import Graph
 from crgnn.io.labels import Labels, labels_of_array
+from crgnn.optional import is_instance
 
 
 def numbered_labels(labels: Any, num_nodes: int) -> Labels | None:

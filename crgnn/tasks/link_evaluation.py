@@ -77,7 +77,7 @@ def score_links(positives: np.ndarray, negatives: np.ndarray, k: int) -> LinkSco
 
 def adamic_adar(graph: Graph, pairs: np.ndarray) -> np.ndarray:
     """Σ 1 / log(degree) over each pair's common neighbours, without weights or directions."""
-    neighbours = graph._undirected.astype(bool)
+    neighbours = graph.topology.undirected.astype(bool)
     degrees = np.diff(neighbours.indptr).astype(np.int64)
     worth = 1 / np.log(np.maximum(degrees, 2))  # A common neighbour has two or more.
     return _in_blocks(lambda u, v: neighbours[u].multiply(neighbours[v]) @ worth, pairs, degrees)

@@ -7,7 +7,7 @@ import torch
 from sklearn.preprocessing import normalize
 
 from crgnn.graph import Graph
-from crgnn.memory import require_memory
+from crgnn.runtime.memory import require_memory
 
 MOST_NODES = 1_000_000
 _SCORES_A_BLOCK = 1 << 24
@@ -33,7 +33,7 @@ def links(z: Any, graph: Graph, *, k: int = 10) -> Links:
         raise ValueError(f"z has {len(z)} rows, but the graph has {count} nodes")
     check_links(k, count)
     unit, k = torch.from_numpy(normalize(np.asarray(z, np.float32))), min(k, count)
-    neighbours = graph._undirected
+    neighbours = graph.topology.undirected
     step = min(count, max(64, _SCORES_A_BLOCK // count))
     block = torch.empty(step, count, dtype=unit.dtype)
     scores, partners = np.empty((count, k), np.float32), np.empty((count, k), np.int64)

@@ -1,5 +1,6 @@
 """One self-contained page on a fitted model and a graph."""
 
+import copy
 import os
 import warnings
 from collections.abc import Mapping
@@ -13,10 +14,10 @@ import numpy as np
 from crgnn.embedder import Embedder
 from crgnn.graph import Graph
 from crgnn.io.files import atomic_write, check_writable
+from crgnn.objectives.encoder import WATCHED_NODES
 from crgnn.tasks import figures
 from crgnn.tasks.classification import check_classes, classify
 from crgnn.tasks.labels import numbered_labels
-from crgnn.training.objective import WATCHED_NODES
 
 _MAPPED_NODES = 3000
 
@@ -41,10 +42,10 @@ def write_report(
     """
     check_writable(Path(path))
     z = embedder.transform(graph)
-    model = embedder._fitted_with["arguments"]["model"].upper()
+    method = embedder.fitted_model_.made_with["arguments"]["model"].upper()
     regulariser = "with" if embedder.settings_.reg_weight else "without"
     sections = [
-        f"<p>{len(z):,} vectors of width {z.shape[1]}, from {escape(model)} {regulariser} "
+        f"<p>{len(z):,} vectors of width {z.shape[1]}, from {escape(method)} {regulariser} "
         f"Contrast-Reg after {len(embedder.loss_curve_):,} epochs.</p>",
         *(f"<h2>{escape(name)}</h2>{_table(rows)}" for name, rows in (tables or {}).items()),
         _comparison(graph, embedder, z, random_state),
@@ -78,13 +79,15 @@ def _comparison(graph: Graph, embedder: Embedder, z: np.ndarray, random_state: i
         check_classes(graph, graph.num_nodes)
     except ValueError as error:
         return f"<h2>Classification</h2><p>No scores: {escape(str(error))}.</p>"
+    model, untrained = embedder.fitted_model_, copy.copy(embedder)
+    untrained.encoder_ = model.new_module(embedder.encoder)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", RuntimeWarning)  # About the baselines, or said before.
         raw = "Structural features alone" if embedder.structural_ else "Raw features"
         contenders = {
             "crgnn": z,
-            "Untrained encoder": embedder._untrained().transform(graph),
-            raw: embedder._inputs.apply(graph).features,
+            "Untrained encoder": untrained.transform(graph),
+            raw: model.encode(graph).features,
         }
         results = {n: classify(x, graph, random_state=random_state) for n, x in contenders.items()}
     rows = {n: {"Accuracy": r.accuracy, "Macro-F1": r.macro_f1} for n, r in results.items()}

@@ -1,1 +1,1 @@
-"""Training and inference, on the whole graph or in mini-batches."""
+"""The one loop that lowers an objective over a sampler's batches, and its checkpoints."""

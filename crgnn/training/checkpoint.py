@@ -1,6 +1,5 @@
 """A run's whole state in one file, from which it goes on to the same bits."""
 
-import hashlib
 import json
 import logging
 import os
@@ -10,78 +9,68 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-import numpy as np
-import scipy.sparse as sp
 from torch import Tensor
 
-from crgnn._options import option
-from crgnn._wording import counted
-from crgnn.graph import Graph
 from crgnn.io.files import check_writable, remove_partial_files
-from crgnn.io.model_file import as_json, read_model, write_model
-from crgnn.training.inputs import Inputs
-from crgnn.training.objective import Objective
+from crgnn.io.model_file import as_json, read_model, tensors_under, write_model
+from crgnn.runtime.workers import Workers
+from crgnn.training.learner import Learner
 from crgnn.training.position import Epoch, Position
-from crgnn.training.settings import Settings
 from crgnn.training.signals import DeferredSignals
 from crgnn.training.step import Step
-from crgnn.training.workers import Workers
+from crgnn.wording import counted, option
 
 FILE_NAME = "checkpoint.safetensors"
 SECONDS_BETWEEN_SAVES = 60.0
-_VALUES_A_BLOCK = 1 << 24
 _MOST_TIME_SAVING = 0.05  # Structural features can make the file large.
+# The file's names for the learner's modules.
+_STORED_AS = {"encoder.module.": "encoder.encoder.", "objective.rule.": "model."}
 
 _log = logging.getLogger(__name__)
 
 
-class Start(NamedTuple):
-    """What is settled before the first step. Free memory or another machine might change it."""
-
-    seed: int
-    settings: Settings
-    inputs: Inputs
-
-
 class Checkpoint:
-    """Worker 0 alone reads and writes the folder. `start` is None until a new run sets it."""
+    """Worker 0 alone reads and writes the folder.
+
+    `start` is what was settled before the first step, as tensors and JSON. It is None until a new
+    run sets it.
+    """
 
     def __init__(
         self, folder: str | os.PathLike[str], run: dict[str, Any], workers: Workers
     ) -> None:
         self._path, self._workers = Path(folder).expanduser() / FILE_NAME, workers
         self._run = json.loads(as_json(run | {"workers": workers.count}))
-        self.start: Start | None = None
+        self.start: tuple[dict[str, Tensor], dict[str, Any]] | None = None
         self.position = Position()
         self._tensors, description = workers.from_first(self._read)
         if description:
-            inputs = Inputs.from_description(_under("inputs", self._tensors), description["inputs"])
-            settings = Settings.from_description(description["settings"])
-            self.start = Start(description["seed"], settings, inputs)
-            self.position = Position(**description["position"])
+            self.start = tensors_under("inputs", self._tensors), description
+            position = description["position"]
+            self.position = Position(examples=position.pop("seeds"), **position)
             self.position.history = [Epoch(*epoch) for epoch in self.position.history]
             _log.info("resuming from %s, after %s", self._path, self._progress())
         self._saved_at = self._mark() if description else None
         self._next_save = time.monotonic() + SECONDS_BETWEEN_SAVES
         self._signals = DeferredSignals()
 
-    def before_seeds(self, objective: Objective) -> None:
-        """Seeds may be every edge, so they are picked again from the state that gave them."""
+    def before_examples(self, learner: Learner) -> None:
+        """They may be every edge, so they are picked again from the state that gave them."""
         if self._tensors:
             try:
-                objective.restore(_under("round", self._tensors))
+                _restore(learner, tensors_under("round", self._tensors))
             except (KeyError, RuntimeError):
                 raise self._refusal("a model with other weights") from None
-        self._round_state = objective.snapshot()
+        self._round_state = _snapshot(learner)
 
     @contextmanager
     def watching(self, step: Step) -> Iterator[None]:
         """Around a round's steps. Its end is saved, so a signal between rounds need not wait."""
         if self._tensors:
-            step.objective.restore(_under("objective", self._tensors))
-            step.restore(_under("step", self._tensors))
+            _restore(step.learner, tensors_under("objective", self._tensors))
+            step.restore(tensors_under("step", self._tensors))
             self._tensors = {}
         with self._signals:
             yield
@@ -127,23 +116,19 @@ class Checkpoint:
         if self._workers.rank or self._saved_at == self._mark():
             return not self._workers.rank
         assert self.start is not None
-        began, (inputs, described) = time.monotonic(), self.start.inputs.describe()
+        began, (inputs, settled) = time.monotonic(), self.start
         groups = {
             "inputs": inputs,
             "round": self._round_state,
-            "objective": step.objective.snapshot(),
+            "objective": _snapshot(step.learner),
             "step": step.snapshot(),
         }
         tensors = {
             f"{g}.{name}": t.cpu() for g, group in groups.items() for name, t in group.items()
         }
-        description = {
-            "run": self._run,
-            "seed": self.start.seed,
-            "settings": asdict(self.start.settings),
-            "inputs": described,
-            "position": asdict(self.position),
-        }
+        position = asdict(self.position)
+        position["seeds"] = position.pop("examples")
+        description = settled | {"run": self._run, "position": position}
         try:
             write_model(self._path, tensors, description, "checkpoint")
             self._saved_at = self._mark()
@@ -157,22 +142,21 @@ class Checkpoint:
         return self._saved_at == self._mark()
 
 
-def fingerprint(graph: Graph) -> str:
-    """Of all that training reads: the edges and the features."""
-    digest = hashlib.sha256(f"{graph.directed} {graph.num_nodes} {graph.num_features}".encode())
-    matrices: list[Any] = [graph._incoming, *[graph.features] * bool(graph.num_features)]
-    for matrix in matrices:
-        sparse = sp.issparse(matrix)
-        parts = [(matrix.indptr, "<i8"), (matrix.indices, "<i4")] if sparse else []
-        for values, layout in [*parts, (matrix.data if sparse else matrix, "<f4")]:
-            for block in np.array_split(values, 1 + values.size // _VALUES_A_BLOCK):
-                digest.update(np.ascontiguousarray(block, layout).reshape(-1).data)
-    return digest.hexdigest()
+def _stored_name(name: str) -> str:
+    start = next((start for start in _STORED_AS if name.startswith(start)), "")
+    return f"weights.{_STORED_AS.get(start, '')}{name.removeprefix(start)}"
 
 
-def _under(group: str, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
-    prefix = f"{group}."
-    return {name.removeprefix(prefix): t for name, t in tensors.items() if name.startswith(prefix)}
+def _snapshot(learner: Learner) -> dict[str, Tensor]:
+    """Copies of the weights, and of the state of every source of random numbers."""
+    weights = {_stored_name(name): w.clone() for name, w in learner.state_dict().items()}
+    return weights | learner.generators.snapshot() | {"seeds": learner.rng.state.clone()}
+
+
+def _restore(learner: Learner, tensors: dict[str, Tensor]) -> None:
+    learner.load_state_dict({name: tensors[_stored_name(name)] for name in learner.state_dict()})
+    learner.rng.state.copy_(tensors["seeds"])
+    learner.generators.restore(tensors)
 
 
 def _difference(name: str, theirs: Any, ours: Any) -> str:

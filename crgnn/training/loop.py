@@ -3,67 +3,90 @@
 import logging
 import math
 import time
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import closing, nullcontext
-from functools import partial
+from itertools import islice
 
 import torch
 from torch import Tensor
 
 from crgnn import ops
-from crgnn.training.batch_objective import BatchObjective
+from crgnn.sampling.batch import Batch, Sampler
 from crgnn.training.checkpoint import Checkpoint
-from crgnn.training.objective import Objective
+from crgnn.training.learner import Learner
 from crgnn.training.position import Epoch, Position
-from crgnn.training.replay import Replayed
+from crgnn.training.replay import LARGEST_REPLAYED, Replayed
 from crgnn.training.step import Step, is_asynchronous
 
 STEPS_BETWEEN_READS = 16  # Reading a loss makes the host wait for a GPU.
 _SECONDS_BETWEEN_LINES = 30  # Within a long epoch.
 
 _log = logging.getLogger(__name__)
-# Runs a round. Whenever it can be stopped, it yields the readings of the epochs that have ended.
-_Feed = Generator[list[list[float]], None, None]
 
 
 def train(
-    objective: Objective,
+    learner: Learner,
+    sampler: Sampler,
+    embed: Callable[[], Tensor],
     epochs: int,
     lr: float,
-    patience: int | None,
+    patience: int | None = None,
+    *,
     checkpoint: Checkpoint | None = None,
+    may_replay: bool = False,
 ) -> Generator[Epoch, None, None]:
-    """Trains the objective's parameters, and yields each epoch once its loss is known.
+    """Trains the learner's parameters, and yields each epoch once its loss is known.
 
-    The epochs are cut into the model's rounds. Each round picks seeds and starts a new Adam, at
-    half the rate after the first. With `patience`, a round ends after that many epochs without a
-    lower loss, and leaves the weights that gave its lowest.
+    The epochs are cut into the objective's rounds. Each round picks examples and starts a new Adam,
+    at half the rate after the first. With `patience`, a round ends after that many epochs without a
+    lower loss, and leaves the weights that gave its lowest. `may_replay` promises that a step reads
+    no value on the host, which a CUDA graph would not repeat.
     """
-    objective.train()
     position = checkpoint.position if checkpoint else Position()
-    feed: Callable[..., _Feed] = _whole_graph
-    if isinstance(objective, BatchObjective):
-        feed = partial(_mini_batches, objective.sampler.workers.summing_gradients(objective))
-    rounds = min(objective.model.rounds, epochs)
+    loss_of = sampler.workers.summing_gradients(learner.train())
+    queued = sampler.exact and is_asynchronous(learner.device)
+    small = sampler.graph.num_nodes * learner.encoder.dim <= LARGEST_REPLAYED
+    rounds = min(learner.objective.rounds, epochs)
     for index in range(position.round, rounds):
         if index > position.round:
             position.start_round(index)
         if checkpoint:
-            checkpoint.before_seeds(objective)
-        seeds = objective.seeds(share=(index + 1) / rounds)
-        step = Step(objective, seeds, lr / 2 if index else lr, keep_best=patience is not None)
+            checkpoint.before_examples(learner)
+        examples = learner.examples(sampler, embed, share=(index + 1) / rounds)
+        step = Step(learner, loss_of, lr / 2 if index else lr, patience is not None, sampler.exact)
+        run = Replayed(step) if may_replay and queued and small else step
         span = range(epochs * index // rounds, epochs * (index + 1) // rounds)
+        steps, last_line = sampler.steps(examples), time.monotonic()
         with (
             checkpoint.watching(step) if checkpoint else nullcontext(),
-            closing(feed(step, position, span, patience)) as groups,
+            closing(sampler.batches(examples, span[position.epochs :], position.steps)) as batches,
         ):
-            for readings in groups:
-                for reading in readings:
-                    position.add_epoch(_finite(Epoch(span[position.epochs] + 1, *reading)))
-                    yield position.history[-1]
+            while allowed := position.allowance(len(span), patience):
+                # No step is queued that patience might have spared.
+                count = min(allowed, STEPS_BETWEEN_READS) if queued else 1
+                for reading, size in _take_steps(run, list(islice(batches, count)), sampler):
+                    position.add_step(reading, size)
+                    epoch = _finite(Epoch(span[position.epochs] + 1, *position.means))
+                    if position.steps == steps:
+                        step.end_epoch(epoch.loss)
+                        position.add_epoch(epoch)
+                        last_line = time.monotonic()
+                        yield epoch
+                    elif time.monotonic() - last_line > _SECONDS_BETWEEN_LINES:
+                        last_line, place = time.monotonic(), (epoch.number, position.steps, steps)
+                        _log.info("epoch %d, step %d/%d: loss %.4f", *place, epoch.loss)
                 if checkpoint:
                     checkpoint.between_steps(step)
         step.restore_best()
+
+
+def _take_steps(
+    run: Callable[[Batch], Tensor], batches: list[Batch], sampler: Sampler
+) -> Iterator[tuple[list[float], int]]:
+    """Each step's reading on all workers, and its batch's size. It waits for the device once."""
+    with ops.defer_checks():
+        readings = torch.stack([run(batch) for batch in batches])
+    return zip(sampler.workers.sum(readings).tolist(), [b.size for b in batches], strict=True)
 
 
 def _finite(epoch: Epoch) -> Epoch:
@@ -73,43 +96,3 @@ def _finite(epoch: Epoch) -> Epoch:
             "the features down"
         )
     return epoch
-
-
-def _whole_graph(step: Step, position: Position, span: range, patience: int | None) -> _Feed:
-    """No step is queued that patience might have spared."""
-    asynchronous = is_asynchronous(step.device)
-    run = Replayed(step) if asynchronous and step.objective.worth_replaying else step
-    group = STEPS_BETWEEN_READS if asynchronous else 1
-    while count := min(group, position.allowance(len(span), patience)):
-        with ops.defer_checks():
-            readings = torch.stack([run() for _ in range(count)])
-        yield readings.tolist()
-
-
-def _mini_batches(
-    loss_of: Callable[..., Tensor],
-    step: Step,
-    position: Position,
-    span: range,
-    patience: int | None,
-) -> _Feed:
-    """The best weights are those at the end of the epoch with the lowest mean loss."""
-    assert isinstance(step.objective, BatchObjective)
-    sampler, last_line = step.objective.sampler, time.monotonic()
-    steps = sampler.steps(step.seeds)
-    with closing(sampler.batches(step.seeds, span[position.epochs :], position.steps)) as batches:
-        while position.allowance(len(span), patience):
-            batch = next(batches)
-            with ops.defer_checks():
-                reading = step.descend(loss_of(batch), batch.share)
-            position.add_step(sampler.workers.sum(batch.share * reading).tolist(), batch.size)
-            means = [total / position.seeds for total in position.sums]
-            if position.steps == steps or not math.isfinite(means[0]):
-                step.offer(torch.tensor(means[0], dtype=torch.float64, device=step.device))
-                last_line = time.monotonic()
-                yield [means]
-                continue
-            if time.monotonic() - last_line > _SECONDS_BETWEEN_LINES:
-                last_line, epoch = time.monotonic(), span[position.epochs] + 1
-                _log.info("epoch %d, step %d/%d: loss %.4f", epoch, position.steps, steps, means[0])
-            yield []

@@ -6,8 +6,12 @@ import threading
 import torch
 from torch import Tensor
 
+from crgnn.objectives import Batch
 from crgnn.training.step import Step
 
+# Nodes × width. Above it the kernels should outlast their launches, and a CUDA graph would only
+# hold on to memory.
+LARGEST_REPLAYED = 2**24
 # These build what a capture may not: the transposes and cuBLAS's workspaces.
 _EAGER_STEPS = 2
 # Starting a capture waits for the whole device, which would break another thread's capture.
@@ -21,34 +25,34 @@ def _side_stream(device: torch.device, thread: int) -> torch.cuda.Stream:
 
 
 class Replayed:
-    """Stands in for a step. The seeds live on the device, so every replay draws new samples."""
+    """Stands in for a step on one batch. Seeds live on the device, so each replay draws afresh."""
 
     def __init__(self, step: Step) -> None:
         self._step, self._calls = step, 0
         self._stream = _side_stream(step.device, threading.get_ident())
         self._graph = torch.cuda.CUDAGraph()
 
-    def __call__(self) -> Tensor:
+    def __call__(self, batch: Batch) -> Tensor:
         self._calls += 1
         with torch.cuda.device(self._step.device):
             if self._calls <= _EAGER_STEPS:
-                self._run_eagerly()
+                self._run_eagerly(batch)
             else:
                 if self._calls == _EAGER_STEPS + 1:
-                    self._capture()
+                    self._capture(batch)
                 self._graph.replay()
             return self._reading.clone()  # The next replay overwrites it.
 
-    def _run_eagerly(self) -> None:
+    def _run_eagerly(self, batch: Batch) -> None:
         self._stream.wait_stream(torch.cuda.current_stream())
         with torch.cuda.stream(self._stream):
-            self._reading = self._step()
+            self._reading = self._step(batch)
         torch.cuda.current_stream().wait_stream(self._stream)
 
-    def _capture(self) -> None:
+    def _capture(self, batch: Batch) -> None:
         # thread_local: an allocation in one of the user's other threads is no error.
         with (
             _capturing,
             torch.cuda.graph(self._graph, stream=self._stream, capture_error_mode="thread_local"),
         ):
-            self._reading = self._step()
+            self._reading = self._step(batch)

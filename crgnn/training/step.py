@@ -1,12 +1,14 @@
 """One update of the weights."""
 
 import math
+from collections.abc import Callable
 
 import torch
 from torch import Tensor
 
+from crgnn.objectives import Batch
 from crgnn.training.adam import Adam
-from crgnn.training.objective import Objective
+from crgnn.training.learner import Learner
 
 
 def is_asynchronous(device: torch.device) -> bool:
@@ -15,30 +17,45 @@ def is_asynchronous(device: torch.device) -> bool:
 
 
 class Step:
-    """Each call takes an Adam step, without waiting for a GPU.
+    """Each call takes an Adam step on a batch, without waiting for a GPU.
 
-    It returns three numbers from before the step: the loss, and the norms' mean and variance.
+    It returns this worker's share of three numbers from before the step: the loss, and the norms'
+    mean and variance. `loss_of` calls the learner, and may sum the workers' gradients.
     """
 
-    def __init__(self, objective: Objective, seeds: Tensor, lr: float, keep_best: bool) -> None:
-        self.objective, self.seeds = objective, seeds
-        self.device = next(objective.parameters()).device
-        self._adam = Adam(objective.parameters(), lr)
-        state = (*objective.parameters(), *objective.buffers()) if keep_best else ()
+    def __init__(
+        self,
+        learner: Learner,
+        loss_of: Callable[[Batch], Tensor],
+        lr: float,
+        keep_best: bool,
+        exact: bool,
+    ) -> None:
+        self.learner, self.device, self._loss_of = learner, learner.device, loss_of
+        self._adam, self._exact = Adam(learner.parameters(), lr), exact
+        state = (*learner.parameters(), *learner.buffers()) if keep_best else ()
         self._live_and_best = [(tensor.detach(), tensor.detach().clone()) for tensor in state]
         self._lowest = torch.full((), math.inf, dtype=torch.float64, device=self.device)
 
-    def __call__(self) -> Tensor:
-        loss = self.objective(self.seeds)
-        self.offer(loss.detach())  # Before the update: these weights gave this loss.
-        return self.descend(loss)
+    def __call__(self, batch: Batch) -> Tensor:
+        self.learner.reseed(batch.seed)
+        with self.learner.generators.in_use():
+            loss = self._loss_of(batch)
+            if self._exact:  # Before the update: these weights gave this loss.
+                self._offer(loss.detach())
+            return self.descend(loss, batch.share)
 
-    def descend(self, loss: Tensor, share: float = 1) -> Tensor:
-        """`share` is this worker's part of the step's seeds."""
+    def descend(self, loss: Tensor, share: float) -> Tensor:
         (loss if share == 1 else share * loss).backward()
         self._adam.step()
-        variance, mean = torch.var_mean(self.objective.norms, correction=0)
-        return torch.stack([loss.detach(), mean, variance])
+        variance, mean = torch.var_mean(self.learner.encoder.norms, correction=0)
+        reading = torch.stack([loss.detach(), mean, variance])
+        return reading if share == 1 else share * reading
+
+    def end_epoch(self, mean_loss: float) -> None:
+        """A sample's loss is too noisy to go by, so the weights are judged by their epoch's."""
+        if not self._exact:
+            self._offer(torch.tensor(mean_loss, dtype=torch.float64, device=self.device))
 
     def restore_best(self) -> None:
         for live, best in self._live_and_best:
@@ -53,7 +70,7 @@ class Step:
         for name, own in self.snapshot().items():
             own.copy_(tensors[name])
 
-    def offer(self, loss: Tensor) -> None:
+    def _offer(self, loss: Tensor) -> None:
         """Keeps the present weights, if they are to be kept and this loss is the lowest so far."""
         if not self._live_and_best:
             return

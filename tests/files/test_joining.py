@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import crgnn
-from crgnn.io import ids
+from crgnn.tables import ids
 from crgnn.tables.table import TEXT
 from tests.files.samples import EDGES, NODES, assert_same_graph, dense, edges_of
 

@@ -12,7 +12,8 @@ from torch_geometric.nn import GCN
 
 from crgnn import Embedder, Graph
 from crgnn.nn import LC, ML
-from crgnn.training import checkpoint, footprint
+from crgnn.runtime import footprint
+from crgnn.training import checkpoint
 from crgnn.training.step import Step
 from tests.large.processes import run_workers
 

@@ -6,9 +6,11 @@ import pandas as pd
 import pytest
 import torch
 
-from crgnn import Embedder, Graph, _adjacency, memory, scratch
+from crgnn import Embedder, Graph
+from crgnn.graph import adjacency
+from crgnn.inference import panels
 from crgnn.io import outputs
-from crgnn.training import footprint, panels
+from crgnn.runtime import footprint, memory, scratch
 
 
 @pytest.fixture
@@ -17,7 +19,7 @@ def in_pieces(monkeypatch):
 
     def start():
         monkeypatch.setattr(footprint, "suits_whole", lambda *_, **__: False)
-        monkeypatch.setattr(panels, "_VALUES_A_PANEL", 1)
+        monkeypatch.setattr(footprint, "_VALUES_A_PANEL", 1)
         monkeypatch.setattr(panels, "_VALUES_A_BLOCK", 1)
         monkeypatch.setattr(outputs, "_CELLS_A_BATCH", 1000)
         monkeypatch.setattr(scratch, "LARGEST_IN_MEMORY", 0)
@@ -56,7 +58,7 @@ def test_vectors_stream_to_a_file(graph, in_pieces, tmp_path, monkeypatch, name)
     in_pieces()
     embedder = Embedder(dim=40, epochs=1, batch_size=99).fit(graph)
     z = embedder.transform(graph)
-    monkeypatch.setattr("crgnn.training.read_out.Vectors.whole", None)
+    monkeypatch.setattr("crgnn.inference.read_out.Vectors.whole", None)
     embedder.transform_to(graph, tmp_path / name)
     read = {"z.npy": np.load, "z.parquet": pd.read_parquet, "z.csv.gz": pd.read_csv}[name]
     np.testing.assert_array_equal(np.asarray(read(tmp_path / name), np.float32)[:, -40:], z)
@@ -87,7 +89,7 @@ def test_no_room_for_working_files_is_one_line(run, in_pieces, monkeypatch, tmp_
 @pytest.mark.parametrize("directed", [False, True])
 @pytest.mark.parametrize("weighted", [False, True])
 def test_edges_merged_in_blocks_equal_a_dense_matrix(monkeypatch, directed, weighted):
-    monkeypatch.setattr(_adjacency, "_BLOCK", 7)
+    monkeypatch.setattr(adjacency, "_BLOCK", 7)
     edges, weights = torch.randint(30, (2, 400)), torch.rand(400) if weighted else torch.ones(400)
     graph = Graph(edges, weights=weights, num_nodes=33, directed=directed)
     a = (

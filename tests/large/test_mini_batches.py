@@ -6,12 +6,13 @@ import scipy.stats
 import torch
 
 import crgnn
-from crgnn import Embedder, Graph, memory, ops
+from crgnn import Embedder, Graph, ops
+from crgnn.model import workload_of
 from crgnn.nn import GCN, LC, ContrastModel, Pairs, models
 from crgnn.ops.blocks import sample_block
+from crgnn.presets import resolve
+from crgnn.runtime import footprint, memory
 from crgnn.tasks import linear_probe
-from crgnn.training import footprint
-from crgnn.training.settings import resolve_settings, with_steps_for
 
 
 @pytest.mark.parametrize("layers", [1, 3])
@@ -81,6 +82,7 @@ def test_tiny_batches_isolated_nodes_and_no_regulariser(model, directed):
 def test_a_users_rule_sees_its_part_as_a_graph(graph):
     class Checked(ContrastModel):
         def pairs(self, part, z, seeds, rng):
+            assert isinstance(part, Graph)
             assert part.num_nodes == len(z) < graph.num_nodes
             assert (part.features != graph.features[part.ids]).nnz == 0
             sources, targets = part.ids[part.edge_index]
@@ -100,20 +102,16 @@ def test_a_users_rule_sees_its_part_as_a_graph(graph):
 
 def test_arguments_choose_the_batches():
     def resolved(preset="paper", **arguments):
-        settings = resolve_settings(preset, "ml", **arguments)
-        return settings.batch_size, settings.fanouts, settings.steps_per_epoch, settings.mean
+        recipe, plan = resolve(preset, "ml", **arguments)
+        return plan.batch_size, plan.fanouts, plan.steps_per_epoch, recipe.mean
 
     assert resolved() == resolved(batch_size=0) == (0, (), None, False)
     assert resolved(batch_size=7) == (7, (10, 10, 15), 20, True)
     assert resolved(fanouts=[4, -1], epochs=3) == (512, (4, -1), None, True)
     assert resolved(batch_size=7, layers=1, epochs=3, steps_per_epoch=2) == (7, (10,), 2, True)
     assert resolved("default", fanouts=4, layers=2)[:2] == (1024, (4, 4))
-    default = resolve_settings("default", "ml", batched=True)
-    assert [with_steps_for(default, e).steps_per_epoch for e in (10, 5_000_000, 10**9)] == [
-        2,
-        7,
-        20,
-    ]
+    _, plan = resolve("default", "ml", batched=True)
+    assert [plan.with_steps_for(e).steps_per_epoch for e in (10, 5_000_000, 10**9)] == [2, 7, 20]
 
 
 @pytest.mark.parametrize(
@@ -151,10 +149,11 @@ def test_the_choice_follows_the_memory_and_is_printed(run, monkeypatch):
 
 
 def test_batches_do_not_shrink_where_the_inference_sets_the_peak(monkeypatch):
-    graph, settings = Graph([[0], [500_000]]), resolve_settings("default", "ml", batched=True)
+    work = workload_of(Graph([[0], [500_000]]))._replace(partners=LC().partners)
+    recipe, plan = resolve("default", "ml", batched=True)
     monkeypatch.setattr(memory, "available_bytes", lambda: 1e9)
-    assert footprint.piecewise_bytes(graph, settings, LC()) > 1e9
-    assert footprint.with_batches_that_fit(graph, settings, LC()) == settings
+    assert footprint.piecewise_bytes(work, recipe, plan, training=True) > 1e9
+    assert footprint.with_batches_that_fit(work, recipe, plan) == plan
 
 
 def test_another_encoder_is_refused_mini_batches(graph):

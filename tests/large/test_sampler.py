@@ -8,12 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from crgnn import Graph, ops
-from crgnn.nn import GCN
 from crgnn.ops import blocks, reference
-from crgnn.training.batches import Sampler
-from crgnn.training.layerwise import LayerwiseEncoder
-from crgnn.training.settings import resolve_settings
-from crgnn.training.workers import Workers
+from crgnn.presets import resolve
+from crgnn.runtime.workers import Workers
+from crgnn.sampling.mini_batches import MiniBatches
 
 
 def weighted_graph(nodes, edges, directed=False):
@@ -29,10 +27,9 @@ def canonical(block):
 
 
 def new_sampler(graph, rank=0, count=1, **arguments):
-    settings = resolve_settings("paper", "ml", dim=4, **arguments)
+    recipe, plan = resolve("paper", "ml", dim=4, **arguments)
     workers = Workers(torch.device("cpu"), rank, count)
-    encoder = LayerwiseEncoder(GCN(graph.num_features, 4), graph, settings, workers)
-    return Sampler(encoder, settings, partners=3, seed=5)
+    return MiniBatches(graph, recipe, plan, workers, partners=3, seed=5)
 
 
 @given(
@@ -95,17 +92,17 @@ def test_a_slice_of_a_permutation():
 
 
 @pytest.mark.parametrize("count", [1, 2, 3])
-def test_the_workers_share_each_seed_of_an_epoch_once(count):
-    graph, seeds = weighted_graph(61, 200), torch.arange(61)
+def test_the_workers_share_each_example_of_an_epoch_once(count):
+    graph, examples = weighted_graph(61, 200), torch.arange(61)
     samplers = [new_sampler(graph, r, count, batch_size=10, epochs=1) for r in range(count)]
     orders = []
     for epoch in range(2):
         steps = list(
-            zip(*(s.batches(seeds, range(epoch, epoch + 1)) for s in samplers), strict=True)
+            zip(*(s.batches(examples, range(epoch, epoch + 1)) for s in samplers), strict=True)
         )
         assert all(sum(batch.share for batch in step) == pytest.approx(1) for step in steps)
         counted = [batch for batch in itertools.chain(*steps) if batch.share]
-        orders.append(np.concatenate([b.part.nodes[b.seeds.numpy()] for b in counted]).tolist())
+        orders.append(np.concatenate([b.graph.ids[b.examples.numpy()] for b in counted]).tolist())
         assert sorted(orders[-1]) == list(range(61))
     assert orders[0] != orders[1]
 
@@ -114,11 +111,11 @@ def test_the_workers_share_each_seed_of_an_epoch_once(count):
 def test_a_batch_of_edges_knows_which_of_its_nodes_are_adjacent(directed):
     graph = weighted_graph(60, 900, directed)
     batch = new_sampler(graph, batch_size=8).batch(graph.edge_index, 0, 0)
-    nodes = torch.from_numpy(batch.part.nodes)
-    sources, targets = nodes[batch.seeds]
+    nodes = torch.from_numpy(batch.graph.ids)
+    sources, targets = nodes[batch.examples]
     assert (graph.adjacency.to_dense()[targets, sources] > 0).all()
     adjacent = graph.undirected_adjacency.to_dense()[nodes][:, nodes] > 0
-    assert torch.equal(batch.part.undirected_adjacency.to_dense() > 0, adjacent)
+    assert torch.equal(batch.graph.undirected_adjacency.to_dense() > 0, adjacent)
     assert not adjacent.all()
 
 

@@ -2,7 +2,7 @@
 
 import torch
 
-from crgnn.ops._samples import (
+from crgnn.ops.samples import (
     calls,
     kernel,
     results_and_gradients,

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from crgnn import ops
-from crgnn.ops._samples import calls, kernel, results_and_gradients, sampler_calls, twin
+from crgnn.ops.samples import calls, kernel, results_and_gradients, sampler_calls, twin
 from tests.ops.assertions import all_calls, assert_matches_twin, assert_same_bits
 
 pytestmark = pytest.mark.usefixtures("backend")

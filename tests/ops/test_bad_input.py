@@ -4,7 +4,7 @@ import scipy.sparse as sp
 import torch
 
 from crgnn import ops
-from crgnn.ops._samples import kernel, random_matrix
+from crgnn.ops.samples import kernel, random_matrix
 from tests.ops.assertions import all_calls
 from tests.ops.test_torch_integration import recorded
 

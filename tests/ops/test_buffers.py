@@ -3,7 +3,7 @@ import tracemalloc
 import torch
 
 from crgnn import ops
-from crgnn.ops._samples import calls, kernel, results_and_gradients
+from crgnn.ops.samples import calls, kernel, results_and_gradients
 from tests.ops.assertions import assert_same_bits
 
 

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 from crgnn import ops
 from crgnn.ops import _cpu
-from crgnn.ops._samples import Call, calls, kernel, results_and_gradients, twin
 from crgnn.ops.product import times
+from crgnn.ops.samples import Call, calls, kernel, results_and_gradients, twin
 from tests.ops.assertions import assert_matches_twin, assert_same_bits
 
 linear = importlib.import_module("crgnn.ops.linear_contrast_reg")

@@ -5,7 +5,7 @@ import torch
 
 from crgnn import ops
 from crgnn.ops import nce
-from crgnn.ops._samples import Call, calls, kernel, random_matrix, results_and_gradients, twin
+from crgnn.ops.samples import Call, calls, kernel, random_matrix, results_and_gradients, twin
 from tests.ops.assertions import assert_matches_twin, assert_same_bits
 
 

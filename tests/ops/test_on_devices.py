@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from crgnn import ops
-from crgnn.ops._samples import Call, calls, kernel, results_and_gradients, twin
+from crgnn.ops.samples import Call, calls, kernel, results_and_gradients, twin
 from tests.ops.assertions import all_calls, assert_same_bits
 
 each_call = pytest.mark.parametrize("name", list(all_calls()))

@@ -5,7 +5,7 @@ import torch
 from scipy.stats import chisquare
 
 from crgnn import ops
-from crgnn.ops._samples import random_matrix
+from crgnn.ops.samples import random_matrix
 from tests.ops.assertions import assert_same_bits
 
 

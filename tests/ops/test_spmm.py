@@ -3,7 +3,7 @@ import pytest
 import torch
 
 from crgnn import Graph, ops
-from crgnn.ops._samples import Call, calls, random_matrix
+from crgnn.ops.samples import Call, calls, random_matrix
 from tests.ops.assertions import assert_matches_twin, assert_same_bits
 
 pytestmark = pytest.mark.usefixtures("backend")

@@ -6,8 +6,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from crgnn import ops
 from crgnn.ops import _cpu
-from crgnn.ops._samples import calls, kernel, results_and_gradients
 from crgnn.ops.product import times
+from crgnn.ops.samples import calls, kernel, results_and_gradients
 from tests.ops.assertions import all_calls, assert_same_bits
 
 each_call = pytest.mark.parametrize("name", list(all_calls()))

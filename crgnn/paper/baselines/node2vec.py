@@ -11,7 +11,7 @@ def embed(
     graph: Graph, dim: int = 128, walks: int = 10, length: int = 40, window: int = 5
 ) -> np.ndarray:
     """On more than one thread, the same seed gives slightly different vectors."""
-    seed, edges = torch.initial_seed() % 2**32, graph._incoming
+    seed, edges = torch.initial_seed() % 2**32, graph.topology.incoming
     rng, degrees = np.random.default_rng(seed), np.diff(edges.indptr)
     steps = [rng.permutation(np.tile(np.arange(graph.num_nodes), walks))]
     for _ in range(length - 1):

@@ -1,11 +1,8 @@
 """How far to trust the edges, from a graph's edges and features alone."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from crgnn.graph import Graph
-from crgnn.training.settings import Settings
 
 _LEADING_COMPONENTS = 8
 _SAMPLED_EDGES = 1 << 15
@@ -15,7 +12,7 @@ _IF_NONE_AGREES, _IF_DISTRUSTED = 2, 4
 
 def edge_agreement(graph: Graph) -> np.ndarray:
     """The correlation between an edge's ends, in each column of the features."""
-    edges, x = graph._incoming, np.asarray(graph.features)
+    edges, x = graph.topology.incoming, np.asarray(graph.features)
     places = np.arange(0, edges.nnz, -(-edges.nnz // _SAMPLED_EDGES) or 1)
     if not len(places):
         return np.zeros(x.shape[1])
@@ -27,8 +24,8 @@ def edge_agreement(graph: Graph) -> np.ndarray:
     return both / np.maximum(np.sqrt(squares).prod(axis=0), 1e-12)
 
 
-def adapted(settings: Settings, reduced: Graph) -> Settings:
-    """For a graph whose features are principal components.
+def trust_in_edges(reduced: Graph, columns: int) -> tuple[np.ndarray, float]:
+    """From 0 to 1 for the first principal components, and by how much to lengthen the own part.
 
     Where neighbours are no more alike than strangers, an average over them erases what a node says
     of itself. Such a component is left unsmoothed, and the own part gains on the encoder's.
@@ -36,22 +33,15 @@ def adapted(settings: Settings, reduced: Graph) -> Settings:
     agreement, error = edge_agreement(reduced), (reduced.num_edges or 1) ** -0.5
     overall = float(_ramp(agreement[:_LEADING_COMPONENTS].max(), max(0.03, 3 * error), 0.12))
     overall = max(overall, _by_weight_of_numbers(agreement, reduced))
-    trust = overall * _ramp(agreement[: settings.own_features], max(0.01, 2 * error), 0.03)
+    trust = overall * _ramp(agreement[:columns], max(0.01, 2 * error), 0.03)
     doubt = float(1 - trust.mean()) if len(trust) else 0
-    return replace(
-        settings,
-        components=min(settings.components, reduced.num_features),
-        own_features=len(trust),
-        own_trust=tuple(trust.tolist()),
-        own_weight=settings.own_weight
-        * max(_IF_NONE_AGREES**doubt, _IF_DISTRUSTED ** (1 - overall)),
-    )
+    return trust, max(_IF_NONE_AGREES**doubt, _IF_DISTRUSTED ** (1 - overall))
 
 
 def _by_weight_of_numbers(agreement: np.ndarray, graph: Graph) -> float:
     """A likeness too faint to show along one edge adds up over hundreds of neighbours."""
     draws = len(agreement) * min(graph.num_edges or 1, _SAMPLED_EDGES)
-    degree = graph._incoming.nnz / graph.num_nodes
+    degree = graph.topology.incoming.nnz / graph.num_nodes
     return float(_ramp((agreement.mean() - 4 * draws**-0.5) * degree, 0.25, 0.25))
 
 

@@ -7,9 +7,9 @@ import numpy as np
 import scipy.sparse as sp
 import torch
 
-from crgnn._optional import is_instance
-from crgnn.memory import require_memory
 from crgnn.ops.sparse import MAX_SIDE
+from crgnn.optional import is_instance
+from crgnn.runtime.memory import require_memory
 
 _VALUES_A_BLOCK = 1 << 22
 

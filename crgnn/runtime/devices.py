@@ -5,10 +5,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-import numpy as np
 import torch
 
-from crgnn.ops import _cuda, reuse_buffers
+from crgnn.ops import reuse_buffers, support
 
 
 def choose_device(requested: str | torch.device, inputs_on: torch.device) -> torch.device:
@@ -24,14 +23,14 @@ def choose_device(requested: str | torch.device, inputs_on: torch.device) -> tor
     if name != "cuda" and not (kind == "cuda" and number.isdecimal() and int(number) < 128):
         raise ValueError(f"device must be 'auto', 'cpu', 'cuda' or 'cuda:N', not {name!r}")
     device = torch.device(f"cuda:{int(number)}" if number else "cuda")
-    if obstacle := _cuda.obstacle(device):
+    if obstacle := support.obstacle(device):
         raise ValueError(f"cannot use {name}: {obstacle}")
     return device
 
 
 def _gpu_or_cpu() -> torch.device:
     if torch.cuda.is_available():
-        obstacle = _cuda.obstacle(torch.device("cuda"))
+        obstacle = support.obstacle(torch.device("cuda"))
         if obstacle is None:
             return torch.device("cuda")
         warnings.warn(f"using the CPU, not the GPU: {obstacle}", RuntimeWarning, stacklevel=5)
@@ -60,28 +59,3 @@ def running_on(device: torch.device) -> Iterator[None]:
     # A caller's autocast would keep its cast of the first weights for the whole run.
     with torch.autocast(device.type, enabled=False), reuse_buffers():
         yield
-
-
-def draw_seed(random_state: int | np.random.RandomState | None) -> int:
-    from sklearn.utils import check_random_state  # The doctor does without it.
-
-    return int(check_random_state(random_state).randint(2**62, dtype=np.int64))
-
-
-@contextmanager
-def seeded(seed: int, device: torch.device) -> Iterator[None]:
-    """Seeds torch's generators for the CPU and the device, and puts them back afterwards."""
-    gpus = [device.index] if device.type == "cuda" else []
-    with torch.random.fork_rng(devices=gpus):
-        reseed(seed, device)
-        yield
-
-
-def reseed(seed: int, device: torch.device) -> None:
-    for generator in generators(device).values():
-        generator.manual_seed(seed)
-
-
-def generators(device: torch.device) -> dict[str, torch.Generator]:
-    gpu = {"cuda": torch.cuda.default_generators[device.index]} if device.type == "cuda" else {}
-    return {"cpu": torch.default_generator} | gpu

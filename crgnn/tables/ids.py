@@ -6,8 +6,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from crgnn._wording import counted, quoted
 from crgnn.tables.table import TEXT, Table
+from crgnn.wording import counted, quoted
 
 # Hashing is most of the time of reading, and Arrow does it on one thread. Each part holds most ids.
 _MOST_PARTS, _LEAST_CELLS_A_PART = 4, 1 << 18

@@ -2,19 +2,22 @@
 
 import warnings
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from crgnn import memory, ops, scratch
+from crgnn import ops
 from crgnn.graph import Graph
+from crgnn.inference.panels import Panels, row_blocks
+from crgnn.inference.passes import Inference
+from crgnn.inference.trust import trust_in_edges
 from crgnn.ops import SparseMatrix
-from crgnn.training.layerwise import LayerwiseEncoder
-from crgnn.training.objective import BoundEncoder
-from crgnn.training.panels import Panels, row_blocks
-from crgnn.training.settings import Settings
+from crgnn.recipe import Recipe
+from crgnn.runtime import memory, scratch
+from crgnn.runtime.devices import running_on
 
 
 @dataclass
@@ -23,7 +26,8 @@ class Vectors:
 
     encoded: Panels
     own: Panels | None
-    settings: Settings
+    own_weight: float
+    unit: bool
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -32,10 +36,10 @@ class Vectors:
     def __getitem__(self, rows: slice) -> np.ndarray:
         z = self.encoded.rows(rows)
         if self.own:
-            own = normalize(self.own.rows(rows)).mul_(self.settings.own_weight)
+            own = normalize(self.own.rows(rows)).mul_(self.own_weight)
             z = torch.cat([normalize(z), own], dim=1)
         # One column would keep only its sign.
-        return (normalize(z) if self.settings.unit_output and z.shape[1] > 1 else z).cpu().numpy()
+        return (normalize(z) if self.unit and z.shape[1] > 1 else z).cpu().numpy()
 
     def whole(self) -> np.ndarray:
         """In a nameless file, if it would take more than half of the free memory."""
@@ -47,28 +51,40 @@ class Vectors:
         return z
 
 
-def read_out(encoder: BoundEncoder | LayerwiseEncoder, graph: Graph, settings: Settings) -> Vectors:
-    if isinstance(encoder, LayerwiseEncoder):
-        z, graph = encoder.panels(), encoder.graph
-    else:
-        z = Panels([encoder.embed().float()], graph.device)
-    own = None
-    if settings.smoothing != (1,) or settings.components:
-        adjacency = graph.adjacency.to(z.device)
-        unit = settings.components and z.width > 1
-        norms = z.norms().clamp_(min=1e-12)[:, None] if unit else 1
-        z.update(lambda panel: _smoothed(panel / norms, adjacency, settings.smoothing))
-    _check(z)
-    if settings.own_features:
-        x, trust = np.asarray(graph.features), z.parts[0].new_tensor(settings.own_trust)
-        trust = trust.expand(settings.own_features).to(z.device)
+@dataclass(frozen=True)
+class ReadOut:
+    """What is fitted to a graph of the recipe's smoothing and own part."""
 
-        def smoothed_own(columns: slice) -> Tensor:
-            panel = torch.tensor(x[:, columns], device=z.device)
-            return _smoothed(panel, adjacency, settings.own_smoothing, trust[columns])
+    own_features: int  # The last of the outputs are this many principal components,
+    own_trust: tuple[float, ...]  # smoothed with Â scaled by this in each column,
+    own_weight: float  # and this many times as long as the encoder's part.
 
-        own = z.like(settings.own_features, smoothed_own)
-    return Vectors(z, own, settings)
+    @classmethod
+    def fit(cls, prepared: Graph, recipe: Recipe) -> Self:
+        if not recipe.components:
+            return cls(recipe.own_features, (1,), recipe.own_weight)
+        trust, gain = trust_in_edges(prepared, recipe.own_features)
+        return cls(len(trust), tuple(trust.tolist()), recipe.own_weight * gain)
+
+    def apply(self, inference: Inference, recipe: Recipe) -> Vectors:
+        with running_on(inference.device):
+            z, graph, own = inference.panels(), inference.graph, None
+            if recipe.smoothing != (1,) or recipe.components:
+                adjacency = graph.adjacency.to(z.device)
+                unit = recipe.components and z.width > 1
+                norms = z.norms().clamp_(min=1e-12)[:, None] if unit else 1
+                z.update(lambda panel: _smoothed(panel / norms, adjacency, recipe.smoothing))
+            _check(z)
+            if self.own_features:
+                x, trust = np.asarray(graph.features), z.parts[0].new_tensor(self.own_trust)
+                trust = trust.expand(self.own_features).to(z.device)
+
+                def smoothed_own(columns: slice) -> Tensor:
+                    panel = torch.tensor(x[:, columns], device=z.device)
+                    return _smoothed(panel, adjacency, recipe.own_smoothing, trust[columns])
+
+                own = z.like(self.own_features, smoothed_own)
+        return Vectors(z, own, self.own_weight, recipe.unit_output)
 
 
 def _smoothed(
@@ -92,7 +108,7 @@ def _check(z: Panels) -> None:
             "the embeddings have collapsed to one direction and tell the nodes apart by length "
             "at most: check that the features differ between nodes, or lower the learning rate",
             RuntimeWarning,
-            stacklevel=5,
+            stacklevel=6,
         )
 
 

@@ -1,4 +1,4 @@
-"""A node table's columns as features, by rules that a model keeps for the next table."""
+"""An encoder for each column of a node table, which a model keeps for the next table."""
 
 from collections import defaultdict
 from dataclasses import asdict, dataclass
@@ -8,46 +8,58 @@ import numpy as np
 import scipy.sparse as sp
 from sklearn.preprocessing import MaxAbsScaler, StandardScaler
 
-from crgnn._wording import counted, listed
-from crgnn.features.columns import Category, FittedColumn, Number, Text, numbers_in
+from crgnn.features.columns import Category, Column, ColumnEncoder, Number, Text
 from crgnn.features.kinds import Kind
-from crgnn.memory import require_memory
+from crgnn.graph.matrices import SPARSE_TO_STORE, Matrix, in_best_form
+from crgnn.runtime.memory import require_memory
 from crgnn.tables.table import Table, folded
+from crgnn.wording import counted, listed
 
-_TYPES: dict[str, type[FittedColumn]] = {"number": Number, "category": Category, "text": Text}
+_TYPES: dict[str, type[ColumnEncoder]] = {"number": Number, "category": Category, "text": Text}
 _GAPS = {
     Number: "filled in {} with the median",
     Category: "a new or rare category in {}, taken as none",
     Text: "no known word in {}",
 }
 _NUMERIC: set[Kind] = {Kind.NUMBER, Kind.DATE}
-_SPARSE_DENSITY = 1 / 3
+_PARSED_AS = {Kind.NUMBER: "numbers", Kind.DATE: "dates"}
+_PARSED_AS |= dict.fromkeys((Kind.CATEGORY, Kind.TEXT), "spellings")
+
+
+def parse_columns(table: Table, kinds: dict[int, Kind]) -> dict[int, Column]:
+    """Raises for a cell that does not fit its column's kind."""
+    numeric = sum(kind in _NUMERIC for kind in kinds.values())
+    require_memory(f"preparing {table.source}", 32 * len(table) * numeric)
+    columns = {at: Column(table, at) for at in kinds}
+    for at, kind in kinds.items():
+        if kind in _PARSED_AS:
+            getattr(columns[at], _PARSED_AS[kind])
+    return columns
 
 
 @dataclass(frozen=True)
-class Preparation:
-    columns: list[FittedColumn]
+class TableEncoder:
+    columns: list[ColumnEncoder]
     # A last feature that is always 1: a row scaled to length 1 then still shows how large it was.
     intercept: bool
 
     @classmethod
-    def fit(cls, table: Table, kinds: dict[int, Kind], notes: list[str]) -> Self | None:
+    def fit(cls, given: dict[int, Column], kinds: dict[int, Kind], notes: list[str]) -> Self | None:
         """None if no column tells the nodes apart."""
         numeric = {at: kind for at, kind in kinds.items() if kind in _NUMERIC}
-        require_memory(f"preparing {table.source}", 32 * len(table) * len(numeric))
-        numbers, intercept = _fit_numbers(table, numeric)
+        numbers, intercept = _fit_numbers(given, numeric)
         columns, unused = [], defaultdict(list)
         for at, kind in kinds.items():
-            column: FittedColumn | None = numbers.get(at)
+            column: ColumnEncoder | None = numbers.get(at)
             if kind in (Kind.CATEGORY, Kind.TEXT):
-                column = (Text if kind is Kind.TEXT else Category).fit(table, at)
+                column = (Text if kind is Kind.TEXT else Category).fit(given[at])
             if column:
                 columns.append(column)
             elif kind is Kind.TEXT:
-                unused[Kind.NO_SHARED_WORDS].append(table.names[at])
+                unused[Kind.NO_SHARED_WORDS].append(given[at].name)
             else:
                 usable = kind is Kind.CATEGORY or at in numeric
-                unused[Kind.CONSTANT if usable else kind].append(table.names[at])
+                unused[Kind.CONSTANT if usable else kind].append(given[at].name)
         notes += [f"ignored {listed(names)}: {why.value}" for why, names in unused.items()]
         # By name, so that the order of the table's columns does not change the result.
         columns.sort(key=lambda column: (len(column.name), folded(column.name)))
@@ -57,17 +69,21 @@ class Preparation:
     def width(self) -> int:
         return sum(column.width for column in self.columns) + self.intercept
 
-    def apply(self, table: Table | None, notes: list[str]) -> sp.csr_array | np.ndarray:
-        """Columns are found by name. Mostly zero features come out sparse."""
+    def check_has_columns(self, table: Table | None) -> None:
         lacking = [
             c.name for c in self.columns if not table or folded(c.name) not in table.positions
         ]
         if table is None or lacking:
             has = "the graph has no node table" if table is None else f"{table.source} lacks them"
             raise ValueError(f"the model reads the node columns {listed(lacking)}, but {has}")
+
+    def apply(self, table: Table, parsed: dict[int, Column], notes: list[str]) -> Matrix:
+        """Columns are found by name. Mostly zero features come out sparse."""
+        self.check_has_columns(table)
         blocks, used, gaps = [], defaultdict(list), defaultdict(list)
         for column in self.columns:
-            block, count = column.apply(table, table.find(column.name))
+            at = table.find(column.name)
+            block, count = column.apply(parsed.get(at) or Column(table, at))
             blocks.append(block.tocsc())
             used[type(column)].append(column.name)
             if count:
@@ -80,8 +96,7 @@ class Preparation:
             if gaps[kind]:
                 names, counts = zip(*gaps[kind], strict=True)
                 notes.append(f"{listed(names)}: {_GAPS[kind].format(counted(sum(counts), 'cell'))}")
-        x = sp.hstack(blocks, format="csc")
-        return x.tocsr() if x.nnz < _SPARSE_DENSITY * x.shape[0] * x.shape[1] else x.toarray("C")
+        return in_best_form(sp.hstack(blocks, format="csc"), SPARSE_TO_STORE)
 
     def describe(self) -> dict[str, Any]:
         kinds = {kind: name for name, kind in _TYPES.items()}
@@ -94,7 +109,9 @@ class Preparation:
         return cls([_TYPES[c.pop("kind")](**c) for c in columns], description["intercept"])
 
 
-def _fit_numbers(table: Table, kinds: dict[int, Kind]) -> tuple[dict[int, Number], bool]:
+def _fit_numbers(
+    columns: dict[int, Column], kinds: dict[int, Kind]
+) -> tuple[dict[int, Number], bool]:
     """The columns that vary, and whether any is more than 0 or 1.
 
     Those of 0 and 1 stay as they are. The others are standardised, unless together they are
@@ -102,14 +119,14 @@ def _fit_numbers(table: Table, kinds: dict[int, Kind]) -> tuple[dict[int, Number
     """
     fitted, graded = {}, {}
     for at, kind in kinds.items():
-        values = numbers_in(table, at, kind is Kind.DATE)
+        values = columns[at].dates if kind is Kind.DATE else columns[at].numbers
         gaps = np.isnan(values)
         present = values[~gaps]
         if not len(present) or (present.min() == present.max() and not gaps.any()):
             continue
         if ((present == 0) | (present == 1)).all():
             fill = float(np.median(present)) if gaps.any() else float(present.mean() > 0.5)
-            fitted[at] = Number(table.names[at], kind is Kind.DATE, fill, 0, 1, bool(gaps.any()))
+            fitted[at] = Number(columns[at].name, kind is Kind.DATE, fill, 0, 1, bool(gaps.any()))
         else:
             graded[at] = values
     if not graded:
@@ -120,12 +137,12 @@ def _fit_numbers(table: Table, kinds: dict[int, Kind]) -> tuple[dict[int, Number
 
     imputer = SimpleImputer(strategy="median", copy=False)
     filled = imputer.fit_transform(given)
-    if np.count_nonzero(filled) < _SPARSE_DENSITY * filled.size:
+    if np.count_nonzero(filled) < SPARSE_TO_STORE * filled.size:
         centres, scales = np.zeros(len(graded)), MaxAbsScaler().fit(filled).scale_
     else:
         scaler = StandardScaler().fit(filled)
         centres, scales = scaler.mean_, scaler.scale_
     rules = (imputer.statistics_.tolist(), centres.tolist(), scales.tolist(), have_gaps.tolist())
     for at, fill, centre, scale, marked in zip(graded, *rules, strict=True):
-        fitted[at] = Number(table.names[at], kinds[at] is Kind.DATE, fill, centre, scale, marked)
+        fitted[at] = Number(columns[at].name, kinds[at] is Kind.DATE, fill, centre, scale, marked)
     return fitted, True

@@ -10,17 +10,11 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from crgnn import scratch
-from crgnn.training.workers import Workers
+from crgnn.runtime import scratch
+from crgnn.runtime.footprint import CACHE_LINE, panel_width
+from crgnn.runtime.workers import Workers
 
 _VALUES_A_BLOCK = 1 << 21
-_VALUES_A_PANEL = 5 << 25
-_LINE, _WIDEST = 16, 64  # Columns. Narrower than a cache line, a gather wastes the rest of it.
-
-
-def panel_width(nodes: int) -> int:
-    """It follows the size alone, so that the free memory changes no bit of the result."""
-    return max(_LINE, min(_WIDEST, _VALUES_A_PANEL // (nodes or 1) // _LINE * _LINE))
 
 
 def row_blocks(nodes: int, width: int) -> Iterator[slice]:
@@ -70,7 +64,7 @@ class Panels:
 
 
 def build(nodes: int, width: int, compute: Callable[[slice], Tensor], workers: Workers) -> Panels:
-    step = min(panel_width(nodes), -(-width // (workers.count * _LINE)) * _LINE)
+    step = min(panel_width(nodes), -(-width // (workers.count * CACHE_LINE)) * CACHE_LINE)
     columns = [slice(start, min(start + step, width)) for start in range(0, width, step)]
     arrays = [scratch.spacious(nodes, at.stop - at.start, of_columns=width) for at in columns]
     parts = [torch.from_numpy(array) for array in arrays]

@@ -8,9 +8,9 @@ import numpy as np
 import scipy.sparse as sp
 import torch
 
-from crgnn._wording import counted
-from crgnn.memory import require_memory
-from crgnn.ops.sparse import MAX_SIDE, SparseMatrix
+from crgnn.ops.sparse import MAX_SIDE, SparseMatrix, unchecked_matrix
+from crgnn.runtime.memory import require_memory
+from crgnn.wording import counted
 
 _BLOCK = 1 << 20
 
@@ -75,7 +75,7 @@ def normalised(incoming: sp.csr_array, mean: bool, directed: bool) -> SparseMatr
         scales = scales if mean else scales * scale[looped.indices]
         indices[at], values[at] = looped.indices, scales * looped.data
     parts = (torch.from_numpy(indptr), torch.from_numpy(indices), torch.from_numpy(values))
-    return SparseMatrix._unchecked(*parts, nodes, symmetric=not (mean or directed))
+    return unchecked_matrix(*parts, nodes, symmetric=not (mean or directed))
 
 
 def edge_list(incoming: sp.csr_array) -> np.ndarray:

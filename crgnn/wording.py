@@ -1,9 +1,22 @@
 """Pieces of the sentences in summaries and errors."""
 
 from collections.abc import Sequence
+from contextvars import ContextVar
 
 _MOST_LISTED = 30
 _LONGEST_QUOTED = 60
+
+as_flags = ContextVar("as_flags", default=False)
+
+
+def option(name: str, value: object = ...) -> str:
+    """As a keyword in Python, and as a flag on the command line."""
+    if not as_flags.get():
+        return f"{name}=..." if value is ... else f"{name}={value!r}"
+    flag = name.replace("_", "-")
+    if isinstance(value, bool):
+        return f"--{flag}" if value else f"--no-{flag}"
+    return f"--{flag}" if value is ... else f"--{flag} {value}"
 
 
 def counted(number: int, noun: str, plural: str | None = None) -> str:

@@ -1,0 +1,98 @@
+"""What the user asked of a fit, before anything is planned or fitted."""
+
+import copy
+import inspect
+import os
+from dataclasses import dataclass, field
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+import torch
+
+from crgnn import presets
+from crgnn.nn import CO, LC, ML, ContrastModel
+from crgnn.objectives import Objective
+from crgnn.objectives.pairs import PairObjective
+from crgnn.recipe import Recipe
+from crgnn.runtime.generators import draw_seed
+from crgnn.runtime.plan import Plan
+
+RULES: dict[str, type[ContrastModel]] = {"lc": LC, "ml": ML, "co": CO}
+
+Method = str | ContrastModel | Objective  # `Embedder` calls it `model`.
+
+
+@dataclass(frozen=True)
+class Arguments:
+    """As `Embedder`'s. `overrides` are fields of the preset's recipe and plan, or None."""
+
+    method: Method = "ml"
+    preset: str | None = "default"
+    overrides: dict[str, Any] = field(default_factory=dict)
+    encoder: torch.nn.Module | None = None
+    random_state: int | np.random.RandomState | None = None
+    checkpoint: str | os.PathLike[str] | None = None
+    verbose: bool = False
+
+    def __post_init__(self) -> None:
+        method = self.method
+        if not isinstance(method, ContrastModel | Objective):
+            if not isinstance(method, str) or method.lower() not in RULES:
+                raise ValueError(
+                    "model must be 'ml', 'lc', 'co', a ContrastModel or an Objective, "
+                    f"not {method!r}"
+                )
+            object.__setattr__(self, "method", RULES[method.lower()]())
+        if self.encoder is not None and not isinstance(self.encoder, torch.nn.Module):
+            raise TypeError(f"encoder must be a torch module, not {type(self.encoder).__name__}")
+        if self.encoder is not None and self.overrides.get("layers") is not None:
+            raise ValueError("layers is the depth of the built-in GCN: leave it out with encoder")
+
+    @property
+    def family(self) -> str | None:
+        """The name of the built-in rule that the method is, or derives from."""
+        return next((name for name, kind in RULES.items() if isinstance(self.method, kind)), None)
+
+    @property
+    def all_built_in(self) -> bool:
+        """A user's code may rely on the nodes' numbers, on values or on torch's generators."""
+        return self.encoder is None and type(self.method) in RULES.values()
+
+    def new_objective(self) -> Objective:
+        method: Any = copy.deepcopy(self.method)
+        return method if isinstance(method, Objective) else PairObjective(method)
+
+    def resolve(self, batched: bool) -> tuple[Recipe, Plan]:
+        return presets.resolve(self.preset, self.family, batched, **self.overrides)
+
+    def identify(self) -> dict[str, Any]:
+        """What a checkpoint, and every worker, must agree on."""
+        seed, dtype = self.random_state, self.overrides.get("dtype")
+        if seed is not None and not isinstance(seed, Integral):
+            seed = draw_seed(copy.deepcopy(seed))
+        own = self.encoder is not None and [tuple(w.shape) for w in self.encoder.parameters()]
+        return {
+            "model": name_of(self.method),
+            "model_options": {  # What tells two objects of one class apart, be it a user's.
+                name: value
+                for name, value in vars(self.method).items()
+                if isinstance(value, str | Real) and not name.startswith("_") and name != "training"
+            },
+            "preset": str(self.preset or "default").lower(),
+            **self.overrides,
+            "dtype": dtype and str(dtype),
+            "seed": seed,
+            "encoder": f"a {type(self.encoder).__name__} of shapes {own}" if own else None,
+        }
+
+
+def name_of(method: Method) -> str:
+    return (method if isinstance(method, str) else type(method).__name__).lower()
+
+
+def options_of(method: Method) -> dict[str, Any] | None:
+    """The arguments that an object of a built-in rule was made with."""
+    if type(method) not in RULES.values():
+        return None
+    return {name: getattr(method, name) for name in inspect.signature(type(method)).parameters}

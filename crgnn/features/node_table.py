@@ -1,0 +1,84 @@
+"""A graph's node table. It is encoded only when something asks for its features."""
+
+import copy
+from typing import NamedTuple, Self
+
+import numpy as np
+import scipy.sparse as sp
+
+from crgnn.features.columns import Column
+from crgnn.features.kinds import Kind
+from crgnn.features.table_encoder import TableEncoder, parse_columns
+from crgnn.graph import NodeData
+from crgnn.graph.checks import checked_features
+from crgnn.graph.matrices import Matrix
+from crgnn.tables.table import Table
+
+
+class _Parsed(NamedTuple):
+    columns: dict[int, Column]
+    matrix: Matrix | None
+
+
+class Encoded(NamedTuple):
+    encoder: TableEncoder | None  # None if no column tells the nodes apart.
+    features: Matrix | None  # The table's, then those that came as a matrix.
+    notes: list[str]
+
+    @property
+    def matrix(self) -> Matrix | None:
+        if self.encoder is None or self.features is None:
+            return self.features
+        rest = self.features[:, self.encoder.width :]
+        return checked_features(rest) if rest.shape[1] else None
+
+
+class NodeTable(NodeData):
+    """A row for each node, beside any features that came as a matrix.
+
+    The columns in `kinds` are parsed at once, so that a bad cell is an error of the loading.
+    """
+
+    def __init__(self, cells: Table, kinds: dict[int, Kind], matrix: Matrix | None) -> None:
+        self._cells, self._kinds = cells, kinds
+        # One replaces the other, so that the features lie in memory once.
+        self._content: _Parsed | Encoded = _Parsed(parse_columns(cells, kinds), matrix)
+
+    @property
+    def encoded(self) -> Encoded:
+        """By an encoder that is fitted to this table, unless `encoded_by` gave it another."""
+        if isinstance(content := self._content, _Parsed):
+            notes: list[str] = []
+            encoder = TableEncoder.fit(content.columns, self._kinds, notes)
+            content = self._content = self._encode(encoder, content, notes)
+        return content
+
+    @property
+    def features(self) -> Matrix | None:
+        return self.encoded.features
+
+    def encoded_by(self, encoder: TableEncoder | None) -> Self:
+        if isinstance(content := self._content, Encoded):
+            if content.encoder == encoder:
+                return self
+            content = _Parsed({}, content.matrix)
+        return self._with(self._cells, self._encode(encoder, content, []))
+
+    def take(self, nodes: np.ndarray) -> Self:
+        rows = super().take(nodes).features
+        return self._with(self._cells.take(nodes), Encoded(self.encoded.encoder, rows, []))
+
+    def _with(self, cells: Table, content: Encoded) -> Self:
+        table = copy.copy(self)
+        vars(table).update(_cells=cells, _content=content)
+        return table
+
+    def _encode(self, encoder: TableEncoder | None, parsed: _Parsed, notes: list[str]) -> Encoded:
+        if encoder is None:
+            return Encoded(None, parsed.matrix, notes)
+        x = encoder.apply(self._cells, parsed.columns, notes)
+        if parsed.matrix is not None:
+            blocks = [x, parsed.matrix]
+            dense = not any(map(sp.issparse, blocks))
+            x = np.hstack(blocks) if dense else sp.hstack(list(map(sp.csr_array, blocks)))
+        return Encoded(encoder, checked_features(x), notes)

@@ -1,0 +1,61 @@
+"""The encoder's input, from prepared features that stay on the host or in their file."""
+
+import warnings
+from functools import cached_property
+from typing import Any
+
+import scipy.sparse as sp
+import torch
+from torch import Tensor
+
+from crgnn.graph import Graph
+from crgnn.graph.matrices import as_operand
+from crgnn.ops import SparseMatrix
+from crgnn.ops.buffers import empty
+from crgnn.recipe import Recipe
+
+_SMALLEST_SAFE_NORM, _LARGEST_SAFE_NORM = 1e-15, 1e15  # Their squares fit in float32.
+
+
+class FeatureRows:
+    """The columns that the recipe's encoder reads, scaled as it says."""
+
+    def __init__(self, prepared: Graph, recipe: Recipe, device: torch.device) -> None:
+        x: Any = prepared.features
+        self._matrix = x[:, : recipe.components] if recipe.components else x
+        self._device, self._unit = device, recipe.unit_features
+        self.width: int = self._matrix.shape[1]
+        # All of a node's components have length 1 already.
+        self._rescale = self._unit and recipe.components < x.shape[1]
+
+    def all(self, dense: bool) -> Tensor | SparseMatrix:
+        """On the device."""
+        return as_operand(self._matrix, self._device, dense=dense, unit_rows=self._unit)
+
+    def rows(self, rows: slice) -> Tensor | SparseMatrix:
+        """On the device."""
+        if sp.issparse(self._matrix) or self._rescale:
+            return self.take(torch.arange(rows.start, rows.stop, device="cpu")).to(self._device)
+        return self._dense[rows].to(self._device)
+
+    def take(self, nodes: Tensor) -> Tensor | SparseMatrix:
+        """On the host. For a GPU, dense rows are pinned, so that their copy need not wait."""
+        if sp.issparse(self._matrix):
+            return as_operand(self._matrix[nodes.numpy()], nodes.device, unit_rows=self._rescale)
+        x, shape = self._dense, (len(nodes), self.width)
+        on_cpu = self._device.type == "cpu"
+        rows = empty(x, shape) if on_cpu else x.new_empty(shape, pin_memory=True)
+        torch.index_select(x, 0, nodes, out=rows)
+        return _to_unit(rows) if self._rescale else rows
+
+    @cached_property
+    def _dense(self) -> Tensor:
+        with warnings.catch_warnings(action="ignore"):  # A mapped file is read-only.
+            return torch.from_numpy(self._matrix)
+
+
+def _to_unit(rows: Tensor) -> Tensor:
+    norms = torch.linalg.vector_norm(rows, dim=1)
+    odd = ((norms < _SMALLEST_SAFE_NORM) | (norms > _LARGEST_SAFE_NORM)).nonzero()[:, 0]
+    rows[odd] = torch.nn.functional.normalize(rows[odd].double(), eps=1e-300).float()
+    return rows.div_(norms.index_fill_(0, odd, 1)[:, None])

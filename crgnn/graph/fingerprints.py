@@ -1,0 +1,36 @@
+"""Hashes that recognise a graph. Checkpoints and models store them, so they must never change."""
+
+import hashlib
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from crgnn.graph import Graph
+
+_VALUES_A_BLOCK = 1 << 24
+
+
+def of_edges_and_features(graph: Graph) -> str:
+    """Of all that training reads."""
+    digest = hashlib.sha256(f"{graph.directed} {graph.num_nodes} {graph.num_features}".encode())
+    for matrix in [graph.topology.incoming, *[graph.features] * bool(graph.num_features)]:
+        _add(digest, matrix)
+    return digest.hexdigest()
+
+
+def of_edges_and_ids(graph: Graph, order: np.ndarray) -> str:
+    """With the nodes in this order."""
+    topology = graph.topology.among(order) if (np.diff(order) < 0).any() else graph.topology
+    digest = hashlib.sha256()
+    _add(digest, topology.incoming)
+    digest.update("\n".join(map(str, graph.ids[order])).encode(errors="backslashreplace"))
+    return digest.hexdigest()
+
+
+def _add(digest: Any, matrix: Any) -> None:
+    sparse = sp.issparse(matrix)
+    parts = [(matrix.indptr, "<i8"), (matrix.indices, "<i4")] if sparse else []
+    for values, layout in [*parts, (matrix.data if sparse else matrix, "<f4")]:
+        for block in np.array_split(values, 1 + values.size // _VALUES_A_BLOCK):
+            digest.update(np.ascontiguousarray(block, layout).reshape(-1).data)

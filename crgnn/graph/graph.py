@@ -1,0 +1,215 @@
+"""A validated graph."""
+
+import copy
+from collections.abc import Iterable
+from typing import Any, NamedTuple, Self, TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from crgnn.graph.adjacency import merge_edges
+from crgnn.graph.checks import checked_edges, checked_features, checked_ids, from_torch
+from crgnn.graph.matrices import Matrix, as_operand
+from crgnn.graph.topology import Topology
+from crgnn.ops import SparseMatrix
+from crgnn.wording import counted
+
+AnyGraph = TypeVar("AnyGraph", bound="Graph")
+
+
+class NodeData:
+    """What is known of each node: here, features that are checked. A subclass may make its own."""
+
+    def __init__(self, features: Matrix | None) -> None:
+        self._features = features
+
+    @property
+    def features(self) -> Matrix | None:
+        return self._features
+
+    def take(self, nodes: np.ndarray) -> "NodeData":
+        return NodeData(None if self.features is None else self.features[nodes])
+
+
+class Split(NamedTuple):
+    """The node numbers of each part of an evaluation split."""
+
+    train: np.ndarray
+    validation: np.ndarray
+    test: np.ndarray
+
+    @classmethod
+    def checked(cls, parts: tuple[Any, Any, Any], num_nodes: int) -> Self:
+        return cls(*(checked_ids("split", part, num_nodes) for part in parts))
+
+
+class Graph:
+    """Nodes 0 … N − 1, the edges between them, and their features.
+
+    Args:
+        edges: 2 × E integers, sources above targets, or a sparse adjacency (SciPy, torch or
+            torch-sparse) whose entry (u, v) is the weight of the edge u → v.
+        features: N × F numbers, dense or sparse. A float32 `np.memmap` is not copied.
+        weights: one for each of the 2 × E edges; 1 by default. An edge of weight 0 is no edge.
+        num_nodes: by default the number of feature rows, else the largest id + 1.
+        directed: keep directions, so that v aggregates u along u → v but not the reverse.
+        labels: for evaluation alone; training never reads them. −1 is no label.
+        split: three lists of node numbers, for an evaluation's training, validation and test.
+
+    Attributes:
+        ids: each node's id in the source of `crgnn.load`, else its number.
+        classes: where `crgnn.load` numbered the labels, the class that each number stands for.
+
+    An edge given several times, in either direction unless directed, counts once with its largest
+    weight. Given self-loops are dropped, and Â has one of weight 1 on every node. A graph may share
+    memory with its arguments and caches what it derives: make a new one instead of changing either.
+    """
+
+    def __init__(
+        self,
+        edges: Any,
+        features: Any = None,
+        *,
+        weights: Any = None,
+        num_nodes: int | None = None,
+        directed: bool = False,
+        labels: Any = None,
+        split: tuple[Any, Any, Any] | None = None,
+    ) -> None:
+        features = None if features is None else checked_features(features)
+        if num_nodes is None and features is not None:
+            num_nodes = features.shape[0]
+        sources, targets, weights, num_nodes = checked_edges(edges, weights, num_nodes)
+        self.labels = None if labels is None else np.array(from_torch(labels))
+        for name, table in (("features", features), ("labels", self.labels)):
+            if table is not None and table.shape[:1] != (num_nodes,):
+                raise ValueError(f"{name} of shape {table.shape} do not fit {num_nodes} nodes")
+        self.split = None if split is None else Split.checked(split, num_nodes)
+        incoming, notes = merge_edges(targets, sources, weights, num_nodes, directed)
+        self.topology, self.node_data = Topology(incoming, directed), NodeData(features)
+        self.notes: Iterable[str] = notes
+        self.ids: np.ndarray = np.arange(num_nodes)
+        self.classes: np.ndarray | None = None
+        self.label_column: str | None = None
+
+    def subgraph(self, nodes: Any) -> "Graph":
+        """The graph that these nodes induce, in their order, with their ids, features and labels.
+
+        `nodes` are distinct node numbers or a mask. The result is on the CPU, and has no split.
+        """
+        nodes = np.asarray(from_torch(nodes))
+        if nodes.ndim != 1 or (nodes.dtype == bool and len(nodes) != self.num_nodes):
+            raise ValueError(f"nodes must be a list of numbers or a mask of {self.num_nodes} nodes")
+        nodes = np.flatnonzero(nodes) if nodes.dtype == bool else nodes
+        nodes = checked_ids("nodes", nodes, self.num_nodes)
+        if len(np.unique(nodes)) < len(nodes):
+            raise ValueError("the nodes of a subgraph must be distinct")
+        return part_of(self, nodes, self.topology.among(nodes), self.node_data.take(nodes))
+
+    def to(self, device: torch.device | str) -> Self:
+        """The same graph with its tensors on a device: itself, if they are there already."""
+        device = torch.empty(0, device=device).device  # "cuda" gets its number.
+        return self if device == self.device else changed(self, topology=self.topology.to(device))
+
+    @property
+    def device(self) -> torch.device:
+        return self.topology.device
+
+    @property
+    def num_nodes(self) -> int:
+        return self.topology.num_nodes
+
+    @property
+    def num_edges(self) -> int:
+        """Distinct edges without self-loops. An undirected edge counts once."""
+        return self.topology.incoming.nnz // (1 if self.directed else 2)
+
+    @property
+    def num_features(self) -> int:
+        return 0 if self.features is None else self.features.shape[1]
+
+    @property
+    def directed(self) -> bool:
+        return self.topology.directed
+
+    @property
+    def weighted(self) -> bool:
+        return self.topology.weighted
+
+    @property
+    def features(self) -> Matrix | None:
+        """N × F float32, sparse if they were given sparse. A node table is encoded on first use."""
+        return self.node_data.features
+
+    @property
+    def summary(self) -> str:
+        """What was read, merged, dropped, filled in and ignored: a line each."""
+        linked = np.diff(self.topology.incoming.indptr) > 0
+        if self.directed:
+            linked[self.topology.incoming.indices] = True
+        isolated = self.num_nodes - int(linked.sum())
+        kind = ("weighted " * self.weighted) + ("directed" if self.directed else "undirected")
+        sizes = [
+            counted(self.num_nodes, "node") + f" ({isolated:,} isolated)" * bool(isolated),
+            counted(self.num_edges, f"{kind} edge"),
+            counted(self.num_features, "feature"),
+        ]
+        return "\n".join([*self.notes, ", ".join(sizes)])
+
+    @property
+    def adjacency(self) -> SparseMatrix:
+        """Â = D^-1/2 (A + I) D^-1/2, where row v holds the edges into v and D the row sums."""
+        return self.topology.adjacency
+
+    @property
+    def mean_adjacency(self) -> SparseMatrix:
+        """D^-1 (A + I): the mean over a node and its neighbours, as GraphSAGE-GCN takes it."""
+        return self.topology.mean_adjacency
+
+    @property
+    def undirected_adjacency(self) -> SparseMatrix:
+        """Â as it would be without `directed`."""
+        return self.topology.symmetrised_adjacency if self.directed else self.adjacency
+
+    @property
+    def edge_index(self) -> Tensor:
+        """The edges in PyG's form, sorted by target: no self-loops, both ways if undirected."""
+        return self.topology.edge_index
+
+    @property
+    def edge_weight(self) -> Tensor:
+        """The weight of each column of `edge_index`."""
+        return self.topology.edge_weight
+
+    def feature_tensor(
+        self, *, dense: bool = False, unit_rows: bool = False
+    ) -> Tensor | SparseMatrix:
+        """The features as an encoder's input: sparse where that is faster, unless `dense` is set.
+
+        `unit_rows` scales each non-zero row to length 1. Every call builds a new tensor.
+        """
+        if self.features is None:
+            raise ValueError("the graph has no node features; pass them as Graph(edges, features)")
+        return as_operand(self.features, self.device, dense=dense, unit_rows=unit_rows)
+
+    def __repr__(self) -> str:
+        sizes = f"nodes={self.num_nodes}, edges={self.num_edges}, features={self.num_features}"
+        return f"Graph({sizes}{', directed' if self.directed else ''})"
+
+
+def changed(graph: AnyGraph, **attributes: Any) -> AnyGraph:
+    """A copy with other attributes, which are not checked. What it derives stays with it."""
+    other = copy.copy(graph)
+    vars(other).update({"topology": copy.copy(graph.topology)} | attributes)
+    return other
+
+
+def with_features(graph: Graph, checked: Matrix) -> Graph:
+    return changed(graph, node_data=NodeData(checked))
+
+
+def part_of(graph: Graph, nodes: np.ndarray, topology: Topology, node_data: NodeData) -> Graph:
+    labels = None if graph.labels is None else graph.labels[nodes]
+    of_nodes = {"node_data": node_data, "ids": graph.ids[nodes], "labels": labels, "split": None}
+    return changed(graph, topology=topology, notes=[], **of_nodes)

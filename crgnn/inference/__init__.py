@@ -1,0 +1,1 @@
+"""From a trained encoder to every node's vector."""

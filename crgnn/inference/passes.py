@@ -1,0 +1,73 @@
+"""The encoder's output for every node, from all its neighbours: in one pass, or layer by layer."""
+
+from functools import cached_property, partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from crgnn.features.rows import FeatureRows
+from crgnn.graph import Graph
+from crgnn.inference.panels import Panels, build, row_blocks
+from crgnn.objectives import Batch, Encoder
+from crgnn.ops import SparseMatrix
+from crgnn.ops.buffers import empty
+from crgnn.recipe import Recipe
+from crgnn.runtime import scratch
+from crgnn.runtime.workers import Workers
+
+
+class OnePass:
+    """The whole graph as one batch, on its device."""
+
+    def __init__(self, encoder: Encoder, prepared: Graph, recipe: Recipe) -> None:
+        self._encoder, self._recipe = encoder, recipe
+        self.graph, self.device = prepared, prepared.device
+
+    @cached_property
+    def batch(self) -> Batch:
+        return self._encoder.whole_batch(self.graph, self._recipe)
+
+    def embed(self) -> Tensor:
+        return self._encoder.embed(self.batch)
+
+    def panels(self) -> Panels:
+        return Panels([self.embed().float()], self.device)
+
+
+class Layerwise:
+    """A GCN a layer at a time and a panel at a time. The graph and features stay on the host."""
+
+    def __init__(self, encoder: Encoder, prepared: Graph, recipe: Recipe, workers: Workers) -> None:
+        self._encoder, self._workers = encoder, workers
+        self.graph, self.device = prepared.to("cpu"), workers.device
+        self._rows, self._mean = FeatureRows(prepared, recipe, workers.device), recipe.mean
+
+    def embed(self) -> Tensor:
+        panels = self.panels()
+        z = torch.from_numpy(scratch.spacious(panels.nodes, panels.width))
+        for rows in row_blocks(*z.shape):
+            torch.cat([part[rows] for part in panels.parts], dim=1, out=z[rows])
+        return z
+
+    @torch.no_grad()
+    def panels(self) -> Panels:
+        x: Any = self._rows
+        adjacency = self.graph.mean_adjacency if self._mean else self.graph.adjacency
+        adjacency = adjacency.to(self.device)
+        for layer in self._encoder.module.layers:
+            compute = partial(_columns_of_layer, layer, x, adjacency)
+            x = build(self.graph.num_nodes, len(layer.bias), compute, self._workers)
+        return x
+
+
+Inference = OnePass | Layerwise
+
+
+def _columns_of_layer(
+    layer: Any, x: FeatureRows | Panels, adjacency: SparseMatrix, columns: slice
+) -> Tensor:
+    h = empty(layer.weight, (adjacency.shape[1], columns.stop - columns.start))
+    for rows in row_blocks(len(h), x.width):
+        h[rows] = layer.project(x.rows(rows), columns)
+    return layer.aggregate(h, adjacency, columns=columns)

@@ -1,0 +1,44 @@
+"""What training lowers."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from crgnn.graph import Graph
+from crgnn.nn import ContrastReg
+from crgnn.objectives.encoder import Encoder
+from crgnn.ops import SeedSequence
+from crgnn.sampling.batch import Batch
+
+
+class Objective(torch.nn.Module):
+    """A loss that sees the encoder. Override `loss`, and pass an object as `Embedder`'s `model`.
+
+    Its own parameters are trained with the encoder's, and Contrast-Reg is added to its loss unless
+    `reg_weight` is 0. One `loss` serves the whole graph, mini-batches and several workers.
+    """
+
+    rounds: int = 1  # Training is cut into this many equal parts, each with new examples.
+    partners: int = 0  # How many of an example's neighbours a mini-batch embeds too; −1 is all.
+
+    def build(self, encoder: Encoder) -> None:
+        """Called once before training, to make modules that depend on the encoder."""
+
+    def examples(self, graph: Graph, embed: Callable[[], Tensor], share: float) -> Tensor:
+        """What round t of T trains on; share is t / T. `embed()` gives the current embeddings.
+
+        They are node numbers, with one example for each place along the last axis: a list of
+        nodes, or 2 × E for edges. For mini-batches the graph and the embeddings are on the host.
+        """
+        return torch.arange(graph.num_nodes, device=graph.device)
+
+    def loss(self, encoder: Encoder, batch: Batch, rng: SeedSequence) -> Tensor:
+        """The mean over `batch.examples`. Pass `next(rng)` as the seed of each sampling op."""
+        raise NotImplementedError(f"{type(self).__name__} must define loss()")
+
+    def loss_with_reg(
+        self, encoder: Encoder, batch: Batch, rng: SeedSequence, reg: ContrastReg
+    ) -> tuple[Tensor, Tensor]:
+        """`loss`, and Contrast-Reg's. Override it if one pass of the encoder can serve both."""
+        return self.loss(encoder, batch, rng), encoder.with_reg(batch, reg, rng)[1]

@@ -1,0 +1,180 @@
+"""One fit, from a graph to a model and its vectors. Each stage reads the earlier ones alone."""
+
+import logging
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import replace
+from functools import partial
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor
+
+from crgnn.arguments import Arguments
+from crgnn.features.pipeline import FeaturePipeline
+from crgnn.features.structural import are_uninformative
+from crgnn.graph import Graph, fingerprints
+from crgnn.inference.passes import Inference, Layerwise, OnePass
+from crgnn.inference.read_out import ReadOut, Vectors
+from crgnn.io.model_file import as_json
+from crgnn.model import Model, Setup, described_parts, workload_of
+from crgnn.recipe import Recipe
+from crgnn.runtime import footprint
+from crgnn.runtime.devices import check_bfloat16, running_on
+from crgnn.runtime.generators import Generators, draw_seed
+from crgnn.runtime.plan import Plan, Workload
+from crgnn.runtime.workers import Workers
+from crgnn.sampling import locality
+from crgnn.sampling.batch import Sampler, WholeGraph
+from crgnn.sampling.mini_batches import MiniBatches
+from crgnn.training.checkpoint import Checkpoint
+from crgnn.training.learner import Learner
+from crgnn.training.loop import train
+from crgnn.training.position import Epoch
+from crgnn.training.progress import with_progress
+
+T = TypeVar("T")
+_LEAST_EPOCHS_RENUMBERED = 10  # Finding the order costs a few of them.
+_log = logging.getLogger(__name__)
+
+
+class Pipeline:
+    """The graph is on the workers' device. Every worker must run it, and each gets the result."""
+
+    def __init__(self, graph: Graph, arguments: Arguments, workers: Workers) -> None:
+        if graph.num_nodes < 2:
+            raise ValueError(f"training needs at least 2 nodes, not {graph.num_nodes}")
+        self._graph, self._arguments, self._workers = graph, arguments, workers
+        self._objective = arguments.new_objective()
+        if arguments.resolve(batched=workers.count > 1)[0].bfloat16:
+            check_bfloat16(graph.device)
+        self._checkpoint, self._resumed = self._open_checkpoint(), dict[str, Any]()
+        if self._checkpoint and (start := self._checkpoint.start):
+            parts = described_parts(*start)
+            self._resumed = parts | {"plan": (parts["recipe"], parts["plan"])}
+            self._resumed["seed"] = start[1]["seed"]
+
+    def run(self) -> tuple[Model, Callable[[], Vectors]]:
+        """The model, and a function that infers the graph's vectors."""
+        own, device = self._arguments.encoder, self._graph.device
+        recipe, plan = self._settled("plan", self._plan)
+        if own is None:
+            whole, training = not plan.batch_size, recipe.epochs > 0
+            footprint.check_fits(self._work, recipe, plan, whole=whole, training=training)
+        _log.info("training %s", plan.describe(self._workers.count, recipe.mean))
+        seed = self._settled("seed", lambda: draw_seed(self._arguments.random_state))
+        with torch.inference_mode(False), running_on(torch.device("cpu")):
+            setup, prepared = self._prepare(recipe, plan, seed)
+        with torch.inference_mode(False), running_on(device):
+            setup, learner = self._new_learner(setup, prepared, seed)
+            inference, history = self._train(setup, learner, prepared)
+        model = Model(
+            **vars(setup),
+            module=setup.new_module(own, learner.encoder.module.state_dict()),
+            own_encoder=None if own is None else type(own).__name__,
+            loss_curve=[epoch.loss for epoch in history],
+            norm_curve=[(epoch.norm_mean, epoch.norm_variance) for epoch in history],
+        )
+        return model, partial(setup.read_out.apply, inference, setup.recipe)
+
+    def _open_checkpoint(self) -> Checkpoint | None:
+        folder, workers = self._arguments.checkpoint, self._workers
+        if folder is None and workers.count == 1:
+            return None
+        run = {"graph": fingerprints.of_edges_and_features(self._graph)}
+        run |= self._arguments.identify()
+        workers.check_same(as_json(run), "the workers were given different graphs or settings")
+        return None if folder is None else Checkpoint(folder, run, workers)
+
+    def _settled(self, name: str, settle: Callable[[], T]) -> T:
+        """As the checkpoint has it, or as the first worker finds it for all.
+
+        Free memory, and the signs of principal components, differ between runs and machines.
+        """
+        return self._resumed[name] if self._resumed else self._workers.from_first(settle)
+
+    @property
+    def _work(self) -> Workload:
+        partners, on_edges = self._objective.partners, self._arguments.family == "co"
+        return workload_of(self._graph)._replace(partners=partners, on_edges=on_edges)
+
+    def _plan(self) -> tuple[Recipe, Plan]:
+        """Chooses between the whole graph and mini-batches, where the arguments do not."""
+        arguments, work = self._arguments, self._work
+        recipe, plan = arguments.resolve(batched=self._workers.count > 1)
+        if arguments.encoder is not None:
+            if plan.batch_size:
+                raise ValueError("mini-batches and several workers need the built-in encoder")
+            if are_uninformative(self._graph.features):
+                raise ValueError(
+                    "another encoder needs node features that differ between the nodes"
+                )
+            # It was built for the features as they are, and its width is the output's.
+            return replace(recipe, components=0, own_features=0), plan
+        free = arguments.overrides.get("batch_size") is None
+        if free and not plan.batch_size and not footprint.suits_whole(work, recipe, training=True):
+            size = footprint.whole_bytes(work, recipe, training=True) / 1e9
+            _log.warning("the whole graph would take %.2f GB, so mini-batches are used", size)
+            recipe, plan = arguments.resolve(batched=True)
+        if arguments.overrides.get("steps_per_epoch") is None:
+            plan = plan.with_steps_for(self._graph.num_edges)
+        return recipe, footprint.with_batches_that_fit(work, recipe, plan) if free else plan
+
+    def _prepare(self, recipe: Recipe, plan: Plan, seed: int) -> tuple[Setup, Graph]:
+        """With the graph, whose features are now those that the encoder reads."""
+        features = self._settled("features", lambda: FeaturePipeline.fit(self._graph, recipe, seed))
+        encoded = features.encode(self._graph)
+        prepared = features.reduce(encoded)
+        read_out = self._settled("read_out", lambda: ReadOut.fit(prepared, recipe))
+        return Setup(recipe, plan, features, read_out, encoded.num_features), prepared
+
+    def _new_learner(self, setup: Setup, prepared: Graph, seed: int) -> tuple[Setup, Learner]:
+        """The setup gets the width of a user's encoder, which only a call shows."""
+        arguments, recipe = self._arguments, setup.recipe
+        generators = Generators(seed, prepared.device, lend=not arguments.all_built_in)
+        with generators.in_use():
+            encoder = setup.new_encoder(arguments.encoder, prepared.device)
+            if arguments.encoder is not None:
+                encoder.dim = OnePass(encoder, prepared, recipe).embed().shape[1]
+                if (dim := arguments.overrides.get("dim")) not in (None, encoder.dim):
+                    raise ValueError(f"dim is {dim}, but the encoder's width is {encoder.dim}")
+                setup = replace(setup, recipe=replace(recipe, dim=encoder.dim))
+        objective = self._objective
+        return setup, Learner(encoder, objective, generators, recipe.reg_weight, recipe.bfloat16)
+
+    def _train(
+        self, setup: Setup, learner: Learner, prepared: Graph
+    ) -> tuple[Inference, list[Epoch]]:
+        recipe, checkpoint = setup.recipe, self._checkpoint
+        inference, sampler, embed = self._passes(setup, learner, prepared)
+        if checkpoint:
+            tensors, description = setup.describe()
+            checkpoint.start = tensors, description | {"seed": learner.generators.seed}
+        history = list(checkpoint.position.history) if checkpoint else []
+        schedule, built_in = (
+            (recipe.epochs, recipe.lr, recipe.patience),
+            self._arguments.all_built_in,
+        )
+        epochs = train(
+            learner, sampler, embed, *schedule, checkpoint=checkpoint, may_replay=built_in
+        )
+        with closing(epochs):
+            shown = self._arguments.verbose and recipe.epochs and self._workers.rank == 0
+            history += with_progress(epochs, recipe.epochs) if shown else epochs
+        return inference, history
+
+    def _passes(
+        self, setup: Setup, learner: Learner, prepared: Graph
+    ) -> tuple[Inference, Sampler, Callable[[], Tensor]]:
+        """How the plan infers and samples, and how a round embeds the sampler's graph."""
+        recipe, plan, encoder, workers = setup.recipe, setup.plan, learner.encoder, self._workers
+        if plan.batch_size:
+            layerwise = Layerwise(encoder, prepared, recipe, workers)
+            draws = learner.objective.partners, learner.generators.seed
+            sampler = MiniBatches(layerwise.graph, recipe, plan, workers, *draws)
+            return layerwise, sampler, layerwise.embed
+        final = trained_on = OnePass(encoder, prepared, recipe)
+        pays = recipe.epochs >= _LEAST_EPOCHS_RENUMBERED and self._arguments.all_built_in
+        if pays and self._work.gains_from_renumbering(encoder.dim):
+            trained_on = OnePass(encoder, locality.renumbered(prepared), recipe)
+        return final, WholeGraph(trained_on.batch), trained_on.embed

@@ -1,0 +1,91 @@
+"""The presets, and how arguments override them."""
+
+from dataclasses import fields, replace
+from typing import Any
+
+import numpy as np
+
+from crgnn.ops.blocks import ALL
+from crgnn.recipe import Recipe
+from crgnn.runtime.plan import Plan
+from crgnn.wording import option
+
+# Chosen on validation nodes and edges.
+_DEFAULT = Recipe(
+    512,
+    epochs=50,
+    lr=3e-3,
+    reg_weight=2.0,
+    components=128,
+    unit_features=True,
+    smoothing=(1,) * 9,
+    own_features=192,
+    own_smoothing=(1, 1, 1),
+    own_weight=0.75,
+    unit_output=True,
+)
+_NARROWEST_SHARED = 8  # Below it, two parts of length 1 would leave few directions.
+# The authors' settings for Cora.
+_PAPER = Recipe(512, epochs=1000, lr=3e-3, patience=40)
+# They publish none for CO; these were chosen on Cora's validation nodes.
+_PAPER_BY_RULE: dict[str | None, Recipe] = {
+    "lc": replace(_PAPER, epochs=300),
+    "co": replace(_PAPER, epochs=400, lr=2e-3),
+}
+_DEFAULT_BATCHES = Plan(batch_size=1024, fanouts=(10,), steps_per_epoch=2)
+# GraphSAGE-GCN, as the paper has it for Reddit and ogbn-products. It gives no length of training.
+_GRAPHSAGE = Recipe(512, epochs=50, lr=1e-3, layers=3, mean=True)
+_GRAPHSAGE_BATCHES = Plan(batch_size=512, fanouts=(10, 10, 15), steps_per_epoch=20)
+_LARGEST_FANOUT = 1024  # A draw is compared with each earlier one.
+
+
+def resolve(
+    preset: str | None, rule: str | None, batched: bool = False, **overrides: Any
+) -> tuple[Recipe, Plan]:
+    """The preset for the rule of this name, with the overrides that are not None.
+
+    It is for mini-batches if `batched` is set, or if an override is about those.
+    """
+    given = {name: value for name, value in overrides.items() if value is not None}
+    dtype = str(given.pop("dtype", "float32")).lower().removeprefix("torch.")
+    if dtype not in ("float32", "bfloat16"):
+        raise ValueError(f"dtype must be float32 or bfloat16, not {dtype!r}")
+    of_batches = [name for name in ("fanouts", "steps_per_epoch") if name in given]
+    if given.get("batch_size") == 0 and (of_batches or batched):
+        other = option(of_batches[0]) if of_batches else "a run on several workers"
+        raise ValueError(f"{other} needs mini-batches, and {option('batch_size', 0)} has none")
+    batched = batched or bool(of_batches) or given.get("batch_size", 0) != 0
+    if preset is None or str(preset).lower() == "default":
+        recipe, plan = _DEFAULT, _DEFAULT_BATCHES
+    elif str(preset).lower() == "paper":
+        recipe = _GRAPHSAGE if batched else _PAPER_BY_RULE.get(rule, _PAPER)
+        plan = _GRAPHSAGE_BATCHES
+    else:
+        raise ValueError(f"preset must be 'default' or 'paper', not {preset!r}")
+    changes = dict(given)
+    if "epochs" in given:  # epochs=N alone means exactly N, and whole ones.
+        changes = {"patience": None, "steps_per_epoch": None} | given
+    planned = {f.name: changes.pop(f.name) for f in fields(Plan) if f.name in changes}
+    recipe = replace(recipe, **changes, bfloat16=dtype == "bfloat16")
+    plan = replace(plan if batched else Plan(), **planned)
+    if batched:
+        plan = replace(plan, fanouts=_one_a_layer(plan.fanouts, recipe, given))
+        recipe = replace(recipe, layers=len(plan.fanouts))
+    room = recipe.dim // 2 if recipe.dim >= _NARROWEST_SHARED else 0
+    return replace(recipe, own_features=min(recipe.own_features, room)), plan
+
+
+def _one_a_layer(asked: Any, recipe: Recipe, given: dict[str, Any]) -> tuple[int, ...]:
+    fanouts = np.atleast_1d(asked)
+    valid = fanouts.ndim == 1 and fanouts.dtype.kind in "iu"
+    if not valid or not all(k == ALL or 1 <= k <= _LARGEST_FANOUT for k in fanouts):
+        raise ValueError(
+            f"fanouts must be integers from 1 to {_LARGEST_FANOUT}, or {ALL} for every neighbour, "
+            f"not {asked!r}"
+        )
+    layers = recipe.layers if "layers" in given else len(fanouts)
+    if "fanouts" in given and len(fanouts) not in (1, layers):
+        raise ValueError(
+            f"{layers} layers need as many fanouts, or one for all, not {len(fanouts)}"
+        )
+    return tuple(np.pad(fanouts, (0, layers), mode="edge")[:layers].tolist())

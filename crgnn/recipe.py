@@ -1,0 +1,48 @@
+"""What to compute: a preset with the user's arguments applied. Nothing in it is fitted."""
+
+import math
+from dataclasses import dataclass
+from numbers import Integral, Real
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """The defaults are the plain method, so a saved model that lacks a field behaves as before."""
+
+    dim: int
+    epochs: int
+    lr: float
+    layers: int = 1
+    reg_weight: float = 1.0
+    patience: int | None = None
+    components: int = 0  # If above 0, the encoder reads up to this many principal components.
+    unit_features: bool = False  # Scale what it reads of each node to length 1.
+    smoothing: tuple[float, ...] = (1,)  # Output Σ smoothing[k] Â^k z.
+    own_features: int = 0  # Up to this many of the `dim` outputs are principal components,
+    own_smoothing: tuple[float, ...] = (1,)  # smoothed likewise,
+    own_weight: float = 1.0  # and at least this many times as long as the encoder's part.
+    unit_output: bool = False  # Scale each output vector to length 1.
+    bfloat16: bool = False  # Of the matrices in a step. Weights, sums and outputs are float32.
+    mean: bool = False  # A layer takes the mean over a node and its neighbours, in place of Â.
+
+    def __post_init__(self) -> None:
+        check_counts(self, dim=1, layers=1, epochs=0, patience=1)
+        for name in ("lr", "reg_weight"):
+            value = getattr(self, name)
+            if not isinstance(value, Real) or not 0 <= float(value) < math.inf:
+                raise ValueError(f"{name} must be finite and not negative, not {value!r}")
+            object.__setattr__(self, name, float(value))
+
+    @property
+    def encoder_dim(self) -> int:
+        return self.dim - self.own_features
+
+
+def check_counts(frozen: object, **least_values: int) -> None:
+    """Also turns each of these fields that is not None into a plain int."""
+    for name, least in least_values.items():
+        if (value := getattr(frozen, name)) is None:
+            continue
+        if not isinstance(value, Integral) or value < least:
+            raise ValueError(f"{name} must be an integer of at least {least}, not {value!r}")
+        object.__setattr__(frozen, name, int(value))

@@ -1,0 +1,1 @@
+"""How a job runs: its plan, memory, devices, workers, random generators and working files."""

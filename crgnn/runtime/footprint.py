@@ -1,0 +1,126 @@
+"""How much memory a run will take beyond the graph that it is given, and so how it should run."""
+
+from dataclasses import replace
+
+import torch
+
+from crgnn.ops.blocks import ALL
+from crgnn.recipe import Recipe
+from crgnn.runtime import memory, scratch
+from crgnn.runtime.plan import Plan, Workload
+from crgnn.wording import option
+
+# Matrices of nodes × width that are alive at the peak.
+_TO_TRAIN, _TO_TRAIN_A_FURTHER_LAYER, _TO_READ_OUT = 7, 5, 5
+_PANELS, _BATCHES = 4, 3  # Likewise.
+_COPIES_OF_WEIGHTS = 5  # With the gradient, Adam's two averages, and the best so far.
+_BYTES_AN_ENTRY = 48  # Of a sparse matrix, with its transpose and the sort that makes that.
+_SAFE_SHARE = 0.8  # Of the free memory.
+# Past this, a CPU's passes over the whole graph take far longer than mini-batches.
+MOST_FOR_WHOLE_ON_CPU = 4e9
+_SMALLEST_BATCH = 16
+_VALUES_A_PANEL = 5 << 25
+CACHE_LINE, _WIDEST_PANEL = 16, 64  # Columns. A narrower gather wastes the rest of the line.
+
+
+def panel_width(nodes: int) -> int:
+    """It follows the size alone, so that the free memory changes no bit of the result."""
+    lines = _VALUES_A_PANEL // (nodes or 1) // CACHE_LINE
+    return max(CACHE_LINE, min(_WIDEST_PANEL, lines * CACHE_LINE))
+
+
+def whole_bytes(work: Workload, recipe: Recipe, training: bool) -> int:
+    nodes, dim, further = work.nodes, recipe.encoder_dim, recipe.layers - 1
+    matrices = (_TO_TRAIN + further * _TO_TRAIN_A_FURTHER_LAYER) * training
+    values = nodes * max(matrices * dim, _TO_READ_OUT * recipe.dim)
+    dense = 4 * nodes * work.columns
+    features = dense if work.nonzeros is None else _BYTES_AN_ENTRY * work.nonzeros
+    if recipe.components:
+        values += nodes * (_kept(work, recipe) + 2 * _read(work, recipe))
+    if training and work.gains_from_renumbering(dim):  # That graph has features of its own.
+        features += dense if work.nonzeros is None else 8 * work.nonzeros
+    entries = work.entries + nodes
+    return 4 * (values + _weights(work, recipe, training)) + features + _BYTES_AN_ENTRY * entries
+
+
+def piecewise_bytes(work: Workload, recipe: Recipe, plan: Plan, training: bool) -> int:
+    """Of inference by panels, and of any training in mini-batches."""
+    values = max(_panel_values(work, recipe), _batch_values(work, recipe, plan) if training else 0)
+    needed = 4 * (values + _weights(work, recipe, training)) + 8 * (work.entries + 4 * work.nodes)
+    if work.device.type == "cpu":  # Matrices too small for a file, and CO's list of edges.
+        small = 4 * work.nodes * (recipe.dim + _kept(work, recipe))
+        needed += min(small, 3 * scratch.LARGEST_IN_MEMORY)
+        needed += 16 * work.entries * (training and work.on_edges)
+    return needed
+
+
+def suits_whole(work: Workload, recipe: Recipe, training: bool) -> bool:
+    """Whether to hold every node's vectors at once."""
+    needed, room = whole_bytes(work, recipe, training), _SAFE_SHARE * _free(work.device)
+    on_cpu = work.device.type == "cpu"
+    return needed <= max(memory.ALWAYS_FITS, min(room, MOST_FOR_WHOLE_ON_CPU) if on_cpu else room)
+
+
+def with_batches_that_fit(work: Workload, recipe: Recipe, plan: Plan) -> Plan:
+    room = _SAFE_SHARE * _free(work.device)
+    while plan.batch_size > _SMALLEST_BATCH and piecewise_bytes(work, recipe, plan, True) > room:
+        if _batch_values(work, recipe, plan) <= _panel_values(work, recipe):
+            break  # The inference sets the peak.
+        plan = replace(plan, batch_size=plan.batch_size // 2)
+    return plan
+
+
+def check_fits(work: Workload, recipe: Recipe, plan: Plan, *, whole: bool, training: bool) -> None:
+    if whole:
+        needed = whole_bytes(work, recipe, training)
+    else:
+        needed = piecewise_bytes(work, recipe, plan, training)
+    other = "or train in mini-batches with" if whole else "or"
+    advice = f"lower {option('dim')} {other} {option('batch_size')}" * training
+    job = f"{work.nodes:,} nodes at width {recipe.dim:,}"
+    job += f" on {work.device}" * (work.device.type == "cuda")
+    verb = "training" if training else "embedding"
+    memory.require_memory(f"{verb} {job}", needed, advice, _free(work.device))
+
+
+def _free(device: torch.device) -> int:
+    if device.type != "cuda":
+        return memory.available_bytes()
+    cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+    return torch.cuda.mem_get_info(device)[0] + cached
+
+
+def _kept(work: Workload, recipe: Recipe) -> int:
+    return min(max(recipe.components, recipe.own_features), work.columns)
+
+
+def _read(work: Workload, recipe: Recipe) -> int:
+    return min(recipe.components or work.columns, work.columns)
+
+
+def _weights(work: Workload, recipe: Recipe, training: bool) -> int:
+    dim = recipe.encoder_dim
+    encoder = (_read(work, recipe) + recipe.layers * dim) * dim
+    return (_COPIES_OF_WEIGHTS if training else 2) * (encoder + work.columns * _kept(work, recipe))
+
+
+def _panel_values(work: Workload, recipe: Recipe) -> int:
+    return _PANELS * work.nodes * min(panel_width(work.nodes), recipe.dim)
+
+
+def _batch_values(work: Workload, recipe: Recipe, plan: Plan) -> int:
+    """As if every node had at least the mean degree, and no two shared a neighbour."""
+
+    def reached(rows: int, fanout: int) -> int:
+        usual = 2 * work.entries // work.nodes + 1
+        return min(work.nodes, rows * (1 + (usual if fanout == ALL else min(fanout, usual))))
+
+    size, values = plan.batch_size, 0
+    rows = min(work.nodes, 3 * size) if work.on_edges else reached(size, work.partners)
+    for fanout in plan.fanouts:
+        values += _TO_TRAIN_A_FURTHER_LAYER * rows * recipe.encoder_dim
+        rows = reached(rows, fanout)
+    width = _read(work, recipe)
+    if work.nonzeros is not None and not recipe.components:
+        width = _BYTES_AN_ENTRY // 4 * work.nonzeros // work.nodes
+    return values + _BATCHES * rows * width

@@ -1,0 +1,81 @@
+"""torch's random generators, one set for each fit, so that fits in threads leave each other be.
+
+The built-in modules draw from `current_generator`. A user's module draws from torch's global
+generators, as dropout does, so a fit lends its states to those while such code runs.
+"""
+
+import threading
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextvars import ContextVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+_current: ContextVar[dict[str, torch.Generator] | None] = ContextVar("current", default=None)
+_lending = threading.RLock()
+
+
+def draw_seed(random_state: int | np.random.RandomState | None) -> int:
+    from sklearn.utils import check_random_state  # The doctor does without it.
+
+    return int(check_random_state(random_state).randint(2**62, dtype=np.int64))
+
+
+def current_generator(device: torch.device | str = "cpu") -> torch.Generator | None:
+    """None stands for torch's global one."""
+    return (_current.get() or {}).get(torch.device(device).type)
+
+
+class Generators:
+    """One for the CPU, and one for the device if it is a GPU."""
+
+    def __init__(self, seed: int, device: torch.device, lend: bool = False) -> None:
+        self.seed, self.device, self._lend = seed, device, lend
+        self._own = {"cpu": torch.Generator()}
+        if device.type == "cuda":
+            self._own["cuda"] = torch.Generator(device)
+        self.reseed(seed)
+
+    def reseed(self, seed: int) -> None:
+        for generator in self._own.values():
+            generator.manual_seed(seed)
+
+    @contextmanager
+    def in_use(self) -> Iterator[None]:
+        token = _current.set(None if self._lend else self._own)
+        try:
+            with self._lent() if self._lend else nullcontext():
+                yield
+        finally:
+            _current.reset(token)
+
+    @contextmanager
+    def _lent(self) -> Iterator[None]:
+        with _lending:
+            self._swap_with_global()
+            try:
+                yield
+            finally:
+                self._swap_with_global()
+
+    def _swap_with_global(self) -> None:
+        for kind, own in self._own.items():
+            gpus = torch.cuda.default_generators
+            other = gpus[self.device.index] if kind == "cuda" else torch.default_generator
+            state = other.get_state()
+            other.set_state(own.get_state())
+            own.set_state(state)
+
+    def snapshot(self) -> dict[str, Tensor]:
+        return {kind: generator.get_state() for kind, generator in self._own.items()}
+
+    def restore(self, states: dict[str, Tensor]) -> None:
+        for kind in self._own.keys() & states:  # They may have been saved on another device.
+            self._own[kind].set_state(states[kind])
+
+
+def seeded(seed: int) -> AbstractContextManager[None]:
+    """Seeds torch's global generator for the CPU, and puts it back afterwards."""
+    return Generators(seed, torch.device("cpu"), lend=True).in_use()

@@ -1,0 +1,58 @@
+"""How a recipe is carried out. Unlike the recipe, a plan may follow the machine."""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
+
+import torch
+
+from crgnn.ops.blocks import ALL
+from crgnn.recipe import check_counts
+
+_EDGES_A_STEP, _MOST_STEPS = 1_000_000, 20
+# With fewer values in all the rows, or gathered in one product, a new order gains too little.
+_LEAST_VALUES, _LEAST_GATHERED = 2**22, 10**8
+
+
+class Workload(NamedTuple):
+    """The sizes that a plan follows."""
+
+    nodes: int
+    entries: int  # Of the adjacency, without self-loops.
+    columns: int  # Of the features, before any principal components.
+    nonzeros: int | None  # Of the features, if they are sparse.
+    device: torch.device
+    partners: int = 0  # The neighbours of an example that a mini-batch embeds too.
+    on_edges: bool = False  # Whether the examples are edges.
+
+    def gains_from_renumbering(self, width: int) -> bool:
+        """A GPU would finish many epochs while the host found the order."""
+        large = self.nodes * width >= _LEAST_VALUES and self.entries * width >= _LEAST_GATHERED
+        return large and self.device.type == "cpu"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    batch_size: int = 0  # The examples of a step, on each worker. 0 is the whole graph.
+    fanouts: tuple[int, ...] = ()  # Neighbours drawn for a node at each hop, the nearest first.
+    steps_per_epoch: int | None = None  # An epoch ends here, if its examples have not run out.
+
+    def __post_init__(self) -> None:
+        check_counts(self, batch_size=0, steps_per_epoch=1)
+
+    def with_steps_for(self, edges: int) -> Self:
+        """A sample says less of a large neighbourhood, so more edges need more steps."""
+        if self.steps_per_epoch is None:
+            return self
+        steps = min(self.steps_per_epoch + edges // _EDGES_A_STEP, _MOST_STEPS)
+        return replace(self, steps_per_epoch=steps)
+
+    def describe(self, workers: int, mean: bool) -> str:
+        if not self.batch_size:
+            return "on the whole graph"
+        fanouts = ",".join("all" if k == ALL else str(k) for k in self.fanouts)
+        steps = f"up to {self.steps_per_epoch:,} steps" if self.steps_per_epoch else "every seed"
+        return (
+            f"{'GraphSAGE-GCN ' * mean}in mini-batches of {self.batch_size:,} seeds"
+            + f" on each of {workers} workers" * (workers > 1)
+            + f", with fan-outs {fanouts} and {steps} an epoch"
+        )

@@ -1,0 +1,134 @@
+"""Mini-batches. Each depends on the run's seed, its epoch, its step and its worker alone."""
+
+import itertools
+from collections.abc import Generator, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from crgnn import ops
+from crgnn.features.rows import FeatureRows
+from crgnn.graph import Graph, changed
+from crgnn.ops import SparseMatrix
+from crgnn.ops.blocks import induced_block, permutation_slice, sample_block
+from crgnn.ops.sparse import unchecked_matrix
+from crgnn.recipe import Recipe
+from crgnn.runtime.plan import Plan
+from crgnn.runtime.workers import Workers
+from crgnn.sampling.batch import Batch
+from crgnn.sampling.part import sampled_part
+
+
+class MiniBatches:
+    """The graph and its features stay on the host.
+
+    `partners` is how many neighbours of each example get an embedding too.
+    """
+
+    exact = False
+
+    def __init__(
+        self, graph: Graph, recipe: Recipe, plan: Plan, workers: Workers, partners: int, seed: int
+    ) -> None:
+        self._graph, self._rows = graph.to("cpu"), FeatureRows(graph, recipe, workers.device)
+        self._mean, self._plan, self._partners, self._seed = recipe.mean, plan, partners, seed
+        self.workers, self._step_size = workers, plan.batch_size * workers.count
+        self.round_seed: int | None = derived_seeds(1, seed)[0]
+
+    @property
+    def graph(self) -> Graph:
+        """A copy: what a rule derives from it, such as a list of every edge, goes with it."""
+        return changed(self._graph)
+
+    def steps(self, examples: Tensor) -> int:
+        if not examples.shape[-1]:
+            raise ValueError("the model picked no seeds")
+        every_example = -(-examples.shape[-1] // self._step_size)
+        return min(every_example, self._plan.steps_per_epoch or every_example)
+
+    def batches(
+        self, examples: Tensor, epochs: range, skipped: int = 0
+    ) -> Generator[Batch, None, None]:
+        """A thread prepares the next while the caller works on one."""
+        steps = ((epoch, step) for epoch in epochs for step in range(self.steps(examples)))
+        made = self._made(examples.cpu(), itertools.islice(steps, skipped, None))
+        with ThreadPoolExecutor(1, "crgnn-sampler") as thread:
+            try:
+                upcoming = thread.submit(next, made, None)
+                while (batch := upcoming.result()) is not None:
+                    upcoming = thread.submit(next, made, None)
+                    yield _moved(batch, self.workers.device)
+            finally:
+                thread.submit(made.close)  # Its buffer pool belongs to that thread.
+
+    def _made(
+        self, examples: Tensor, steps: Iterator[tuple[int, int]]
+    ) -> Generator[Batch, None, None]:
+        with ops.reuse_buffers():
+            for epoch, step in steps:
+                yield self.batch(examples, epoch, step)
+
+    def batch(self, examples: Tensor, epoch: int, step: int) -> Batch:
+        """On the host."""
+        total, rank, count = examples.shape[-1], self.workers.rank, self.workers.count
+        start = step * self._step_size
+        size = min(self._step_size, total - start)
+        first, last = size * rank // count, size * (rank + 1) // count
+        (order,) = derived_seeds(1, self._seed, epoch)
+        chosen = examples[..., permutation_slice(total, order, start + first, max(last - first, 1))]
+        fanouts = self._plan.fanouts
+        of_step, of_part, *of_hops = derived_seeds(2 + len(fanouts), self._seed, epoch, step, rank)
+        find_part = self._around if chosen.ndim == 1 else self._among
+        part, nodes, numbered = find_part(chosen.long(), of_part)
+        blocks = list[SparseMatrix]()
+        for fanout, seed in zip(fanouts, of_hops, strict=True):
+            block, nodes = sample_block(self._adjacency, nodes, fanout, seed, mean=self._mean)
+            blocks.insert(0, block)
+        x = self._rows.take(nodes)
+        return Batch(part, x, blocks, numbered, size, (last - first) / size, of_step)
+
+    def _around(self, chosen: Tensor, seed: int) -> tuple[Graph, Tensor, Tensor]:
+        """The part, its nodes in the whole graph, and the examples by their numbers in the part."""
+        centres, numbered = chosen.unique(return_inverse=True)
+        block, nodes = sample_block(self._adjacency, centres, self._partners, seed, mean=self._mean)
+        indptr = torch.cat([block.indptr, block.indptr[-1].expand(len(nodes) - len(centres))])
+        square = unchecked_matrix(indptr, block.indices, block.values, len(nodes))
+        return sampled_part(self._graph, nodes, square), nodes, numbered
+
+    def _among(self, chosen: Tensor, seed: int) -> tuple[Graph, Tensor, Tensor]:
+        """Pairs that share no edge come too, so that the part has negatives if the graph has."""
+        undirected, able = self._undirected
+        count = -(-chosen.shape[-1] // 2) if len(able) else 0
+        ends = able[ops.random_integers(max(len(able), 1), count, seed, device="cpu")]
+        strangers = ops.sample_non_neighbours(undirected, 1, ends, seed)[:, 0]
+        nodes, numbered = torch.cat([chosen.flatten(), ends, strangers]).unique(return_inverse=True)
+        part = sampled_part(self._graph, nodes, induced_block(self._adjacency, nodes))
+        if part.directed:
+            part.topology.symmetrised_adjacency = induced_block(undirected, nodes)
+        return part, nodes, numbered[: chosen.numel()].view(chosen.shape)
+
+    @property
+    def _adjacency(self) -> SparseMatrix:
+        return self._graph.mean_adjacency if self._mean else self._graph.adjacency
+
+    @cached_property
+    def _undirected(self) -> tuple[SparseMatrix, Tensor]:
+        """With the nodes that are not adjacent to every other."""
+        matrix = self._graph.undirected_adjacency if self._graph.directed else self._adjacency
+        return matrix, (matrix.indptr.diff() < self._graph.num_nodes).nonzero()[:, 0]
+
+
+def _moved(batch: Batch, device: torch.device) -> Batch:
+    x = batch.x
+    x = x.to(device, non_blocking=True) if isinstance(x, Tensor) else x.to(device)
+    edges, examples = [block.to(device) for block in batch.edges], batch.examples.to(device)
+    return replace(batch, graph=batch.graph.to(device), x=x, edges=edges, examples=examples)
+
+
+def derived_seeds(count: int, seed: int, *place: int) -> list[int]:
+    states = np.random.SeedSequence(seed, spawn_key=place).generate_state(count, np.uint64)
+    return [state >> 2 for state in states.tolist()]
