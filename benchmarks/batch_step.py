@@ -34,7 +34,7 @@ def crgnn_step(graph: Graph, recipe: Recipe, plan: Plan, device: torch.device) -
     learner, workers = new_learner(graph, ML(), recipe, device), Workers(device)
     sampler = MiniBatches(graph, recipe, replace(plan, steps_per_epoch=1), workers, ML.partners, 0)
     embed = Layerwise(learner.encoder, graph, recipe, workers).embed
-    return partial(next, train(learner, sampler, embed, sys.maxsize, recipe.lr))
+    return partial(next, train(learner, sampler, embed, replace(recipe, epochs=sys.maxsize)))
 
 
 def pyg_steps(graph: Graph, recipe: Recipe, plan: Plan, small: Graph) -> dict[str, Run]:

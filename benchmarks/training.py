@@ -45,5 +45,5 @@ class OnWholeGraph:
         self, count: int = sys.maxsize, patience: int = sys.maxsize, may_replay: bool = True
     ) -> Iterator[Epoch]:
         """With the paper preset's copy of the best weights."""
-        parts = self.learner, self._sampler, self._pass.embed
-        return train(*parts, count, self._recipe.lr, patience, may_replay=may_replay)
+        recipe = replace(self._recipe, epochs=count, patience=patience)
+        return train(self.learner, self._sampler, self._pass.embed, recipe, may_replay=may_replay)

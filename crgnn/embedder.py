@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -27,6 +27,14 @@ from crgnn.settings import Settings
 
 _OVERRIDES: tuple[str, ...] = ("dim", "layers", "epochs", "lr", "reg_weight", "patience")
 _OVERRIDES += ("batch_size", "fanouts", "steps_per_epoch", "dtype")
+_OTHER_GRAPHS = ("networkx", "Graph"), ("torch_geometric.data", "Data")
+
+
+def _of_model(field: str) -> Any:
+    def assign(self: "Embedder", value: Any) -> None:
+        self.fitted_model_ = replace(self._model, **{field: value})
+
+    return property(lambda self: getattr(self._model, field), assign)
 
 
 class Embedder(BaseEstimator):
@@ -69,6 +77,11 @@ class Embedder(BaseEstimator):
         n_features_in_: the number of features that the model takes.
         structural_: whether those are structural, so that the model fits its own graph alone.
     """
+
+    encoder_: torch.nn.Module = _of_model("module")
+    loss_curve_: list[float] = _of_model("loss_curve")
+    norm_curve_: list[tuple[float, float]] = _of_model("norm_curve")
+    n_features_in_: int = _of_model("num_features")
 
     def __init__(
         self,
@@ -184,14 +197,6 @@ class Embedder(BaseEstimator):
         return self.fitted_model_
 
     @property
-    def encoder_(self) -> torch.nn.Module:
-        return self._model.module
-
-    @encoder_.setter
-    def encoder_(self, module: torch.nn.Module) -> None:
-        self.fitted_model_ = replace(self._model, module=module)
-
-    @property
     def settings_(self) -> Settings:
         return self._model.settings
 
@@ -200,27 +205,13 @@ class Embedder(BaseEstimator):
         self.fitted_model_ = replace(self._model, **settings.parts())
 
     @property
-    def loss_curve_(self) -> list[float]:
-        return self._model.loss_curve
-
-    @property
-    def norm_curve_(self) -> list[tuple[float, float]]:
-        return self._model.norm_curve
-
-    @property
-    def n_features_in_(self) -> int:
-        return self._model.num_features
-
-    @property
     def structural_(self) -> bool:
         return self._model.features.structural is not None
 
 
 def on_device(embedder: Embedder, graph: Graph) -> Graph:
     """As a Graph, on the device that the embedder runs on."""
-    if is_instance(graph, "networkx", "Graph") or is_instance(
-        graph, "torch_geometric.data", "Data"
-    ):
+    if any(is_instance(graph, *kind) for kind in _OTHER_GRAPHS):
         graph = load(graph)
     if not isinstance(graph, Graph):
         raise TypeError(f"expected a crgnn.Graph, not {type(graph).__name__}: see crgnn.load")

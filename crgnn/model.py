@@ -103,9 +103,8 @@ class Model(Setup):
         with running_on(_CPU):
             prepared = self.features.reduce(encoded)
         inputs = self.new_encoder(self.module, graph.device), prepared, recipe
-        return self.read_out.apply(
-            OnePass(*inputs) if whole else Layerwise(*inputs, workers), recipe
-        )
+        inference = OnePass(*inputs) if whole else Layerwise(*inputs, workers)
+        return self.read_out.apply(inference, recipe)
 
     def save(self, path: Path) -> None:
         tensors, description = self.describe()

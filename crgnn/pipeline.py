@@ -106,9 +106,7 @@ class Pipeline:
             if plan.batch_size:
                 raise ValueError("mini-batches and several workers need the built-in encoder")
             if are_uninformative(self._graph.features):
-                raise ValueError(
-                    "another encoder needs node features that differ between the nodes"
-                )
+                raise ValueError("another encoder needs node features that differ between nodes")
             # It was built for the features as they are, and its width is the output's.
             return replace(recipe, components=0, own_features=0), plan
         free = arguments.overrides.get("batch_size") is None
@@ -142,22 +140,14 @@ class Pipeline:
         objective = self._objective
         return setup, Learner(encoder, objective, generators, recipe.reg_weight, recipe.bfloat16)
 
-    def _train(
-        self, setup: Setup, learner: Learner, prepared: Graph
-    ) -> tuple[Inference, list[Epoch]]:
+    def _train(self, setup: Setup, learner: Learner, graph: Graph) -> tuple[Inference, list[Epoch]]:
         recipe, checkpoint = setup.recipe, self._checkpoint
-        inference, sampler, embed = self._passes(setup, learner, prepared)
+        inference, sampler, embed = self._passes(setup, learner, graph)
         if checkpoint:
             tensors, description = setup.describe()
             checkpoint.start = tensors, description | {"seed": learner.generators.seed}
         history = list(checkpoint.position.history) if checkpoint else []
-        schedule, built_in = (
-            (recipe.epochs, recipe.lr, recipe.patience),
-            self._arguments.all_built_in,
-        )
-        epochs = train(
-            learner, sampler, embed, *schedule, checkpoint=checkpoint, may_replay=built_in
-        )
+        epochs = train(learner, sampler, embed, recipe, checkpoint, self._arguments.all_built_in)
         with closing(epochs):
             shown = self._arguments.verbose and recipe.epochs and self._workers.rank == 0
             history += with_progress(epochs, recipe.epochs) if shown else epochs

@@ -70,7 +70,7 @@ class NodeTable(NodeData):
 
     def _with(self, cells: Table, content: Encoded) -> Self:
         table = copy.copy(self)
-        vars(table).update(_cells=cells, _content=content)
+        table._cells, table._content = cells, content
         return table
 
     def _encode(self, encoder: TableEncoder | None, parsed: _Parsed, notes: list[str]) -> Encoded:

@@ -10,6 +10,7 @@ import scipy.sparse as sp
 
 from crgnn.graph import Graph, Split
 from crgnn.io import folders
+from crgnn.io.arrays import read_arrays
 from crgnn.io.download import RemoteFile, fetch, fetch_archive
 from crgnn.io.generated import generated_graph
 from crgnn.io.labels import labels_of_array
@@ -103,27 +104,16 @@ def _read_planetoid(name: str) -> Graph:
 
 
 def _read_wiki(name: str) -> Graph:
-    import scipy.io
-
-    (path,) = _fetch(name, {"wiki.mat": f"{_AGC}/wiki.mat"})
-    tables = scipy.io.loadmat(path)
+    arrays = read_arrays(*_fetch(name, {"wiki.mat": f"{_AGC}/wiki.mat"}))
     # The paper drops the weights.
-    return Graph(tables["W"] != 0, tables["fea"], labels=tables["gnd"].ravel().astype(np.int64) - 1)
+    return Graph(arrays["W"] != 0, arrays["fea"], labels=arrays["gnd"].ravel().astype(np.int64) - 1)
 
 
 def _read_npz(name: str) -> Graph:
     file, source = _NPZ_FILES[name]
-    (path,) = _fetch(name, {file: f"{_GRAPH_DATA}/{source}"})
-    with np.load(path) as arrays:
-        adjacency, features = (
-            sp.csr_array(
-                tuple(arrays[f"{table}_{part}"] for part in ("data", "indices", "indptr")),
-                shape=arrays[f"{table}_shape"],
-            )
-            for table in ("adj", "attr")
-        )
-        labels = arrays["labels"].astype(np.int64)
-    return Graph(adjacency, features, labels=labels - labels.min())
+    arrays = read_arrays(*_fetch(name, {file: f"{_GRAPH_DATA}/{source}"}))
+    labels = arrays["labels"].astype(np.int64)
+    return Graph(arrays["adj"], arrays["attr"], labels=labels - labels.min())
 
 
 def _read_archived(name: str) -> Graph:

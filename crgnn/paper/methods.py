@@ -9,7 +9,6 @@ import numpy as np
 import scipy.sparse as sp
 
 from crgnn import ops
-from crgnn.embedder import Embedder
 from crgnn.graph import Graph
 from crgnn.paper import ablation
 from crgnn.paper.authors import authors_embedder, with_authors_scaling
@@ -39,16 +38,8 @@ def _authors(kind: str, trial: Trial, **changes: Any) -> np.ndarray:
     return with_authors_scaling(trial.name, trial.graph, embedder.fit_transform)
 
 
-def _default(trial: Trial, **changes: Any) -> np.ndarray:
-    embedder = Embedder(random_state=trial.seed, device=trial.device, **changes)
-    return embedder.fit_transform(trial.graph)
-
-
-def _ablated(embed: Callable[..., np.ndarray], trial: Trial, **changes: Any) -> np.ndarray:
-    return embed(Embedder(random_state=trial.seed, device=trial.device), trial.graph, **changes)
-
-
-_with_recipe = partial(_ablated, ablation.with_recipe)
+def _default(trial: Trial, embed: Any = ablation.changed_default, **overrides: Any) -> np.ndarray:
+    return embed(trial.graph.to(trial.device), trial.seed, **overrides)
 
 
 def _baseline(name: str, trial: Trial, scaled: bool = False) -> np.ndarray:
@@ -92,12 +83,14 @@ METHODS = {
     "default-untrained": Method("Default, untrained", partial(_default, epochs=0)),
     "default-no-reg": Method("No Contrast-Reg", partial(_default, reg_weight=0)),
     "default-unsmoothed": Method(
-        "No smoothing", partial(_with_recipe, smoothing=(1,), own_smoothing=(1,))
+        "No smoothing", partial(_default, smoothing=(1,), own_smoothing=(1,))
     ),
-    "default-no-own": Method("No own features", partial(_with_recipe, own_features=0)),
+    "default-no-own": Method("No own features", partial(_default, own_features=0)),
     "default-no-components": Method(
-        "No own features or components", partial(_with_recipe, components=0, own_features=0)
+        "No own features or components", partial(_default, components=0, own_features=0)
     ),
-    "default-unweighted": Method("No weighting of counts", partial(_ablated, ablation.unweighted)),
-    "default-unadapted": Method("No adaptation", partial(_ablated, ablation.unadapted)),
+    "default-unweighted": Method(
+        "No weighting of counts", partial(_default, embed=ablation.unweighted)
+    ),
+    "default-unadapted": Method("No adaptation", partial(_default, embed=ablation.unadapted)),
 }

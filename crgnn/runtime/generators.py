@@ -6,7 +6,7 @@ generators, as dropout does, so a fit lends its states to those while such code 
 
 import threading
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from contextvars import ContextVar
 
 import numpy as np
@@ -44,21 +44,13 @@ class Generators:
 
     @contextmanager
     def in_use(self) -> Iterator[None]:
-        token = _current.set(None if self._lend else self._own)
-        try:
-            with self._lent() if self._lend else nullcontext():
-                yield
-        finally:
-            _current.reset(token)
-
-    @contextmanager
-    def _lent(self) -> Iterator[None]:
-        with _lending:
-            self._swap_with_global()
-            try:
-                yield
-            finally:
+        with ExitStack() as stack:
+            stack.callback(_current.reset, _current.set(None if self._lend else self._own))
+            if self._lend:
+                stack.enter_context(_lending)
                 self._swap_with_global()
+                stack.callback(self._swap_with_global)
+            yield
 
     def _swap_with_global(self) -> None:
         for kind, own in self._own.items():

@@ -1,7 +1,7 @@
 """A batch, and the samplers that make them."""
 
 from collections.abc import Generator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Protocol
 
@@ -12,6 +12,8 @@ from crgnn import ops
 from crgnn.graph import Graph
 from crgnn.ops import SparseMatrix
 from crgnn.runtime.workers import Workers
+
+_NO_EXAMPLES = torch.empty(0, dtype=torch.int64, device="cpu")  # As in inference.
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,7 +31,7 @@ class Batch:
     graph: Graph
     x: Tensor | SparseMatrix
     edges: Any
-    examples: Tensor = field(default_factory=lambda: torch.empty(0, dtype=torch.int64))
+    examples: Tensor = _NO_EXAMPLES
     size: int = 1  # Its weight in the epoch's mean: in a mini-batch, all the workers' examples.
     share: float = 1  # This worker's. At 0 it has a stand-in, to keep in step with the others.
     seed: int | None = None  # Of the step's random draws, unless they go on from the last step's.
@@ -46,6 +48,9 @@ class Batch:
         return ops.spmm(self.first_matrix, self.x)
 
 
+Batches = Generator[Batch, None, None]
+
+
 class Sampler(Protocol):
     workers: Workers
     exact: bool  # Whether every step is the same batch, so that its loss is the whole graph's.
@@ -58,9 +63,7 @@ class Sampler(Protocol):
     def steps(self, examples: Tensor) -> int:
         """Of an epoch."""
 
-    def batches(
-        self, examples: Tensor, epochs: range, skipped: int
-    ) -> Generator[Batch, None, None]:
+    def batches(self, examples: Tensor, epochs: range, skipped: int) -> Batches:
         """On the device, without the first `skipped`."""
 
 
@@ -74,8 +77,6 @@ class WholeGraph:
     def steps(self, examples: Tensor) -> int:
         return 1
 
-    def batches(
-        self, examples: Tensor, epochs: range, skipped: int
-    ) -> Generator[Batch, None, None]:
+    def batches(self, examples: Tensor, epochs: range, skipped: int) -> Batches:
         batch = replace(self._batch, examples=examples)
         return (batch for _ in epochs)

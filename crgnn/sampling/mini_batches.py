@@ -1,7 +1,7 @@
 """Mini-batches. Each depends on the run's seed, its epoch, its step and its worker alone."""
 
 import itertools
-from collections.abc import Generator, Iterator
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import cached_property
@@ -19,7 +19,7 @@ from crgnn.ops.sparse import unchecked_matrix
 from crgnn.recipe import Recipe
 from crgnn.runtime.plan import Plan
 from crgnn.runtime.workers import Workers
-from crgnn.sampling.batch import Batch
+from crgnn.sampling.batch import Batch, Batches
 from crgnn.sampling.part import sampled_part
 
 
@@ -50,9 +50,7 @@ class MiniBatches:
         every_example = -(-examples.shape[-1] // self._step_size)
         return min(every_example, self._plan.steps_per_epoch or every_example)
 
-    def batches(
-        self, examples: Tensor, epochs: range, skipped: int = 0
-    ) -> Generator[Batch, None, None]:
+    def batches(self, examples: Tensor, epochs: range, skipped: int = 0) -> Batches:
         """A thread prepares the next while the caller works on one."""
         steps = ((epoch, step) for epoch in epochs for step in range(self.steps(examples)))
         made = self._made(examples.cpu(), itertools.islice(steps, skipped, None))
@@ -65,9 +63,7 @@ class MiniBatches:
             finally:
                 thread.submit(made.close)  # Its buffer pool belongs to that thread.
 
-    def _made(
-        self, examples: Tensor, steps: Iterator[tuple[int, int]]
-    ) -> Generator[Batch, None, None]:
+    def _made(self, examples: Tensor, steps: Iterator[tuple[int, int]]) -> Batches:
         with ops.reuse_buffers():
             for epoch, step in steps:
                 yield self.batch(examples, epoch, step)

@@ -87,28 +87,22 @@ def fine_tune(
     if labels is None or (given := graph.split if split is None else split) is None:
         raise ValueError("fine-tuning needs labels, and a split: the graph's own, or split=...")
     known, validation, test = labelled_split(Split.checked(given, graph.num_nodes), labels.numbers)
-    recipe, plan = (
-        replace(model.recipe, epochs=epochs, lr=lr),
-        replace(model.plan, steps_per_epoch=None),
-    )
+    recipe = replace(model.recipe, epochs=epochs, lr=lr, patience=None)
+    plan = replace(model.plan, steps_per_epoch=None)
     if not plan.batch_size:
         plan = Plan(batch_size=len(known), fanouts=(ALL,) * recipe.layers)
     seed, workers = draw_seed(random_state), Workers(graph.device)
 
     with torch.inference_mode(False), running_on(graph.device):
         graph = changed(model.features.reduce(model.encode(graph)), labels=labels.numbers)
-        encoder, classifier = (
-            model.new_encoder(model.module, graph.device),
-            _Classifier(len(labels.classes)),
-        )
+        encoder = model.new_encoder(model.module, graph.device)
+        classifier = _Classifier(len(labels.classes))
         learner = Learner(encoder, classifier, Generators(seed, graph.device))
         sampler = MiniBatches(graph.subgraph(known), recipe, plan, workers, 0, seed)
         inference = Layerwise(encoder, graph, recipe, workers)
         checked = {-(-epochs * check // _CHECKS) for check in range(1, _CHECKS + 1)}
         best = FineTuning(np.empty(0), -1, 0, 0)
-        with closing(
-            train(learner, sampler, inference.embed, recipe.epochs, recipe.lr)
-        ) as finished:
+        with closing(train(learner, sampler, inference.embed, recipe)) as finished:
             for number in (epoch.number for epoch in finished if epoch.number in checked):
                 predicted = _predicted(inference, classifier)
                 right = predicted == labels.numbers

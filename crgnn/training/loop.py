@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from crgnn import ops
+from crgnn.recipe import Recipe
 from crgnn.sampling.batch import Batch, Sampler
 from crgnn.training.checkpoint import Checkpoint
 from crgnn.training.learner import Learner
@@ -28,10 +29,7 @@ def train(
     learner: Learner,
     sampler: Sampler,
     embed: Callable[[], Tensor],
-    epochs: int,
-    lr: float,
-    patience: int | None = None,
-    *,
+    recipe: Recipe,
     checkpoint: Checkpoint | None = None,
     may_replay: bool = False,
 ) -> Generator[Epoch, None, None]:
@@ -42,6 +40,7 @@ def train(
     lower loss, and leaves the weights that gave its lowest. `may_replay` promises that a step reads
     no value on the host, which a CUDA graph would not repeat.
     """
+    epochs, lr, patience = recipe.epochs, recipe.lr, recipe.patience
     position = checkpoint.position if checkpoint else Position()
     loss_of = sampler.workers.summing_gradients(learner.train())
     queued = sampler.exact and is_asynchronous(learner.device)
