@@ -32,19 +32,37 @@ def parse_architectures(text: str) -> list[int]:
     """From a list such as "75;86", "7.5 8.6" or "sm_75,sm_86"."""
     names = [name.removeprefix("sm_").replace(".", "") for name in re.findall(r"[^\s,;]+", text)]
     if not names or not all(name.isdecimal() and int(name) >= 75 for name in names):
-        sys.exit(f"CRGNN_CUDA_ARCHS is {text!r}: give capabilities from 75 up, as in 75,86, or off")
+        sys.exit(f"CRGNN_CUDA_ARCHS is {text!r}: give native, off or a list from 75 up, as 75,86")
     return sorted({int(name) for name in names})
+
+
+def present_architectures() -> list[int]:
+    """Of this machine's cards that the kernels support."""
+    if not shutil.which("nvidia-smi"):
+        return []
+    query = ["nvidia-smi", "--query-gpu=compute_cap", "--format=csv,noheader"]
+    text = subprocess.run(query, capture_output=True, text=True).stdout
+    found = {int(a + b) for a, b in re.findall(r"^(\d+)\.(\d)$", text, re.MULTILINE)}
+    return sorted(number for number in found if number >= DEFAULT_ARCHITECTURES[0])
 
 
 def cuda_options() -> dict[str, object]:
     wanted = os.environ.get("CRGNN_CUDA_ARCHS", "").strip().lower()
     if wanted in ("off", "none", "0"):
         return {}
-    *older, newest = parse_architectures(wanted) if wanted else DEFAULT_ARCHITECTURES
+    listed = wanted not in ("", "native")
+    if listed:
+        architectures = parse_architectures(wanted)
+    else:
+        architectures = present_architectures() if wanted else DEFAULT_ARCHITECTURES
+    if not architectures:
+        print("crgnn is being built for the CPU only: no supported GPU was found", file=sys.stderr)
+        return {}
+    *older, newest = architectures
     nvcc = find_nvcc()
     if nvcc is None or nvcc_version(nvcc) < OLDEST_NVCC:
         problem = "no nvcc of CUDA {}.{} or later was found".format(*OLDEST_NVCC)
-        if wanted:
+        if listed:
             sys.exit(f"CRGNN_CUDA_ARCHS is set, but {problem}: put it on PATH or set CUDA_HOME")
         print(f"crgnn is being built for the CPU only: {problem}", file=sys.stderr)
         return {}

@@ -47,7 +47,8 @@ def check_out(revision: str, folder: Path) -> None:
         install = ["-m", "pip", "install", "--no-deps", "--target", f"{folder}/built", str(folder)]
         subprocess.run([sys.executable, *install], check=True)
     shutil.copy(next(folder.glob("built/crgnn/_C*"), None) or _own_kernels(), folder / "crgnn")
-    subprocess.run([sys.executable, "-m", "compileall", "-q", folder / "crgnn"], check=True)
+    for tree in (folder, ROOT):  # Neither should pay for its bytecode in a timed run.
+        subprocess.run([sys.executable, "-m", "compileall", "-q", tree / "crgnn"], check=True)
 
 
 def _own_kernels() -> Path:

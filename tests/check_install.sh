@@ -21,22 +21,21 @@ dependencies=$("$python" -c "import sysconfig; print(sysconfig.get_path('platlib
 
 for package in dist/*.whl "git+file://$checkout"; do
   rm -rf env z.npy
-  "$python" -m venv env
+  "$python" -m venv --without-pip env
   # The dependencies are borrowed after the install, which shows that the build needs no torch.
-  env/bin/pip install --quiet --no-deps --no-cache-dir "$package"
+  "$python" -m pip --python env/bin/python install --quiet --no-deps --no-cache-dir "$package"
   echo "$dependencies" >"$(echo env/lib/python*/site-packages)/dependencies.pth"
   env/bin/crgnn embed generated -o z.npy --dim 32 --epochs 2
   env/bin/python - <<'PYTHON'
 import sys
-from importlib import resources
+from importlib import resources, util
 
 import numpy as np
 
-import crgnn._C
-
-assert crgnn._C.__file__.startswith(sys.prefix), crgnn._C.__file__
-assert resources.files("crgnn.io").joinpath("checksums.txt").is_file()
-assert resources.files("crgnn.tasks").joinpath("report.html").is_file()
+kernels = util.find_spec("crgnn._C").origin
+assert kernels.startswith(sys.prefix), kernels
+assert resources.files("crgnn").joinpath("io", "checksums.txt").is_file()
+assert resources.files("crgnn").joinpath("tasks", "report.html").is_file()
 z = np.load("z.npy")
 assert z.shape == (3000, 32) and np.isfinite(z).all()
 PYTHON

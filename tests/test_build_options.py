@@ -42,6 +42,21 @@ def test_a_wrong_list_is_named(nvcc, monkeypatch, wanted):
         cuda_options()
 
 
+@pytest.mark.parametrize(
+    ("cards", "targets"),
+    [("8.6\\n7.5\\n8.6", "75-real;86"), ("6.1\\n12.0", "120"), ("6.1", None), ("No devices", None)],
+)
+def test_native_is_the_cards_that_are_present(nvcc, tmp_path, monkeypatch, cards, targets):
+    monkeypatch.setenv("CRGNN_CUDA_ARCHS", "native")
+    monkeypatch.setenv("PATH", str(tmp_path))
+    assert cuda_options() == {}
+    (tmp_path / "nvidia-smi").write_text(f"#!/bin/sh\nprintf '{cards}\\n'\n")
+    (tmp_path / "nvidia-smi").chmod(0o755)
+    assert cuda_options().get("CMAKE_CUDA_ARCHITECTURES") == targets
+    nvcc("11.2")
+    assert cuda_options() == {}
+
+
 def test_an_old_nvcc_is_an_error_only_if_cuda_was_asked_for(nvcc, monkeypatch, capsys):
     nvcc("11.2")
     monkeypatch.delenv("CRGNN_CUDA_ARCHS", raising=False)

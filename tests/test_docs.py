@@ -23,6 +23,7 @@ def test_the_python_examples_run(page, tmp_path, monkeypatch):
     assert len(names["z"]) == names["graph"].num_nodes
 
 
+@pytest.mark.slow
 def test_the_shell_example_runs(tmp_path):
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     environment = os.environ | {"PATH": path, "CUDA_VISIBLE_DEVICES": ""}

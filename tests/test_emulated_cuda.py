@@ -8,7 +8,10 @@ import pytest
 
 from tests.emulator.build import ROOT, build, sanitizer_environment
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the emulator needs Linux and g++")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(sys.platform != "linux", reason="the emulator needs Linux and g++"),
+]
 
 
 def run_tests(module, *selection):

@@ -8,6 +8,7 @@ import pytest
 from benchmarks import gpu_check
 
 
+@pytest.mark.slow
 def test_the_rehearsal_runs_every_step_and_claims_no_gpu_figure(tmp_path, monkeypatch):
     monkeypatch.delenv("CRGNN_DATA", raising=False)
     monkeypatch.setenv("OMP_NUM_THREADS", "1")  # Several steps run at once.

@@ -29,7 +29,8 @@ def from_torch(value: Any) -> Any:
         return value.numpy()
     # _values and _indices keep repeated entries apart, for the merge rule.
     coo = value.to_sparse_coo()
-    return sp.coo_array((coo._values().numpy(), tuple(coo._indices().numpy())), shape=coo.shape)
+    values, indices = coo._values(), coo._indices()  # noqa: SLF001
+    return sp.coo_array((values.numpy(), tuple(indices.numpy())), shape=coo.shape)
 
 
 def _as_float32(name: str, values: np.ndarray) -> np.ndarray:

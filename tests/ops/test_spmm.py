@@ -93,6 +93,7 @@ def test_a_transpose_built_in_inference_mode_serves_training():
     assert_matches_twin(call)
 
 
+@pytest.mark.slow
 def test_operands_of_more_than_2_to_the_31_elements(backend):
     if psutil.virtual_memory().available < 6 * 2**30:
         pytest.skip("needs 6 GB of free memory")

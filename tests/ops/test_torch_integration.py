@@ -53,6 +53,7 @@ def test_opcheck(name):
 
 @each_call
 @pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.slow
 def test_compiles_as_one_graph(name, dynamic):
     torch.compiler.reset()
     call = all_calls()[name]
@@ -63,6 +64,7 @@ def test_compiles_as_one_graph(name, dynamic):
     assert_same_bits(runs[1], runs[2])
 
 
+@pytest.mark.slow
 def test_all_ops_compile_together_with_inductor():
     torch.compiler.reset()
     samples = [call.map(torch.Tensor.float) for call in all_calls().values()]
