@@ -76,6 +76,7 @@ class Embedder(BaseEstimator):
             output, on up to 4,096 evenly spaced nodes.
         n_features_in_: the number of features that the model takes.
         structural_: whether those are structural, so that the model fits its own graph alone.
+        fitted_model_: all of these as one object, whose other members may change in any release.
     """
 
     encoder_: torch.nn.Module = _of_model("module")

@@ -16,6 +16,29 @@ def test_the_default_classifies(load_real, name, floor):
     assert linear_probe(Embedder(random_state=0).fit_transform(graph), graph).validation > floor
 
 
+@pytest.mark.parametrize("name", ["cora", "pubmed"])
+@pytest.mark.parametrize("batch_size", [0, 1024])
+def test_training_lifts_the_defaults_encoder(load_real, name, batch_size):
+    """The floors above hold untrained too: a wide random layer loses little. A narrow one does."""
+    graph = load_real(name)
+
+    def accuracy(epochs, seed):
+        embedder = Embedder(dim=32, epochs=epochs, batch_size=batch_size, random_state=seed)
+        encoded = embedder.fit_transform(graph)[:, : embedder.settings_.encoder_dim]
+        return linear_probe(encoded, graph, Cs=[10]).validation
+
+    trained, untrained = (np.mean([accuracy(n, seed) for seed in range(3)]) for n in (None, 0))
+    assert trained > untrained + 0.03
+
+
+@pytest.mark.parametrize("batch_size", [0, 1024])
+def test_contrast_reg_keeps_the_defaults_norms_small_and_alike_on_cora(load_real, batch_size):
+    embedders = (Embedder(reg_weight=w, batch_size=batch_size, random_state=0) for w in (None, 0))
+    regularised, plain = (e.fit(load_real("cora")).norm_curve_[-1] for e in embedders)
+    assert regularised[0] < plain[0] / 1.5
+    assert regularised[1] < plain[1] / 3
+
+
 def test_the_default_clusters_cora_and_finds_its_links(load_real):
     cora = load_real("cora")
     assert cluster(Embedder(random_state=0).fit_transform(cora), cora, k=7).nmi > 0.56

@@ -1,10 +1,14 @@
+import inspect
+
 import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse as sp
 from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.preprocessing import StandardScaler
 
 import crgnn
+from crgnn.io.options import LoadOptions
 from tests.files.samples import dense
 
 
@@ -132,3 +136,30 @@ def test_columns_can_be_left_out(load):
     graph = load({"a": [0, 1], "b": [1, 0]}, ignore_columns=["A"])
     assert dense(graph.features).tolist() == [[1], [0]]
     assert "ignored 'a': as asked" in graph.summary
+
+
+def test_loading_fits_nothing_and_a_saved_model_needs_no_fit(load, monkeypatch):
+    columns = {"age": [1, 5, 2, 9], "bio": ["red wine", "red tea", "green tea", "green wine"]}
+    embedder = crgnn.Embedder(dim=8, epochs=1)
+    z = embedder.fit_transform(load(columns))
+    for fitted in (TfidfVectorizer, StandardScaler):
+        monkeypatch.setattr(fitted, "fit", None)
+    graph = load(columns)
+    np.testing.assert_array_equal(embedder.transform(graph), z)
+    with pytest.raises(TypeError, match="not callable"):
+        graph.features  # noqa: B018
+
+
+def test_a_frame_that_changes_after_loading_does_not_change_the_features():
+    edges = pd.DataFrame({"source": [0], "target": [1]})
+    age, zone = np.array([1.0, 5, 2, 9]), np.array([1, 2, 2, 1])
+    nodes = pd.DataFrame({"id": range(4), "age": age, "zone_id": zone}, copy=False)
+    wanted, graph = crgnn.load(edges, nodes).features, crgnn.load(edges, nodes)
+    age[0], zone[0] = 100, 7
+    assert nodes.loc[0].tolist() == [0, 100, 7]
+    np.testing.assert_array_equal(dense(graph.features), dense(wanted))
+
+
+def test_load_shows_the_keywords_that_it_takes():
+    shown = list(inspect.signature(crgnn.load).parameters.values())[1:]
+    assert {p.name: p.default for p in shown} == vars(LoadOptions())
