@@ -30,7 +30,7 @@ endfunction()
 # and that copy must run on every CPU.
 add_instruction_set(portable)
 target_sources(portable PRIVATE csrc/host/sampler.cpp)  # Bound by memory: one copy serves.
-if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64" AND NOT CRGNN_PORTABLE_ONLY)
   set(avx2_flags -mavx2 -mfma -mf16c)
   add_instruction_set(avx2 ${avx2_flags})
   add_instruction_set(avx512 ${avx2_flags} -mavx512f -mavx512bw -mavx512dq -mavx512vl)

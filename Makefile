@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 OUT ?= build/gpu-check
-INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt
+INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt $(PIP_FLAGS)
 NATIVE := $(shell find csrc -type f)
 FORMATTED := $(NATIVE) $(shell find tests/emulator -name '*.cpp' -o -name '*.h' -o -name '*.cuh')
 

@@ -20,14 +20,14 @@ from crgnn.runtime.plan import Plan
 
 RULES: dict[str, type[ContrastModel]] = {"lc": LC, "ml": ML, "co": CO}
 
-Method = str | ContrastModel | Objective  # `Embedder` calls it `model`.
+Given = str | ContrastModel | Objective  # An objective, or a rule or its name, which makes one.
 
 
 @dataclass(frozen=True)
 class Arguments:
     """As `Embedder`'s. `overrides` are fields of the preset's recipe and plan, or None."""
 
-    method: Method = "ml"
+    objective: Given = "ml"
     preset: str | None = "default"
     overrides: dict[str, Any] = field(default_factory=dict)
     encoder: torch.nn.Module | None = None
@@ -36,14 +36,14 @@ class Arguments:
     verbose: bool = False
 
     def __post_init__(self) -> None:
-        method = self.method
-        if not isinstance(method, ContrastModel | Objective):
-            if not isinstance(method, str) or method.lower() not in RULES:
+        objective = self.objective
+        if not isinstance(objective, ContrastModel | Objective):
+            if not isinstance(objective, str) or objective.lower() not in RULES:
                 raise ValueError(
                     "model must be 'ml', 'lc', 'co', a ContrastModel or an Objective, "
-                    f"not {method!r}"
+                    f"not {objective!r}"
                 )
-            object.__setattr__(self, "method", RULES[method.lower()]())
+            object.__setattr__(self, "objective", RULES[objective.lower()]())
         if self.encoder is not None and not isinstance(self.encoder, torch.nn.Module):
             raise TypeError(f"encoder must be a torch module, not {type(self.encoder).__name__}")
         if self.encoder is not None and self.overrides.get("layers") is not None:
@@ -51,17 +51,19 @@ class Arguments:
 
     @property
     def family(self) -> str | None:
-        """The name of the built-in rule that the method is, or derives from."""
-        return next((name for name, kind in RULES.items() if isinstance(self.method, kind)), None)
+        """The name of the built-in rule that the objective is, or derives from."""
+        return next(
+            (name for name, kind in RULES.items() if isinstance(self.objective, kind)), None
+        )
 
     @property
     def all_built_in(self) -> bool:
         """A user's code may rely on the nodes' numbers, on values or on torch's generators."""
-        return self.encoder is None and type(self.method) in RULES.values()
+        return self.encoder is None and type(self.objective) in RULES.values()
 
     def new_objective(self) -> Objective:
-        method: Any = copy.deepcopy(self.method)
-        return method if isinstance(method, Objective) else PairObjective(method)
+        objective: Any = copy.deepcopy(self.objective)
+        return objective if isinstance(objective, Objective) else PairObjective(objective)
 
     def resolve(self, batched: bool) -> tuple[Recipe, Plan]:
         return presets.resolve(self.preset, self.family, batched, **self.overrides)
@@ -73,10 +75,10 @@ class Arguments:
             seed = draw_seed(copy.deepcopy(seed))
         own = self.encoder is not None and [tuple(w.shape) for w in self.encoder.parameters()]
         return {
-            "model": name_of(self.method),
+            "model": name_of(self.objective),
             "model_options": {  # What tells two objects of one class apart, be it a user's.
                 name: value
-                for name, value in vars(self.method).items()
+                for name, value in vars(self.objective).items()
                 if isinstance(value, str | Real) and not name.startswith("_") and name != "training"
             },
             "preset": str(self.preset or "default").lower(),
@@ -87,12 +89,14 @@ class Arguments:
         }
 
 
-def name_of(method: Method) -> str:
-    return (method if isinstance(method, str) else type(method).__name__).lower()
+def name_of(objective: Given) -> str:
+    return (objective if isinstance(objective, str) else type(objective).__name__).lower()
 
 
-def options_of(method: Method) -> dict[str, Any] | None:
+def options_of(objective: Given) -> dict[str, Any] | None:
     """The arguments that an object of a built-in rule was made with."""
-    if type(method) not in RULES.values():
+    if type(objective) not in RULES.values():
         return None
-    return {name: getattr(method, name) for name in inspect.signature(type(method)).parameters}
+    return {
+        name: getattr(objective, name) for name in inspect.signature(type(objective)).parameters
+    }

@@ -10,7 +10,10 @@ trap 'rm -rf "$scratch"' EXIT
 cd "$scratch"
 unset PYTHONPATH
 export CRGNN_CUDA_ARCHS=off  # The checkout's own build compiles CUDA; two more would be slow.
-# These builds are about the packaging. Optimising them would take most of the time.
+# These builds are about the packaging. Optimising them, or compiling the same files for three
+# instruction sets, would take most of the time.
+echo 'set(CRGNN_PORTABLE_ONLY ON)' >portable.cmake
+export CMAKE_TOOLCHAIN_FILE=$scratch/portable.cmake
 printf '#!/bin/sh\nexec "$@" -O0\n' >unoptimised
 chmod +x unoptimised
 export CMAKE_CXX_COMPILER_LAUNCHER=$scratch/unoptimised

@@ -25,7 +25,7 @@ def from_the_docs(name):
 
 
 @pytest.mark.parametrize("name", ["Masked", "Bootstrapped"])
-@pytest.mark.parametrize("batch_size", [0, 1024])
+@pytest.mark.parametrize("batch_size", [0, 3000])
 def test_it_learns_without_contrast_reg(name, batch_size):
     graph = crgnn.load("generated")
 

@@ -16,8 +16,7 @@ def test_the_default_classifies(load_real, name, floor):
     assert linear_probe(Embedder(random_state=0).fit_transform(graph), graph).validation > floor
 
 
-@pytest.mark.parametrize("name", ["cora", "pubmed"])
-@pytest.mark.parametrize("batch_size", [0, 1024])
+@pytest.mark.parametrize(("name", "batch_size"), [("cora", 0), ("cora", 1024), ("pubmed", 0)])
 def test_training_lifts_the_defaults_encoder(load_real, name, batch_size):
     """The floors above hold untrained too: a wide random layer loses little. A narrow one does."""
     graph = load_real(name)

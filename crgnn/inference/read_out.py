@@ -24,17 +24,17 @@ from crgnn.runtime.devices import running_on
 class Vectors:
     """The result, put together a slice of rows at a time, so that it can stream to a file."""
 
-    encoded: Panels
+    embedded: Panels
     own: Panels | None
     own_weight: float
     unit: bool
 
     @property
     def shape(self) -> tuple[int, int]:
-        return self.encoded.nodes, self.encoded.width + (self.own.width if self.own else 0)
+        return self.embedded.nodes, self.embedded.width + (self.own.width if self.own else 0)
 
     def __getitem__(self, rows: slice) -> np.ndarray:
-        z = self.encoded.rows(rows)
+        z = self.embedded.rows(rows)
         if self.own:
             own = normalize(self.own.rows(rows)).mul_(self.own_weight)
             z = torch.cat([normalize(z), own], dim=1)

@@ -78,14 +78,14 @@ def authors_embedder(kind: str, name: str, *, batched: bool = False) -> Embedder
         return Embedder(kind, preset="paper", batch_size=0 if name == "ogbn-arxiv" else _BATCH_SIZE)
     if batched:  # The preset's 1,000 steps are for graphs over ten times as large.
         return Embedder(kind, preset="paper", batch_size=_BATCH_SIZE, steps_per_epoch=2)
-    model: ContrastModel
+    rule: ContrastModel
     if kind == "co":
-        schedule, model = _CO[name], CO()
+        schedule, rule = _CO[name], CO()
     elif kind == "ml":
-        schedule, model = _ML[name], ML(bilinear=name in _BILINEAR)
+        schedule, rule = _ML[name], ML(bilinear=name in _BILINEAR)
     else:
         schedule = _LC[name]
-        model = _LC_KINDS[kind](rounds=schedule.rounds, bilinear=name in _BILINEAR)
+        rule = _LC_KINDS[kind](rounds=schedule.rounds, bilinear=name in _BILINEAR)
     return Embedder(
-        model, preset="paper", lr=schedule.lr, epochs=schedule.epochs, patience=_PATIENCE
+        rule, preset="paper", lr=schedule.lr, epochs=schedule.epochs, patience=_PATIENCE
     )

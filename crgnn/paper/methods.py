@@ -29,7 +29,7 @@ class Method(NamedTuple):
     deterministic: bool = False
     # It trains on `graph.split`, and gives a score for each class in place of a vector.
     supervised: bool = False
-    pretrains: tuple[str, dict[str, Any]] | None = None  # For Table 6: a model, and its changes.
+    pretrains: tuple[str, dict[str, Any]] | None = None  # For Table 6: a rule, and its changes.
 
 
 def _authors(kind: str, trial: Trial, **changes: Any) -> np.ndarray:

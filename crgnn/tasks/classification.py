@@ -128,9 +128,11 @@ def _best_c(z: Any, y: np.ndarray, folds: list[Fold]) -> float:
     for c in _CS:
         losses.append(0.0)
         for train, held in folds:
-            model = _fit(z, y, train, c)
-            right = model.classes_ == y[held, None]
-            losses[-1] -= np.log((model.predict_proba(z[held]) * right).sum(axis=1) + 1e-9).sum()
+            classifier = _fit(z, y, train, c)
+            right = classifier.classes_ == y[held, None]
+            losses[-1] -= np.log(
+                (classifier.predict_proba(z[held]) * right).sum(axis=1) + 1e-9
+            ).sum()
         if losses[-1] > min(losses):  # Past the best: weaker penalties are also the slowest to fit.
             break
     return _CS[int(np.argmin(losses))]

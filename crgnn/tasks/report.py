@@ -42,10 +42,10 @@ def write_report(
     """
     check_writable(Path(path))
     z = embedder.transform(graph)
-    method = embedder.fitted_model_.made_with["arguments"]["model"].upper()
+    objective = embedder.fitted_model_.made_with["arguments"]["model"].upper()
     regulariser = "with" if embedder.settings_.reg_weight else "without"
     sections = [
-        f"<p>{len(z):,} vectors of width {z.shape[1]}, from {escape(method)} {regulariser} "
+        f"<p>{len(z):,} vectors of width {z.shape[1]}, from {escape(objective)} {regulariser} "
         f"Contrast-Reg after {len(embedder.loss_curve_):,} epochs.</p>",
         *(f"<h2>{escape(name)}</h2>{_table(rows)}" for name, rows in (tables or {}).items()),
         _comparison(graph, embedder, z, random_state),

@@ -21,14 +21,14 @@ def summary(z: Tensor, *_: object) -> Tensor:
 
 def embed(graph: Graph) -> np.ndarray:
     x, encoder = graph.feature_tensor(), GCN(graph.num_features, DIM)
-    model = DeepGraphInfomax(DIM, encoder, summary, corruption=None)
+    network = DeepGraphInfomax(DIM, encoder, summary, corruption=None)
     layer: Any = encoder.layers[0]
 
     def loss() -> Tensor:
         h = layer.project(x)  # Shuffling its rows is shuffling the features.
         z = layer.aggregate(h, graph.adjacency)
         corrupted = layer.aggregate(h, graph.adjacency, torch.randperm(len(h)))
-        return model.loss(z, corrupted, summary(z))
+        return network.loss(z, corrupted, summary(z))
 
-    descend(model, loss, RATE, EPOCHS, patience=EPOCHS)
+    descend(network, loss, RATE, EPOCHS, patience=EPOCHS)
     return encoder(x, graph.adjacency).detach().numpy()

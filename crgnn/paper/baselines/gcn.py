@@ -22,15 +22,15 @@ def embed(graph: Graph) -> np.ndarray:
         adjacency = torch.sparse_csr_tensor(a.indptr, a.indices.long(), a.values, a.shape)
     x = graph.feature_tensor(dense=True, unit_rows=True)
     classes = int(labels[train].max()) + 1
-    model = GCN(graph.num_features, _HIDDEN, 2, classes, _DROPOUT, normalize=False)
-    optimizer = torch.optim.Adam(model.parameters(), _RATE, weight_decay=_DECAY)
+    network = GCN(graph.num_features, _HIDDEN, 2, classes, _DROPOUT, normalize=False)
+    optimizer = torch.optim.Adam(network.parameters(), _RATE, weight_decay=_DECAY)
     most_right, best_epoch = -1, 0
     for epoch in range(EPOCHS):
         optimizer.zero_grad()
-        cross_entropy(model.train()(x, adjacency)[train], labels[train]).backward()
+        cross_entropy(network.train()(x, adjacency)[train], labels[train]).backward()
         optimizer.step()
         with torch.no_grad():
-            scores = model.eval()(x, adjacency)
+            scores = network.eval()(x, adjacency)
         if (right := int((scores.argmax(dim=1) == labels)[validation].sum())) > most_right:
             most_right, best_epoch, best = right, epoch, scores
         elif epoch - best_epoch >= _PATIENCE:

@@ -16,12 +16,12 @@ EPOCHS = 100
 def embed(graph: Graph) -> np.ndarray:
     seed_everything(torch.initial_seed())  # Its negatives come from Python's generator.
     x = graph.feature_tensor(unit_rows=True)
-    model = GAE(GCN(graph.num_features, _DIM, _LAYERS))
+    network = GAE(GCN(graph.num_features, _DIM, _LAYERS))
     descend(
-        model,
-        lambda: model.recon_loss(model(x, graph.adjacency), graph.edge_index),
+        network,
+        lambda: network.recon_loss(network(x, graph.adjacency), graph.edge_index),
         _RATE,
         EPOCHS,
         EPOCHS,
     )
-    return model(x, graph.adjacency).detach().numpy()
+    return network(x, graph.adjacency).detach().numpy()

@@ -19,7 +19,7 @@ def embed(
         moving = degrees[at] > 0  # A walk from an isolated node stays there.
         at[moving] = edges.indices[edges.indptr[at[moving]] + rng.integers(degrees[at[moving]])]
         steps.append(at)
-    model = Word2Vec(
+    network = Word2Vec(
         np.stack(steps, axis=1).tolist(),
         vector_size=dim,
         window=window,
@@ -29,4 +29,4 @@ def embed(
         seed=seed,
         workers=torch.get_num_threads(),
     )
-    return np.stack([model.wv[node] for node in range(graph.num_nodes)])
+    return np.stack([network.wv[node] for node in range(graph.num_nodes)])
