@@ -4,21 +4,24 @@ OUT ?= build/gpu-check
 INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt $(PIP_FLAGS)
 NATIVE := $(shell find csrc -type f)
 FORMATTED := $(NATIVE) $(shell find tests/emulator -name '*.cpp' -o -name '*.h' -o -name '*.cuh')
+CRGNN := .venv/dependencies.stamp .venv/kernels.stamp
+DEPENDENCIES := import tomllib; \
+	print(*tomllib.load(open("pyproject.toml", "rb"))["project"]["dependencies"], sep="\n")
 
 export CRGNN_CUDA_ARCHS ?= native
 
 .PHONY: always demo test lint format check-install bench gpu-check
 
-demo: .venv/crgnn.stamp
+demo: $(CRGNN)
 	$(BIN)/python examples/demo.py
 
 # SLOW=1 adds the tests that are marked slow.
-test: .venv/crgnn.stamp .venv/tools.stamp
+test: $(CRGNN) .venv/tools.stamp
 	@# Idle threads must sleep, not spin, or the workers slow each other down. OpenBLAS's only spin.
-	OMP_WAIT_POLICY=passive OPENBLAS_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile \
-		--no-loadscope-reorder $(if $(SLOW),,-m "not slow") $(FLAGS)
+	OMP_WAIT_POLICY=passive OPENBLAS_NUM_THREADS=1 PYTHONPATH="$(CURDIR)/tests/startup" \
+		$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder $(if $(SLOW),,-m "not slow") $(FLAGS)
 
-lint: .venv/crgnn.stamp .venv/tools.stamp
+lint: $(CRGNN) .venv/tools.stamp
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/lint-imports --no-logo
@@ -30,10 +33,10 @@ format: .venv/tools.stamp
 	$(BIN)/ruff check --fix .
 	$(BIN)/clang-format -i $(FORMATTED)
 
-check-install: .venv/crgnn.stamp .venv/tools.stamp
+check-install: $(CRGNN) .venv/tools.stamp
 	bash tests/check_install.sh $(BIN)/python
 
-bench: .venv/crgnn.stamp .venv/tools.stamp
+bench: $(CRGNN) .venv/tools.stamp
 	$(BIN)/python -m benchmarks.suite $(FLAGS)
 
 # In the Python that is active, not in .venv: it installs and fetches nothing.
@@ -47,11 +50,17 @@ $(BIN)/pip:
 .venv/cuda-archs: always | $(BIN)/pip
 	@echo "$(CRGNN_CUDA_ARCHS)" | cmp -s - $@ || echo "$(CRGNN_CUDA_ARCHS)" >$@
 
-.venv/crgnn.stamp: $(NATIVE) CMakeLists.txt setup.py pyproject.toml constraints.txt .venv/cuda-archs
+# The build needs none of the dependencies, so `make --jobs 2` installs them meanwhile.
+.venv/kernels.stamp: $(NATIVE) CMakeLists.txt setup.py pyproject.toml .venv/cuda-archs
 	@echo "Installing crgnn into .venv and compiling its kernels; the first time takes a few minutes."
-	$(INSTALL) --editable .
+	$(INSTALL) --no-deps --editable .
 	@touch $@
 
-.venv/tools.stamp: requirements-dev.txt constraints.txt | $(BIN)/pip
+.venv/dependencies.stamp: pyproject.toml constraints.txt | $(BIN)/pip
+	$(BIN)/python -c '$(DEPENDENCIES)' >.venv/dependencies.txt
+	$(INSTALL) --requirement .venv/dependencies.txt
+	@touch $@
+
+.venv/tools.stamp: requirements-dev.txt .venv/dependencies.stamp
 	$(INSTALL) --requirement requirements-dev.txt
 	@touch $@

@@ -27,7 +27,9 @@ settings.load_profile("seeded")
 
 @pytest.fixture(autouse=True)
 def _seeded():
-    torch.manual_seed(0)
+    torch.default_generator.manual_seed(0)
+    if torch.cuda.is_available():  # Otherwise torch queues the call, with a costly traceback.
+        torch.cuda.manual_seed_all(0)
 
 
 @pytest.fixture(autouse=True)

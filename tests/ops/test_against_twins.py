@@ -94,13 +94,15 @@ def test_strided_operands_and_gradients_equal_their_copies(name, layout):
 
 
 @each_call
-def test_same_bits_on_every_run_and_any_number_of_threads(name):
+def test_same_bits_on_every_run_and_any_number_of_threads(name, backend):
     call = calls(rows=600, cols=600, width=130, density=0.02)[name].map(torch.Tensor.float)
     threads = torch.get_num_threads()
     first = results_and_gradients(call, kernel)
     assert_same_bits(results_and_gradients(call, kernel), first)
     if name in ("entropy", "spmm-bias", "linear", "linear-rising"):
         return  # A part of these is, or may be, torch's own sum or product.
+    if backend in ("cuda", "emulated"):
+        return  # They use none of torch's threads.
     try:
         for count in (1, 3):
             torch.set_num_threads(count)

@@ -65,7 +65,9 @@ def test_compiles_as_one_graph(name, dynamic):
 
 
 @pytest.mark.slow
-def test_all_ops_compile_together_with_inductor():
+def test_all_ops_compile_together_with_inductor(monkeypatch):
+    # Its search for vector instructions takes longer than the compilation.
+    monkeypatch.setattr("torch._inductor.config.cpp.vec_isa_ok", True)
     torch.compiler.reset()
     samples = [call.map(torch.Tensor.float) for call in all_calls().values()]
     leaves = [leaf for call in samples for leaf in call.leaves()]
