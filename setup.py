@@ -58,7 +58,6 @@ def cuda_options() -> dict[str, object]:
     if not architectures:
         print("crgnn is being built for the CPU only: no supported GPU was found", file=sys.stderr)
         return {}
-    *older, newest = architectures
     nvcc = find_nvcc()
     if nvcc is None or nvcc_version(nvcc) < OLDEST_NVCC:
         problem = "no nvcc of CUDA {}.{} or later was found".format(*OLDEST_NVCC)
@@ -66,6 +65,11 @@ def cuda_options() -> dict[str, object]:
             sys.exit(f"CRGNN_CUDA_ARCHS is set, but {problem}: put it on PATH or set CUDA_HOME")
         print(f"crgnn is being built for the CPU only: {problem}", file=sys.stderr)
         return {}
+    if not listed:  # A card that is newer than nvcc runs the PTX of the newest that it knows.
+        known = subprocess.run([nvcc, "--list-gpu-arch"], capture_output=True, text=True).stdout
+        most = max(map(int, re.findall(r"compute_(\d+)", known)), default=architectures[-1])
+        architectures = sorted({min(architecture, most) for architecture in architectures})
+    *older, newest = architectures
     # Without -real, CMake adds PTX, which the driver compiles for newer cards.
     targets = [*(f"{architecture}-real" for architecture in older), str(newest)]
     return {

@@ -45,7 +45,8 @@ def check_out(revision: str, folder: Path) -> None:
     difference = ["git", "diff", "--quiet", revision, "--", "csrc", "CMakeLists.txt"]
     if subprocess.run(difference, cwd=ROOT).returncode:
         install = ["-m", "pip", "install", "--no-deps", "--target", f"{folder}/built", str(folder)]
-        subprocess.run([sys.executable, *install], check=True)
+        environment = {"CRGNN_CUDA_ARCHS": "native", **os.environ}
+        subprocess.run([sys.executable, *install, "--quiet"], env=environment, check=True)
     shutil.copy(next(folder.glob("built/crgnn/_C*"), None) or _own_kernels(), folder / "crgnn")
     for tree in (folder, ROOT):  # Neither should pay for its bytecode in a timed run.
         subprocess.run([sys.executable, "-m", "compileall", "-q", tree / "crgnn"], check=True)

@@ -11,7 +11,7 @@ from crgnn import Graph
 from crgnn.inference.passes import OnePass
 from crgnn.nn import GCN, ContrastModel
 from crgnn.objectives import Batch, Encoder
-from crgnn.objectives.pairs import PairObjective
+from crgnn.objectives.objective import PairObjective
 from crgnn.recipe import Recipe
 from crgnn.runtime.generators import Generators
 from crgnn.sampling.batch import WholeGraph

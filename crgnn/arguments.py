@@ -13,7 +13,7 @@ import torch
 from crgnn import presets
 from crgnn.nn import CO, LC, ML, ContrastModel
 from crgnn.objectives import Objective
-from crgnn.objectives.pairs import PairObjective
+from crgnn.objectives.objective import PairObjective
 from crgnn.recipe import Recipe
 from crgnn.runtime.generators import draw_seed
 from crgnn.runtime.plan import Plan
@@ -52,9 +52,7 @@ class Arguments:
     @property
     def family(self) -> str | None:
         """The name of the built-in rule that the objective is, or derives from."""
-        return next(
-            (name for name, kind in RULES.items() if isinstance(self.objective, kind)), None
-        )
+        return next((n for n, kind in RULES.items() if isinstance(self.objective, kind)), None)
 
     @property
     def all_built_in(self) -> bool:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 import crgnn
-from crgnn.ops import instruction_set, support
+from crgnn.ops import cuda, instruction_set
 from crgnn.ops.samples import Call, calls, kernel, results_and_gradients, sampler_calls, twin
 from crgnn.runtime.generators import seeded
 
@@ -27,7 +27,7 @@ def diagnose() -> dict[str, Any]:
         "torch_cuda": torch.version.cuda,
         "instruction_set": instruction_set(),
         "threads": torch.get_num_threads(),
-        "cuda_architectures": support.architectures(),
+        "cuda_architectures": cuda.architectures(),
         "devices": devices,
         "ok": all(not d["obstacle"] and not any(d["ops"].values()) for d in devices),
     }
@@ -35,7 +35,7 @@ def diagnose() -> dict[str, Any]:
 
 def _examine(device: torch.device) -> dict[str, Any]:
     on_gpu = device.type == "cuda"
-    obstacle = support.obstacle(device) if on_gpu else None
+    obstacle = cuda.obstacle(device) if on_gpu else None
     return {
         "device": str(device),
         "name": torch.cuda.get_device_name(device) if on_gpu else platform.machine(),

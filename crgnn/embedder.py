@@ -15,7 +15,7 @@ from crgnn.arguments import RULES, Arguments, name_of, options_of
 from crgnn.graph import Graph
 from crgnn.inference.read_out import Vectors
 from crgnn.io import load, outputs
-from crgnn.model import Model
+from crgnn.model import Model, Settings
 from crgnn.nn import ContrastModel
 from crgnn.objectives import Objective
 from crgnn.optional import is_instance
@@ -23,7 +23,6 @@ from crgnn.pipeline import Pipeline
 from crgnn.runtime import scratch
 from crgnn.runtime.devices import choose_device
 from crgnn.runtime.workers import Workers, joined, own_device
-from crgnn.settings import Settings
 
 _OVERRIDES: tuple[str, ...] = ("dim", "layers", "epochs", "lr", "reg_weight", "patience")
 _OVERRIDES += ("batch_size", "fanouts", "steps_per_epoch", "dtype")

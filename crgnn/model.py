@@ -1,7 +1,7 @@
 """The fitted model: features, an encoder and a read-out, and the file that holds them."""
 
 import copy
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 from typing import Any, Self
 
@@ -23,10 +23,33 @@ from crgnn.runtime.devices import running_on
 from crgnn.runtime.generators import Generators
 from crgnn.runtime.plan import Plan, Workload
 from crgnn.runtime.workers import Workers
-from crgnn.settings import Settings
 
 _CPU = torch.device("cpu")
 _STORED_FIELDS = ("num_features", "own_encoder", "loss_curve", "norm_curve")
+
+
+@dataclass(frozen=True)
+class Settings(Plan, Recipe):
+    """A recipe, a plan and a read-out as one flat record: in files, and as `Embedder.settings_`."""
+
+    own_trust: tuple[float, ...] = (1,)
+
+    @classmethod
+    def from_description(cls, saved: dict[str, Any]) -> Self:
+        values: Any = {name: tuple(v) if isinstance(v, list) else v for name, v in saved.items()}
+        if isinstance(hops := saved["smoothing"], int):  # It stood for z + Â^hops z.
+            values["smoothing"] = (1, *[0] * (hops - 1), 1) if hops else (1,)
+        return cls(**values)
+
+    def describe_batches(self, workers: int) -> str:
+        return self.describe(workers, self.mean)
+
+    def parts(self) -> dict[str, Any]:
+        kinds: dict[str, Any] = {"recipe": Recipe, "plan": Plan, "read_out": ReadOut}
+        return {
+            name: kind(**{f.name: getattr(self, f.name) for f in fields(kind)})
+            for name, kind in kinds.items()
+        }
 
 
 @dataclass(frozen=True, eq=False)

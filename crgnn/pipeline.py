@@ -18,6 +18,7 @@ from crgnn.inference.passes import Inference, Layerwise, OnePass
 from crgnn.inference.read_out import ReadOut, Vectors
 from crgnn.io.model_file import as_json
 from crgnn.model import Model, Setup, described_parts, workload_of
+from crgnn.objectives import Objective
 from crgnn.recipe import Recipe
 from crgnn.runtime import footprint
 from crgnn.runtime.devices import check_bfloat16, running_on
@@ -137,8 +138,8 @@ class Pipeline:
                 if (dim := arguments.overrides.get("dim")) not in (None, encoder.dim):
                     raise ValueError(f"dim is {dim}, but the encoder's width is {encoder.dim}")
                 setup = replace(setup, recipe=replace(recipe, dim=encoder.dim))
-        objective = self._objective
-        return setup, Learner(encoder, objective, generators, recipe.reg_weight, recipe.bfloat16)
+        options = recipe.reg_weight, recipe.bfloat16, isinstance(arguments.objective, Objective)
+        return setup, Learner(encoder, self._objective, generators, *options)
 
     def _train(self, setup: Setup, learner: Learner, graph: Graph) -> tuple[Inference, list[Epoch]]:
         recipe, checkpoint = setup.recipe, self._checkpoint

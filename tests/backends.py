@@ -8,10 +8,10 @@ import pytest
 import torch
 
 from crgnn import ops
-from crgnn.ops import _cpu, _cuda, _native
+from crgnn.ops import _cpu, _native, cuda
 from crgnn.ops._arguments import Window
 
-GPUS = [] if _cuda.obstacle(torch.device("cuda")) else ["cuda"]
+GPUS = [] if cuda.obstacle(torch.device("cuda")) else ["cuda"]
 
 
 def pytest_addoption(parser):
@@ -23,7 +23,7 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     if config.getoption("require_gpu") and not GPUS:
-        raise pytest.UsageError(f"no usable GPU: {_cuda.obstacle(torch.device('cuda'))}")
+        raise pytest.UsageError(f"no usable GPU: {cuda.obstacle(torch.device('cuda'))}")
 
 
 def pytest_generate_tests(metafunc):
@@ -85,8 +85,8 @@ def emulated_kernels(pytestconfig):
 @pytest.fixture
 def emulator(emulated_kernels, monkeypatch):
     """Sends CPU tensors through the real CUDA launcher, to the emulated kernels."""
-    monkeypatch.setitem(_native.LAUNCHERS, "cpu", _cuda.launch)
-    monkeypatch.setattr(_cuda, "kernels", emulated_kernels)
+    monkeypatch.setitem(_native.LAUNCHERS, "cpu", cuda.launch)
+    monkeypatch.setattr(cuda, "kernels", emulated_kernels)
     stand_ins = SimpleNamespace(
         device=nullcontext,
         current_device=lambda: 0,
@@ -94,7 +94,7 @@ def emulator(emulated_kernels, monkeypatch):
         is_current_stream_capturing=lambda: False,
     )
     as_seen = SimpleNamespace(cuda=stand_ins, empty=torch.empty, uint8=torch.uint8)
-    monkeypatch.setattr(_cuda, "torch", as_seen)
+    monkeypatch.setattr(cuda, "torch", as_seen)
     torch.use_deterministic_algorithms(True)  # Fills new outputs and scratch with NaN or all ones.
     yield emulated_kernels
     torch.use_deterministic_algorithms(False)
@@ -115,7 +115,7 @@ def through(device):
                 return copy
             return tuple(map(copied, value)) if isinstance(value, tuple) else value
 
-        _cuda.launch(device, kernel, copied(arguments), check)
+        cuda.launch(device, kernel, copied(arguments), check)
         for original, copy in copies:
             original.data.copy_(copy)  # Through .data, autograd sees no change.
 

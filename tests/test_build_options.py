@@ -8,11 +8,13 @@ cuda_options = runpy.run_path(Path(__file__).parents[1] / "setup.py")["cuda_opti
 
 @pytest.fixture
 def nvcc(tmp_path, monkeypatch):
-    """Puts an nvcc that only knows its version where it is looked for first."""
+    """Puts an nvcc that only describes itself where it is looked for first."""
 
     def install(version):
         path = tmp_path / "nvcc"
-        path.write_text(f"#!/bin/sh\necho 'Cuda compilation tools, release {version}, V0'\n")
+        path.write_text(
+            f"#!/bin/sh\necho 'Cuda compilation tools, release {version}, V0'\necho compute_90\n"
+        )
         path.chmod(0o755)
         monkeypatch.setenv("CUDACXX", str(path))
 
@@ -44,7 +46,7 @@ def test_a_wrong_list_is_named(nvcc, monkeypatch, wanted):
 
 @pytest.mark.parametrize(
     ("cards", "targets"),
-    [("8.6\\n7.5\\n8.6", "75-real;86"), ("6.1\\n12.0", "120"), ("6.1", None), ("No devices", None)],
+    [("8.6\\n7.5\\n8.6", "75-real;86"), ("6.1\\n12.0", "90"), ("6.1", None), ("No devices", None)],
 )
 def test_native_is_the_cards_that_are_present(nvcc, tmp_path, monkeypatch, cards, targets):
     monkeypatch.setenv("CRGNN_CUDA_ARCHS", "native")

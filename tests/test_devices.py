@@ -11,7 +11,7 @@ from benchmarks.training import OnWholeGraph
 from crgnn import Embedder, ops
 from crgnn.diagnosis import check_ops
 from crgnn.nn import CO, LC, ML
-from crgnn.ops import _cpu, _cuda, _native, support
+from crgnn.ops import _cpu, _native, cuda
 from crgnn.recipe import Recipe
 from crgnn.runtime.devices import choose_device
 from crgnn.training.step import Step
@@ -107,11 +107,11 @@ def test_an_unknown_device_is_named(name):
 
 
 def test_a_build_without_cuda_says_how_to_rebuild(monkeypatch):
-    monkeypatch.setattr(_cuda, "kernels", None)
+    monkeypatch.setattr(cuda, "kernels", None)
     with pytest.raises(ValueError, match=r"no CUDA kernels: put nvcc on PATH.*pip install"):
         choose_device("CUDA", CPU)
     with pytest.raises(RuntimeError, match="no CUDA kernels"):
-        _cuda.launch(torch.device("cuda"), "spmm", (), check=False)
+        cuda.launch(torch.device("cuda"), "spmm", (), check=False)
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     with pytest.warns(RuntimeWarning, match="using the CPU, not the GPU: this build"):
         assert choose_device("auto", CPU) == CPU
@@ -122,7 +122,7 @@ def test_a_build_without_cuda_says_how_to_rebuild(monkeypatch):
     [(False, 0, "built without CUDA"), (True, 0, "no CUDA devices"), (True, 2, "2 CUDA devices")],
 )
 def test_a_missing_gpu_is_named(monkeypatch, built, count, cause):
-    monkeypatch.setattr(_cuda, "kernels", object())
+    monkeypatch.setattr(cuda, "kernels", object())
     monkeypatch.setattr(torch.backends.cuda, "is_built", lambda: built)
     monkeypatch.setattr(torch.cuda, "is_available", lambda: count > 0)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: count)
@@ -134,7 +134,7 @@ def test_auto_takes_a_usable_gpu_and_leaves_inputs_on_theirs(monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     assert choose_device("auto", CPU) == CPU
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
-    monkeypatch.setattr(support, "obstacle", lambda device: None)
+    monkeypatch.setattr(cuda, "obstacle", lambda device: None)
     assert choose_device("auto", CPU) == torch.device("cuda")
     assert choose_device("auto", torch.device("cuda:3")) == torch.device("cuda:3")
 
@@ -147,12 +147,12 @@ def test_only_a_mismatched_build_is_told_to_rebuild(monkeypatch, error, rebuild)
     def fail(*arguments):
         raise RuntimeError(f"CUDA error: {error}")
 
-    monkeypatch.setattr(_cuda, "kernels", SimpleNamespace(architectures=lambda: [80]))
-    monkeypatch.setattr(_cuda, "_call", fail)
+    monkeypatch.setattr(cuda, "kernels", SimpleNamespace(architectures=lambda: [80]))
+    monkeypatch.setattr(cuda, "_call", fail)
     monkeypatch.setattr(torch.backends.cuda, "is_built", lambda: True)
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: (7, 5))
-    obstacle = _cuda.obstacle(CPU)
+    obstacle = cuda.obstacle(CPU)
     assert error in obstacle
     assert ("CRGNN_CUDA_ARCHS=75" in obstacle) == rebuild

@@ -20,8 +20,8 @@ def foreign_private_imports(source, package):
 
 
 def test_no_package_imports_anothers_private_names():
-    planted = "from crgnn.ops import _cuda\nimport crgnn.ops._cpu\nfrom crgnn.nn.gcn import _Layer"
-    assert list(foreign_private_imports(planted, "nn")) == ["crgnn.ops._cuda", "crgnn.ops._cpu"]
+    planted = "from crgnn.ops import _native\nimport crgnn.ops._cpu\nfrom crgnn.nn.gcn import _X"
+    assert list(foreign_private_imports(planted, "nn")) == ["crgnn.ops._native", "crgnn.ops._cpu"]
     for file in ROOT.rglob("*.py"):
         package = file.relative_to(ROOT).parts[0].removesuffix(".py")
         assert not list(foreign_private_imports(file.read_text(), package)), file

@@ -87,3 +87,37 @@ def test_the_first_rows_of_a_mini_batchs_input_are_its_graphs(graph):
 def test_an_objective_without_a_loss_is_named(graph):
     with pytest.raises(NotImplementedError, match="Objective must define loss"):
         Embedder(Objective(), **SMALL).fit(graph)
+
+
+@pytest.mark.parametrize("batch_size", [0, 64])
+@pytest.mark.parametrize(
+    ("mistake", "cause"),
+    [
+        ({"examples": lambda *_: torch.arange(300) > 200}, "integer node numbers, not bool"),
+        ({"examples": lambda *_: torch.arange(0)}, r"not the shape \(0,\)"),
+        ({"examples": lambda _, graph, *__: graph.edge_index.T}, "some nodes or 2 × E"),
+        ({"examples": lambda *_: [-1]}, "such as -1"),
+        ({"loss": lambda _, encoder, batch, rng: encoder(batch).mean().item()}, "has a gradient"),
+        ({"loss": lambda _, encoder, batch, rng: encoder(batch).mean().detach()}, "has a gradient"),
+        ({"loss": lambda _, encoder, batch, rng: encoder(batch).mean(1)}, r"shape \(\)"),
+        ({"loss": lambda _, encoder, b, rng: encoder(b, b.x.mul_(0.5)).mean()}, "clone it"),
+    ],
+)
+def test_mistakes_that_would_train_quietly_are_named(graph, mistake, cause, batch_size):
+    mistaken = type("Mistaken", (from_the_docs("Masked"),), mistake)
+    with pytest.raises(ValueError, match=cause):
+        Embedder(mistaken(), **SMALL, batch_size=batch_size).fit(graph)
+
+
+@pytest.mark.parametrize("batch_size", [0, 64])
+def test_examples_may_be_edges(graph, batch_size):
+    class Linked(Objective):
+        def examples(self, graph, embed, share):
+            return graph.edge_index.tolist()
+
+        def loss(self, encoder, batch, rng):
+            assert graph.adjacency.to_dense()[tuple(batch.graph.ids[batch.examples])].all()
+            return -encoder(batch)[batch.examples].prod(dim=0).mean()
+
+    losses = Embedder(Linked(), **SMALL, reg_weight=0, batch_size=batch_size).fit(graph).loss_curve_
+    assert losses[-1] < losses[0]

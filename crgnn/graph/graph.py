@@ -44,6 +44,14 @@ class Split(NamedTuple):
         return cls(*(checked_ids("split", part, num_nodes) for part in parts))
 
 
+def _of_topology(name: str) -> Any:
+    def assign(graph: "Graph", value: Any) -> None:
+        graph.topology = copy.copy(graph.topology)
+        setattr(graph.topology, name, value)
+
+    return property(lambda graph: getattr(graph.topology, name), assign)
+
+
 class Graph:
     """Nodes 0 … N − 1, the edges between them, and their features.
 
@@ -60,11 +68,20 @@ class Graph:
     Attributes:
         ids: each node's id in the source of `crgnn.load`, else its number.
         classes: where `crgnn.load` numbered the labels, the class that each number stands for.
+        adjacency: Â = D^-1/2 (A + I) D^-1/2, where row v holds the edges into v and D the row sums.
+        mean_adjacency: D^-1 (A + I), the mean over a node and its neighbours, as in GraphSAGE-GCN.
+        edge_index: the edges in PyG's form, sorted by target: no loops, both ways if undirected.
+        edge_weight: the weight of each column of `edge_index`.
 
     An edge given several times, in either direction unless directed, counts once with its largest
     weight. Given self-loops are dropped, and Â has one of weight 1 on every node. A graph may share
     memory with its arguments and caches what it derives: make a new one instead of changing either.
     """
+
+    adjacency: SparseMatrix = _of_topology("adjacency")
+    mean_adjacency: SparseMatrix = _of_topology("mean_adjacency")
+    edge_index: Tensor = _of_topology("edge_index")
+    edge_weight: Tensor = _of_topology("edge_weight")
 
     def __init__(
         self,
@@ -158,29 +175,9 @@ class Graph:
         return "\n".join([*self.notes, ", ".join(sizes)])
 
     @property
-    def adjacency(self) -> SparseMatrix:
-        """Â = D^-1/2 (A + I) D^-1/2, where row v holds the edges into v and D the row sums."""
-        return self.topology.adjacency
-
-    @property
-    def mean_adjacency(self) -> SparseMatrix:
-        """D^-1 (A + I): the mean over a node and its neighbours, as GraphSAGE-GCN takes it."""
-        return self.topology.mean_adjacency
-
-    @property
     def undirected_adjacency(self) -> SparseMatrix:
         """Â as it would be without `directed`."""
         return self.topology.symmetrised_adjacency if self.directed else self.adjacency
-
-    @property
-    def edge_index(self) -> Tensor:
-        """The edges in PyG's form, sorted by target: no self-loops, both ways if undirected."""
-        return self.topology.edge_index
-
-    @property
-    def edge_weight(self) -> Tensor:
-        """The weight of each column of `edge_index`."""
-        return self.topology.edge_weight
 
     def feature_tensor(
         self, *, dense: bool = False, unit_rows: bool = False

@@ -5,8 +5,9 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from crgnn import ops
 from crgnn.graph import Graph
-from crgnn.nn import ContrastReg
+from crgnn.nn import ContrastModel, ContrastReg, Pairs
 from crgnn.objectives.encoder import Encoder
 from crgnn.ops import SeedSequence
 from crgnn.sampling.batch import Batch
@@ -20,7 +21,7 @@ class Objective(torch.nn.Module):
     """
 
     rounds: int = 1  # Training is cut into this many equal parts, each with new examples.
-    partners: int = 0  # How many of an example's neighbours a mini-batch embeds too; −1 is all.
+    partners: int = 0  # How many neighbours of each example node a mini-batch embeds; −1 is all.
 
     def build(self, encoder: Encoder) -> None:
         """Called once before training, to make modules that depend on the encoder."""
@@ -42,3 +43,31 @@ class Objective(torch.nn.Module):
     ) -> tuple[Tensor, Tensor]:
         """`loss`, and Contrast-Reg's. Override it if one pass of the encoder can serve both."""
         return self.loss(encoder, batch, rng), encoder.with_reg(batch, reg, rng)[1]
+
+
+class PairObjective(Objective):
+    """The paper's: NCE on the pairs that a rule makes. LC, ML and CO are such rules."""
+
+    def __init__(self, rule: ContrastModel) -> None:
+        super().__init__()
+        self.rule, self.partners = rule, rule.partners
+
+    def build(self, encoder: Encoder) -> None:
+        self.rule.build(encoder.dim)
+        self.rounds, self.partners = self.rule.rounds, self.rule.partners
+
+    def examples(self, graph: Graph, embed: Callable[[], Tensor], share: float) -> Tensor:
+        return self.rule.seeds(graph, embed, share)
+
+    def loss(self, encoder: Encoder, batch: Batch, rng: SeedSequence) -> Tensor:
+        return self._nce(encoder(batch), batch, rng)
+
+    def loss_with_reg(
+        self, encoder: Encoder, batch: Batch, rng: SeedSequence, reg: ContrastReg
+    ) -> tuple[Tensor, Tensor]:
+        z, reg_loss = encoder.with_reg(batch, reg, rng)
+        return self._nce(z, batch, rng), reg_loss
+
+    def _nce(self, z: Tensor, batch: Batch, rng: SeedSequence) -> Tensor:
+        pairs = Pairs(*self.rule.pairs(batch.graph, z, batch.examples, rng))
+        return self.rule.nce_weight * ops.nce_loss(z, **pairs._asdict())

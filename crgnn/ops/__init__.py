@@ -2,9 +2,9 @@
 
 from crgnn.ops import reference
 from crgnn.ops._cpu import instruction_set
-from crgnn.ops._cuda import defer_checks
 from crgnn.ops.buffers import reuse_buffers
 from crgnn.ops.contrast_reg import contrast_reg_loss
+from crgnn.ops.cuda import defer_checks
 from crgnn.ops.entropy import similarity_entropy
 from crgnn.ops.linear_contrast_reg import linear_contrast_reg
 from crgnn.ops.nce import nce_loss

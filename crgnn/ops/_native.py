@@ -7,10 +7,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from crgnn.ops import _cpu, _cuda
+from crgnn.ops import _cpu, cuda
 from crgnn.ops._arguments import common_device
 
-LAUNCHERS = {"cpu": _cpu.launch, "cuda": _cuda.launch}
+LAUNCHERS = {"cpu": _cpu.launch, "cuda": cuda.launch}
 
 _LIBRARY = torch.library.Library("crgnn", "DEF")
 _shapes_only = ContextVar("shapes_only", default=False)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import torch
 
-from crgnn.ops import reuse_buffers, support
+from crgnn.ops import cuda, reuse_buffers
 
 
 def choose_device(requested: str | torch.device, inputs_on: torch.device) -> torch.device:
@@ -23,14 +23,14 @@ def choose_device(requested: str | torch.device, inputs_on: torch.device) -> tor
     if name != "cuda" and not (kind == "cuda" and number.isdecimal() and int(number) < 128):
         raise ValueError(f"device must be 'auto', 'cpu', 'cuda' or 'cuda:N', not {name!r}")
     device = torch.device(f"cuda:{int(number)}" if number else "cuda")
-    if obstacle := support.obstacle(device):
+    if obstacle := cuda.obstacle(device):
         raise ValueError(f"cannot use {name}: {obstacle}")
     return device
 
 
 def _gpu_or_cpu() -> torch.device:
     if torch.cuda.is_available():
-        obstacle = support.obstacle(torch.device("cuda"))
+        obstacle = cuda.obstacle(torch.device("cuda"))
         if obstacle is None:
             return torch.device("cuda")
         warnings.warn(f"using the CPU, not the GPU: {obstacle}", RuntimeWarning, stacklevel=5)

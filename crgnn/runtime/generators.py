@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 _current: ContextVar[dict[str, torch.Generator] | None] = ContextVar("current", default=None)
-_lending = threading.RLock()
+global_generators_lock = threading.RLock()
 
 
 def draw_seed(random_state: int | np.random.RandomState | None) -> int:
@@ -47,7 +47,7 @@ class Generators:
         with ExitStack() as stack:
             stack.callback(_current.reset, _current.set(None if self._lend else self._own))
             if self._lend:
-                stack.enter_context(_lending)
+                stack.enter_context(global_generators_lock)
                 self._swap_with_global()
                 stack.callback(self._swap_with_global)
             yield

@@ -14,7 +14,8 @@ from crgnn import ops
 from crgnn.features.rows import FeatureRows
 from crgnn.graph import Graph, changed
 from crgnn.ops import SparseMatrix
-from crgnn.ops.blocks import induced_block, permutation_slice, sample_block
+from crgnn.ops.blocks import ALL, induced_block, permutation_slice, sample_block
+from crgnn.ops.checks import check_at_least
 from crgnn.ops.sparse import unchecked_matrix
 from crgnn.recipe import Recipe
 from crgnn.runtime.plan import Plan
@@ -34,6 +35,7 @@ class MiniBatches:
     def __init__(
         self, graph: Graph, recipe: Recipe, plan: Plan, workers: Workers, partners: int, seed: int
     ) -> None:
+        check_at_least("partners", partners, ALL)
         self._graph, self._rows = graph.to("cpu"), FeatureRows(graph, recipe, workers.device)
         self._mean, self._plan, self._partners, self._seed = recipe.mean, plan, partners, seed
         self.workers, self._step_size = workers, plan.batch_size * workers.count

@@ -6,6 +6,8 @@ from contextlib import nullcontext
 import torch
 from torch import Tensor
 
+from crgnn.graph import Graph
+from crgnn.graph.checks import checked_ids
 from crgnn.nn import ContrastReg
 from crgnn.objectives import Batch, Encoder, Objective
 from crgnn.ops import SeedSequence
@@ -15,7 +17,10 @@ from crgnn.sampling.batch import Sampler
 
 
 class Learner(torch.nn.Module):
-    """Called on a batch, it gives the objective's loss plus `reg_weight` times Contrast-Reg's."""
+    """Called on a batch, it gives the objective's loss plus `reg_weight` times Contrast-Reg's.
+
+    With `checked`, it refuses those mistakes of a user's objective that would train quietly.
+    """
 
     def __init__(
         self,
@@ -24,10 +29,12 @@ class Learner(torch.nn.Module):
         generators: Generators,
         reg_weight: float | None = None,
         bfloat16: bool = False,
+        checked: bool = False,
     ) -> None:
         super().__init__()
         self.encoder, self.objective, self.generators = encoder, objective, generators
         self.reg_weight, self._bfloat16, self.device = reg_weight, bfloat16, generators.device
+        self._checked = checked
         with generators.in_use():
             if reg_weight is not None:
                 # DDP waits for every gradient.
@@ -46,7 +53,8 @@ class Learner(torch.nn.Module):
     def examples(self, sampler: Sampler, embed: Callable[[], Tensor], share: float) -> Tensor:
         self.reseed(sampler.round_seed)
         with self.generators.in_use():
-            return self.objective.examples(sampler.graph, embed, share)
+            examples = self.objective.examples(graph := sampler.graph, embed, share)
+        return _checked_examples(examples, graph) if self._checked else examples
 
     def forward(self, batch: Batch) -> Tensor:
         # A cached cast of the weights would outlive their update in a CUDA graph.
@@ -55,7 +63,26 @@ class Learner(torch.nn.Module):
             if self._bfloat16
             else nullcontext()
         ):
-            if not self.reg_weight:
-                return self.objective.loss(self.encoder, batch, self.rng)
-            loss, reg_loss = self.objective.loss_with_reg(self.encoder, batch, self.rng, self.reg)
-            return loss + self.reg_weight * reg_loss
+            parts, edits = (self.encoder, batch, self.rng), _edits_of(batch.x)
+            if self.reg_weight:
+                loss, reg_loss = self.objective.loss_with_reg(*parts, self.reg)
+            else:
+                loss = self.objective.loss(*parts)
+        if self._checked and not (
+            isinstance(loss, Tensor) and not loss.ndim and loss.requires_grad
+        ):
+            raise ValueError("loss() must return a tensor of shape () that has a gradient")
+        if self._checked and _edits_of(batch.x) != edits:
+            raise ValueError("loss() changed batch.x in place, and later steps read it: clone it")
+        return loss + self.reg_weight * reg_loss if self.reg_weight else loss
+
+
+def _edits_of(x: object) -> int:
+    return getattr(x, "_version", 0)
+
+
+def _checked_examples(examples: object, graph: Graph) -> Tensor:
+    numbers = checked_ids("examples()", examples, graph.num_nodes)
+    if not numbers.size or numbers.shape[:-1] not in ((), (2,)) or not numbers.ndim:
+        raise ValueError(f"examples() must give some nodes or 2 × E, not the shape {numbers.shape}")
+    return torch.from_numpy(numbers).to(graph.device)

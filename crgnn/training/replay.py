@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from crgnn.objectives import Batch
+from crgnn.runtime.generators import global_generators_lock
 from crgnn.training.step import Step
 
 # Nodes × width. Above it the kernels should outlast their launches, and a CUDA graph would only
@@ -14,8 +15,6 @@ from crgnn.training.step import Step
 LARGEST_REPLAYED = 2**24
 # These build what a capture may not: the transposes and cuBLAS's workspaces.
 _EAGER_STEPS = 2
-# Starting a capture waits for the whole device, which would break another thread's capture.
-_capturing = threading.Lock()
 
 
 @functools.cache
@@ -50,9 +49,11 @@ class Replayed:
         torch.cuda.current_stream().wait_stream(self._stream)
 
     def _capture(self, batch: Batch) -> None:
+        # A capture takes torch's global generator, and waits for the whole device, which would
+        # break another thread's capture.
         # thread_local: an allocation in one of the user's other threads is no error.
         with (
-            _capturing,
+            global_generators_lock,
             torch.cuda.graph(self._graph, stream=self._stream, capture_error_mode="thread_local"),
         ):
             self._reading = self._step(batch)
