@@ -38,14 +38,14 @@ class Outcome(NamedTuple):
     work_seconds: float  # Of training and inference: without imports, reading and writing.
 
 
-def check_out(revision: str, folder: Path) -> None:
+def check_out(revision: str, folder: Path, cuda: bool) -> None:
     """With its own kernels, unless this checkout's are from the same source."""
     subprocess.run(["git", "clone", "--quiet", "--no-checkout", ROOT, folder], check=True)
     subprocess.run(["git", "checkout", "--quiet", revision], cwd=folder, check=True)
     difference = ["git", "diff", "--quiet", revision, "--", "csrc", "CMakeLists.txt"]
     if subprocess.run(difference, cwd=ROOT).returncode:
         install = ["-m", "pip", "install", "--no-deps", "--target", f"{folder}/built", str(folder)]
-        environment = {"CRGNN_CUDA_ARCHS": "native", **os.environ}
+        environment = os.environ | {"CRGNN_CUDA_ARCHS": "" if cuda else "off"}
         subprocess.run([sys.executable, *install, "--quiet"], env=environment, check=True)
     shutil.copy(next(folder.glob("built/crgnn/_C*"), None) or _own_kernels(), folder / "crgnn")
     for tree in (folder, ROOT):  # Neither should pay for its bytecode in a timed run.
@@ -81,7 +81,7 @@ def main() -> None:
     report, all_same = Report(options), True
     with tempfile.TemporaryDirectory() as place:
         scratch = Path(place)
-        check_out(options.revision, scratch / "release")
+        check_out(options.revision, scratch / "release", cuda=report.device.type == "cuda")
         for graph in options.graphs:
             for way in options.ways:
                 launcher, flags = WAYS[way]
