@@ -70,7 +70,8 @@ class Setup:
 
     def new_encoder(self, own: torch.nn.Module | None, device: torch.device) -> Encoder:
         """With a GCN whose weights are drawn now, or with a copy of another module."""
-        shape = self.settings.components or self.num_features, self.settings.encoder_dim
+        settings = self.settings
+        shape = settings.components or self.num_features, settings.encoder_dim
         module = GCN(*shape, self.recipe.layers) if own is None else copy.deepcopy(own)
         return Encoder(module, *shape).to(device, torch.float32)
 

@@ -34,6 +34,10 @@ class Topology:
     def undirected(self) -> sp.csr_array:
         return self.incoming.maximum(self.incoming.T) if self.directed else self.incoming
 
+    def layer_matrix(self, mean: bool) -> SparseMatrix:
+        """What a GCN's layer aggregates with."""
+        return self.mean_adjacency if mean else self.adjacency
+
     def among(self, nodes: np.ndarray) -> "Topology":
         incoming = self.incoming[nodes][:, nodes]
         incoming.sort_indices()

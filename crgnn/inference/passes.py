@@ -53,8 +53,7 @@ class Layerwise:
     @torch.no_grad()
     def panels(self) -> Panels:
         x: Any = self._rows
-        adjacency = self.graph.mean_adjacency if self._mean else self.graph.adjacency
-        adjacency = adjacency.to(self.device)
+        adjacency = self.graph.topology.layer_matrix(self._mean).to(self.device)
         for layer in self._encoder.module.layers:
             compute = partial(_columns_of_layer, layer, x, adjacency)
             x = build(self.graph.num_nodes, len(layer.bias), compute, self._workers)

@@ -80,7 +80,7 @@ class Encoder(torch.nn.Module):
         x = FeatureRows(prepared, recipe, prepared.device).all(dense=not self._fused)
         if not self._takes_matrix:
             return Batch(prepared, x, prepared.edge_index)
-        return Batch(prepared, x, prepared.mean_adjacency if recipe.mean else prepared.adjacency)
+        return Batch(prepared, x, prepared.topology.layer_matrix(recipe.mean))
 
     @torch.no_grad()
     def embed(self, batch: Batch) -> Tensor:

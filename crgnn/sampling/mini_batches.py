@@ -111,7 +111,7 @@ class MiniBatches:
 
     @property
     def _adjacency(self) -> SparseMatrix:
-        return self._graph.mean_adjacency if self._mean else self._graph.adjacency
+        return self._graph.topology.layer_matrix(self._mean)
 
     @cached_property
     def _undirected(self) -> tuple[SparseMatrix, Tensor]:

@@ -57,28 +57,32 @@ class Learner(torch.nn.Module):
         return _checked_examples(examples, graph) if self._checked else examples
 
     def forward(self, batch: Batch) -> Tensor:
+        parts = self.encoder, batch, self.rng
+        edits = _edits_of(batch.x) if self._checked else 0
         # A cached cast of the weights would outlive their update in a CUDA graph.
         with (
             torch.autocast(self.device.type, torch.bfloat16, cache_enabled=False)
             if self._bfloat16
             else nullcontext()
         ):
-            parts, edits = (self.encoder, batch, self.rng), _edits_of(batch.x)
             if self.reg_weight:
                 loss, reg_loss = self.objective.loss_with_reg(*parts, self.reg)
             else:
                 loss = self.objective.loss(*parts)
-        if self._checked and not (
-            isinstance(loss, Tensor) and not loss.ndim and loss.requires_grad
-        ):
-            raise ValueError("loss() must return a tensor of shape () that has a gradient")
-        if self._checked and _edits_of(batch.x) != edits:
-            raise ValueError("loss() changed batch.x in place, and later steps read it: clone it")
+        if self._checked:
+            _check_step(loss, input_changed=_edits_of(batch.x) != edits)
         return loss + self.reg_weight * reg_loss if self.reg_weight else loss
 
 
 def _edits_of(x: object) -> int:
     return getattr(x, "_version", 0)
+
+
+def _check_step(loss: object, input_changed: bool) -> None:
+    if not isinstance(loss, Tensor) or loss.ndim or not loss.requires_grad:
+        raise ValueError("loss() must return a tensor of shape () that has a gradient")
+    if input_changed:
+        raise ValueError("loss() changed batch.x in place, and later steps read it: clone it")
 
 
 def _checked_examples(examples: object, graph: Graph) -> Tensor:
