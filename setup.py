@@ -12,7 +12,7 @@ from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
 
 DEFAULT_ARCHITECTURES = [75, 80, 86, 89, 90]
-OLDEST_NVCC = (11, 8)  # The first that knows all of them.
+OLDEST_NVCC = (12, 0)  # `make check-nvcc` compiles with it.
 
 
 def find_nvcc() -> str | None:

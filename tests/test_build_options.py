@@ -60,10 +60,10 @@ def test_native_is_the_cards_that_are_present(nvcc, tmp_path, monkeypatch, cards
 
 
 def test_an_old_nvcc_is_an_error_only_if_cuda_was_asked_for(nvcc, monkeypatch, capsys):
-    nvcc("11.2")
+    nvcc("11.8")
     monkeypatch.delenv("CRGNN_CUDA_ARCHS", raising=False)
     assert cuda_options() == {}
     assert "for the CPU only" in capsys.readouterr().err
     monkeypatch.setenv("CRGNN_CUDA_ARCHS", "75")
-    with pytest.raises(SystemExit, match=r"no nvcc of CUDA 11\.8 or later"):
+    with pytest.raises(SystemExit, match=r"no nvcc of CUDA 12\.0 or later"):
         cuda_options()

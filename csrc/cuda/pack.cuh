@@ -24,7 +24,8 @@ __device__ T narrow(Acc<T> value) {
   if constexpr (std::is_same_v<T, Half>) {
     return {__half_as_ushort(__float2half_rn(value))};
   } else if constexpr (std::is_same_v<T, BFloat16>) {
-    return {__bfloat16_as_ushort(__float2bfloat16_rn(value))};
+    // Before CUDA 12.2, __bfloat16_as_ushort exists only from sm_80.
+    return {static_cast<__nv_bfloat16_raw>(__float2bfloat16_rn(value)).x};
   } else {
     return value;
   }
