@@ -1,9 +1,10 @@
 import gzip
 
+import psutil
 import pytest
 
 import crgnn
-from crgnn.runtime import memory
+from crgnn.runtime import cgroups, memory
 
 
 @pytest.fixture
@@ -29,8 +30,88 @@ def test_files_and_graphs_that_cannot_fit_are_refused(free, write):
         crgnn.Graph([[0], [2_000_000_000]])
 
 
-@pytest.mark.parametrize(("limit", "bounded"), [("3000", True), ("max", False)])
-def test_a_containers_limit_counts(write, tmp_path, monkeypatch, limit, bounded):
-    write("memory.max", f"{limit}\n"), write("memory.stat", "anon 1000\nfile 1500\n")
-    monkeypatch.setattr(memory, "_CGROUPS", [(tmp_path, "memory.max", "anon")])
-    assert (memory.available_bytes() == 2000) == bounded
+def version_2(limit, used=0, shared=0):
+    return {"memory.max": limit, "memory.stat": f"anon {used}\nfile 700\nshmem {shared}"}
+
+
+def version_1(limit, used=0, shared=0, inherited=None):
+    statistics = f"rss 1\ntotal_cache 700\ntotal_rss {used}\ntotal_shmem {shared}"
+    least = f"hierarchical_memory_limit {inherited or limit}"
+    return {"memory.limit_in_bytes": limit, "memory.stat": f"{statistics}\n{least}"}
+
+
+UNLIMITED_1 = 9223372036854771712
+MOUNT_2 = "/ {}/v2 rw,nosuid shared:4 - cgroup2 cgroup2 rw,nsdelegate"
+MOUNT_1 = "/ {}/v1 rw,nosuid - cgroup cgroup rw,memory"
+# The lines of /proc/self/cgroup, the mounts, each group's files, and the bytes that are free.
+HOSTS = {
+    "a container": ("0::/", [MOUNT_2], {"v2": version_2(3000, 1000)}, 2000),
+    "no limit": ("0::/a", [MOUNT_2], {"v2/a": version_2("max", 1000)}, None),
+    "shared memory": ("0::/", [MOUNT_2], {"v2": version_2(3000, 1000, shared=500)}, 1500),
+    "over the limit": ("0::/", [MOUNT_2], {"v2": version_2(3000, 3001)}, 0),
+    "a Slurm job, whose other tasks count": (
+        "0::/slurmstepd.scope/job_7/step_0/task_0",
+        [MOUNT_2],
+        {
+            "v2/slurmstepd.scope/job_7": version_2(9000, 6000),
+            "v2/slurmstepd.scope/job_7/step_0": version_2(5000, 1000),
+            "v2/slurmstepd.scope/job_7/step_0/task_0": version_2("max", 1000),
+            "v2/slurmstepd.scope/job_8": version_2(10),
+        },
+        3000,
+    ),
+    "the inner limit is the tighter": (
+        "0::/a/b:c",
+        [MOUNT_2],
+        {"v2/a": version_2(9000, 1000), "v2/a/b:c": version_2(2000, 500)},
+        1500,
+    ),
+    "a group that does not count memory": ("0::/a/b", [MOUNT_2], {"v2/a": version_2(900)}, 900),
+    "a Slurm job under version 1, beside an empty version 2": (
+        "5:cpu,cpuacct:/other\n4:memory:/slurm/job_7/step_0\n1:name=systemd:/other\n0::/other",
+        ["/ {}/cpu rw - cgroup cgroup rw,cpu,cpuacct", MOUNT_1, MOUNT_2],
+        {
+            "v1": version_1(UNLIMITED_1, 10**6),
+            "v1/slurm/job_7": version_1(9000, 6000, shared=500),
+            "v1/slurm/job_7/step_0": version_1(UNLIMITED_1, 1000, inherited=9000),
+            "v1/other": version_1(10),
+        },
+        2500,
+    ),
+    "no limit under version 1": ("4:memory:/", [MOUNT_1], {"v1": version_1(UNLIMITED_1)}, None),
+    "a container that is shown its own part": (
+        "4:memory:/docker/1f/inner",
+        ["/docker/1f {}/v1 ro - cgroup cgroup rw,memory"],
+        {"v1": version_1(9000, 1000), "v1/inner": version_1(3000, 1000)},
+        2000,
+    ),
+    "a hidden group above": (
+        "4:memory:/pods/1f",
+        ["/pods/1f {}/v1 ro - cgroup cgroup rw,memory"],
+        {"v1": version_1(UNLIMITED_1, 1000, inherited=4000)},
+        3000,
+    ),
+    "a mount of another name": (
+        "0::/",
+        ["/docker/1f {}/my\\040groups ro - cgroup2 none rw"],
+        {"my groups": version_2(3000, 1000)},
+        2000,
+    ),
+    "not Linux": (None, [], {}, None),
+}
+
+
+@pytest.mark.parametrize(("own", "mounts", "groups", "left"), HOSTS.values(), ids=HOSTS)
+def test_the_tightest_control_group_counts(tmp_path, monkeypatch, own, mounts, groups, left):
+    host = psutil.virtual_memory()._replace(available=10**6)
+    monkeypatch.setattr(psutil, "virtual_memory", lambda: host)
+    monkeypatch.setattr(cgroups, "_PROCESS", tmp_path / "proc")
+    if own:
+        table = ["/ / rw - ext4 /dev/sda rw", *(mount.format(tmp_path) for mount in mounts)]
+        mountinfo = "\n".join(f"36 27 0:32 {line}" for line in table)
+        groups = groups | {"proc": {"cgroup": own, "mountinfo": mountinfo}}
+    for folder, files in groups.items():
+        (tmp_path / folder).mkdir(parents=True, exist_ok=True)
+        for name, content in files.items():
+            (tmp_path / folder / name).write_text(f"{content}\n")
+    assert memory.available_bytes() == (host.available if left is None else left)

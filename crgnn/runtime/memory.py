@@ -1,25 +1,15 @@
 """Refusing a job that cannot fit, before it starts."""
 
-from pathlib import Path
-
 import psutil
 
-# A container's limit and its statistics, under cgroups 2 and 1. psutil sees the host's memory.
-_CGROUPS = (
-    ("/sys/fs/cgroup", "memory.max", "anon"),
-    ("/sys/fs/cgroup/memory", "memory.limit_in_bytes", "total_rss"),
-)
+from crgnn.runtime import cgroups
+
 ALWAYS_FITS = 1 << 24
 
 
 def available_bytes() -> int:
-    room = [psutil.virtual_memory().available]
-    for folder, limit, used in _CGROUPS:
-        try:
-            statistics = dict(map(str.split, Path(folder, "memory.stat").read_text().splitlines()))
-            room.append(int(Path(folder, limit).read_text()) - int(statistics[used]))
-        except (OSError, ValueError, KeyError):  # No such group, or a limit of "max".
-            continue
+    # psutil sees the whole host, whatever limits this process.
+    room = [psutil.virtual_memory().available, *cgroups.free_under_limits()]
     if hasattr(psutil, "RLIMIT_AS"):
         process = psutil.Process()
         addresses, _ = process.rlimit(psutil.RLIMIT_AS)
