@@ -36,6 +36,7 @@ def _seeded():
 def _offline(monkeypatch, tmp_path):
     """Sends downloads to a loopback port that refuses them, and keeps off the user's cache."""
     monkeypatch.setattr(download, "cache_folder", lambda: tmp_path / "cache" / "crgnn")
+    monkeypatch.setattr(download, "_RETRIES", 0)  # Each would wait for seconds.
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
