@@ -42,6 +42,7 @@ class InputFlags:
     labels_header: Annotated[bool | None, _input("The same for --labels.")] = None
     separator: Annotated[str | None, _input("Of the cells: , ; | tab or space.")] = None
     decimal: Annotated[str | None, _input("The decimal mark.", metavar=".|,")] = None
+    day_first: Annotated[bool | None, _input("Whether 01/02/2024 is in February.")] = None
     source_column: Annotated[str | None, _column("Of the edge table; by default the first.")] = None
     target_column: Annotated[str | None, _column("By default the second.")] = None
     weight_column: Annotated[str | None, _column("By default one named weight.")] = None
@@ -51,6 +52,7 @@ class InputFlags:
     ignore_columns: Annotated[list[str] | None, _columns("Use all but these.")] = None
     categorical_columns: Annotated[list[str] | None, _columns("Read these as categories.")] = None
     text_columns: Annotated[list[str] | None, _columns("Read these as free text.")] = None
+    list_columns: Annotated[list[str] | None, _columns("Read these as lists, like a|b.")] = None
 
 
 @dataclass

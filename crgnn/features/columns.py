@@ -5,18 +5,20 @@ Each has a `name`, a `width`, and `apply`, which also counts the cells that it c
 
 import re
 import warnings
+from collections import Counter
+from collections.abc import Collection
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Self
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 import scipy.sparse as sp
 from sklearn.feature_extraction.text import CountVectorizer, TfidfVectorizer
 from sklearn.preprocessing import OneHotEncoder, normalize
 
-from crgnn.tables.numbers import is_missing, missing_cells, read_numbers
+from crgnn.tables import lists
+from crgnn.tables.dates import read_dates
+from crgnn.tables.numbers import is_missing, read_numbers
 from crgnn.tables.table import Table, folded
 from crgnn.wording import option, quoted
 
@@ -44,24 +46,22 @@ class Column:
     @cached_property
     def dates(self) -> np.ndarray:
         """Seconds since 1970, or NaN."""
-        cells = self._table.text(self._at)
-        cells = pc.if_else(missing_cells(cells), None, cells)
-        # Zones and fractions of a second are too fine to matter.
-        padded = pc.replace_substring_regex(cells, r"^(.{10})$", r"\1 00:00")
-        minutes = pc.replace_substring(pc.utf8_slice_codeunits(padded, 0, 16), "T", " ")
-        times = pc.strptime(minutes, "%Y-%m-%d %H:%M", "s", error_is_null=True)
-        if (row := pc.index(pc.and_(times.is_null(), cells.is_valid()), True).as_py()) >= 0:
-            where, cell = self._table.where(row, self._at), quoted(cells[row].as_py())
-            raise ValueError(f"{where}: {cell} is not a date like 2024-01-31")
-        return times.cast(pa.int64()).cast(pa.float64()).to_numpy()
+        return read_dates(self._table, self._at)
 
     @cached_property
     def spellings(self) -> tuple[np.ndarray, np.ndarray]:
         """The distinct cells without their case and spacing, and each row's place among them."""
         encoded = self._table.text(self._at).combine_chunks().dictionary_encode()
         spellings = (_WHOLE.sub(r"\1", folded(cell)) for cell in encoded.dictionary.to_pylist())
-        values = np.array(["" if is_missing(cell) else cell for cell in spellings], object)
-        return values, encoded.indices.to_numpy()
+        return np.array(list(spellings), object), encoded.indices.to_numpy()
+
+    def values(self, known: Collection[str] = ()) -> tuple[np.ndarray, np.ndarray]:
+        """`spellings` with "" for a missing value. A saved model may know nan as a value."""
+        spellings, rows = self.spellings
+        kept = "nan" if "nan" in known else ""
+        return np.array(
+            [c if c == kept or not is_missing(c) else "" for c in spellings], object
+        ), rows
 
 
 @dataclass(frozen=True)
@@ -97,7 +97,7 @@ class Category:
 
     @classmethod
     def fit(cls, column: Column) -> Self | None:
-        values, rows = column.spellings
+        values, rows = column.values()
         categories, merged = np.unique(values, return_inverse=True)
         commonest = np.argsort(-np.bincount(merged[rows]), kind="stable")[:MOST_CATEGORIES]
         kept = categories[np.sort(commonest)].tolist()
@@ -109,7 +109,7 @@ class Category:
 
     def apply(self, column: Column) -> tuple[sp.sparray, int]:
         """The features, and the number of cells of another category."""
-        values, rows = column.spellings
+        values, rows = column.values(self.categories)
         encoder = OneHotEncoder(
             categories=[self.categories], handle_unknown="ignore", dtype=np.float32
         )
@@ -118,6 +118,44 @@ class Category:
             message = f"most cells of {quoted(self.name)} hold categories that the model never saw"
             warnings.warn(message, RuntimeWarning, stacklevel=2)
         return block, len(rows) - block.nnz
+
+
+@dataclass(frozen=True)
+class CategoryList:
+    """A 1 for each category that a cell lists."""
+
+    name: str
+    categories: list[str]
+
+    @classmethod
+    def fit(cls, column: Column) -> Self | None:
+        values, rows = column.values()
+        mark = lists.mark_of(lists.sample_of(values)) or max(lists.MARKS, key="".join(values).count)
+        counts = Counter[str]()
+        for cell, nodes in zip(values, np.bincount(rows).tolist(), strict=True):
+            for item in dict.fromkeys(lists.items_of(cell, mark)):
+                counts[item] += nodes
+        commonest = sorted(counts, key=lambda item: (-counts[item], item))[:MOST_WORDS]
+        fewest = 1 if len(counts) <= MOST_CATEGORIES else 2
+        kept = sorted(item for item in commonest if counts[item] >= fewest)
+        return cls(column.name, kept) if any(counts[item] < len(rows) for item in kept) else None
+
+    @property
+    def width(self) -> int:
+        return len(self.categories)
+
+    def apply(self, column: Column) -> tuple[sp.sparray, int]:
+        """The features, and the number of cells that list none of the categories."""
+        values, rows = column.values()
+        known, sample = set(self.categories), lists.sample_of(values)
+        # The next table may have been saved another way.
+        mark = max(
+            lists.MARKS, key=lambda m: sum(i in known for c in sample for i in lists.items_of(c, m))
+        )
+        analyzer = partial(lists.items_of, mark=mark)
+        counter = CountVectorizer(analyzer=analyzer, vocabulary=self.categories, binary=True)
+        block = sp.csr_array(counter.transform(values), dtype=np.float32)[rows]
+        return block, int((np.diff(block.indptr) == 0).sum())
 
 
 @dataclass(frozen=True)
@@ -130,7 +168,7 @@ class Text:
 
     @classmethod
     def fit(cls, column: Column) -> Self | None:
-        values, rows = column.spellings
+        values, rows = column.values()
         vectorizer = TfidfVectorizer(token_pattern=WORD, min_df=2, max_features=MOST_WORDS)
         try:
             vectorizer.fit(values[rows])
@@ -145,11 +183,11 @@ class Text:
 
     def apply(self, column: Column) -> tuple[sp.sparray, int]:
         """The features, and the number of cells with no known word."""
-        values, rows = column.spellings
+        values, rows = column.values(self.words)
         counts = CountVectorizer(token_pattern=WORD, vocabulary=self.words).transform(values)
         block = sp.csr_array(normalize(counts @ sp.diags_array(self.weights)), dtype=np.float32)
         block = block[rows]
         return block, int((np.diff(block.indptr) == 0).sum())
 
 
-ColumnEncoder = Number | Category | Text
+ColumnEncoder = Number | Category | CategoryList | Text

@@ -8,30 +8,27 @@ import numpy as np
 import pyarrow.compute as pc
 
 from crgnn.features.columns import WORD
-from crgnn.tables import names
+from crgnn.tables import dates, lists, names
 from crgnn.tables.numbers import holds_numbers, is_number, missing_cells
 from crgnn.tables.table import Table
 
 _SAMPLED_CELLS = 500
-_ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d($|[ T]\d\d:\d\d)")
-_OTHER_DATE = re.compile(
-    r"(\d{1,4}([/.-])\d\d?\2\d{2,4}|\d\d?[ -][a-z]{3,9}[ -]\d{2,4}|[a-z]{3,9} \d\d?, \d{4})"
-    r"($|,? \d)",
-    re.IGNORECASE,
-)
+_FEWEST_BARE_INTEGERS = 4  # Fewer may be a telephone number, or a list of ids.
 
 
 class Kind(Enum):
     NUMBER = "numbers"
     DATE = "dates"
+    VECTOR = "vectors"
     CATEGORY = "categories"
+    LIST = "lists of categories"
     TEXT = "text"
     # The rest give no features, and say why.
     EMPTY = "empty"
     CONSTANT = "the same on every node"
     IDENTIFIER = "a name or an id"
     NO_SHARED_WORDS = "no word is on two nodes"
-    OTHER_DATE = "dates are read only as 2024-01-31"
+    OTHER_DATE = "not dates in a known form, such as 2024-01-31"
     OTHER_TYPE = "neither text nor numbers"
 
 
@@ -66,13 +63,25 @@ def kind_of(table: Table, at: int, *, wanted: bool) -> Kind:
         # Postcodes, and numbers that stand for something else, such as a city_id.
         coded = any(re.fullmatch(r"0\d+", cell["values"]) for cell in sample)
         return Kind.CATEGORY if coded or (named_as_id and mostly(str.isdecimal)) else Kind.NUMBER
-    if mostly(_ISO_DATE.match):
-        return Kind.DATE
-    if mostly(_OTHER_DATE.match):
-        return Kind.OTHER_DATE
+    if mostly(dates.has_shape_of_date):
+        return Kind.DATE if mostly(dates.is_date) else Kind.OTHER_DATE
+    if mostly(lists.numbers_in) and _are_vectors([cell["values"] for cell in sample]):
+        return Kind.VECTOR
+    if lists.mark_of([cell.as_py() for cell in lists.sample_of(distinct)]):
+        return Kind.LIST
     if mostly(_is_phrase) and (2 * len(distinct) > len(present) or len(distinct) > 100):
         return Kind.TEXT
     return Kind.IDENTIFIER if unique and not wanted else Kind.CATEGORY
+
+
+def _are_vectors(cells: list[str]) -> bool:
+    """Whole numbers in lists of several lengths are ids or codes."""
+    vectors = list(filter(None, map(lists.numbers_in, cells)))
+    if not all(number.lstrip("-").isdecimal() for vector in vectors for number in vector):
+        return True
+    lengths = set(map(len, vectors))
+    bare = lists.inside_brackets(cells[0]) is None
+    return len(lengths) == 1 and (not bare or min(lengths) >= _FEWEST_BARE_INTEGERS)
 
 
 def _is_phrase(cell: str) -> bool:

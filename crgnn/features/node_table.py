@@ -8,7 +8,7 @@ import scipy.sparse as sp
 
 from crgnn.features.columns import Column
 from crgnn.features.kinds import Kind
-from crgnn.features.table_encoder import TableEncoder, parse_columns
+from crgnn.features.table_encoder import TableEncoder, parse_columns, spread_vectors
 from crgnn.graph import NodeData
 from crgnn.graph.checks import checked_features
 from crgnn.graph.matrices import Matrix
@@ -40,6 +40,7 @@ class NodeTable(NodeData):
     """
 
     def __init__(self, cells: Table, kinds: dict[int, Kind], matrix: Matrix | None) -> None:
+        cells, kinds = spread_vectors(cells, kinds)
         self._cells, self._kinds = cells, kinds
         # One replaces the other, so that the features lie in memory once.
         self._content: _Parsed | Encoded = _Parsed(parse_columns(cells, kinds), matrix)

@@ -17,6 +17,7 @@ from crgnn.features.table_encoder import TableEncoder
 from crgnn.graph import Graph, changed, fingerprints, with_features
 from crgnn.recipe import Recipe
 from crgnn.tables.ids import as_text, natural_order
+from crgnn.tables.lists import vector_name
 from crgnn.tables.table import folded
 from crgnn.wording import option, quoted
 
@@ -84,7 +85,8 @@ class FeaturePipeline:
     @property
     def column_names(self) -> set[str]:
         """Folded: those that it reads in a node table."""
-        return {folded(c.name) for c in self.table_encoder.columns} if self.table_encoder else set()
+        names = [column.name for column in self.table_encoder.columns] if self.table_encoder else []
+        return {folded(name) for name in (*names, *map(vector_name, names))}
 
     def _differences(self, graph: Graph) -> Iterator[str]:
         if self.directed not in (None, graph.directed):

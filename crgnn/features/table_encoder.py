@@ -8,22 +8,43 @@ import numpy as np
 import scipy.sparse as sp
 from sklearn.preprocessing import MaxAbsScaler, StandardScaler
 
-from crgnn.features.columns import Category, Column, ColumnEncoder, Number, Text
+from crgnn.features.columns import Category, CategoryList, Column, ColumnEncoder, Number, Text
 from crgnn.features.kinds import Kind
 from crgnn.graph.matrices import SPARSE_TO_STORE, Matrix, in_best_form
 from crgnn.runtime.memory import require_memory
+from crgnn.tables.lists import vector_name, with_elements
 from crgnn.tables.table import Table, folded
 from crgnn.wording import counted, listed
 
-_TYPES: dict[str, type[ColumnEncoder]] = {"number": Number, "category": Category, "text": Text}
+_TYPES: dict[str, type[ColumnEncoder]] = {
+    "number": Number,
+    "category": Category,
+    "list": CategoryList,
+    "text": Text,
+}
 _GAPS = {
     Number: "filled in {} with the median",
     Category: "a new or rare category in {}, taken as none",
+    CategoryList: "no known category in {}",
     Text: "no known word in {}",
 }
 _NUMERIC: set[Kind] = {Kind.NUMBER, Kind.DATE}
 _PARSED_AS = {Kind.NUMBER: "numbers", Kind.DATE: "dates"}
-_PARSED_AS |= dict.fromkeys((Kind.CATEGORY, Kind.TEXT), "spellings")
+_WORDED: dict[Kind, type[Category | CategoryList | Text]] = {
+    Kind.CATEGORY: Category,
+    Kind.LIST: CategoryList,
+    Kind.TEXT: Text,
+}
+_PARSED_AS |= dict.fromkeys(_WORDED, "spellings")
+
+
+def spread_vectors(table: Table, kinds: dict[int, Kind]) -> tuple[Table, dict[int, Kind]]:
+    """A column of vectors becomes a column of numbers for each element, as it does in Parquet."""
+    given = len(table.columns)
+    for at in (at for at, kind in kinds.items() if kind is Kind.VECTOR):
+        table = with_elements(table, at)
+    others = {at: kind for at, kind in kinds.items() if kind is not Kind.VECTOR}
+    return table, others | dict.fromkeys(range(given, len(table.columns)), Kind.NUMBER)
 
 
 def parse_columns(table: Table, kinds: dict[int, Kind]) -> dict[int, Column]:
@@ -51,14 +72,14 @@ class TableEncoder:
         columns, unused = [], defaultdict(list)
         for at, kind in kinds.items():
             column: ColumnEncoder | None = numbers.get(at)
-            if kind in (Kind.CATEGORY, Kind.TEXT):
-                column = (Text if kind is Kind.TEXT else Category).fit(given[at])
+            if kind in _WORDED:
+                column = _WORDED[kind].fit(given[at])
             if column:
                 columns.append(column)
             elif kind is Kind.TEXT:
                 unused[Kind.NO_SHARED_WORDS].append(given[at].name)
             else:
-                usable = kind is Kind.CATEGORY or at in numeric
+                usable = kind in _WORDED or at in numeric
                 unused[Kind.CONSTANT if usable else kind].append(given[at].name)
         notes += [f"ignored {listed(names)}: {why.value}" for why, names in unused.items()]
         # By name, so that the order of the table's columns does not change the result.
@@ -79,6 +100,10 @@ class TableEncoder:
 
     def apply(self, table: Table, parsed: dict[int, Column], notes: list[str]) -> Matrix:
         """Columns are found by name. Mostly zero features come out sparse."""
+        absent = [c.name for c in self.columns if folded(c.name) not in table.positions]
+        for name in dict.fromkeys(map(vector_name, absent)):
+            if folded(name) in table.positions:
+                table = with_elements(table, table.find(name))
         self.check_has_columns(table)
         blocks, used, gaps = [], defaultdict(list), defaultdict(list)
         for column in self.columns:

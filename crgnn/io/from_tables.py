@@ -20,7 +20,7 @@ from crgnn.wording import counted, option, quoted
 def open_table(source: Any, role: str, options: LoadOptions, notes: list[str]) -> Table:
     separator = options.separator and SEPARATOR_NAMES[options.separator]
     table = read_table(source, role, notes, keyed=role != "edge", separator=separator)
-    return replace(table, decimal=options.decimal) if options.decimal else table
+    return replace(table, decimal=options.decimal or table.decimal, day_first=options.day_first)
 
 
 def read_nodes(

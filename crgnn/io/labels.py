@@ -18,7 +18,7 @@ from crgnn.tables.sources import table_of
 from crgnn.tables.table import Table, folded
 from crgnn.wording import counted, listed, option, quoted
 
-_UNLABELLED = sorted(MISSING - {"none", "-"} | {"nan"})  # Those two name real classes.
+_UNLABELLED = sorted(MISSING - {"none", "-"})  # Those two name real classes.
 
 
 class Labels(NamedTuple):

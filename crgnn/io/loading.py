@@ -25,6 +25,7 @@ from crgnn.io.parts import Parts
 from crgnn.optional import is_instance
 from crgnn.tables.contents import format_of
 from crgnn.tables.ids import as_given, as_text
+from crgnn.tables.lists import find_spread
 from crgnn.tables.sources import is_frame, is_path
 from crgnn.tables.table import Column, Table, folded
 from crgnn.wording import listed, option, quoted
@@ -48,12 +49,14 @@ def load(
     ignore_columns: Columns = (),
     categorical_columns: Columns = (),
     text_columns: Columns = (),
+    list_columns: Columns = (),
     unknown_nodes: str = "error",
     header: bool | None = None,
     nodes_header: bool | None = None,
     labels_header: bool | None = None,
     separator: str | None = None,
     decimal: str | None = None,
+    day_first: bool | None = None,
 ) -> Graph:
     """A graph from a file, from another library's object, or by name. `graph.summary` says what
     was read, merged, dropped, filled in and ignored.
@@ -72,10 +75,12 @@ def load(
             from 1. The first columns are the ids, and one named weight or label is taken as such.
         weights: False ignores them.
         feature_columns, ignore_columns: the only columns to use, or those to leave out.
-        categorical_columns, text_columns: columns to read as such, whatever they look like.
+        categorical_columns, text_columns, list_columns: columns to read as categories, free text or
+            lists of categories, whatever they look like.
         unknown_nodes: "error", "drop" or "add", for nodes that the node table lacks.
         header, nodes_header, labels_header: whether that table has one, if its rows are unclear.
         separator, decimal: those of a text table's cells and numbers, where it leaves them open.
+        day_first: whether the date 01/02/2024 is in February, where its column leaves that open.
     """
     options = dict(locals())
     return read_graph(options.pop("source"), LoadOptions(**options))
@@ -140,7 +145,7 @@ def _check_agrees_with_model(
     table: Table, read: set[str], options: LoadOptions, labels: Labels | None
 ) -> None:
     def named(name: str) -> list[str]:
-        return [table.names[table.find(column)] for column in options.columns(name)]
+        return [table.names[at] for c in options.columns(name) for at in find_spread(table, c)]
 
     label = named("label_column") if options.labels is None else [labels and labels.column]
     for names, fault in (

@@ -7,11 +7,13 @@ import numpy as np
 from crgnn.features.kinds import Kind, kind_of
 from crgnn.io.labels import Labels
 from crgnn.io.options import FEATURE_OPTIONS, LoadOptions
+from crgnn.tables.lists import find_spread
 from crgnn.tables.names import is_label_name
 from crgnn.tables.table import Table, folded
 from crgnn.wording import listed, option, quoted
 
 _FEWEST_NUMBERS_BEFORE_A_LABEL = 5
+_NO_CLASSES = (Kind.IDENTIFIER, Kind.TEXT, Kind.VECTOR)
 _COMPARED_LABELS, _FEWEST_EQUAL_NUMBERS = 5_000, 30
 
 
@@ -31,10 +33,11 @@ def assign_roles(
 
     `outside` are the labels, if they came from elsewhere.
     """
-    chosen, ignored, categorical, text = (
-        {table.find(column) for column in options.columns(name)} for name in FEATURE_OPTIONS
+    chosen, ignored, categorical, text, lists = (
+        {at for column in options.columns(name) for at in find_spread(table, column)}
+        for name in FEATURE_OPTIONS
     )
-    wanted = chosen | categorical | text
+    wanted = chosen | categorical | text | lists
     label = None
     if options.label_column is not None and options.labels is None:
         label = table.find(options.label_column)
@@ -48,6 +51,7 @@ def assign_roles(
         if (at in wanted or (not chosen and at not in id_columns)) and at not in {label, *ignored}
     ]
     forced = dict.fromkeys(categorical, Kind.CATEGORY) | dict.fromkeys(text, Kind.TEXT)
+    forced |= dict.fromkeys(lists, Kind.LIST)
     kinds = {at: forced.get(at) or kind_of(table, at, wanted=at in wanted) for at in candidates}
 
     suspects = [
@@ -55,7 +59,7 @@ def assign_roles(
         for at in sorted({*_possible_labels(table, kinds), *_copies_of(outside, table, kinds)})
         if at not in {label, *wanted, *ignored, *id_columns}
     ]
-    classlike = [at for at in suspects if kinds.get(at) not in (Kind.IDENTIFIER, Kind.TEXT)]
+    classlike = [at for at in suspects if kinds.get(at) not in _NO_CLASSES]
     if label is None and options.labels is None and len(classlike) == 1:
         label = classlike[0]
     if left_out := [table.names[at] for at in suspects if at != label]:
@@ -99,4 +103,4 @@ def _possible_labels(table: Table, kinds: dict[int, Kind]) -> list[int]:
     filled = [at for at, kind in kinds.items() if kind is not Kind.EMPTY]
     numeric = [at for at in filled if kinds[at] is Kind.NUMBER]
     wide = len(numeric) >= _FEWEST_NUMBERS_BEFORE_A_LABEL and numeric == filled[:-1]
-    return filled[-1:] if wide and kinds[filled[-1]] is Kind.CATEGORY else []
+    return filled[-1:] if wide and kinds[filled[-1]] in (Kind.CATEGORY, Kind.LIST) else []

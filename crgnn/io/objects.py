@@ -1,5 +1,6 @@
 """Graphs from other libraries. None of them is imported here."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -52,7 +53,8 @@ def _from_networkx(graph: Any, options: LoadOptions, notes: list[str]) -> Parts:
     rows = [attributes for _, attributes in graph.nodes(data=True)]
     if names := dict.fromkeys(name for row in rows for name in row):
         cells = [(str(name), [_plain(row.get(name)) for row in rows]) for name in names]
-        parts.node_table = table_of("the node attributes", cells)
+        table = table_of("the node attributes", cells)
+        parts.node_table = replace(table, day_first=options.day_first)
     return parts
 
 

@@ -27,12 +27,14 @@ class LoadOptions:
     ignore_columns: Columns = ()
     categorical_columns: Columns = ()
     text_columns: Columns = ()
+    list_columns: Columns = ()
     unknown_nodes: str = "error"
     header: bool | None = None
     nodes_header: bool | None = None
     labels_header: bool | None = None
     separator: str | None = None
     decimal: str | None = None
+    day_first: bool | None = None
 
     def __post_init__(self) -> None:
         if self.unknown_nodes not in ("error", "drop", "add"):
@@ -69,4 +71,10 @@ class LoadOptions:
 
 
 EDGE_TABLE_OPTIONS = ("source_column", "target_column", "header")
-FEATURE_OPTIONS = ("feature_columns", "ignore_columns", "categorical_columns", "text_columns")
+FEATURE_OPTIONS = (
+    "feature_columns",
+    "ignore_columns",
+    "categorical_columns",
+    "text_columns",
+    "list_columns",
+)

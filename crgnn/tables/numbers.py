@@ -1,7 +1,9 @@
 """Numbers as people and spreadsheets write them: 1234.5, 1.234,5, $1,234.50, 12%."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -10,7 +12,7 @@ import pyarrow.compute as pc
 from crgnn.tables.table import Table
 from crgnn.wording import option, quoted
 
-MISSING = frozenset({"", "na", "n/a", "#n/a", "<na>", "null", "none", "\\n", "?", "-"})
+MISSING = frozenset({"", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "\\n", "?", "-"})
 _LARGEST = float(np.finfo(np.float32).max)
 _ORNAMENTS = r"^([-+]?)[$€£¥] ?| ?[$€£¥%]$"
 
@@ -63,24 +65,25 @@ def read_numbers(table: Table, at: int, advice: str = "") -> np.ndarray:
     """A column in float64, with NaN for a missing value. Others must be finite."""
     cells = table.columns[at]
     if holds_numbers(cells):
-        numbers = cells.cast(pa.float64(), safe=False)
+        values = cells.cast(pa.float64(), safe=False).to_numpy()
     else:
-        numbers = _parsed(table, at, advice)
-    values = numbers.to_numpy()
-    bad = ~(np.abs(values) <= _LARGEST) & numbers.is_valid().to_numpy()
-    if bad.any():
+        # Not by if_else, which spoils sliced text before pyarrow 24 (Arrow issue 41479).
+        column = replace(table, columns=[table.text(at)])
+        present = ~missing_cells(column.columns[0]).to_numpy()
+        column = column.keep(present)
+        values = np.full(len(table), np.nan)
+        values[present] = _parsed(column, partial(column.where, at=at), advice).to_numpy()
+    if (bad := np.abs(values) > _LARGEST).any():
         row = int(bad.argmax())
         raise ValueError(
             f"{table.where(row, at)}: {quoted(cells[row].as_py())} is no finite float32 number"
-            + ("; a missing value is an empty cell" if np.isnan(values[row]) else "")
         )
     return values
 
 
-def _parsed(table: Table, at: int, advice: str) -> pa.ChunkedArray:
-    cells = table.text(at)
-    cells = pc.if_else(missing_cells(cells), None, cells)
-    if table.decimal == ".":
+def _parsed(column: Table, where: Callable[[int], str], advice: str) -> pa.ChunkedArray:
+    cells = column.columns[0]
+    if column.decimal == ".":
         try:
             return cells.cast(pa.float64())
         except pa.ArrowInvalid:
@@ -88,28 +91,27 @@ def _parsed(table: Table, at: int, advice: str) -> pa.ChunkedArray:
     tidy = pc.replace_substring(pc.utf8_lower(pc.utf8_normalize(cells, "NFKC")), "−", "-")
     divisors = pc.if_else(pc.ends_with(tidy, "%"), 100.0, 1.0)
     tidy = pc.replace_substring_regex(tidy, _ORNAMENTS, r"\1")
-    for word, digit in (("false", "0"), ("true", "1")):  # A column of booleans, saved as text.
-        tidy = pc.if_else(pc.equal(tidy, word), pa.scalar(digit, tidy.type), tidy)
+    for word, digit in (("^false$", "0"), ("^true$", "1")):  # Booleans, saved as text.
+        tidy = pc.replace_substring_regex(tidy, word, digit)
     misfits = {
-        mark: ~pc.match_substring_regex(tidy, pattern).fill_null(True).to_numpy()
+        mark: ~pc.match_substring_regex(tidy, pattern).to_numpy()
         for mark, pattern in _PATTERNS.items()
     }
     marks = [mark for mark, misfit in misfits.items() if not misfit.any()]
     if not marks:
         row = int(min(misfits.values(), key=np.sum).argmax())
         raise ValueError(
-            f"{table.where(row, at)}: {quoted(cells[row].as_py())} is not a number"
+            f"{where(row)}: {quoted(cells[row].as_py())} is not a number"
             + (" in the form of the others" if is_number(cells[row].as_py()) else "")
             + advice
         )
-    if len(marks) == 2 and table.decimal is None:
+    if len(marks) == 2 and column.decimal is None:
         row = pc.index(pc.match_substring_regex(tidy, "[.,]"), True).as_py()
         if row >= 0:
             raise ValueError(
-                f"{table.where(row, at)}: the mark in {quoted(cells[row].as_py())} may be a "
-                f"decimal or a thousands mark; pass {option('decimal', ',')} or "
-                f"{option('decimal', '.')}"
+                f"{where(row)}: the mark in {quoted(cells[row].as_py())} may be a decimal or a "
+                f"thousands mark; pass {option('decimal', ',')} or {option('decimal', '.')}"
             )
-    mark = table.decimal if table.decimal in marks else marks[0]
+    mark = column.decimal if column.decimal in marks else marks[0]
     digits = pc.replace_substring_regex(tidy, "[ '’.]" if mark == "," else "[ '’,]", "")
     return pc.divide(pc.replace_substring(digits, ",", ".").cast(pa.float64()), divisors)

@@ -13,6 +13,7 @@ import pyarrow.parquet
 from crgnn.optional import is_instance
 from crgnn.runtime.memory import require_memory
 from crgnn.tables.contents import format_of, read_bytes
+from crgnn.tables.lists import element_name
 from crgnn.tables.table import TEXT, Table
 from crgnn.tables.text import read_text_table
 
@@ -64,7 +65,7 @@ def table_of(source: str, named_cells: NamedCells, index_levels: int = 0) -> Tab
     for name, values in named_cells:
         cells = _to_arrow(values)
         parts = _elements(cells)
-        header += [f"{name}[{at}]" for at in range(len(parts))] or [name.strip()]
+        header += [element_name(name, at) for at in range(len(parts))] or [name.strip()]
         columns += parts or [_plain(cells)]
     return Table(source, columns, header, index_levels=index_levels)
 
@@ -129,4 +130,6 @@ def _plain(cells: pa.ChunkedArray) -> pa.ChunkedArray:
         return pc.utf8_trim_whitespace(cells)
     if _is_list(cells.type) and cells.type.value_type in (pa.string(), TEXT):  # Tags.
         return pc.binary_join(cells.cast(pa.large_list(TEXT)), pa.scalar("; ", TEXT))
+    if _is_list(cells.type) and pa.types.is_integer(cells.type.value_type):  # Tags by number.
+        return pc.binary_join(cells.cast(pa.large_list(TEXT)), pa.scalar("|", TEXT))
     return cells

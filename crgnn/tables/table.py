@@ -36,7 +36,8 @@ class Table:
     columns: list[pa.ChunkedArray]
     header: list[str] | None = None  # None until the first row is known to be one, or if it is not.
     decimal: str | None = "."  # The mark that settles 1,234 and 1.234, if the table shows one.
-    line_of: Callable[[int], int | None] | None = None  # From a row's place in the source.
+    day_first: bool | None = None  # Whether 01/02/2024 is in February, if the user has said.
+    locate: Callable[[int], str | None] | None = None  # A row's file and line, from its place.
     first_place: int = 0
     places: np.ndarray | None = None  # Of every row, if they no longer follow each other.
     index_levels: int = 0  # A data frame's index comes first, and has no position.
@@ -109,8 +110,7 @@ class Table:
     def where(self, row: int, at: int | None = None) -> str:
         """The place of a row or a cell, for an error."""
         place = int(row + self.first_place if self.places is None else self.places[row])
-        line = self.line_of and self.line_of(place)
-        where = f"{self.source}, " + (f"line {line}" if line else f"row {place + 1}")
+        where = (self.locate and self.locate(place)) or f"{self.source}, row {place + 1}"
         if at is None:
             return where
         if at < self.index_levels:
@@ -118,6 +118,9 @@ class Table:
         return f"{where}, column {at + 1 - self.index_levels}" + (
             f" ({quoted(self.header[at])})" if self.header else ""
         )
+
+    def with_columns(self, names: list[str], columns: list[pa.ChunkedArray]) -> Self:
+        return replace(self, columns=self.columns + columns, header=self.names + names)
 
     def keep(self, wanted: np.ndarray) -> Self:
         """The rows where a mask is true."""

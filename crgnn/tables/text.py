@@ -26,6 +26,10 @@ _ATTRIBUTES = re.compile(rb" \{(?:.*?'weight': ([^,}]+))?.*\}")
 _MOST_ROWS_IN_A_CELL = 4  # An address may have a few lines with a row's number of commas.
 
 
+class UnevenRowsError(ValueError):
+    """A row has another number of cells than the table."""
+
+
 def read_text_table(path: Path, data: bytes, separator: str | None, notes: list[str]) -> Table:
     """Every cell as text. Unless the table has a header, its first row may still be one."""
     try:
@@ -59,8 +63,8 @@ def _read(path: Path, data: bytes, given: str | None, notes: list[str]) -> Table
     first_line = found.rows[0].line
     columns = _parse(path, data, found, notes)
     decimal = decimal_mark((cell for row in found.rows for cell in row.cells), separator)
-    line_of = partial(_line_of, path, separator, found.width, first_line)
-    table = Table(str(path), columns, found.header, decimal, line_of)
+    locate = partial(_locate, path, separator, found.width, first_line)
+    table = Table(str(path), columns, found.header, decimal, locate=locate)
     if found.width > 1:
         table = replace(table, separator=layout.SEPARATORS[separator])
     skipped = table.rows_equal_to([""] * found.width)
@@ -123,13 +127,10 @@ def _is_filler(line: str, separator: str) -> bool:
 def _parse(
     path: Path, data: bytes, found: layout.Layout, notes: list[str]
 ) -> list[pa.ChunkedArray]:
-    separator, first_line, ragged = found.separator, found.rows[0].line, []
+    separator, first_line = found.separator, found.rows[0].line
 
     def on_other_width(row: pyarrow.csv.InvalidRow) -> str:
-        if _is_filler(row.text, separator):
-            return "skip"
-        ragged.append(row)
-        return "error"
+        return "skip" if _is_filler(row.text, separator) else "error"
 
     names, has_quotes = [str(at) for at in range(found.width)], b'"' in data
     try:
@@ -148,8 +149,7 @@ def _parse(
             pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, TEXT)),
         ).columns
     except pa.ArrowInvalid:
-        if ragged:
-            _check_rows(path, data, found, notes)
+        _check_rows(path, data, found, notes)
         raise
     # A quote that is never closed swallows the rows after it.
     if has_quotes and any(pc.any(pc.match_substring(c, "\n")).as_py() for c in columns):
@@ -161,7 +161,7 @@ def _parse(
 
 
 def _check_rows(path: Path, data: bytes, found: layout.Layout, notes: list[str]) -> None:
-    """Names the first line with an open quote or the wrong number of cells."""
+    """Names the first line with an open quote, too many bytes or the wrong number of cells."""
     line = first_line = found.rows[0].line
     doubt = None
     lines, again = itertools.tee(itertools.islice(_lines(data), first_line - 1, None))
@@ -181,8 +181,13 @@ def _check_rows(path: Path, data: bytes, found: layout.Layout, notes: list[str])
                 if len(own) > _MOST_ROWS_IN_A_CELL:
                     raise ValueError(f"{message}; double a quote that is part of the text")
                 doubt = doubt or message
-        if len(cells) != found.width and not _is_filler(own[0], found.separator):
+        if (size := len("".join(own).encode())) > _BLOCK_BYTES:
             raise ValueError(
+                f"{path}, line {line}: the row has {size / 2**20:,.0f} MB, and a row of a text "
+                f"table may have {_BLOCK_BYTES >> 20} MB; Parquet has no such limit"
+            )
+        if len(cells) != found.width and not _is_filler(own[0], found.separator):
+            raise UnevenRowsError(
                 f"{path}, line {line}: {quoted(own[0].strip())} has {counted(len(cells), 'cell')}, "
                 f"but the table has {found.width}, separated by "
                 f"{layout.SEPARATORS[found.separator]}"
@@ -191,14 +196,14 @@ def _check_rows(path: Path, data: bytes, found: layout.Layout, notes: list[str])
         notes.append(doubt)
 
 
-def _line_of(path: Path, separator: str, width: int, first_line: int, place: int) -> int | None:
+def _locate(path: Path, separator: str, width: int, first_line: int, place: int) -> str | None:
     """Read again only for an error, so that a table keeps neither its text nor its lines."""
     try:
         lines = _lines(_without_padding(_plain(read_bytes(path)), separator))
         rows = layout.split_rows(
             itertools.islice(lines, first_line - 1, None), separator, first_line
         )
-        whole = (row.line for row in rows if len(row.cells) == width)
+        whole = (f"{path}, line {row.line}" for row in rows if len(row.cells) == width)
         return next(itertools.islice(whole, place, None), None)
     except (OSError, ValueError):  # The file has changed since.
         return None

@@ -31,6 +31,10 @@ def dense(x):
     return x.toarray() if sp.issparse(x) else x
 
 
+def standardised(values):
+    return (np.array(values) - np.mean(values)) / np.std(values)
+
+
 def assert_same_graph(graph, wanted):
     assert graph.ids.tolist() == wanted.ids.tolist()
     assert edges_of(graph) == edges_of(wanted)

@@ -9,28 +9,12 @@ from sklearn.preprocessing import StandardScaler
 
 import crgnn
 from crgnn.io.options import LoadOptions
-from tests.files.samples import dense
+from tests.files.samples import dense, standardised
 
 
-@pytest.fixture
-def load(write):
-    """A graph whose node table has these columns."""
-
-    def with_columns(columns, **options):
-        table = pd.DataFrame(columns)
-        table.insert(0, "id", [f"n{at}" for at in range(len(table))])
-        edges = write("e.csv", "source,target\nn0,n1\n")
-        return crgnn.load(edges, write("n.csv", table.to_csv(index=False)), **options)
-
-    return with_columns
-
-
-def standardised(values):
-    return (np.array(values) - np.mean(values)) / np.std(values)
-
-
-def test_numbers_are_standardised_and_gaps_get_the_median_and_a_mark(load):
-    graph = load({"age": ["10", "", "20", "N/A", "60"]})
+@pytest.mark.parametrize("gap", ["N/A", "nan", "NaN"])
+def test_numbers_are_standardised_and_gaps_get_the_median_and_a_mark(load, gap):
+    graph = load({"age": ["10", "", "20", gap, "60"]})
     wanted = [standardised([10, 20, 20, 20, 60]), [0, 1, 0, 1, 0], [1] * 5]
     np.testing.assert_allclose(dense(graph.features).T, wanted, atol=1e-6)
     assert "'age': filled in 2 cells with the median" in graph.summary
@@ -56,7 +40,7 @@ def test_numbers_may_be_written_as_spreadsheets_show_them(load, cells):
     np.testing.assert_allclose(x[:, 0], standardised([1234.5, 2, -0.5]), atol=1e-6)
 
 
-@pytest.mark.parametrize("cell", ["inf", "-Infinity", "NaN", "1e300", "about 3", "#DIV/0!"])
+@pytest.mark.parametrize("cell", ["inf", "-Infinity", "1e300", "about 3", "#DIV/0!"])
 def test_a_bad_number_is_named_with_its_place(load, cell):
     with pytest.raises(ValueError, match=rf"n.csv, line 4, column 3 \('b'\): '{cell}'"):
         load({"a": [1, 2, 3, 4], "b": ["1", "2", cell, "4"]})
@@ -103,7 +87,7 @@ def test_columns_that_say_nothing_are_named_and_left_out(load):
         "planet": ["Earth"] * 3,
         "one": [1] * 3,
         "notes": [""] * 3,
-        "born": ["01/02/1990", "01/02/1990", "31/12/1985"],
+        "born": ["31/31/1990", "31/31/1990", "40/13/1985"],
     }
     graph = load(columns)
     assert graph.features is None
@@ -111,7 +95,7 @@ def test_columns_that_say_nothing_are_named_and_left_out(load):
         "'name', 'row_id': a name or an id",
         "'planet', 'one': the same on every node",
         "'notes': empty",
-        "'born': dates are read only as",
+        "'born': not dates in a known form",
     ):
         assert line in graph.summary
 

@@ -152,7 +152,7 @@ def test_a_node_table_without_a_header_keeps_its_first_row(write, first):
         ("1,2\n".encode("utf-16"), "not UTF-8"),
         (gzip.compress(EDGES.encode(), mtime=0)[:-9], "cut off"),
         ("# c\nfrom,to,weight\n\n1,2,1\n,,\n2,3,-1\n", r"line 6, column 3 \('weight'\).*negative"),
-        ("1 2 1\n2 3 nan\n", "e.csv, line 2, column 3: 'nan' is no finite"),
+        ("1 2 1\n2 3 nan\n", "e.csv, line 2, column 3: the weight is missing"),
         ("1 2 1\n2 3 1e39\n", "line 2, column 3: '1e39' is no finite"),
         ("1,2,1\n2,3,\n", "line 2, column 3: the weight is missing"),
         ("1,2,1\n2,3,heavy\n", "'heavy' is not a number; weights=False"),
@@ -226,3 +226,9 @@ def test_a_list_of_names_is_one_column(write):
 )
 def test_what_looks_like_a_slip_is_pointed_out(write, text, note):
     assert note in crgnn.load(write("e.csv", text), header=False).summary
+
+
+def test_a_row_past_the_limit_is_named_with_the_limit(write):
+    nodes = write("n.csv", "id,text\n1,short\n2," + "x" * (40 << 20) + "\n3,short\n")
+    with pytest.raises(ValueError, match=r"n.csv, line 3: the row has 40 MB.*may have 16 MB"):
+        crgnn.load(write("e.csv", "1,2\n2,3\n"), nodes)

@@ -1,0 +1,95 @@
+"""Dates as people and spreadsheets write them: 2024-03-14, 14.03.2024, 3/14/24, March 14, 2024."""
+
+import contextlib
+import re
+from datetime import UTC, datetime
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from crgnn.tables.numbers import is_missing
+from crgnn.tables.table import Table
+from crgnn.wording import option, quoted
+
+_SHAPE = re.compile(
+    r"(\d{4}([/.-])\d\d?\2\d\d?|\d\d?([/.-])\d\d?\3\d{4}"
+    r"|\d\d?([/-])\d\d?\4\d\d|\d\d\.\d\d\.\d\d"  # But 1.2.10 is a version.
+    r"|\d\d?[ -][a-z]{3,9}[ -](\d\d){1,2}|[a-z]{3,9}\.? \d\d?,? \d{4})"
+    r"(?=$|(,? |T)\d\d?:\d\d)",
+    re.IGNORECASE,
+)
+# Seconds and zones are too fine to matter.
+_CLOCK = r"(?i)(?:,? |T)(?P<hour>[01]?\d|2[0-4]):(?P<minute>[0-5]\d)[\d:.,]*\pZ?(?P<half>[ap]m)?.*$"
+_CLEAR_FORMS = ("%Y %m %d", "%d %b {}", "%d %B {}", "%b %d {}", "%B %d {}")
+_FIRST_SHORT_YEAR = 1930  # As in spreadsheets: 29 is 2029, and 30 is 1930.
+
+
+def has_shape_of_date(cell: str) -> bool:
+    return _SHAPE.match(cell) is not None
+
+
+def is_date(cell: str) -> bool:
+    found = _SHAPE.match(cell)
+    return found is not None and not np.isnan(_readings(found[0])).all()
+
+
+def read_dates(table: Table, at: int) -> np.ndarray:
+    """Seconds since 1970, or NaN. All of a column has its day and month in one order."""
+    cells = table.text(at)
+    days = pc.replace_substring_regex(cells, _CLOCK, "").combine_chunks().dictionary_encode()
+    rows, typed = days.indices.to_numpy(), days.dictionary.to_pylist()
+    present = np.array([not is_missing(day) and day != "NaT" for day in typed])
+    day_first, month_first = np.array([_readings(day) for day in typed]).T
+    orders = {True: [day_first], False: [month_first], None: [day_first, month_first]}
+    misfits = [present & np.isnan(order) for order in orders[table.day_first]]
+    fitting = [o for o, bad in zip(orders[table.day_first], misfits, strict=True) if not bad.any()]
+
+    def first_of(marked: np.ndarray) -> str:
+        row = int(marked.argmax())
+        return f"{table.where(row, at)}: {quoted(cells[row].as_py())}"
+
+    if not fitting:
+        bad = min((misfit[rows] for misfit in misfits), key=np.sum)
+        if not np.isnan(_readings(typed[rows[bad.argmax()]])).all():
+            asked = (
+                "the others" if table.day_first is None else option("day_first", table.day_first)
+            )
+            raise ValueError(f"{first_of(bad)} has its day and month in another order than {asked}")
+        raise ValueError(f"{first_of(bad)} is not a date like 2024-01-31")
+    if (swappable := present & (fitting[0] != fitting[-1])).any():
+        raise ValueError(
+            f"{first_of(swappable[rows])} may start with the day or with the month; pass "
+            f"{option('day_first', True)} or {option('day_first', False)}"
+        )
+    return fitting[0][rows] + _seconds_of_day(cells)
+
+
+def _readings(day: str) -> tuple[float, float]:
+    """The start of a day in seconds, if the day comes before the month, and if after it."""
+    if not has_shape_of_date(day):
+        return np.nan, np.nan
+    text = re.sub(r"\W+", " ", day)
+    year = "%Y" if re.search(r"\d{4}", text) else "%y"
+    forms = [[order, *_CLEAR_FORMS] for order in ("%d %m {}", "%m %d {}")]
+    return _parsed(text, forms[0], year), _parsed(text, forms[1], year)
+
+
+def _parsed(text: str, forms: list[str], year: str) -> float:
+    for form in forms:
+        with contextlib.suppress(ValueError):
+            date = datetime.strptime(text, form.format(year)).replace(tzinfo=UTC)
+            if year == "%y" and date.year >= _FIRST_SHORT_YEAR + 100:
+                date = date.replace(year=date.year - 100)
+            return date.timestamp()
+    return np.nan
+
+
+def _seconds_of_day(cells: pa.ChunkedArray) -> np.ndarray:
+    hours, minutes, halves = pc.extract_regex(cells, _CLOCK).flatten()
+    hours, minutes = (part.cast(pa.int64()).fill_null(0).to_numpy() for part in (hours, minutes))
+    am, pm = (
+        pc.starts_with(halves, letter, ignore_case=True).fill_null(False).to_numpy()
+        for letter in "ap"
+    )
+    return 3600 * np.where(am | pm, hours % 12 + 12 * pm, hours) + 60 * minutes

@@ -1,0 +1,133 @@
+"""Several values in one cell: Sci-Fi|War, ["red", "blue"], or a vector such as [0.1, 0.2]."""
+
+import csv
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from crgnn.runtime.memory import require_memory
+from crgnn.tables.numbers import is_missing, missing_cells, read_numbers
+from crgnn.tables.table import Column, Table, folded
+from crgnn.wording import counted, quoted
+
+MARKS = "|;,"
+_SAMPLED_CELLS = 2_000
+# As JSON, Python, NumPy, torch and PostgreSQL print a list.
+_BRACKETED = re.compile(r"(?s)\w*\(?\[(.*)\](?:, \w+=.*)?\)?|\{(.*)\}|\((.*)\)")
+_QUOTED = re.compile(r"""'((?:[^'\\]|\\.)*)'|"((?:[^"\\]|\\.)*)\"""")
+_ESCAPE = re.compile(r"\\(?:u([0-9a-fA-F]{4})|(.))")
+_AROUND_NUMBERS = r"^\w*[\[({\s]+|(?:\], \w+=.*|[\])}\s,]+)$"
+_BETWEEN_NUMBERS = r"\s*[,;|]\s*|\s+"
+_PLAIN_NUMBER = re.compile(r"(?i)[-+]?(((0|[1-9]\d*)(\.\d*)?|\.\d+)(e[-+]?\d+)?|nan|inf)|null|none")
+_ELEMENT = re.compile(r"(.+)\[\d+\]")
+
+
+def inside_brackets(cell: str) -> str | None:
+    found = _BRACKETED.fullmatch(cell)
+    return found[found.lastindex or 0] if found else None
+
+
+def items_of(cell: str, mark: str) -> list[str]:
+    """Those of a list in brackets, or those between the marks."""
+    inner = inside_brackets(cell) if cell[:1] != "(" or cell[1:2] in "'\"" else None
+    if inner is None:
+        items = cell.split(mark)
+    elif not _QUOTED.sub("", inner).strip(", \r\n"):
+        items = [_unescaped(single or double) for single, double in _QUOTED.findall(inner)]
+    else:
+        items = next(csv.reader([" ".join(inner.split())], skipinitialspace=True))
+    return [item for item in map(str.strip, items) if not is_missing(item)]
+
+
+def _unescaped(text: str) -> str:
+    text = _ESCAPE.sub(lambda found: found[2] or chr(int(found[1], 16)), text)
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")  # JSON's pairs.
+
+
+def sample_of(cells: Any) -> Any:
+    return cells[:: -(-len(cells) // _SAMPLED_CELLS)]
+
+
+def mark_of(cells: Sequence[str]) -> str | None:
+    """What separates the items, if these distinct cells are lists and not names or prose."""
+    if 2 * sum(map(_is_plainly_a_list, cells)) > len(cells):
+        return ","
+    for mark in MARKS:
+        lists = [items for cell in cells if (items := items_of(cell, mark))]
+        if sum(len(items) > 1 for items in lists) < max(2, len(lists) / 20):
+            continue
+        # An item of a list may stand anywhere. In "Paris, France" each part has its place.
+        leading = {items[0] for items in lists}
+        later = [item for items in lists for item in items[1:]]
+        moving = sum(item in leading for item in later) / len(later)
+        words = np.mean([len(item.split()) for items in lists for item in items])
+        terse = words < 3 and 4 * len(later) > len(lists) and len(set(map(len, lists))) > 1
+        if moving >= 0.5 or (mark != "," and (moving >= 0.1 or terse)):
+            return mark
+    return None
+
+
+def _is_plainly_a_list(cell: str) -> bool:
+    record = cell.startswith(("{", "[{")) and ":" in cell
+    return cell[:1] in "[{" and inside_brackets(cell) is not None and not record
+
+
+def numbers_in(cell: str) -> list[str] | None:
+    """The elements, if a cell is a vector. NumPy prints ... for those that it leaves out."""
+    inner = inside_brackets(cell)
+    parts = re.split(_BETWEEN_NUMBERS, (cell if inner is None else inner).strip("[], \r\n"))
+    plain = all(_PLAIN_NUMBER.fullmatch(part) or part == "..." for part in parts)
+    return parts if plain and (inner is not None or len(parts) > 1) else None
+
+
+def element_name(name: str, at: int) -> str:
+    return f"{name}[{at}]"
+
+
+def vector_name(name: str) -> str:
+    """The name of the column that this one is an element of, or its own."""
+    found = _ELEMENT.fullmatch(name)
+    return found[1] if found else name
+
+
+def find_spread(table: Table, column: Column) -> list[int]:
+    """A column, or those into which the vectors of that name were spread."""
+    name = folded(str(column))
+    if name not in table.positions and element_name(name, 0) in table.positions:
+        return [at for at, other in enumerate(table.names) if folded(vector_name(other)) == name]
+    return [table.find(column)]
+
+
+def with_elements(table: Table, at: int) -> Table:
+    """With a further column for each element of a column of vectors in text."""
+    cells = table.text(at)
+    cells = pc.replace_substring_regex(cells, _AROUND_NUMBERS, "")
+    rows = np.flatnonzero(~missing_cells(cells).to_numpy())
+    require_memory(f"preparing {table.source}", 6 * cells.nbytes)
+    vectors = pc.split_pattern_regex(cells.take(rows), _BETWEEN_NUMBERS)
+    lengths = pc.list_value_length(vectors).to_numpy()
+    width = int(np.bincount(lengths, minlength=1).argmax())
+    if (lengths != width).any():
+        odd = int((lengths != width).argmax())
+        raise ValueError(
+            f"{table.where(rows[odd], at)}: {quoted(table.text(at)[rows[odd]].as_py())} has "
+            f"{counted(int(lengths[odd]), 'number')}, and most vectors have {width:,}"
+        )
+    if (cut := pc.index(pc.match_substring(cells, "..."), True).as_py()) >= 0:
+        raise ValueError(
+            f"{table.where(cut, at)}: the vector was shortened with ... when it was printed; "
+            "save it with .tolist(), or as Parquet"
+        )
+    flat = replace(table.take(rows), decimal=".")
+    assert flat.places is not None
+    columns = [pc.list_flatten(vectors)] * len(table.columns)
+    flat = replace(flat, columns=columns, places=flat.places.repeat(width))
+    values = np.full((width, len(table)), np.nan)
+    values[:, rows] = read_numbers(flat, at).reshape(len(rows), width).T
+    names = [element_name(table.names[at], element) for element in range(width)]
+    return table.with_columns(names, [pa.chunked_array([element]) for element in values])
