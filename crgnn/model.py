@@ -14,6 +14,7 @@ from crgnn.features.pipeline import FeaturePipeline
 from crgnn.graph import Graph, fingerprints
 from crgnn.inference.passes import Layerwise, OnePass
 from crgnn.inference.read_out import ReadOut, Vectors
+from crgnn.io.descriptions import check_known, check_tensors, check_types, places_in
 from crgnn.io.model_file import read_model, tensors_under, write_model
 from crgnn.nn import GCN
 from crgnn.objectives import Encoder
@@ -68,10 +69,14 @@ class Setup:
         fitted: Any = vars(self.read_out) | {"components": min(self.recipe.components, found)}
         return Settings(**vars(self.recipe) | vars(self.plan) | fitted)
 
+    @property
+    def _encoder_shape(self) -> tuple[int, int]:
+        settings = self.settings
+        return settings.components or self.num_features, settings.encoder_dim
+
     def new_encoder(self, own: torch.nn.Module | None, device: torch.device) -> Encoder:
         """With a GCN whose weights are drawn now, or with a copy of another module."""
-        settings = self.settings
-        shape = settings.components or self.num_features, settings.encoder_dim
+        shape = self._encoder_shape
         module = GCN(*shape, self.recipe.layers) if own is None else copy.deepcopy(own)
         return Encoder(module, *shape).to(device, torch.float32)
 
@@ -86,16 +91,62 @@ class Setup:
             module.load_state_dict(weights)
         return module.eval()
 
+    def check_stored(self, gcn_weights: dict[str, Tensor] | None) -> None:
+        """That the features' width fits the components, and the weights the GCN."""
+        components = self.features.components
+        if self.num_features < 1 or (components and len(components.basis) != self.num_features):
+            raise ValueError(f"its tensors do not fit 'num_features', which is {self.num_features}")
+        if gcn_weights is not None:
+            with torch.device("meta"):  # A damaged width must not be allocated.
+                wanted = GCN(*self._encoder_shape, self.recipe.layers).state_dict()
+            # An encoder that was cast before it was saved loads as float32.
+            cast = {n: w.float() if w.is_floating_point() else w for n, w in gcn_weights.items()}
+            check_tensors(cast, {name: w.float() for name, w in wanted.items()}, "encoder.")
+
     def describe(self) -> tuple[dict[str, Tensor], dict[str, Any]]:
         """As tensors and JSON."""
         tensors, inputs = self.features.describe()
         return tensors, {"settings": asdict(self.settings), "inputs": inputs}
 
 
-def described_parts(tensors: dict[str, Tensor], description: dict[str, Any]) -> dict[str, Any]:
-    """The fields that `Setup.describe` wrote."""
-    features = FeaturePipeline.from_description(tensors, description.get("inputs", {}))
-    return Settings.from_description(description["settings"]).parts() | {"features": features}
+def described_parts(tensors: dict[str, Tensor], stored: Any) -> dict[str, Any]:
+    """The fields that `Setup.describe` wrote, from a file's `Description`."""
+    with stored.reading():
+        settings = Settings.from_description(stored.field("settings", dict))
+        check_types(settings, name="settings")
+        inputs = stored.field("inputs", dict, {})
+        features = FeaturePipeline.from_description(tensors, inputs)
+        check_types(features, name="inputs")
+        _check_sizes(settings, features)
+        known_tensors, known_inputs = features.describe()
+        check_known("tensor", tensors, known_tensors)
+        check_known("field", places_in(inputs), places_in(known_inputs))
+    return settings.parts() | {"features": features}
+
+
+def _check_sizes(settings: Settings, features: FeaturePipeline) -> None:
+    """That a file's parts fit each other, which no annotation can say."""
+    tensors, shapes = features.describe()[0], dict[str, tuple[int, ...]]()
+    if features.fingerprint is not None or features.structural is not None:
+        check_types(features.fingerprint, str, "inputs.fingerprint")
+        shapes["structural"] = (*tensors["structural"].shape[:1], structural.WIDTH)
+    width = 0
+    if components := features.components:
+        if components.basis.ndim != 2:
+            raise ValueError("the tensor 'components.basis' is not a matrix")
+        columns, width = components.basis.shape
+        shapes["components.basis"] = columns, width
+        shapes["components.bounds"] = 2, 0 if components.are_counts else columns
+        shapes |= {"components.weights": (columns,), "components.offset": (width,)}
+    wanted = {n: torch.empty(s, dtype=torch.float32, device="meta") for n, s in shapes.items()}
+    check_tensors({name: tensors[name] for name in shapes}, wanted)
+    if not (0 <= settings.components <= width and bool(settings.components) == bool(width)):
+        raise ValueError(f"it has {width} principal components, and reads {settings.components}")
+    own, trusts = settings.own_features, len(settings.own_trust)
+    if not 0 <= own <= min(width, settings.dim - 1) or (own and trusts not in (1, own)):
+        raise ValueError("'own_features' does not fit 'dim', 'own_trust' and the components")
+    if not settings.smoothing or not settings.own_smoothing:
+        raise ValueError("'smoothing' or 'own_smoothing' is empty")
 
 
 @dataclass(frozen=True, eq=False)
@@ -128,7 +179,7 @@ class Model(Setup):
             prepared = self.features.reduce(encoded)
         inputs = self.new_encoder(self.module, graph.device), prepared, recipe
         inference = OnePass(*inputs) if whole else Layerwise(*inputs, workers)
-        return self.read_out.apply(inference, recipe)
+        return self.read_out.apply(inference, recipe, just_fitted=False)
 
     def save(self, path: Path) -> None:
         tensors, description = self.describe()
@@ -139,24 +190,41 @@ class Model(Setup):
     @classmethod
     def load(cls, path: Path, own: torch.nn.Module | None) -> Self:
         tensors, stored = read_model(path)
-        if stored["own_encoder"] and own is None:
+        with stored.reading():
+            fitted = {
+                "num_features": stored.field("num_features", int),
+                "own_encoder": stored.field("own_encoder", str | None),
+                "loss_curve": stored.field("loss_curve", list[float]),
+                "norm_curve": [
+                    tuple(norms) for norms in stored.field("norm_curve", list[list], [])
+                ],
+            }
+            check_types(fitted["norm_curve"], list[tuple[float, float]], "norm_curve")
+            made_with = {
+                "arguments": stored.field("arguments", dict),
+                "model_options": stored.field("model_options", dict | None),
+            }
+            check_types(made_with["arguments"]["model"], str, "arguments.model")
+            check_known("field", stored, [*fitted, *made_with, "settings", "inputs"])
+        if fitted["own_encoder"] and own is None:
             raise ValueError(
-                f"{path} was trained with its own encoder, a {stored['own_encoder']}: load it "
+                f"{path} was trained with its own encoder, a {fitted['own_encoder']}: load it "
                 "with Embedder.load(path, encoder=...)"
             )
-        setup = Setup(**described_parts(tensors, stored), num_features=stored["num_features"])
+        weights = tensors_under("encoder", tensors)
+        others = {name: t for name, t in tensors.items() if not name.startswith("encoder.")}
+        parts = described_parts(others, stored)
+        setup = Setup(**parts, num_features=fitted["num_features"])
+        with stored.reading():
+            setup.check_stored(weights if own is None else None)
         try:
-            module = setup.new_module(own, tensors_under("encoder", tensors))
+            module = setup.new_module(own, weights)
         except RuntimeError as error:
+            if own is None:
+                raise
             raise ValueError(f"the weights in {path} do not fit the encoder: {error}") from None
-        return cls(
-            **vars(setup),
-            module=module,
-            own_encoder=None if own is None else type(own).__name__,
-            loss_curve=stored["loss_curve"],
-            norm_curve=[tuple(norms) for norms in stored.get("norm_curve", [])],
-            made_with={name: stored[name] for name in ("arguments", "model_options")},
-        )
+        fitted["own_encoder"] = None if own is None else type(own).__name__
+        return cls(**parts, **fitted, module=module, made_with=made_with)
 
 
 def workload_of(graph: Graph) -> Workload:

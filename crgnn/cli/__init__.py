@@ -1,7 +1,6 @@
 """The crgnn command. Importing this package must not import torch, so that --help is quick."""
 
 import logging
-import re
 import signal
 import sys
 import warnings
@@ -17,6 +16,8 @@ from crgnn.cli.embed import embed
 from crgnn.cli.flags import with_job_flags
 from crgnn.cli.links import links
 from crgnn.cli.reproduce import reproduce
+from crgnn.cli.shortage import needing_memory
+from crgnn.cli.streams import outliving_readers
 from crgnn.wording import as_flags
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
@@ -48,28 +49,26 @@ def _fail(message: str, status: int = 1) -> int:
 
 def main() -> None:
     """Runs a command. A user's mistake ends in a message that names it, not in a traceback."""
-    log = logging.getLogger("crgnn")
-    log.addHandler(logging.StreamHandler())
-    log.setLevel(logging.INFO)
-    warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
-    # So that half-written files are removed.
-    on_sigterm = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
-    spelling = as_flags.set(True)
-    try:
-        status = app(sys.argv[1:] or ["--help"], prog_name="crgnn", standalone_mode=False)
-    except typer.TyperException as error:  # A wrong flag: one line, in place of Typer's panel.
-        status = _fail(error.format_message(), error.exit_code)
-    except (ValueError, OSError, FloatingPointError) as error:
-        status = _fail(str(error))
-    except (MemoryError, RuntimeError) as error:
-        # torch's CPU allocator has no exception class of its own, and torch is not imported here.
-        if isinstance(error, RuntimeError) and not re.search(
-            "(allocate|out of) memory", str(error)
-        ):
-            raise
-        foreseen = type(error) is MemoryError and str(error)
-        status = _fail(foreseen or "out of memory: try a smaller --dim")
-    finally:
-        as_flags.reset(spelling)
-        signal.signal(signal.SIGTERM, on_sigterm)
+    with outliving_readers() as check_printed:
+        log = logging.getLogger("crgnn")
+        log.addHandler(logging.StreamHandler())
+        log.setLevel(logging.INFO)
+        warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
+        # So that half-written files are removed.
+        on_sigterm = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+        spelling = as_flags.set(True)
+        try:
+            words = sys.argv[1:] or ["--help"]
+            with needing_memory(f"running crgnn {words[0]}"):
+                status = app(words, prog_name="crgnn", standalone_mode=False)
+            check_printed()
+        except typer.TyperException as error:  # A wrong flag: one line, in place of Typer's panel.
+            status = _fail(error.format_message(), error.exit_code)
+        except OSError as error:
+            status = _fail(str(error).removeprefix(f"[Errno {error.errno}] "))
+        except (ValueError, FloatingPointError, MemoryError) as error:
+            status = _fail(str(error))
+        finally:
+            as_flags.reset(spelling)
+            signal.signal(signal.SIGTERM, on_sigterm)
     sys.exit(status)

@@ -15,22 +15,22 @@ def classify(
     from crgnn.cli.job import Job
     from crgnn.tasks import classification
 
-    job = Job(flags, output)
-    known = classification.check_classes(job.graph, job.graph.num_nodes)
-    result = classification.classify(job.embed(), job.graph, random_state=flags.run.seed)
-    job.say(
-        f"accuracy {result.accuracy:.1%} and macro-F1 {result.macro_f1:.1%}, on "
-        f"{result.held_out:,} held-out nodes",
-        accuracy=result.accuracy,
-        macro_f1=result.macro_f1,
-        held_out=result.held_out,
-    )
-    job.write_table(
-        {
-            "id": job.graph.ids,
-            "class": result.predicted,
-            "probability": result.probability,
-            "given_label": np.ma.array(known.classes[known.numbers], mask=known.numbers < 0),
-        }
-    )
-    job.finish()
+    with Job(flags, output) as job:
+        known = classification.check_classes(job.graph, job.graph.num_nodes)
+        result = classification.classify(job.embed(), job.graph, random_state=flags.run.seed)
+        job.say(
+            f"accuracy {result.accuracy:.1%} and macro-F1 {result.macro_f1:.1%}, on "
+            f"{result.held_out:,} held-out nodes",
+            accuracy=result.accuracy,
+            macro_f1=result.macro_f1,
+            held_out=result.held_out,
+        )
+        job.write_table(
+            {
+                "id": job.graph.ids,
+                "class": result.predicted,
+                "probability": result.probability,
+                "given_label": np.ma.array(known.classes[known.numbers], mask=known.numbers < 0),
+            }
+        )
+        job.finish()

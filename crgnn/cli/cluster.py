@@ -19,19 +19,20 @@ def cluster(
     from crgnn.cli.job import Job
     from crgnn.tasks import clustering
 
-    job = Job(flags, output)
-    clustering.check_k(k, job.graph.num_nodes)
-    result = clustering.cluster(job.embed(), job.graph, k=k, random_state=flags.run.seed)
-    job.say(f"{result.k} clusters" + ("" if k else ", chosen by silhouette"), k=result.k)
-    tables = {}
-    if result.accuracy is not None:
-        scores = {"Accuracy": result.accuracy, "NMI": result.nmi, "Macro-F1": result.macro_f1}
-        job.say(
-            "against the labels: " + ", ".join(f"{n} {score:.1%}" for n, score in scores.items()),
-            accuracy=result.accuracy,
-            nmi=result.nmi,
-            macro_f1=result.macro_f1,
-        )
-        tables["Clusters against the labels"] = {f"k-means, k = {result.k}": scores}
-    job.write_table({"id": job.graph.ids, "cluster": result.clusters})
-    job.finish(clusters=result.clusters, tables=tables)
+    with Job(flags, output) as job:
+        clustering.check_k(k, job.graph.num_nodes)
+        result = clustering.cluster(job.embed(), job.graph, k=k, random_state=flags.run.seed)
+        job.say(f"{result.k} clusters" + ("" if k else ", chosen by silhouette"), k=result.k)
+        tables = {}
+        if result.accuracy is not None:
+            scores = {"Accuracy": result.accuracy, "NMI": result.nmi, "Macro-F1": result.macro_f1}
+            job.say(
+                "against the labels: "
+                + ", ".join(f"{n} {score:.1%}" for n, score in scores.items()),
+                accuracy=result.accuracy,
+                nmi=result.nmi,
+                macro_f1=result.macro_f1,
+            )
+            tables["Clusters against the labels"] = {f"k-means, k = {result.k}": scores}
+        job.write_table({"id": job.graph.ids, "cluster": result.clusters})
+        job.finish(clusters=result.clusters, tables=tables)

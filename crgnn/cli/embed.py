@@ -17,15 +17,15 @@ def embed(
     from crgnn.cli.job import Job
     from crgnn.io import outputs
 
-    job = Job(flags, output, outputs.EMBEDDING_FORMATS, shared=True)
-    z = job.vectors()
-    if not job.writes:
-        return
-    outputs.write_embeddings(output, job.graph.ids, z)
-    run = "the saved model" if flags.run.from_model else f"{job.result['epochs']} epochs"
-    job.say(
-        f"wrote {output}: {z.shape[0]:,} x {z.shape[1]}, {run} in {job.result['seconds']:.1f} s"
-    )
-    if id_file := outputs.id_file_of(output):
-        job.say(f"wrote {id_file}: the id of each row", ids=str(id_file))
-    job.finish()
+    with Job(flags, output, outputs.EMBEDDING_FORMATS, shared=True) as job:
+        z = job.vectors()
+        if not job.writes:
+            return
+        outputs.write_embeddings(output, job.graph.ids, z)
+        run = "the saved model" if flags.run.from_model else f"{job.result['epochs']} epochs"
+        job.say(
+            f"wrote {output}: {z.shape[0]:,} x {z.shape[1]}, {run} in {job.result['seconds']:.1f} s"
+        )
+        if id_file := outputs.id_file_of(output):
+            job.say(f"wrote {id_file}: the id of each row", ids=str(id_file))
+        job.finish()

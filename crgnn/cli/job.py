@@ -6,30 +6,34 @@ import logging
 import os
 import sys
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from crgnn.cli.flags import Flags
+from crgnn.cli.shortage import needing_memory
 from crgnn.embedder import Embedder
 from crgnn.inference.read_out import Vectors
 from crgnn.io import outputs
-from crgnn.io.files import check_outputs
+from crgnn.io.files import check_outputs, claimed
 from crgnn.io.loading import read_graph
 from crgnn.io.options import LoadOptions
 from crgnn.ops.blocks import ALL
 from crgnn.runtime import scratch
 from crgnn.runtime.workers import launched_count
 from crgnn.tables.contents import format_of
+from crgnn.training import checkpoint
 from crgnn.wording import option
 
 
 class Job:
-    """Checks every output, then reads the graph. Progress goes to standard error.
+    """Checks every output. Its `with` block claims them all, then reads the graph.
 
+    Progress goes to standard error.
     A `shared` job may run on several workers, of which the first alone `writes`.
     """
 
@@ -41,7 +45,7 @@ class Job:
         shared: bool = False,
     ) -> None:
         run, given = flags.run, flags.input
-        distributed = launched_count() > 1
+        self._distributed = distributed = launched_count() > 1
         if distributed and not shared:
             raise ValueError("only embed runs on several workers: save a model, then --from-model")
         self.writes = not distributed or os.environ.get("RANK") == "0"
@@ -55,8 +59,9 @@ class Job:
         if run.save_model and format_of(run.save_model) in outputs.EMBEDDING_FORMATS:
             raise ValueError(f"a model is no table: end {run.save_model} in .safetensors")
         written = [output, output and outputs.id_file_of(output), run.save_model, run.report]
+        self._written = written * self.writes  # Another worker's machine may lack their folders.
         check_outputs(
-            written * self.writes,  # Another worker's machine may lack their folders.
+            self._written,
             inputs=[Path(run.graph), given.nodes, given.features, given.labels, run.from_model],
         )
         training, reading = _given(flags.training), _given(given)
@@ -65,22 +70,43 @@ class Job:
         if "fanouts" in training:
             training["fanouts"] = _fanouts(training["fanouts"])
         self._scratch_folder = output.parent if output and output.parent.is_dir() else None
+        if run.from_model and training:
+            raise ValueError(f"{option(next(iter(training)))} has no effect with --from-model")
+        self._training, self._reading = training, reading
+
+    def __enter__(self) -> Self:
+        with ExitStack() as claims:
+            claims.enter_context(claimed(*self._written))
+            if folder := self._training.get("checkpoint"):
+                checkpoint.file_in(folder)  # So that every worker reports a wrong one.
+                if self.writes:
+                    claims.enter_context(checkpoint.claimed_folder(folder))
+            self._read()
+            self._claims = claims.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._claims.close()
+
+    def _read(self) -> None:
+        run, output, reading = self.flags, self.output, self._reading
         if run.from_model:
-            if training:
-                raise ValueError(f"{option(next(iter(training)))} has no effect with --from-model")
-            self.embedder = Embedder.load(run.from_model).set_params(device=run.device)
+            with needing_memory(f"reading {run.from_model}"):
+                self.embedder = Embedder.load(run.from_model).set_params(device=run.device)
             fitted = self.embedder.fitted_model_.features
             reading = {"directed": bool(fitted.directed), **reading}
         else:
             self.embedder = Embedder(
-                **training, random_state=run.seed, device=run.device, verbose=True
+                **self._training, random_state=run.seed, device=run.device, verbose=True
             )
             fitted = None
-        with scratch.kept_in(self._scratch_folder):
-            self.graph = read_graph(run.graph, LoadOptions(**reading), fitted)
-        self.embedder.set_params(distributed=distributed)
+        with needing_memory(f"reading {run.graph}"):
+            with scratch.kept_in(self._scratch_folder):
+                self.graph = read_graph(run.graph, LoadOptions(**reading), fitted)
+            summary = self.graph.summary
+        self.embedder.set_params(distributed=self._distributed)
         if self.writes:
-            print(self.graph.summary, file=sys.stderr)
+            print(summary, file=sys.stderr)
         if output:
             outputs.check_ids(output, self.graph.ids)
         self.result: dict[str, Any] = {
@@ -89,16 +115,29 @@ class Job:
             "nodes": self.graph.num_nodes,
             "edges": self.graph.num_edges,
             "features": self.graph.num_features,
-            "summary": self.graph.summary.splitlines(),
+            "summary": summary.splitlines(),
         }
 
+    @contextmanager
+    def embedding(self) -> Iterator[None]:
+        """Around the embedder's work."""
+        if self.flags.from_model:  # Its width and its batches are settled.
+            memory = needing_memory(f"applying {self.flags.from_model}")
+        else:
+            batches = self._training.get("batch_size")
+            other = "or --batch-size" if batches else "or train in small batches with --batch-size"
+            memory = needing_memory("training", f"lower --dim {other}")
+        with memory, scratch.kept_in(self._scratch_folder):
+            yield
+
     def embed(self) -> np.ndarray:
-        with scratch.kept_in(self._scratch_folder):
-            return self.vectors().whole()
+        z, advice = self.vectors(), "" if self.flags.from_model else "lower --dim"
+        with needing_memory("gathering the vectors", advice), scratch.kept_in(self._scratch_folder):
+            return z.whole()
 
     def vectors(self) -> Vectors:
         embedder, start = self.embedder, time.perf_counter()
-        with scratch.kept_in(self._scratch_folder):
+        with self.embedding():
             z = embedder.vectors(self.graph, fit=not self.flags.from_model)
         embedder.set_params(distributed=False)  # A report is one worker's job.
         losses = [] if self.flags.from_model else embedder.loss_curve_
@@ -132,9 +171,10 @@ class Job:
 
             print("writing the report", file=sys.stderr)
             title, seed = Path(self.flags.graph).name, self.flags.seed
-            write_report(
-                report, self.graph, self.embedder, title=title, random_state=seed, **for_report
-            )
+            with needing_memory(f"making {report}", "leave out --report"):
+                write_report(
+                    report, self.graph, self.embedder, title=title, random_state=seed, **for_report
+                )
             self.say(f"wrote {report}", report=str(report))
         print(json.dumps(self.result) if self.flags.as_json else "\n".join(self._lines))
 

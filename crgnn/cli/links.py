@@ -28,19 +28,22 @@ def links(
     run = flags.run
     if not output and (run.from_model or not evaluate):
         raise ValueError("with no evaluation there is nothing to do: pass --output")
-    job, tables = Job(flags, output), {}
-    if output:
-        partners.check_links(k, job.graph.num_nodes)
-    if evaluate and run.from_model:
-        job.say("no evaluation: the saved model may have seen any edge", evaluation=None)
-    elif evaluate:
-        tables = _evaluate(job, k)
-    if output or run.save_model or run.report:
-        z, ids = job.embed(), job.graph.ids
-    if output:
-        nodes, others, ranks, scores = partners.links(z, job.graph, k=k)
-        job.write_table({"id": ids[nodes], "partner": ids[others], "rank": ranks, "score": scores})
-    job.finish(tables=tables)
+    with Job(flags, output) as job:
+        tables = {}
+        if output:
+            partners.check_links(k, job.graph.num_nodes)
+        if evaluate and run.from_model:
+            job.say("no evaluation: the saved model may have seen any edge", evaluation=None)
+        elif evaluate:
+            tables = _evaluate(job, k)
+        if output or run.save_model or run.report:
+            z, ids = job.embed(), job.graph.ids
+        if output:
+            nodes, others, ranks, scores = partners.links(z, job.graph, k=k)
+            job.write_table(
+                {"id": ids[nodes], "partner": ids[others], "rank": ranks, "score": scores}
+            )
+        job.finish(tables=tables)
 
 
 def _evaluate(job: "Job", k: int) -> dict[str, dict[str, dict[str, float]]]:
@@ -49,7 +52,8 @@ def _evaluate(job: "Job", k: int) -> dict[str, dict[str, dict[str, float]]]:
 
     print("training without a tenth of the edges, to evaluate", file=sys.stderr)
     try:
-        result = evaluate_links(job.graph, job.embedder, k=k, random_state=job.flags.seed)
+        with job.embedding():
+            result = evaluate_links(job.graph, job.embedder, k=k, random_state=job.flags.seed)
     except CannotSplit as error:
         raise ValueError(f"{error}; --no-evaluate skips the evaluation") from None
     heading = f"{result.held_out:,} held-out edges against as many other pairs"

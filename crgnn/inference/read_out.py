@@ -66,7 +66,7 @@ class ReadOut:
         trust, gain = trust_in_edges(prepared, recipe.own_features)
         return cls(len(trust), tuple(trust.tolist()), recipe.own_weight * gain)
 
-    def apply(self, inference: Inference, recipe: Recipe) -> Vectors:
+    def apply(self, inference: Inference, recipe: Recipe, just_fitted: bool = True) -> Vectors:
         with running_on(inference.device):
             z, graph, own = inference.panels(), inference.graph, None
             if recipe.smoothing != (1,) or recipe.components:
@@ -74,7 +74,7 @@ class ReadOut:
                 unit = recipe.components and z.width > 1
                 norms = z.norms().clamp_(min=1e-12)[:, None] if unit else 1
                 z.update(lambda panel: _smoothed(panel / norms, adjacency, recipe.smoothing))
-            _check(z)
+            _check(z, rate_matters=just_fitted and recipe.epochs > 0)
             if self.own_features:
                 x, trust = np.asarray(graph.features), z.parts[0].new_tensor(self.own_trust)
                 trust = trust.expand(self.own_features).to(z.device)
@@ -98,15 +98,14 @@ def _smoothed(
     return total
 
 
-def _check(z: Panels) -> None:
+def _check(z: Panels, rate_matters: bool) -> None:
+    rate = "lower the learning rate, or " * rate_matters
     if not all(block.isfinite().all() for block in z.blocks()):
-        raise FloatingPointError(
-            "the embeddings are not finite: lower the learning rate, or scale the features down"
-        )
+        raise FloatingPointError(f"the embeddings are not finite: {rate}scale the features down")
     if z.nodes > 1 and z.width > 1 and _collapsed(z):
         warnings.warn(
             "the embeddings have collapsed to one direction and tell the nodes apart by length "
-            "at most: check that the features differ between nodes, or lower the learning rate",
+            f"at most: {rate}check that the features differ between nodes",
             RuntimeWarning,
             stacklevel=6,
         )

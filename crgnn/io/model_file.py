@@ -9,7 +9,9 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
+from crgnn.io.descriptions import Description, Unknown
 from crgnn.io.files import atomic_write
+from crgnn.wording import quoted
 
 # The key that holds each kind's version, and the version that is written.
 FORMATS = {"model": ("crgnn_format", 1), "checkpoint": ("crgnn_checkpoint_format", 1)}
@@ -35,9 +37,12 @@ def write_model(
         file.write(safetensors.torch.save(copies, metadata))
 
 
-def read_model(path: Path, kind: str = "model") -> tuple[dict[str, Tensor], dict[str, Any]]:
+def read_model(
+    path: Path, kind: str = "model", remedy: str = ""
+) -> tuple[dict[str, Tensor], Description]:
     if not path.is_file():
         raise FileNotFoundError(f"there is no {kind} file at {path}")
+    path.open("rb").close()  # safetensors says of a file that it may not read that there is none.
     try:
         with safetensors.safe_open(path, "pt") as file:
             metadata = file.metadata() or {}
@@ -45,12 +50,13 @@ def read_model(path: Path, kind: str = "model") -> tuple[dict[str, Tensor], dict
     except safetensors.SafetensorError as error:
         raise ValueError(f"{path} is cut off, damaged or not a {kind} file ({error})") from None
     key, version = FORMATS[kind]
-    if key not in metadata or "description" not in metadata:
+    if key not in metadata:
         found = [f"a {other}" for other, (its_key, _) in FORMATS.items() if its_key in metadata]
         raise ValueError(f"{path} is {[*found, 'a safetensors file'][0]}, but not a crgnn {kind}")
-    if metadata[key] != str(version):
-        raise ValueError(
-            f"{path} has {kind} format {metadata[key]}, and this crgnn reads format {version}: "
-            "upgrade crgnn"
-        )
-    return weights, json.loads(metadata["description"])
+    with Description({}, path, remedy).reading():
+        if metadata[key].isdecimal() and int(metadata[key]) > version:
+            raise Unknown(f"{kind} format {metadata[key]}")
+        if metadata[key] != str(version):
+            raise ValueError(f"there is no {kind} format {quoted(metadata[key])}")
+        text = metadata["description"]
+    return weights, Description.parse(text, path, remedy)

@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet
 
-from crgnn.io.files import atomic_write, check_outputs, remove_partial_files
+from crgnn.io.files import atomic_write, check_outputs, claimed
 from crgnn.tables.contents import format_of
 from crgnn.tables.ids import as_text
 from crgnn.tables.table import TEXT
@@ -74,7 +74,11 @@ def check_embeddings_file(path: Path, ids: np.ndarray) -> None:
 
 
 def write_embeddings(path: Path, ids: np.ndarray, z: Rows) -> None:
-    remove_partial_files(path)  # A killed run's may hold gigabytes.
+    with claimed(path, id_file_of(path)):
+        _write_embeddings(path, ids, z)
+
+
+def _write_embeddings(path: Path, ids: np.ndarray, z: Rows) -> None:
     count, width = z.shape
     names = ["id", *(f"z{at}" for at in range(width))]
     blocks = ((ids[rows], z[rows]) for rows in _slices(count, len(names)))

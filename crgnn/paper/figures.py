@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
+from crgnn.io.descriptions import Description
 from crgnn.io.files import atomic_write
 from crgnn.paper.curves import VARIANTS, trace, views_before_and_after
 from crgnn.paper.graphs import paper_graph
@@ -32,12 +33,14 @@ _LAST = ("norm_mean", "norm_variance", "ratio", "accuracy")
 def draw_figures(store: Store) -> dict[str, Any]:
     graph = paper_graph("cora")
     traces = {
-        name: store.get_or_make(partial(trace, graph, variant), "cora", name, "curves")
+        name: store.get_or_make(
+            partial(trace, graph, variant), _check_trace, "cora", name, "curves"
+        )
         for name, variant in VARIANTS.items()
     }
     figures = {file: _curves({n: traces[n] for n in names}) for file, names in _COMPARED.items()}
     figures["figure3"] = _views(
-        store.get_or_make(partial(views_before_and_after, graph), "cora", "views")
+        store.get_or_make(partial(views_before_and_after, graph), _check_views, "cora", "views")
     )
     files = [str(_save(figure, store.folder / f"{name}.png")) for name, figure in figures.items()]
     last = {name: {series: t[series][-1] for series in _LAST} for name, t in traces.items()}
@@ -51,6 +54,24 @@ def draw_figures(store: Store) -> dict[str, Any]:
         "last_epoch": last,
         "text": f"{text}\n\nWritten: {', '.join(files)}",
     }
+
+
+def _check_trace(trace: Description) -> None:
+    points = len(trace.field("epoch", list[int]))
+    for series in (*_SERIES, "unlike"):
+        values = trace.field(series, list[float])
+        if not values or (series != "loss" and len(values) != points):
+            raise ValueError(f"{series!r} has {len(values)} values for {points} epochs")
+
+
+def _check_views(views: Description) -> None:
+    labels = views.field("labels", list[int])
+    if min(labels, default=-1) < 0:
+        raise ValueError("'labels' is not one or more classes")
+    for when in ("before", "after"):
+        points = views.field(when, list[list[float]])
+        if [len(point) for point in points] != [2] * (2 * len(labels)):
+            raise ValueError(f"{when!r} is not two points for each of {len(labels)} labels")
 
 
 def _curves(traces: dict[str, dict[str, list[float]]]) -> Figure:

@@ -3,9 +3,11 @@
 import importlib.util
 import logging
 import time
-from collections import defaultdict
+from collections import defaultdict, deque
+from contextlib import ExitStack
 from typing import NamedTuple
 
+from crgnn.io.files import InUse
 from crgnn.paper import node_scores
 from crgnn.paper.authors import authors_embedder
 from crgnn.paper.graphs import PUBLIC_SPLITS, paper_graph
@@ -44,14 +46,25 @@ def run_missing(tables: list[Table], store: Store, runs: int | None, device: str
                         own_task = column.task * (column.task not in _NODE_TASKS)
                         missing[_Training(seed, column.graph, method, own_task)].add(column.task)
     _check_installed({training.method for training in missing})
-    for number, (training, tasks) in enumerate(sorted(missing.items()), start=1):
-        seed, graph, method, _ = training
-        # Another process may have done it since.
-        if left := [task for task in sorted(tasks) if not store.has(graph, method, task, seed)]:
-            start = time.perf_counter()
-            _run(training, left, store, device)
-            done = f"{method} on {graph}, seed {seed}: {', '.join(left)}"
-            _log.info("%d/%d %s in %.0f s", number, len(missing), done, time.perf_counter() - start)
+    queue, number = deque((training, False) for training in sorted(missing)), 0
+    while queue:
+        training, wait = queue.popleft()
+        (seed, graph, method, _), tasks = training, sorted(missing[training])
+        with ExitStack() as claims:
+            try:
+                for task in tasks:
+                    claims.enter_context(store.claimed(graph, method, task, seed, wait=wait))
+            except InUse:  # Another process is at it, and may yet be killed.
+                _log.info("%s on %s, seed %d: left to another run", method, graph, seed)
+                queue.append((training, True))
+                continue
+            number += 1
+            if left := [task for task in tasks if not store.has(graph, method, task, seed)]:
+                start = time.perf_counter()
+                _run(training, left, store, device)
+                done = f"{method} on {graph}, seed {seed}: {', '.join(left)}"
+                seconds = time.perf_counter() - start
+                _log.info("%d/%d %s in %.0f s", number, len(missing), done, seconds)
 
 
 def _number_of_runs(method: str, column: Column, asked: int | None) -> int:

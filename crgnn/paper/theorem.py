@@ -12,6 +12,7 @@ from torch import Tensor
 
 from crgnn import ops
 from crgnn.graph import Graph
+from crgnn.io.descriptions import Description
 from crgnn.paper.curves import VARIANTS, Run
 from crgnn.paper.graphs import paper_graph
 from crgnn.paper.store import Store
@@ -64,8 +65,15 @@ def _count() -> dict[str, dict[str, int]]:
     return {name: {"trials": len(fell), "fell": sum(fell)} for name, fell in outcomes.items()}
 
 
+def _check_counts(counts: Description) -> None:
+    for case in (*ACROSS, *counts):
+        count = counts.field(case, dict[str, int])
+        if not 0 <= count["fell"] <= count["trials"]:
+            raise ValueError(f"{case!r} fell more often than it was tried")
+
+
 def try_theorem(store: Store) -> dict[str, Any]:
-    counts = store.get_or_make(_count, "theorem")
+    counts = store.get_or_make(_count, _check_counts, "theorem")
     rows = [[name, str(count["trials"]), str(count["fell"])] for name, count in counts.items()]
     text = markdown(["Vectors", "Trials", "The variance fell"], rows)
     return {"title": "Theorem 5.2", "cases": counts, "text": text}

@@ -4,11 +4,14 @@ import errno
 import os
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from pathlib import Path
+from typing import IO
 
 import numpy as np
+
+from crgnn.runtime.disks import writing
 
 LARGEST_IN_MEMORY = 1 << 28  # Bytes.
 
@@ -34,16 +37,20 @@ def spacious(rows: int, columns: int, *, of_columns: int | None = None) -> np.nd
 def in_a_file(rows: int, columns: int) -> np.ndarray:
     """The file has no name, so it goes with the matrix, or with a killed process."""
     size, place = 4 * rows * columns, _folder.get() or tempfile.gettempdir()
-    with tempfile.TemporaryFile(dir=place) as file:
-        try:
-            # A full disk must show now: later it would be a bus error.
-            if hasattr(os, "posix_fallocate"):
-                os.posix_fallocate(file.fileno(), 0, size)
-        except OSError as error:
-            if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-                raise
-            raise OSError(
-                f"{place} has no room for {size / 1e9:,.2f} GB more of working files: free some, "
-                "or set TMPDIR to another folder"
-            ) from None
+    what = f"a working file of {size / 1e9:,.2f} GB in {place}"
+    with ExitStack() as stack:
+        with writing(what, "set TMPDIR to another folder"):
+            file = stack.enter_context(tempfile.TemporaryFile(dir=place))
+            _reserve(file, size)
         return np.memmap(file, np.float32, "r+", shape=(rows, columns))
+
+
+def _reserve(file: IO[bytes], size: int) -> None:
+    """A full disk must show now, where the system can tell: later it would be a bus error."""
+    file.truncate(size)
+    try:
+        if hasattr(os, "posix_fallocate"):
+            os.posix_fallocate(file.fileno(), 0, size)
+    except OSError as error:
+        if error.errno not in (errno.EOPNOTSUPP, errno.EINVAL):
+            raise

@@ -5,16 +5,19 @@ import logging
 import os
 import time
 import warnings
+import weakref
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 from torch import Tensor
 
-from crgnn.io.files import check_writable, remove_partial_files
+from crgnn.io.descriptions import Description, check_known, check_tensors, check_types
+from crgnn.io.files import claimed
 from crgnn.io.model_file import as_json, read_model, tensors_under, write_model
+from crgnn.runtime.disks import writing
 from crgnn.runtime.workers import Workers
 from crgnn.training.learner import Learner
 from crgnn.training.position import Epoch, Position
@@ -27,12 +30,37 @@ SECONDS_BETWEEN_SAVES = 60.0
 _MOST_TIME_SAVING = 0.05  # Structural features can make the file large.
 # The file's names for the learner's modules.
 _STORED_AS = {"encoder.module.": "encoder.encoder.", "objective.rule.": "model."}
+_GROUPS = ("inputs.", "round.", "objective.", "step.")
+_REMEDY = "delete it, or name another folder"
 
 _log = logging.getLogger(__name__)
 
 
+def file_in(folder: str | os.PathLike[str]) -> Path:
+    folder = Path(folder).expanduser()
+    if folder.exists() and not folder.is_dir():
+        raise ValueError(f"{option('checkpoint')} takes a folder, and {folder} is a file")
+    return folder / FILE_NAME
+
+
+@contextmanager
+def claimed_folder(folder: str | os.PathLike[str]) -> Iterator[None]:
+    """Makes it, and keeps other runs out. A run that saves nothing takes away what it made."""
+    path = file_in(folder)
+    with writing(path):
+        made = [parent for parent in path.parents if not parent.exists()]
+        path.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        with claimed(path):
+            yield
+    finally:
+        for parent in made:
+            with suppress(OSError):
+                parent.rmdir()
+
+
 class Checkpoint:
-    """Worker 0 alone reads and writes the folder.
+    """Worker 0 alone reads and writes the folder, which is this run's until `close`.
 
     `start` is what was settled before the first step, as tensors and JSON. It is None until a new
     run sets it.
@@ -44,33 +72,31 @@ class Checkpoint:
         self._path, self._workers = Path(folder).expanduser() / FILE_NAME, workers
         self._run = json.loads(as_json(run | {"workers": workers.count}))
         self.start: tuple[dict[str, Tensor], dict[str, Any]] | None = None
-        self.position = Position()
-        self._tensors, description = workers.from_first(self._read)
-        if description:
-            self.start = tensors_under("inputs", self._tensors), description
-            position = description["position"]
-            self.position = Position(examples=position.pop("seeds"), **position)
-            self.position.history = [Epoch(*epoch) for epoch in self.position.history]
+        self._claim = ExitStack()
+        self.close = weakref.finalize(self, self._claim.close)  # A fit may fail before it trains.
+        self._tensors, self._stored, self.position = workers.from_first(self._read)
+        if self._stored:
+            self.start = tensors_under("inputs", self._tensors), self._stored
             _log.info("resuming from %s, after %s", self._path, self._progress())
-        self._saved_at = self._mark() if description else None
+        self._saved_at = self._mark() if self._stored else None
         self._next_save = time.monotonic() + SECONDS_BETWEEN_SAVES
         self._signals = DeferredSignals()
 
     def before_examples(self, learner: Learner) -> None:
         """They may be every edge, so they are picked again from the state that gave them."""
         if self._tensors:
-            try:
-                _restore(learner, tensors_under("round", self._tensors))
-            except (KeyError, RuntimeError):
-                raise self._refusal("a model with other weights") from None
+            self._restore(learner, "round")
         self._round_state = _snapshot(learner)
 
     @contextmanager
     def watching(self, step: Step) -> Iterator[None]:
         """Around a round's steps. Its end is saved, so a signal between rounds need not wait."""
         if self._tensors:
-            _restore(step.learner, tensors_under("objective", self._tensors))
-            step.restore(tensors_under("step", self._tensors))
+            self._restore(step.learner, "objective")
+            tensors = tensors_under("step", self._tensors)
+            with self._stored.reading():
+                check_tensors(tensors, step.snapshot(), "step.")
+            step.restore(tensors)
             self._tensors = {}
         with self._signals:
             yield
@@ -85,24 +111,53 @@ class Checkpoint:
         if first or time.monotonic() >= self._next_save:
             self._save(step)
 
-    def _read(self) -> tuple[dict[str, Tensor], dict[str, Any]]:
-        folder = self._path.parent
-        if folder.exists() and not folder.is_dir():
-            raise ValueError(f"{option('checkpoint')} takes a folder, and {folder} is a file")
-        folder.mkdir(parents=True, exist_ok=True)
-        check_writable(self._path)
-        remove_partial_files(self._path)
+    def _read(self) -> tuple[dict[str, Tensor], Description, Position]:
+        with ExitStack() as claim:
+            claim.enter_context(claimed_folder(self._path.parent))
+            found = self._read_file()
+            self._claim.push(claim.pop_all())
+        return found
+
+    def _read_file(self) -> tuple[dict[str, Tensor], Description, Position]:
         if not self._path.exists():
-            return {}, {}
-        tensors, description = read_model(self._path, "checkpoint")
+            return {}, Description({}, self._path), Position()
+        tensors, stored = read_model(self._path, "checkpoint", _REMEDY)
+        with stored.reading():
+            run, position = stored.field("run", dict), _position_of(stored)
+            stored.field("seed", int)
+            check_known("field", stored, ("run", "seed", "settings", "inputs", "position"))
+            check_known("argument", (name for name in run if run[name] is not None), self._run)
+            check_known("tensor", tensors, (name for name in tensors if name.startswith(_GROUPS)))
+            if not tensors:
+                raise ValueError("it has no tensors")
         for name, ours in self._run.items():
             # An argument that is newer than the file was not given.
-            if (theirs := description["run"].get(name)) != ours:
+            if (theirs := run.get(name)) != ours:
                 raise self._refusal(_difference(name, theirs, ours))
-        return tensors, description
+        return tensors, stored, position
+
+    def _restore(self, learner: Learner, group: str) -> None:
+        tensors, wanted = tensors_under(group, self._tensors), _snapshot(learner)
+        weights = {name: _stored_name(name) for name in learner.state_dict()}
+        unchecked = {"cuda"}  # Its generator: the run may move to another device.
+        if not all(type(m).__module__.startswith(("crgnn.", "torch.")) for m in learner.modules()):
+            # A user's module judges its own weights, and its code may have changed.
+            unchecked |= {name for name in (*tensors, *wanted) if name.startswith("weights.")}
+        with self._stored.reading():
+            found, wanted = ({n: t[n] for n in t if n not in unchecked} for t in (tensors, wanted))
+            check_tensors(found, wanted, f"{group}.")
+            try:
+                learner.generators.restore(tensors)
+            except RuntimeError as error:
+                raise ValueError(f"a generator's state is wrong ({error})") from None
+        try:
+            learner.load_state_dict({name: tensors[stored] for name, stored in weights.items()})
+        except (KeyError, RuntimeError):
+            raise self._refusal("a model with other weights") from None
+        learner.rng.state.copy_(tensors["seeds"])
 
     def _refusal(self, what: str) -> ValueError:
-        return ValueError(f"{self._path} is of {what}: delete it, or name another folder")
+        return ValueError(f"{self._path} is of {what}: {_REMEDY}")
 
     def _mark(self) -> tuple[int, int]:
         return len(self.position.history), self.position.steps
@@ -134,7 +189,7 @@ class Checkpoint:
             self._saved_at = self._mark()
         except OSError as error:  # Ending the run would lose more than going on.
             kept = "; the earlier one is intact" * self._path.exists()
-            message = f"could not save {self._path} after {self._progress()}: {error}{kept}"
+            message = f"could not save after {self._progress()}: {error.strerror or error}{kept}"
             warnings.warn(message, RuntimeWarning, stacklevel=2)
             self._saved_at = self._saved_at or (0, 0)
         now = time.monotonic()
@@ -153,10 +208,18 @@ def _snapshot(learner: Learner) -> dict[str, Tensor]:
     return weights | learner.generators.snapshot() | {"seeds": learner.rng.state.clone()}
 
 
-def _restore(learner: Learner, tensors: dict[str, Tensor]) -> None:
-    learner.load_state_dict({name: tensors[_stored_name(name)] for name in learner.state_dict()})
-    learner.rng.state.copy_(tensors["seeds"])
-    learner.generators.restore(tensors)
+def _position_of(stored: Description) -> Position:
+    fields = dict(stored.field("position", dict))
+    position = Position(examples=fields.pop("seeds"), **fields)
+    check_types(stored["position"]["history"], list[list], "position.history")
+    position.history = [Epoch(*epoch) for epoch in position.history]
+    check_types(position, name="position")
+    if lacking := vars(position).keys() - {"examples", *fields}:  # A default would be a restart.
+        raise KeyError(min(lacking))
+    counts = position.round, position.epochs, position.stale, position.steps, position.examples
+    if min(counts) < 0 or len(position.sums) != len(Position().sums):
+        raise ValueError("'position' is none that a run can reach")
+    return position
 
 
 def _difference(name: str, theirs: Any, ours: Any) -> str:

@@ -38,8 +38,21 @@ def train(
     The epochs are cut into the objective's rounds. Each round picks examples and starts a new Adam,
     at half the rate after the first. With `patience`, a round ends after that many epochs without a
     lower loss, and leaves the weights that gave its lowest. `may_replay` promises that a step reads
-    no value on the host, which a CUDA graph would not repeat.
+    no value on the host, which a CUDA graph would not repeat. The checkpoint is closed at the
+    end.
     """
+    with closing(checkpoint) if checkpoint else nullcontext():
+        yield from _rounds(learner, sampler, embed, recipe, checkpoint, may_replay)
+
+
+def _rounds(
+    learner: Learner,
+    sampler: Sampler,
+    embed: Callable[[], Tensor],
+    recipe: Recipe,
+    checkpoint: Checkpoint | None,
+    may_replay: bool,
+) -> Iterator[Epoch]:
     epochs, lr, patience = recipe.epochs, recipe.lr, recipe.patience
     position = checkpoint.position if checkpoint else Position()
     loss_of = sampler.workers.summing_gradients(learner.train())
@@ -65,7 +78,8 @@ def train(
                 count = min(allowed, STEPS_BETWEEN_READS) if queued else 1
                 for reading, size in _take_steps(run, list(islice(batches, count)), sampler):
                     position.add_step(reading, size)
-                    epoch = _finite(Epoch(span[position.epochs] + 1, *position.means))
+                    epoch = Epoch(span[position.epochs] + 1, *position.means)
+                    _check_finite(epoch, updated=bool(position.history) or position.steps > 1)
                     if position.steps == steps:
                         step.end_epoch(epoch.loss)
                         position.add_epoch(epoch)
@@ -88,10 +102,9 @@ def _take_steps(
     return zip(sampler.workers.sum(readings).tolist(), [b.size for b in batches], strict=True)
 
 
-def _finite(epoch: Epoch) -> Epoch:
+def _check_finite(epoch: Epoch, updated: bool) -> None:
     if not math.isfinite(epoch.loss):
+        rate = "lower the learning rate, or " * updated  # The first loss owes nothing to it.
         raise FloatingPointError(
-            f"the loss is {epoch.loss} at epoch {epoch.number}: lower the learning rate, or scale "
-            "the features down"
+            f"the loss is {epoch.loss} at epoch {epoch.number}: {rate}scale the features down"
         )
-    return epoch

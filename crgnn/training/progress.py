@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Iterator
+from contextlib import suppress
 
 from crgnn.training.position import Epoch
 
@@ -9,13 +10,16 @@ _LOG_LINES = 10
 
 
 def with_progress(epochs: Iterator[Epoch], total: int) -> Iterator[Epoch]:
+    if sys.stderr is None:  # The process began with it closed.
+        return epochs
     return (_with_bar if sys.stderr.isatty() else _with_log_lines)(epochs, total)
 
 
 def _with_log_lines(epochs: Iterator[Epoch], total: int) -> Iterator[Epoch]:
     for epoch in epochs:
         if epoch.number == 1 or epoch.number % max(1, total // _LOG_LINES) == 0:
-            print(f"epoch {epoch.number}/{total}: loss {epoch.loss:.4f}", file=sys.stderr)
+            with suppress(OSError):  # Its reader may have left, as `head` does.
+                print(f"epoch {epoch.number}/{total}: loss {epoch.loss:.4f}", file=sys.stderr)
         yield epoch
 
 

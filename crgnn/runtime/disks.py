@@ -1,0 +1,22 @@
+"""What to say when the system refuses a write."""
+
+import errno
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT)
+_ADVICE = dict.fromkeys(NO_ROOM, "free some space")
+_ADVICE[errno.EFBIG] = "raise the limit on a file's size (ulimit -f)"
+
+
+@contextmanager
+def writing(what: object, otherwise: str = "write elsewhere") -> Iterator[None]:
+    """An OSError keeps its class and number, and says what was being written and what helps."""
+    try:
+        yield
+    except OSError as error:
+        message = f"cannot write {what}: {error.strerror or error}"
+        if error.errno is None:
+            raise type(error)(message) from None
+        advice = f"{_ADVICE[error.errno]}, or {otherwise}" if error.errno in _ADVICE else otherwise
+        raise OSError(error.errno, f"{message}; {advice}") from None
