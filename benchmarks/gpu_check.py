@@ -21,6 +21,8 @@ SOURCES = ["benchmarks", "crgnn", "csrc", "tests"]
 BUILD_FILES = ["CMakeLists.txt", "README.md", "pyproject.toml", "setup.py"]
 TOTAL_SECONDS = 470
 STEP_SECONDS = 200  # So that one step that hangs leaves time for the others.
+# As in crgnn/runtime/gpu_verdicts.py. The benchmarks too compare results, and are of float32.
+WITHOUT_TF32 = {"NVIDIA_TF32_OVERRIDE": "0", "TORCH_ALLOW_TF32_CUBLAS_OVERRIDE": "0"}
 
 DOCTOR = """
 import json, sys
@@ -28,12 +30,6 @@ from crgnn.diagnosis import diagnose
 report = diagnose()
 json.dump(report, open(sys.argv[1], "w"))
 sys.exit(0 if report["ok"] else str(report["devices"]))
-"""
-EVERY_OP = """
-import sys, torch
-from crgnn.diagnosis import check_ops
-failures = sum(check_ops(torch.device(sys.argv[1])).values(), [])
-sys.exit(str(failures) if failures else 0)
 """
 
 Result = dict[str, Any]
@@ -55,7 +51,7 @@ class Check:
             process = subprocess.Popen(
                 command,
                 cwd=self.tree,
-                env=os.environ | environment,
+                env=os.environ | WITHOUT_TF32 | environment,
                 stdout=log,
                 stderr=subprocess.STDOUT,
                 start_new_session=True,
@@ -109,7 +105,7 @@ class Check:
         self.run("op-tests", [sys.executable, "-m", "pytest", "-q", "--tb=short", *tests])
 
     def sanitize(self, tool: str) -> None:
-        command = [sys.executable, "-c", EVERY_OP, self.device]
+        command = [sys.executable, "-m", "crgnn.runtime.kernel_check", self.device]
         home = os.environ.get("CUDA_HOME", "/usr/local/cuda")
         sanitizer = shutil.which("compute-sanitizer") or shutil.which(
             f"{home}/bin/compute-sanitizer"
@@ -119,7 +115,9 @@ class Check:
         elif sanitizer is None:
             self.steps[tool] = {"status": "no compute-sanitizer", "seconds": 0}
         else:
-            flags = ["--tool", tool, "--error-exitcode", "1", "--kernel-name", "kns=crgnn"]
+            usage = subprocess.run([sanitizer, "--help"], capture_output=True, text=True).stdout
+            only = "--kernel-name" if "--kernel-name" in usage else "--kernel-regex"  # Before 12.3.
+            flags = ["--tool", tool, "--error-exitcode", "1", only, "kns=crgnn"]
             # Importing torch can outlast the default wait, and torch clears some errors on purpose.
             flags += ["--launch-timeout", "0", "--report-api-errors", "no"]
             # Inside torch's cached blocks, a stray access would look legal.

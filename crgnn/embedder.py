@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
@@ -22,7 +23,7 @@ from crgnn.optional import is_instance
 from crgnn.pipeline import Pipeline
 from crgnn.runtime import scratch
 from crgnn.runtime.devices import choose_device
-from crgnn.runtime.workers import Workers, joined, own_device
+from crgnn.runtime.workers import Workers, joined, own_gpu
 
 _OVERRIDES: tuple[str, ...] = ("dim", "layers", "epochs", "lr", "reg_weight", "patience")
 _OVERRIDES += ("batch_size", "fanouts", "steps_per_epoch", "dtype")
@@ -61,7 +62,8 @@ class Embedder(BaseEstimator):
         encoder: a module to train in place of the GCN, called as `encoder(x, edge_index)`. Training
             starts from the weights that it has.
         random_state: one seed gives the same bits on one machine, build and number of threads.
-        device: "cpu", "cuda", "cuda:1" and so on, or "auto": a GPU if one can be used.
+        device: "cpu", "cuda", "cuda:1" and so on, or "auto": a GPU if one can be used. A card
+            must pass a check of the kernels when it is first used.
         checkpoint: a folder in which training saves its state, and from which it goes on.
         distributed: share the work with the other processes that torchrun started. Each must make
             the same calls.
@@ -126,8 +128,8 @@ class Embedder(BaseEstimator):
 
     def fit(self, graph: Graph, y: None = None) -> Self:
         graph = on_device(self, graph)
-        with joined(self.distributed, graph.device) as workers:
-            self._fit(graph, workers)
+        with self._joined(graph) as workers:
+            self._fit(graph.to(workers.device), workers)
         return self
 
     def fit_transform(self, graph: Graph, y: None = None) -> np.ndarray:
@@ -146,7 +148,7 @@ class Embedder(BaseEstimator):
         They never lie in memory all at once. Of several workers, the first alone writes.
         """
         graph, path = on_device(self, graph), Path(path)
-        with joined(self.distributed, graph.device) as workers:
+        with self._joined(graph) as workers:
             workers.from_first(lambda: outputs.check_embeddings_file(path, graph.ids))
             with scratch.kept_in(path.parent if workers.rank == 0 else None):
                 vectors = self.vectors(graph)
@@ -158,8 +160,12 @@ class Embedder(BaseEstimator):
         if not fit:
             check_is_fitted(self)
         graph = on_device(self, graph)
-        with joined(self.distributed, graph.device) as workers:
+        with self._joined(graph) as workers:
+            graph = graph.to(workers.device)
             return self._fit(graph, workers)() if fit else self._model.vectors(graph, workers)
+
+    def _joined(self, graph: Graph) -> AbstractContextManager[Workers]:
+        return joined(self.distributed, graph.device, str(self.device).lower() == "auto")
 
     def _fit(self, graph: Graph, workers: Workers) -> Callable[[], Vectors]:
         overrides = {name: getattr(self, name) for name in _OVERRIDES}
@@ -215,5 +221,7 @@ def on_device(embedder: Embedder, graph: Graph) -> Graph:
         graph = load(graph)
     if not isinstance(graph, Graph):
         raise TypeError(f"expected a crgnn.Graph, not {type(graph).__name__}: see crgnn.load")
-    device = own_device(embedder.device) if embedder.distributed else embedder.device
-    return graph.to(choose_device(device, inputs_on=graph.device))
+    device, own = embedder.device, own_gpu() if embedder.distributed else None
+    if own and str(device).lower() == "cuda":
+        device = own
+    return graph.to(choose_device(device, own or graph.device))

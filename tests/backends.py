@@ -1,6 +1,7 @@
 """The fixtures that run a test on each set of kernels, and on each device."""
 
 import importlib.util
+import os
 from contextlib import nullcontext
 from types import SimpleNamespace
 
@@ -10,7 +11,9 @@ import torch
 from crgnn import ops
 from crgnn.ops import _cpu, _native, cuda
 from crgnn.ops._arguments import Window
+from crgnn.runtime.gpu_verdicts import WITHOUT_TF32
 
+os.environ |= WITHOUT_TF32  # Before CUDA starts.
 GPUS = [] if cuda.obstacle(torch.device("cuda")) else ["cuda"]
 
 

@@ -9,11 +9,11 @@ import torch
 
 from benchmarks.training import OnWholeGraph
 from crgnn import Embedder, ops
-from crgnn.diagnosis import check_ops
 from crgnn.nn import CO, LC, ML
 from crgnn.ops import _cpu, _native, cuda
 from crgnn.recipe import Recipe
 from crgnn.runtime.devices import choose_device
+from crgnn.runtime.kernel_check import check_kernels
 from crgnn.training.step import Step
 from tests.ops.assertions import assert_same_bits
 
@@ -32,7 +32,8 @@ def step_and_batch(graph, model):
 
 
 def test_the_doctors_checks_pass(device):
-    assert not any(check_ops(device).values())
+    verdict = check_kernels(device)
+    assert (verdict.obstacle, verdict.failures) == (None, [])
 
 
 @pytest.mark.parametrize("layers", [1, 2])
@@ -112,6 +113,8 @@ def test_a_build_without_cuda_says_how_to_rebuild(monkeypatch):
         choose_device("CUDA", CPU)
     with pytest.raises(RuntimeError, match="no CUDA kernels"):
         cuda.launch(torch.device("cuda"), "spmm", (), check=False)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    assert choose_device("auto", CPU) == CPU
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     with pytest.warns(RuntimeWarning, match="using the CPU, not the GPU: this build"):
         assert choose_device("auto", CPU) == CPU
@@ -128,15 +131,6 @@ def test_a_missing_gpu_is_named(monkeypatch, built, count, cause):
     monkeypatch.setattr(torch.cuda, "device_count", lambda: count)
     with pytest.raises(ValueError, match=f"cannot use cuda:2: .*{cause}"):
         choose_device("cuda:2", CPU)
-
-
-def test_auto_takes_a_usable_gpu_and_leaves_inputs_on_theirs(monkeypatch):
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
-    assert choose_device("auto", CPU) == CPU
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
-    monkeypatch.setattr(cuda, "obstacle", lambda device: None)
-    assert choose_device("auto", CPU) == torch.device("cuda")
-    assert choose_device("auto", torch.device("cuda:3")) == torch.device("cuda:3")
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from benchmarks import gpu_check
+from crgnn.runtime.gpu_verdicts import WITHOUT_TF32
 
 
 @pytest.mark.slow
@@ -36,6 +37,23 @@ def test_a_missing_sanitizer_is_no_pass(tmp_path, monkeypatch):
     check = gpu_check.Check(tmp_path, rehearsal=False)
     check.sanitize("memcheck")
     assert check.steps["memcheck"]["status"] == "no compute-sanitizer"
+
+
+@pytest.mark.parametrize("flag", ["--kernel-regex", "--kernel-name"])
+def test_the_sanitizer_gets_the_flag_that_it_knows(tmp_path, monkeypatch, flag):
+    sanitizer = tmp_path / "compute-sanitizer"
+    sanitizer.write_text(f'#!/bin/sh\n[ "$1" = --help ] && echo "  {flag} arg" || echo "$@"\n')
+    sanitizer.chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    gpu_check.Check(tmp_path, rehearsal=False).sanitize("memcheck")
+    assert f" {flag} kns=crgnn " in (tmp_path / "memcheck.log").read_text()
+
+
+def test_no_step_has_tf32(tmp_path, monkeypatch):
+    for name in WITHOUT_TF32:
+        monkeypatch.setenv(name, "1")
+    gpu_check.Check(tmp_path, rehearsal=True).run("step", ["printenv", *WITHOUT_TF32])
+    assert (tmp_path / "step.log").read_text() == "0\n0\n"
 
 
 def test_figures_take_the_fastest_peer_and_leave_out_unfinished_runs():

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -10,8 +11,11 @@ from torch import Tensor
 
 from crgnn.ops._arguments import convert
 from crgnn.ops._extension import _C
+from crgnn.wording import option
 
 kernels: Any = getattr(_C, "cuda", None)
+COMPILED_MODULE = Path(_C.__file__)
+OLDEST_ARCHITECTURE = 75  # As in setup.py.
 
 _REBUILD = "reinstall it with `pip install --force-reinstall --no-deps --no-cache-dir SOURCE`"
 NOT_BUILT = (
@@ -30,27 +34,50 @@ def architectures() -> list[int]:
     return kernels.architectures() if kernels else []
 
 
-def obstacle(device: torch.device) -> str | None:
-    """Why the kernels cannot run on a CUDA device, if they cannot."""
+def evident_obstacle(device: torch.device) -> str | None:
+    """As `obstacle`, as far as that shows without a CUDA context."""
+    count = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    present = (device.index or 0) < count
+    # First what no other build of crgnn would cure.
+    if torch.version.hip:
+        return "crgnn has kernels for NVIDIA's cards, and this torch is for AMD's"
+    try:
+        if present and (own := _architecture(device)) < OLDEST_ARCHITECTURE:
+            return (
+                f"this card is sm_{own}, and crgnn's kernels need sm_{OLDEST_ARCHITECTURE} "
+                f"or later: choose a newer card, or {option('device', 'cpu')}"
+            )
+    except RuntimeError as error:  # As in the fork of a process that has used CUDA.
+        return str(error)
     if kernels is None:
         return NOT_BUILT
     if not torch.backends.cuda.is_built():
         return f"torch {torch.__version__} was built without CUDA: install a CUDA build of torch"
-    count = torch.cuda.device_count() if torch.cuda.is_available() else 0
-    if (device.index or 0) >= count:
+    if not present:
         return f"torch finds {count or 'no'} CUDA device{'' if count == 1 else 's'}"
+    return None
+
+
+def obstacle(device: torch.device) -> str | None:
+    """Why the kernels cannot run on a CUDA device, if they cannot."""
+    if evident := evident_obstacle(device):
+        return evident
     try:
         _call(torch.empty(0, device=device).device, "probe")
     except RuntimeError as error:
         if not any(word in str(error) for word in _BUILD_MISMATCHES):
             return str(error)
-        major, minor = torch.cuda.get_device_capability(device)
+        own = _architecture(device)
         return (
-            f"crgnn was compiled for {architectures()} and this card is {major}{minor} ({error}): "
-            f"use an nvcc no newer than the driver, set CRGNN_CUDA_ARCHS={major}{minor}, and "
-            + _REBUILD
+            f"crgnn was compiled for {architectures()} and this card is {own} ({error}): "
+            f"use an nvcc no newer than the driver, set CRGNN_CUDA_ARCHS={own}, and " + _REBUILD
         )
     return None
+
+
+def _architecture(device: torch.device) -> int:
+    major, minor = torch.cuda.get_device_capability(device)
+    return 10 * major + minor
 
 
 def launch(device: torch.device, kernel: str, arguments: tuple[Any, ...], check: bool) -> None:

@@ -30,6 +30,10 @@ def similarity_entropy(z: Tensor, columns: Tensor | None = None) -> Tensor:
     return _sampled_entropy(z.detach(), z.detach().index_select(0, columns))
 
 
+def tile_side(device: torch.device) -> int:
+    return _CPU_TILE if device.type == "cpu" else _GPU_TILE
+
+
 @register
 def _similarity_entropy(z: Tensor) -> Tensor:
     rows = z.shape[0]
@@ -37,7 +41,7 @@ def _similarity_entropy(z: Tensor) -> Tensor:
         return z.new_empty(rows, dtype=sum_dtype(z))
     unit = _unit_rows(z)
     sums = unit.new_zeros((rows, 2), dtype=torch.float64)
-    side = _CPU_TILE if z.is_cpu else _GPU_TILE
+    side = tile_side(z.device)
     space = unit.new_empty(min(rows, side) ** 2)
     # The similarities are symmetric, so a tile above the diagonal also serves its columns.
     for left in range(0, rows, side):
@@ -57,7 +61,7 @@ def _sampled_entropy(z: Tensor, sample: Tensor) -> Tensor:
     if shapes_only():
         return z.new_empty(rows, dtype=sum_dtype(z))
     others, sums = _unit_rows(sample).T.contiguous(), z.new_zeros((rows, 2), dtype=torch.float64)
-    step = max(1, (_CPU_TILE if z.is_cpu else _GPU_TILE) ** 2 // len(sample))
+    step = max(1, tile_side(z.device) ** 2 // len(sample))
     space = others.new_empty((min(rows, step), len(sample)))
     for top in range(0, rows, step):
         unit = _unit_rows(z[top : top + step])

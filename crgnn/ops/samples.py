@@ -9,6 +9,7 @@ from torch import Tensor
 
 from crgnn import ops
 from crgnn.ops import SparseMatrix
+from crgnn.ops.entropy import tile_side
 
 Tensors = tuple[Tensor, ...]
 
@@ -62,6 +63,19 @@ def _call(op: str, *args: Any, **kwargs: Any) -> Call:
     return Call(op, args, kwargs)
 
 
+def _leaf(*shape: int, scale: float = 1.0) -> Tensor:
+    return (scale * torch.randn(shape, dtype=torch.float64)).requires_grad_()
+
+
+def _eighths(values: Tensor) -> Tensor:
+    """Sums of their products need no rounding, in whatever order a device adds them.
+
+    Rounding would now and then flip one of PReLU's signs or two of top-k's neighbours, and a
+    healthy kernel would then be far from its twin.
+    """
+    return ((8 * values.detach()).round() / 8).requires_grad_(values.requires_grad)
+
+
 def random_matrix(rows: int, cols: int, density: float = 0.2, hubs: int = 0) -> SparseMatrix:
     """Its last row is empty. `hubs` random rows and as many columns are full apart from that."""
     present = torch.rand(rows, cols) < density
@@ -76,19 +90,22 @@ def calls(
 ) -> dict[str, Call]:
     """Float64 calls of every op that takes a dense operand, by name."""
 
-    def leaf(*shape: int, scale: float = 1.0) -> Tensor:
-        return (scale * torch.randn(shape, dtype=torch.float64)).requires_grad_()
-
     def exact(*shape: int, step: int) -> Tensor:
-        """Their products need no rounding in any type, which would flip some of PReLU's signs."""
+        """As `_eighths`, but so few that their products are also stored exactly in every type."""
         return (torch.randint(-4, 5, shape).double() / step).requires_grad_()
 
     scale = max(width, 1) ** -0.5  # Keeps the logits where the sigmoid is not flat.
     matrix = random_matrix(rows, cols, density, hubs)
-    learned = matrix.with_values(leaf(matrix.nnz))
-    x, y, other = leaf(cols, width), leaf(cols, width), leaf(rows, width, scale=scale)
-    z, bias, direction = leaf(cols, width, scale=scale**0.5), leaf(width), leaf(width, scale=scale)
-    slope = leaf(width)  # Some negative,
+    coarse = matrix.with_values(_eighths(matrix.values))
+    learned = matrix.with_values(_eighths(_leaf(matrix.nnz)))
+    x, y, other = _leaf(cols, width), _eighths(_leaf(cols, width)), _leaf(rows, width, scale=scale)
+    h = _eighths(x)
+    z, bias, direction = (
+        _leaf(cols, width, scale=scale**0.5),
+        _leaf(width),
+        _leaf(width, scale=scale),
+    )
+    slope = _leaf(width)  # Some negative,
     slope.data[::5] = 0  # and some zero.
     shuffle = torch.randperm(cols)
     pairs = 3 * min(rows, cols)
@@ -97,7 +114,7 @@ def calls(
     if hubs:
         anchors[::2] = 1
     positives = positives[:, 0]
-    layer, lists = (matrix, x, bias, slope), (anchors, positives, negatives)
+    layer, lists = (coarse, h, bias, slope), (anchors, positives, negatives)
     square = random_matrix(cols, cols, density, hubs)
     square = square.with_values(square.values * max(cols * density, 1) ** -0.5)
     linear = (exact(rows, 7, step=2), exact(rows, 7, step=2), exact(7, width, step=8), bias)
@@ -105,11 +122,11 @@ def calls(
     return {
         "spmm": _call("spmm", matrix, x),
         "spmm-bias": _call("spmm", matrix, x, bias),
-        "spmm-slope": _call("spmm", matrix, x, slope=slope),
+        "spmm-slope": _call("spmm", coarse, h, slope=slope),
         "spmm-layer": _call("spmm", *layer),
         "spmm-shuffled": _call("spmm", *layer, permutation=shuffle),
-        "spmm-learned-values": _call("spmm", learned, x, bias, slope, permutation=shuffle),
-        "spmm-constant-x": _call("spmm", matrix, x.detach(), bias, slope),
+        "spmm-learned-values": _call("spmm", learned, h, bias, slope, permutation=shuffle),
+        "spmm-constant-x": _call("spmm", coarse, h.detach(), bias, slope),
         "reg": _call("contrast_reg_loss", x, other, direction),
         "fused-shuffled": _call("spmm_contrast_reg", *layer, direction, permutation=shuffle),
         "fused-deep": _call("spmm_contrast_reg", *layer, direction, x_corrupted=y),
@@ -125,7 +142,27 @@ def calls(
         "shuffle": _call("shuffle_rows", x, 7),
         "entropy": _call("similarity_entropy", x.detach()),
         "entropy-sampled": _call("similarity_entropy", x.detach(), shuffle[::2] if cols else None),
-        "topk": _call("topk_neighbours", matrix, x.detach(), 3, anchors),
+        "topk": _call("topk_neighbours", matrix, h.detach(), 3, anchors),
+    }
+
+
+def long_calls(device: torch.device) -> dict[str, Call]:
+    """Calls with as many rows as it takes to reach the paths that a large graph takes."""
+    # More rows and products than a grid has warps, and a gradient that goes by two panels.
+    tall, taller, width = 33_000, 66_000, 17
+    matrix = random_matrix(tall, 6, hubs=1)
+    layer = (matrix.with_values(_eighths(matrix.values)), _eighths(_leaf(6, width)))
+    channels = _leaf(width), _leaf(width), _leaf(width, scale=width**-0.5)
+    ends = torch.randint(taller, (2, tall))
+    ends[0, ::8], ends[1, 1::8] = 1, 2  # Hubs.
+    values = torch.randn(tall, dtype=torch.float64) / 32
+    entries = torch.sparse_coo_tensor(ends, values, (taller, taller), check_invariants=True)
+    square = SparseMatrix.from_torch(entries)
+    z, lists = _leaf(taller, 68, scale=0.3), ends[:, : tall // 2 + 1]
+    return {
+        "fused": _call("spmm_contrast_reg", *layer, *channels, permutation=torch.randperm(6)),
+        "nce": _call("nce_loss", z, lists[0], *lists, anchor_matrix=square),
+        "entropy": _call("similarity_entropy", torch.randn(tile_side(device) + 4, 5).double()),
     }
 
 

@@ -8,33 +8,43 @@ from pathlib import Path
 import torch
 
 from crgnn.ops import cuda, reuse_buffers
+from crgnn.runtime.gpu_verdicts import verdict_on
 
 
-def choose_device(requested: str | torch.device, inputs_on: torch.device) -> torch.device:
-    """The device that was asked for, if it works. "auto" leaves inputs that are on a GPU there."""
+def choose_device(requested: str | torch.device, preferred: torch.device) -> torch.device:
+    """The device that was asked for, if it works. "auto" tries `preferred`, if that is a GPU."""
     name = str(requested).lower()
-    if name == "auto":
-        if inputs_on.type == "cpu":
-            return _gpu_or_cpu()
-        name = str(inputs_on)
+    automatic = name == "auto"
+    if automatic and preferred.type == "cpu":
+        name = "cuda" if torch.cuda.is_available() else "cpu"
+    elif automatic:
+        name = str(preferred)
     kind, _, number = name.partition(":")
     if name == "cpu":
         return torch.device("cpu")
     if name != "cuda" and not (kind == "cuda" and number.isdecimal() and int(number) < 128):
         raise ValueError(f"device must be 'auto', 'cpu', 'cuda' or 'cuda:N', not {name!r}")
     device = torch.device(f"cuda:{int(number)}" if number else "cuda")
-    if obstacle := cuda.obstacle(device):
+    if not (obstacle := _obstacle(device)):
+        return device
+    if not automatic:
         raise ValueError(f"cannot use {name}: {obstacle}")
-    return device
+    return cpu_instead(obstacle)
 
 
-def _gpu_or_cpu() -> torch.device:
-    if torch.cuda.is_available():
-        obstacle = cuda.obstacle(torch.device("cuda"))
-        if obstacle is None:
-            return torch.device("cuda")
-        warnings.warn(f"using the CPU, not the GPU: {obstacle}", RuntimeWarning, stacklevel=5)
+def cpu_instead(reason: str) -> torch.device:
+    warnings.warn(f"using the CPU, not the GPU: {reason}", RuntimeWarning, stacklevel=5)
     return torch.device("cpu")
+
+
+def _obstacle(device: torch.device) -> str | None:
+    if evident := cuda.evident_obstacle(device):
+        return evident
+    verdict = verdict_on(device)
+    if verdict.passed:
+        return cuda.obstacle(device)  # It may be full or busy now.
+    cause = verdict.obstacle or f"crgnn's kernels are wrong on this card ({verdict.failures[0]})"
+    return f"{cause}; `crgnn doctor` checks again"
 
 
 def has_bfloat16(device: torch.device) -> bool:

@@ -3,6 +3,8 @@
 import atexit
 import os
 import re
+import signal
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -13,10 +15,15 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
+from crgnn.runtime.devices import cpu_instead
+
 T = TypeVar("T")
 # gloo's errors are plain RuntimeErrors.
 _LOST = re.compile("by peer|Connection closed|Broken pipe|Timed out waiting|connectFullMesh")
 _LONGEST_WAIT = timedelta(hours=6)  # Worker 0 fits the features alone, and writes alone.
+_SECONDS_TO_LEAVE = 60
+
+_in_step = True  # Whether this worker came to the end of the last work that it shared.
 
 
 @dataclass(frozen=True)
@@ -90,46 +97,96 @@ def launched_count() -> int:
     return int(os.environ.get("WORLD_SIZE", 1))
 
 
-def own_device(requested: str | torch.device) -> str | torch.device:
-    """A GPU of its own for each worker of a machine, unless one is named."""
+def own_gpu() -> torch.device | None:
+    """Each worker of a machine has one, if there are any."""
     local = os.environ.get("LOCAL_RANK")
-    wants_one = str(requested).lower() in ("auto", "cuda") and torch.cuda.is_available()
-    return f"cuda:{local}" if wants_one and local is not None else requested
+    return torch.device(f"cuda:{local}") if local and torch.cuda.is_available() else None
 
 
 @contextmanager
-def joined(distributed: bool, device: torch.device) -> Iterator[Workers]:
-    """In torch's default process group. It is started if there is none, and then stays."""
+def joined(distributed: bool, device: torch.device, automatic: bool = False) -> Iterator[Workers]:
+    """In torch's default process group. It is started if there is none, and then stays.
+
+    If one worker is on the CPU, so are all whose choice of a device was `automatic`.
+    """
+    global _in_step
     if not distributed or not (dist.is_initialized() or launched_count() > 1):
         yield Workers(device)
         return
-    if device.type == "cuda":
-        torch.cuda.set_device(device)
     try:
-        if not dist.is_initialized():
-            _start_group(device)
-        workers = Workers(device, dist.get_rank(), dist.get_world_size())
+        workers = _join(device, automatic)
         yield workers
         workers.any(False)  # NCCL only queues its work, and no worker may leave before it is done.
-    except RuntimeError as error:
-        if not isinstance(error, dist.DistError) and not _LOST.search(str(error)):
+        _in_step = True
+    except BaseException as error:
+        _in_step = False
+        lost = isinstance(error, RuntimeError) and _LOST.search(str(error))
+        if not lost and not isinstance(error, dist.DistError):
             raise
         raise ConnectionError(
             "lost contact with another worker, which may have been killed"
         ) from error
 
 
-def _start_group(device: torch.device) -> None:
+def _join(device: torch.device, automatic: bool) -> Workers:
+    store, rank, count = _meeting_place()
+    on_cpu = _ranks_that(device.type == "cpu", store, rank, count)
+    if on_cpu and device.type == "cuda":
+        if not automatic:
+            raise ValueError(f"cannot use {device}: worker {on_cpu[0]} is on the CPU")
+        device = cpu_instead(f"worker {on_cpu[0]} is on the CPU, and all must be alike")
+    if device.type == "cuda":
+        torch.cuda.set_device(device)
+    workers = Workers(device, rank, count)
+    if not dist.is_initialized():
+        _start_group(workers, store)
+    elif on_cpu and "cpu:" not in (backends := dist.get_backend_config()):
+        raise ValueError(f"worker {on_cpu[0]} is on the CPU, and the process group is {backends}")
+    return workers
+
+
+def _meeting_place() -> tuple[dist.Store, int, int]:
+    """With this worker's rank and their number."""
+    if (group := dist.group.WORLD) is not None:
+        return group.get_group_store(), group.rank(), group.size()
     store, rank, count = next(dist.rendezvous("env://"))
     # torchrun keeps its store over a restart, with the dead workers' addresses. Machines may
     # count their restarts differently.
     if os.environ.get("LOCAL_WORLD_SIZE") == str(count):
         store = dist.PrefixStore(os.environ.get("TORCHELASTIC_RESTART_COUNT", "0"), store)
-    backend = "nccl" if device.type == "cuda" else "gloo"
+    return store, rank, count
+
+
+def _ranks_that(flag: bool, store: dist.Store, rank: int, count: int) -> list[int]:
+    """Through the store, since the answer decides which kind of group can be started."""
+    turn = store.add(f"crgnn/turns/{rank}", 1)
+    keys = [f"crgnn/flags/{turn}/{other}" for other in range(count)]
+    store.set(keys[rank], str(int(flag)))
+    store.wait(keys, _LONGEST_WAIT)
+    return [other for other, key in enumerate(keys) if int(store.get(key))]
+
+
+def _start_group(workers: Workers, store: dist.Store) -> None:
+    backend = "nccl" if workers.device.type == "cuda" else "gloo"
     dist.init_process_group(
-        backend, timeout=_LONGEST_WAIT, world_size=count, rank=rank, store=store
+        backend, timeout=_LONGEST_WAIT, world_size=workers.count, rank=workers.rank, store=store
     )
+    if backend == "nccl":
+        atexit.register(_leave_nccl)
     # The first worker may hold the store, so it must not fail before all have used it.
-    Workers(device, rank, count).any(False)
-    if device.type == "cuda":
-        atexit.register(lambda: dist.is_initialized() and dist.destroy_process_group())
+    workers.any(False)
+
+
+def _leave_nccl() -> None:
+    """NCCL's orderly end waits for every worker, and after an error the others wait for this one.
+
+    The launcher stops them once this one is gone. torch aborts a group that was not destroyed,
+    and even that may wait, so an alarm then ends the process.
+    """
+    if not dist.is_initialized():
+        return
+    if _in_step and not hasattr(sys, "last_value"):  # Python sets it for an uncaught exception.
+        dist.destroy_process_group()
+    else:
+        signal.signal(signal.SIGALRM, signal.SIG_DFL)
+        signal.alarm(_SECONDS_TO_LEAVE)

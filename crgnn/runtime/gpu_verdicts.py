@@ -1,0 +1,140 @@
+"""Checks a card and a build once, and remembers the verdict.
+
+The check has a process of its own. A kernel that crashes spoils its process's CUDA context for
+good, one that hangs can only be killed, and the check needs settings that are not the user's.
+"""
+
+import functools
+import hashlib
+import json
+import logging
+import os
+import re
+import secrets
+import subprocess
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+import torch
+
+from crgnn.ops import cuda
+from crgnn.runtime.kernel_check import Verdict
+
+_CHECK = ("-m", "crgnn.runtime.kernel_check")
+_LONGEST_CHECK_SECONDS = 180  # A driver may first have to compile the kernels for a newer card.
+# TF32 rounds the factors of torch's own products to 10 bits, which is no fault of a kernel.
+# With the first variable cuBLAS uses none, whatever it is asked for.
+WITHOUT_TF32 = {"NVIDIA_TF32_OVERRIDE": "0", "TORCH_ALLOW_TF32_CUBLAS_OVERRIDE": "0"}
+_MAPPED_FILES = Path("/proc/self/maps")
+
+_log = logging.getLogger(__name__)
+_known: dict[str, Verdict] = {}  # So that a cache that cannot be written costs one check a process.
+
+
+def verdict_on(device: torch.device, *, refresh: bool = False) -> Verdict:
+    """Of a card with no evident obstacle.
+
+    It makes no CUDA context here, so that a card that takes one process at a time is free.
+    """
+    # The current device of the other process is 0.
+    device = torch.device("cuda", torch.cuda.current_device()) if device.index is None else device
+    key = _key(device)
+    if not refresh and (kept := _known.get(key) or _read(key)):
+        _known[key] = kept
+        return kept
+    _log.info("checking the kernels on %s", device)
+    verdict = check_apart(device)
+    if verdict.lasting:
+        _known[key] = verdict
+        _write(key, verdict)
+    elif refresh:  # An earlier pass is no longer to be trusted, and costs little to earn again.
+        _known.pop(key, None)
+        with suppress(OSError):
+            _file(key).unlink()
+    return verdict
+
+
+def check_apart(device: torch.device) -> Verdict:
+    # "" is the working folder, which may have changed since crgnn was imported from it.
+    path = os.pathsep.join(str(folder or Path(__file__).parents[2]) for folder in sys.path)
+    try:
+        done = subprocess.run(
+            [sys.executable, "-P", *_CHECK, str(device)],
+            env=os.environ | WITHOUT_TF32 | {"PYTHONPATH": path},
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            errors="replace",
+            timeout=_LONGEST_CHECK_SECONDS,
+        )
+    except subprocess.TimeoutExpired:
+        return Verdict({}, f"the check of the kernels took over {_LONGEST_CHECK_SECONDS} seconds")
+    except OSError as error:
+        cause = str(error)
+    else:
+        if verdict := next(filter(None, map(_parsed, done.stdout.splitlines())), None):
+            return verdict
+        last_words = done.stderr.strip().splitlines()[-1:]
+        cause = ": ".join([f"its process ended with status {done.returncode}", *last_words])
+    return Verdict({}, f"the check of the kernels did not finish: {cause}", lasting=False)
+
+
+def cache_folder() -> Path:
+    """Beside the downloads. CUDA means Linux, and a run that fetches nothing needs no more."""
+    caches = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    return Path(caches, "crgnn", "gpu-verdicts")
+
+
+def _key(device: torch.device) -> str:
+    card = torch.cuda.get_device_properties(device)
+    parts = card.name, str(card.uuid), _driver(), torch.__version__, torch.version.cuda, _build()
+    return hashlib.sha256(repr(parts).encode()).hexdigest()
+
+
+def _driver() -> list[str]:
+    """The name of its library ends in its whole version, which no call of CUDA's gives."""
+    with suppress(OSError):
+        return sorted(set(re.findall(r"/\S*libcuda\.so\S*", _MAPPED_FILES.read_text("latin-1"))))
+    return []
+
+
+@functools.cache
+def _build() -> list[str]:
+    """The content of the compiled module, of the ops' Python and of the check."""
+    ops, check = Path(cuda.__file__).parent, Path(__file__).with_name("kernel_check.py")
+    files = [cuda.COMPILED_MODULE, *sorted(ops.glob("*.py")), check]
+    return [hashlib.sha256(file.read_bytes()).hexdigest() for file in files]
+
+
+def _file(key: str) -> Path:
+    return cache_folder() / f"{key}.json"
+
+
+def _read(key: str) -> Verdict | None:
+    with suppress(OSError):
+        return _parsed(_file(key).read_text("latin-1"))
+    return None
+
+
+def _parsed(text: str) -> Verdict | None:
+    """None for anything but a whole verdict. One that names no op and no obstacle is not."""
+    with suppress(ValueError, TypeError, AttributeError):
+        verdict = Verdict(**json.loads(text))
+        if all(isinstance(failures, list) for failures in verdict.ops.values()):
+            return verdict if verdict.ops or verdict.obstacle else None
+    return None
+
+
+def _write(key: str, verdict: Verdict) -> None:
+    """Whole or not at all, since several workers may share a card or a home folder."""
+    target = _file(key)
+    partial = target.with_suffix(f".{secrets.token_hex(8)}.partial")
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        partial.write_text(json.dumps(verdict._asdict()))
+        partial.replace(target)
+    except OSError as error:
+        _log.warning("the next run will check the kernels again: %s", error)
+        with suppress(OSError):
+            partial.unlink()

@@ -1,0 +1,115 @@
+"""How workers settle on a kind of device, and how they leave. gloo stands in for NCCL."""
+
+import atexit
+import os
+import signal
+import socket
+import sys
+import time
+import warnings
+
+import pytest
+import torch
+import torch.distributed as dist
+
+from crgnn.runtime import workers
+from crgnn.runtime.workers import Workers, joined
+from tests.large.processes import _CONTEXT
+
+CPU, GPU = torch.device("cpu"), torch.device("cuda:0")
+
+
+def run_on_workers(folder, *call):
+    """The status and the output of each of two."""
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    logs = [folder / f"{rank}.log" for rank in range(2)]
+    jobs = [(log, rank, port, *call) for rank, log in enumerate(logs)]
+    processes = [_CONTEXT.Process(target=work, args=job, daemon=True) for job in jobs]
+    for process in processes:
+        process.start()
+    for process in processes:
+        process.join(timeout=50)
+        process.kill()
+    return [(p.exitcode, log.read_text()) for p, log in zip(processes, logs, strict=True)]
+
+
+def work(log, rank, port, function, *arguments):
+    sys.stdout = sys.stderr = log.open("w", buffering=1)
+    place = {"RANK": rank, "WORLD_SIZE": 2, "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": port}
+    os.environ |= {name: str(value) for name, value in place.items()}
+    os.environ["GLOO_SOCKET_IFNAME"] = socket.if_indextoname(1)  # Loopback.
+    pretend_to_have_nccl()
+    function(*arguments)
+
+
+def pretend_to_have_nccl():
+    start = dist.init_process_group
+
+    def start_gloo(backend, **options):
+        print(backend)
+        start("gloo", **options)
+
+    dist.init_process_group, dist.destroy_process_group = start_gloo, lambda: print("destroyed")
+    torch.cuda.set_device = lambda device: None
+    Workers.sum = lambda self, values: (dist.all_reduce(values), values)[1]
+    warnings.showwarning = lambda message, *_: print(message)
+    warnings.simplefilter("always", RuntimeWarning)
+
+
+def join_twice(devices, automatic):
+    for turn in devices:
+        with joined(True, turn[int(os.environ["RANK"])], automatic) as together:
+            print(together.device)
+
+
+def test_if_one_worker_cannot_use_its_card_none_does(tmp_path):
+    (status, first), (other_status, second) = run_on_workers(
+        tmp_path, join_twice, [(GPU, CPU), (CPU, GPU)], True
+    )
+    warning = "using the CPU, not the GPU: worker {} is on the CPU, and all must be alike"
+    assert (status, first.splitlines()) == (0, [warning.format(1), "gloo", "cpu", "cpu"])
+    assert (other_status, second.splitlines()) == (0, ["gloo", "cpu", warning.format(0), "cpu"])
+
+
+def test_a_card_that_was_asked_for_is_not_given_up(tmp_path):
+    (status, log), _ = run_on_workers(tmp_path, join_twice, [(GPU, GPU), (GPU, CPU)], False)
+    assert (status, log.splitlines()[:2]) == (1, ["nccl", "cuda:0"])
+    assert log.endswith("cannot use cuda:0: worker 1 is on the CPU\n")
+
+
+def test_a_group_for_gpus_alone_is_named(monkeypatch):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", socket.if_indextoname(1))
+    dist.init_process_group("cuda:gloo", store=dist.HashStore(), rank=0, world_size=1)
+    monkeypatch.setattr(workers, "_in_step", True)
+    try:
+        with pytest.raises(ValueError, match="on the CPU, and the process group is cuda:gloo"):
+            joined(True, CPU, automatic=True).__enter__()
+    finally:
+        dist.destroy_process_group()
+
+
+def leave(failing):
+    workers._SECONDS_TO_LEAVE = 1
+    atexit._clear()
+    try:
+        with joined(True, GPU):
+            with joined(True, GPU):
+                pass
+            if failing == "inside":
+                raise OSError
+    except OSError:  # As the command line does.
+        pass
+    if failing == "afterwards":
+        sys.last_value = OSError()  # As Python does for an uncaught exception.
+    atexit._run_exitfuncs()  # multiprocessing would not.
+    if failing:
+        time.sleep(100)  # As an abort that waits for the others.
+    assert not signal.alarm(0)
+
+
+@pytest.mark.parametrize("failing", [None, "inside", "afterwards"])
+def test_a_worker_that_failed_does_not_wait_for_the_others(tmp_path, failing):
+    ending = (-signal.SIGALRM, "nccl\n") if failing else (0, "nccl\ndestroyed\n")
+    assert run_on_workers(tmp_path, leave, failing) == [ending] * 2
