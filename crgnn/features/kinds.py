@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 
 from crgnn.features.columns import WORD
 from crgnn.tables import dates, lists, names
+from crgnn.tables.ids import canonical
 from crgnn.tables.numbers import holds_numbers, is_number, missing_cells
 from crgnn.tables.table import Table
 
@@ -49,7 +50,7 @@ def kind_of(table: Table, at: int, *, wanted: bool) -> Kind:
     present = table.text(at).filter(pc.invert(missing_cells(table.text(at))))
     if not len(present):
         return Kind.EMPTY
-    distinct = pc.utf8_lower(present.unique()).unique()
+    distinct = pc.utf8_lower(canonical(present.unique())).unique()
     unique = len(distinct) > 0.9 * len(present)
     places = np.linspace(0, len(present) - 1, min(len(present), _SAMPLED_CELLS), dtype=np.int64)
     sample = present.take(places).value_counts().to_pylist()

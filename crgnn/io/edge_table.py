@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from crgnn.io.ends import Pair, find_ends
 from crgnn.io.options import LoadOptions
 from crgnn.tables import names
 from crgnn.tables.headers import Columns, edges_have_header, settle_header
@@ -19,7 +20,7 @@ _UNIX_TIME_OF_1980 = 315_532_800
 
 class EdgeTable(NamedTuple):
     table: Table
-    positions: list[int]  # Of the source and the target.
+    positions: Pair  # Of the source and the target.
     ends: list[pa.ChunkedArray]
     weights: np.ndarray | None
 
@@ -35,66 +36,26 @@ def read_edges(
     table = settle_header(table, "header", options.header, wanted, guess)
     if not len(table):
         raise ValueError(f"{table.source} has a header and no edges")
-    positions = _find_ends(table, options)
+    positions, moved = find_ends(table, options, known_nodes)
     ends = [id_cells(table, at) for at in positions]
     source, target = (quoted(table.names[at]) for at in positions)
     notes.append(f"{table.description}; edges from {source} to {target}")
 
     others = [at for at in range(len(table.columns)) if at not in positions]
     weights = None
-    if (at := _find_weights(table, options, others)) is not None:
+    # A column that gave way to the ends is no weight either.
+    later = [at for at in others if not moved or table.header or at > max(positions)]
+    if (at := _find_weights(table, options, later)) is not None:
         weights = _read_weights(table, at)
         notes.append(f"weights: {quoted(table.names[at])}")
         others.remove(at)
     if others:
         hint = f"; {option('weight_column')} names weights" * (weights is None and options.weights)
+        hint += f"; {option('format', 'adjlist')} reads them as neighbours" * (
+            not table.header and not moved
+        )
         notes.append(f"ignored the edge columns {listed([table.names[at] for at in others])}{hint}")
     return EdgeTable(table, positions, ends, weights)
-
-
-def _find_ends(table: Table, options: LoadOptions) -> list[int]:
-    given = [options.source_column, options.target_column]
-    found = [None if column is None else table.find(column) for column in given]
-    if found[0] is not None and found[0] == found[1]:
-        raise ValueError(f"{option('source_column')} and {option('target_column')} are one column")
-    weights = [table.find(column) for column in options.columns("weight_column")]
-    free = [at for at in range(len(table.columns)) if at not in found + weights]
-    numbered = table.header is not None and (
-        names.is_row_number_name(table.header[0])
-        or (names.is_counter_name(table.header[0]) and table.counts_rows(0))
-    )
-    if numbered and 0 in free and len(free) > found.count(None):
-        free.remove(0)
-    if len(free) < found.count(None) or set(weights) & set(found):
-        raise ValueError(f"{option('weight_column')} names a column of ids in {table.source}")
-    positions = [free.pop(0) if at is None else at for at in found]
-    named = names.find_ends(table.header or [])
-    agree = named and (list(named) == positions if options.directed else {*named} == {*positions})
-    if named and not agree and given == [None, None]:
-        if any(names.is_weight_name(table.names[at]) for at in positions):
-            return list(named)
-        source, target = (table.names[at] for at in named)
-        raise ValueError(
-            f"{table.source}: the first columns are {listed([table.names[at] for at in positions])}"
-            f", but {listed([source, target])} are named like an edge's ends; pass "
-            f"{option('source_column')} and {option('target_column')}"
-        )
-    # An id that counts the rows is an edge's own, or a child's beside its parent.
-    own_id = (
-        not named
-        and positions[0] == 0
-        and table.header is not None
-        and names.is_id_name(table.header[0])
-        and any(names.may_name_nodes(table.header[at]) for at in free[:1])
-        and table.counts_rows(0)
-    )
-    weighs = any(names.is_weight_name(table.names[at]) for at in positions)
-    if given == [None, None] and (weighs or own_id):
-        raise ValueError(
-            f"{table.source} has the columns {listed(table.names)}: name an edge's ends with "
-            f"{option('source_column')} and {option('target_column')}"
-        )
-    return positions
 
 
 def _find_weights(table: Table, options: LoadOptions, others: list[int]) -> int | None:

@@ -50,7 +50,7 @@ def parts_of_tables(source: Any, options: LoadOptions, notes: list[str]) -> Part
         nodes = read_nodes(node_table, options, edges.ends, notes)
 
     known = len(nodes.table) if nodes else 0
-    numbers, ids = encode([nodes.ids, *edges.ends] if nodes else edges.ends)
+    numbers, ids = encode(edges.ends, nodes.ids if nodes else None)
     ends, weights = numbers[known:].reshape(2, -1), edges.weights
     origins = [edges.table.columns[at].type for at in edges.positions]
     unknown = len(ids) - known

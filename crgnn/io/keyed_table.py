@@ -9,8 +9,8 @@ import pyarrow.compute as pc
 
 from crgnn.tables import names
 from crgnn.tables.headers import Columns, nodes_have_header, occurs, settle_header
-from crgnn.tables.ids import encode, id_cells
-from crgnn.tables.table import TEXT, Column, Table, folded
+from crgnn.tables.ids import canonical, count_among, encode, id_cells
+from crgnn.tables.table import Column, Table, folded
 from crgnn.wording import counted, option, quoted
 
 _SAMPLED_IDS = 1_000
@@ -57,9 +57,8 @@ def column_with(table: Table, known_nodes: Columns) -> int | None:
 def _count_known(table: Table, at: int, known_nodes: Columns) -> int:
     if table.is_opaque(at):
         return 0
-    chunks = [chunk for cells in known_nodes for chunk in cells[:_SAMPLED_IDS].chunks]
-    sample = pa.chunked_array(chunks, TEXT).unique()
-    return len(table.text(at).filter(pc.is_in(table.text(at), sample)).unique())
+    sample = [cell for cells in known_nodes for cell in cells[:_SAMPLED_IDS].to_pylist()]
+    return count_among(sample, table.text(at))
 
 
 def _find_ids(table: Table, known_nodes: Columns) -> int:
@@ -90,7 +89,9 @@ def _without_repeats(table: Table, id_columns: tuple[int, ...], notes: list[str]
     for at in range(len(table.columns)):
         if at in id_columns or table.is_opaque(at):
             continue
-        differ = pc.not_equal(table.text(at).take(repeats), table.text(at).take(firsts[repeats]))
+        differ = pc.not_equal(
+            *(canonical(table.text(at).take(r)) for r in (repeats, firsts[repeats]))
+        )
         if (found := pc.index(differ, True).as_py()) >= 0:
             row = repeats[found]
             earlier = table.where(firsts[row]).removeprefix(f"{table.source}, ")

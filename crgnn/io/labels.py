@@ -11,7 +11,7 @@ from crgnn.graph.checks import from_torch
 from crgnn.io.from_tables import open_table
 from crgnn.io.keyed_table import read_keyed
 from crgnn.io.options import LoadOptions
-from crgnn.tables.ids import as_text, natural_order
+from crgnn.tables.ids import as_text, encode, natural_order, places_in
 from crgnn.tables.names import is_label_name
 from crgnn.tables.numbers import MISSING, holds_numbers
 from crgnn.tables.sources import table_of
@@ -39,11 +39,10 @@ class Labels(NamedTuple):
 
 
 def labels_of_column(table: Table, at: int) -> Labels:
-    cells = table.text(at)
-    names = cells.unique()
-    names = names.filter(pc.invert(pc.is_in(pc.ascii_lower(names), pa.array(_UNLABELLED))))
+    rows, values = encode([table.text(at)])
+    names = values.filter(pc.invert(pc.is_in(pc.ascii_lower(values), pa.array(_UNLABELLED))))
     names = names.take(natural_order(names))
-    numbers = pc.index_in(cells, names).fill_null(-1).to_numpy().astype(np.int64)
+    numbers = places_in(values, names).astype(np.int64)[rows]
     if holds_numbers(table.columns[at]):
         names = names.cast(table.columns[at].type)
     return Labels(numbers, names.to_numpy(zero_copy_only=False), table.names[at])
@@ -98,7 +97,7 @@ def labels_of_table(ids: np.ndarray, options: LoadOptions, notes: list[str]) -> 
             f"{table.source} has the columns {listed(table.names)}: name the one with the labels "
             f"with {option('label_column')}"
         )
-    places = pc.index_in(keyed.ids, nodes).fill_null(-1).to_numpy()
+    places = places_in(keyed.ids, nodes)
     if (places < 0).all():
         advice = option("id_column") if options.nodes is None else "its first column"
         raise ValueError(

@@ -24,7 +24,7 @@ from crgnn.io.options import EDGE_TABLE_OPTIONS, FEATURE_OPTIONS, Columns, LoadO
 from crgnn.io.parts import Parts
 from crgnn.optional import is_instance
 from crgnn.tables.contents import format_of
-from crgnn.tables.ids import as_given, as_text
+from crgnn.tables.ids import as_given, as_text, places_in
 from crgnn.tables.lists import find_spread
 from crgnn.tables.sources import is_frame, is_path
 from crgnn.tables.table import Column, Table, folded
@@ -209,14 +209,14 @@ def _attach_nodes(parts: Parts, options: LoadOptions, notes: list[str]) -> None:
     origin = table.columns[parts.id_columns[0]].type
     candidates = [own, np.arange(len(own)), np.arange(len(own)) + 1] if numbered else [own]
     for candidate in candidates:
-        rows = pc.index_in(as_text(candidate), ids.combine_chunks())
-        if not rows.null_count:
-            parts.ids, parts.node_table = candidate, table.take(rows.to_numpy())
+        rows = places_in(as_text(candidate), ids.combine_chunks())
+        if (rows >= 0).all():
+            parts.ids, parts.node_table = candidate, table.take(rows)
             return
     if not numbered:
-        lacking = quoted(own[pc.index(rows.is_null(), True).as_py()])
         raise ValueError(
-            f"{table.source} lacks {rows.null_count:,} of the nodes, such as {lacking}"
+            f"{table.source} lacks {(rows < 0).sum():,} of the nodes, such as "
+            f"{quoted(own[rows.argmin()])}"
         )
     notes.append(f"{table.source} names the matrix's rows in order")
     parts.ids, parts.node_table = as_given(ids.combine_chunks(), [origin], table.source), table

@@ -7,6 +7,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from crgnn.tables import names
+from crgnn.tables.dates import has_shape_of_date
+from crgnn.tables.ids import count_among
 from crgnn.tables.layout import is_named, numeric_columns
 from crgnn.tables.numbers import is_missing, is_number
 from crgnn.tables.table import Column, Table, folded, is_position
@@ -57,7 +59,8 @@ def edges_have_header(table: Table, known_nodes: Columns) -> bool | None:
     if resembles and not (named and [end[-1] for end in ends] in (["0", "1"], ["1", "2"])):
         return False
     lettered = [folded(end) for end in ends] in (["u", "v"], ["i", "j"])
-    if first.heads_numbers or lettered or (named and not resembles):
+    paired = bool(names.find_qualified_ends(first.cells))
+    if first.heads_numbers or first.heads_dates or lettered or paired or (named and not resembles):
         return True
     # The node table knows the second row's ends, and neither of the first's.
     second = first.body.row(0)[:2] if len(first.body) else ends
@@ -75,7 +78,12 @@ def nodes_have_header(table: Table, known_nodes: Columns, id_column: Column | No
         return is_named(first.cells) and first.heads_numbers
     if is_number(node) or first.resembles_ids(at):
         return False
-    if names.may_name_nodes(node) or first.heads_numbers or at in first.numeric:
+    if (
+        names.may_name_nodes(node)
+        or first.heads_numbers
+        or first.heads_dates
+        or at in first.numeric
+    ):
         return True
     if any(names.is_label_name(cell, []) for cell in first.cells[1:] if not first.recurs(cell)):
         return True
@@ -88,7 +96,10 @@ def nodes_have_header(table: Table, known_nodes: Columns, id_column: Column | No
 
 
 def occurs(cell: str, columns: Columns) -> bool:
-    return any(pc.index(cells, cell).as_py() >= 0 for cells in columns)
+    return any(
+        pc.index(cells, cell).as_py() >= 0 if cell.isascii() else count_among([cell], cells)
+        for cells in columns
+    )
 
 
 class _FirstRow:
@@ -103,6 +114,14 @@ class _FirstRow:
         self.continues_numbers = any(map(is_number, above))
         self.heads_numbers = bool(above) and not self.continues_numbers
         self.is_worded = not any(map(is_number, self.cells))
+
+    @property
+    def heads_dates(self) -> bool:
+        return any(
+            sample and not re.search(r"\d", cell) and not is_missing(cell)
+            for cell, sample in zip(self.cells, self._samples, strict=True)
+            if all(map(has_shape_of_date, sample))
+        )
 
     @property
     def has_worded_ids(self) -> bool:

@@ -1,6 +1,9 @@
 """Node ids as typed, and their numbers."""
 
+import unicodedata
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
+from typing import TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -11,6 +14,8 @@ from crgnn.wording import counted, quoted
 
 # Hashing is most of the time of reading, and Arrow does it on one thread. Each part holds most ids.
 _MOST_PARTS, _LEAST_CELLS_A_PART = 4, 1 << 18
+
+Cells: TypeAlias = pa.Array | pa.ChunkedArray
 
 
 def id_cells(table: Table, at: int) -> pa.ChunkedArray:
@@ -34,8 +39,47 @@ def id_cells(table: Table, at: int) -> pa.ChunkedArray:
     return cells
 
 
-def encode(columns: list[pa.ChunkedArray]) -> tuple[np.ndarray, pa.Array]:
-    """A number for each cell of the columns, end to end, in order of first use; and their ids."""
+def encode(
+    columns: list[pa.ChunkedArray], known: pa.ChunkedArray | None = None
+) -> tuple[np.ndarray, pa.Array]:
+    """A number for each cell of `known` and a table's columns, end to end, in order of first use;
+    and their ids.
+
+    Unicode's ways to write one text, such as é and e with an accent, are one id, as first typed.
+    """
+    numbers, ids = _encode_exactly(columns if known is None else [known, *columns])
+    if _is_ascii(ids):
+        return numbers, ids
+    merged, distinct = _encode(pa.chunked_array([canonical(ids)]))
+    if len(distinct) == len(ids):
+        return numbers, ids
+    start = 0 if known is None else len(known)
+    by_row = np.concatenate([numbers[:start], numbers[start:].reshape(len(columns), -1).T.ravel()])
+    return merged[numbers], ids.take(by_row[np.unique(merged[by_row], return_index=True)[1]])
+
+
+def canonical(cells: Cells) -> Cells:
+    return cells if _is_ascii(cells) else pc.utf8_normalize(cells, "NFD")
+
+
+def places_in(cells: Cells, ids: pa.Array) -> np.ndarray:
+    """Where each cell is among the ids, or −1."""
+    return pc.index_in(canonical(cells), canonical(ids)).fill_null(-1).to_numpy()
+
+
+def count_among(sample: Iterable[str], cells: Cells) -> int:
+    """How many of a few ids a column has."""
+    forms = [{unicodedata.normalize(f, id_) for f in ("NFC", "NFD")} | {id_} for id_ in set(sample)]
+    wanted = pa.array(set().union(*forms), TEXT)
+    found = set(cells.filter(pc.is_in(cells, wanted)).unique().to_pylist())
+    return sum(not found.isdisjoint(spellings) for spellings in forms)
+
+
+def _is_ascii(cells: Cells) -> bool:
+    return pc.all(pc.string_is_ascii(cells)).as_py() is not False
+
+
+def _encode_exactly(columns: list[pa.ChunkedArray]) -> tuple[np.ndarray, pa.Array]:
     chunks = [chunk for cells in columns for chunk in cells.chunks if len(chunk)]
     if not chunks:
         return np.empty(0, np.int32), pa.array([], TEXT)
@@ -80,7 +124,7 @@ def describe_oddities(ids: pa.Array) -> list[str]:
     ):
         count, example = counted(len(floats), "id"), quoted(floats[0].as_py())
         return [f"kept {count} such as {example} apart from the same without .0"]
-    plain = pc.all(pc.string_is_ascii(worded)).as_py()
+    plain = _is_ascii(worded)
     alike = pc.ascii_lower(worded) if plain else pc.utf8_lower(pc.utf8_normalize(worded, "NFKC"))
     if alike.equals(worded):
         return []

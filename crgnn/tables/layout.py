@@ -15,6 +15,7 @@ _MOST_TITLE_ROWS = 30
 # "#tag" may be an id, so the mark alone does not make a comment.
 _COMMENT = re.compile(r"\s*[#%]([\s#%]|$)")
 _MARKED = r"%|#($|[^A-Z]|[A-Z][^A-Z/])"  # But not a spreadsheet's #N/A or #REF!.
+_BRACKETED = re.compile(r"\([^()]*\)|\[[^\[\]]*\]")
 
 csv.field_size_limit(2**31 - 1)
 
@@ -68,6 +69,9 @@ def find_separator(lines: list[str], given: str | None) -> str | None:
         return " " if share < spaced == 1 else best  # Tabs and spaces, mixed.
     if spaced == 1 and _are_cells(words, best):
         return " "
+    for rival in ";| ":
+        if rival != best and merit(rival)[0] >= share and _are_ids(lines, rival, best):
+            return rival
     tied = [separator for separator in ";,|" if merit(separator)[0] == share]
     return None if "|" in tied and len(tied) > 1 else best
 
@@ -79,6 +83,28 @@ def _are_cells(words: list[list[str]], rival: str) -> bool:
     return all(
         is_number(word) and word == word.strip(rival) for row in words for word in row[2:]
     ) and all(len(row) > 2 and rival not in row[0] + row[1] for row in words)
+
+
+def _are_ids(lines: list[str], separator: str, mark: str) -> bool:
+    """Whether the first two cells share values that have the mark inside, as in 0,0 0,1."""
+    rows = [row.cells[:2] for row in split_rows(lines, separator) if len(row.cells) > 1]
+    sources, targets = ({row[at].strip() for row in rows} for at in (0, 1))
+    unmarked = [cell for cell in sources | targets if mark not in cell.strip(mark)]
+    return len(unmarked) <= 2 and bool((sources & targets) - {*unmarked})  # A header has two.
+
+
+def find_cut_id(lines: list[str], separator: str) -> tuple[int, str] | None:
+    """The line and text of the first id such as (0, 1), if most rows have one that is cut."""
+    rows = [row for row in split_rows(lines, separator) if row.cells]
+    rows = [row for row in rows if not is_comment(row.cells[0])]
+    cut = []
+    for line, cells in rows:
+        for at, cell in enumerate(cells[:2]):
+            bracketed = _BRACKETED.search(separator.join(cells[at:]))
+            if bracketed and bracketed.start() < len(cell) < bracketed.end():
+                cut.append((line, bracketed[0]))
+                break
+    return cut[0] if 2 * len(cut) > len(rows) else None
 
 
 def _commonest(widths: list[int]) -> tuple[int, int]:

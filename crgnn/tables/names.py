@@ -13,6 +13,7 @@ _ENDS = {
     "origin": "destination",
     "parent": "child",
     "sender": "receiver",
+    "subject": "object",
 }
 _SYNONYMS = {"dest": "target", "destination": "target", "dst": "target", "tgt": "target"}
 _FILLERS = {"id", "idx", "index", "node", "vertex", "name", "user"}
@@ -39,6 +40,28 @@ def find_ends(header: list[str]) -> tuple[int, int] | None:
                 if _SYNONYMS.get(core, core) == _SYNONYMS.get(target, target):
                     return cores.index(source), at
     return None
+
+
+def find_qualified_ends(header: list[str]) -> list[tuple[int, int]]:
+    """The same for from_account and to_account, whose other words agree."""
+    places = {
+        tuple(_SYNONYMS.get(word, word) for word in words_of(name)): at
+        for at, name in enumerate(header)
+    }
+    return [
+        (at, places[partner])
+        for words, at in places.items()
+        for source, target in _ENDS.items()
+        if source in words and source != "parent"  # An edge may run either way in a hierarchy.
+        if (partner := tuple(_SYNONYMS.get(target, target) if w == source else w for w in words))
+        in places
+    ]
+
+
+def are_numbered_alike(a: str, b: str) -> bool:
+    """node1 and node2, or gene_a and gene_b."""
+    stems = [[word for word in words_of(name) if len(word) > 1] for name in (a, b)]
+    return bool(stems[0]) and stems[0] == stems[1]
 
 
 def is_id_name(name: str) -> bool:

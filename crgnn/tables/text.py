@@ -54,6 +54,12 @@ def _read(path: Path, data: bytes, given: str | None, notes: list[str]) -> Table
             f"{path}: cannot tell whether bars separate the cells; pass {option('separator')}"
         )
     data = _without_padding(data, separator)
+    if cut := layout.find_cut_id(_head(data), separator):
+        raise ValueError(
+            f"{path}, line {cut[0]}: {quoted(cut[1])} is cut in pieces, since "
+            f"{layout.SEPARATORS[separator]} separate the cells; put such values in quotes, or "
+            "separate the cells with tabs"
+        )
     found = layout.find_layout(_head(data), separator)
     if not found.rows:
         raise ValueError(f"{path} has no rows")

@@ -1,5 +1,7 @@
 """Edges, nodes and labels come together by id."""
 
+from unicodedata import normalize
+
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -238,3 +240,16 @@ def test_ids_get_the_same_numbers_on_several_threads(monkeypatch):
     numbers, found = ids.encode(columns)
     assert found.to_pylist() == list(dict.fromkeys(cells.flat))
     assert found.take(numbers).to_pylist() == cells.ravel().tolist()
+
+
+@pytest.mark.parametrize("forms", [("NFC", "NFD"), ("NFD", "NFC")])
+def test_unicode_forms_of_an_id_or_a_class_are_one_as_first_typed(write, forms):
+    zoe, other_zoe, cafe, other_cafe = (normalize(f, w) for w in ("Zoë", "café") for f in forms)
+    edges = write("e.csv", f"source,target\nann,{zoe}\n{other_zoe},bob\n")
+    assert crgnn.load(edges).ids.tolist() == [zoe, "ann", "bob"]
+    nodes = write("n.csv", f"id,label\nann,{cafe}\n{other_zoe},{other_cafe}\nbob,tea\n")
+    graph = crgnn.load(edges, nodes)
+    assert (graph.ids.tolist(), graph.num_edges) == (["ann", other_zoe, "bob"], 2)
+    assert (graph.classes.tolist(), graph.labels.tolist()) == ([cafe, "tea"], [0, 0, 1])
+    assert crgnn.load(edges, labels=nodes).labels.tolist() == [0, 0, 1]
+    assert crgnn.load(write("e.csv", "source,target\nx²,x2\n")).num_nodes == 2
