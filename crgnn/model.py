@@ -115,13 +115,19 @@ def described_parts(tensors: dict[str, Tensor], stored: Any) -> dict[str, Any]:
         settings = Settings.from_description(stored.field("settings", dict))
         check_types(settings, name="settings")
         inputs = stored.field("inputs", dict, {})
+        table = inputs.get("preparation")
+        check_types(table, dict | None, "inputs.preparation")
+        if table is not None:  # The dataclasses that these become have the other annotations.
+            check_types(table["columns"], list[dict], "inputs.preparation.columns")
+            for at, column in enumerate(table["columns"]):
+                check_types(column["kind"], str, f"inputs.preparation.columns.{at}.kind")
         features = FeaturePipeline.from_description(tensors, inputs)
         check_types(features, name="inputs")
         _check_sizes(settings, features)
         known_tensors, known_inputs = features.describe()
         check_known("tensor", tensors, known_tensors)
         check_known("field", places_in(inputs), places_in(known_inputs))
-    return settings.parts() | {"features": features}
+        return settings.parts() | {"features": features}
 
 
 def _check_sizes(settings: Settings, features: FeaturePipeline) -> None:

@@ -1,5 +1,6 @@
 import json
 import sys
+import threading
 from pathlib import Path
 
 import pytest
@@ -7,6 +8,7 @@ import pytest
 from crgnn.paper import runner
 from crgnn.paper.link_scores import link_auc
 from crgnn.paper.methods import METHODS, Method, Trial
+from crgnn.paper.store import Store
 from crgnn.paper.tables import TABLES
 from crgnn.tasks import split_edges
 
@@ -97,8 +99,40 @@ def test_a_damaged_run_is_named(run):
     line = "reproduce table3 --graphs cora --methods raw"
     run(line)
     (path,) = Path("reproduction").glob("*/*.json")
-    path.write_text("{")
-    assert f"{path} is damaged" in run(line)[2]
+    for text, cause in (
+        ("{", "cut off"),
+        ("[1]", "not an object"),
+        ("{}", "it lacks 'accuracy'"),
+        ('{"accuracy": 80}', "'accuracy' is '80'"),
+        ('{"accuracy": []}', "one or more finite scores"),
+    ):
+        path.write_text(text)
+        status, _, err = run(line)
+        assert (status, err.startswith(f"error: {path} is damaged: ")) == (1, True)
+        assert cause in err
+
+
+def test_a_run_that_another_process_is_making_is_not_made_twice(run, monkeypatch):
+    store = Store(Path("reproduction"))
+    key = "cora", "ml", TABLES["table3"][0].columns[0].task, 0
+    trained, train, held, seed_1_is_done = [], runner._run, threading.Event(), threading.Event()
+
+    def other():
+        with store.claimed(*key, wait=False):
+            held.set()
+            seed_1_is_done.wait()
+            store.put({"accuracy": [12.5]}, *key)
+
+    def noting(training, *rest):
+        trained.append(training.seed)
+        seed_1_is_done.set()
+        train(training, *rest)
+
+    monkeypatch.setattr(runner, "_run", noting)
+    threading.Thread(target=other, daemon=True).start()
+    assert held.wait(60)
+    (cell,) = cells(run, "table3 --graphs cora --methods ml --runs 2")
+    assert (trained, cell["seeds"]) == ([1], 2)
 
 
 def test_the_figures_and_the_theorem(run):
@@ -110,6 +144,10 @@ def test_the_figures_and_the_theorem(run):
     equal, _, adverse, _ = theorem["cases"].values()
     assert equal["fell"] == equal["trials"] > 0
     assert adverse["fell"] < adverse["trials"]
+    for ending, experiment in (("theorem", "theorem"), ("curves", "figures")):
+        for path in Path("reproduction").glob(f"*/*{ending}.json"):
+            path.write_text("{}")
+        assert f"{ending}.json is damaged: it lacks" in run(f"reproduce {experiment}")[2]
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,153 @@
+"""Each field and tensor of a stored file in turn is taken away, spoilt, or joined by a new one."""
+
+import copy
+import json
+from functools import reduce
+from operator import getitem
+
+import numpy as np
+import pandas as pd
+import pytest
+import safetensors.torch
+import torch
+
+import crgnn
+from crgnn import Embedder, Graph
+from crgnn.nn import LC
+from crgnn.training import checkpoint
+
+NODES = np.arange(12)
+EDGES = np.stack([NODES, (5 * NODES + 1) % 12])
+# What the user gave. A model opens whatever it is, and a checkpoint compares it with this run's.
+AS_GIVEN = ("arguments", "model_options", "run")
+# Earlier files lack these, and the settings that have defaults.
+OPTIONAL = {"norm_curve", "inputs", "directed", "weighted", "preparation", "fingerprint"}
+OPTIONAL |= {"components_of_counts"}
+REQUIRED_SETTINGS = {"dim", "epochs", "lr", "smoothing"}
+HELD_AS = {"components_of_counts": "are_counts", "seeds": "examples"}
+
+
+def table_graph():
+    columns = {"age": NODES**1.5, "city": ["a", "b", "c"] * 4, "bio": ["x y z", "y w v"] * 6}
+    nodes = pd.DataFrame({"id": NODES, **columns})
+    return crgnn.load(pd.DataFrame(EDGES.T, columns=["source", "target"]), nodes)
+
+
+class Stored:
+    """A whole file, and the call that opens whatever lies in its place."""
+
+    def __init__(self, path, open_it):
+        self.path, self._open = path, open_it
+        self.tensors = safetensors.torch.load(path.read_bytes())
+        with safetensors.safe_open(path, "pt") as file:
+            self.metadata = file.metadata()
+        self.description = json.loads(self.metadata["description"])
+
+    def error(self, description=None, tensors=None, **metadata):
+        """What is said after the file's name, or "" if it opens."""
+        text = json.dumps(self.description if description is None else description)
+        metadata = self.metadata | {"description": text} | metadata
+        written = safetensors.torch.save(self.tensors if tensors is None else tensors, metadata)
+        self.path.write_bytes(written)
+        try:
+            self._open()
+        except ValueError as error:
+            name, _, cause = str(error).partition(" ")
+        else:
+            return ""
+        assert (name, self.path.read_bytes()) == (str(self.path), written), cause
+        return cause
+
+    def fields(self):
+        """For each, a new copy of the description, the field's object in that, and its path."""
+        for place in _places(self.description):
+            description = copy.deepcopy(self.description)
+            yield description, reduce(getitem, place[:-1], description), place
+
+
+def _places(value, place=()):
+    inner = value.items() if isinstance(value, dict) else enumerate(value)
+    for key, item in inner:
+        if isinstance(value, dict):
+            yield (*place, key)
+        if isinstance(item, dict | list) and key not in AS_GIVEN:
+            yield from _places(item, (*place, key))
+
+
+@pytest.fixture(scope="module", params=["table", "structural", "checkpoint"])
+def stored(request, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("stored")
+    graph = Graph(EDGES) if request.param == "structural" else table_graph()
+    embedder = Embedder(LC(rounds=1), dim=8, epochs=2, patience=5, random_state=0, device="cpu")
+    if request.param == "checkpoint":
+        embedder.set_params(checkpoint=folder).fit(graph)
+        whole = Stored(folder / checkpoint.FILE_NAME, lambda: embedder.fit(graph))
+    else:
+        embedder.fit(graph).save(path := folder / "m.safetensors")
+        whole = Stored(path, lambda: Embedder.load(path).set_params(device="cpu").transform(graph))
+    assert whole.error() == ""
+    return whole
+
+
+def test_a_missing_field_is_named(stored):
+    for description, parent, place in stored.fields():
+        name = place[-1]
+        has_default = place[:-1] == ("settings",) and name not in REQUIRED_SETTINGS
+        if not has_default and name not in OPTIONAL:
+            del parent[name]
+            assert stored.error(description).startswith(f"is damaged: it lacks {name!r}"), place
+
+
+@pytest.mark.parametrize("wrong", ["text", [None]])
+def test_a_field_of_another_type_is_named(stored, wrong):
+    for description, parent, place in stored.fields():
+        name = place[-1]
+        if wrong == "text" and isinstance(parent[name], str | None):
+            continue
+        parent[name] = wrong
+        error = stored.error(description)
+        assert error.startswith("is damaged: "), place
+        assert HELD_AS.get(name, name) in error, place
+
+
+def test_a_setting_out_of_its_range_is_named(stored):
+    description = copy.deepcopy(stored.description)
+    description["settings"]["epochs"] = -1
+    assert stored.error(description).startswith("is damaged: epochs must be")
+
+
+def test_an_unknown_field_is_from_a_newer_release(stored):
+    for description, parent, place in stored.fields():
+        if place[-1] == next(iter(parent)):
+            parent["novel"] = 1
+            error = stored.error(description)
+            assert error.startswith("is from a newer release"), place
+            assert error.endswith("novel': upgrade crgnn")
+
+
+def test_a_higher_format_or_an_unknown_kind_or_tensor_is_from_a_newer_release(stored):
+    (key,) = stored.metadata.keys() - {"description"}
+    assert stored.error(**{key: "2"}).endswith("format 2: upgrade crgnn")
+    assert stored.error(**{key: "one"}).startswith("is damaged: there is no")
+    for group in {"", *(name.rpartition(".")[0] + "." for name in stored.tensors)}:
+        error = stored.error(tensors=stored.tensors | {f"{group}novel": torch.ones(1)})
+        assert error.startswith("is from a newer release"), group
+    for description, parent, place in stored.fields():
+        if place[-1] == "kind":
+            parent["kind"] = "hologram"
+            error = stored.error(description)
+            assert "newer release, for this one does not know 'hologram'" in error
+
+
+def test_a_missing_or_misshapen_tensor_is_named(stored):
+    for name, tensor in stored.tensors.items():
+        others = {other: t for other, t in stored.tensors.items() if other != name}
+        for changed in ({}, {name: tensor[None]}, {name: tensor.to(torch.int16)}):
+            error = stored.error(tensors=others | changed)
+            assert error.startswith("is damaged: "), name
+            assert name.removeprefix("inputs.") in error
+
+
+@pytest.mark.parametrize("description", [[], 7])
+def test_a_description_that_is_no_object_is_damage(stored, description):
+    assert "not an object" in stored.error(description)
