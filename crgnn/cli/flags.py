@@ -33,6 +33,9 @@ class InputFlags:
     features: Annotated[Path | None, _input("A .npy, .npz, .mat or .mtx matrix.")] = None
     labels: Annotated[Path | None, _input("A table of ids and labels for some nodes.")] = None
     directed: Annotated[bool | None, _input("Keep the directions of the edges.")] = None
+    format: Annotated[
+        str | None, _input("Of the graph, if its suffix does not say.", metavar="adjlist|sif|...")
+    ] = None
     weights: Annotated[bool | None, _input("Use the edges' weights, if they have any.")] = None
     unknown_nodes: Annotated[
         str | None, _input("Drop or add nodes that --nodes lacks.", metavar="error|drop|add")
@@ -43,8 +46,8 @@ class InputFlags:
     separator: Annotated[str | None, _input("Of the cells: , ; | tab or space.")] = None
     decimal: Annotated[str | None, _input("The decimal mark.", metavar=".|,")] = None
     day_first: Annotated[bool | None, _input("Whether 01/02/2024 is in February.")] = None
-    source_column: Annotated[str | None, _column("Of the edge table; by default the first.")] = None
-    target_column: Annotated[str | None, _column("By default the second.")] = None
+    source_column: Annotated[str | None, _column("Of the edge table.")] = None
+    target_column: Annotated[str | None, _column("By default the two that share ids.")] = None
     weight_column: Annotated[str | None, _column("By default one named weight.")] = None
     id_column: Annotated[str | None, _column("Of the node table; by default the first.")] = None
     label_column: Annotated[str | None, _column("By default one named like a label.")] = None
@@ -81,11 +84,12 @@ class TrainingFlags:
 @dataclass
 class RunFlags:
     graph: Annotated[
-        str,
+        list[str],
         typer.Argument(
-            help="An edge table (CSV, TSV, text or Parquet), a .npy, .npz, .mat or .mtx file, or "
-            "one of cora, citeseer, pubmed, wiki, computers, photo, blogcatalog, reddit, "
-            "ogbn-arxiv, ogbn-products and generated, or a folder in Reddit's or OGB's layout."
+            help="Edge tables (CSV, TSV, text, Parquet or JSON), adjacency lists, or a folder or "
+            "pattern of them; a .graphml, .gml, .gexf, .npy, .npz, .mat or .mtx file; or one of "
+            "cora, citeseer, pubmed, wiki, computers, photo, blogcatalog, reddit, ogbn-arxiv, "
+            "ogbn-products and generated, or a folder in Reddit's or OGB's layout."
         ),
     ]
     save_model: Annotated[Path | None, _run("Write the model to this file.")] = None

@@ -20,12 +20,13 @@ from crgnn.embedder import Embedder
 from crgnn.inference.read_out import Vectors
 from crgnn.io import outputs
 from crgnn.io.files import check_outputs, claimed
-from crgnn.io.loading import read_graph
+from crgnn.io.loading import input_files, read_graph
 from crgnn.io.options import LoadOptions
 from crgnn.ops.blocks import ALL
 from crgnn.runtime import scratch
 from crgnn.runtime.workers import launched_count
 from crgnn.tables.contents import format_of
+from crgnn.tables.file_sets import name_of
 from crgnn.training import checkpoint
 from crgnn.wording import option
 
@@ -60,10 +61,9 @@ class Job:
             raise ValueError(f"a model is no table: end {run.save_model} in .safetensors")
         written = [output, output and outputs.id_file_of(output), run.save_model, run.report]
         self._written = written * self.writes  # Another worker's machine may lack their folders.
-        check_outputs(
-            self._written,
-            inputs=[Path(run.graph), given.nodes, given.features, given.labels, run.from_model],
-        )
+        source = run.graph if run.graph[1:] else run.graph[0]
+        others = LoadOptions(given.nodes, given.features, given.labels)
+        check_outputs(self._written, inputs=[*input_files(source, others), run.from_model])
         training, reading = _given(flags.training), _given(given)
         for name in (name for name in reading if name.endswith("_columns")):
             reading[name] = [cell.strip() for row in csv.reader(reading[name]) for cell in row]
@@ -100,9 +100,9 @@ class Job:
                 **self._training, random_state=run.seed, device=run.device, verbose=True
             )
             fitted = None
-        with needing_memory(f"reading {run.graph}"):
+        with needing_memory(f"reading {name_of(source)}"):
             with scratch.kept_in(self._scratch_folder):
-                self.graph = read_graph(run.graph, LoadOptions(**reading), fitted)
+                self.graph = read_graph(source, LoadOptions(**reading), fitted)
             summary = self.graph.summary
         self.embedder.set_params(distributed=self._distributed)
         if self.writes:
@@ -110,7 +110,7 @@ class Job:
         if output:
             outputs.check_ids(output, self.graph.ids)
         self.result: dict[str, Any] = {
-            "graph": run.graph,
+            "graph": source,
             "output": output and str(output),
             "nodes": self.graph.num_nodes,
             "edges": self.graph.num_edges,
@@ -170,7 +170,7 @@ class Job:
             from crgnn.tasks import write_report
 
             print("writing the report", file=sys.stderr)
-            title, seed = Path(self.flags.graph).name, self.flags.seed
+            title, seed = Path(self.flags.graph[0]).name, self.flags.seed
             with needing_memory(f"making {report}", "leave out --report"):
                 write_report(
                     report, self.graph, self.embedder, title=title, random_state=seed, **for_report

@@ -13,12 +13,12 @@ import numpy as np
 import scipy.io
 import scipy.sparse as sp
 
+from crgnn.io import formats
 from crgnn.io.parts import Parts
 from crgnn.runtime.memory import require_memory
 from crgnn.tables.contents import check_is_file, format_of, read_bytes
 from crgnn.wording import listed, quoted
 
-GRAPH_FORMATS = (".npz", ".mat", ".mtx", ".mm", ".npy")
 # In lower case, and in order of preference.
 _ADJACENCY = ("adj", "adj_matrix", "adjacency", "network", "a", "w", "graph")
 _EDGES = ("edge_index", "edges")
@@ -29,8 +29,8 @@ _UNNAMED = "matrix"
 _MEMORY_PER_BYTE = 3
 
 
-def parts_of_arrays(path: Path, notes: list[str]) -> Parts:
-    arrays, used = read_arrays(path), {}
+def parts_of_arrays(path: Path, suffix: str, notes: list[str]) -> Parts:
+    arrays, used = read_arrays(path, suffix=suffix), {}
     spellings = {name.lower(): name for name in arrays}
 
     def take(role: str, candidates: tuple[str, ...]) -> Any:
@@ -65,7 +65,7 @@ def parts_of_arrays(path: Path, notes: list[str]) -> Parts:
         rows = [a.shape[0] for a in (features, labels) if a is not None and a.ndim]
         num_nodes = max([*rows, int(edges.max(initial=0)) + 1]) if features is None else rows[0]
 
-    first = int(format_of(path) in (".mtx", ".mm"))  # The file's own numbers.
+    first = int(suffix in (".mtx", ".mm"))  # The file's own numbers.
     roles = [f"{role} in {quoted(name)}" for role, name in used.items() if name != _UNNAMED]
     notes.append(f"{path}: " + "; ".join([*roles, f"ids are row numbers from {first}"]))
     if ignored := [name for name in arrays if name not in used.values()]:
@@ -75,7 +75,7 @@ def parts_of_arrays(path: Path, notes: list[str]) -> Parts:
 
 
 def read_features(path: Path) -> Any:
-    if format_of(path) not in GRAPH_FORMATS:
+    if format_of(path) not in formats.ARRAYS:
         raise ValueError(f"{path} is not a .npy, .npz, .mat or .mtx file; a table is a node table")
     arrays = read_arrays(path)
     named = [name for name in arrays if name.lower() in _FEATURES] or list(arrays)
@@ -84,20 +84,21 @@ def read_features(path: Path) -> Any:
     return arrays[named[0]]
 
 
-def read_arrays(path: Path) -> dict[str, Any]:
+def read_arrays(path: Path, *, suffix: str | None = None) -> dict[str, Any]:
     """The file's dense and sparse arrays by name. Nothing is unpickled."""
     check_is_file(path)
-    with _naming(path):
-        if format_of(path) == ".npy":
+    suffix = suffix or format_of(path)
+    with _naming(path, suffix):
+        if suffix == ".npy":
             return {_UNNAMED: np.load(path, mmap_mode="r")}
-        if format_of(path) == ".npz":
+        if suffix == ".npz":
             return _read_npz(path)
         data = read_bytes(path)
-        return _read_mat(data) if format_of(path) == ".mat" else {_UNNAMED: _read_mtx(path, data)}
+        return _read_mat(data) if suffix == ".mat" else {_UNNAMED: _read_mtx(path, data)}
 
 
 @contextmanager
-def _naming(path: Path) -> Iterator[None]:
+def _naming(path: Path, suffix: str) -> Iterator[None]:
     damage = (zipfile.BadZipFile, zlib.error, scipy.io.matlab.MatReadError, EOFError, OSError)
     try:
         yield
@@ -105,7 +106,7 @@ def _naming(path: Path) -> Iterator[None]:
         raise ValueError(f"{path} is in MATLAB's format 7.3: save it with -v7") from None
     except (*damage, ValueError, TypeError, KeyError, IndexError, OverflowError) as error:
         cause = "it holds Python objects, or is no array" if "pickle" in str(error) else error
-        raise ValueError(f"cannot read {path} as a {format_of(path)} file: {cause}") from None
+        raise ValueError(f"cannot read {path} as a {suffix} file: {cause}") from None
 
 
 def _read_npz(path: Path) -> dict[str, Any]:

@@ -1,35 +1,74 @@
 """An edge table's ends and weights."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from crgnn.io.ends import Pair, find_ends
+from crgnn.io.ends import find_ends
 from crgnn.io.options import LoadOptions
 from crgnn.tables import names
 from crgnn.tables.headers import Columns, edges_have_header, settle_header
 from crgnn.tables.ids import id_cells
 from crgnn.tables.numbers import is_number, read_numbers
-from crgnn.tables.table import Table
+from crgnn.tables.table import TEXT, Table
 from crgnn.wording import listed, option, quoted
 
 _UNIX_TIME_OF_1980 = 315_532_800
 
 
 class EdgeTable(NamedTuple):
-    table: Table
-    positions: Pair  # Of the source and the target.
+    source: str
     ends: list[pa.ChunkedArray]
     weights: np.ndarray | None
+    origins: list[pa.DataType]  # Of the columns that the ids came from.
+    where: Callable[[int, int], str]  # The place of a row's source (0) or target (1).
+    is_edge: np.ndarray | None = None  # A row may only say that a node exists.
+
+
+def join_edges(tables: list[EdgeTable], notes: list[str]) -> EdgeTable:
+    if len(tables) == 1:
+        return tables[0]
+    sizes = [len(table.ends[0]) for table in tables]
+    starts = np.cumsum([0, *sizes])
+
+    def where(row: int, side: int) -> str:
+        at = int(np.searchsorted(starts, row, "right")) - 1
+        return tables[at].where(row - starts[at], side)
+
+    def joined(arrays: list[np.ndarray | None], dtype: type) -> np.ndarray | None:
+        if all(array is None for array in arrays):
+            return None
+        filled = zip(arrays, sizes, strict=True)
+        return np.concatenate([np.ones(n, dtype) if a is None else a for a, n in filled])
+
+    weights = joined([table.weights for table in tables], float)
+    if weights is not None and (plain := [t.source for t in tables if t.weights is None]):
+        notes.append(f"the edges of {listed(plain)} have no weights, and weigh 1")
+    return EdgeTable(
+        f"{tables[0].source} and the others",
+        [pa.chunked_array([c for t in tables for c in t.ends[s].chunks], TEXT) for s in (0, 1)],
+        weights,
+        [kind for table in tables for kind in table.origins],
+        where,
+        joined([table.is_edge for table in tables], bool),
+    )
+
+
+def for_adjacency_lists() -> str:
+    return f"; if a line is a node and its neighbours, pass {option('format', 'adjlist')}"
 
 
 def read_edges(
     table: Table, options: LoadOptions, known_nodes: Columns, notes: list[str]
 ) -> EdgeTable:
     if len(table.columns) < 2:
-        raise ValueError(f"{table.source} has one column, and an edge needs a source and a target")
+        raise ValueError(
+            f"{table.source} has one column, and an edge needs a source and a target"
+            + for_adjacency_lists()
+        )
     roles = ("source_column", "target_column", "weight_column")
     wanted = [column for role in roles for column in options.columns(role)]
     guess = partial(edges_have_header, known_nodes=known_nodes)
@@ -55,7 +94,10 @@ def read_edges(
             not table.header and not moved
         )
         notes.append(f"ignored the edge columns {listed([table.names[at] for at in others])}{hint}")
-    return EdgeTable(table, positions, ends, weights)
+    origins = [table.columns[at].type for at in positions]
+    return EdgeTable(
+        table.source, ends, weights, origins, lambda row, side: table.where(row, positions[side])
+    )
 
 
 def _find_weights(table: Table, options: LoadOptions, others: list[int]) -> int | None:

@@ -29,11 +29,6 @@ def holds_a_graph(folder: Path) -> bool:
 
 
 def parts_of_folder(folder: Path, notes: list[str]) -> Parts:
-    if not holds_a_graph(folder):
-        raise ValueError(
-            f"{folder} is a folder with neither OGB's raw/edge.csv.gz nor Reddit's "
-            f"{listed(list(_REDDIT))}: name one of its files"
-        )
     ogb = _find(folder, "edge.csv.gz")
     parts = _read_ogb(ogb.parent) if ogb else _read_reddit(folder)
     notes.append(f"{folder}: {'OGB' if ogb else 'Reddit'}'s layout; ids are row numbers from 0")

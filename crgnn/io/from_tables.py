@@ -1,26 +1,26 @@
-"""An edge table joined with a node table."""
+"""Edge tables joined with a node table."""
 
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from crgnn.io.edge_table import EdgeTable, read_edges
+from crgnn.io import formats
+from crgnn.io.edge_table import EdgeTable, for_adjacency_lists, join_edges, read_edges
 from crgnn.io.keyed_table import KeyedTable, column_with, read_keyed
-from crgnn.io.options import FEATURE_OPTIONS, SEPARATOR_NAMES, LoadOptions
+from crgnn.io.neighbour_lists import read_neighbour_lists
+from crgnn.io.opening import check_are_one, open_keyed, open_tables
+from crgnn.io.options import FEATURE_OPTIONS, LoadOptions
 from crgnn.io.parts import Parts
+from crgnn.tables.file_sets import files_of, is_path
 from crgnn.tables.headers import Columns
 from crgnn.tables.ids import as_given, describe_oddities, encode, natural_order
-from crgnn.tables.sources import read_table
+from crgnn.tables.sources import is_frame
 from crgnn.tables.table import Table
-from crgnn.wording import counted, option, quoted
-
-
-def open_table(source: Any, role: str, options: LoadOptions, notes: list[str]) -> Table:
-    separator = options.separator and SEPARATOR_NAMES[options.separator]
-    table = read_table(source, role, notes, keyed=role != "edge", separator=separator)
-    return replace(table, decimal=options.decimal or table.decimal, day_first=options.day_first)
+from crgnn.tables.text import UnevenRowsError
+from crgnn.wording import counted, listed, option, quoted
 
 
 def read_nodes(
@@ -38,33 +38,60 @@ def read_nodes(
     )
 
 
+def _open_edges(
+    source: Any, options: LoadOptions, notes: list[str]
+) -> tuple[list[Table], list[EdgeTable]]:
+    """The tables, whose columns are yet to be told apart, and the lists of neighbours."""
+    if is_frame(source):
+        return open_tables(source, "edge", options, notes), []
+    # A folder or a pattern may take in the other tables.
+    others = {path.resolve() for path in options.files()}
+    files = files_of(source)
+    if 0 < len(left_out := [str(path) for path in files if path.resolve() in others]) < len(files):
+        notes.append(f"read no edges from {listed(left_out)}")
+        files = [path for path in files if path.resolve() not in others]
+    suffixes = {path: formats.suffix_of(path, options.format) for path in files}
+    listing = [path for path in suffixes if suffixes[path] in formats.NEIGHBOUR_LISTS]
+    lists = [read_neighbour_lists(p, suffixes.pop(p) == ".sif", options, notes) for p in listing]
+    try:
+        tables = open_tables(list(suffixes), "edge", options, notes) if suffixes else []
+    except UnevenRowsError as error:
+        raise ValueError(f"{error}{for_adjacency_lists()}") from None
+    # A folder may also hold nodes.csv, which nothing shows to be no edges.
+    for folder in filter(Path.is_dir, map(Path, [source] if is_path(source) else source)):
+        inside = [table for table in tables if Path(table.source).is_relative_to(folder)]
+        check_are_one(inside, f"one table, so name the edge files in {folder}")
+    return tables, lists
+
+
 def parts_of_tables(source: Any, options: LoadOptions, notes: list[str]) -> Parts:
     """Nodes are in the node table's order, then sorted: never in the order of the edges."""
-    edge_table = open_table(source, "edge", options, notes)
-    if options.nodes is None:
-        edges, nodes = read_edges(edge_table, options, [], notes), None
-    else:
-        node_table = open_table(options.nodes, "node", options, notes)
-        first_columns = [node_table.text(0)] if node_table.columns else []
-        edges = read_edges(edge_table, options, first_columns, notes)
-        nodes = read_nodes(node_table, options, edges.ends, notes)
+    tables, read = _open_edges(source, options, notes)
+    node_table = None if options.nodes is None else open_keyed("node", options, notes)
+    for table in tables:
+        known_nodes = [node_table.text(0)] if node_table else [c for e in read for c in e.ends]
+        read.append(read_edges(table, options, known_nodes, notes))
+    edges = join_edges(read, notes)
+    nodes = None if node_table is None else read_nodes(node_table, options, edges.ends, notes)
 
     known = len(nodes.table) if nodes else 0
     numbers, ids = encode(edges.ends, nodes.ids if nodes else None)
     ends, weights = numbers[known:].reshape(2, -1), edges.weights
-    origins = [edges.table.columns[at].type for at in edges.positions]
+    origins, kept = edges.origins, edges.is_edge
     unknown = len(ids) - known
     if nodes and unknown:
-        whole = (ends < known).all(axis=0)
+        whole = (ends[0] < known) & (ends[1] < known)
         if options.unknown_nodes == "error" or (ends >= known).all():
             raise ValueError(_describe_unknown(edges, nodes, ends, unknown))
         lacking = f"{counted(unknown, 'node')} that {nodes.table.source} lacks"
         if options.unknown_nodes == "drop":
             notes.append(f"dropped {counted(int((~whole).sum()), 'edge')} to {lacking}")
-            ends, weights = ends[:, whole], None if weights is None else weights[whole]
+            kept = whole if kept is None else whole & kept
             ids, unknown = ids[:known], 0
         else:
             notes.append(f"added {lacking}, with missing values")
+    if kept is not None:
+        ends, weights = ends[:, kept], None if weights is None else weights[kept]
     if unknown:
         order = np.concatenate([np.arange(known), known + natural_order(ids[known:]).astype(int)])
         ranks = np.empty(len(ids), np.int32)
@@ -73,7 +100,7 @@ def parts_of_tables(source: Any, options: LoadOptions, notes: list[str]) -> Part
         notes += describe_oddities(ids)
     if nodes:
         origins = [nodes.table.columns[nodes.id_columns[0]].type, *(origins if unknown else [])]
-    parts = Parts(ends, len(ids), weights, as_given(ids, origins, edges.table.source), not nodes)
+    parts = Parts(ends, len(ids), weights, as_given(ids, origins, edges.source), not nodes)
     if nodes:
         parts.node_table, parts.id_columns = _padded(nodes.table, unknown), nodes.id_columns
     return parts
@@ -103,5 +130,5 @@ def _describe_unknown(edges: EdgeTable, nodes: KeyedTable, ends: np.ndarray, cou
     return (
         f"{nodes.table.source} lacks {counted(count, 'node')}, on "
         f"{counted(int(outside.any(axis=0).sum()), 'edge')}, such as {example} "
-        f"({edges.table.where(row, edges.positions[side])}): {advice}"
+        f"({edges.where(row, side)}): {advice}"
     )

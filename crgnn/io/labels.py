@@ -8,8 +8,8 @@ import pyarrow.compute as pc
 import scipy.sparse as sp
 
 from crgnn.graph.checks import from_torch
-from crgnn.io.from_tables import open_table
 from crgnn.io.keyed_table import read_keyed
+from crgnn.io.opening import open_keyed
 from crgnn.io.options import LoadOptions
 from crgnn.tables.ids import as_text, encode, natural_order, places_in
 from crgnn.tables.names import is_label_name
@@ -77,7 +77,7 @@ def labels_of_table(ids: np.ndarray, options: LoadOptions, notes: list[str]) -> 
     """From a table with an id and a label for some of the nodes."""
     nodes = as_text(ids)
     keyed = read_keyed(
-        open_table(options.labels, "label", options, notes),
+        open_keyed("label", options, notes),
         [pa.chunked_array([nodes])],
         notes,
         header_flag="labels_header",

@@ -1,7 +1,9 @@
 """crgnn.load: any source, joined with its node table, features and labels."""
 
-from collections.abc import Iterable, Iterator
+import glob
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -15,18 +17,19 @@ from crgnn.features.node_table import NodeTable
 from crgnn.features.pipeline import FeaturePipeline
 from crgnn.graph import Graph
 from crgnn.graph.checks import checked_edges, checked_features
-from crgnn.io import arrays, folders, named
-from crgnn.io.from_tables import open_table, parts_of_tables, read_nodes
+from crgnn.io import arrays, folders, formats, graph_files, named
+from crgnn.io.from_tables import parts_of_tables, read_nodes
 from crgnn.io.labels import Labels, labels_of_array, labels_of_column, labels_of_table
 from crgnn.io.node_columns import assign_roles
 from crgnn.io.objects import parts_of_object
+from crgnn.io.opening import open_keyed
 from crgnn.io.options import EDGE_TABLE_OPTIONS, FEATURE_OPTIONS, Columns, LoadOptions
 from crgnn.io.parts import Parts
 from crgnn.optional import is_instance
-from crgnn.tables.contents import format_of
+from crgnn.tables.file_sets import files_of, is_path, name_of, names_files
 from crgnn.tables.ids import as_given, as_text, places_in
 from crgnn.tables.lists import find_spread
-from crgnn.tables.sources import is_frame, is_path
+from crgnn.tables.sources import is_frame
 from crgnn.tables.table import Column, Table, folded
 from crgnn.wording import listed, option, quoted
 
@@ -39,6 +42,7 @@ def load(
     features: Any = None,
     labels: Any = None,
     directed: bool = False,
+    format: str | None = None,
     source_column: Column | None = None,
     target_column: Column | None = None,
     weight_column: Column | None = None,
@@ -62,17 +66,21 @@ def load(
     was read, merged, dropped, filled in and ignored.
 
     Args:
-        source: the path of an edge table (CSV, TSV, space-separated text or Parquet, gzipped or
-            not) or of a .npy, .npz, .mat or .mtx file; a data frame of edges, 2 × E integers, a
-            sparse adjacency, a NetworkX graph or a PyG Data; or cora, citeseer, pubmed, wiki,
-            computers, photo, blogcatalog, reddit, ogbn-arxiv, ogbn-products or generated, or a
-            folder in the layout of one of the large ones.
-        nodes: a table or data frame with a row for each node: its id, then its features.
+        source: the path of an edge table (CSV, TSV, space-separated text, Parquet or JSON records,
+            gzipped or not) or of an .adjlist or .sif file; a folder, a pattern or a list of such
+            files; a .graphml, .gml, .gexf, node-link .json, .npy, .npz, .mat or .mtx file; a data
+            frame of edges, 2 × E integers, a sparse adjacency, a NetworkX graph or a PyG Data; or
+            cora, citeseer, pubmed, wiki, computers, photo, blogcatalog, reddit, ogbn-arxiv,
+            ogbn-products or generated, or a folder in the layout of one of the large ones.
+        nodes: a table, its part files or a data frame with a row for each node: its id, then its
+            features.
         features: N × F numbers, or a .npy, .npz, .mat or .mtx file with them.
         labels: a table or data frame of ids and labels for some nodes, or a label for each.
         directed: keep the directions of the edges.
+        format: the suffix that the source's name should have had, such as "adjlist".
         source_column, target_column, weight_column, id_column, label_column: a name, or a position
-            from 1. The first columns are the ids, and one named weight or label is taken as such.
+            from 1. An edge's ends are the columns that share ids, a node's id comes first, and a
+            column named weight or label is taken as such.
         weights: False ignores them.
         feature_columns, ignore_columns: the only columns to use, or those to leave out.
         categorical_columns, text_columns, list_columns: columns to read as categories, free text or
@@ -112,9 +120,8 @@ def read_graph(source: Any, options: LoadOptions, fitted: FeaturePipeline | None
             _check_agrees_with_model(table, read, options, labels)
             notes += [f"ignored {listed(others)}: not read by the model"] * bool(others)
 
-    graph = parts.graph(
-        labels.numbers if labels else None, source if is_path(source) else None, options.directed
-    )
+    name = name_of(source) if names_files(source) else None
+    graph = parts.graph(labels.numbers if labels else None, name, options.directed)
     if parts.ids is not None:
         graph.ids = parts.ids
     node_table = None
@@ -127,6 +134,10 @@ def read_graph(source: Any, options: LoadOptions, fitted: FeaturePipeline | None
         graph.notes = [labels.describe(), *graph.notes]
     graph.notes = _Notes(notes, node_table, graph.notes)
     return graph
+
+
+def input_files(source: Any, options: LoadOptions) -> list[Path]:
+    return ([] if _is_name(source) else files_of(source)) + options.files()
 
 
 @dataclass
@@ -158,27 +169,47 @@ def _check_agrees_with_model(
 
 
 def _is_name(source: Any) -> bool:
-    """Whether it has no folder and no suffix, and no file or graph's folder goes by it."""
-    if not isinstance(source, str) or source != Path(source).stem:
+    """Whether it has no folder, suffix or wildcard, and no file or graph's folder goes by it."""
+    if not isinstance(source, str) or source != Path(source).stem or glob.has_magic(source):
         return False
-    return not Path(source).is_file() and not folders.holds_a_graph(Path(source))
+    path = Path(source)
+    return not path.exists() or (
+        path.is_dir() and named.is_name(source) and not folders.holds_a_graph(path)
+    )
+
+
+def _whole_graph_reader(source: Any, options: LoadOptions) -> Callable[..., Parts] | None:
+    """For a file or folder that is neither tables nor lists of neighbours. It takes `notes`."""
+    paths = [source] if is_path(source) else source
+    if len(paths) == 1 and folders.holds_a_graph(folder := Path(paths[0]).expanduser()):
+        options.refuse(["weight_column", "format"], "is for edge tables")
+        return partial(folders.parts_of_folder, folder)
+    path, *others = files_of(source)
+    suffix = formats.suffix_of(path, options.format)
+    if others:
+        return None
+    if suffix in formats.ARRAYS:
+        options.refuse(["weight_column"], "is for edge tables")
+        return partial(arrays.parts_of_arrays, path, suffix)
+    if suffix in formats.NETWORKX or (suffix == ".json" and graph_files.is_node_link(path)):
+        return partial(graph_files.parts_of_graph_file, path, suffix, options)
+    return None
 
 
 def _read_parts(source: Any, options: LoadOptions, notes: list[str]) -> Parts:
-    is_folder = is_path(source) and Path(source).expanduser().is_dir()
-    is_arrays = is_folder or (is_path(source) and format_of(Path(source)) in arrays.GRAPH_FORMATS)
     if options.labels is None:
         options.refuse(["labels_header"], f"needs {option('labels')}")
         if options.nodes is None:
             options.refuse(["unknown_nodes"], f"needs {option('nodes')} or {option('labels')}")
-    if is_frame(source) or (is_path(source) and not is_arrays):
-        return parts_of_tables(source, options, notes)
-    options.refuse(EDGE_TABLE_OPTIONS + ("weight_column",) * is_arrays, "is for edge tables")
-    if is_arrays:
-        read = folders.parts_of_folder if is_folder else arrays.parts_of_arrays
-        parts = read(Path(source).expanduser(), notes)
+    if names_files(source):
+        read = _whole_graph_reader(source, options)
     else:
-        parts = parts_of_object(source, options, notes)
+        options.refuse(["format"], "is for files")
+        read = None if is_frame(source) else partial(parts_of_object, source, options)
+    if read is None:
+        return parts_of_tables(source, options, notes)
+    options.refuse(EDGE_TABLE_OPTIONS, "is for edge tables")
+    parts = read(notes)
     if not options.weights:
         parts.weights = None
         if sp.issparse(parts.edges):
@@ -196,7 +227,9 @@ def _node_ids(parts: Parts) -> np.ndarray:
 
 def _attach_nodes(parts: Parts, options: LoadOptions, notes: list[str]) -> None:
     """To nodes that have numbers already: by id if the ids agree, else row by row."""
-    table = open_table(options.nodes, "node", options, notes)
+    table = open_keyed("node", options, notes)
+    if parts.node_table is not None:
+        notes.append(f"ignored {parts.node_table.source} for {table.source}")
     own = _node_ids(parts)
     table, parts.id_columns, ids = read_nodes(
         table, options, [pa.chunked_array([as_text(own)])], notes

@@ -46,13 +46,20 @@ def load(name: str, /) -> Graph:
     return _READERS[key](key)
 
 
+def _key(name: str) -> str:
+    return str(name).lower().replace("_", "-")
+
+
+def is_name(name: str) -> bool:
+    return _key(name) in _READERS
+
+
 def check_name(name: str) -> str:
-    key = str(name).lower().replace("_", "-")
-    if key not in _READERS:
+    if not is_name(name):
         raise ValueError(
             f"there is no file and no graph named {str(name)!r}; choose from {', '.join(_READERS)}"
         )
-    return key
+    return _key(name)
 
 
 def _fetch(dataset: str, sources: dict[str, str]) -> list[Path]:

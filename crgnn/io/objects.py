@@ -10,13 +10,14 @@ from crgnn.graph.checks import from_torch
 from crgnn.io.options import LoadOptions
 from crgnn.io.parts import Parts
 from crgnn.optional import is_instance
+from crgnn.tables.numbers import read_numbers
 from crgnn.tables.sources import table_of
 from crgnn.wording import listed, quoted
 
 
 def parts_of_object(source: Any, options: LoadOptions, notes: list[str]) -> Parts:
     if is_instance(source, "networkx", "Graph"):
-        return _from_networkx(source, options, notes)
+        return parts_of_networkx(source, options, notes)
     options.refuse(["weight_column"], "is for edge tables and NetworkX graphs")
     if is_instance(source, "torch_geometric.data", "Data"):
         return _from_pyg(source, notes)
@@ -31,7 +32,7 @@ def parts_of_object(source: Any, options: LoadOptions, notes: list[str]) -> Part
     return Parts(np.asarray(edges), None)
 
 
-def _from_networkx(graph: Any, options: LoadOptions, notes: list[str]) -> Parts:
+def parts_of_networkx(graph: Any, options: LoadOptions, notes: list[str], of: str = "") -> Parts:
     """Nodes keep NetworkX's order, and their attributes are the node table."""
     numbers = {node: at for at, node in enumerate(graph)}
     key = "weight" if options.weight_column is None else options.weight_column
@@ -40,9 +41,11 @@ def _from_networkx(graph: Any, options: LoadOptions, notes: list[str]) -> Parts:
     weights = None
     if options.weights and any(weight is not None for *_, weight in triples):
         weights = np.array([1 if weight is None else weight for *_, weight in triples])
+        if weights.dtype.kind == "U":
+            weights = read_numbers(table_of(f"the edge attributes{of}", [(str(key), weights)]), 0)
         notes.append(f"weights: the edge attribute {quoted(key)}, or 1 without it")
     elif options.weight_column is not None:
-        raise ValueError(f"no edge has the attribute {quoted(key)}")
+        raise ValueError(f"no edge{of} has the attribute {quoted(key)}")
     if options.directed and not graph.is_directed():
         edges = np.hstack([edges, edges[::-1]])
         weights = None if weights is None else np.tile(weights, 2)
@@ -53,7 +56,7 @@ def _from_networkx(graph: Any, options: LoadOptions, notes: list[str]) -> Parts:
     rows = [attributes for _, attributes in graph.nodes(data=True)]
     if names := dict.fromkeys(name for row in rows for name in row):
         cells = [(str(name), [_plain(row.get(name)) for row in rows]) for name in names]
-        table = table_of("the node attributes", cells)
+        table = table_of(f"the node attributes{of}", cells)
         parts.node_table = replace(table, day_first=options.day_first)
     return parts
 

@@ -2,8 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
+from pathlib import Path
 from typing import Any
 
+from crgnn.io import formats
+from crgnn.tables.file_sets import files_of, is_path, names_files
 from crgnn.tables.table import Column
 from crgnn.wording import option
 
@@ -17,6 +20,7 @@ class LoadOptions:
     features: Any = None
     labels: Any = None
     directed: bool = False
+    format: str | None = None
     source_column: Column | None = None
     target_column: Column | None = None
     weight_column: Column | None = None
@@ -41,6 +45,8 @@ class LoadOptions:
             raise ValueError(
                 f"{option('unknown_nodes', self.unknown_nodes)}: use error, drop or add"
             )
+        if self.format is not None and str(self.format).lower().lstrip(".") not in formats.NAMES:
+            raise ValueError(f"{option('format', self.format)}: use {', '.join(formats.NAMES)}")
         if self.separator not in (None, *SEPARATOR_NAMES):
             raise ValueError(f"{option('separator', self.separator)}: use , ; | tab or space")
         if self.decimal not in (None, ".", ","):
@@ -52,6 +58,12 @@ class LoadOptions:
         """The value of an option that names columns, as a list."""
         value = getattr(self, name)
         return [] if value is None else [value] if isinstance(value, Column) else list(value)
+
+    def files(self) -> list[Path]:
+        """Those that hold the nodes, the features and the labels."""
+        # A list of labels is no list of paths.
+        sources = [self.nodes, *filter(is_path, [self.features, self.labels])]
+        return [file for source in filter(names_files, sources) for file in files_of(source)]
 
     def given(self) -> list[str]:
         """The names of the options that differ from their defaults."""

@@ -21,6 +21,13 @@ def check_is_file(path: Path) -> None:
         raise OSError(f"{path} is a pipe or a device: save it as a file first")
 
 
+def check_fit_together(files: list[Path]) -> None:
+    for path in files:
+        check_is_file(path)
+    size = sum(path.stat().st_size for path in files)
+    require_memory(f"reading {len(files):,} files, from {files[0]}", _MEMORY_PER_BYTE * size)
+
+
 def read_bytes(path: Path) -> bytes:
     """Unpacked if it is gzipped, and refused as soon as it is too large to work on."""
     check_is_file(path)

@@ -70,7 +70,7 @@ def find_separator(lines: list[str], given: str | None) -> str | None:
     if spaced == 1 and _are_cells(words, best):
         return " "
     for rival in ";| ":
-        if rival != best and merit(rival)[0] >= share and _are_ids(lines, rival, best):
+        if rival != best and merit(rival)[0] >= share and are_ids(lines, rival, best):
             return rival
     tied = [separator for separator in ";,|" if merit(separator)[0] == share]
     return None if "|" in tied and len(tied) > 1 else best
@@ -85,7 +85,7 @@ def _are_cells(words: list[list[str]], rival: str) -> bool:
     ) and all(len(row) > 2 and rival not in row[0] + row[1] for row in words)
 
 
-def _are_ids(lines: list[str], separator: str, mark: str) -> bool:
+def are_ids(lines: list[str], separator: str, mark: str) -> bool:
     """Whether the first two cells share values that have the mark inside, as in 0,0 0,1."""
     rows = [row.cells[:2] for row in split_rows(lines, separator) if len(row.cells) > 1]
     sources, targets = ({row[at].strip() for row in rows} for at in (0, 1))
@@ -93,13 +93,16 @@ def _are_ids(lines: list[str], separator: str, mark: str) -> bool:
     return len(unmarked) <= 2 and bool((sources & targets) - {*unmarked})  # A header has two.
 
 
-def find_cut_id(lines: list[str], separator: str) -> tuple[int, str] | None:
-    """The line and text of the first id such as (0, 1), if most rows have one that is cut."""
+def find_cut_id(lines: list[str], separator: str, ids: int) -> tuple[int, str] | None:
+    """The line and text of the first id such as (0, 1), if most rows have one that is cut.
+
+    A row starts with that many `ids`.
+    """
     rows = [row for row in split_rows(lines, separator) if row.cells]
     rows = [row for row in rows if not is_comment(row.cells[0])]
     cut = []
     for line, cells in rows:
-        for at, cell in enumerate(cells[:2]):
+        for at, cell in enumerate(cells[:ids]):
             bracketed = _BRACKETED.search(separator.join(cells[at:]))
             if bracketed and bracketed.start() < len(cell) < bracketed.end():
                 cut.append((line, bracketed[0]))

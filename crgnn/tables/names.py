@@ -88,8 +88,13 @@ def is_label_name(name: str, header: list[str]) -> bool:
 
 
 def is_row_number_name(name: str) -> bool:
-    """How pandas and R head the row numbers that they save."""
-    return words_of(name) in ([], ["unnamed", "0"], ["index", "level", "0"])
+    """How pandas, Dask and R head the row numbers that they save."""
+    return words_of(name) in (
+        [],
+        ["unnamed", "0"],
+        ["index", "level", "0"],
+        ["null", "dask", "index"],
+    )
 
 
 def is_counter_name(name: str) -> bool:

@@ -1,6 +1,6 @@
-"""A table from a text file, a Parquet file or a data frame."""
+"""Tables from text, Parquet or JSON files, or from a data frame."""
 
-import os
+import json
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -8,54 +8,57 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.json
 import pyarrow.parquet
 
 from crgnn.optional import is_instance
 from crgnn.runtime.memory import require_memory
-from crgnn.tables.contents import format_of, read_bytes
+from crgnn.tables.contents import read_bytes
 from crgnn.tables.lists import element_name
 from crgnn.tables.table import TEXT, Table
 from crgnn.tables.text import read_text_table
 
 _PARQUET = b"PAR1"
+_JSON = (".json", ".jsonl", ".ndjson")
+_JSON_BLOCK_BYTES = 1 << 24
 _MEMORY_PER_CELL = 24
 _NOT_TABLES = {
     "a workbook: save the sheet as CSV UTF-8": (".xlsx", ".xlsm", ".xls", ".ods"),
     "an archive: unpack it first": (".zip", ".tar", ".tgz", ".bz2", ".xz", ".zst", ".7z"),
     "not a table: read it with NetworkX, and pass that graph to crgnn.load": (
-        ".graphml", ".gml", ".gexf", ".json", ".jsonl", ".xml", ".dot", ".net",
+        ".xml", ".dot", ".net",
     ),
+    "in a format that is not read: export it as Parquet or CSV": (".avro", ".orc"),
+    "a whole graph, not a table or a part of one": (".graphml", ".gml", ".gexf"),
     "an array, not a table of ids": (".npy", ".npz", ".mat", ".mtx"),
 }  # fmt: skip
 
 NamedCells = list[tuple[str, Any]]
 
 
-def is_path(source: Any) -> bool:
-    return isinstance(source, str | os.PathLike)
-
-
 def is_frame(source: Any) -> bool:
     return is_instance(source, "pandas", "DataFrame")
 
 
-def read_table(
-    source: Any, role: str, notes: list[str], *, keyed: bool, separator: str | None
-) -> Table:
+def table_of_frame(frame: Any, role: str, *, keyed: bool) -> Table:
     """In a `keyed` table, whose rows are nodes, a data frame's index is the first column."""
-    if is_frame(source):
-        return table_of(f"the {role} frame", *_frame_cells(source, keyed))
-    if not is_path(source):
-        raise TypeError(
-            f"the {role} table must be a path or a data frame, not {type(source).__name__}"
-        )
-    path = Path(source).expanduser()
+    return table_of(f"the {role} frame", *_frame_cells(frame, keyed))
+
+
+def read_table(
+    path: Path, suffix: str, notes: list[str], *, keyed: bool, separator: str | None
+) -> Table:
+    """An empty file gives a table with no columns."""
     for what, suffixes in _NOT_TABLES.items():
-        if format_of(path) in suffixes:
+        if suffix in suffixes:
             raise ValueError(f"{path} is {what}")
     data = read_bytes(path)
-    if (data.startswith(_PARQUET) and data.endswith(_PARQUET)) or format_of(path) == ".parquet":
+    if not data or data.isspace():
+        return Table(str(path), [])
+    if (data.startswith(_PARQUET) and data.endswith(_PARQUET)) or suffix == ".parquet":
         return table_of(str(path), *_parquet_cells(path, data, keyed))
+    if suffix in _JSON:
+        return table_of(str(path), _json_cells(path, data))
     return read_text_table(path, data, separator, notes)
 
 
@@ -95,6 +98,23 @@ def _parquet_cells(path: Path, data: bytes, keyed: bool) -> tuple[NamedCells, in
             leading += [(str(level["name"] or ""), numbers)] * (len(numbers) == len(table))
     rest = [(name, values) for name, values in cells if name not in index]
     return (leading + rest, len(leading)) if keyed or len(leading) > 1 else (rest, 0)
+
+
+def _json_cells(path: Path, data: bytes) -> NamedCells:
+    """From a record on each line, or from one list of records."""
+    try:
+        if data.lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"["):
+            require_memory(f"reading {path}", _MEMORY_PER_CELL * len(data))
+            records = json.loads(data)
+            if not all(isinstance(record, dict) for record in records):
+                raise ValueError("its list holds something else")
+            names = dict.fromkeys(name for record in records for name in record)
+            return [(name, [record.get(name) for record in records]) for name in names]
+        reading = pyarrow.json.ReadOptions(block_size=_JSON_BLOCK_BYTES)
+        table = pyarrow.json.read_json(pa.BufferReader(data), reading)
+    except (pa.ArrowException, ValueError, RecursionError) as error:
+        raise ValueError(f"cannot read {path} as JSON records: {error}") from None
+    return list(zip(table.column_names, table.columns, strict=True))
 
 
 def _to_arrow(values: Any) -> pa.ChunkedArray:

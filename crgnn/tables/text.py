@@ -6,6 +6,7 @@ import io
 import itertools
 import re
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -32,8 +33,15 @@ class UnevenRowsError(ValueError):
 
 def read_text_table(path: Path, data: bytes, separator: str | None, notes: list[str]) -> Table:
     """Every cell as text. Unless the table has a header, its first row may still be one."""
-    try:
+    with naming_faults(path, data):
         return _read(path, data, separator, notes)
+
+
+@contextmanager
+def naming_faults(path: Path, data: bytes) -> Iterator[None]:
+    try:
+        yield
+        return
     except (UnicodeDecodeError, csv.Error, pa.ArrowInvalid) as error:
         cause = str(error).splitlines()[0][:200]
     try:
@@ -43,24 +51,19 @@ def read_text_table(path: Path, data: bytes, separator: str | None, notes: list[
         raise ValueError(
             f"{path}, line {line}: this is not UTF-8 text; save the table as CSV UTF-8"
         ) from None
-    raise ValueError(f"cannot read {path} as a table: {quoted(cause)}")
+    raise ValueError(f"cannot read {path} as a table: {quoted(cause)}") from None
 
 
 def _read(path: Path, data: bytes, given: str | None, notes: list[str]) -> Table:
     data = _plain(data)
-    separator = layout.find_separator(_head(data), given)
+    separator = layout.find_separator(head_of(data), given)
     if separator is None:
         raise ValueError(
             f"{path}: cannot tell whether bars separate the cells; pass {option('separator')}"
         )
     data = _without_padding(data, separator)
-    if cut := layout.find_cut_id(_head(data), separator):
-        raise ValueError(
-            f"{path}, line {cut[0]}: {quoted(cut[1])} is cut in pieces, since "
-            f"{layout.SEPARATORS[separator]} separate the cells; put such values in quotes, or "
-            "separate the cells with tabs"
-        )
-    found = layout.find_layout(_head(data), separator)
+    check_ids_are_whole(path, data, separator, cells=2)
+    found = layout.find_layout(head_of(data), separator)
     if not found.rows:
         raise ValueError(f"{path} has no rows")
     if found.titles:
@@ -83,14 +86,23 @@ def _read(path: Path, data: bytes, given: str | None, notes: list[str]) -> Table
     return table.keep(~skipped)
 
 
-def _lines(data: bytes) -> Iterator[str]:
+def check_ids_are_whole(path: Path, data: bytes, separator: str, cells: int) -> None:
+    if cut := layout.find_cut_id(head_of(data), separator, cells):
+        raise ValueError(
+            f"{path}, line {cut[0]}: {quoted(cut[1])} is cut in pieces, since "
+            f"{layout.SEPARATORS[separator]} separate the cells; put such values in quotes, or "
+            "separate the cells with tabs"
+        )
+
+
+def lines_of(data: bytes) -> Iterator[str]:
     return io.TextIOWrapper(io.BytesIO(data), encoding="utf-8-sig", newline="")
 
 
-def _head(data: bytes) -> list[str]:
+def head_of(data: bytes) -> list[str]:
     """The first lines, with however many comments and empty ones are among them."""
     lines, content = [], 0
-    for line in _lines(data):
+    for line in lines_of(data):
         lines.append(line)
         content += bool(line.strip()) and not layout.is_comment(line)
         if content == _SAMPLED_LINES:
@@ -102,7 +114,7 @@ def _plain(data: bytes) -> bytes:
     """Without the byte-order marks of joined files, and with NetworkX's attributes as a weight."""
     if data.find(b"\xef", 1) > 0:
         data = data.replace(b"\n" + codecs.BOM_UTF8, b"\n")
-    lines = [line for line in _head(data) if line.strip() and not layout.is_comment(line)]
+    lines = [line for line in head_of(data) if line.strip() and not layout.is_comment(line)]
     if lines and all(re.match(r"\S+ \S+ \{('.*)?\}\s*$", line) for line in lines):
         return _ATTRIBUTES.sub(lambda found: b" " + (found[1] or b"1"), data)
     return data
@@ -110,7 +122,7 @@ def _plain(data: bytes) -> bytes:
 
 def _without_padding(data: bytes, separator: str) -> bytes:
     """Drops the spaces that align columns, or that keep a quote from opening a cell."""
-    head = [line for line in _head(data) if not layout.is_comment(line)]
+    head = [line for line in head_of(data) if not layout.is_comment(line)]
     if separator != " ":
         padded = f'{separator} "'
         rows = layout.split_rows(head, separator)
@@ -170,7 +182,7 @@ def _check_rows(path: Path, data: bytes, found: layout.Layout, notes: list[str])
     """Names the first line with an open quote, too many bytes or the wrong number of cells."""
     line = first_line = found.rows[0].line
     doubt = None
-    lines, again = itertools.tee(itertools.islice(_lines(data), first_line - 1, None))
+    lines, again = itertools.tee(itertools.islice(lines_of(data), first_line - 1, None))
     for row, following in itertools.pairwise(
         itertools.chain(layout.split_rows(lines, found.separator, first_line), [None])
     ):
@@ -205,7 +217,7 @@ def _check_rows(path: Path, data: bytes, found: layout.Layout, notes: list[str])
 def _locate(path: Path, separator: str, width: int, first_line: int, place: int) -> str | None:
     """Read again only for an error, so that a table keeps neither its text nor its lines."""
     try:
-        lines = _lines(_without_padding(_plain(read_bytes(path)), separator))
+        lines = lines_of(_without_padding(_plain(read_bytes(path)), separator))
         rows = layout.split_rows(
             itertools.islice(lines, first_line - 1, None), separator, first_line
         )

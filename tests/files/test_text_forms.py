@@ -193,7 +193,7 @@ def test_what_is_no_table_is_named(write, tmp_path):
     (tmp_path / "my.folder").mkdir()
     for path, message in [
         ("edges.csv", "there is no file edges.csv"),
-        ("my.folder", "is a folder"),
+        ("my.folder", "holds no files"),
         (write("e.xlsx", "PK"), "save the sheet as CSV"),
         (write("e.tar.gz", "x"), "unpack it"),
         (write("e.parquet", parquet(EDGES)[:-20]), "cut off"),
