@@ -61,9 +61,9 @@ class Job:
             raise ValueError(f"a model is no table: end {run.save_model} in .safetensors")
         written = [output, output and outputs.id_file_of(output), run.save_model, run.report]
         self._written = written * self.writes  # Another worker's machine may lack their folders.
-        source = run.graph if run.graph[1:] else run.graph[0]
+        self._source = run.graph if run.graph[1:] else run.graph[0]
         others = LoadOptions(given.nodes, given.features, given.labels)
-        check_outputs(self._written, inputs=[*input_files(source, others), run.from_model])
+        check_outputs(self._written, inputs=[*input_files(self._source, others), run.from_model])
         training, reading = _given(flags.training), _given(given)
         for name in (name for name in reading if name.endswith("_columns")):
             reading[name] = [cell.strip() for row in csv.reader(reading[name]) for cell in row]
@@ -100,9 +100,9 @@ class Job:
                 **self._training, random_state=run.seed, device=run.device, verbose=True
             )
             fitted = None
-        with needing_memory(f"reading {name_of(source)}"):
+        with needing_memory(f"reading {name_of(self._source)}"):
             with scratch.kept_in(self._scratch_folder):
-                self.graph = read_graph(source, LoadOptions(**reading), fitted)
+                self.graph = read_graph(self._source, LoadOptions(**reading), fitted)
             summary = self.graph.summary
         self.embedder.set_params(distributed=self._distributed)
         if self.writes:
@@ -110,7 +110,7 @@ class Job:
         if output:
             outputs.check_ids(output, self.graph.ids)
         self.result: dict[str, Any] = {
-            "graph": source,
+            "graph": self._source,
             "output": output and str(output),
             "nodes": self.graph.num_nodes,
             "edges": self.graph.num_edges,
