@@ -86,7 +86,8 @@ class _Choice:
 
     def settle(self) -> Pair:
         timed = any(self.looks(at) in (Flaw.DATES, Flaw.TIMESTAMPS) for at in self.usual)
-        if self.is_named(self.usual) and not timed and not self.named_rival():
+        paired = self.is_marked(self.usual) and all(map(self.names_nodes, self.usual))
+        if (paired or self.is_named(self.usual)) and not timed and not self.named_rival():
             return self.usual
         rivals = [pair for pair in self.other_pairs() if self.is_rival(pair)]
         return self.among(rivals) if rivals else self.without_rival()
@@ -149,6 +150,9 @@ class _Choice:
             return False
         if not sound:
             return True
+        named = [sum(map(self.names_nodes, ends)) for ends in (self.usual, pair)]
+        if self.is_numeric(pair) and not self.is_marked(pair) and named[0] > named[1]:
+            return False
         # What describes two sides, such as their countries or the years of a job, is coarser.
         size = max(map(self.evidence.distinct, pair))
         if any(self.evidence.distinct(at) > size for at in self.usual if at not in pair):
@@ -174,7 +178,10 @@ class _Choice:
                 return best
             raise self.doubt("later columns than the first two are named like ends", best)
         timed = Flaw.TIMESTAMPS in map(self.looks, best)
-        if timed or not all(self.gives_way(at, best) for at in displaced):
+        # A hub and its leaves are flawed too, and two counts may have one range.
+        unsure = len(displaced) == 2 and self.is_numeric(best) and not self.is_marked(best)
+        unsure &= all(self.flaw(at) in (Flaw.FEW_VALUES, Flaw.ROW_IDS) for at in displaced)
+        if timed or unsure or not all(self.gives_way(at, best) for at in displaced):
             raise self.doubt(f"{listed([self.table.names[at] for at in best])} share ids", best)
         return best
 
@@ -227,8 +234,10 @@ class _Choice:
                 return True
         if any(self.names_nodes(at) for at in sound if at not in self.usual):
             return False
-        child, parent = self.usual if self.usual[0] in flaws else self.usual[::-1]
-        return flaws[child] is Flaw.ROW_IDS and self.evidence.is_hierarchy(child, parent)
+        if Flaw.ROW_IDS not in flaws.values():
+            return all(map(self.names_nodes, flaws))
+        child, parent = self.usual if flaws.get(self.usual[0]) is Flaw.ROW_IDS else self.usual[::-1]
+        return self.evidence.is_hierarchy(child, parent)
 
     def names_nodes(self, at: int) -> bool:
         return self.table.header is not None and names.may_name_nodes(self.table.names[at])
