@@ -97,6 +97,7 @@ class Check:
         tests = [
             "tests/ops",
             "tests/test_devices.py",
+            "tests/test_footprint.py",
             "tests/large/test_mini_batches.py",
             "-k",
             chosen,

@@ -96,8 +96,13 @@ class Pipeline:
 
     @property
     def _work(self) -> Workload:
-        partners, on_edges = self._objective.partners, self._arguments.family == "co"
-        return workload_of(self._graph)._replace(partners=partners, on_edges=on_edges)
+        family, graph = self._arguments.family, self._graph
+        return workload_of(graph)._replace(
+            partners=self._objective.partners,
+            on_edges=family == "co",
+            negatives=getattr(self._arguments.objective, "negatives", 1) if family else 1,
+            directed=graph.directed,
+        )
 
     def _plan(self) -> tuple[Recipe, Plan]:
         """Chooses between the whole graph and mini-batches, where the arguments do not."""

@@ -15,6 +15,11 @@ _TO_TRAIN, _TO_TRAIN_A_FURTHER_LAYER, _TO_READ_OUT = 7, 5, 5
 _PANELS, _BATCHES = 4, 3  # Likewise.
 _COPIES_OF_WEIGHTS = 5  # With the gradient, Adam's two averages, and the best so far.
 _BYTES_AN_ENTRY = 48  # Of a sparse matrix, with its transpose and the sort that makes that.
+_BYTES_A_KEPT_ENTRY, _BYTES_AN_EDGE = 8, 16  # Of Â once it is made; of CO's list of edges.
+# Of a pair's product with its positive or a negative, in NCE's backward pass: an index, two
+# coefficients and two terms. Then the slack of a CPU's buffers, or the space of a GPU's sort.
+_BYTES_A_PRODUCT = {"cpu": 32 + 8, "cuda": 32 + 32}
+_GPU_SCRATCH = 3 << 26  # A tile of the entropy, the pieces of hubs, and cuBLAS's workspaces.
 _SAFE_SHARE = 0.8  # Of the free memory.
 # Past this, a CPU's passes over the whole graph take far longer than mini-batches.
 MOST_FOR_WHOLE_ON_CPU = 4e9
@@ -39,8 +44,9 @@ def whole_bytes(work: Workload, recipe: Recipe, training: bool) -> int:
         values += nodes * (_kept(work, recipe) + 2 * _read(work, recipe))
     if training and work.gains_from_renumbering(dim):  # That graph has features of its own.
         features += dense if work.nonzeros is None else 8 * work.nonzeros
-    entries = work.entries + nodes
-    return 4 * (values + _weights(work, recipe, training)) + features + _BYTES_AN_ENTRY * entries
+    edges = _edge_and_pair_bytes(work) if training else _BYTES_AN_ENTRY * (work.entries + nodes)
+    needed = 4 * (values + _weights(work, recipe, training)) + features + edges
+    return needed + _GPU_SCRATCH * (work.device.type == "cuda")
 
 
 def piecewise_bytes(work: Workload, recipe: Recipe, plan: Plan, training: bool) -> int:
@@ -50,7 +56,7 @@ def piecewise_bytes(work: Workload, recipe: Recipe, plan: Plan, training: bool) 
     if work.device.type == "cpu":  # Matrices too small for a file, and CO's list of edges.
         small = 4 * work.nodes * (recipe.dim + _kept(work, recipe))
         needed += min(small, 3 * scratch.LARGEST_IN_MEMORY)
-        needed += 16 * work.entries * (training and work.on_edges)
+        needed += _BYTES_AN_EDGE * work.entries * (training and work.on_edges)
     return needed
 
 
@@ -88,6 +94,18 @@ def _free(device: torch.device) -> int:
         return memory.available_bytes()
     cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
     return torch.cuda.mem_get_info(device)[0] + cached
+
+
+def _edge_and_pair_bytes(work: Workload) -> int:
+    """Of training on the whole graph."""
+    product = _BYTES_A_PRODUCT[work.device.type]
+    if not work.on_edges:  # A node's first two products are little beside its rows.
+        further = product * (work.negatives - 1)
+        return _BYTES_AN_ENTRY * (work.entries + work.nodes) + further * work.nodes
+    # The pairs outweigh the making of Â. A directed graph has a transpose and an undirected form.
+    matrices = _BYTES_A_KEPT_ENTRY + _BYTES_AN_ENTRY * work.directed
+    an_entry = matrices + _BYTES_AN_EDGE + product * (1 + work.negatives)
+    return an_entry * work.entries + _BYTES_AN_ENTRY * work.nodes
 
 
 def _kept(work: Workload, recipe: Recipe) -> int:

@@ -23,6 +23,8 @@ class Workload(NamedTuple):
     device: torch.device
     partners: int = 0  # The neighbours of an example that a mini-batch embeds too.
     on_edges: bool = False  # Whether the examples are edges.
+    negatives: int = 1  # Of each example.
+    directed: bool = False
 
     def gains_from_renumbering(self, width: int) -> bool:
         """A GPU would finish many epochs while the host found the order."""

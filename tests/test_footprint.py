@@ -1,0 +1,112 @@
+"""The plan's estimates against measured peaks."""
+
+import ctypes
+import itertools
+import platform
+from concurrent.futures import ProcessPoolExecutor
+from unittest import mock
+
+import numpy as np
+import pytest
+import torch
+
+from benchmarks.peaks import peak_bytes
+from crgnn import Embedder, Graph
+from crgnn.graph import adjacency, topology
+from crgnn.graph.adjacency import edge_list
+from crgnn.nn import CO, LC, ML
+from crgnn.ops import buffers
+from crgnn.ops.sparse import unchecked_matrix
+from crgnn.runtime import footprint, memory
+from tests.large.processes import _CONTEXT
+
+CPU = torch.device("cpu")
+# A peak over its estimate. The plan leaves a fifth of the memory free.
+LEAST, MOST = 0.5, 1 / footprint._SAFE_SHARE
+RULES = {"ml": ML(), "lc": LC(rounds=2), "co": CO()}
+# Nodes, edges and whether they are directed; then the arguments.
+MANY_EDGES, MANY_NODES = ((2000, 300_000, False), {"dim": 8}), ((6000, 9000, False), {"dim": 256})
+CASES = {
+    **{f"{name}-edges": (rule, *MANY_EDGES) for name, rule in RULES.items()},
+    **{f"{name}-nodes": (rule, *MANY_NODES) for name, rule in RULES.items()},
+    "co-directed": (CO(), (2000, 400_000, True), {"dim": 8}),
+    "co-negatives": (CO(negatives=4), (2000, 100_000, False), {"dim": 8}),
+    "ml-negatives": (ML(negatives=100), (8000, 9000, False), {"dim": 8}),
+    "ml-deep": (ML(), MANY_NODES[0], {"dim": 128, "preset": "paper", "layers": 2}),
+}
+BATCHED = {"dim": 64, "batch_size": 512, "steps_per_epoch": 1}
+ON_THE_CPU = CASES | {
+    "ml-batches": (ML(), (30_000, 50_000, False), BATCHED),
+    "lc-batches": (LC(rounds=1), (30_000, 50_000, False), BATCHED),
+    "co-batches": (CO(), (30_000, 50_000, False), BATCHED),
+}
+
+
+def estimate_and_peak(rule, size, arguments, device=CPU, measure=peak_bytes):
+    (nodes, edges, directed), rng = size, np.random.default_rng(0)
+    ends, x = rng.integers(nodes, size=(2, edges)), rng.standard_normal((nodes, 16), np.float32)
+    graph = Graph(ends, x, directed=directed)
+    embedder = Embedder(rule, epochs=2, random_state=0, device=device, **arguments)
+    with mock.patch.object(memory, "require_memory") as required:
+        peak = measure(lambda: embedder.vectors(graph, fit=True), device)
+    (estimate,) = (c.args[1] for c in required.call_args_list if "training" in c.args[0])
+    return estimate, peak
+
+
+def scaled(case, factor):
+    rule, (nodes, edges, directed), arguments = CASES[case]
+    return rule, (int(nodes * factor), int(edges * factor), directed), arguments
+
+
+def warm_up():
+    # Freed blocks then leave the process at once, as the large ones of a real graph do.
+    ctypes.CDLL(None).mallopt(-3, 1 << 16)  # M_MMAP_THRESHOLD
+    torch.set_num_threads(1)
+    for rule, arguments in itertools.product(RULES.values(), ({"dim": 64}, BATCHED)):
+        estimate_and_peak(rule, (600, 2000, False), arguments)
+
+
+def resident(case):
+    return estimate_and_peak(*ON_THE_CPU[case])
+
+
+@pytest.fixture(scope="module")
+def own_process():
+    with ProcessPoolExecutor(1, _CONTEXT, warm_up) as process:
+        yield process
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="sets glibc's allocator")
+@pytest.mark.parametrize("case", ON_THE_CPU)
+def test_the_estimate_fits_the_resident_peak(case, own_process):
+    estimate, peak = own_process.submit(resident, case).result()
+    assert LEAST < peak / estimate < MOST
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_the_estimate_is_enough_on_a_card(case, gpu):
+    estimate, peak = estimate_and_peak(*scaled(case, 10), gpu)
+    assert peak / estimate < MOST
+
+
+def matrix_of_copies(*parts, **options):
+    return unchecked_matrix(*(part.clone() for part in parts[:3]), *parts[3:], **options)
+
+
+def peak_of_tensors(run, device):
+    with torch.autograd.profiler.profile(profile_memory=True) as profile:
+        run()
+    events = [e for e in profile.kineto_results.events() if e.name() == "[memory]"]
+    events.sort(key=lambda event: event.start_ns())
+    return max(itertools.accumulate(event.nbytes() for event in events))
+
+
+@pytest.mark.parametrize("case", ["ml-nodes", "lc-nodes", "co-edges", "co-negatives"])
+def test_the_estimate_fits_the_cuda_kernels_tensors(case, emulator, monkeypatch):
+    monkeypatch.setitem(footprint._BYTES_A_PRODUCT, "cpu", footprint._BYTES_A_PRODUCT["cuda"])
+    monkeypatch.setattr(buffers, "_SMALLEST_POOLED_BYTES", 1 << 60)  # A GPU has no pool.
+    # A GPU has copies of what NumPy makes, which torch does not count.
+    monkeypatch.setattr(topology, "edge_list", lambda a: torch.tensor(edge_list(a)).numpy())
+    monkeypatch.setattr(adjacency, "unchecked_matrix", matrix_of_copies)
+    estimate, peak = estimate_and_peak(*scaled(case, 0.1), measure=peak_of_tensors)
+    assert 0.8 < peak / estimate < 1.1  # No allocator blurs this count.
