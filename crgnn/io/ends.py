@@ -90,6 +90,8 @@ class _Choice:
         if (paired or self.is_named(self.usual)) and not timed and not self.named_rival():
             return self.usual
         rivals = [pair for pair in self.other_pairs() if self.is_rival(pair)]
+        if rivals and not self.named_rival() and all(map(self.are_known_words, self.usual)):
+            return self.usual
         return self.among(rivals) if rivals else self.without_rival()
 
     def looks(self, at: int) -> Flaw | None:
@@ -187,8 +189,11 @@ class _Choice:
 
     def gives_way(self, at: int, rival: Pair) -> bool:
         evidence, marked = self.evidence, self.is_marked(rival)
-        if self.is_numeric(rival) and not marked and any(evidence.shared(at, r) for r in rival):
-            return bool(self.flaw(at)) and evidence.overlaps(*rival)[0] >= _NEARLY_ALL
+        if self.is_numeric(rival) and not marked:
+            if any(evidence.shared(at, end) or self.flaw(end) for end in rival):
+                return bool(self.flaw(at)) and evidence.overlaps(*rival)[0] >= _NEARLY_ALL
+        elif any(self.flaw(other) for other in self.usual if other not in rival):
+            return bool(self.flaw(at)) or not self.names_nodes(at)
         # A relation's name, in a table of triples.
         minor = 2 * evidence.distinct(at) <= max(map(evidence.distinct, rival))
         unnamed = self.table.header is None or (marked and not self.names_nodes(at))
@@ -244,6 +249,9 @@ class _Choice:
 
     def holds_ids(self, at: int) -> bool:
         return at in self.given or self.names_nodes(at) or not self.evidence.is_numeric(at)
+
+    def are_known_words(self, at: int) -> bool:
+        return not self.evidence.is_numeric(at) and self.is_known(at)
 
     def is_known(self, at: int) -> bool:
         """Whether the node table has the column's values."""

@@ -85,7 +85,8 @@ def nodes_have_header(table: Table, known_nodes: Columns, id_column: Column | No
         or at in first.numeric
     ):
         return True
-    if any(names.is_label_name(cell, []) for cell in first.cells[1:] if not first.recurs(cell)):
+    lone = [cell for cell in first.cells[1:] if not first.recurs(cell)]
+    if any(names.is_label_name(cell, []) or folded(cell) == "id" for cell in lone):
         return True
     numbers = [first.cells[column] for column in first.numeric]
     if len(numbers) > 1 and all(cell.isdecimal() and len(cell) < 9 for cell in numbers):

@@ -76,6 +76,7 @@ def without_loops(pairs):
         ("row_word date_a word_a word_b", "txn,day,payer,payee", (2, 3)),
         ("row_word date_a word_a word_b amount", None, (2, 3)),
         ("row_int word_a word_b", "txn,to_account,from_account", (2, 1)),
+        ("row_word large_int word_a word_b", "txn,serial,payer,payee", (2, 3)),
         ("row_int int_a int_b", "id,node1,node2", (1, 2)),
         ("row_int int_a int_b", "txn_id,buyer,seller", (1, 2)),
         ("row_int int_a int_b", None, (1, 2)),
@@ -171,3 +172,9 @@ def test_the_ends_of_a_large_sparse_graph_are_found_in_typed_columns():
     day = pd.Timestamp("2024-01-01") + pd.to_timedelta(random.integers(300, size=rows), "D")
     frame = pd.DataFrame({"txn": range(rows), "day": day, "payer": payer, "payee": payee})
     assert "edges from 'payer' to 'payee'" in crgnn.load(frame).summary
+
+
+def test_a_node_table_that_has_both_columns_settles_a_doubt(write):
+    nodes = write("n.csv", "\n".join(["id", *{*COLUMNS["word_a"], *COLUMNS["item"]}]))
+    graph = crgnn.load(saved(write, "word_a item word_b", "user,item,referrer"), nodes)
+    assert "edges from 'user' to 'item'" in graph.summary
