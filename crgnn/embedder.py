@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, ExitStack
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
@@ -16,6 +16,8 @@ from crgnn.arguments import RULES, Arguments, name_of, options_of
 from crgnn.graph import Graph
 from crgnn.inference.read_out import Vectors
 from crgnn.io import load, outputs
+from crgnn.io.descriptions import Description, check_known
+from crgnn.io.files import claimed
 from crgnn.model import Model, Settings
 from crgnn.nn import ContrastModel
 from crgnn.objectives import Objective
@@ -148,8 +150,9 @@ class Embedder(BaseEstimator):
         They never lie in memory all at once. Of several workers, the first alone writes.
         """
         graph, path = on_device(self, graph), Path(path)
-        with self._joined(graph) as workers:
+        with self._joined(graph) as workers, ExitStack() as claim:
             workers.from_first(lambda: outputs.check_embeddings_file(path, graph.ids))
+            workers.from_first(lambda: claim.enter_context(claimed(path, outputs.id_file_of(path))))
             with scratch.kept_in(path.parent if workers.rank == 0 else None):
                 vectors = self.vectors(graph)
             if workers.rank == 0:
@@ -191,9 +194,11 @@ class Embedder(BaseEstimator):
     def load(cls, path: str | os.PathLike[str], *, encoder: torch.nn.Module | None = None) -> Self:
         """Reads a saved model. A file holds no code, so pass `encoder` again if it had its own."""
         model = Model.load(Path(path), encoder)
-        self = cls(**model.made_with["arguments"], encoder=encoder)
-        if (options := model.made_with["model_options"]) is not None:
-            self.model = RULES[name_of(self.model)](**options)
+        with Description(model.made_with, Path(path)).reading():
+            self = cls(**model.made_with["arguments"], encoder=encoder)
+            if (options := model.made_with["model_options"]) is not None:
+                check_known("model", [name_of(self.model)], RULES)
+                self.model = RULES[name_of(self.model)](**options)
         self.fitted_model_ = model
         return self
 

@@ -125,6 +125,15 @@ def test_an_unknown_field_is_from_a_newer_release(stored):
             assert error.endswith("novel': upgrade crgnn")
 
 
+def test_an_unknown_argument_or_option_is_from_a_newer_release(stored):
+    given = stored.description.keys() & AS_GIVEN
+    assert given
+    for name in given:
+        description = copy.deepcopy(stored.description)
+        description[name]["novel"] = 1
+        assert stored.error(description).endswith("'novel': upgrade crgnn")
+
+
 def test_a_higher_format_or_an_unknown_kind_or_tensor_is_from_a_newer_release(stored):
     (key,) = stored.metadata.keys() - {"description"}
     assert stored.error(**{key: "2"}).endswith("format 2: upgrade crgnn")

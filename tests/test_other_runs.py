@@ -115,6 +115,16 @@ def test_a_checkpoint_folder_is_one_fits_until_it_ends(run, graph):
     np.testing.assert_array_equal(embedder.fit_transform(graph), first.result())
 
 
+def test_transform_to_holds_its_file_while_it_infers(graph):
+    embedder = Embedder(dim=8, epochs=0).fit(graph)
+    with (
+        paused(Embedder, "vectors", lambda: embedder.transform_to(graph, "z.npy")),
+        pytest.raises(OSError, match=r"another run is writing z\.npy"),
+    ):
+        embedder.transform_to(graph, "z.npy")
+    assert np.load("z.npy").shape == (300, 8)
+
+
 def test_a_fit_that_fails_lets_its_folder_go(graph):
     with pytest.raises(FloatingPointError) as kept:  # As a notebook keeps the last traceback.
         Embedder(preset="paper", dim=8, lr=1e30, checkpoint="kept").fit(graph)
