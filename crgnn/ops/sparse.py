@@ -93,9 +93,17 @@ class SparseMatrix:
         self._transpose: SparseMatrix | None = None
         self._symmetric = False  # True only where that is known without looking.
 
+    def _copy(self) -> Self:
+        if not torch.compiler.is_compiling():
+            return copy.copy(self)
+        matrix = object.__new__(type(self))  # torch 2.10 compiles neither copy.copy nor vars.
+        matrix._pattern, matrix.values, matrix._learned = self._pattern, self.values, self._learned
+        matrix._transpose, matrix._symmetric = self._transpose, self._symmetric
+        return matrix
+
     def with_values(self, values: Tensor) -> Self:
         """The same entries with other values, such as learned edge weights."""
-        matrix = copy.copy(self)
+        matrix = self._copy()
         matrix._set_values(values)
         return matrix
 
@@ -104,7 +112,7 @@ class SparseMatrix:
         indptr = self.indptr.to(torch.device(device))
         if indptr is self.indptr:
             return self
-        matrix = copy.copy(self)
+        matrix = self._copy()
         matrix._pattern = _Pattern(indptr, self.indices.to(device), self.shape)
         matrix.values, matrix._transpose = self.values.to(device), None
         return matrix
@@ -121,7 +129,7 @@ class SparseMatrix:
             with torch.inference_mode(False), torch.no_grad():
                 return self.transpose()
         pattern, order = self._pattern.transposed()
-        matrix = copy.copy(self)
+        matrix = self._copy()
         matrix._pattern, matrix.values = pattern, self.values[order]
         if not self._learned:  # An optimiser changes such values in place.
             self._transpose = matrix
