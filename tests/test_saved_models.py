@@ -65,7 +65,7 @@ def test_files_that_are_not_whole_models_are_named(graph, path):
     safetensors.torch.save_file({"w": torch.ones(1)}, path)
     with pytest.raises(ValueError, match="not a crgnn model"):
         Embedder.load(path)
-    safetensors.torch.save_file({}, path, {"crgnn_format": "99", "description": "{}"})
+    safetensors.torch.save_file({"w": torch.ones(1)}, path, {"crgnn_format": "99"})
     with pytest.raises(ValueError, match=r"format 99.*upgrade"):
         Embedder.load(path)
 

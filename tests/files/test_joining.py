@@ -234,7 +234,7 @@ def test_bytes_are_ignored_and_a_npy_file_may_list_edges(write):
 
 def test_ids_get_the_same_numbers_on_several_threads(monkeypatch):
     cells = np.random.default_rng(0).integers(60, size=(2, 101)).astype(str)
-    columns = [pa.chunked_array([column[:30], column[30:]], TEXT) for column in cells]
+    columns = [pa.chunked_array([column[:30], column[30:]], TEXT) for column in cells.tolist()]
     monkeypatch.setattr(ids, "_LEAST_CELLS_A_PART", 10)
     monkeypatch.setattr(pa, "cpu_count", lambda: 3)
     numbers, found = ids.encode(columns)
