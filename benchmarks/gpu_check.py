@@ -1,6 +1,7 @@
-"""Builds crgnn for this GPU, tests it, times it, and writes one result. Fetches nothing."""
+"""Builds crgnn for this GPU, tests, times and tunes it, and writes a result. Fetches nothing."""
 
 import argparse
+import itertools
 import json
 import os
 import shutil
@@ -9,6 +10,7 @@ import statistics
 import subprocess
 import sys
 import time
+from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -19,7 +21,8 @@ import torch
 ROOT = Path(__file__).parents[1]
 SOURCES = ["benchmarks", "crgnn", "csrc", "tests"]
 BUILD_FILES = ["CMakeLists.txt", "README.md", "pyproject.toml", "setup.py"]
-TOTAL_SECONDS = 470
+CMAKE_FOLDER, VARIANTS_FOLDER = "build/cmake", "build/variants"  # In the copy of the tree.
+TOTAL_SECONDS = 570
 STEP_SECONDS = 200  # So that one step that hangs leaves time for the others.
 # As in crgnn/runtime/gpu_verdicts.py. The benchmarks too compare results, and are of float32.
 WITHOUT_TF32 = {"NVIDIA_TF32_OVERRIDE": "0", "TORCH_ALLOW_TF32_CUBLAS_OVERRIDE": "0"}
@@ -86,7 +89,14 @@ class Check:
             shutil.copy(ROOT / file, self.tree)
         cards = map(torch.cuda.get_device_capability, range(torch.cuda.device_count()))
         architectures = "off" if self.rehearsal else ",".join(f"{a}{b}" for a, b in cards)
-        command = [sys.executable, "setup.py", "build_ext", "--inplace"]
+        command = [
+            sys.executable,
+            "setup.py",
+            "build_ext",
+            "--inplace",
+            "--build-temp",
+            CMAKE_FOLDER,
+        ]
         return self.run("build", command, CRGNN_CUDA_ARCHS=architectures)
 
     def doctor(self) -> None:
@@ -135,17 +145,28 @@ class Check:
         if any(row["mean"] <= untrained["mean"] for row in rows if row["reg_weight"]):
             self.steps["accuracy"]["status"] = "no better than untrained"
 
+    def variants(self) -> None:
+        command = [sys.executable, "-m", "benchmarks.variants", CMAKE_FOLDER, VARIANTS_FOLDER]
+        self.run("variants", command)
+
     def everything_built(self) -> None:
-        with ThreadPoolExecutor() as pool:  # Nothing here is timed.
+        tools = ["memcheck"] if self.rehearsal else ["memcheck", "racecheck"]
+        with ThreadPoolExecutor(8) as pool:  # Nothing here is timed.
             jobs = [pool.submit(job) for job in (self.doctor, self.op_tests, self.train)]
-            jobs += [pool.submit(self.sanitize, tool) for tool in ("memcheck", "racecheck")]
+            jobs += [pool.submit(self.sanitize, tool) for tool in tools]
+            if "build" in self.steps and not self.rehearsal:
+                jobs.append(pool.submit(self.variants))
             for job in jobs:
                 job.result()
         small = ["--scale", "0.003"] if self.rehearsal else []
+        self.benchmark("pipeline", "cora", *["pubmed", "arxiv"] * (not self.rehearsal), *small)
         self.benchmark("epoch", "cora", "pubmed", "--models", "ml", "--no-compile", *small)
         self.benchmark("memory", *small)
         products = ["pubmed", "computers", "arxiv", "reddit", "--kernels", "spmm", "--rounds", "2"]
         self.benchmark("kernels", *products, "--peers", "torch CSR", *small)
+        built = self.steps.get("variants", {}).get("status") == "passed"
+        brief = ["pubmed", "--rounds", "1", *small] if self.rehearsal else []
+        self.benchmark("tuning", *brief, *["--variants", VARIANTS_FOLDER] * built)
 
 
 def figures(steps: dict[str, Result]) -> list[Result]:
@@ -169,7 +190,38 @@ def figures(steps: dict[str, Result]) -> list[Result]:
     for row in rows.get("memory", [])[-1:]:
         peak = row["peak_so_far_gb"]
         found.append((f"Peak GB at width 512 ({row['graph']})", peak, "≤ 6", peak <= 6))
+    fits = {(row["graph"], row["run"]): row["seconds"] for row in rows.get("pipeline", [])}
+    for graph in dict.fromkeys(graph for graph, _ in fits):
+        seconds = fits[graph, "default"]
+        ratio = fits[graph, "on the CPU"] / seconds
+        name = f"The default pipeline against the CPU ({graph}, {seconds:.2f} s)"
+        found.append((name, ratio, "≥ 1", ratio >= 1))
     return [dict(zip(("figure", "measured", "target", "met"), row, strict=True)) for row in found]
+
+
+def best_sizes(rows: list[Result]) -> list[Result]:
+    """For each size, the right value that is fastest as a geometric mean over its workloads.
+
+    The present value stays unless another gains more than it differs from itself.
+    """
+    found = []
+    for (size, now), of_size in itertools.groupby(rows, lambda row: (row["size"], row["now"])):
+        by_value = defaultdict(list)
+        for row in of_size:
+            by_value[row["value"]].append(row)
+        if not (repeats := by_value.pop(now, None)):  # The sweep was stopped here.
+            continue
+        noise = max(abs(row["speed_up"] - 1) for row in repeats)
+        gains = {
+            value: statistics.geometric_mean(row["speed_up"] for row in tried)
+            for value, tried in by_value.items()
+            if not any(row["fault"] for row in tried)
+        }
+        gains = {value: gain for value, gain in gains.items() if gain > 1 + noise} or {now: 1}
+        best = max(gains, key=lambda value: gains[value])
+        row = {"size": size, "now": now, "best": best, "speed_up": gains[best], "noise": noise}
+        found.append(row | {"workloads": len({r["workload"] for r in repeats})})
+    return found
 
 
 def print_summary(result: Result) -> None:
@@ -180,6 +232,11 @@ def print_summary(result: Result) -> None:
     for row in result["figures"]:
         met = {True: "yes", False: "no", None: "not a GPU"}[row["met"]]
         print(f"| {row['figure']} | {row['measured']:.2f} | {row['target']} | {met} |")
+    print("\n| Size | Now | Best | Speed-up | Noise | Workloads |\n|---|---|---|---|---|---|")
+    for row in result["tuning"]:
+        print(
+            "| {size} | {now} | {best} | {speed_up:.2f} | {noise:.0%} | {workloads} |".format(**row)
+        )
 
 
 def main() -> None:
@@ -190,6 +247,9 @@ def main() -> None:
     options = parser.parse_args()
     if not (options.rehearse or torch.cuda.is_available()):
         sys.exit("torch finds no GPU; `make gpu-check FLAGS=--rehearse` rehearses on the CPU")
+    cards = [] if options.rehearse else range(torch.cuda.device_count())
+    if old := [card for card in cards if torch.cuda.get_device_capability(card) < (7, 5)]:
+        sys.exit(f"cuda:{old[0]} is older than sm_75: choose a card with CUDA_VISIBLE_DEVICES")
     if data := os.environ.get("CRGNN_DATA"):  # The steps run in another folder.
         os.environ["CRGNN_DATA"] = str(Path(data).expanduser().resolve())
     options.output.mkdir(parents=True, exist_ok=True)
@@ -204,6 +264,7 @@ def main() -> None:
         "figures": [
             row | {"met": None} if options.rehearse else row for row in figures(check.steps)
         ],
+        "tuning": best_sizes(check.steps.get("tuning", {}).get("rows", [])),
         "steps": check.steps,
     }
     (options.output / "result.json").write_text(json.dumps(result, indent=1))

@@ -28,7 +28,7 @@ def run_tests(module, *selection):
 
 
 def test_the_kernels_pass_the_tests_of_the_cpu_kernels():
-    files = "tests/ops", "tests/test_devices.py", "tests/test_footprint.py"
+    files = "tests/ops", "tests/test_devices.py", "tests/test_footprint.py", "tests/test_tuning.py"
     status, output = run_tests(build(), *files)
     assert status == 0, output
 

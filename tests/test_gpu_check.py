@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from benchmarks import gpu_check
+from benchmarks import gpu_check, tuning
 from crgnn.runtime.gpu_verdicts import WITHOUT_TF32
 
 
@@ -18,8 +18,9 @@ def test_the_rehearsal_runs_every_step_and_claims_no_gpu_figure(tmp_path, monkey
     done = subprocess.run(command, cwd=gpu_check.ROOT, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
     result = json.loads((tmp_path / "result.json").read_text())
-    assert (result["ok"], result["rehearsal"], len(result["steps"])) == (True, True, 8)
-    assert [row["met"] for row in result["figures"]] == [None] * 4
+    assert (result["ok"], result["rehearsal"], len(result["steps"])) == (True, True, 9)
+    assert [row["met"] for row in result["figures"]] == [None] * 5
+    assert len(result["tuning"]) == len(tuning.IN_PYTHON) - 1  # Pubmed is no workload of one.
     assert "A rehearsal on the CPU" in done.stdout
 
 
@@ -69,6 +70,21 @@ def test_figures_take_the_fastest_peer_and_leave_out_unfinished_runs():
     }
     found = [(row["measured"], row["met"]) for row in gpu_check.figures(steps)]
     assert found == [(pytest.approx(2), True), (4, False)]
+
+
+def test_the_best_size_is_right_and_gains_more_than_the_noise():
+    def rows(size, speed_ups, wrong=None):
+        return [
+            {"size": size, "now": 16, "value": value, "speed_up": speed_up, "fault": value == wrong}
+            | {"workload": workload}
+            for value, on_workloads in speed_ups.items()
+            for workload, speed_up in enumerate(on_workloads)
+        ]
+
+    swept = rows("clear", {4: [9, 9], 8: [1, 4], 32: [5, 0.5], 16: [1.01, 0.98]}, wrong=4)
+    swept += rows("noisy", {8: [1.1, 1.1], 16: [0.8, 1]}) + rows("stopped", {8: [2]})
+    found = [(row["size"], row["best"], row["speed_up"]) for row in gpu_check.best_sizes(swept)]
+    assert found == [("clear", 8, pytest.approx(2)), ("noisy", 16, 1)]
 
 
 def test_op_tests_that_would_all_skip_are_no_pass(tmp_path, monkeypatch):

@@ -1,10 +1,13 @@
 #pragma once
 
 #include <nanobind/stl/function.h>
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
 #include "arguments.h"
 #include "cuda/context.h"
+#include "cuda/tuning.h"
 
 namespace crgnn {
 
@@ -25,6 +28,8 @@ inline void bind_cuda(nanobind::module_ kernels) {
               nanobind::call_guard<nanobind::gil_scoped_release>());
   kernels.def("probe", from_python(cuda::probe));
   kernels.def("architectures", cuda::architectures);
+  kernels.def("tuning", cuda::tuning::current);
+  kernels.def("adjust", cuda::tuning::adjust);
 }
 
 }  // namespace crgnn

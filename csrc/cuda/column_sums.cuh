@@ -20,16 +20,16 @@ __global__ void __launch_bounds__(kBlock, kLeastBlocks)
   }
   // The block's sums form items_per_block rows of one tile. A thread adds up each column.
   const int tile_width = tiling.lanes * P::kSize;
-  const int64_t own_column = tiling.first_pack() * P::kSize + threadIdx.x;
+  const int64_t left = tiling.first_pack() * P::kSize;
 #pragma unroll
   for (int which = 0; which < Count; ++which) {
     if (which > 0) __syncthreads();
     for (int i = 0; i < P::kSize; ++i) of_threads[threadIdx.x * P::kSize + i] = sums[which][i];
     __syncthreads();
-    if (int(threadIdx.x) < tile_width && own_column < width) {
+    for (int own = threadIdx.x; own < tile_width && left + own < width; own += kBlock) {
       A total = 0;
-      for (int at = threadIdx.x; at < kBlock * P::kSize; at += tile_width) total += of_threads[at];
-      partials[(tiling.block_in_tile() * Count + which) * width + own_column] = total;
+      for (int at = own; at < kBlock * P::kSize; at += tile_width) total += of_threads[at];
+      partials[(tiling.block_in_tile() * Count + which) * width + left + own] = total;
     }
   }
 }
@@ -39,13 +39,11 @@ __global__ void __launch_bounds__(kBlock, kLeastBlocks)
 template <class P, int Count, class Add, class Finish>
 void column_sums(const Context& context, int64_t rows, int64_t width, const Add& add,
                  const Finish& finish) {
-  static_assert(kWarp * P::kSize <= kBlock, "a block needs a thread for each column of its tile");
-  constexpr int64_t kLeastRowsPerThread = 8, kMostBlocks = 2048;
   if (width == 0) return;
   const int lanes = lanes_for<P>(width);
   const int64_t tiles = ceil_div(width, lanes * P::kSize);
-  const int64_t parts =
-      std::min(ceil_div(rows, kLeastRowsPerThread * kBlock / lanes), ceil_div(kMostBlocks, tiles));
+  const int64_t parts = std::min(ceil_div(rows, tuning::least_rows_per_thread * kBlock / lanes),
+                                 ceil_div(tuning::most_column_blocks, tiles));
   auto* partials = context.scratch<typename P::Sum>(parts * Count * width);
   const Tiling tiling{lanes, static_cast<unsigned>(parts)};
   launch(context, sum_columns<P, Count, Add>, parts * tiles, rows, width, tiling, add, partials);

@@ -97,11 +97,8 @@ struct StoreScaled {
   __device__ void operator()(int64_t i, double total) const { out[i] = total * factor; }
 };
 
-// Several times what the largest cards hold at once.
-inline constexpr int64_t kMostGroupBlocks = 4096;
-
 inline int64_t group_blocks(int64_t count, int lanes) {
-  return std::min(ceil_div(count, kBlock / lanes), kMostGroupBlocks);
+  return std::min(ceil_div(count, kBlock / lanes), tuning::most_group_blocks);
 }
 
 // Calls body(item, group) on every lane of a group of `lanes`, a power of two up to a warp.

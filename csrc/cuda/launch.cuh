@@ -8,16 +8,16 @@
 #include <limits>
 
 #include "cuda/context.h"
+#include "cuda/tuning.h"
 #include "inline.h"
 
 namespace crgnn::cuda {
 
 inline constexpr int kWarp = 32;
 inline constexpr unsigned kWholeWarp = 0xffffffff;
-// Four such blocks fill a multiprocessor of sm_75, at up to 64 registers a thread.
-inline constexpr int kBlock = 256;
-// Blocks that must fit at once. If that is not said, ptxas spills registers to fit more.
-inline constexpr int kLeastBlocks = 2;
+inline constexpr int kBlock = CRGNN_BLOCK;
+inline constexpr int kLeastBlocks = CRGNN_LEAST_THREADS / kBlock;
+static_assert(kBlock % kWarp == 0 && kLeastBlocks > 0);
 
 inline void check(cudaError_t error) {
   if (error == cudaSuccess) return;

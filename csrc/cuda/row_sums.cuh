@@ -25,8 +25,7 @@ Segments cut_into_segments(const Context& context, const Pattern& a, int64_t wid
 template <class P, class Term>
 struct RowSums {
   using A = typename P::Sum;
-  // Loads that a thread has in flight.
-  static constexpr int kBatch = 4;
+  static constexpr int kBatch = CRGNN_LOADS;
 
   Pattern a;
   const A* values;

@@ -37,12 +37,10 @@ void multiply(const Context& context, Csr matrix, Array x, Array gather, Array s
 }
 
 int64_t segment_length(int64_t line, int64_t width) {
-  constexpr int64_t kShortest = 16;
-  constexpr int64_t kMostPieceValues = 1 << 24;  // 64 MB of float32 scratch
   // One group adds up a hub's pieces, and there may be line / length of them.
-  const int64_t for_hubs = static_cast<int64_t>(std::sqrt(line)) / 16;
-  const int64_t for_memory = ceil_div(line, ceil_div(kMostPieceValues, width));
-  return std::min<int64_t>(std::max({kShortest, for_hubs, for_memory}), 1 << 30);
+  const int64_t for_hubs = static_cast<int64_t>(std::sqrt(line)) / tuning::hub_divisor;
+  const int64_t for_memory = ceil_div(line, ceil_div(tuning::most_piece_values, width));
+  return std::min<int64_t>(std::max({tuning::shortest_segment, for_hubs, for_memory}), 1 << 30);
 }
 
 }  // namespace

@@ -24,9 +24,9 @@ SANITIZED = ["-O1", "-g1", "-fsanitize=address,alignment", "-fno-sanitize-recove
 FIBERS = ["-O2", "-fcf-protection=none"]  # A shadow stack would refuse their jumps.
 
 
-def build(csrc=ROOT / "csrc"):
+def build(csrc=ROOT / "csrc", defines=()):
     """The path of the module. Objects are kept by their preprocessed text, so reruns are quick."""
-    jobs = [(source, SANITIZED) for source in sorted(csrc.glob("cuda/*.cu"))]
+    jobs = [(source, [*SANITIZED, *defines]) for source in sorted(csrc.glob("cuda/*.cu"))]
     jobs += [(HERE / "fibers.cpp", FIBERS), (HERE / "module.cpp", [])]
     jobs += [(NANOBIND / "src/nb_combined.cpp", ["-DNB_COMPACT_ASSERTIONS"])]
     with ThreadPoolExecutor(min(os.cpu_count(), 8)) as pool:

@@ -103,6 +103,7 @@ void run_grid(unsigned blocks, unsigned threads, const std::function<void()>& ke
   if (threads % kWarp != 0) fail("blocks must be whole warps");
   current_kernel = &kernel;
   gridDim.x = blocks;
+  blocks_run += blocks;
   for (const unsigned block : shuffled(blocks)) {
     blockIdx.x = block;
     do {

@@ -13,6 +13,7 @@ namespace emulator {
 
 inline constexpr unsigned kMostThreads = 1024;
 inline int64_t waits;  // How often the host has waited for a stream.
+inline int64_t blocks_run;
 
 // Blocks, and the warps between two barriers, run whole and in an order that changes at every
 // launch. Code that leans on an order therefore reads stale values. A barrier or a shuffle that
