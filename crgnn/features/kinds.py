@@ -30,6 +30,7 @@ class Kind(Enum):
     IDENTIFIER = "a name or an id"
     NO_SHARED_WORDS = "no word is on two nodes"
     OTHER_DATE = "not dates in a known form, such as 2024-01-31"
+    SPARSE_VECTOR = "Spark's sparse vectors, which need its vector_to_array first"
     OTHER_TYPE = "neither text nor numbers"
 
 
@@ -65,7 +66,13 @@ def kind_of(table: Table, at: int, *, wanted: bool) -> Kind:
         coded = any(re.fullmatch(r"0\d+", cell["values"]) for cell in sample)
         return Kind.CATEGORY if coded or (named_as_id and mostly(str.isdecimal)) else Kind.NUMBER
     if mostly(dates.has_shape_of_date):
-        return Kind.DATE if mostly(dates.is_date) else Kind.OTHER_DATE
+        # Some sort codes, such as 20-11-22, are dates by chance.
+        shaped = [cell for cell in sample if dates.has_shape_of_date(cell["values"])]
+        misfits = sum(cell["counts"] for cell in shaped if not dates.is_date(cell["values"]))
+        by_chance = misfits > max(2, len(places) / 10) or not mostly(dates.is_date)
+        return Kind.OTHER_DATE if by_chance else Kind.DATE
+    if mostly(lists.is_sparse_vector):
+        return Kind.SPARSE_VECTOR
     if mostly(lists.numbers_in) and _are_vectors([cell["values"] for cell in sample]):
         return Kind.VECTOR
     if lists.mark_of([cell.as_py() for cell in lists.sample_of(distinct)]):

@@ -8,15 +8,15 @@ import numpy as np
 import pyarrow as pa
 
 from crgnn.io.ends import find_ends
+from crgnn.io.formats import for_adjacency_lists
 from crgnn.io.options import LoadOptions
 from crgnn.tables import names
+from crgnn.tables.evidence import UNIX_TIMES
 from crgnn.tables.headers import Columns, edges_have_header, settle_header
 from crgnn.tables.ids import id_cells
 from crgnn.tables.numbers import is_number, read_numbers
 from crgnn.tables.table import TEXT, Table
 from crgnn.wording import listed, option, quoted
-
-_UNIX_TIME_OF_1980 = 315_532_800
 
 
 class EdgeTable(NamedTuple):
@@ -57,10 +57,6 @@ def join_edges(tables: list[EdgeTable], notes: list[str]) -> EdgeTable:
     )
 
 
-def for_adjacency_lists() -> str:
-    return f"; if a line is a node and its neighbours, pass {option('format', 'adjlist')}"
-
-
 def read_edges(
     table: Table, options: LoadOptions, known_nodes: Columns, notes: list[str]
 ) -> EdgeTable:
@@ -90,9 +86,7 @@ def read_edges(
         others.remove(at)
     if others:
         hint = f"; {option('weight_column')} names weights" * (weights is None and options.weights)
-        hint += f"; {option('format', 'adjlist')} reads them as neighbours" * (
-            not table.header and not moved
-        )
+        hint += for_adjacency_lists() * (not table.header and not moved)
         notes.append(f"ignored the edge columns {listed([table.names[at] for at in others])}{hint}")
     origins = [table.columns[at].type for at in positions]
     return EdgeTable(
@@ -113,7 +107,7 @@ def _find_weights(table: Table, options: LoadOptions, others: list[int]) -> int 
     if len(filled) != 1:
         return None
     cells = samples[filled[0]]
-    times = all(cell.isdecimal() and float(cell) > _UNIX_TIME_OF_1980 for cell in cells)
+    times = all(cell.isdecimal() and float(cell) > UNIX_TIMES[0] for cell in cells)
     return filled[0] if 2 * sum(map(is_number, cells)) >= len(cells) and not times else None
 
 

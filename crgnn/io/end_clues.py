@@ -1,9 +1,11 @@
 """What speaks for or against the columns of an edge table as its ends."""
 
+import re
+
 from crgnn.tables import names
 from crgnn.tables.evidence import Evidence, Flaw
 from crgnn.tables.headers import Columns
-from crgnn.tables.ids import count_among
+from crgnn.tables.ids import BETWEEN_IDS, count_among
 from crgnn.tables.table import Table
 
 Pair = tuple[int, int]
@@ -65,6 +67,17 @@ class Clues(Evidence):
     def holds_ids(self, at: int) -> bool:
         """Numbers under another name may as well be counts."""
         return at in self._given or self.names_nodes(at) or not self.is_numeric(at)
+
+    def lists_ids_of(self, at: int, other: int) -> bool:
+        """Whether its cells are such as [1, 3] or 0: in an adjacency list."""
+        sample = self.samples[at]
+        composite = [cell for cell in sample if re.search(BETWEEN_IDS, cell)]
+        if self.looks(at) or 2 * len(composite) <= len(sample) or self.is_numeric(at):
+            return False
+        pieces = {piece for cell in composite for piece in re.split(BETWEEN_IDS, cell) if piece}
+        return count_among(pieces, self.table.text(other)) > MOST * len(pieces) and not any(
+            re.search(BETWEEN_IDS, cell) for cell in self.samples[other]
+        )
 
     def is_known(self, at: int) -> bool:
         """Whether the node table has the column's values."""

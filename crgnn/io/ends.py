@@ -7,6 +7,7 @@ moves them: any other conflict is an error that names the flags.
 from itertools import combinations
 
 from crgnn.io.end_clues import MOST, NEARLY_ALL, SOME, Clues, Pair
+from crgnn.io.formats import for_adjacency_lists
 from crgnn.io.options import LoadOptions
 from crgnn.tables import names
 from crgnn.tables.evidence import FEWEST_ROWS, Flaw
@@ -15,6 +16,7 @@ from crgnn.tables.table import Table
 from crgnn.wording import listed, option, quoted
 
 _MOST_COLUMNS = 50
+_COARSER = 3  # A graph has at least this many times as many nodes as kinds of edge.
 
 
 def find_ends(table: Table, options: LoadOptions, known_nodes: Columns) -> tuple[Pair, bool]:
@@ -34,6 +36,7 @@ def find_ends(table: Table, options: LoadOptions, known_nodes: Columns) -> tuple
 
     free = _free_columns(table, given + weights, 2 - len(given))
     choice = _Choice(Clues(table, given, free, known_nodes), given, free)
+    _check_is_no_list(table, choice.clues, choice.usual)
     ends = choice.settle()
     moved, reverse = ends != choice.usual, (ends[1], ends[0])
     if not given and reverse in choice.clues.named_pairs:
@@ -60,12 +63,18 @@ def _free_columns(table: Table, taken: list[int], needed: int) -> list[int]:
     return free[:_MOST_COLUMNS]
 
 
-def _doubt(table: Table, why: str, likely: Pair | None = None) -> ValueError:
+def _check_is_no_list(table: Table, clues: Clues, pair: Pair) -> None:
+    for at, other in (pair, pair[::-1]):
+        if clues.lists_ids_of(at, other):
+            raise _doubt(table, f"{quoted(clues.samples[at][0])} is made of other ids", lists=True)
+
+
+def _doubt(table: Table, why: str, likely: Pair | None = None, lists: bool = False) -> ValueError:
     guess = f", perhaps {listed([table.names[at] for at in likely])}" if likely else ""
-    lists = f"; an adjacency list needs {option('format', 'adjlist')}" * (not table.header)
+    hint = for_adjacency_lists() * (lists or not table.header)
     return ValueError(
         f"{table.source} has the columns {listed(table.names)}, and {why}: name an edge's ends "
-        f"with {option('source_column')} and {option('target_column')}{guess}{lists}"
+        f"with {option('source_column')} and {option('target_column')}{guess}{hint}"
     )
 
 
@@ -117,7 +126,8 @@ class _Choice:
         if not pairs or any(map(clues.looks, usual)):
             return pairs
         # The common case ends here, with the other columns unread.
-        enough = MOST if clues.is_sound(usual) else NEARLY_ALL
+        may_be_an_amount = self.table.header is not None and clues.may_meet_by_chance(usual)
+        enough = MOST if clues.is_sound(usual) and not may_be_an_amount else NEARLY_ALL
         return [] if clues.overlaps(*usual)[0] >= enough else pairs
 
     def _is_rival(self, pair: Pair) -> bool:
@@ -130,13 +140,22 @@ class _Choice:
         named = [sum(map(clues.names_nodes, ends)) for ends in (usual, pair)]
         if not shares_more or (clues.may_meet_by_chance(pair) and named[0] > named[1]):
             return False
-        # What describes two sides, such as their countries or the years of a job, is coarser.
+        return not self._describes_usual(pair)
+
+    def _describes_usual(self, pair: Pair) -> bool:
+        """As the countries of two sides do, the years of a job, or a weight."""
+        clues, usual = self.clues, self.usual
+        later = [at for at in pair if at not in usual]
+        if any(clues.flaw(at) or any(clues.determines(end, at) for end in usual) for at in later):
+            return True
         size = max(map(clues.distinct, pair))
-        return all(clues.distinct(at) <= size for at in usual if at not in pair) and not any(
-            clues.flaw(at) or any(clues.determines(end, at) for end in usual)
-            for at in pair
-            if at not in usual
-        )
+        if all(clues.distinct(at) <= size for at in usual if at not in pair):
+            return False
+        # Amounts may be finer than the ends too, so a coarser pair needs more against it.
+        named = sum(map(clues.names_nodes, usual))
+        numbers = clues.are_numeric(pair) if named else clues.may_meet_by_chance(pair)
+        weighted = self.table.header is None and clues.are_numeric(usual)
+        return named == 2 or (numbers and (len(later) == 2 or weighted))
 
     def _strongest(self, rivals: list[Pair]) -> Pair:
         """The others must be much coarser, as the banks of two accounts are."""
@@ -165,12 +184,18 @@ class _Choice:
         clues = self.clues
         flawed = clues.flaw(at) is not None
         if clues.may_meet_by_chance(rival):
+            # A student, one of five courses and a score look like a triple.
+            named = not self.table.header or all(map(clues.names_nodes, rival))
+            if clues.flaw(at) is Flaw.FEW_VALUES and not named:
+                return False
             if any(clues.shared(at, end) or clues.flaw(end) for end in rival):
                 return flawed and clues.overlaps(*rival)[0] >= NEARLY_ALL
+            if clues.is_numeric(at):
+                return flawed
         elif any(clues.flaw(other) for other in self.usual if other not in rival):
             return flawed or not clues.names_nodes(at)
         # A relation's name, in a table of triples.
-        minor = 2 * clues.distinct(at) <= max(map(clues.distinct, rival))
+        minor = _COARSER * clues.distinct(at) <= max(map(clues.distinct, rival))
         unnamed = not self.table.header or (clues.is_marked(rival) and not clues.names_nodes(at))
         return flawed or (minor and unnamed)
 
@@ -179,9 +204,12 @@ class _Choice:
         clues, usual = self.clues, self.usual
         plain = any(flaw and flaw.is_plain for flaw in map(clues.looks, usual))
         others = [at for at in self.free if at not in usual and not clues.looks(at)]
-        if not plain and (not others or len(self.table) < FEWEST_ROWS):
+        short = len(self.table) < FEWEST_ROWS and not any(map(clues.names_nodes, others))
+        if not plain and (not others or short):
             return usual
         flaws = {at: flaw for at in usual if (flaw := clues.flaw(at))}
+        if not flaws and self._may_be_triples():
+            raise _doubt(self.table, "the second may name the kind of an edge", (0, 2))
         if not flaws or Flaw.EMPTY in flaws.values() or all(map(clues.is_known, usual)):
             return usual
         sound = [at for at in self.given + self.free if not clues.flaw(at)]
@@ -196,11 +224,26 @@ class _Choice:
         if meant:
             return usual
         is_triple = flaws == {1: Flaw.FEW_VALUES} and not clues.is_numeric(1)
+        is_triple &= self.table.header is None and len(self.table.columns) == 3
         remaining = (sound[0], sound[1]) if len(sound) == 2 else None
-        if remaining and (plain or is_triple) and all(map(clues.holds_ids, remaining)):
+        dated = Flaw.DATES in flaws.values()  # Codes such as 250.1 look like amounts.
+        if remaining and (dated or is_triple) and all(map(clues.holds_ids, remaining)):
             return remaining
         at, flaw = next(iter(flaws.items()))
         raise _doubt(self.table, f"{quoted(self.table.names[at])} {flaw.value}", remaining)
+
+    def _may_be_triples(self) -> bool:
+        """Between two kinds of node, and with more than a few kinds of edge."""
+        clues = self.clues
+        if self.given or self.free[:3] != [0, 1, 2] or clues.is_numeric(1) or clues.names_nodes(1):
+            return False
+        if clues.is_numeric(2) or clues.looks(2) or clues.overlaps(0, 1)[1] >= SOME:
+            return False
+        kinds = clues.distinct(1)
+        coarse = _COARSER * kinds <= min(map(clues.distinct, (0, 2)))
+        return (
+            coarse and kinds**2 <= len(self.table) and not clues.flaw(2) and not clues.is_known(1)
+        )
 
     def _could_be_meant(self, flaws: dict[int, Flaw], sound: list[int]) -> bool:
         """Whether the usual columns are those of a weighted list, or a child and its parent."""

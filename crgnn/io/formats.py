@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from crgnn.tables.contents import format_of
+from crgnn.wording import option
 
 ARRAYS = (".npz", ".mat", ".mtx", ".mm", ".npy")
 NEIGHBOUR_LISTS = (".adjlist", ".sif")
@@ -14,3 +15,7 @@ NAMES = [suffix[1:] for suffix in (*_TABLES, *NEIGHBOUR_LISTS, *NETWORKX, *ARRAY
 def suffix_of(path: Path, given: str | None) -> str:
     """A format that the user gave stands for the end of the name."""
     return format_of(path) if given is None else "." + given.lower().lstrip(".")
+
+
+def for_adjacency_lists() -> str:
+    return f"; if a line is a node and its neighbours, pass {option('format', 'adjlist')}"

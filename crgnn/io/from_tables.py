@@ -8,12 +8,13 @@ import numpy as np
 import pyarrow as pa
 
 from crgnn.io import formats
-from crgnn.io.edge_table import EdgeTable, for_adjacency_lists, join_edges, read_edges
+from crgnn.io.edge_table import EdgeTable, join_edges, read_edges
 from crgnn.io.keyed_table import KeyedTable, column_with, read_keyed
 from crgnn.io.neighbour_lists import read_neighbour_lists
 from crgnn.io.opening import check_are_one, open_keyed, open_tables
 from crgnn.io.options import FEATURE_OPTIONS, LoadOptions
 from crgnn.io.parts import Parts
+from crgnn.tables import names
 from crgnn.tables.file_sets import files_of, is_path
 from crgnn.tables.headers import Columns
 from crgnn.tables.ids import as_given, describe_oddities, encode, natural_order
@@ -56,7 +57,7 @@ def _open_edges(
     try:
         tables = open_tables(list(suffixes), "edge", options, notes) if suffixes else []
     except UnevenRowsError as error:
-        raise ValueError(f"{error}{for_adjacency_lists()}") from None
+        raise ValueError(f"{error}{formats.for_adjacency_lists()}") from None
     # A folder may also hold nodes.csv, which nothing shows to be no edges.
     for folder in filter(Path.is_dir, map(Path, [source] if is_path(source) else source)):
         inside = [table for table in tables if Path(table.source).is_relative_to(folder)]
@@ -64,13 +65,30 @@ def _open_edges(
     return tables, lists
 
 
+def _check_is_no_node_table(table: Table, edges: EdgeTable) -> None:
+    """A shell's *.csv takes in nodes.csv too."""
+    key, second, *_ = top = table.header or table.row(0)
+    if not names.is_id_name(key) or names.may_name_nodes(second) or names.find_ends(top):
+        return
+    ids = edges.ends[0]
+    if ids[-1] == table.text(0)[-1] and len(ids.unique()) == len(ids):
+        raise ValueError(
+            f"{table.source} has one row for each {quoted(key)}, as a node table does: pass it as "
+            f"{option('nodes')}, or name its ends with {option('source_column')} and "
+            f"{option('target_column')}"
+        )
+
+
 def parts_of_tables(source: Any, options: LoadOptions, notes: list[str]) -> Parts:
     """Nodes are in the node table's order, then sorted: never in the order of the edges."""
     tables, read = _open_edges(source, options, notes)
     node_table = None if options.nodes is None else open_keyed("node", options, notes)
+    several = len(tables) + len(read) > 1
     for table in tables:
         known_nodes = [node_table.text(0)] if node_table else [c for e in read for c in e.ends]
         read.append(read_edges(table, options, known_nodes, notes))
+        if several and options.source_column is None:
+            _check_is_no_node_table(table, read[-1])
     edges = join_edges(read, notes)
     nodes = None if node_table is None else read_nodes(node_table, options, edges.ends, notes)
 

@@ -80,6 +80,8 @@ def _parse_node_link(nx: Any, document: dict[str, Any], directed: bool) -> Any:
     key = "links" if "links" in document else "edges"
     graph = nx.node_link_graph({**document, "multigraph": True}, directed=directed, edges=key)
     listed_nodes = nx.node_link_graph({"nodes": document["nodes"], key: []}, edges=key)
+    if len(listed_nodes) < len(document["nodes"]):
+        raise ValueError("it lists a node twice")
     if unlisted := [node for node in graph if node not in listed_nodes]:
         count = counted(len(unlisted), "node")
         raise ValueError(

@@ -186,6 +186,10 @@ def _whole_graph_reader(source: Any, options: LoadOptions) -> Callable[..., Part
         return partial(folders.parts_of_folder, folder)
     path, *others = files_of(source)
     suffix = formats.suffix_of(path, options.format)
+    if len(paths) == 1 and folder.is_dir() and others and suffix in formats.ARRAYS:
+        raise ValueError(
+            f"{folder} is a folder with neither the parts of a table nor OGB's or Reddit's files"
+        )
     if others:
         return None
     if suffix in formats.ARRAYS:

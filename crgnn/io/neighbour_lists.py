@@ -1,6 +1,7 @@
 """Files with a line for a node and its neighbours: adjacency lists, and Cytoscape's SIF."""
 
 import csv
+import re
 from collections.abc import Iterator
 from functools import partial
 from itertools import islice
@@ -14,13 +15,15 @@ from crgnn.io.edge_table import EdgeTable
 from crgnn.io.options import SEPARATOR_NAMES, LoadOptions
 from crgnn.tables import layout, names
 from crgnn.tables.contents import read_bytes
-from crgnn.tables.ids import count_among
+from crgnn.tables.headers import doubt_about_header
+from crgnn.tables.ids import BETWEEN_IDS, count_among
 from crgnn.tables.table import TEXT
 from crgnn.tables.text import check_ids_are_whole, head_of, lines_of, naming_faults
 from crgnn.wording import counted, option, quoted
 
 _LINES_AT_ONCE, _SAMPLED_CELLS = 10_000, 1_000
-_INSIDE_A_CELL = r"[\s,;:|\[\]{}'\"]+"  # As in 0: 1 and [1, 2].
+_ATTRIBUTE = r"^\{|^\d+:\d*\.\d+$"  # NetworkX's dictionary, or a neighbour with its weight.
+_LAST_COMMENT = re.compile(r"\s#\s.*")
 
 
 def read_neighbour_lists(
@@ -37,11 +40,11 @@ def read_neighbour_lists(
         raise ValueError(f"{path} has no rows")
     if not is_sif:
         cells, lines = _split_further(cells, lines, separator)
-    if _has_header(cells, lines) if options.header is None else options.header:
+    if _has_header(path, cells, lines) if options.header is None else options.header:
         start = int(np.searchsorted(lines, lines[0], "right"))
         notes.append(f"{path}: skipped the header, from {quoted(cells[0].as_py())}")
         cells, lines = cells[start:], lines[start:]
-    if (at := pc.index(pc.starts_with(cells, "{"), True).as_py()) >= 0:
+    if (at := pc.index(pc.match_substring_regex(cells, _ATTRIBUTE), True).as_py()) >= 0:
         raise ValueError(f"{path}, line {lines[at]}: an adjacency list holds ids, not attributes")
 
     starts = np.flatnonzero(np.diff(lines, prepend=0))
@@ -89,7 +92,7 @@ def _content(data: bytes) -> Iterator[str]:
     for number, line in enumerate(lines_of(data)):
         preamble = any(map(layout.is_comment, head[number + 1 : number + 2])) and not number
         marked = line.startswith(("#", "%")) and (numbered or preamble)
-        yield "\n" if marked or layout.is_comment(line) else line
+        yield "\n" if marked or layout.is_comment(line) else _LAST_COMMENT.sub("", line)
 
 
 def _read_cells(data: bytes, separator: str) -> tuple[pa.Array, np.ndarray]:
@@ -112,29 +115,50 @@ def _filled(cells: pa.Array, lines: np.ndarray) -> tuple[pa.Array, np.ndarray]:
 def _split_further(
     cells: pa.Array, lines: np.ndarray, separator: str
 ) -> tuple[pa.Array, np.ndarray]:
-    """A cell is several ids if its pieces are numbers, or ids elsewhere: New York stays whole."""
-    if separator == " ":
-        is_head = np.diff(lines, prepend=0) > 0
-        colons = pc.ends_with(cells, ":").to_numpy(zero_copy_only=False)
-        if (colons == is_head).all():
-            return pc.utf8_rtrim(cells, ":"), lines
-        if not is_head.all():
-            return _filled(pc.replace_substring_regex(cells, r"^(:|->)$", ""), lines)
-    composite = pc.match_substring_regex(cells, _INSIDE_A_CELL)
-    sample = pc.split_pattern_regex(cells.filter(composite)[:_SAMPLED_CELLS], _INSIDE_A_CELL)
-    words = set(filter(None, sample.flatten().to_pylist()))
-    worded = [word for word in words if not word.isdecimal()]
-    if not len(sample) or (worded and 2 * count_among(worded, cells) <= len(worded)):
-        return cells, lines
-    pieces = pc.split_pattern_regex(cells, _INSIDE_A_CELL)
+    is_head = np.diff(lines, prepend=0) > 0
+    followed = is_head & ~np.append(is_head[1:], True)
+    colons = pc.match_substring_regex(cells, r":(\s|$)").to_numpy(zero_copy_only=False)
+    if colons.any() and not colons[~is_head].any() and colons[followed].all():
+        cells, lines = _split(cells, lines, r"\s*:(\s+|$)")
+    elif separator == " " and followed.any():
+        return _filled(pc.replace_substring_regex(cells, r"^(:|->)$", ""), lines)
+    return _split(cells, lines, BETWEEN_IDS) if _are_several_ids(cells, lines) else (cells, lines)
+
+
+def _split(cells: pa.Array, lines: np.ndarray, pattern: str) -> tuple[pa.Array, np.ndarray]:
+    pieces = pc.split_pattern_regex(cells, pattern)
     return _filled(pieces.flatten(), lines[pieces.value_parent_indices().to_numpy()])
 
 
-def _has_header(cells: pa.Array, lines: np.ndarray) -> bool:
-    """Whether the first line has words that no other has, above numbers or naming nodes."""
+def _are_several_ids(cells: pa.Array, lines: np.ndarray) -> bool:
+    """Whether the pieces of cells are numbers, or ids elsewhere: New York and 1:100 stay whole."""
+    is_head = np.diff(lines, prepend=0) > 0
+    composite = pc.match_substring_regex(cells, BETWEEN_IDS).to_numpy(zero_copy_only=False)
+    heads, neighbours = cells.filter(is_head), cells.filter(~is_head)
+    composite_heads = cells.filter(composite & is_head)[:_SAMPLED_CELLS].to_pylist()
+    if not composite.any() or count_among(composite_heads, neighbours):
+        return False
+    sample = pc.split_pattern_regex(cells.filter(composite)[:_SAMPLED_CELLS], BETWEEN_IDS)
+    worded = {word for word in sample.flatten().to_pylist() if word and not word.isdecimal()}
+    if not worded or 2 * count_among(worded, cells) > len(worded):
+        return True
+    # A tree's leaves start no line, but its other nodes do.
+    first_heads = set(heads[1:_SAMPLED_CELLS].to_pylist())
+    return not composite_heads and 2 * len(first_heads & worded) > len(first_heads)
+
+
+def _has_header(path: Path, cells: pa.Array, lines: np.ndarray) -> bool:
+    """Whether the first line has words that no other has, and that name nodes."""
     width = int(np.searchsorted(lines, lines[0], "right"))
     first, rest = cells[:width].to_pylist(), cells[width:]
     if not len(rest) or first[0][-1].isdecimal() or count_among(first, rest):
         return False
-    named = names.may_name_nodes(first[0]) or names.find_ends(first) is not None
-    return named or bool(pc.ascii_is_decimal(rest[:1])[0].as_py())
+    below = rest[0].as_py()
+    if names.may_name_nodes(below):
+        return False
+    paired = width == 3 and names.are_numbered_alike(first[0], first[2]) and "_" not in below
+    if paired or names.may_name_nodes(first[0]) or names.find_ends(first):
+        return True
+    if below.isdecimal():
+        raise doubt_about_header(f"{path}, line {lines[0]}", first, "header")
+    return False

@@ -21,6 +21,14 @@ _SHAPE = re.compile(
 )
 # Seconds and zones are too fine to matter.
 _CLOCK = r"(?i)(?:,? |T)(?P<hour>[01]?\d|2[0-4]):(?P<minute>[0-5]\d)[\d:.,]*\pZ?(?P<half>[ap]m)?.*$"
+_MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)"
+# Times that are recognised, but not read.
+_OTHER_TIMES = re.compile(
+    r"\d\d?:\d\d(:\d\d([.,]\d+)?)?\s?([ap]m)?"
+    r"|(19|20)\d\d([-/](0[1-9]|1[012])|-?W[0-5]\d|\d{4}T\d{4,6}Z?)"
+    rf"|([a-z]{{3,9}},? )?(\d\d?\W?{_MONTH}\W?|{_MONTH} [\d:, ]*)(19|20)\d\d([ :].*)?",
+    re.IGNORECASE,
+)
 _CLEAR_FORMS = ("%Y %m %d", "%d %b {}", "%d %B {}", "%b %d {}", "%B %d {}")
 _FIRST_SHORT_YEAR = 1930  # As in spreadsheets: 29 is 2029, and 30 is 1930.
 
@@ -32,6 +40,11 @@ def has_shape_of_date(cell: str) -> bool:
 def is_date(cell: str) -> bool:
     found = _SHAPE.match(cell)
     return found is not None and not np.isnan(_readings(found[0])).all()
+
+
+def names_a_time(cell: str) -> bool:
+    """A date, or such as 12:30, 2024-01, 20240131T1015, 31Jan2024 and an e-mail's date."""
+    return is_date(cell) or _OTHER_TIMES.fullmatch(cell) is not None
 
 
 def read_dates(table: Table, at: int) -> np.ndarray:
@@ -56,7 +69,10 @@ def read_dates(table: Table, at: int) -> np.ndarray:
                 "the others" if table.day_first is None else option("day_first", table.day_first)
             )
             raise ValueError(f"{first_of(bad)} has its day and month in another order than {asked}")
-        raise ValueError(f"{first_of(bad)} is not a date like 2024-01-31")
+        raise ValueError(
+            f"{first_of(bad)} is not a date like 2024-01-31; correct it, or name the column in "
+            f"{option('ignore_columns')} or {option('categorical_columns')}"
+        )
     if (swappable := present & (fitting[0] != fitting[-1])).any():
         raise ValueError(
             f"{first_of(swappable[rows])} may start with the day or with the month; pass "
@@ -69,7 +85,7 @@ def _readings(day: str) -> tuple[float, float]:
     """The start of a day in seconds, if the day comes before the month, and if after it."""
     if not has_shape_of_date(day):
         return np.nan, np.nan
-    text = re.sub(r"\W+", " ", day)
+    text = re.sub(r"\W+", " ", day).lower().replace("sept ", "sep ")
     year = "%Y" if re.search(r"\d{4}", text) else "%y"
     forms = [[order, *_CLEAR_FORMS] for order in ("%d %m {}", "%m %d {}")]
     return _parsed(text, forms[0], year), _parsed(text, forms[1], year)

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from crgnn.tables import names
-from crgnn.tables.dates import is_date
+from crgnn.tables.dates import names_a_time
 from crgnn.tables.numbers import is_missing, is_number
 from crgnn.tables.table import TEXT, Table
 
@@ -17,9 +17,8 @@ FEWEST_ROWS = 20  # Below this, any column may be without repeats, or have few v
 _SAMPLED_ROWS, _TYPED_CELLS, _COMPARED_ROWS = 1_000, 50, 100_000
 _FEW_VALUES = 10
 _WHOLE = re.compile(r"[-+]?\d+(\.0|(\.\d+)?e\+\d+)?")
-_TIME_OF_DAY = re.compile(r"(?i)\d\d?:\d\d(:\d\d([.,]\d+)?)?\s?([ap]m)?")
 _COMPACT_DATE = re.compile(r"(19|20)\d\d(0[1-9]|1[012])[0-3]\d")
-_UNIX_TIMES = (315_532_800, 4_102_444_800)  # From 1980 to 2100, in seconds.
+UNIX_TIMES = (315_532_800, 4_102_444_800)  # From 1980 to 2100, in seconds.
 
 
 class Flaw(Enum):
@@ -107,7 +106,7 @@ class Evidence:
         cells = sample[:: len(sample) // _TYPED_CELLS + 1]
         if 2 * len(sample) < self._drawn:
             return Flaw.EMPTY
-        if 2 * sum(is_date(c) or bool(_TIME_OF_DAY.fullmatch(c)) for c in cells) > len(cells):
+        if 2 * sum(map(names_a_time, cells)) > len(cells):
             return Flaw.DATES
         named = self.table.header is not None and names.may_name_nodes(self.table.names[at])
         if not named and all(map(is_number, cells)):
@@ -136,5 +135,5 @@ class Evidence:
 def is_timestamp(cell: str) -> bool:
     """Whether a whole number could be 20240131, or Unix time in seconds down to nanoseconds."""
     scaled = (float(cell) / 1000**power for power in range(4))
-    timed = any(_UNIX_TIMES[0] < seconds < _UNIX_TIMES[1] for seconds in scaled)
+    timed = any(UNIX_TIMES[0] < seconds < UNIX_TIMES[1] for seconds in scaled)
     return timed or _COMPACT_DATE.fullmatch(cell) is not None

@@ -70,7 +70,8 @@ def _in_order(paths: Iterable[Path]) -> list[Path]:
 
 def _is_hidden(name: str) -> bool:
     """As _SUCCESS, checksums and manifests are."""
-    return name.startswith((".", "_")) or name.endswith((".crc", "manifest", "_$folder$"))
+    endings = (".crc", ".metadata", "manifest", "_$folder$")
+    return name.startswith((".", "_")) or name.endswith(endings)
 
 
 def are_named_alike(a: Path, b: Path) -> bool:

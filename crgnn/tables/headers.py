@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from crgnn.tables import names
-from crgnn.tables.dates import has_shape_of_date
+from crgnn.tables.dates import has_shape_of_date, names_a_time
 from crgnn.tables.ids import count_among
 from crgnn.tables.layout import is_named, numeric_columns
 from crgnn.tables.numbers import is_missing, is_number
@@ -34,11 +34,15 @@ def settle_header(
         spelled = {folded(str(column)) for column in wanted if not is_position(column)}
         given = True if spelled & set(map(folded, first)) else guess(table)
     if given is None:
-        raise ValueError(
-            f"{table.where(0)}: cannot tell whether {listed(first[:5])} is a header; pass "
-            f"{option(flag, True)} if it is, or {option(flag, False)}"
-        )
+        raise doubt_about_header(table.where(0), first, flag)
     return table.under_first_row() if given else table
+
+
+def doubt_about_header(place: str, cells: list[str], flag: str) -> ValueError:
+    return ValueError(
+        f"{place}: cannot tell whether {listed(cells[:5])} is a header; pass "
+        f"{option(flag, True)} if it is, or {option(flag, False)}"
+    )
 
 
 def edges_have_header(table: Table, known_nodes: Columns) -> bool | None:
@@ -121,7 +125,7 @@ class _FirstRow:
         return any(
             sample and not re.search(r"\d", cell) and not is_missing(cell)
             for cell, sample in zip(self.cells, self._samples, strict=True)
-            if all(map(has_shape_of_date, sample))
+            if all(has_shape_of_date(time) or names_a_time(time) for time in sample)
         )
 
     @property

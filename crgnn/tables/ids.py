@@ -15,6 +15,8 @@ from crgnn.wording import counted, quoted
 # Hashing is most of the time of reading, and Arrow does it on one thread. Each part holds most ids.
 _MOST_PARTS, _LEAST_CELLS_A_PART = 4, 1 << 18
 
+BETWEEN_IDS = r"[\s,;:|\[\]{}'\"]+"  # In one cell, as in 0: 1 and [1, 2].
+
 Cells: TypeAlias = pa.Array | pa.ChunkedArray
 
 

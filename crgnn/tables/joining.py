@@ -24,7 +24,7 @@ def join_parts(tables: list[Table], has_header: HeaderGuess, notes: list[str]) -
         if group is None:
             groups.append(group := [])
         group.append(table)
-    return [_joined(_with_partitions(group, has_header, notes)) for group in groups]
+    return [_joined(_with_partitions(_headed(group, has_header), notes)) for group in groups]
 
 
 def _top(table: Table) -> list[str]:
@@ -42,15 +42,19 @@ def _continues(first: Table, part: Table, has_header: HeaderGuess) -> bool:
     return are_named_alike(Path(first.source), Path(part.source)) and not has_header(part)
 
 
-def _with_partitions(parts: list[Table], has_header: HeaderGuess, notes: list[str]) -> list[Table]:
+def _headed(parts: list[Table], has_header: HeaderGuess) -> list[Table]:
+    """A row that starts every part is their header."""
+    alike = all(part.header is None and _top(part) == _top(parts[0]) for part in parts)
+    if len(parts) > 1 and alike and has_header(parts[0]) is not False:
+        return [part.under_first_row() for part in parts]
+    return parts
+
+
+def _with_partitions(parts: list[Table], notes: list[str]) -> list[Table]:
     values = [partitions_of(Path(part.source)) for part in parts]
     names = [name for name in values[0] if folded(name) not in _top(parts[0])]
     if len(parts) == 1 or not names:
         return parts
-    if all(part.header is None and _top(part) == _top(parts[0]) for part in parts) and (
-        has_header(parts[0]) is not False
-    ):
-        parts = [part.under_first_row() for part in parts]
     if any(part.header is None for part in parts):
         notes.append(f"ignored {listed(names)} in the folders' names: the files have no header")
         return parts

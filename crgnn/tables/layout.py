@@ -10,12 +10,15 @@ from typing import NamedTuple
 from crgnn.tables import names
 from crgnn.tables.numbers import is_missing, is_number
 
-SEPARATORS = {"\t": "tabs", ";": "semicolons", "|": "bars", ",": "commas", " ": "spaces"}
+SEPARATORS = {
+    "\t": "tabs", ";": "semicolons", "|": "bars", ",": "commas", "\x01": "Hive's Ctrl-A",
+    " ": "spaces",
+}  # fmt: skip
 _MOST_TITLE_ROWS = 30
 # "#tag" may be an id, so the mark alone does not make a comment.
 _COMMENT = re.compile(r"\s*[#%]([\s#%]|$)")
 _MARKED = r"%|#($|[^A-Z]|[A-Z][^A-Z/])"  # But not a spreadsheet's #N/A or #REF!.
-_BRACKETED = re.compile(r"\([^()]*\)|\[[^\[\]]*\]")
+_BRACKETED = re.compile(r"\(([^()]|\([^()]*\))*\)|\[[^\[\]]*\]")
 
 csv.field_size_limit(2**31 - 1)
 

@@ -18,12 +18,14 @@ from crgnn.wording import counted, quoted
 MARKS = "|;,"
 _SAMPLED_CELLS = 2_000
 # As JSON, Python, NumPy, torch and PostgreSQL print a list.
-_BRACKETED = re.compile(r"(?s)\w*\(?\[(.*)\](?:, \w+=.*)?\)?|\{(.*)\}|\((.*)\)")
+_BRACKETED = re.compile(r"(?s)\w*\(?\[(.*)\](?:,\s+\w+=.*)?\)?|\{(.*)\}|\((.*)\)")
 _QUOTED = re.compile(r"""'((?:[^'\\]|\\.)*)'|"((?:[^"\\]|\\.)*)\"""")
 _ESCAPE = re.compile(r"\\(?:u([0-9a-fA-F]{4})|(.))")
-_AROUND_NUMBERS = r"^\w*[\[({\s]+|(?:\], \w+=.*|[\])}\s,]+)$"
+_AROUND_NUMBERS = r"(?s)^\w*[\[({\s]+|(?:\s*\],\s+\w+=.*|[\])}\s,]+)$"
 _BETWEEN_NUMBERS = r"\s*[,;|]\s*|\s+"
 _PLAIN_NUMBER = re.compile(r"(?i)[-+]?(((0|[1-9]\d*)(\.\d*)?|\.\d+)(e[-+]?\d+)?|nan|inf)|null|none")
+_SCALAR = r"np\.\w+\(([^()]*)\)"  # As NumPy 2 prints a list's elements.
+_SPARSE_VECTOR = re.compile(r"\(\d+, ?\[[\d, ]*\], ?\[.*\]\)")
 _ELEMENT = re.compile(r"(.+)\[\d+\]")
 
 
@@ -79,10 +81,15 @@ def _is_plainly_a_list(cell: str) -> bool:
 
 def numbers_in(cell: str) -> list[str] | None:
     """The elements, if a cell is a vector. NumPy prints ... for those that it leaves out."""
+    cell = re.sub(_SCALAR, r"\1", cell)
     inner = inside_brackets(cell)
     parts = re.split(_BETWEEN_NUMBERS, (cell if inner is None else inner).strip("[], \r\n"))
     plain = all(_PLAIN_NUMBER.fullmatch(part) or part == "..." for part in parts)
     return parts if plain and (inner is not None or len(parts) > 1) else None
+
+
+def is_sparse_vector(cell: str) -> bool:
+    return _SPARSE_VECTOR.fullmatch(cell) is not None
 
 
 def element_name(name: str, at: int) -> str:
@@ -105,7 +112,7 @@ def find_spread(table: Table, column: Column) -> list[int]:
 
 def with_elements(table: Table, at: int) -> Table:
     """With a further column for each element of a column of vectors in text."""
-    cells = table.text(at)
+    cells = pc.replace_substring_regex(table.text(at), _SCALAR, r"\1")
     cells = pc.replace_substring_regex(cells, _AROUND_NUMBERS, "")
     rows = np.flatnonzero(~missing_cells(cells).to_numpy())
     require_memory(f"preparing {table.source}", 6 * cells.nbytes)

@@ -15,7 +15,9 @@ _ENDS = {
     "sender": "receiver",
     "subject": "object",
 }
-_SYNONYMS = {"dest": "target", "destination": "target", "dst": "target", "tgt": "target"}
+_SYNONYMS = dict.fromkeys(["dest", "destination", "dst", "tgt"], "target") | {
+    "recipient": "receiver"
+}
 _FILLERS = {"id", "idx", "index", "node", "vertex", "name", "user"}
 _THINGS = _FILLERS | set(
     "account article author customer entity gene item key member page paper person product "  # noqa: SIM905

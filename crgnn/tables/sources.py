@@ -1,7 +1,8 @@
 """Tables from text, Parquet or JSON files, or from a data frame."""
 
+import io
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -25,9 +26,8 @@ _MEMORY_PER_CELL = 24
 _NOT_TABLES = {
     "a workbook: save the sheet as CSV UTF-8": (".xlsx", ".xlsm", ".xls", ".ods"),
     "an archive: unpack it first": (".zip", ".tar", ".tgz", ".bz2", ".xz", ".zst", ".7z"),
-    "not a table: read it with NetworkX, and pass that graph to crgnn.load": (
-        ".xml", ".dot", ".net",
-    ),
+    "not a table: read it with NetworkX, and pass that graph to crgnn.load": (".dot", ".net"),
+    "XML: if it is GraphML or GEXF, give that as its format": (".xml",),
     "in a format that is not read: export it as Parquet or CSV": (".avro", ".orc"),
     "a whole graph, not a table or a part of one": (".graphml", ".gml", ".gexf"),
     "an array, not a table of ids": (".npy", ".npz", ".mat", ".mtx"),
@@ -104,17 +104,34 @@ def _json_cells(path: Path, data: bytes) -> NamedCells:
     """From a record on each line, or from one list of records."""
     try:
         if data.lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"["):
-            require_memory(f"reading {path}", _MEMORY_PER_CELL * len(data))
-            records = json.loads(data)
-            if not all(isinstance(record, dict) for record in records):
-                raise ValueError("its list holds something else")
-            names = dict.fromkeys(name for record in records for name in record)
-            return [(name, [record.get(name) for record in records]) for name in names]
-        reading = pyarrow.json.ReadOptions(block_size=_JSON_BLOCK_BYTES)
-        table = pyarrow.json.read_json(pa.BufferReader(data), reading)
-    except (pa.ArrowException, ValueError, RecursionError) as error:
+            return _cells_of_records(path, data, lambda: json.loads(data))
+        try:
+            reading = pyarrow.json.ReadOptions(block_size=_JSON_BLOCK_BYTES)
+            table = pyarrow.json.read_json(pa.BufferReader(data), reading)
+        except pa.ArrowException:  # It names no line, and some versions refuse a record of 1 MB.
+            return _cells_of_records(path, data, lambda: list(_records_by_line(data)))
+        if len(table) == 1 and all(pa.types.is_nested(cells.type) for cells in table.columns):
+            raise ValueError("it is one object of lists or objects, not a record for each row")
+    except (ValueError, RecursionError) as error:
         raise ValueError(f"cannot read {path} as JSON records: {error}") from None
     return list(zip(table.column_names, table.columns, strict=True))
+
+
+def _records_by_line(data: bytes) -> Iterator[Any]:
+    for number, line in enumerate(io.BytesIO(data), start=1):
+        try:
+            yield from [json.loads(line)] if line.strip() else []
+        except json.JSONDecodeError as error:
+            raise ValueError(f"line {number}, column {error.colno}: {error.msg}") from None
+
+
+def _cells_of_records(path: Path, data: bytes, parse: Callable[[], list[Any]]) -> NamedCells:
+    require_memory(f"reading {path}", _MEMORY_PER_CELL * len(data))
+    records = parse()
+    if not all(isinstance(record, dict) for record in records):
+        raise ValueError("it lists something else")
+    names = dict.fromkeys(name for record in records for name in record)
+    return [(name, [record.get(name) for record in records]) for name in names]
 
 
 def _to_arrow(values: Any) -> pa.ChunkedArray:

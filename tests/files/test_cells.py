@@ -54,12 +54,23 @@ def test_dates_whose_day_and_month_could_be_swapped_ask_which(load):
     [
         (["14/03/2024", "15/03/2024", "03/16/2024"], {}, "line 4.*another order than the others"),
         (["03/14/2024", "03/15/2024"], {"day_first": True}, "line 2.*than day_first=True"),
-        (["14.03.2024", "15.03.2024", "soon"], {}, "line 4.*'soon' is not a date"),
+        (["14.03.2024", "15.03.2024", "soon"], {}, "line 4.*'soon' is not a date.*ignore_col"),
     ],
 )
 def test_a_date_that_does_not_fit_is_named(load, cells, options, message):
     with pytest.raises(ValueError, match=message):
         load({"joined": cells}, **options)
+
+
+@pytest.mark.parametrize(
+    ("cells", "why"),
+    [
+        (["20-00-00", "20-11-22", "09-01-28", "07-01-16"] * 3, "not dates in a known form"),
+        (["(100,[2,51],[1.0,2.0])", "(100,[7],[3.0])"] * 2, "Spark's sparse vectors"),
+    ],
+)
+def test_what_only_resembles_dates_or_vectors_is_left_out_by_name(load, cells, why):
+    assert f"ignored 'c': {why}" in load({"c": cells, "age": range(len(cells))}).summary
 
 
 def test_versions_and_addresses_are_no_dates(load):
@@ -73,6 +84,8 @@ def test_versions_and_addresses_are_no_dates(load):
         lambda row: json.dumps(row.tolist()),
         str,
         repr,
+        lambda row: f"array({row.tolist()} ,\n      dtype=float32)".replace("] ,", " ],"),
+        lambda row: "[" + ", ".join(f"np.float64({value})" for value in row) + "]",
         lambda row: str(tuple(row.tolist())),
         lambda row: repr(torch.tensor(row)),
         lambda row: "{" + ",".join(map(str, row)) + "}",

@@ -46,6 +46,12 @@ COLUMNS = {
     "twenty": drawn(20, "rel{}"),
     "hub": ["hub"] * ROWS,
     "sparse": ["A1" if row % 9 == 0 else "" for row in range(ROWS)],
+    "stamp": drawn(5000, "20240131T1{}", 10_000),
+    "mailed": drawn(18, "Mon {} Jan 2024 10:15:00 +0000", 10),
+    "other_int": drawn(20, start=1000),
+    "port_a": drawn(30, "P{}"),
+    "port_b": drawn(30, "P{}"),
+    "ten": drawn(12, "rel{}"),
 }
 COLUMNS["city_a"] = [f"city{int(user[1:]) % 15}" for user in COLUMNS["word_a"]]
 COLUMNS["city_b"] = [f"city{int(user[1:]) % 15}" for user in COLUMNS["word_b"]]
@@ -95,6 +101,8 @@ def without_loops(pairs):
         ("date_a date_b word_a word_b", "start,end,pickup,dropoff", (2, 3)),
         ("row_word word_a city_a word_b city_b amount", "txn,payer,home,payee,town,sum", (1, 3)),
         ("date_a row_word parent_word", "hired,employee,manager", (1, 2)),
+        ("stamp int_a int_b", "when,caller,callee", (1, 2)),
+        ("mailed word_a item", "when,shopper,bought", (1, 2)),
         # The first two stay.
         ("word_a word_b date_a date_b", "payer,payee,from,to", (0, 1)),
         ("word_a word_b word_c amount", "payer,payee,broker,sum", (0, 1)),
@@ -135,6 +143,14 @@ def test_the_ends_are_the_columns_that_share_ids(write, columns, header, ends):
         ("unix small_int large_int", None, "'column 1' may hold timestamps"),
         ("int_a three large_int", None, "'column 2' has only a few values"),
         ("hub row_word int_a int_b", None, "share ids"),
+        ("word_a large_int word_b", "payer,sum,payee", "'payer', 'payee' share ids"),
+        ("int_a large_int int_b", "payer,sum,payee", "'payer', 'payee' share ids"),
+        ("item large_int port_a port_b", "airline,flight,dep,arr", "'dep', 'arr' share ids"),
+        ("int_a three int_b", "student,course,score", "'student', 'score' share ids"),
+        ("int_a other_int int_b", None, "share ids"),
+        ("word_a item word_b", None, "share ids"),
+        ("word_a ten item", None, "may name the kind of an edge"),
+        ("word_a amount item", "patient,diagnosis,doctor", "'diagnosis' holds amounts"),
         ("word_a date_a", "user,joined", "'joined' holds dates"),
         ("word_a amount", "user,spent", "'spent' holds amounts"),
         ("date_a word_a item twenty", "day,user,item,shop", "'day' holds dates"),
@@ -156,6 +172,12 @@ def test_one_flag_finds_its_partner(write, flag, ends):
     columns = "row_word date_a word_a word_b"
     found = read_pairs(saved(write, columns, "txn,day,payer,payee"), **{flag: "payee"})
     assert without_loops(found) == without_loops(pairs_of(columns, ends))
+
+
+def test_a_short_tables_row_id_is_no_end(write):
+    rows = [f"{row},{20 + row % 3},{30 + row % 4}" for row in range(1, 9)]
+    with pytest.raises(ValueError, match="'id' has another value on every row"):
+        crgnn.load(write("e.csv", "\n".join(["id,user_id,friend_id", *rows])))
 
 
 def test_a_column_that_gave_way_is_no_weight(write):

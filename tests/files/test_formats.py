@@ -24,6 +24,8 @@ LISTED = {("1", "2"), ("1", "3"), ("1", "10"), ("2", "3")}
         "\ufeffnode,neighbors\n1,2,3,10\n2,3\n7",
         "1: 2 3 10\n2: 3\n7:\n",
         "1: 2, 3, 10\n2: 3\n7:\n",
+        "1: 2 3 10\n2: 3\n7\n",
+        "1 2 3 10 # a hub\n2 3\n7\n",
         "1 -> 2 3 10\n2 -> 3\n7\n",
         "1\t2,3,10\n2\t3\n7\n",
         'id,friends\n1,"[2, 3, 10]"\n2,[3]\n7,[]\n',
@@ -50,6 +52,25 @@ def test_ids_with_spaces_stay_whole_in_an_adjacency_list(write, text):
     assert (graph.ids.tolist(), graph.num_edges) == (["Los Angeles", "New York", "San José"], 2)
 
 
+@pytest.mark.parametrize(
+    ("text", "edges"),
+    [
+        ("a: b, c\nb: d\n", "a>b a>c b>d"),
+        ("a\tb,c\nb\td,e\nc\tf,g\n", "a>b a>c b>d b>e c>f c>g"),
+        ("1:100\t1:200\t2:300\n1:200\t2:300\n", "1:100>1:200 1:100>2:300 1:200>2:300"),
+        ("user_a user_b\nuser_c user_d\n", "user_a>user_b user_c>user_d"),
+    ],
+)
+def test_trees_and_odd_ids_in_an_adjacency_list(write, text, edges):
+    graph = crgnn.load(write("g.adjlist", text), directed=True)
+    assert set(edges_of(graph)) == {tuple(edge.split(">")) for edge in edges.split()}
+
+
+def test_a_json_record_may_be_longer_than_arrow_takes(write):
+    rows = [{"source": 1, "target": 2, "note": "x" * (20 << 20)}, {"source": 2, "target": 3}]
+    assert crgnn.load(write("g.jsonl", "\n".join(map(json.dumps, rows)))).num_edges == 2
+
+
 @pytest.mark.parametrize("gap", [" ", "\t"])
 def test_sif_has_the_kind_of_edge_second(write, gap):
     text = "1 pp 2 3\n1 pd 10\n2 pp 3\n7\n".replace(" ", gap)
@@ -65,6 +86,14 @@ def test_sif_has_the_kind_of_edge_second(write, gap):
         ("g.adjlist", "1 2\n", {"weight_column": 3}, "is for edge tables"),
         ("g.adjlist", "(0, 0) (0, 1)\n(0, 1)\n", {}, "is cut in pieces"),
         ("g.adjlist", "0 1\n1 {}\n", {}, "line 2: an adjacency list holds ids"),
+        ("g.adjlist", "0 1:0.5\n", {}, "line 1: an adjacency list holds ids"),
+        ("g.adjlist", "hub x y\n1 2\n", {}, "cannot tell whether 'hub', 'x', 'y' is a header"),
+        ("g.csv", 'node,neighbors\n0,"[1, 2]"\n1,[2]\n2,[0]\n', {}, "other ids.*'adjlist'"),
+        ("g.txt", "0: 1 2\n1: 2 0\n2: 0 1\n", {}, "other ids.*'adjlist'"),
+        ("g.txt", "(np.int64(0), 1) (np.int64(1), 1)\n", {}, "is cut in pieces"),
+        ("g.json", '{"0": [1, 2], "1": [2, 0]}', {}, "one object of lists"),
+        ("g.json", '{"nodes": [{"id": 1}, {"id": 1}], "links": []}', {}, "lists a node twice"),
+        ("g.xml", "<graphml/>", {}, "GraphML or GEXF, give that as its format"),
         ("g.adjlist", "# nothing\n", {}, "has no rows"),
         ("g.adjlist", "1\n2\n", {}, "no edges"),
         ("g.adjlist", "1 2\n2 é\n".encode("latin-1"), {}, "line 2: this is not UTF-8"),
@@ -76,7 +105,7 @@ def test_sif_has_the_kind_of_edge_second(write, gap):
         ("g.json", '{"nodes": [1, 2], "links": []}', {}, "not laid out as node-link JSON"),
         ("g.json", '{"nodes": [{"id": "a"}], "links": [{"source": "a", "target": 0}]}', {}, "list"),
         ("g.json", "[[1, 2]]", {}, "cannot read g.json as JSON records"),
-        ("g.jsonl", '{"a": 1, "b": 2}\n{"a": ', {}, "cannot read g.jsonl as JSON records"),
+        ("g.jsonl", '{"a": 1, "b": 2}\n{"a": ', {}, "g.jsonl as JSON records: line 2"),
     ],
 )
 def test_a_faulty_file_names_the_cause(write, name, text, options, message):

@@ -60,6 +60,13 @@ def test_parts_without_a_header_lose_no_row(put):
     assert crgnn.load("out").num_edges == 3
 
 
+def test_hives_parts_and_a_header_that_only_its_repeats_show(put):
+    for at, rows in enumerate(["ann\x01bob\n", "cy\x01di\n"]):
+        put(f"hive/00000{at}_0", f"payer\x01payee\n{rows}")
+    put("hive/000000_0.metadata", b"\xff")
+    assert crgnn.load("hive").ids.tolist() == ["ann", "bob", "cy", "di"]
+
+
 def test_an_error_names_the_part_and_its_line(put):
     put("out/0.csv", "source,target,weight\na,b,1\n")
     put("out/1.csv", "source,target,weight\nb,c,1\n\nc,d,-2\n")
@@ -100,6 +107,8 @@ def test_a_folder_of_different_tables_is_refused_unless_they_are_named(put, run)
         crgnn.load("data")
     with pytest.raises(ValueError, match="not the parts of one node table"):
         crgnn.load("data/edges.csv", "data")
+    with pytest.raises(ValueError, match=r"ages.csv has one row for each 'id'.*nodes=\.\.\."):
+        crgnn.load(["data/edges.csv", put("ages.csv", "id,age\n1,30\n2,40\n")])
     for source in ("data", "data/*.csv"):
         assert crgnn.load(source, "data/nodes.csv").num_edges == 5
     status, _, err = run("embed data/*.csv -o data/edges.csv")
