@@ -22,8 +22,8 @@ ROOT = Path(__file__).parents[1]
 SOURCES = ["benchmarks", "crgnn", "csrc", "tests"]
 BUILD_FILES = ["CMakeLists.txt", "README.md", "pyproject.toml", "setup.py"]
 CMAKE_FOLDER, VARIANTS_FOLDER = "build/cmake", "build/variants"  # In the copy of the tree.
-TOTAL_SECONDS = 570
-STEP_SECONDS = 200  # So that one step that hangs leaves time for the others.
+MINUTES = 9.5
+SHARE_OF_A_STEP = 0.35  # So that one step that hangs leaves time for the others.
 # As in crgnn/runtime/gpu_verdicts.py. The benchmarks too compare results, and are of float32.
 WITHOUT_TF32 = {"NVIDIA_TF32_OVERRIDE": "0", "TORCH_ALLOW_TF32_CUBLAS_OVERRIDE": "0"}
 
@@ -41,10 +41,11 @@ Result = dict[str, Any]
 class Check:
     """Runs each step as a process of its own, with a log, within one deadline."""
 
-    def __init__(self, output: Path, rehearsal: bool) -> None:
+    def __init__(self, output: Path, rehearsal: bool, minutes: float = MINUTES) -> None:
         self.output, self.rehearsal, self.tree = output, rehearsal, ROOT
         self.device = "cpu" if rehearsal else "cuda"
-        self.deadline = time.monotonic() + TOTAL_SECONDS
+        self.deadline = time.monotonic() + 60 * minutes
+        self.step_seconds = 60 * minutes * SHARE_OF_A_STEP
         self.steps: dict[str, Result] = {}
 
     def run(self, name: str, command: list[Any], **environment: str) -> bool:
@@ -60,7 +61,7 @@ class Check:
                 start_new_session=True,
             )
             try:
-                code = process.wait(min(STEP_SECONDS, self.deadline - start))
+                code = process.wait(min(self.step_seconds, self.deadline - start))
                 status = "passed" if code == 0 else "failed"
             except subprocess.TimeoutExpired:
                 status = "timed out"
@@ -151,11 +152,12 @@ class Check:
 
     def everything_built(self) -> None:
         tools = ["memcheck"] if self.rehearsal else ["memcheck", "racecheck"]
+        varied = "build" in self.steps and not self.rehearsal
         with ThreadPoolExecutor(8) as pool:  # Nothing here is timed.
-            jobs = [pool.submit(job) for job in (self.doctor, self.op_tests, self.train)]
+            jobs = [pool.submit(self.variants)] if varied else []
+            self.doctor()  # Alone on the card. The other steps use its verdict.
+            jobs += [pool.submit(job) for job in (self.op_tests, self.train)]
             jobs += [pool.submit(self.sanitize, tool) for tool in tools]
-            if "build" in self.steps and not self.rehearsal:
-                jobs.append(pool.submit(self.variants))
             for job in jobs:
                 job.result()
         small = ["--scale", "0.003"] if self.rehearsal else []
@@ -164,9 +166,8 @@ class Check:
         self.benchmark("memory", *small)
         products = ["pubmed", "computers", "arxiv", "reddit", "--kernels", "spmm", "--rounds", "2"]
         self.benchmark("kernels", *products, "--peers", "torch CSR", *small)
-        built = self.steps.get("variants", {}).get("status") == "passed"
         brief = ["pubmed", "--rounds", "1", *small] if self.rehearsal else []
-        self.benchmark("tuning", *brief, *["--variants", VARIANTS_FOLDER] * built)
+        self.benchmark("tuning", *brief, *["--variants", VARIANTS_FOLDER] * varied)
 
 
 def figures(steps: dict[str, Result]) -> list[Result]:
@@ -244,6 +245,7 @@ def main() -> None:
     parser.add_argument("--output", type=Path, default=ROOT / "build/gpu-check")
     parser.add_argument("--rehearse", action="store_true", help="on the CPU, with tiny graphs")
     parser.add_argument("--no-build", action="store_true", help="use the checkout's own build")
+    parser.add_argument("--minutes", type=float, default=MINUTES, help="the limit of the run")
     options = parser.parse_args()
     if not (options.rehearse or torch.cuda.is_available()):
         sys.exit("torch finds no GPU; `make gpu-check FLAGS=--rehearse` rehearses on the CPU")
@@ -254,7 +256,7 @@ def main() -> None:
         os.environ["CRGNN_DATA"] = str(Path(data).expanduser().resolve())
     options.output.mkdir(parents=True, exist_ok=True)
 
-    check = Check(options.output.resolve(), options.rehearse)
+    check = Check(options.output.resolve(), options.rehearse, options.minutes)
     if options.no_build or check.build():
         check.everything_built()
     result: Result = {

@@ -89,20 +89,24 @@ def adjusted(name: str, value: int) -> Iterator[None]:
         cuda.kernels.adjust(name, before)
 
 
-def compiled_sizes(kernels_with: Callable[[str, int], ModuleType]) -> Iterator[Size]:
+def compiled_sizes(kernels_with: Callable[[str, int], ModuleType | None]) -> Iterator[Size]:
     for name, values in COMPILED.items():
         others: dict[float, Setting] = {}
         for value in values:
-            kernels = kernels_with(name, value)
+            if (kernels := kernels_with(name, value)) is None:
+                print(f"there is no build for {name}={value}", file=sys.stderr)
+                continue
             if kernels.tuning() != cuda.kernels.tuning() | {name: value}:
                 raise ValueError(f"the build for {name}={value} has {kernels.tuning()}")
             others[value] = functools.partial(mock.patch.object, cuda, "kernels", kernels)
-        yield Size(name, cuda.kernels.tuning()[name], others, _EVERY_ENGINE)
+        if others:
+            yield Size(name, cuda.kernels.tuning()[name], others, _EVERY_ENGINE)
 
 
-def load_variant(variants: Path, name: str, value: int) -> ModuleType:
+def load_variant(variants: Path, name: str, value: int) -> ModuleType | None:
     """Under a name of its own, or the builds would share their submodules."""
-    (path,) = folder_of(variants, name, value).glob("_C.*")
+    if (path := next(folder_of(variants, name, value).glob("_C.*"), None)) is None:
+        return None
     spec: Any = importlib.util.spec_from_file_location(f"{name}_{value}._C", path)
     module = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)

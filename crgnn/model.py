@@ -27,6 +27,12 @@ from crgnn.runtime.workers import Workers
 
 _CPU = torch.device("cpu")
 _STORED_FIELDS = ("num_features", "own_encoder", "loss_curve", "norm_curve")
+# bfloat16 is the newest of these. Only a file that is older than it may lack some.
+_RELEASED_SETTINGS = {
+    "dim", "epochs", "lr", "layers", "reg_weight", "patience", "components", "unit_features",
+    "smoothing", "own_features", "own_smoothing", "own_weight", "own_trust", "unit_output",
+    "mean", "batch_size", "fanouts", "steps_per_epoch", "bfloat16",
+}  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -40,6 +46,8 @@ class Settings(Plan, Recipe):
         values: Any = {name: tuple(v) if isinstance(v, list) else v for name, v in saved.items()}
         if isinstance(hops := saved["smoothing"], int):  # It stood for z + Â^hops z.
             values["smoothing"] = (1, *[0] * (hops - 1), 1) if hops else (1,)
+        if "bfloat16" in saved and (lacking := _RELEASED_SETTINGS - saved.keys()):
+            raise KeyError(min(lacking))
         return cls(**values)
 
     def describe_batches(self, workers: int) -> str:

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import ExitStack, closing
 from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar
@@ -28,7 +28,7 @@ from crgnn.runtime.workers import Workers
 from crgnn.sampling import locality
 from crgnn.sampling.batch import Sampler, WholeGraph
 from crgnn.sampling.mini_batches import MiniBatches
-from crgnn.training.checkpoint import Checkpoint
+from crgnn.training.checkpoint import Checkpoint, claimed_folder
 from crgnn.training.learner import Learner
 from crgnn.training.loop import train
 from crgnn.training.position import Epoch
@@ -49,14 +49,16 @@ class Pipeline:
         self._objective = arguments.new_objective()
         if arguments.resolve(batched=workers.count > 1)[0].bfloat16:
             check_bfloat16(graph.device)
-        self._checkpoint, self._resumed = self._open_checkpoint(), dict[str, Any]()
-        if self._checkpoint and (start := self._checkpoint.start):
-            parts = described_parts(*start)
-            self._resumed = parts | {"plan": (parts["recipe"], parts["plan"])}
-            self._resumed["seed"] = start[1]["seed"]
+        self._checkpoint: Checkpoint | None = None
+        self._resumed: dict[str, Any] = {}
 
     def run(self) -> tuple[Model, Callable[[], Vectors]]:
         """The model, and a function that infers the graph's vectors."""
+        with ExitStack() as claim:
+            self._open_checkpoint(claim)
+            return self._fit()
+
+    def _fit(self) -> tuple[Model, Callable[[], Vectors]]:
         own, device = self._arguments.encoder, self._graph.device
         recipe, plan = self._settled("plan", self._plan)
         if own is None:
@@ -78,14 +80,21 @@ class Pipeline:
         )
         return model, partial(setup.read_out.apply, inference, setup.recipe)
 
-    def _open_checkpoint(self) -> Checkpoint | None:
+    def _open_checkpoint(self, claim: ExitStack) -> None:
         folder, workers = self._arguments.checkpoint, self._workers
         if folder is None and workers.count == 1:
-            return None
+            return
         run = {"graph": fingerprints.of_edges_and_features(self._graph)}
         run |= self._arguments.identify()
         workers.check_same(as_json(run), "the workers were given different graphs or settings")
-        return None if folder is None else Checkpoint(folder, run, workers)
+        if folder is None:
+            return
+        workers.from_first(lambda: claim.enter_context(claimed_folder(folder)))
+        self._checkpoint = Checkpoint(folder, run, workers)
+        if start := self._checkpoint.start:
+            parts = described_parts(*start)
+            self._resumed = parts | {"plan": (parts["recipe"], parts["plan"])}
+            self._resumed["seed"] = start[1]["seed"]
 
     def _settled(self, name: str, settle: Callable[[], T]) -> T:
         """As the checkpoint has it, or as the first worker finds it for all.

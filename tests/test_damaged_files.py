@@ -20,10 +20,9 @@ NODES = np.arange(12)
 EDGES = np.stack([NODES, (5 * NODES + 1) % 12])
 # What the user gave. A model opens whatever it is, and a checkpoint compares it with this run's.
 AS_GIVEN = ("arguments", "model_options", "run")
-# Earlier files lack these, and the settings that have defaults.
+# Earlier files lack these.
 OPTIONAL = {"norm_curve", "inputs", "directed", "weighted", "preparation", "fingerprint"}
-OPTIONAL |= {"components_of_counts"}
-REQUIRED_SETTINGS = {"dim", "epochs", "lr", "smoothing"}
+OPTIONAL |= {"components_of_counts", "bfloat16"}
 HELD_AS = {"components_of_counts": "are_counts", "seeds": "examples"}
 
 
@@ -92,8 +91,7 @@ def stored(request, tmp_path_factory):
 def test_a_missing_field_is_named(stored):
     for description, parent, place in stored.fields():
         name = place[-1]
-        has_default = place[:-1] == ("settings",) and name not in REQUIRED_SETTINGS
-        if not has_default and name not in OPTIONAL:
+        if name not in OPTIONAL:
             del parent[name]
             assert stored.error(description).startswith(f"is damaged: it lacks {name!r}"), place
 

@@ -17,7 +17,9 @@ from crgnn.graph.adjacency import edge_list
 from crgnn.nn import CO, LC, ML
 from crgnn.ops import buffers
 from crgnn.ops.sparse import unchecked_matrix
+from crgnn.recipe import Recipe
 from crgnn.runtime import footprint, memory
+from crgnn.runtime.plan import Plan, Workload
 from tests.large.processes import _CONTEXT
 
 CPU = torch.device("cpu")
@@ -110,3 +112,20 @@ def test_the_estimate_fits_the_cuda_kernels_tensors(case, emulator, monkeypatch)
     monkeypatch.setattr(adjacency, "unchecked_matrix", matrix_of_copies)
     estimate, peak = estimate_and_peak(*scaled(case, 0.1), measure=peak_of_tensors)
     assert 0.8 < peak / estimate < 1.1  # No allocator blurs this count.
+
+
+@pytest.mark.parametrize(
+    ("entries", "dim", "place", "advice"),
+    [
+        (10**5, 10**4, "cpu", "lower dim=..."),
+        (10**7, 16, "cpu", "train in mini-batches with batch_size=..."),
+        (10**8, 16, "cpu", "its 50,000,000 edges leave no room at any width"),
+        (10**8, 16, "cuda", "pass device='cpu'"),
+    ],
+)
+def test_the_advice_is_what_would_make_it_fit(entries, dim, place, advice, monkeypatch):
+    monkeypatch.setattr(footprint, "_free", lambda device: 2 * 10**8)
+    work = Workload(10**4, entries, 8, None, torch.device(place))
+    with pytest.raises(MemoryError) as refusal:
+        footprint.check_fits(work, Recipe(dim, 1, 0.1), Plan(), whole=True, training=True)
+    assert str(refusal.value).endswith(f"is free: {advice}")

@@ -143,12 +143,14 @@ def test_an_unfinished_check_is_no_pass(cards, script, cause, checks, monkeypatc
     with pytest.warns(RuntimeWarning, match=cause):
         assert in_a_new_run() == CPU
     cards.answer(RIGHT)
-    gpu_verdicts._known.clear()
     assert gpu_verdicts.verdict_on(GPU).passed == (checks == 2)
+    gpu_verdicts._known.clear()
+    assert gpu_verdicts.verdict_on(GPU).passed
 
 
 @pytest.mark.parametrize(
-    ("error", "lasting"), [("an illegal memory access", True), ("out of memory", False)]
+    ("error", "lasting"),
+    [("an illegal memory access", True), ("out of memory", False), ("std::bad_alloc", False)],
 )
 def test_a_crash_tells_of_the_kernels_and_a_full_card_does_not(error, lasting, monkeypatch):
     def fail(*given, **named):

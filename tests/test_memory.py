@@ -35,7 +35,7 @@ def version_2(limit, used=0, shared=0):
 
 
 def version_1(limit, used=0, shared=0, inherited=None):
-    statistics = f"rss 1\ntotal_cache 700\ntotal_rss {used}\ntotal_shmem {shared}"
+    statistics = f"rss 1\nshmem {shared}\ntotal_cache 700\ntotal_rss {used}\ntotal_shmem {shared}"
     least = f"hierarchical_memory_limit {inherited or limit}"
     return {"memory.limit_in_bytes": limit, "memory.stat": f"{statistics}\n{least}"}
 

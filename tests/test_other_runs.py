@@ -125,9 +125,10 @@ def test_transform_to_holds_its_file_while_it_infers(graph):
     assert np.load("z.npy").shape == (300, 8)
 
 
-def test_a_fit_that_fails_lets_its_folder_go(graph):
-    with pytest.raises(FloatingPointError) as kept:  # As a notebook keeps the last traceback.
-        Embedder(preset="paper", dim=8, lr=1e30, checkpoint="kept").fit(graph)
+@pytest.mark.parametrize(("dim", "error"), [(8, FloatingPointError), (10**11, MemoryError)])
+def test_a_fit_that_fails_lets_its_folder_go(graph, dim, error):
+    with pytest.raises(error) as kept:  # As a notebook keeps the last traceback.
+        Embedder(preset="paper", dim=dim, lr=1e30, checkpoint="kept").fit(graph)
     assert (kept.tb is not None, hidden()) == (True, [])
 
 

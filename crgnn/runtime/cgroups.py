@@ -8,14 +8,15 @@ from pathlib import Path, PurePosixPath
 _PROCESS = Path("/proc/self")
 # Version 2's names, and version 1's. The page cache is not counted as used, since it gives way.
 _LIMIT_FILES = ("memory.max", "memory.limit_in_bytes")
-_USED = ("anon", "shmem", "total_rss", "total_shmem")
+_USED_2, _USED_1 = ("anon", "shmem"), ("total_rss", "total_shmem")
 
 
 def free_under_limits() -> Iterator[int]:
     """The bytes left under each limit. A group's limit binds all the groups inside it together."""
     for group in _enclosing_groups():
         statistics = dict(line.partition(" ")[::2] for line in _lines(group / "memory.stat"))
-        used = sum(int(statistics.get(name, 0)) for name in _USED)
+        counted = _USED_1 if "total_rss" in statistics else _USED_2
+        used = sum(int(statistics.get(name, 0)) for name in counted)
         limits = [line for name in _LIMIT_FILES for line in _lines(group / name)]
         # Version 1 also tells the least limit of the groups above, which a container hides.
         limits.append(statistics.get("hierarchical_memory_limit", "max"))

@@ -57,7 +57,7 @@ def piecewise_bytes(work: Workload, recipe: Recipe, plan: Plan, training: bool) 
         small = 4 * work.nodes * (recipe.dim + _kept(work, recipe))
         needed += min(small, 3 * scratch.LARGEST_IN_MEMORY)
         needed += _BYTES_AN_EDGE * work.entries * (training and work.on_edges)
-    return needed
+    return needed + _GPU_SCRATCH * (work.device.type == "cuda")
 
 
 def suits_whole(work: Workload, recipe: Recipe, training: bool) -> bool:
@@ -77,16 +77,29 @@ def with_batches_that_fit(work: Workload, recipe: Recipe, plan: Plan) -> Plan:
 
 
 def check_fits(work: Workload, recipe: Recipe, plan: Plan, *, whole: bool, training: bool) -> None:
-    if whole:
-        needed = whole_bytes(work, recipe, training)
-    else:
-        needed = piecewise_bytes(work, recipe, plan, training)
-    other = "or train in mini-batches with" if whole else "or"
-    advice = f"lower {option('dim')} {other} {option('batch_size')}" * training
+    def bytes_for(recipe: Recipe, plan: Plan, whole: bool) -> int:
+        if whole:
+            return whole_bytes(work, recipe, training)
+        return piecewise_bytes(work, recipe, plan, training)
+
+    needed, free = bytes_for(recipe, plan, whole), _free(work.device)
+    narrow = replace(recipe, dim=min(recipe.dim, CACHE_LINE), own_features=0)
+    small = replace(plan, batch_size=_SMALLEST_BATCH, fanouts=plan.fanouts or (ALL,))
+    batches = "train in mini-batches with" if whole else "lower"
+    remedies = {
+        f"lower {option('dim')}": training and bytes_for(narrow, plan, whole) <= free,
+        f"{batches} {option('batch_size')}": training and bytes_for(recipe, small, False) <= free,
+        f"pass {option('device', 'cpu')}": work.device.type == "cuda",
+    }
+    advice = ", or ".join(remedy for remedy, is_enough in remedies.items() if is_enough)
+    if training and not advice:
+        both = f"lower {option('dim')} and {batches} {option('batch_size')}"
+        edges = f"its {work.entries // (2 - work.directed):,} edges leave no room at any width"
+        advice = both if bytes_for(narrow, small, False) <= free else edges
     job = f"{work.nodes:,} nodes at width {recipe.dim:,}"
     job += f" on {work.device}" * (work.device.type == "cuda")
     verb = "training" if training else "embedding"
-    memory.require_memory(f"{verb} {job}", needed, advice, _free(work.device))
+    memory.require_memory(f"{verb} {job}", needed, advice, free)
 
 
 def _free(device: torch.device) -> int:

@@ -23,6 +23,7 @@ from crgnn.runtime.kernel_check import Verdict
 
 _CHECK = ("-m", "crgnn.runtime.kernel_check")
 _LONGEST_CHECK_SECONDS = 180  # A driver may first have to compile the kernels for a newer card.
+_TOO_SLOW = "the check of the kernels took over"
 # TF32 rounds the factors of torch's own products to 10 bits, which is no fault of a kernel.
 # With the first variable cuBLAS uses none, whatever it is asked for.
 WITHOUT_TF32 = {"NVIDIA_TF32_OVERRIDE": "0", "TORCH_ALLOW_TF32_CUBLAS_OVERRIDE": "0"}
@@ -52,6 +53,8 @@ def verdict_on(device: torch.device, *, refresh: bool = False) -> Verdict:
         _known.pop(key, None)
         with suppress(OSError):
             _file(key).unlink()
+    if (verdict.obstacle or "").startswith(_TOO_SLOW):  # A process waits that long only once.
+        _known[key] = verdict
     return verdict
 
 
@@ -69,7 +72,7 @@ def check_apart(device: torch.device) -> Verdict:
             timeout=_LONGEST_CHECK_SECONDS,
         )
     except subprocess.TimeoutExpired:
-        return Verdict({}, f"the check of the kernels took over {_LONGEST_CHECK_SECONDS} seconds")
+        return Verdict({}, f"{_TOO_SLOW} {_LONGEST_CHECK_SECONDS} seconds", lasting=False)
     except OSError as error:
         cause = str(error)
     else:

@@ -29,8 +29,8 @@ _SLACK_FOR_LONG_SUMS = 30  # Rounding grows with their length. One lost row is s
 _TRAINED_IN = (torch.float32, torch.bfloat16)
 # Rows that are not aligned and rows that are; then rows that span several tiles of columns.
 _TYPES_BY_WIDTH = {19: tuple(TOLERANCES), 136: tuple(TOLERANCES), 67: _TRAINED_IN, 520: _TRAINED_IN}
-# A full or busy device says nothing about the kernels. cuBLAS cannot start without memory.
-_LACK_OF_ROOM = re.compile("(out of|allocate) memory|busy|ALLOC_FAILED|NOT_INITIALIZED")
+# CUDA's words for a kernel's own fault. A full or busy device fails in too many ways to list.
+_CRASH = re.compile("illegal|misaligned|launch failure|invalid configuration|device-side assert")
 
 
 class Sample(NamedTuple):
@@ -66,7 +66,7 @@ def check_kernels(device: torch.device) -> Verdict:
             ops[call.op].append(f"{label}: {error}")
         except RuntimeError as error:  # After a kernel has crashed, every call on its card fails.
             cause = str(error).partition("\n")[0]
-            lasting = not _LACK_OF_ROOM.search(cause)
+            lasting = bool(_CRASH.search(cause))
             return Verdict({}, f"the check of the kernels stopped at {label}: {cause}", lasting)
     return Verdict(ops)
 

@@ -5,6 +5,7 @@ import os
 import re
 import signal
 import sys
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -21,7 +22,7 @@ T = TypeVar("T")
 # gloo's errors are plain RuntimeErrors.
 _LOST = re.compile("by peer|Connection closed|Broken pipe|Timed out waiting|connectFullMesh")
 _LONGEST_WAIT = timedelta(hours=6)  # Worker 0 fits the features alone, and writes alone.
-_SECONDS_TO_LEAVE = 60
+_SECONDS_TO_LEAVE, _SECONDS_BETWEEN_LOOKS = 60, 0.01
 
 _in_step = True  # Whether this worker came to the end of the last work that it shared.
 
@@ -162,19 +163,36 @@ def _ranks_that(flag: bool, store: dist.Store, rank: int, count: int) -> list[in
     turn = store.add(f"crgnn/turns/{rank}", 1)
     keys = [f"crgnn/flags/{turn}/{other}" for other in range(count)]
     store.set(keys[rank], str(int(flag)))
-    store.wait(keys, _LONGEST_WAIT)
+    deadline = time.monotonic() + _LONGEST_WAIT.total_seconds()
+    while not store.check(keys):  # Inside store.wait, Python would not handle torchrun's SIGTERM.
+        if time.monotonic() > deadline:
+            raise dist.DistStoreError("a worker did not arrive")
+        time.sleep(_SECONDS_BETWEEN_LOOKS)
     return [other for other, key in enumerate(keys) if int(store.get(key))]
 
 
 def _start_group(workers: Workers, store: dist.Store) -> None:
     backend = "nccl" if workers.device.type == "cuda" else "gloo"
-    dist.init_process_group(
-        backend, timeout=_LONGEST_WAIT, world_size=workers.count, rank=workers.rank, store=store
-    )
+    with _printing_to_standard_error():
+        dist.init_process_group(
+            backend, timeout=_LONGEST_WAIT, world_size=workers.count, rank=workers.rank, store=store
+        )
     if backend == "nccl":
         atexit.register(_leave_nccl)
     # The first worker may hold the store, so it must not fail before all have used it.
     workers.any(False)
+
+
+@contextmanager
+def _printing_to_standard_error() -> Iterator[None]:
+    """torch 2.10's gloo announces its peers on standard output, where a command's JSON goes."""
+    output = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        yield
+    finally:
+        os.dup2(output, 1)
+        os.close(output)
 
 
 def _leave_nccl() -> None:

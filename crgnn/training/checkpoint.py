@@ -5,9 +5,8 @@ import logging
 import os
 import time
 import warnings
-import weakref
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -60,7 +59,7 @@ def claimed_folder(folder: str | os.PathLike[str]) -> Iterator[None]:
 
 
 class Checkpoint:
-    """Worker 0 alone reads and writes the folder, which is this run's until `close`.
+    """Worker 0 alone reads and writes the folder, which its caller has claimed.
 
     `start` is what was settled before the first step, as tensors and JSON. It is None until a new
     run sets it.
@@ -72,8 +71,6 @@ class Checkpoint:
         self._path, self._workers = Path(folder).expanduser() / FILE_NAME, workers
         self._run = json.loads(as_json(run | {"workers": workers.count}))
         self.start: tuple[dict[str, Tensor], dict[str, Any]] | None = None
-        self._claim = ExitStack()
-        self.close = weakref.finalize(self, self._claim.close)  # A fit may fail before it trains.
         self._tensors, self._stored, self.position = workers.from_first(self._read)
         if self._stored:
             self.start = tensors_under("inputs", self._tensors), self._stored
@@ -112,13 +109,6 @@ class Checkpoint:
             self._save(step)
 
     def _read(self) -> tuple[dict[str, Tensor], Description, Position]:
-        with ExitStack() as claim:
-            claim.enter_context(claimed_folder(self._path.parent))
-            found = self._read_file()
-            self._claim.push(claim.pop_all())
-        return found
-
-    def _read_file(self) -> tuple[dict[str, Tensor], Description, Position]:
         if not self._path.exists():
             return {}, Description({}, self._path), Position()
         tensors, stored = read_model(self._path, "checkpoint", _REMEDY)

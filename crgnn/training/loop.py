@@ -38,21 +38,8 @@ def train(
     The epochs are cut into the objective's rounds. Each round picks examples and starts a new Adam,
     at half the rate after the first. With `patience`, a round ends after that many epochs without a
     lower loss, and leaves the weights that gave its lowest. `may_replay` promises that a step reads
-    no value on the host, which a CUDA graph would not repeat. The checkpoint is closed at the
-    end.
+    no value on the host, which a CUDA graph would not repeat.
     """
-    with closing(checkpoint) if checkpoint else nullcontext():
-        yield from _rounds(learner, sampler, embed, recipe, checkpoint, may_replay)
-
-
-def _rounds(
-    learner: Learner,
-    sampler: Sampler,
-    embed: Callable[[], Tensor],
-    recipe: Recipe,
-    checkpoint: Checkpoint | None,
-    may_replay: bool,
-) -> Iterator[Epoch]:
     epochs, lr, patience = recipe.epochs, recipe.lr, recipe.patience
     position = checkpoint.position if checkpoint else Position()
     loss_of = sampler.workers.summing_gradients(learner.train())

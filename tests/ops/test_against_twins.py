@@ -99,7 +99,7 @@ def test_same_bits_on_every_run_and_any_number_of_threads(name, backend):
     threads = torch.get_num_threads()
     first = results_and_gradients(call, kernel)
     assert_same_bits(results_and_gradients(call, kernel), first)
-    if name in ("entropy", "spmm-bias", "linear", "linear-rising"):
+    if name in ("entropy", "entropy-sampled", "spmm-bias", "linear", "linear-rising"):
         return  # A part of these is, or may be, torch's own sum or product.
     if backend in ("cuda", "emulated"):
         return  # They use none of torch's threads.
