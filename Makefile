@@ -8,18 +8,21 @@ CRGNN := .venv/dependencies.stamp .venv/kernels.stamp
 DEPENDENCIES := import tomllib; \
 	print(*tomllib.load(open("pyproject.toml", "rb"))["project"]["dependencies"], sep="\n")
 
+# Idle threads must sleep, not spin, or the workers slow each other down. OpenBLAS's only spin.
+TESTING := OMP_WAIT_POLICY=passive OPENBLAS_NUM_THREADS=1 PYTHONPATH="$(CURDIR)/tests/startup"
+PYTEST_FLAGS = --numprocesses 2 --dist loadfile --no-loadscope-reorder $(if $(SLOW),,-m "not slow")
+TOOLCHAINS := check-nvcc check-clang check-aarch64
+
 export CRGNN_CUDA_ARCHS ?= native
 
-.PHONY: always demo test lint format check-install bench gpu-check
+.PHONY: always demo test lint format check-install check-minimums $(TOOLCHAINS) wheel bench gpu-check
 
 demo: $(CRGNN)
 	$(BIN)/python examples/demo.py
 
 # SLOW=1 adds the tests that are marked slow.
 test: $(CRGNN) .venv/tools.stamp
-	@# Idle threads must sleep, not spin, or the workers slow each other down. OpenBLAS's only spin.
-	OMP_WAIT_POLICY=passive OPENBLAS_NUM_THREADS=1 PYTHONPATH="$(CURDIR)/tests/startup" \
-		$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder $(if $(SLOW),,-m "not slow") $(FLAGS)
+	$(TESTING) $(BIN)/pytest $(PYTEST_FLAGS) $(FLAGS)
 
 lint: $(CRGNN) .venv/tools.stamp
 	$(BIN)/ruff check .
@@ -35,6 +38,15 @@ format: .venv/tools.stamp
 
 check-install: $(CRGNN) .venv/tools.stamp
 	bash tests/check_install.sh $(BIN)/python
+
+check-minimums: $(CRGNN) .venv/tools.stamp
+	$(TESTING) bash tests/hosts/minimums.sh $(BIN)/python $(PYTEST_FLAGS) $(FLAGS)
+
+$(TOOLCHAINS): check-%: .venv/tools.stamp
+	$(TESTING) bash tests/hosts/$*.sh $(BIN)/python
+
+wheel: .venv/tools.stamp
+	bash tests/hosts/wheel.sh $(BIN)/python
 
 bench: $(CRGNN) .venv/tools.stamp
 	$(BIN)/python -m benchmarks.suite $(FLAGS)
