@@ -11,6 +11,8 @@ DEPENDENCIES := import tomllib; \
 # Idle threads must sleep, not spin, or the workers slow each other down. OpenBLAS's only spin.
 TESTING := OMP_WAIT_POLICY=passive OPENBLAS_NUM_THREADS=1 PYTHONPATH="$(CURDIR)/tests/startup"
 PYTEST_FLAGS = --numprocesses 2 --dist loadfile --no-loadscope-reorder $(if $(SLOW),,-m "not slow")
+# The tests' text model lies beside its stamp, so that neither outlives the other.
+HUB := HF_HUB_CACHE="$(CURDIR)/.venv/hub"
 TOOLCHAINS := check-nvcc check-clang check-aarch64
 
 export CRGNN_CUDA_ARCHS ?= native
@@ -22,7 +24,8 @@ demo: $(CRGNN)
 
 # SLOW=1 adds the tests that are marked slow.
 test: $(CRGNN) .venv/tools.stamp
-	$(TESTING) $(BIN)/pytest $(PYTEST_FLAGS) $(FLAGS)
+	@$(MAKE) --silent .venv/text-model.stamp || echo "No text model, so its tests are skipped."
+	$(TESTING) $(HUB) HF_HUB_OFFLINE=1 $(BIN)/pytest $(PYTEST_FLAGS) $(FLAGS)
 
 lint: $(CRGNN) .venv/tools.stamp
 	$(BIN)/ruff check .
@@ -75,4 +78,8 @@ $(BIN)/pip:
 
 .venv/tools.stamp: requirements-dev.txt .venv/dependencies.stamp
 	$(INSTALL) --requirement requirements-dev.txt
+	@touch $@
+
+.venv/text-model.stamp: tests/fetch_text_model.py | .venv/tools.stamp
+	$(HUB) $(BIN)/python tests/fetch_text_model.py
 	@touch $@

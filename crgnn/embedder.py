@@ -1,8 +1,8 @@
 """The estimator: a graph in, node embeddings out."""
 
 import os
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, ExitStack
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
@@ -13,11 +13,13 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from crgnn.arguments import RULES, Arguments, name_of, options_of
+from crgnn.features.sentences import encoding_text
 from crgnn.graph import Graph
 from crgnn.inference.read_out import Vectors
 from crgnn.io import load, outputs
 from crgnn.io.descriptions import Description, check_known
 from crgnn.io.files import claimed
+from crgnn.io.loading import with_text_model
 from crgnn.model import Model, Settings
 from crgnn.nn import ContrastModel
 from crgnn.objectives import Objective
@@ -70,6 +72,8 @@ class Embedder(BaseEstimator):
         distributed: share the work with the other processes that torchrun started. Each must make
             the same calls.
         verbose: show progress on standard error.
+        text_model: a sentence-transformers model, by its name on the hub or its folder, which
+            encodes a node table's text in place of TF-IDF. It needs `crgnn[text]`.
 
     Attributes:
         encoder_: the trained module, on the CPU. `model` and `encoder` are copied, never changed.
@@ -108,6 +112,7 @@ class Embedder(BaseEstimator):
         checkpoint: str | os.PathLike[str] | None = None,
         distributed: bool = False,
         verbose: bool = False,
+        text_model: str | os.PathLike[str] | None = None,
     ) -> None:
         self.model = model
         self.preset = preset
@@ -127,6 +132,7 @@ class Embedder(BaseEstimator):
         self.checkpoint = checkpoint
         self.distributed = distributed
         self.verbose = verbose
+        self.text_model = text_model
 
     def fit(self, graph: Graph, y: None = None) -> Self:
         graph = on_device(self, graph)
@@ -168,9 +174,11 @@ class Embedder(BaseEstimator):
             return self._fit(graph, workers)() if fit else self._model.vectors(graph, workers)
 
     def _joined(self, graph: Graph) -> AbstractContextManager[Workers]:
-        return joined(self.distributed, graph.device, str(self.device).lower() == "auto")
+        return at_work(self, graph.device)
 
     def _fit(self, graph: Graph, workers: Workers) -> Callable[[], Vectors]:
+        if self.text_model is not None:
+            graph = with_text_model(graph, self.text_model, workers)
         overrides = {name: getattr(self, name) for name in _OVERRIDES}
         rest = self.encoder, self.random_state, self.checkpoint, self.verbose
         arguments = Arguments(self.model, self.preset, overrides, *rest)
@@ -182,6 +190,8 @@ class Embedder(BaseEstimator):
             and name not in ("device", "checkpoint", "distributed", "verbose")
         }
         plain["model"] = name_of(self.model)
+        if self.text_model is not None:
+            plain["text_model"] = os.fspath(self.text_model)
         made_with = {"arguments": plain, "model_options": options_of(self.model)}
         self.fitted_model_ = replace(model, made_with=made_with)
         return infer
@@ -226,7 +236,25 @@ def on_device(embedder: Embedder, graph: Graph) -> Graph:
         graph = load(graph)
     if not isinstance(graph, Graph):
         raise TypeError(f"expected a crgnn.Graph, not {type(graph).__name__}: see crgnn.load")
+    return graph.to(choose_device(*wanted_device(embedder, graph.device)))
+
+
+def wanted_device(
+    embedder: Embedder, inputs_on: torch.device
+) -> tuple[str | torch.device, torch.device]:
+    """The arguments of `choose_device`."""
     device, own = embedder.device, own_gpu() if embedder.distributed else None
     if own and str(device).lower() == "cuda":
         device = own
-    return graph.to(choose_device(device, own or graph.device))
+    return device, own or inputs_on
+
+
+@contextmanager
+def at_work(embedder: Embedder, device: torch.device) -> Iterator[Workers]:
+    """With the embedder's workers, which also encode any text that a text model must read."""
+    automatic = str(embedder.device).lower() == "auto"
+    with (
+        joined(embedder.distributed, device, automatic) as workers,
+        encoding_text(workers, embedder.verbose),
+    ):
+        yield workers

@@ -78,6 +78,10 @@ class TrainingFlags:
     ] = None
     steps_per_epoch: Annotated[int | None, _training("The most mini-batches an epoch.")] = None
     dtype: Annotated[str | None, _training("Of training: float32 or bfloat16.")] = None
+    text_model: Annotated[
+        str | None,
+        _training("A sentence-transformers model for text, not TF-IDF.", metavar="NAME|FOLDER"),
+    ] = None
     checkpoint: Annotated[Path | None, _run("Save training in this folder, and resume it.")] = None
 
 

@@ -7,24 +7,26 @@ import os
 import sys
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
+import torch
 
 from crgnn.cli.flags import Flags
 from crgnn.cli.shortage import needing_memory
-from crgnn.embedder import Embedder
+from crgnn.embedder import Embedder, at_work, wanted_device
 from crgnn.inference.read_out import Vectors
 from crgnn.io import outputs
 from crgnn.io.files import check_outputs, claimed
-from crgnn.io.loading import input_files, read_graph
+from crgnn.io.loading import input_files, read_graph, with_text_model
 from crgnn.io.options import LoadOptions
 from crgnn.ops.blocks import ALL
 from crgnn.runtime import scratch
-from crgnn.runtime.workers import launched_count
+from crgnn.runtime.devices import choose_device
+from crgnn.runtime.workers import Workers, launched_count
 from crgnn.tables.contents import format_of
 from crgnn.tables.file_sets import name_of
 from crgnn.training import checkpoint
@@ -100,11 +102,13 @@ class Job:
                 **self._training, random_state=run.seed, device=run.device, verbose=True
             )
             fitted = None
-        with needing_memory(f"reading {name_of(self._source)}"):
-            with scratch.kept_in(self._scratch_folder):
-                self.graph = read_graph(self._source, LoadOptions(**reading), fitted)
-            summary = self.graph.summary
         self.embedder.set_params(distributed=self._distributed)
+        with needing_memory(f"reading {name_of(self._source)}"):
+            with scratch.kept_in(self._scratch_folder), self._reading_text() as workers:
+                self.graph = read_graph(self._source, LoadOptions(**reading), fitted)
+                if workers and not fitted:  # Now, so that the summary tells of what is trained on.
+                    self.graph = with_text_model(self.graph, self._training["text_model"], workers)
+            summary = self.graph.summary
         if self.writes:
             print(summary, file=sys.stderr)
         if output:
@@ -117,6 +121,13 @@ class Job:
             "features": self.graph.num_features,
             "summary": summary.splitlines(),
         }
+
+    def _reading_text(self) -> AbstractContextManager[Workers | None]:
+        """A text model works while the graph is read, so it needs the device and workers early."""
+        if self.embedder.text_model is None:
+            return nullcontext()
+        device = choose_device(*wanted_device(self.embedder, torch.device("cpu")))
+        return at_work(self.embedder.set_params(verbose=True), device)
 
     @contextmanager
     def embedding(self) -> Iterator[None]:

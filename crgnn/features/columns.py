@@ -63,6 +63,12 @@ class Column:
             [c if c == kept or not is_missing(c) else "" for c in spellings], object
         ), rows
 
+    def as_typed(self) -> tuple[list[str], np.ndarray]:
+        """As `values`, but a cell loses only the spaces around it."""
+        encoded = self._table.text(self._at).combine_chunks().dictionary_encode()
+        cells = (cell.strip() for cell in encoded.dictionary.to_pylist())
+        return ["" if is_missing(cell) else cell for cell in cells], encoded.indices.to_numpy()
+
 
 @dataclass(frozen=True)
 class Number:
@@ -188,6 +194,3 @@ class Text:
         block = sp.csr_array(normalize(counts @ sp.diags_array(self.weights)), dtype=np.float32)
         block = block[rows]
         return block, int((np.diff(block.indptr) == 0).sum())
-
-
-ColumnEncoder = Number | Category | CategoryList | Text

@@ -9,10 +9,12 @@ import scipy.sparse as sp
 from crgnn.features.columns import Column
 from crgnn.features.kinds import Kind
 from crgnn.features.table_encoder import TableEncoder, parse_columns, spread_vectors
+from crgnn.features.text_model import TextModel
 from crgnn.graph import NodeData
 from crgnn.graph.checks import checked_features
 from crgnn.graph.matrices import Matrix
 from crgnn.tables.table import Table
+from crgnn.wording import option
 
 
 class _Parsed(NamedTuple):
@@ -64,6 +66,22 @@ class NodeTable(NodeData):
                 return self
             content = _Parsed({}, content.matrix)
         return self._with(self._cells, self._encode(encoder, content, []))
+
+    @property
+    def has_text(self) -> bool:
+        return Kind.TEXT in self._kinds.values()
+
+    def with_text_model(self, model: TextModel) -> Self:
+        """Encoded at once, by an encoder that is fitted to this table and reads text by `model`."""
+        if isinstance(content := self._content, Encoded):
+            if content.encoder and content.encoder.text_models == {model}:
+                return self
+            content = _Parsed(parse_columns(self._cells, self._kinds), content.matrix)
+        notes: list[str] = []
+        encoder = TableEncoder.fit(content.columns, self._kinds, notes, model)
+        if not (encoder and encoder.text_models):
+            raise ValueError(f"{option('text_model')} needs texts that differ between nodes")
+        return self._with(self._cells, self._encode(encoder, content, notes))
 
     def take(self, nodes: np.ndarray) -> Self:
         rows = super().take(nodes).features

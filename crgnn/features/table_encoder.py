@@ -1,5 +1,6 @@
 """An encoder for each column of a node table, which a model keeps for the next table."""
 
+import re
 from collections import defaultdict
 from dataclasses import asdict, dataclass
 from typing import Any, Self
@@ -8,25 +9,33 @@ import numpy as np
 import scipy.sparse as sp
 from sklearn.preprocessing import MaxAbsScaler, StandardScaler
 
-from crgnn.features.columns import Category, CategoryList, Column, ColumnEncoder, Number, Text
+from crgnn.features.columns import WORD, Category, CategoryList, Column, Number, Text
 from crgnn.features.kinds import Kind
+from crgnn.features.sentences import Sentences
+from crgnn.features.text_model import TextModel
 from crgnn.graph.matrices import SPARSE_TO_STORE, Matrix, in_best_form
 from crgnn.runtime.memory import require_memory
 from crgnn.tables.lists import vector_name, with_elements
+from crgnn.tables.numbers import is_missing
 from crgnn.tables.table import Table, folded
-from crgnn.wording import counted, listed
+from crgnn.wording import counted, listed, option
 
+ColumnEncoder = Number | Category | CategoryList | Text | Sentences
+
+_MOST_WORDS_OF_SHORT_TEXT, _SAMPLED_TEXTS = 20, 500
 _TYPES: dict[str, type[ColumnEncoder]] = {
     "number": Number,
     "category": Category,
     "list": CategoryList,
     "text": Text,
+    "sentences": Sentences,
 }
 _GAPS = {
     Number: "filled in {} with the median",
     Category: "a new or rare category in {}, taken as none",
     CategoryList: "no known category in {}",
     Text: "no known word in {}",
+    Sentences: "no text in {}",
 }
 _NUMERIC: set[Kind] = {Kind.NUMBER, Kind.DATE}
 _PARSED_AS = {Kind.NUMBER: "numbers", Kind.DATE: "dates"}
@@ -65,23 +74,35 @@ class TableEncoder:
     intercept: bool
 
     @classmethod
-    def fit(cls, given: dict[int, Column], kinds: dict[int, Kind], notes: list[str]) -> Self | None:
-        """None if no column tells the nodes apart."""
+    def fit(
+        cls,
+        given: dict[int, Column],
+        kinds: dict[int, Kind],
+        notes: list[str],
+        text_model: TextModel | None = None,
+    ) -> Self | None:
+        """None if no column tells the nodes apart. Without a `text_model`, text is TF-IDF."""
         numeric = {at: kind for at, kind in kinds.items() if kind in _NUMERIC}
         numbers, intercept = _fit_numbers(given, numeric)
         columns, unused = [], defaultdict(list)
         for at, kind in kinds.items():
             column: ColumnEncoder | None = numbers.get(at)
-            if kind in _WORDED:
+            if kind is Kind.TEXT and text_model:
+                column = Sentences.fit(given[at], text_model)
+            elif kind in _WORDED:
                 column = _WORDED[kind].fit(given[at])
             if column:
                 columns.append(column)
-            elif kind is Kind.TEXT:
+            elif kind is Kind.TEXT and not text_model:
                 unused[Kind.NO_SHARED_WORDS].append(given[at].name)
             else:
                 usable = kind in _WORDED or at in numeric
                 unused[Kind.CONSTANT if usable else kind].append(given[at].name)
         notes += [f"ignored {listed(names)}: {why.value}" for why, names in unused.items()]
+        texts = [given[at] for at, kind in kinds.items() if kind is Kind.TEXT and not text_model]
+        if short := [column.name for column in texts if _has_short_texts(column)]:
+            advice = f"{option('text_model')} reads their meaning"
+            notes.append(f"{listed(short)}: short texts share few words; {advice}")
         # By name, so that the order of the table's columns does not change the result.
         columns.sort(key=lambda column: (len(column.name), folded(column.name)))
         return cls(columns, intercept) if columns else None
@@ -89,6 +110,10 @@ class TableEncoder:
     @property
     def width(self) -> int:
         return sum(column.width for column in self.columns) + self.intercept
+
+    @property
+    def text_models(self) -> set[TextModel]:
+        return {column.text_model for column in self.columns if isinstance(column, Sentences)}
 
     def check_has_columns(self, table: Table | None) -> None:
         lacking = [
@@ -121,6 +146,7 @@ class TableEncoder:
             if gaps[kind]:
                 names, counts = zip(*gaps[kind], strict=True)
                 notes.append(f"{listed(names)}: {_GAPS[kind].format(counted(sum(counts), 'cell'))}")
+        notes += [f"text model: {model}" for model in self.text_models]
         return in_best_form(sp.hstack(blocks, format="csc"), SPARSE_TO_STORE)
 
     def describe(self) -> dict[str, Any]:
@@ -132,6 +158,13 @@ class TableEncoder:
     def from_description(cls, description: dict[str, Any]) -> Self:
         columns = [dict(column) for column in description["columns"]]
         return cls([_TYPES[c.pop("kind")](**c) for c in columns], description["intercept"])
+
+
+def _has_short_texts(column: Column) -> bool:
+    spellings = column.spellings[0]
+    sample = spellings[:: 1 + len(spellings) // _SAMPLED_TEXTS]
+    lengths = [len(re.findall(WORD, text)) for text in sample if not is_missing(text)]
+    return len(lengths) > 1 and bool(np.median(lengths) <= _MOST_WORDS_OF_SHORT_TEXT)
 
 
 def _fit_numbers(

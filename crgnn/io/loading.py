@@ -1,6 +1,7 @@
 """crgnn.load: any source, joined with its node table, features and labels."""
 
 import glob
+import os
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
@@ -15,7 +16,8 @@ import scipy.sparse as sp
 
 from crgnn.features.node_table import NodeTable
 from crgnn.features.pipeline import FeaturePipeline
-from crgnn.graph import Graph
+from crgnn.features.text_model import TextModel
+from crgnn.graph import Graph, changed
 from crgnn.graph.checks import checked_edges, checked_features
 from crgnn.io import arrays, folders, formats, graph_files, named
 from crgnn.io.from_tables import parts_of_tables, read_nodes
@@ -26,6 +28,7 @@ from crgnn.io.opening import open_keyed
 from crgnn.io.options import EDGE_TABLE_OPTIONS, FEATURE_OPTIONS, Columns, LoadOptions
 from crgnn.io.parts import Parts
 from crgnn.optional import is_instance
+from crgnn.runtime.workers import Workers
 from crgnn.tables.file_sets import files_of, is_path, name_of, names_files
 from crgnn.tables.ids import as_given, as_text, places_in
 from crgnn.tables.lists import find_spread
@@ -134,6 +137,18 @@ def read_graph(source: Any, options: LoadOptions, fitted: FeaturePipeline | None
         graph.notes = [labels.describe(), *graph.notes]
     graph.notes = _Notes(notes, node_table, graph.notes)
     return graph
+
+
+def with_text_model(graph: Graph, name: str | os.PathLike[str], workers: Workers) -> Graph:
+    """A copy whose text columns a sentence-transformers model has encoded, as its summary says."""
+    if not isinstance(table := graph.node_data, NodeTable) or not table.has_text:
+        raise ValueError(
+            f"{option('text_model')} needs a node table with a column of text, and the graph has "
+            f"none: see {option('nodes')} and {option('text_columns')}"
+        )
+    table = table.with_text_model(workers.from_first(lambda: TextModel.find(name)))
+    notes = replace(graph.notes, table=table) if isinstance(graph.notes, _Notes) else graph.notes
+    return changed(graph, node_data=table, notes=notes)
 
 
 def input_files(source: Any, options: LoadOptions) -> list[Path]:

@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy, linear
 
 from crgnn.embedder import Embedder, on_device
+from crgnn.features.sentences import encoding_text
 from crgnn.graph import Graph, Split, changed
 from crgnn.inference.passes import Layerwise
 from crgnn.objectives import Batch, Encoder, Objective
@@ -94,7 +95,9 @@ def fine_tune(
     seed, workers = draw_seed(random_state), Workers(graph.device)
 
     with torch.inference_mode(False), running_on(graph.device):
-        graph = changed(model.features.reduce(model.encode(graph)), labels=labels.numbers)
+        with encoding_text(workers, embedder.verbose):
+            encoded = model.encode(graph)
+        graph = changed(model.features.reduce(encoded), labels=labels.numbers)
         encoder = model.new_encoder(model.module, graph.device)
         classifier = _Classifier(len(labels.classes))
         learner = Learner(encoder, classifier, Generators(seed, graph.device))

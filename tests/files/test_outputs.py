@@ -45,8 +45,9 @@ def test_each_format_holds_the_ids_and_the_exact_vectors(run, write, monkeypatch
     assert (status, list(ids)) == (0, graph.ids.tolist())
     wanted = crgnn.Embedder(dim=4, epochs=2, random_state=0).fit_transform(graph)
     np.testing.assert_array_equal(np.asarray(z, np.float32), wanted)
-    assert json.loads(out)["summary"] == graph.summary.splitlines()
-    assert graph.summary in err
+    summary = graph.summary.replace("text_model=...", "--text-model")
+    assert json.loads(out)["summary"] == summary.splitlines()
+    assert summary in err
 
 
 def test_csv_keeps_ids_as_typed_and_formulas_as_text(tmp_path):

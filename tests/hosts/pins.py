@@ -1,6 +1,6 @@
 """Prints a pin of the oldest version that pyproject.toml allows of each requirement.
 
-python tests/hosts/pins.py run      the dependencies and the extras
+python tests/hosts/pins.py run      the dependencies and the extras but `text`
 python tests/hosts/pins.py build    the build's requirements
 """
 
@@ -14,8 +14,10 @@ from pathlib import Path
 def requirements(kind: str) -> list[str]:
     settings = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())
     project = settings["project"]
+    # The minimum of `text` is the version that `make test` installs.
+    extras = [needs for name, needs in project["optional-dependencies"].items() if name != "text"]
     return {
-        "run": [*project["dependencies"], *chain(*project["optional-dependencies"].values())],
+        "run": [*project["dependencies"], *chain(*extras)],
         "build": settings["build-system"]["requires"],
     }[kind]
 
