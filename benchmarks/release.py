@@ -22,9 +22,9 @@ TWO_WORKERS = "-m torch.distributed.run --nproc-per-node 2 --rdzv-backend c10d"
 TWO_WORKERS += " --rdzv-endpoint 127.0.0.1:0 --local-addr 127.0.0.1"
 # Python's flags, and the command's.
 WAYS = {
-    "default": ("", ""),
-    "default, mini-batches": ("", "--batch-size 1024"),
-    "default, two workers": (TWO_WORKERS, ""),
+    "v1": ("", "--preset v1"),
+    "v1, mini-batches": ("", "--preset v1 --batch-size 1024"),
+    "v1, two workers": (TWO_WORKERS, "--preset v1"),
     "paper, ML": ("", "--preset paper --epochs 60 --patience 40"),
     "paper, LC": ("", "--preset paper --epochs 60 --patience 40 --model lc"),
     "paper, CO": ("", "--preset paper --epochs 60 --patience 40 --model co"),
@@ -59,6 +59,8 @@ def _own_kernels() -> Path:
 def embed(tree: Path, launcher: str, arguments: list[str], scratch: Path) -> Outcome:
     output = scratch / "z.npy"
     output.unlink(missing_ok=True)
+    if '"v1"' not in (tree / "crgnn/presets.py").read_text():  # It is the default there.
+        arguments = ["default" if word == "v1" else word for word in arguments]
     command = [sys.executable, *launcher.split(), "-m", "crgnn", "embed", *arguments]
     start = time.perf_counter()
     # `-m` puts the working folder first on the path, so each tree runs its own code.

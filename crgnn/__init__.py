@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from crgnn.graph import Graph
     from crgnn.io import load
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = ["Embedder", "Graph", "load", "nn", "objectives", "ops", "tasks"]
 
 _HOMES = {"Embedder": "embedder", "Graph": "graph", "load": "io"}

@@ -12,6 +12,7 @@ import torch
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
+from crgnn import presets
 from crgnn.arguments import RULES, Arguments, name_of, options_of
 from crgnn.features.sentences import encoding_text
 from crgnn.graph import Graph
@@ -50,7 +51,8 @@ class Embedder(BaseEstimator):
     Args:
         model: "ml", "lc" or "co"; a `crgnn.nn.ContrastModel` such as `LC(rounds=3)`; or a loss of
             your own, as a `crgnn.objectives.Objective`.
-        preset: "default" or "paper". It fills in the next nine arguments where they are None.
+        preset: "default", "paper", or "v1", which was the default before. It fills in the next nine
+            arguments where they are None.
         dim: the width of the embeddings.
         layers: the depth of the GCN.
         epochs: run exactly this many, unless `patience` is given too. 0 is the untrained encoder.
@@ -82,7 +84,9 @@ class Embedder(BaseEstimator):
         norm_curve_: for each of them, the mean and the variance of the norms of the encoder's
             output, on up to 4,096 evenly spaced nodes.
         n_features_in_: the number of features that the model takes.
-        structural_: whether those are structural, so that the model fits its own graph alone.
+        structural_: whether those are structural, so that the model embeds only its own graph and
+            new nodes that join it.
+        summary_: what the default found in the graph, and how it weighed the vectors' parts.
         fitted_model_: all of these as one object, whose other members may change in any release.
     """
 
@@ -209,6 +213,9 @@ class Embedder(BaseEstimator):
             if (options := model.made_with["model_options"]) is not None:
                 check_known("model", [name_of(self.model)], RULES)
                 self.model = RULES[name_of(self.model)](**options)
+        is_earlier = model.recipe.smoothing == presets.resolve("v1", None)[0].smoothing
+        if is_earlier and str(self.preset or "default").lower() == "default":
+            self.preset = "v1"  # It was the default then.
         self.fitted_model_ = model
         return self
 
@@ -227,7 +234,12 @@ class Embedder(BaseEstimator):
 
     @property
     def structural_(self) -> bool:
-        return self._model.features.structural is not None
+        return self._model.features.is_structural
+
+    @property
+    def summary_(self) -> str:
+        blend = self._model.features.blend
+        return "\n".join(blend.findings) if blend else ""
 
 
 def on_device(embedder: Embedder, graph: Graph) -> Graph:

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from crgnn.features import structural
 from crgnn.features.pipeline import FeaturePipeline
+from crgnn.features.positions import GUIDING_COMPONENTS
 from crgnn.graph import Graph, fingerprints
 from crgnn.inference.passes import Layerwise, OnePass
 from crgnn.inference.read_out import ReadOut, Vectors
@@ -28,7 +29,7 @@ from crgnn.runtime.workers import Workers
 _CPU = torch.device("cpu")
 _STORED_FIELDS = ("num_features", "own_encoder", "loss_curve", "norm_curve")
 # bfloat16 is the newest of these. Only a file that is older than it may lack some.
-_RELEASED_SETTINGS = {
+_FORMAT_1_SETTINGS = {
     "dim", "epochs", "lr", "layers", "reg_weight", "patience", "components", "unit_features",
     "smoothing", "own_features", "own_smoothing", "own_weight", "own_trust", "unit_output",
     "mean", "batch_size", "fanouts", "steps_per_epoch", "bfloat16",
@@ -40,15 +41,27 @@ class Settings(Plan, Recipe):
     """A recipe, a plan and a read-out as one flat record: in files, and as `Embedder.settings_`."""
 
     own_trust: tuple[float, ...] = (1,)
+    own_start: int = 0
+    plain_columns: tuple[int, ...] = ()
+    plain_gains: tuple[float, ...] = ()
+    encoder_weight: float = 1.0
 
     @classmethod
     def from_description(cls, saved: dict[str, Any]) -> Self:
         values: Any = {name: tuple(v) if isinstance(v, list) else v for name, v in saved.items()}
         if isinstance(hops := saved["smoothing"], int):  # It stood for z + Â^hops z.
             values["smoothing"] = (1, *[0] * (hops - 1), 1) if hops else (1,)
-        if "bfloat16" in saved and (lacking := _RELEASED_SETTINGS - saved.keys()):
+        needed = {*_FORMAT_1_SETTINGS} if "bfloat16" in saved else set()
+        if saved.keys() & set(later := [f.name for f in fields(cls)]) - _FORMAT_1_SETTINGS:
+            needed.update(later)
+        if lacking := needed - saved.keys():
             raise KeyError(min(lacking))
         return cls(**values)
+
+    def described(self) -> dict[str, Any]:
+        """Without a blend, the settings that came with it all have their defaults."""
+        kept = asdict(self)
+        return kept if self.blended else {n: kept[n] for n in kept if n in _FORMAT_1_SETTINGS}
 
     def describe_batches(self, workers: int) -> str:
         return self.describe(workers, self.mean)
@@ -73,7 +86,7 @@ class Setup:
 
     @property
     def settings(self) -> Settings:
-        found = self.features.components.width if self.features.components else 0
+        found = self.features.width
         fitted: Any = vars(self.read_out) | {"components": min(self.recipe.components, found)}
         return Settings(**vars(self.recipe) | vars(self.plan) | fitted)
 
@@ -102,7 +115,7 @@ class Setup:
     def check_stored(self, gcn_weights: dict[str, Tensor] | None) -> None:
         """That the features' width fits the components, and the weights the GCN."""
         components = self.features.components
-        if self.num_features < 1 or (components and len(components.basis) != self.num_features):
+        if self.num_features < 1 or (components and components.columns != self.num_features):
             raise ValueError(f"its tensors do not fit 'num_features', which is {self.num_features}")
         if gcn_weights is not None:
             with torch.device("meta"):  # A damaged width must not be allocated.
@@ -114,7 +127,7 @@ class Setup:
     def describe(self) -> tuple[dict[str, Tensor], dict[str, Any]]:
         """As tensors and JSON."""
         tensors, inputs = self.features.describe()
-        return tensors, {"settings": asdict(self.settings), "inputs": inputs}
+        return tensors, {"settings": self.settings.described(), "inputs": inputs}
 
 
 def described_parts(tensors: dict[str, Tensor], stored: Any) -> dict[str, Any]:
@@ -123,6 +136,9 @@ def described_parts(tensors: dict[str, Tensor], stored: Any) -> dict[str, Any]:
         settings = Settings.from_description(stored.field("settings", dict))
         check_types(settings, name="settings")
         inputs = stored.field("inputs", dict, {})
+        check_types(inputs.get("components_of_counts"), bool | None, "inputs.components_of_counts")
+        check_types(inputs.get("blend", {}), dict, "inputs.blend")
+        check_types(inputs.get("blend", {}).get("shares", {}), dict, "inputs.blend.shares")
         table = inputs.get("preparation")
         check_types(table, dict | None, "inputs.preparation")
         if table is not None:  # The dataclasses that these become have the other annotations.
@@ -152,12 +168,31 @@ def _check_sizes(settings: Settings, features: FeaturePipeline) -> None:
         shapes["components.basis"] = columns, width
         shapes["components.bounds"] = 2, 0 if components.are_counts else columns
         shapes |= {"components.weights": (columns,), "components.offset": (width,)}
-    wanted = {n: torch.empty(s, dtype=torch.float32, device="meta") for n, s in shapes.items()}
+    types = {"measured.columns": torch.int64, "measured.rules": torch.float64}
+    types["positions.anchors"] = torch.int64
+    if components and (measured := components.measurements):
+        count = measured.columns.numel()
+        shapes |= {"measured.columns": (count,), "measured.rules": (7, count)}
+    if blend := features.blend:
+        shapes |= {"blend.per_component": (2, width), "blend.context": (2, blend.context_width)}
+        width = blend.width
+    if features.positions:
+        known, guides = len(features.positions.ids), components.width if components else -1
+        shapes |= {"positions.rows": (known, structural.WIDTH), "positions.anchors": (known,)}
+        shapes["positions.guide"] = min(guides, GUIDING_COMPONENTS) + 1, structural.WIDTH
+    wanted = {
+        name: torch.empty(shape, dtype=types.get(name, torch.float32), device="meta")
+        for name, shape in shapes.items()
+    }
     check_tensors({name: tensors[name] for name in shapes}, wanted)
+    if settings.blended != bool(blend):
+        raise KeyError("blend")
     if not (0 <= settings.components <= width and bool(settings.components) == bool(width)):
         raise ValueError(f"it has {width} principal components, and reads {settings.components}")
-    own, trusts = settings.own_features, len(settings.own_trust)
-    if not 0 <= own <= min(width, settings.dim - 1) or (own and trusts not in (1, own)):
+    own, plain = settings.own_features - len(settings.plain_columns), settings.plain_columns
+    fit = 0 <= own <= width - settings.own_start <= width and own + len(plain) < settings.dim
+    fit &= len(plain) == len(settings.plain_gains) and all(0 <= at < width for at in plain)
+    if not fit or (own and len(settings.own_trust) not in (1, own)):
         raise ValueError("'own_features' does not fit 'dim', 'own_trust' and the components")
     if not settings.smoothing or not settings.own_smoothing:
         raise ValueError("'smoothing' or 'own_smoothing' is empty")

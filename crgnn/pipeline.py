@@ -94,7 +94,7 @@ class Pipeline:
         if start := self._checkpoint.start:
             parts = described_parts(*start)
             self._resumed = parts | {"plan": (parts["recipe"], parts["plan"])}
-            self._resumed["seed"] = start[1]["seed"]
+            self._resumed |= {"seed": start[1]["seed"], "components": parts["recipe"].components}
 
     def _settled(self, name: str, settle: Callable[[], T]) -> T:
         """As the checkpoint has it, or as the first worker finds it for all.
@@ -123,7 +123,7 @@ class Pipeline:
             if are_uninformative(self._graph.features):
                 raise ValueError("another encoder needs node features that differ between nodes")
             # It was built for the features as they are, and its width is the output's.
-            return replace(recipe, components=0, own_features=0), plan
+            return replace(recipe, components=0, own_features=0, blended=False), plan
         free = arguments.overrides.get("batch_size") is None
         if free and not plan.batch_size and not footprint.suits_whole(work, recipe, training=True):
             size = footprint.whole_bytes(work, recipe, training=True) / 1e9
@@ -138,7 +138,12 @@ class Pipeline:
         features = self._settled("features", lambda: FeaturePipeline.fit(self._graph, recipe, seed))
         encoded = features.encode(self._graph)
         prepared = features.reduce(encoded)
-        read_out = self._settled("read_out", lambda: ReadOut.fit(prepared, recipe))
+        read_out = self._settled("read_out", lambda: ReadOut.fit(prepared, recipe, features.blend))
+        if blend := features.blend:
+            recipe = replace(
+                recipe, components=self._settled("components", partial(blend.read, recipe))
+            )
+            _log.info("%s", "\n".join(blend.findings))
         return Setup(recipe, plan, features, read_out, encoded.num_features), prepared
 
     def _new_learner(self, setup: Setup, prepared: Graph, seed: int) -> tuple[Setup, Learner]:

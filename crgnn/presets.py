@@ -11,7 +11,7 @@ from crgnn.runtime.plan import Plan
 from crgnn.wording import option
 
 # Chosen on validation nodes and edges.
-_DEFAULT = Recipe(
+_V1 = Recipe(
     512,
     epochs=50,
     lr=3e-3,
@@ -23,6 +23,18 @@ _DEFAULT = Recipe(
     own_smoothing=(1, 1, 1),
     own_weight=0.75,
     unit_output=True,
+)
+_DEFAULT = replace(
+    _V1,
+    reg_weight=1.0,
+    smoothing=(1,) * 13,
+    own_smoothing=(1,) * 4,
+    own_weight=0.85,
+    blended=True,
+    hop_weight=2.5,
+    position_weight=0.6,
+    role_weight=3.0,
+    bins=6,
 )
 _NARROWEST_SHARED = 8  # Below it, two parts of length 1 would leave few directions.
 # The authors' settings for Cora.
@@ -57,11 +69,13 @@ def resolve(
     batched = batched or bool(of_batches) or given.get("batch_size", 0) != 0
     if preset is None or str(preset).lower() == "default":
         recipe, plan = _DEFAULT, _DEFAULT_BATCHES
+    elif str(preset).lower() == "v1":
+        recipe, plan = _V1, _DEFAULT_BATCHES
     elif str(preset).lower() == "paper":
         recipe = _GRAPHSAGE if batched else _PAPER_BY_RULE.get(rule, _PAPER)
         plan = _GRAPHSAGE_BATCHES
     else:
-        raise ValueError(f"preset must be 'default' or 'paper', not {preset!r}")
+        raise ValueError(f"preset must be 'default', 'v1' or 'paper', not {preset!r}")
     changes = dict(given)
     if "epochs" in given:  # epochs=N alone means exactly N, and whole ones.
         changes = {"patience": None, "steps_per_epoch": None} | given

@@ -24,6 +24,13 @@ class Recipe:
     unit_output: bool = False  # Scale each output vector to length 1.
     bfloat16: bool = False  # Of the matrices in a step. Weights, sums and outputs are float32.
     mean: bool = False  # A layer takes the mean over a node and its neighbours, in place of Â.
+    # Weigh the encoder, the own part and the next three by the graph's evidence. These are their
+    # lengths where that is strongest.
+    blended: bool = False
+    hop_weight: float = 0.0  # The neighbours' components, hop by hop.
+    position_weight: float = 0.0
+    role_weight: float = 0.0  # The degrees of a node and its neighbours.
+    bins: int | None = None  # Tame the tails of measurements, and give a few this many bins each.
 
     def __post_init__(self) -> None:
         check_counts(self, dim=1, layers=1, epochs=0, patience=1)

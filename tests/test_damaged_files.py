@@ -23,7 +23,7 @@ AS_GIVEN = ("arguments", "model_options", "run")
 # Earlier files lack these.
 OPTIONAL = {"norm_curve", "inputs", "directed", "weighted", "preparation", "fingerprint"}
 OPTIONAL |= {"components_of_counts", "bfloat16"}
-HELD_AS = {"components_of_counts": "are_counts", "seeds": "examples"}
+HELD_AS = {"seeds": "examples"}
 
 
 def table_graph():
@@ -134,7 +134,7 @@ def test_an_unknown_argument_or_option_is_from_a_newer_release(stored):
 
 def test_a_higher_format_or_an_unknown_kind_or_tensor_is_from_a_newer_release(stored):
     (key,) = stored.metadata.keys() - {"description"}
-    assert stored.error(**{key: "2"}).endswith("format 2: upgrade crgnn")
+    assert stored.error(**{key: "3"}).endswith("format 3: upgrade crgnn")
     assert stored.error(**{key: "one"}).startswith("is damaged: there is no")
     for group in {"", *(name.rpartition(".")[0] + "." for name in stored.tensors)}:
         error = stored.error(tensors=stored.tensors | {f"{group}novel": torch.ones(1)})

@@ -47,11 +47,11 @@ def test_epochs_runs_exactly_that_many(graph, model, epochs):
     assert len(small(model, preset="paper", epochs=epochs, lr=0).fit(graph).loss_curve_) == epochs
 
 
-def test_the_presets_read_out(graph):
+def test_the_earlier_presets_read_out(graph):
     def encode(embedder, x):
         return embedder.encoder_(x, graph.adjacency).detach()
 
-    paper, default = small(preset="paper").fit(graph), small().fit(graph)
+    paper, default = small(preset="paper").fit(graph), small(preset="v1").fit(graph)
     x = graph.feature_tensor(dense=True)
     np.testing.assert_allclose(paper.transform(graph), encode(paper, x), atol=1e-6)
     components = torch.tensor(default.fitted_model_.features.components.apply(graph.features))
@@ -68,6 +68,7 @@ def test_a_fitted_model_follows_another_graphs_edges(graph):
     z = embedder.transform(graph)
     order = np.random.default_rng(0).permutation(graph.num_nodes)
     renumbered = Graph(np.argsort(order)[graph.edge_index], graph.features[order])
+    renumbered.ids = order
     np.testing.assert_allclose(embedder.transform(renumbered), z[order], atol=1e-5)
     assert not np.allclose(embedder.transform(Graph([], graph.features)), z, atol=0.01)
     assert embedder.transform(Graph([], graph.features[:0])).shape == (0, 16)

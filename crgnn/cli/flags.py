@@ -63,7 +63,7 @@ class TrainingFlags:
     """As `Embedder`'s arguments."""
 
     model: Annotated[str | None, _training("ml (the default), lc or co.")] = None
-    preset: Annotated[str | None, _training("default or paper.")] = None
+    preset: Annotated[str | None, _training("default, paper, or v1: the earlier default.")] = None
     dim: Annotated[int | None, _training("Width of the embeddings.")] = None
     layers: Annotated[int | None, _training("Depth of the GCN.")] = None
     epochs: Annotated[int | None, _training("Exactly this many, unless --patience.")] = None

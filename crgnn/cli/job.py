@@ -154,6 +154,7 @@ class Job:
         losses = [] if self.flags.from_model else embedder.loss_curve_
         self.result |= {
             "structural": embedder.structural_,
+            "findings": embedder.summary_.splitlines(),
             "dim": z.shape[1],
             "epochs": len(losses),
             "batch_size": embedder.settings_.batch_size,
@@ -162,7 +163,10 @@ class Job:
         }
         if self.flags.save_model and self.writes:
             embedder.save(self.flags.save_model)
+            features = embedder.fitted_model_.features
             limit = ", for this graph alone: its features are structural" * embedder.structural_
+            if features.positions:
+                limit = f": it holds the ids of {len(features.positions.ids):,} nodes"
             self.say(f"wrote {self.flags.save_model}{limit}", model=str(self.flags.save_model))
         return z
 

@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from crgnn import ops
+from crgnn.features.measurements import Measurements
 from crgnn.graph.matrices import SPARSE_TO_REDUCE, in_best_form
 from crgnn.ops.product import times
 from crgnn.runtime.scratch import spacious
@@ -22,6 +23,7 @@ _FEWEST_COUNTS = 32
 _WIDEST_SPREAD = 4  # Times the median column's: one in large units must not drown the others.
 _TAIL, _REACH = 0.05, 2  # A value is cut to twice its column's 5–95% range beyond that range.
 _ROWS_FOR_BOUNDS = 2048
+_LARGEST = np.finfo(np.float32).max
 _CONSTANT = 2  # Times the first component's deviation.
 
 
@@ -39,15 +41,22 @@ class Components:
     weights: Tensor
     basis: Tensor
     offset: Tensor
+    measurements: Measurements | None = None  # They change x first.
 
     @classmethod
-    def fit(cls, x: Any, most: int, seed: int) -> Self:
+    def fit(cls, x: Any, most: int, seed: int, bins: int | None = None) -> Self:
+        """With a number of `bins`, the measurements among the features are rescaled and binned."""
         rng = np.random.default_rng(seed)
         if x.shape[0] > _SAMPLED_ROWS:
             x = x[np.sort(rng.choice(x.shape[0], _SAMPLED_ROWS, replace=False))]
         x = in_best_form(x, SPARSE_TO_REDUCE)
         are_counts = _are_counts(x)
+        measurements = None if are_counts or bins is None else Measurements.fit(x, bins, rng)
+        if measurements:
+            x = in_best_form(measurements.apply(x), SPARSE_TO_REDUCE)
         bounds = np.empty((2, 0), np.float32) if are_counts else _bounds(x, rng)
+        if measurements:  # They come last, and are bounded. A bin in a tail is rare on purpose.
+            bounds[:, -len(measurements.columns) - measurements.added :] = [[-_LARGEST], [_LARGEST]]
         x = x if are_counts else _clipped(x, bounds)
         weights = _column_weights(x, are_counts)
         x = _weighted(x, weights, are_counts)
@@ -57,9 +66,13 @@ class Components:
         if not are_counts:
             basis = torch.nn.functional.pad(basis, (1, 0))
             offset = torch.nn.functional.pad(offset, (1, 0), value=-_CONSTANT * deviation or -1)
-        return cls(
-            are_counts, torch.from_numpy(bounds), torch.from_numpy(weights), basis, offset.float()
-        )
+        scaling = torch.from_numpy(bounds), torch.from_numpy(weights)
+        return cls(are_counts, *scaling, basis, offset.float(), measurements)
+
+    @property
+    def columns(self) -> int:
+        """Of the features that it takes."""
+        return len(self.basis) - (self.measurements.added if self.measurements else 0)
 
     @property
     def width(self) -> int:
@@ -70,7 +83,9 @@ class Components:
         out = spacious(x.shape[0], self.width)
         for start in range(0, len(out), _ROWS_A_BLOCK):
             rows = slice(start, start + _ROWS_A_BLOCK)
-            block = in_best_form(x if len(out) <= _ROWS_A_BLOCK else x[rows], SPARSE_TO_REDUCE)
+            block = x if len(out) <= _ROWS_A_BLOCK else x[rows]
+            block = self.measurements.apply(block) if self.measurements else block
+            block = in_best_form(block, SPARSE_TO_REDUCE)
             block = block if self.are_counts else _clipped(block, self.bounds.numpy())
             block = _operand(_weighted(block, self.weights.numpy(), self.are_counts))
             normalize(times(block, self.basis).sub_(self.offset), out=torch.from_numpy(out[rows]))
@@ -92,9 +107,9 @@ def _bounds(x: Any, rng: np.random.Generator) -> np.ndarray:
     varied = np.flatnonzero((x != 0).sum(axis=0) >= _TAIL * x.shape[0])
     sample = x[:, varied].toarray() if sp.issparse(x) else x[:, varied]
     low, high = np.quantile(sample, [_TAIL, 1 - _TAIL], axis=0, method="nearest").astype(float)
-    reach, largest = np.where(high > low, _REACH * (high - low), np.inf), np.finfo(np.float32).max
-    bounds = np.repeat([[-largest], [largest]], x.shape[1], axis=1)
-    bounds[:, varied] = (low - reach).clip(-largest, 0), (high + reach).clip(0, largest)
+    reach = np.where(high > low, _REACH * (high - low), np.inf)
+    bounds = np.repeat([[-_LARGEST], [_LARGEST]], x.shape[1], axis=1)
+    bounds[:, varied] = (low - reach).clip(-_LARGEST, 0), (high + reach).clip(0, _LARGEST)
     return bounds
 
 
@@ -121,7 +136,7 @@ def _column_weights(x: Any, are_counts: bool) -> np.ndarray:
         weights *= 1 + np.log((1 + rows) / (1 + np.bincount(x.indices, minlength=columns)))
     # Only the ratios matter, and sums of squares must stay within float32.
     largest = (weights * spreads).max() or 1
-    return np.minimum(weights / largest, np.finfo(np.float32).max).astype(np.float32)
+    return np.minimum(weights / largest, _LARGEST).astype(np.float32)
 
 
 def _weighted(x: Any, weights: np.ndarray, are_counts: bool) -> Any:

@@ -25,8 +25,8 @@ class FeatureRows:
         self._matrix = x[:, : recipe.components] if recipe.components else x
         self._device, self._unit = device, recipe.unit_features
         self.width: int = self._matrix.shape[1]
-        # All of a node's components have length 1 already.
-        self._rescale = self._unit and recipe.components < x.shape[1]
+        # All of a node's components have length 1 already, unless they were weighed.
+        self._rescale = self._unit and (recipe.blended or recipe.components < x.shape[1])
 
     def all(self, dense: bool) -> Tensor | SparseMatrix:
         """On the device."""

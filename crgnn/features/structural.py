@@ -40,6 +40,20 @@ def are_uninformative(x: Any) -> bool:
 
 def structural_features(undirected: sp.csr_array, seed: int) -> np.ndarray:
     """N × 64 float32 from a symmetric adjacency, the columns that vary most first."""
+    octaves = torch.from_numpy(np.log2(np.diff(undirected.indptr) + 1, dtype=np.float32))
+    distances = octaves.clamp(max=_DEGREE_BINS - 1)[:, None] - torch.arange(_DEGREE_BINS)
+    degrees = _DEGREE_WEIGHT * normalize((1 - distances.abs()).relu())
+    both = torch.cat([_places(undirected, seed), degrees], dim=1)
+    return _components(both - both.mean(dim=0), whitening=0).numpy()
+
+
+def positions_of(undirected: sp.csr_array, seed: int) -> Tensor:
+    """The same without the degrees, and with rows of length 1."""
+    places = _places(undirected, seed)
+    return normalize(_components(places - places.mean(dim=0), whitening=0))
+
+
+def _places(undirected: sp.csr_array, seed: int) -> Tensor:
     count, rng = undirected.shape[0], np.random.default_rng(seed)
     wanted = min(count, int(np.clip(_MOST_VALUES // count, _FEWEST_LANDMARKS, _MOST_LANDMARKS)))
     needed = 4 * count * (wanted + 4 * _LANDMARKS_A_BLOCK) + 48 * undirected.nnz
@@ -63,12 +77,7 @@ def structural_features(undirected: sp.csr_array, seed: int) -> np.ndarray:
             visits[:, start : start + len(block)] = _walk(step, ends).log1p_()
         # This tells apart the parts of the graph that no landmark is near, and is lost elsewhere.
         noise = _walk(step, rng.standard_normal((count, WIDTH), np.float32))
-    places = normalize(_components(visits, whitening=0.5) + _NOISE * noise / count**0.25)
-
-    octaves = torch.from_numpy(np.log2(np.diff(looped.indptr), dtype=np.float32))
-    distances = octaves.clamp(max=_DEGREE_BINS - 1)[:, None] - torch.arange(_DEGREE_BINS)
-    both = torch.cat([places, _DEGREE_WEIGHT * normalize((1 - distances.abs()).relu())], dim=1)
-    return _components(both - both.mean(dim=0), whitening=0).numpy()
+    return normalize(_components(visits, whitening=0.5) + _NOISE * noise / count**0.25)
 
 
 def _walk(step: ops.SparseMatrix, values: np.ndarray) -> Tensor:

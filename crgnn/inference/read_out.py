@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from crgnn import ops
+from crgnn.features.blend import Blend
 from crgnn.graph import Graph
 from crgnn.inference.panels import Panels, row_blocks
 from crgnn.inference.passes import Inference
@@ -18,6 +19,8 @@ from crgnn.ops import SparseMatrix
 from crgnn.recipe import Recipe
 from crgnn.runtime import memory, scratch
 from crgnn.runtime.devices import running_on
+
+_SAMPLED_ROWS = 1 << 14
 
 
 @dataclass
@@ -28,16 +31,20 @@ class Vectors:
     own: Panels | None
     own_weight: float
     unit: bool
+    plain: Panels | None = None  # Columns that are appended as they are.
+    encoder_weight: float = 1
 
     @property
     def shape(self) -> tuple[int, int]:
-        return self.embedded.nodes, self.embedded.width + (self.own.width if self.own else 0)
+        parts = filter(None, (self.embedded, self.own, self.plain))
+        return self.embedded.nodes, sum(part.width for part in parts)
 
     def __getitem__(self, rows: slice) -> np.ndarray:
         z = self.embedded.rows(rows)
-        if self.own:
-            own = normalize(self.own.rows(rows)).mul_(self.own_weight)
-            z = torch.cat([normalize(z), own], dim=1)
+        parts = [normalize(self.own.rows(rows)).mul_(self.own_weight)] if self.own else []
+        parts += [self.plain.rows(rows)] if self.plain else []
+        if parts:
+            z = torch.cat([normalize(z).mul_(self.encoder_weight), *parts], dim=1)
         # One column would keep only its sign.
         return (normalize(z) if self.unit and z.shape[1] > 1 else z).cpu().numpy()
 
@@ -55,12 +62,34 @@ class Vectors:
 class ReadOut:
     """What is fitted to a graph of the recipe's smoothing and own part."""
 
-    own_features: int  # The last of the outputs are this many principal components,
+    own_features: int  # This many outputs follow the encoder's: first principal components,
     own_trust: tuple[float, ...]  # smoothed with Â scaled by this in each column,
-    own_weight: float  # and this many times as long as the encoder's part.
+    own_weight: float  # and together this long.
+    own_start: int = 0  # The place of the first among the prepared features.
+    plain_columns: tuple[int, ...] = ()  # The last outputs are these prepared features,
+    plain_gains: tuple[float, ...] = ()  # times these.
+    encoder_weight: float = 1.0
 
     @classmethod
-    def fit(cls, prepared: Graph, recipe: Recipe) -> Self:
+    def of_blend(cls, prepared: Graph, recipe: Recipe, blend: Blend) -> Self:
+        """The columns that vary most once they are weighed get the room beside the encoder's."""
+        x, shares, start = np.asarray(prepared.features), blend.shares, blend.position_width
+        variances = x[:: -(-len(x) // _SAMPLED_ROWS)].var(axis=0, dtype=float)
+        gains, own = np.ones(blend.width), slice(start, start + blend.component_width)
+        gains[:start] = shares.position**0.5 / (blend.position_gain or 1)
+        gains[own] = (shares.own / (shares.columns_read or 1)) ** 0.5
+        ranked = np.argsort(-variances * gains**2, kind="stable")
+        chosen = np.sort(ranked[gains[ranked] > 0][: recipe.own_features])
+        plain = chosen[(chosen < own.start) | (chosen >= own.stop)]
+        trust = blend.per_component[1, : len(chosen) - len(plain)]
+        smoothed = tuple(trust.tolist()), shares.own**0.5, start
+        appended = tuple(plain.tolist()), tuple(gains[plain].tolist())
+        return cls(len(chosen), *smoothed, *appended, shares.encoder**0.5)
+
+    @classmethod
+    def fit(cls, prepared: Graph, recipe: Recipe, blend: Blend | None) -> Self:
+        if blend:
+            return cls.of_blend(prepared, recipe, blend)
         if not recipe.components:
             return cls(recipe.own_features, (1,), recipe.own_weight)
         trust, gain = trust_in_edges(prepared, recipe.own_features)
@@ -75,16 +104,23 @@ class ReadOut:
                 norms = z.norms().clamp_(min=1e-12)[:, None] if unit else 1
                 z.update(lambda panel: _smoothed(panel / norms, adjacency, recipe.smoothing))
             _check(z, rate_matters=just_fitted and recipe.epochs > 0)
-            if self.own_features:
-                x, trust = np.asarray(graph.features), z.parts[0].new_tensor(self.own_trust)
-                trust = trust.expand(self.own_features).to(z.device)
+            if smoothed := self.own_features - len(self.plain_columns):
+                x = np.asarray(graph.features)[:, self.own_start :]
+                trust = z.parts[0].new_tensor(self.own_trust).expand(smoothed).to(z.device)
 
                 def smoothed_own(columns: slice) -> Tensor:
                     panel = torch.tensor(x[:, columns], device=z.device)
                     return _smoothed(panel, adjacency, recipe.own_smoothing, trust[columns])
 
-                own = z.like(self.own_features, smoothed_own)
-        return Vectors(z, own, self.own_weight, recipe.unit_output)
+                own = z.like(smoothed, smoothed_own)
+
+            def plain_columns(columns: slice) -> Tensor:
+                panel = np.asarray(graph.features)[:, list(self.plain_columns[columns])]
+                gains = np.array(self.plain_gains[columns], np.float32)
+                return torch.tensor(panel * gains, device=z.device)
+
+            plain = z.like(len(self.plain_columns), plain_columns) if self.plain_columns else None
+        return Vectors(z, own, self.own_weight, recipe.unit_output, plain, self.encoder_weight)
 
 
 def _smoothed(

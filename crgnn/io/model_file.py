@@ -13,8 +13,8 @@ from crgnn.io.descriptions import Description, Unknown
 from crgnn.io.files import atomic_write
 from crgnn.wording import quoted
 
-# The key that holds each kind's version, and the version that is written.
-FORMATS = {"model": ("crgnn_format", 1), "checkpoint": ("crgnn_checkpoint_format", 1)}
+# The key that holds each kind's version, and the version that is written. 2 only added fields.
+FORMATS = {"model": ("crgnn_format", 2), "checkpoint": ("crgnn_checkpoint_format", 2)}
 
 
 def as_json(description: dict[str, Any]) -> str:
@@ -56,7 +56,7 @@ def read_model(
     with Description({}, path, remedy).reading():
         if metadata[key].isdecimal() and int(metadata[key]) > version:
             raise Unknown(f"{kind} format {metadata[key]}")
-        if metadata[key] != str(version):
+        if metadata[key] not in map(str, range(1, version + 1)):
             raise ValueError(f"there is no {kind} format {quoted(metadata[key])}")
         text = metadata["description"]
     return weights, Description.parse(text, path, remedy)

@@ -62,7 +62,8 @@ def check_name(name: str) -> str:
     return _key(name)
 
 
-def _fetch(dataset: str, sources: dict[str, str]) -> list[Path]:
+def fetch_files(dataset: str, sources: dict[str, str]) -> list[Path]:
+    """From each file's name and its path on the host. checksums.txt must list the name."""
     lines = resources.files("crgnn.io").joinpath("checksums.txt").read_text().splitlines()
     checksums = {name: digest for digest, name in map(str.split, lines)}
     files = [RemoteFile(name, f"{_HOST}/{at}", checksums[name]) for name, at in sources.items()]
@@ -94,7 +95,7 @@ def _unpickle(path: Path) -> Any:
 
 def _read_planetoid(name: str) -> Graph:
     files = [f"ind.{name}.{part}" for part in (*_PLANETOID_PICKLES, "test.index")]
-    *pickles, test_index = _fetch(name, {file: f"{_PLANETOID}/{file}" for file in files})
+    *pickles, test_index = fetch_files(name, {file: f"{_PLANETOID}/{file}" for file in files})
     known_x, known_y, test_x, test_y, train_y, neighbours = map(_unpickle, pickles)
     test = np.loadtxt(test_index, dtype=np.int64)
     # Citeseer skips some ids in the test range: those nodes get no features and no label.
@@ -111,14 +112,14 @@ def _read_planetoid(name: str) -> Graph:
 
 
 def _read_wiki(name: str) -> Graph:
-    arrays = read_arrays(*_fetch(name, {"wiki.mat": f"{_AGC}/wiki.mat"}))
+    arrays = read_arrays(*fetch_files(name, {"wiki.mat": f"{_AGC}/wiki.mat"}))
     # The paper drops the weights.
     return Graph(arrays["W"] != 0, arrays["fea"], labels=arrays["gnd"].ravel().astype(np.int64) - 1)
 
 
 def _read_npz(name: str) -> Graph:
     file, source = _NPZ_FILES[name]
-    arrays = read_arrays(*_fetch(name, {file: f"{_GRAPH_DATA}/{source}"}))
+    arrays = read_arrays(*fetch_files(name, {file: f"{_GRAPH_DATA}/{source}"}))
     labels = arrays["labels"].astype(np.int64)
     return Graph(arrays["adj"], arrays["attr"], labels=labels - labels.min())
 

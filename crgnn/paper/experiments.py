@@ -9,6 +9,7 @@ import torch
 
 from crgnn.io.named import LARGE
 from crgnn.paper.figures import draw_figures
+from crgnn.paper.other_graphs import WITH_TEXT_MODEL
 from crgnn.paper.runner import run_missing
 from crgnn.paper.store import Store
 from crgnn.paper.summary import summarise
@@ -50,7 +51,9 @@ def reproduce(
 def _narrowed(tables: list[Table], graphs: Sequence[str], methods: Sequence[str]) -> list[Table]:
     known = {column.graph: None for table in tables for column in table.columns}
     # The large ones take gigabytes to download and hours to run, so they must be asked for.
-    graphs = _chosen("graph", graphs, known) if graphs else [g for g in known if g not in LARGE]
+    # So must the one that needs a text model.
+    usual = [g for g in known if g not in (*LARGE, WITH_TEXT_MODEL)]
+    graphs = _chosen("graph", graphs, known) if graphs else usual
     methods = _chosen("method", methods, {m: None for t in tables for m in t.methods})
     narrowed = [
         table._replace(

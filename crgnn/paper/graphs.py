@@ -7,6 +7,7 @@ from scipy.sparse.csgraph import connected_components
 
 from crgnn.graph import Graph
 from crgnn.io import named
+from crgnn.paper import other_graphs
 
 PUBLIC_SPLITS = ("cora", "citeseer", "pubmed", *named.LARGE)
 
@@ -15,6 +16,10 @@ PUBLIC_SPLITS = ("cora", "citeseer", "pubmed", *named.LARGE)
 def paper_graph(name: str) -> Graph:
     if name == "cora-rewired":
         return _rewired(named.load("cora"))
+    if name == "cora-noise":
+        return _with_noise_for_features(named.load("cora"))
+    if name in other_graphs.READERS:
+        return other_graphs.READERS[name]()
     graph = named.load(name)
     return _largest_component(graph) if name in ("computers", "photo") else graph
 
@@ -22,6 +27,13 @@ def paper_graph(name: str) -> Graph:
 def _largest_component(graph: Graph) -> Graph:
     _, components = connected_components(graph.topology.incoming)
     return graph.subgraph(components == np.bincount(components).argmax())
+
+
+def _with_noise_for_features(graph: Graph) -> Graph:
+    """A random age, and one of eight random countries."""
+    rng, nodes = np.random.default_rng(0), graph.num_nodes
+    x = np.c_[rng.uniform(18, 80, nodes), np.eye(8)[rng.integers(8, size=nodes)]]
+    return Graph(graph.edge_index, x, labels=graph.labels, split=graph.split)
 
 
 def _rewired(graph: Graph) -> Graph:

@@ -52,6 +52,8 @@ def _baseline(name: str, trial: Trial, scaled: bool = False) -> np.ndarray:
 
 def _raw(trial: Trial) -> np.ndarray:
     x: Any = trial.graph.features
+    if x is None:  # What a graph without features has for free.
+        x = np.log1p(np.diff(trial.graph.topology.undirected.indptr))[:, None]
     return x.toarray() if sp.issparse(x) else x
 
 
@@ -80,6 +82,7 @@ METHODS = {
     "lc-random-seeds": Method("LC, random seeds", partial(_authors, "lc-random-seeds")),
     "lc-all-seeds": Method("LC, all nodes as seeds", partial(_authors, "lc-all-seeds")),
     "default": Method("Default", _default),
+    "v1": Method("Preset v1", partial(_default, preset="v1")),
     "default-untrained": Method("Default, untrained", partial(_default, epochs=0)),
     "default-no-reg": Method("No Contrast-Reg", partial(_default, reg_weight=0)),
     "default-unsmoothed": Method(
@@ -87,10 +90,15 @@ METHODS = {
     ),
     "default-no-own": Method("No own features", partial(_default, own_features=0)),
     "default-no-components": Method(
-        "No own features or components", partial(_default, components=0, own_features=0)
+        "No own features or components",
+        partial(_default, components=0, own_features=0, blended=False),
     ),
     "default-unweighted": Method(
         "No weighting of counts", partial(_default, embed=ablation.unweighted)
     ),
-    "default-unadapted": Method("No adaptation", partial(_default, embed=ablation.unadapted)),
+    "default-no-hops": Method("No hops apart", partial(_default, hop_weight=0)),
+    "default-no-position": Method("No position", partial(_default, position_weight=0)),
+    "default-no-role": Method("No degrees", partial(_default, role_weight=0)),
+    "default-no-bins": Method("No bins", partial(_default, bins=0)),
+    "default-unadapted": Method("No evidence", partial(_default, embed=ablation.unadapted)),
 }

@@ -22,6 +22,8 @@ _log = logging.getLogger(__name__)
 _NODE_TASKS = {
     "fixed-probe": node_scores.fixed_probe,
     "tuned-probe": node_scores.tuned_probe,
+    "ranking-probe": node_scores.ranking_probe,
+    "several-labels-probe": node_scores.several_labels_probe,
     "k-means": node_scores.k_means,
 }
 

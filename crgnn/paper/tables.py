@@ -18,6 +18,7 @@ class Table(NamedTuple):
 
 
 _HEADINGS = {"blogcatalog": "BlogCatalog", "cora-rewired": "Cora, rewired"}
+_HEADINGS |= {"cora-noise": "Cora, random columns", "titles-minilm": "Titles, MiniLM"}
 _HEADINGS |= {name: name for name in ("ogbn-arxiv", "ogbn-products")}
 _SIX = "cora citeseer pubmed wiki computers photo"
 _CLUSTER_METRICS = {"match": "Accuracy", "nmi": "NMI", "f1": "F1"}
@@ -25,6 +26,16 @@ _CLUSTER_METRICS = {"match": "Accuracy", "nmi": "NMI", "f1": "F1"}
 
 def _by_graph(graphs: str, task: str, metric: str) -> list[Column]:
     return [Column(_HEADINGS.get(g, g.title()), g, task, metric) for g in graphs.split()]
+
+
+_OTHER_KINDS = [
+    Column("Minesweeper, AUC", "minesweeper", "ranking-probe", "auc"),
+    *_by_graph("chameleon actor", "tuned-probe", "tuned"),
+    Column("Amazon-fraud, AP", "amazon-fraud", "ranking-probe", "ap"),
+    *_by_graph("airports", "tuned-probe", "tuned"),
+    Column("Words, Micro-F1", "words", "several-labels-probe", "micro-f1"),
+    *_by_graph("titles titles-minilm", "tuned-probe", "tuned"),
+]
 
 
 def _clustering(graph: str) -> Table:
@@ -80,11 +91,12 @@ TABLES = {
         )
     ],
     "default": [
-        Table(title, ["raw", "default-untrained", "default"], columns, runs=10)
+        Table(title, ["raw", "v1", "default-untrained", "default"], columns, runs=10)
         for title, columns in {
             "The default: accuracy, with C chosen on validation nodes": _by_graph(
                 f"{_SIX} blogcatalog", "tuned-probe", "tuned"
             ),
+            "The default: graphs of other kinds, by accuracy unless stated": _OTHER_KINDS,
             "The default: NMI": _by_graph("cora citeseer wiki", "k-means", "nmi"),
             "The default: link AUC by cosine": _by_graph("cora citeseer pubmed", "links", "cosine"),
         }.items()
@@ -100,12 +112,22 @@ TABLES = {
                 "default-no-own",
                 "default-no-components",
                 "default-unweighted",
+                "default-no-hops",
+                "default-no-position",
+                "default-no-role",
+                "default-no-bins",
                 "default-unadapted",
                 "raw",
             ],
-            _by_graph(
-                "cora citeseer pubmed wiki photo blogcatalog cora-rewired", "tuned-probe", "tuned"
-            ),
+            [
+                *_by_graph("cora citeseer pubmed wiki photo blogcatalog", "tuned-probe", "tuned"),
+                *_by_graph("cora-rewired cora-noise", "tuned-probe", "tuned"),
+                *(
+                    c
+                    for c in _OTHER_KINDS
+                    if c.graph in ("minesweeper", "amazon-fraud", "airports")
+                ),
+            ],
             runs=10,
         )
     ],

@@ -120,6 +120,9 @@ class Checkpoint:
             check_known("tensor", tensors, (name for name in tensors if name.startswith(_GROUPS)))
             if not tensors:
                 raise ValueError("it has no tensors")
+            # A run from when v1 was the default goes on under either name.
+            was_v1 = run.get("preset") == "default" and "blended" not in stored["settings"]
+            run = run | {"preset": "v1"} if was_v1 and self._run["preset"] == "v1" else run
         for name, ours in self._run.items():
             # An argument that is newer than the file was not given.
             if (theirs := run.get(name)) != ours:

@@ -43,3 +43,10 @@ def test_a_checkpoint_goes_on_to_the_end_of_its_run(release, name, tmp_path, cap
 def test_a_seed_gives_the_vectors_that_it_gave(release, name):
     graph, embedder = runs.graph_and_embedder(name)
     assert_released_vectors(embedder.fit_transform(graph), release, name)
+
+
+def test_what_was_the_default_is_now_v1(release, tmp_path):
+    assert Embedder.load(release / "table.model.safetensors").preset == "v1"
+    shutil.copy(release / "table.checkpoint.safetensors", tmp_path / "checkpoint.safetensors")
+    graph, embedder = runs.graph_and_embedder("table", checkpoint=tmp_path, preset="v1")
+    assert_released_vectors(embedder.fit_transform(graph), release, "table")

@@ -1,0 +1,193 @@
+"""All that a graph knows of a node as one matrix, with each part weighed by its evidence.
+
+The matrix has the node's position, the principal components of its columns, and its context: its
+neighbours' components hop by hop, and its degree with theirs. docs/method.md has the formulas.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+import scipy.sparse as sp
+import torch
+from torch import Tensor
+
+from crgnn.features.evidence import ColumnEvidence
+from crgnn.features.measurements import soft_bins
+from crgnn.features.structural import WIDTH
+from crgnn.graph import Graph
+from crgnn.recipe import Recipe
+from crgnn.runtime.scratch import spacious
+
+# Chosen on validation nodes.
+_FULL_WORTH = 0.35  # A part has its whole length from here.
+# Columns that nothing speaks for may still be what the user is after. A few cost little if not.
+_LEAST_WORTH, _WORTH_OF_A_FEW = 0.02, 0.12
+_UNRELATED_ROOM = 0.04
+_UNTRUSTED_GAIN = 0.3
+_LEAST_CERTAINTY = 0.01
+_NEGLIGIBLE = 0.02  # A part with less of the squared length is not computed.
+_HOP_COMPONENTS, _HOPS = 16, 2
+_DEGREE_BINS, _DEGREE_HOPS = 6, (1, 0.7, 0.5)
+_ROLE_WIDTH = (1 + _DEGREE_BINS) * len(_DEGREE_HOPS)
+
+
+@dataclass(frozen=True)
+class Shares:
+    """The squared lengths of the parts, before a vector is scaled to length 1."""
+
+    encoder: float
+    own: float
+    hops: float
+    position: float
+    role: float
+    columns_read: float  # The share of the encoder's input that is columns, not position.
+
+    @classmethod
+    def by_evidence(
+        cls, columns: ColumnEvidence | None, cohesion: float, inequality: float, recipe: Recipe
+    ) -> Self:
+        room = room_for_edges(columns)
+        position = _unless_negligible(room * cohesion * bool(recipe.position_weight))
+        position = position if columns else 1
+        own = hops = followed = 0.0
+        if columns:
+            least = _LEAST_WORTH + _WORTH_OF_A_FEW * (1 - columns.breadth) ** 4
+            own = min(max(columns.worth, least) / _FULL_WORTH, 1)
+            followed = columns.agreement * columns.breadth**2
+            # Smoothing serves many columns that follow the edges, and blurs the others.
+            hops = (1 - columns.agreement) ** 3 * (1 - columns.breadth)
+            hops *= max(columns.certainty, _LEAST_CERTAINTY)
+        return cls(
+            encoder=max(min((followed + position) / _FULL_WORTH, 1), _NEGLIGIBLE * own),
+            own=own * recipe.own_weight**2,
+            hops=own * _unless_negligible(hops * recipe.hop_weight**2),
+            position=position * recipe.position_weight**2,
+            role=_unless_negligible(room * (inequality**2 * recipe.role_weight) ** 2),
+            columns_read=max(followed / (followed + position), 1e-4) if position else 1,
+        )
+
+
+def room_for_edges(columns: ColumnEvidence | None) -> float:
+    """What the columns leave to position and degree.
+
+    Rich columns that ignore the edges leave a little, since either may hold the classes.
+    """
+    if columns is None:
+        return 1
+    unrelated = _UNRELATED_ROOM * (1 - columns.agreement) ** 16
+    # However well one column follows the edges, it tells only one thing about them.
+    explained = max(columns.agreement * columns.breadth**0.4, columns.redundancy * columns.breadth)
+    return _unless_negligible(max((1 - explained) ** 6, unrelated))
+
+
+def _unless_negligible(share: float) -> float:
+    return float(share) if share >= _NEGLIGIBLE else 0.0
+
+
+@dataclass(frozen=True, eq=False)
+class Blend:
+    shares: Shares
+    findings: list[str]
+    weight_unit: float | None  # The median weight of an edge, if they differed from 1.
+    highest_degree: int
+    # A row each for the components: their gains, and the trust in their neighbours.
+    per_component: Tensor
+    context: Tensor  # A row each for its columns: their means and gains.
+
+    @classmethod
+    def fit(
+        cls,
+        graph: Graph,
+        shares: Shares,
+        columns: ColumnEvidence | None,
+        components: np.ndarray | None,
+        findings: list[str],
+        weight_unit: float | None,
+    ) -> Self:
+        """The `components` are needed only if the hops have a share."""
+        per_component = np.empty((2, 0))
+        if columns:
+            gains = (np.abs(columns.trust) + _UNTRUSTED_GAIN) ** columns.breadth
+            gains *= (shares.columns_read / np.average(gains**2, weights=columns.variances)) ** 0.5
+            per_component = np.stack([gains, columns.trust.clip(0) * columns.breadth])
+        highest = int(np.diff(graph.topology.undirected.indptr).max())
+        parts = torch.tensor(per_component, dtype=torch.float32), torch.empty(2, 0)
+        self = cls(shares, findings, weight_unit, highest, *parts)
+
+        context = self._unscaled_context(graph, components)
+        means, variances = context.mean(axis=0, dtype=float), context.var(axis=0, dtype=float)
+        gains = np.empty(0)
+        if shares.hops and columns:  # Each hop of a component varies as much as the component.
+            own = np.tile(columns.variances[:_HOP_COMPONENTS] / columns.variances.sum(), _HOPS)
+            gains = np.sqrt(shares.hops / _HOPS * own / (variances[: len(own)] + 1e-12))
+        if shares.role:  # The logarithm of the degree varies as much as its bins together.
+            spreads = variances[len(gains) :].reshape(len(_DEGREE_HOPS), -1)
+            spreads[:, 1:] = spreads[:, 1:].sum(axis=1, keepdims=True)
+            hops = np.square(_DEGREE_HOPS)[:, None]
+            role = np.sqrt(shares.role * hops / hops.sum() / 2 / (spreads + 1e-12))
+            gains = np.concatenate([gains, role.ravel()])
+        return replace(self, context=torch.tensor(np.stack([means, gains]), dtype=torch.float32))
+
+    @property
+    def position_width(self) -> int:
+        return WIDTH * (self.shares.columns_read < 1)
+
+    @property
+    def component_width(self) -> int:
+        return self.per_component.shape[1]
+
+    @property
+    def context_width(self) -> int:
+        hops = _HOPS * min(self.component_width, _HOP_COMPONENTS)
+        return hops * bool(self.shares.hops) + _ROLE_WIDTH * bool(self.shares.role)
+
+    @property
+    def width(self) -> int:
+        return self.position_width + self.component_width + self.context_width
+
+    def read(self, recipe: Recipe) -> int:
+        """How many of the first columns the encoder reads."""
+        return self.position_width + min(self.component_width, recipe.components)
+
+    def apply(
+        self, graph: Graph, positions: np.ndarray | None, components: np.ndarray | None
+    ) -> np.ndarray:
+        """It may overwrite the components."""
+        means, gains = self.context.numpy()
+        context = (self._unscaled_context(graph, components) - means) * gains
+        parts = [context]
+        if components is not None:
+            components *= self.per_component[0].numpy()
+            if self.width == self.component_width:
+                return components
+            parts.insert(0, components)
+        if positions is not None:
+            parts.insert(0, positions * np.float32(self.position_gain))
+        return np.concatenate(parts, axis=1, out=spacious(graph.num_nodes, self.width))
+
+    @property
+    def position_gain(self) -> float:
+        return (1 - self.shares.columns_read) ** 0.5
+
+    def _unscaled_context(self, graph: Graph, components: np.ndarray | None) -> np.ndarray:
+        parts = [np.empty((graph.num_nodes, 0), np.float32)]
+        if self.shares.hops and components is not None:
+            parts += _hop_by_hop(graph.topology.incoming, components[:, :_HOP_COMPONENTS], _HOPS)[
+                1:
+            ]
+        if self.shares.role:
+            edges = graph.topology.undirected
+            degrees = np.diff(edges.indptr)[:, None]
+            size = np.log1p(degrees, dtype=np.float32) / np.float32(np.log1p(self.highest_degree))
+            own = np.hstack([size, soft_bins(size, _DEGREE_BINS)])
+            parts += _hop_by_hop(edges, own, len(_DEGREE_HOPS) - 1)
+        return np.hstack(parts, dtype=np.float32)
+
+
+def _hop_by_hop(edges: sp.csr_array, values: np.ndarray, hops: int) -> list[np.ndarray]:
+    """The values, the mean of the neighbours' without the node itself, the mean of that, ..."""
+    totals, found = np.maximum(edges.sum(axis=1), 1e-30)[:, None], [np.ascontiguousarray(values)]
+    for _ in range(hops):
+        found.append(edges @ found[-1] / totals)
+    return found

@@ -1,0 +1,160 @@
+"""What a graph shows, without labels, of the worth of its columns and of its edges.
+
+Each measure asks how well one thing predicts another that it has not seen, takes off what chance
+would give, and ends between 0 and 1.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy.sparse as sp
+import torch
+from scipy.stats import rankdata
+from torch.nn.functional import normalize
+
+from crgnn import ops
+
+_SAMPLED_EDGES, _EDGES_A_BLOCK = 1 << 15, 2048
+_SAMPLED_ROWS, _COMPARED_COLUMNS = 4096, 256
+_STANDARD_ERRORS = 3
+_HALF_BROAD = 16  # Columns that vary in this many directions count half.
+_MOST_HIDDEN, _PROBES, _STEPS, _STEPS_BETWEEN_TURNS = 5000, 16, 24, 4
+FEWEST_TESTED_EDGES = 500
+_WIDER_FOR_THE_BEST, _HALF_COHESIVE = 1.2, 0.2
+
+
+class ColumnEvidence(NamedTuple):
+    variances: np.ndarray  # Of each principal component.
+    trust: np.ndarray  # For each, how much of the neighbours' mean is signal; negative if unlike.
+    agreement: float  # The same for all together, without the sign.
+    certainty: float  # That the agreement is no accident.
+    redundancy: float  # That the columns predict each other.
+    breadth: float  # Near 0 for one column, and near 1 for hundreds.
+
+    @property
+    def worth(self) -> float:
+        return max(self.agreement, self.redundancy * self.breadth)
+
+
+def beyond_chance(found: Any, error: float) -> Any:
+    """The share of an estimate that James and Stein's rule keeps."""
+    chance = (_STANDARD_ERRORS * error) ** 2
+    return 1 - chance / np.maximum(np.square(found), chance)
+
+
+def sampled_edges(edges: sp.csr_array) -> tuple[np.ndarray, np.ndarray]:
+    places = np.arange(0, edges.nnz, -(-edges.nnz // _SAMPLED_EDGES) or 1)
+    return np.searchsorted(edges.indptr, places, "right") - 1, edges.indices[places]
+
+
+def of_columns(
+    x: Any, reduce: Any, edges: sp.csr_array, rng: np.random.Generator
+) -> ColumnEvidence:
+    """`reduce` gives the principal components of some rows of x."""
+    rows = np.sort(rng.permutation(x.shape[0])[:_SAMPLED_ROWS])
+    ends = sampled_edges(edges)
+    nodes, places = np.unique(np.concatenate([rows, *ends]), return_inverse=True)
+    reduced = reduce(x[nodes])
+    sample, left, right = np.split(places, [len(rows), len(rows) + len(ends[0])])
+    variances = reduced[sample].var(axis=0, dtype=np.float64) + 1e-20
+    directions = variances.sum() ** 2 / np.square(variances).sum()
+    breadth, redundancy = directions / (directions + _HALF_BROAD), _redundancy(x[rows], rng)
+    filled = np.asarray((x[rows] != 0).sum(axis=1))
+    if filled.min() == filled.max() < directions:  # Categories: a city and its state are two facts.
+        redundancy *= filled.max() / (filled.max() + _HALF_BROAD) / breadth
+    if not edges.nnz:
+        return ColumnEvidence(variances, np.zeros(len(variances)), 0, 0, redundancy, breadth)
+
+    degree = edges.nnz / np.count_nonzero(np.diff(edges.indptr))
+    error = min(len(left), edges.nnz / 2) ** -0.5
+
+    def of_the_mean(correlation: Any, error: float) -> Any:
+        """Spearman and Brown's: a likeness that is faint along one edge adds up over many."""
+        kept = correlation * beyond_chance(correlation, error)
+        return degree * kept / (1 + (degree - 1) * np.abs(kept))
+
+    shared, spread = _covariances(reduced, left, right)
+    trust, together = of_the_mean(shared / spread, error), shared.sum() / spread.sum()
+    each = float(np.abs(trust) @ variances / variances.sum())
+    agreement = max(each, abs(float(of_the_mean(together, error / directions**0.5))))
+    certainty = float(beyond_chance(shared / spread, error) @ variances / variances.sum())
+    certainty = max(certainty, float(beyond_chance(together, error / directions**0.5)))
+    return ColumnEvidence(variances, trust, agreement, certainty, redundancy, breadth)
+
+
+def _covariances(x: np.ndarray, left: np.ndarray, right: np.ndarray) -> tuple[Any, Any]:
+    """Of each column: between these rows, the ends of some edges, and within them."""
+    counts = np.bincount(np.concatenate([left, right]), minlength=len(x))
+    mean = (counts / counts.sum()).astype(np.float32) @ x
+    shared, spread = np.zeros(x.shape[1]), np.full(x.shape[1], 1e-12)
+    for start in range(0, len(left), _EDGES_A_BLOCK):
+        a, b = (x[end[start : start + _EDGES_A_BLOCK]] - mean for end in (left, right))
+        shared += np.einsum("ij,ij->j", a, b)
+        spread += (np.einsum("ij,ij->j", a, a) + np.einsum("ij,ij->j", b, b)) / 2
+    return shared, spread
+
+
+def _redundancy(sample: Any, rng: np.random.Generator) -> float:
+    """From each column's best rank correlation with another, against that of shuffled columns."""
+    filled = np.asarray((sample != 0).sum(axis=0))
+    sample = sample[:, np.argsort(-filled, kind="stable")[:_COMPARED_COLUMNS]]
+    sample = sample.toarray() if sp.issparse(sample) else np.asarray(sample)
+    sample = sample[:, sample.max(axis=0) > sample.min(axis=0)]
+    if not sample.size:
+        return 0
+    ranks = torch.from_numpy(rankdata(sample, axis=0)).float()
+    ranks = normalize(ranks - ranks.mean(dim=0), dim=0)
+    present = torch.from_numpy(sample != 0).float()
+    # The columns of one category exclude each other, whatever it means.
+    compared = (present.T @ present > 0).fill_diagonal_(False)
+    shuffled = torch.from_numpy(rng.permuted(ranks.numpy(), axis=0))
+    found, chance = (
+        ((r.T @ r).square() * compared).max(dim=1).values.mean().item() for r in (ranks, shuffled)
+    )
+    chance += _STANDARD_ERRORS**2 / len(sample)
+    return 1 - chance / max(found, chance)
+
+
+def cohesion(undirected: sp.csr_array, rng: np.random.Generator) -> float:
+    """How well the other edges predict some hidden ones. It is 0 in a random graph.
+
+    It takes the direction, among those that are smoothest along the other edges, in which the
+    ends of the hidden ones agree most.
+    """
+    nodes, count = undirected.shape[0], min(undirected.nnz // 20, _MOST_HIDDEN)
+    if not count:
+        return float(undirected.nnz > 0)
+    places = rng.choice(undirected.nnz, count, replace=False)
+    ends = np.searchsorted(undirected.indptr, places, "right") - 1, undirected.indices[places]
+    hidden = sp.csr_array((undirected.data[places], ends), undirected.shape)
+    hidden = hidden.maximum(hidden.T)
+    degrees = torch.from_numpy(undirected.sum(axis=1) - hidden.sum(axis=1)).clamp_(min=0)
+    # Without the added mean, the smoothest directions of a sparse graph are its dangling chains.
+    scales = (degrees + degrees.mean() + 1e-30).rsqrt()[:, None]
+    step, step_back = map(ops.SparseMatrix.from_scipy, (undirected, hidden))
+    x = torch.from_numpy(rng.standard_normal((nodes, _PROBES), np.float32))
+    for taken in range(1, _STEPS + 1):
+        scaled = x * scales
+        x.add_(ops.spmm(step, scaled).sub_(ops.spmm(step_back, scaled)).mul_(scales), alpha=2)
+        if taken % _STEPS_BETWEEN_TURNS == 0:
+            squares, turn = torch.linalg.eigh((x.T @ x).double())
+            x = x @ (turn * squares.clamp(min=1e-6 * squares[-1].item()).rsqrt()).float()
+    shared, spread = _covariances(normalize(x).numpy(), *ends)
+    likeness = max((shared / spread).max(), 0)
+    likeness *= beyond_chance(likeness, _WIDER_FOR_THE_BEST * count**-0.5)
+    untested = (
+        1 - undirected.nnz / 2 / FEWEST_TESTED_EDGES
+    )  # A small graph gets the benefit of the doubt.
+    return float(max(likeness**2 / (likeness**2 + _HALF_COHESIVE**2), untested))
+
+
+def inequality(degrees: np.ndarray) -> float:
+    """How well a degree tells the end of an edge from a random node: Gini's coefficient.
+
+    Random edges would give the degrees a variance equal to their mean.
+    """
+    ranked = np.sort(degrees[degrees > 0]).astype(float)
+    if not len(ranked):
+        return 0
+    gini = ranked @ (2 * np.arange(len(ranked)) + 1) / (len(ranked) * ranked.sum()) - 1
+    return float(gini * (1 - ranked.mean() / max(ranked.var(), ranked.mean())))
