@@ -10,7 +10,7 @@ from crgnn.tasks import linear_probe
 
 def main() -> None:
     parser = new_parser(__doc__, ["cora"])
-    parser.add_argument("--preset", choices=["paper", "default"], default="paper")
+    parser.add_argument("--preset", choices=["paper", "default", "v1"], default="paper")
     parser.add_argument("--models", nargs="+", default=["lc", "ml", "co"])
     parser.add_argument("--seeds", type=int, default=10, help="run seeds 0 to this, exclusive")
     parser.add_argument("--nodes", choices=["test", "validation"], default="test")

@@ -140,7 +140,8 @@ class Check:
         return self.run(name, [sys.executable, "-m", f"benchmarks.{name}", *flags, *shared])
 
     def train(self) -> None:
-        if not self.benchmark("accuracy", "generated", "--preset", "default", "--seeds", "1"):
+        # The default scores too well untrained to show whether training works.
+        if not self.benchmark("accuracy", "generated", "--preset", "v1", "--seeds", "1"):
             return
         untrained, *rows = self.steps["accuracy"]["rows"]
         if any(row["mean"] <= untrained["mean"] for row in rows if row["reg_weight"]):

@@ -62,11 +62,13 @@ def test_the_papers_encoder_learns_in_mini_batches(graph, model):
 
 def test_the_default_in_mini_batches_is_as_good_as_on_the_whole_of_cora(load_real):
     graph = load_real("cora")
-    whole, batched = (
-        linear_probe(Embedder(batch_size=size, random_state=0).fit_transform(graph), graph)
-        for size in (0, 256)
-    )
-    assert batched.validation > whole.validation - 0.01
+
+    def accuracy(size, seed):
+        z = Embedder(batch_size=size, random_state=seed).fit_transform(graph)
+        return linear_probe(z, graph).validation
+
+    whole, batched = (np.mean([accuracy(size, seed) for seed in range(4)]) for size in (0, 256))
+    assert batched > whole - 0.01
 
 
 @pytest.mark.parametrize("model", ["ml", "lc", "co"])
