@@ -37,7 +37,7 @@ class Stored:
 
     def __init__(self, path, open_it):
         self.path, self._open = path, open_it
-        self.tensors = safetensors.torch.load(path.read_bytes())
+        self.tensors = {n: t.clone() for n, t in safetensors.torch.load_file(path).items()}
         with safetensors.safe_open(path, "pt") as file:
             self.metadata = file.metadata()
         self.description = json.loads(self.metadata["description"])
