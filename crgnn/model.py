@@ -51,9 +51,10 @@ class Settings(Plan, Recipe):
         values: Any = {name: tuple(v) if isinstance(v, list) else v for name, v in saved.items()}
         if isinstance(hops := saved["smoothing"], int):  # It stood for z + Â^hops z.
             values["smoothing"] = (1, *[0] * (hops - 1), 1) if hops else (1,)
-        needed = {*_FORMAT_1_SETTINGS} if "bfloat16" in saved else set()
-        if saved.keys() & set(later := [f.name for f in fields(cls)]) - _FORMAT_1_SETTINGS:
-            needed.update(later)
+        needed = _FORMAT_1_SETTINGS if "bfloat16" in saved else set()
+        every = {f.name for f in fields(cls)}
+        if saved.keys() & (every - _FORMAT_1_SETTINGS):  # A blend's file has them all.
+            needed = every
         if lacking := needed - saved.keys():
             raise KeyError(min(lacking))
         return cls(**values)

@@ -173,9 +173,8 @@ class Blend:
     def _unscaled_context(self, graph: Graph, components: np.ndarray | None) -> np.ndarray:
         parts = [np.empty((graph.num_nodes, 0), np.float32)]
         if self.shares.hops and components is not None:
-            parts += _hop_by_hop(graph.topology.incoming, components[:, :_HOP_COMPONENTS], _HOPS)[
-                1:
-            ]
+            leading = components[:, :_HOP_COMPONENTS]
+            parts += _hop_by_hop(graph.topology.incoming, leading, _HOPS)[1:]
         if self.shares.role:
             edges = graph.topology.undirected
             degrees = np.diff(edges.indptr)[:, None]

@@ -11,7 +11,7 @@ from torch.nn.functional import normalize
 
 from crgnn import ops
 from crgnn.features.measurements import Measurements
-from crgnn.graph.matrices import SPARSE_TO_REDUCE, in_best_form
+from crgnn.graph.matrices import SPARSE_TO_REDUCE, as_dense, in_best_form
 from crgnn.ops.product import times
 from crgnn.runtime.scratch import spacious
 
@@ -105,7 +105,7 @@ def _bounds(x: Any, rng: np.random.Generator) -> np.ndarray:
     """They include 0, which a sparse matrix does not store. A mostly constant column has none."""
     x = x[np.sort(rng.permutation(x.shape[0])[:_ROWS_FOR_BOUNDS])]
     varied = np.flatnonzero((x != 0).sum(axis=0) >= _TAIL * x.shape[0])
-    sample = x[:, varied].toarray() if sp.issparse(x) else x[:, varied]
+    sample = as_dense(x[:, varied])
     low, high = np.quantile(sample, [_TAIL, 1 - _TAIL], axis=0, method="nearest").astype(float)
     reach = np.where(high > low, _REACH * (high - low), np.inf)
     bounds = np.repeat([[-_LARGEST], [_LARGEST]], x.shape[1], axis=1)

@@ -13,8 +13,9 @@ from scipy.stats import rankdata
 from torch.nn.functional import normalize
 
 from crgnn import ops
+from crgnn.graph.matrices import as_dense
 
-_SAMPLED_EDGES, _EDGES_A_BLOCK = 1 << 15, 2048
+SAMPLED_EDGES, _EDGES_A_BLOCK = 1 << 15, 2048
 _SAMPLED_ROWS, _COMPARED_COLUMNS = 4096, 256
 _STANDARD_ERRORS = 3
 _HALF_BROAD = 16  # Columns that vary in this many directions count half.
@@ -43,7 +44,10 @@ def beyond_chance(found: Any, error: float) -> Any:
 
 
 def sampled_edges(edges: sp.csr_array) -> tuple[np.ndarray, np.ndarray]:
-    places = np.arange(0, edges.nnz, -(-edges.nnz // _SAMPLED_EDGES) or 1)
+    return _ends_at(edges, np.arange(0, edges.nnz, -(-edges.nnz // SAMPLED_EDGES) or 1))
+
+
+def _ends_at(edges: sp.csr_array, places: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return np.searchsorted(edges.indptr, places, "right") - 1, edges.indices[places]
 
 
@@ -58,8 +62,9 @@ def of_columns(
     sample, left, right = np.split(places, [len(rows), len(rows) + len(ends[0])])
     variances = reduced[sample].var(axis=0, dtype=np.float64) + 1e-20
     directions = variances.sum() ** 2 / np.square(variances).sum()
-    breadth, redundancy = directions / (directions + _HALF_BROAD), _redundancy(x[rows], rng)
-    filled = np.asarray((x[rows] != 0).sum(axis=1))
+    given = x[rows]
+    breadth, redundancy = directions / (directions + _HALF_BROAD), _redundancy(given, rng)
+    filled = np.asarray((given != 0).sum(axis=1))
     if filled.min() == filled.max() < directions:  # Categories: a city and its state are two facts.
         redundancy *= filled.max() / (filled.max() + _HALF_BROAD) / breadth
     if not edges.nnz:
@@ -98,7 +103,7 @@ def _redundancy(sample: Any, rng: np.random.Generator) -> float:
     """From each column's best rank correlation with another, against that of shuffled columns."""
     filled = np.asarray((sample != 0).sum(axis=0))
     sample = sample[:, np.argsort(-filled, kind="stable")[:_COMPARED_COLUMNS]]
-    sample = sample.toarray() if sp.issparse(sample) else np.asarray(sample)
+    sample = as_dense(sample)
     sample = sample[:, sample.max(axis=0) > sample.min(axis=0)]
     if not sample.size:
         return 0
@@ -125,7 +130,7 @@ def cohesion(undirected: sp.csr_array, rng: np.random.Generator) -> float:
     if not count:
         return float(undirected.nnz > 0)
     places = rng.choice(undirected.nnz, count, replace=False)
-    ends = np.searchsorted(undirected.indptr, places, "right") - 1, undirected.indices[places]
+    ends = _ends_at(undirected, places)
     hidden = sp.csr_array((undirected.data[places], ends), undirected.shape)
     hidden = hidden.maximum(hidden.T)
     degrees = torch.from_numpy(undirected.sum(axis=1) - hidden.sum(axis=1)).clamp_(min=0)
@@ -142,9 +147,8 @@ def cohesion(undirected: sp.csr_array, rng: np.random.Generator) -> float:
     shared, spread = _covariances(normalize(x).numpy(), *ends)
     likeness = max((shared / spread).max(), 0)
     likeness *= beyond_chance(likeness, _WIDER_FOR_THE_BEST * count**-0.5)
-    untested = (
-        1 - undirected.nnz / 2 / FEWEST_TESTED_EDGES
-    )  # A small graph gets the benefit of the doubt.
+    # A small graph gets the benefit of the doubt.
+    untested = 1 - undirected.nnz / 2 / FEWEST_TESTED_EDGES
     return float(max(likeness**2 / (likeness**2 + _HALF_COHESIVE**2), untested))
 
 

@@ -13,6 +13,8 @@ import torch
 from scipy.special import ndtr
 from torch import Tensor
 
+from crgnn.graph.matrices import as_dense
+
 _SAMPLED_ROWS = 8192
 _FILLED = 0.05  # A column with fewer non-zeros, such as a word's, is left as it is.
 _MOST_BINNED = 64
@@ -46,7 +48,7 @@ class Measurements:
         """None if no column would change."""
         sample = x[np.sort(rng.permutation(x.shape[0])[:_SAMPLED_ROWS])]
         filled = np.flatnonzero((sample != 0).sum(axis=0) >= _FILLED * sample.shape[0])
-        values = _dense(sample[:, filled]).T.astype(np.float64, order="C")
+        values = as_dense(sample[:, filled]).T.astype(np.float64, order="C")
         inside = (values > values.min(axis=1)[:, None]) & (values < values.max(axis=1)[:, None])
         graded = np.flatnonzero(inside.any(axis=1))
         few = len(graded) <= _MOST_BINNED
@@ -82,7 +84,7 @@ class Measurements:
         """The other columns, then the values, then their bins."""
         columns = self.columns.numpy()
         centres, scales, lows, spans, means, heights, bin_heights = self.rules.numpy()
-        shares = (np.arcsinh((_dense(x[:, columns]) - centres) / scales) - lows) / spans
+        shares = (np.arcsinh((as_dense(x[:, columns]) - centres) / scales) - lows) / spans
         shares = shares.clip(-1, 2).astype(np.float32)  # Another graph may have wilder values.
         binned = np.flatnonzero(bin_heights)
         bins = soft_bins(shares[:, binned], self.bins) * bin_heights[binned].repeat(self.bins)
@@ -91,10 +93,6 @@ class Measurements:
         if sp.issparse(x):
             return sp.hstack([others, *map(sp.csr_array, made)], format="csr", dtype=np.float32)
         return np.hstack([others, *made], dtype=np.float32)
-
-
-def _dense(x: Any) -> np.ndarray:
-    return x.toarray() if sp.issparse(x) else np.asarray(x)
 
 
 def _lightest_scale(values: np.ndarray) -> tuple[float, float, bool]:

@@ -59,7 +59,9 @@ class Positions:
         ids, edges = as_text(graph.ids), graph.topology.undirected
         places = np.arange(len(ids)) if ids.equals(self.ids) else places_in(ids, self.ids)
         rows, placed = self.rows.numpy()[places], places >= 0
-        foreign = self._are_strangers(places, edges) or self._is_renumbered(graph, places)
+        foreign = self._are_strangers(places, edges) or self._is_renumbered(
+            graph.ids, places, edges
+        )
         if foreign or not placed.any():
             cause = "its edges do not fit the model's ids" if foreign else "all its ids are new"
             if components is None:
@@ -76,9 +78,9 @@ class Positions:
             rows[~placed] = normalize(guessed).numpy()
         return rows
 
-    def _is_renumbered(self, graph: Graph, places: np.ndarray) -> bool:
+    def _is_renumbered(self, ids: np.ndarray, places: np.ndarray, edges: sp.csr_array) -> bool:
         """Row numbers shift when a node is removed. Most nodes then lack an edge that they had."""
-        if graph.ids.dtype.kind not in "iu" or (graph.ids != np.arange(len(places))).any():
+        if ids.dtype.kind not in "iu" or (ids != np.arange(len(places))).any():
             return False
         known, now = np.flatnonzero(places >= 0), np.full(len(self.ids), -1)
         now[places[known]] = known
@@ -86,9 +88,7 @@ class Positions:
         compared = (anchors >= 0) & (anchors != known)
         if not compared.any():
             return False
-        return bool(
-            (graph.topology.undirected[known[compared], anchors[compared]] == 0).mean() > 0.5
-        )
+        return bool((edges[known[compared], anchors[compared]] == 0).mean() > 0.5)
 
     def _are_strangers(self, places: np.ndarray, edges: sp.csr_array) -> bool:
         """Two graphs may both number their nodes from 0."""

@@ -25,6 +25,10 @@ def in_best_form(x: Any, sparse_below: float) -> Any:
     nonzeros = x.nnz if sp.issparse(x) else np.count_nonzero(x)
     if nonzeros < sparse_below * x.shape[0] * x.shape[1]:
         return sp.csr_array(x)
+    return as_dense(x)
+
+
+def as_dense(x: Any) -> np.ndarray:
     return x.toarray("C") if sp.issparse(x) else np.asarray(x)
 
 

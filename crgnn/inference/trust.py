@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from crgnn.features.evidence import SAMPLED_EDGES, sampled_edges
 from crgnn.graph import Graph
 
 _LEADING_COMPONENTS = 8
-_SAMPLED_EDGES = 1 << 15
 # The own part is this many times as long if no component agrees, or if the leading ones do not.
 _IF_NONE_AGREES, _IF_DISTRUSTED = 2, 4
 
@@ -13,10 +13,9 @@ _IF_NONE_AGREES, _IF_DISTRUSTED = 2, 4
 def edge_agreement(graph: Graph) -> np.ndarray:
     """The correlation between an edge's ends, in each column of the features."""
     edges, x = graph.topology.incoming, np.asarray(graph.features)
-    places = np.arange(0, edges.nnz, -(-edges.nnz // _SAMPLED_EDGES) or 1)
-    if not len(places):
+    if not edges.nnz:
         return np.zeros(x.shape[1])
-    ends = x[np.searchsorted(edges.indptr, places, "right") - 1], x[edges.indices[places]]
+    ends = [x[end] for end in sampled_edges(edges)]
     left, right = (end - end.mean(axis=0) for end in ends)
     both, *squares = (
         np.einsum("ij,ij->j", *pair) for pair in ((left, right), (left, left), (right, right))
@@ -40,7 +39,7 @@ def trust_in_edges(reduced: Graph, columns: int) -> tuple[np.ndarray, float]:
 
 def _by_weight_of_numbers(agreement: np.ndarray, graph: Graph) -> float:
     """A likeness too faint to show along one edge adds up over hundreds of neighbours."""
-    draws = len(agreement) * min(graph.num_edges or 1, _SAMPLED_EDGES)
+    draws = len(agreement) * min(graph.num_edges or 1, SAMPLED_EDGES)
     degree = graph.topology.incoming.nnz / graph.num_nodes
     return float(_ramp((agreement.mean() - 4 * draws**-0.5) * degree, 0.25, 0.25))
 
