@@ -2,6 +2,7 @@
 
 import itertools
 import statistics
+from typing import Any
 
 import crgnn
 from benchmarks.report import Report, new_parser
@@ -17,7 +18,7 @@ def main() -> None:
     parser.add_argument("--dtype", help="beside float32, in place of the baselines")
     options = parser.parse_args()
     report = Report(options, "scikit-learn")
-    probe = {"Cs": [1.0]} if options.preset == "paper" else {}
+    probe: Any = {"Cs": [1.0]} if options.preset == "paper" else {}
 
     def accuracy(graph: crgnn.Graph, **arguments: object) -> dict[str, float]:
         scores = []

@@ -32,7 +32,8 @@ from crgnn.runtime.workers import Workers, joined, own_gpu
 
 _OVERRIDES: tuple[str, ...] = ("dim", "layers", "epochs", "lr", "reg_weight", "patience")
 _OVERRIDES += ("batch_size", "fanouts", "steps_per_epoch", "dtype")
-_OTHER_GRAPHS = ("networkx", "Graph"), ("torch_geometric.data", "Data")
+_OTHER_GRAPHS = [("torch_geometric.data", name) for name in ("Data", "HeteroData")]
+_OTHER_GRAPHS += [("networkx", "Graph")]
 
 
 def _of_model(field: str) -> Any:
@@ -45,8 +46,8 @@ def _of_model(field: str) -> Any:
 class Embedder(BaseEstimator):
     """Learns node embeddings without labels, with Contrast-Reg.
 
-    It takes a `crgnn.Graph`, a NetworkX graph or a PyG Data. A graph with no features, or with the
-    same on every node, gets structural ones.
+    It takes a `crgnn.Graph`, a NetworkX graph or a PyG Data or HeteroData. A graph with no
+    features, or with the same on every node, gets structural ones.
 
     Args:
         model: "ml", "lc" or "co"; a `crgnn.nn.ContrastModel` such as `LC(rounds=3)`; or a loss of
@@ -161,12 +162,13 @@ class Embedder(BaseEstimator):
         """
         graph, path = on_device(self, graph), Path(path)
         with self._joined(graph) as workers, ExitStack() as claim:
-            workers.from_first(lambda: outputs.check_embeddings_file(path, graph.ids))
+            types = graph.distinct_types
+            workers.from_first(lambda: outputs.check_embeddings_file(path, graph.ids, types))
             workers.from_first(lambda: claim.enter_context(claimed(path, outputs.id_file_of(path))))
             with scratch.kept_in(path.parent if workers.rank == 0 else None):
                 vectors = self.vectors(graph)
             if workers.rank == 0:
-                outputs.write_embeddings(path, graph.ids, vectors)
+                outputs.write_embeddings(path, graph.ids, vectors, types)
 
     def vectors(self, graph: Graph, *, fit: bool = False) -> Vectors:
         """As `transform` or `fit_transform`, but read a slice of rows at a time: `z[1000:2000]`."""

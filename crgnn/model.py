@@ -9,9 +9,8 @@ import scipy.sparse as sp
 import torch
 from torch import Tensor
 
-from crgnn.features import structural
+from crgnn.features import structural, typed
 from crgnn.features.pipeline import FeaturePipeline
-from crgnn.features.positions import GUIDING_COMPONENTS
 from crgnn.graph import Graph, fingerprints
 from crgnn.inference.passes import Layerwise, OnePass
 from crgnn.inference.read_out import ReadOut, Vectors
@@ -157,36 +156,11 @@ def described_parts(tensors: dict[str, Tensor], stored: Any) -> dict[str, Any]:
 
 def _check_sizes(settings: Settings, features: FeaturePipeline) -> None:
     """That a file's parts fit each other, which no annotation can say."""
-    tensors, shapes = features.describe()[0], dict[str, tuple[int, ...]]()
-    if features.fingerprint is not None or features.structural is not None:
+    if features.structural is not None:
         check_types(features.fingerprint, str, "inputs.fingerprint")
-        shapes["structural"] = (*tensors["structural"].shape[:1], structural.WIDTH)
-    width = 0
-    if components := features.components:
-        if components.basis.ndim != 2:
-            raise ValueError("the tensor 'components.basis' is not a matrix")
-        columns, width = components.basis.shape
-        shapes["components.basis"] = columns, width
-        shapes["components.bounds"] = 2, 0 if components.are_counts else columns
-        shapes |= {"components.weights": (columns,), "components.offset": (width,)}
-    types = {"measured.columns": torch.int64, "measured.rules": torch.float64}
-    types["positions.anchors"] = torch.int64
-    if components and (measured := components.measurements):
-        count = measured.columns.numel()
-        shapes |= {"measured.columns": (count,), "measured.rules": (7, count)}
-    if blend := features.blend:
-        shapes |= {"blend.per_component": (2, width), "blend.context": (2, blend.context_width)}
-        width = blend.width
-    if features.positions:
-        known, guides = len(features.positions.ids), components.width if components else -1
-        shapes |= {"positions.rows": (known, structural.WIDTH), "positions.anchors": (known,)}
-        shapes["positions.guide"] = min(guides, GUIDING_COMPONENTS) + 1, structural.WIDTH
-    wanted = {
-        name: torch.empty(shape, dtype=types.get(name, torch.float32), device="meta")
-        for name, shape in shapes.items()
-    }
-    check_tensors({name: tensors[name] for name in shapes}, wanted)
-    if settings.blended != bool(blend):
+    tensors, forms, width = features.describe()[0], features.stored_forms(), features.width
+    check_tensors({name: tensors[name] for name in forms}, forms)
+    if settings.blended != bool(features.blend):
         raise KeyError("blend")
     if not (0 <= settings.components <= width and bool(settings.components) == bool(width)):
         raise ValueError(f"it has {width} principal components, and reads {settings.components}")
@@ -206,6 +180,8 @@ class Model(Setup):
     loss_curve: list[float]
     norm_curve: list[tuple[float, float]]
     made_with: dict[str, Any] = field(default_factory=dict)  # JSON, to make the estimator again.
+    # What a task has learned on top of the vectors, such as a scorer of links. It is saved too.
+    task_tensors: dict[str, Tensor] = field(default_factory=dict)
 
     def encode(self, graph: Graph) -> Graph:
         encoded = self.features.encode(graph)
@@ -234,6 +210,7 @@ class Model(Setup):
     def save(self, path: Path) -> None:
         tensors, description = self.describe()
         weights = {f"encoder.{name}": w for name, w in self.module.state_dict().items()}
+        weights |= {f"task.{name}": t for name, t in self.task_tensors.items()}
         fitted = {name: getattr(self, name) for name in _STORED_FIELDS}
         write_model(path, weights | tensors, self.made_with | description | fitted)
 
@@ -262,7 +239,9 @@ class Model(Setup):
                 "with Embedder.load(path, encoder=...)"
             )
         weights = tensors_under("encoder", tensors)
-        others = {name: t for name, t in tensors.items() if not name.startswith("encoder.")}
+        others = {
+            name: t for name, t in tensors.items() if not name.startswith(("encoder.", "task."))
+        }
         parts = described_parts(others, stored)
         setup = Setup(**parts, num_features=fitted["num_features"])
         with stored.reading():
@@ -274,10 +253,13 @@ class Model(Setup):
                 raise
             raise ValueError(f"the weights in {path} do not fit the encoder: {error}") from None
         fitted["own_encoder"] = None if own is None else type(own).__name__
+        fitted["task_tensors"] = tensors_under("task", tensors)
         return cls(**parts, **fitted, module=module, made_with=made_with)
 
 
 def workload_of(graph: Graph) -> Workload:
-    x: Any = graph.features
+    x: Any = None if graph.distinct_types else graph.features
     columns, nonzeros = graph.num_features or structural.WIDTH, x.nnz if sp.issparse(x) else None
+    if graph.distinct_types:  # The types' components take the place of their features.
+        columns = min(columns, typed.WIDEST) + structural.WIDTH
     return Workload(graph.num_nodes, graph.topology.incoming.nnz, columns, nonzeros, graph.device)

@@ -1,6 +1,6 @@
 """Pieces of the sentences in summaries and errors."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 
 _MOST_LISTED = 30
@@ -30,6 +30,10 @@ def quoted(text: object) -> str:
 
 
 def listed(names: Sequence[object]) -> str:
-    if len(names) <= _MOST_LISTED:
-        return ", ".join(map(quoted, names))
-    return f"{listed(names[:3])}, ... {quoted(names[-1])} ({len(names):,} in all)"
+    return abridged(names, quoted)
+
+
+def abridged(items: Sequence[object], spell: Callable[[object], str] = str) -> str:
+    if len(items) <= _MOST_LISTED:
+        return ", ".join(map(spell, items))
+    return f"{abridged(items[:3], spell)}, ... {spell(items[-1])} ({len(items):,} in all)"

@@ -19,6 +19,7 @@ def _in_panel(panel: str, **defaults: Any) -> Callable[..., Any]:
 
 
 _input = _in_panel("Input", show_default=False)
+_table = _in_panel("Input", show_default=False, metavar="[TYPE=]PATH")
 _column = _in_panel(_COLUMNS, show_default=False, metavar="COLUMN")
 _columns = _in_panel(_COLUMNS, show_default=False, metavar="A,B")
 _training = _in_panel("Training: the preset fills in the rest", show_default=False)
@@ -29,12 +30,15 @@ _run = _in_panel("Options")
 class InputFlags:
     """As `LoadOptions`, which has the defaults."""
 
-    nodes: Annotated[Path | None, _input("A table of ids and their features.")] = None
-    features: Annotated[Path | None, _input("A .npy, .npz, .mat or .mtx matrix.")] = None
-    labels: Annotated[Path | None, _input("A table of ids and labels for some nodes.")] = None
+    nodes: Annotated[list[str] | None, _table("A table of ids and their features.")] = None
+    features: Annotated[list[str] | None, _table("A .npy, .npz, .mat or .mtx matrix.")] = None
+    labels: Annotated[list[str] | None, _table("A table of ids and labels for some nodes.")] = None
     directed: Annotated[bool | None, _input("Keep the directions of the edges.")] = None
     format: Annotated[
         str | None, _input("Of the graph, if its suffix does not say.", metavar="adjlist|sif|...")
+    ] = None
+    types: Annotated[
+        str | None, _input("Of an edge's two ends; one name keeps them one.", metavar="user,film")
     ] = None
     weights: Annotated[bool | None, _input("Use the edges' weights, if they have any.")] = None
     unknown_nodes: Annotated[
@@ -49,6 +53,8 @@ class InputFlags:
     source_column: Annotated[str | None, _column("Of the edge table.")] = None
     target_column: Annotated[str | None, _column("By default the two that share ids.")] = None
     weight_column: Annotated[str | None, _column("By default one named weight.")] = None
+    relation_column: Annotated[str | None, _column("With the kind of each edge.")] = None
+    time_column: Annotated[str | None, _column("With the time of each edge.")] = None
     id_column: Annotated[str | None, _column("Of the node table; by default the first.")] = None
     label_column: Annotated[str | None, _column("By default one named like a label.")] = None
     feature_columns: Annotated[list[str] | None, _columns("Use only these as features.")] = None
@@ -93,7 +99,8 @@ class RunFlags:
             help="Edge tables (CSV, TSV, text, Parquet or JSON), adjacency lists, or a folder or "
             "pattern of them; a .graphml, .gml, .gexf, .npy, .npz, .mat or .mtx file; or one of "
             "cora, citeseer, pubmed, wiki, computers, photo, blogcatalog, reddit, ogbn-arxiv, "
-            "ogbn-products and generated, or a folder in Reddit's or OGB's layout."
+            "ogbn-products and generated, or a folder in Reddit's or OGB's layout; or a .toml "
+            "schema of several tables."
         ),
     ]
     save_model: Annotated[Path | None, _run("Write the model to this file.")] = None
@@ -126,6 +133,10 @@ def with_job_flags(command: Callable[..., None]) -> Callable[..., None]:
     run.__name__, run.__doc__ = command.__name__, command.__doc__
     run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     return run
+
+
+def type_option(description: str) -> Any:
+    return typer.Option("--type", help=description, show_default=False)
 
 
 def table_output(contents: str) -> Any:

@@ -18,6 +18,7 @@ import torch
 from crgnn.cli.flags import Flags
 from crgnn.cli.shortage import needing_memory
 from crgnn.embedder import Embedder, at_work, wanted_device
+from crgnn.graph import NodeTypes, chosen_nodes
 from crgnn.inference.read_out import Vectors
 from crgnn.io import outputs
 from crgnn.io.files import check_outputs, claimed
@@ -32,12 +33,15 @@ from crgnn.tables.file_sets import name_of
 from crgnn.training import checkpoint
 from crgnn.wording import option
 
+_BY_TYPE = ("nodes", "features", "labels")
+
 
 class Job:
     """Checks every output. Its `with` block claims them all, then reads the graph.
 
     Progress goes to standard error.
-    A `shared` job may run on several workers, of which the first alone `writes`.
+    A `shared` job may run on several workers, of which the first alone `writes`. One that
+    `saves_later` calls `save_model` itself, once it has added to the model.
     """
 
     def __init__(
@@ -46,7 +50,10 @@ class Job:
         output: Path | None,
         formats: tuple[str, ...] = outputs.TABLE_FORMATS,
         shared: bool = False,
+        saves_later: bool = False,
+        node_type: str | None = None,
     ) -> None:
+        self._saves_later, self.node_type = saves_later, node_type
         run, given = flags.run, flags.input
         self._distributed = distributed = launched_count() > 1
         if distributed and not shared:
@@ -64,9 +71,10 @@ class Job:
         written = [output, output and outputs.id_file_of(output), run.save_model, run.report]
         self._written = written * self.writes  # Another worker's machine may lack their folders.
         self._source = run.graph if run.graph[1:] else run.graph[0]
-        others = LoadOptions(given.nodes, given.features, given.labels)
-        check_outputs(self._written, inputs=[*input_files(self._source, others), run.from_model])
         training, reading = _given(flags.training), _given(given)
+        tables: Any = {name: _by_type(name, reading[name]) for name in _BY_TYPE if name in reading}
+        others, reading = LoadOptions(**tables), reading | tables
+        check_outputs(self._written, inputs=[*input_files(self._source, others), run.from_model])
         for name in (name for name in reading if name.endswith("_columns")):
             reading[name] = [cell.strip() for row in csv.reader(reading[name]) for cell in row]
         if "fanouts" in training:
@@ -111,8 +119,10 @@ class Job:
             summary = self.graph.summary
         if self.writes:
             print(summary, file=sys.stderr)
+        if self.node_type is not None:
+            self.graph.nodes_of_type(self.node_type)
         if output:
-            outputs.check_ids(output, self.graph.ids)
+            outputs.check_ids(output, self.graph.ids, self.graph.distinct_types)
         self.result: dict[str, Any] = {
             "graph": self._source,
             "output": output and str(output),
@@ -121,6 +131,19 @@ class Job:
             "features": self.graph.num_features,
             "summary": summary.splitlines(),
         }
+        if types := self.graph.node_types:
+            self.result["types"] = dict(zip(types.names, types.counts, strict=True))
+
+    @property
+    def nodes(self) -> np.ndarray:
+        """Those that the job's result is about."""
+        return chosen_nodes(self.graph, self.node_type)
+
+    @property
+    def keys(self) -> tuple[np.ndarray, NodeTypes | None]:
+        """Their ids and types."""
+        types = self.graph.distinct_types
+        return self.graph.ids[self.nodes], types and types.take(self.nodes)
 
     def _reading_text(self) -> AbstractContextManager[Workers | None]:
         """A text model works while the graph is read, so it needs the device and workers early."""
@@ -161,6 +184,12 @@ class Job:
             "loss": losses[-1] if losses else None,
             "seconds": time.perf_counter() - start,
         }
+        if not self._saves_later:
+            self.save_model()
+        return z
+
+    def save_model(self) -> None:
+        embedder = self.embedder
         if self.flags.save_model and self.writes:
             embedder.save(self.flags.save_model)
             features = embedder.fitted_model_.features
@@ -168,12 +197,14 @@ class Job:
             if features.positions:
                 limit = f": it holds the ids of {len(features.positions.ids):,} nodes"
             self.say(f"wrote {self.flags.save_model}{limit}", model=str(self.flags.save_model))
-        return z
 
     def say(self, line: str, **result: Any) -> None:
         """Adds to the result, in words and for --json."""
         self._lines.append(line)
         self.result |= result
+
+    def write_by_node(self, columns: Mapping[str, np.ndarray]) -> None:
+        self.write_table({**outputs.key_columns(*self.keys), **columns})
 
     def write_table(self, columns: Mapping[str, np.ndarray]) -> None:
         if self.output:
@@ -186,6 +217,7 @@ class Job:
 
             print("writing the report", file=sys.stderr)
             title, seed = Path(self.flags.graph[0]).name, self.flags.seed
+            for_report = {"type": self.node_type} | for_report
             with needing_memory(f"making {report}", "leave out --report"):
                 write_report(
                     report, self.graph, self.embedder, title=title, random_state=seed, **for_report
@@ -196,6 +228,18 @@ class Job:
 
 def _given(flags: Any) -> dict[str, Any]:
     return {name: value for name, value in asdict(flags).items() if value not in (None, [])}
+
+
+def _by_type(name: str, values: list[str]) -> Path | dict[str, Path]:
+    """From FILE, or from TYPE=FILE for some types. A folder of partitions has an = too."""
+    typed = [v.partition("=") for v in values if "=" in v and not Path(v).exists()]
+    typed = [parts for parts in typed if os.sep not in parts[0]]
+    if not typed:
+        return Path(values[-1])
+    found = {type_name.strip(): Path(path) for type_name, _, path in typed}
+    if len(found) < len(values):
+        raise ValueError(f"give {option(name)} once for each type, as TYPE=FILE")
+    return found
 
 
 def _fanouts(text: str) -> list[int]:

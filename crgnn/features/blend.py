@@ -24,6 +24,7 @@ _FULL_WORTH = 0.35  # A part has its whole length from here.
 # Columns that nothing speaks for may still be what the user is after. A few cost little if not.
 _LEAST_WORTH, _WORTH_OF_A_FEW = 0.02, 0.12
 _UNRELATED_ROOM = 0.04
+_TYPED_ROOM = 0.3  # No type's columns say which director a film has.
 _UNTRUSTED_GAIN = 0.3
 _LEAST_CERTAINTY = 0.01
 _NEGLIGIBLE = 0.02  # A part with less of the squared length is not computed.
@@ -45,9 +46,13 @@ class Shares:
 
     @classmethod
     def by_evidence(
-        cls, columns: ColumnEvidence | None, cohesion: float, inequality: float, recipe: Recipe
+        cls,
+        columns: ColumnEvidence | None,
+        room: float,
+        cohesion: float,
+        inequality: float,
+        recipe: Recipe,
     ) -> Self:
-        room = room_for_edges(columns)
         position = _unless_negligible(room * cohesion * bool(recipe.position_weight))
         position = position if columns else 1
         own = hops = followed = 0.0
@@ -68,7 +73,7 @@ class Shares:
         )
 
 
-def room_for_edges(columns: ColumnEvidence | None) -> float:
+def room_for_edges(columns: ColumnEvidence | None, typed: bool) -> float:
     """What the columns leave to position and degree.
 
     Rich columns that ignore the edges leave a little, since either may hold the classes.
@@ -78,7 +83,7 @@ def room_for_edges(columns: ColumnEvidence | None) -> float:
     unrelated = _UNRELATED_ROOM * (1 - columns.agreement) ** 16
     # However well one column follows the edges, it tells only one thing about them.
     explained = max(columns.agreement * columns.breadth**0.4, columns.redundancy * columns.breadth)
-    return _unless_negligible(max((1 - explained) ** 6, unrelated))
+    return _unless_negligible(max((1 - explained) ** 6, unrelated, _TYPED_ROOM * typed))
 
 
 def _unless_negligible(share: float) -> float:

@@ -36,6 +36,11 @@ class ColumnEvidence(NamedTuple):
     def worth(self) -> float:
         return max(self.agreement, self.redundancy * self.breadth)
 
+    def for_other_components(self, reduced: np.ndarray) -> "ColumnEvidence":
+        """For the same columns after they were mixed with others, which all get one trust."""
+        variances = reduced[:: -(-len(reduced) // _SAMPLED_ROWS)].var(axis=0, dtype=float) + 1e-20
+        return self._replace(variances=variances, trust=np.full(len(variances), self.agreement))
+
 
 def beyond_chance(found: Any, error: float) -> Any:
     """The share of an estimate that James and Stein's rule keeps."""
@@ -52,9 +57,9 @@ def _ends_at(edges: sp.csr_array, places: np.ndarray) -> tuple[np.ndarray, np.nd
 
 
 def of_columns(
-    x: Any, reduce: Any, edges: sp.csr_array, rng: np.random.Generator
+    x: Any, reduce: Any, edges: sp.csr_array, rng: np.random.Generator, degree: float = 0
 ) -> ColumnEvidence:
-    """`reduce` gives the principal components of some rows of x."""
+    """`reduce` gives the principal components of some rows of x. A sample needs its `degree`."""
     rows = np.sort(rng.permutation(x.shape[0])[:_SAMPLED_ROWS])
     ends = sampled_edges(edges)
     nodes, places = np.unique(np.concatenate([rows, *ends]), return_inverse=True)
@@ -70,7 +75,7 @@ def of_columns(
     if not edges.nnz:
         return ColumnEvidence(variances, np.zeros(len(variances)), 0, 0, redundancy, breadth)
 
-    degree = edges.nnz / np.count_nonzero(np.diff(edges.indptr))
+    degree = degree or edges.nnz / np.count_nonzero(np.diff(edges.indptr))
     error = min(len(left), edges.nnz / 2) ** -0.5
 
     def of_the_mean(correlation: Any, error: float) -> Any:
@@ -150,6 +155,13 @@ def cohesion(undirected: sp.csr_array, rng: np.random.Generator) -> float:
     # A small graph gets the benefit of the doubt.
     untested = 1 - undirected.nnz / 2 / FEWEST_TESTED_EDGES
     return float(max(likeness**2 / (likeness**2 + _HALF_COHESIVE**2), untested))
+
+
+def inequality_within(degrees: np.ndarray, types: np.ndarray | None) -> float:
+    """The lowest of the types': that a film has more edges than an actor tells nothing."""
+    if types is None:
+        return inequality(degrees)
+    return min(inequality(degrees[types == at]) for at in np.unique(types))
 
 
 def inequality(degrees: np.ndarray) -> float:

@@ -17,6 +17,23 @@ from crgnn.tables.table import Table
 from crgnn.wording import option
 
 
+def encoder_of(data: NodeData) -> TableEncoder | None:
+    return data.encoded.encoder if isinstance(data, NodeTable) else None
+
+
+def encoded_for(data: NodeData, encoder: TableEncoder | None) -> NodeData:
+    """With the features that a model's training graph had, column for column."""
+    encoded = data
+    if isinstance(data, NodeTable):
+        encoded = data.encoded_by(encoder)
+    elif encoder:
+        encoder.check_has_columns(None)
+    if encoded.features is None:
+        has = "no node features" if data.features is None else "a node table in its place"
+        raise ValueError(f"the model reads a matrix of features, and the graph has {has}")
+    return encoded
+
+
 class _Parsed(NamedTuple):
     columns: dict[int, Column]
     matrix: Matrix | None

@@ -13,22 +13,22 @@ from torch import Tensor
 from crgnn.features import evidence
 from crgnn.features.blend import Blend, Shares, room_for_edges
 from crgnn.features.components import Components
+from crgnn.features.evidence import ColumnEvidence
 from crgnn.features.findings import findings
-from crgnn.features.measurements import Measurements
-from crgnn.features.node_table import NodeTable
+from crgnn.features.node_table import encoded_for, encoder_of
 from crgnn.features.positions import Positions
-from crgnn.features.structural import are_uninformative, structural_features
-from crgnn.features.table_encoder import TableEncoder
+from crgnn.features.structural import WIDTH, are_uninformative, structural_features
+from crgnn.features.table_encoder import TableEncoder, names_read_by
+from crgnn.features.typed import Flattening, TypeFeatures, needs_flattening, other_types
 from crgnn.graph import Graph, changed, fingerprints, with_features
+from crgnn.graph.matrices import form
 from crgnn.graph.topology import Topology
 from crgnn.recipe import Recipe
 from crgnn.tables.ids import as_text, natural_order
-from crgnn.tables.lists import vector_name
 from crgnn.tables.table import folded
 from crgnn.wording import option, quoted
 
 _log = logging.getLogger(__name__)
-_PARTS = ("bounds", "weights", "basis", "offset")
 _OTHER_UNIT = 1.9  # Halved or doubled medians are taken for another unit.
 _BLEND_TENSORS = ("per_component", "context")
 
@@ -47,50 +47,74 @@ class FeaturePipeline:
     components: Components | None = None
     blend: Blend | None = None
     positions: Positions | None = None  # With a blend, in place of the structural features.
+    flattening: Flattening | None = None  # Of a graph with types or relations. It comes first.
 
     @classmethod
     def fit(cls, graph: Graph, recipe: Recipe, seed: int) -> Self:
-        x, self = graph.features, cls(None, graph.directed, graph.weighted)
+        self, of_types = cls(None, graph.directed, graph.weighted), None
+        if needs_flattening(graph):
+            flattening, of_types = Flattening.fit(graph, seed)
+            said = flattening.relations.findings(graph)
+            self, graph = replace(self, flattening=flattening), flattening.apply(graph)
+        else:
+            said = []
+        x: Any = graph.features
+        most = max(recipe.components, recipe.own_features)
         if are_uninformative(x):
             lack = "has no features" if x is None else "has the same features on every node"
             _log.warning("the graph %s, so structural features are made from its edges", lack)
             if recipe.blended:
-                return self._with_blend(graph, recipe, seed)
+                return self._with_blend(graph, recipe, seed, None, said)
             x, order = structural_features(graph.topology.undirected, seed), _by_id(graph)
             fingerprint = fingerprints.of_edges_and_ids(graph, order)
             self = replace(self, structural=x[order], fingerprint=fingerprint)
-        elif table := _table_of(graph):
-            self = replace(self, table_encoder=table.encoded.encoder)
+        else:
+            self = replace(self, table_encoder=encoder_of(graph.node_data))
         if not recipe.components:
             return self
-        most = max(recipe.components, recipe.own_features)
-        self = replace(self, components=Components.fit(x, most, seed, recipe.bins))
-        return self._with_blend(graph, recipe, seed) if recipe.blended else self
+        if of_types:
+            self = replace(self, components=Components.turning(x, most, seed))
+        else:
+            self = replace(self, components=Components.fit(x, most, seed, recipe.bins))
+        return self._with_blend(graph, recipe, seed, of_types, said) if recipe.blended else self
 
-    def _with_blend(self, graph: Graph, recipe: Recipe, seed: int) -> Self:
-        unit = _median_weight(graph)
+    def _with_blend(
+        self,
+        graph: Graph,
+        recipe: Recipe,
+        seed: int,
+        of_types: ColumnEvidence | None,
+        said: list[str],
+    ) -> Self:
+        unit = None if self.flattening else _median_weight(graph)
         graph, rng = _with_tamed_weights(graph, unit), np.random.default_rng(seed)
-        edges, components = graph.topology.undirected, self.components
-        x, columns = graph.features, None
-        if components:
+        edges, components, types = graph.topology.undirected, self.components, graph.distinct_types
+        x, columns, reduced = graph.features, None, None
+        if components and of_types:
+            reduced = components.apply(x)
+            columns = of_types.for_other_components(reduced)
+        elif components:
             columns = evidence.of_columns(x, components.apply, graph.topology.incoming, rng)
-        cohesion = evidence.cohesion(edges, rng) if columns and room_for_edges(columns) else None
+        room = room_for_edges(columns, bool(types))
+        cohesion = evidence.cohesion(edges, rng) if columns and room and not types else None
         tested = graph.num_edges >= evidence.FEWEST_TESTED_EDGES
-        inequality = evidence.inequality(np.diff(edges.indptr))
-        shares = Shares.by_evidence(columns, cohesion or 0, inequality, recipe)
-        reduced = (
-            components.apply(x) if components and (shares.hops or shares.columns_read < 1) else None
+        inequality = evidence.inequality_within(
+            np.diff(edges.indptr), types.numbers if types else None
         )
-        blend = Blend.fit(
-            graph,
-            shares,
-            columns,
-            reduced,
-            findings(columns, cohesion if tested else None, shares),
-            unit,
+        shares = Shares.by_evidence(
+            columns, room, 1 if types else cohesion or 0, inequality, recipe
         )
+        if components and reduced is None and (shares.hops or shares.columns_read < 1):
+            reduced = components.apply(x)
+        said = said + findings(columns, cohesion if tested else None, shares)
+        blend = Blend.fit(graph, shares, columns, reduced, said, unit)
         positions = Positions.fit(graph, reduced, seed) if blend.position_width else None
         return replace(self, blend=blend, positions=positions)
+
+    def rules_for(self, type_name: str) -> "Self | TypeFeatures | None":
+        """What reads that type's node table."""
+        types = self.flattening.types if self.flattening else {}
+        return types.get(type_name) if types else self
 
     @property
     def is_structural(self) -> bool:
@@ -104,6 +128,14 @@ class FeaturePipeline:
 
     def encode(self, graph: Graph) -> Graph:
         """The graph with the features that the training graph had, column for column."""
+        for difference in self._differences(graph) if self.structural is None else ():
+            warnings.warn(difference, RuntimeWarning, stacklevel=6)
+        if self.flattening:
+            graph = self.flattening.apply(graph)
+        elif types := graph.distinct_types:
+            raise ValueError(other_types([], list(types.names)))
+        elif self.blend:
+            graph = _with_tamed_weights(graph, _unit_for(graph, self.blend.weight_unit))
         if self.structural is not None:
             order = _by_id(graph)
             if fingerprints.of_edges_and_ids(graph, order) != self.fingerprint:
@@ -112,21 +144,9 @@ class FeaturePipeline:
                     "alone, and this one has other nodes or edges: train on it afresh"
                 )
             return with_features(graph, self.structural[np.argsort(order)])
-        for difference in self._differences(graph):
-            warnings.warn(difference, RuntimeWarning, stacklevel=6)
-        if self.blend:
-            graph = _with_tamed_weights(graph, _unit_for(graph, self.blend.weight_unit))
-            if self.positions and self.is_structural:
-                return with_features(graph, self.positions.of(graph, None))
-        encoded = graph
-        if table := _table_of(graph):
-            encoded = changed(graph, node_data=table.encoded_by(self.table_encoder))
-        elif self.table_encoder:
-            self.table_encoder.check_has_columns(None)
-        if encoded.features is None:
-            has = "no node features" if graph.features is None else "a node table in its place"
-            raise ValueError(f"the model reads a matrix of features, and the graph has {has}")
-        return encoded
+        if self.positions and self.is_structural:
+            return with_features(graph, self.positions.of(graph, None))
+        return changed(graph, node_data=encoded_for(graph.node_data, self.table_encoder))
 
     def reduce(self, encoded: Graph) -> Graph:
         """With the principal components or the blend as its features, if the model has them."""
@@ -138,12 +158,6 @@ class FeaturePipeline:
             x = self.blend.apply(encoded, positions, x)
         return encoded if x is None else with_features(encoded, x)
 
-    @property
-    def column_names(self) -> set[str]:
-        """Folded: those that it reads in a node table."""
-        names = [column.name for column in self.table_encoder.columns] if self.table_encoder else []
-        return {folded(name) for name in (*names, *map(vector_name, names))}
-
     def _differences(self, graph: Graph) -> Iterator[str]:
         if self.directed not in (None, graph.directed):
             was, flag = "directed" if self.directed else "undirected", option("directed", True)
@@ -152,10 +166,10 @@ class FeaturePipeline:
             yield f"the model's graph had weights, and this has none: see {option('weight_column')}"
         if self.weighted is False and graph.weighted:
             yield f"the model's graph had no weights, and this has: see {option('weights', False)}"
-        table, label = _table_of(graph), graph.label_column or ""
-        reads_label = folded(label) in self.column_names
+        label = graph.label_column or ""
+        reads_label = folded(label) in names_read_by(self.table_encoder)
         # The user may have named it as a feature of this very table.
-        if table and reads_label and table.encoded.encoder != self.table_encoder:
+        if reads_label and encoder_of(graph.node_data) != self.table_encoder:
             yield f"the model reads {quoted(label)}, so scores on it are not fair"
 
     def describe(self) -> tuple[dict[str, Tensor], dict[str, Any]]:
@@ -163,36 +177,45 @@ class FeaturePipeline:
         tensors = {}
         if self.structural is not None:
             tensors["structural"] = torch.from_numpy(self.structural)
-        if self.components:
-            tensors |= {f"components.{name}": getattr(self.components, name) for name in _PARTS}
-        later: dict[str, Any] = {}  # Model format 1 has none of these.
-        if self.components and (measured := self.components.measurements):
-            tensors |= {"measured.columns": measured.columns, "measured.rules": measured.rules}
-            later["bins"] = measured.bins
+        later: dict[str, Any] = {"components_of_counts": None}
+        for part in (self.components, self.flattening):
+            its_tensors, fields = part.describe() if part else ({}, {})
+            tensors, later = tensors | its_tensors, later | fields
         if self.blend:
             later["blend"] = vars(self.blend) | {"shares": asdict(self.blend.shares)}
             tensors |= {f"blend.{name}": later["blend"].pop(name) for name in _BLEND_TENSORS}
         if self.positions:
             tensors |= {f"positions.{name}": t for name, t in self.positions.describe().items()}
         return tensors, later | {
-            "components_of_counts": self.components and self.components.are_counts,
             "preparation": self.table_encoder and self.table_encoder.describe(),
             "directed": self.directed,
             "weighted": self.weighted,
             "fingerprint": self.fingerprint,
         }
 
+    def stored_forms(self) -> dict[str, Tensor]:
+        """The types and shapes with which its tensors fit each other."""
+        forms = self.flattening.stored_forms() if self.flattening else {}
+        if self.structural is not None:
+            forms["structural"] = form(*self.structural.shape[:1], WIDTH)
+        elif self.fingerprint is not None:
+            raise KeyError("structural")
+        forms |= self.components.stored_forms() if self.components else {}
+        width = self.components.width if self.components else None
+        if self.blend:
+            forms["blend.per_component"] = form(2, width or 0)
+            forms["blend.context"] = form(2, self.blend.context_width)
+        return forms | (self.positions.stored_forms(width) if self.positions else {})
+
     @classmethod
     def from_description(cls, tensors: dict[str, Tensor], description: dict[str, Any]) -> Self:
         fields = dict(description)
         if columns := fields.pop("preparation", None):
             fields["table_encoder"] = TableEncoder.from_description(columns)
-        if (are_counts := fields.pop("components_of_counts", None)) is not None:
-            stored: Any = (tensors[f"components.{name}"] for name in _PARTS)
-            components = fields["components"] = Components(are_counts, *stored)
-            if "bins" in fields or "measured.rules" in tensors:
-                rules = tensors["measured.columns"], tensors["measured.rules"], fields.pop("bins")
-                fields["components"] = replace(components, measurements=Measurements(*rules))
+        fields["components"] = Components.take_from(tensors, fields)
+        if "relations" in fields or "types" in fields:
+            described = {name: fields.pop(name) for name in ("relations", "types")}
+            fields["flattening"] = Flattening.from_description(tensors, described)
         if "blend" in fields or "blend.context" in tensors:
             parts: Any = {name: tensors[f"blend.{name}"] for name in _BLEND_TENSORS}
             described = fields["blend"] | {"shares": Shares(**fields["blend"]["shares"])}
@@ -220,10 +243,6 @@ def _with_tamed_weights(graph: Graph, unit: float | None) -> Graph:
     edges = graph.topology.incoming.copy()
     edges.data = np.sqrt(edges.data.astype(np.float64) / unit).clip(1e-15, 1e15).astype(np.float32)
     return changed(graph, topology=Topology(edges, graph.directed).to(graph.device))
-
-
-def _table_of(graph: Graph) -> NodeTable | None:
-    return graph.node_data if isinstance(graph.node_data, NodeTable) else None
 
 
 def _by_id(graph: Graph) -> np.ndarray:

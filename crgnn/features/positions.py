@@ -15,6 +15,7 @@ from torch.nn.functional import normalize
 from crgnn.features.evidence import sampled_edges
 from crgnn.features.structural import WIDTH, positions_of
 from crgnn.graph import Graph
+from crgnn.graph.matrices import form
 from crgnn.tables.ids import as_text, places_in
 from crgnn.tables.table import TEXT
 from crgnn.wording import counted
@@ -22,7 +23,7 @@ from crgnn.wording import counted
 _TENSORS = ("ids", "rows", "likeness", "anchors", "guide")
 _ROUNDS = 3  # A new node may be linked to new nodes alone.
 _FEWEST_COMPARED = 20
-GUIDING_COMPONENTS, _GUIDING_HOPS, _RIDGE = 32, 4, 1e-3
+_GUIDING_COMPONENTS, _GUIDING_HOPS, _RIDGE = 32, 4, 1e-3
 
 _log = logging.getLogger(__name__)
 
@@ -108,11 +109,19 @@ class Positions:
             "likeness": torch.tensor(self.likeness, dtype=torch.float64),
         }
 
+    def stored_forms(self, components: int | None) -> dict[str, Tensor]:
+        guides = 0 if components is None else min(components, _GUIDING_COMPONENTS) + 1
+        return {
+            "positions.rows": form(len(self.ids), WIDTH),
+            "positions.anchors": form(len(self.ids), dtype=torch.int64),
+            "positions.guide": form(guides, WIDTH),
+        }
+
     @classmethod
     def from_tensors(cls, tensors: dict[str, Tensor]) -> Self:
         parts = {name: tensors[f"positions.{name}"] for name in _TENSORS}
-        for name, form in (("ids", (torch.uint8, 1)), ("likeness", (torch.float64, 0))):
-            if (parts[name].dtype, parts[name].ndim) != form:
+        for name, wanted in (("ids", (torch.uint8, 1)), ("likeness", (torch.float64, 0))):
+            if (parts[name].dtype, parts[name].ndim) != wanted:
                 raise ValueError(f"the tensor 'positions.{name}' has another type or shape")
         try:
             ids = pa.array(json.loads(parts["ids"].numpy().tobytes()), TEXT)
@@ -129,7 +138,7 @@ def _cosines(rows: Tensor, left: np.ndarray, right: np.ndarray) -> np.ndarray:
 
 def _surroundings(edges: sp.csr_array, components: np.ndarray) -> np.ndarray:
     """The leading components, averaged over a few hops, and a constant."""
-    totals, mean = edges.sum(axis=1)[:, None] + 1, components[:, :GUIDING_COMPONENTS]
+    totals, mean = edges.sum(axis=1)[:, None] + 1, components[:, :_GUIDING_COMPONENTS]
     for _ in range(_GUIDING_HOPS):
         mean = (edges @ mean + mean) / totals
     return np.hstack([mean, np.ones((len(mean), 1))], dtype=np.float32)

@@ -160,6 +160,12 @@ class TableEncoder:
         return cls([_TYPES[c.pop("kind")](**c) for c in columns], description["intercept"])
 
 
+def names_read_by(encoder: TableEncoder | None) -> set[str]:
+    """Folded: the columns that it reads in a node table."""
+    names = [column.name for column in encoder.columns] if encoder else []
+    return {folded(name) for name in (*names, *map(vector_name, names))}
+
+
 def _has_short_texts(column: Column) -> bool:
     spellings = column.spellings[0]
     sample = spellings[:: 1 + len(spellings) // _SAMPLED_TEXTS]

@@ -1,6 +1,22 @@
 """A graph: its edges, and what was given about its nodes. Nothing here is fitted."""
 
-from crgnn.graph.graph import Graph, NodeData, Split, changed, part_of, with_features
+from crgnn.graph.graph import Graph, Split, changed, chosen_nodes, part_of, with_features
+from crgnn.graph.node_data import DataByType, NodeData
+from crgnn.graph.node_types import NodeTypes
+from crgnn.graph.relations import EdgeTimes, Relation
 from crgnn.graph.topology import Topology
 
-__all__ = ["Graph", "NodeData", "Split", "Topology", "changed", "part_of", "with_features"]
+__all__ = [
+    "DataByType",
+    "EdgeTimes",
+    "Graph",
+    "NodeData",
+    "NodeTypes",
+    "Relation",
+    "Split",
+    "Topology",
+    "changed",
+    "chosen_nodes",
+    "part_of",
+    "with_features",
+]

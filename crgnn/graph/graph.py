@@ -5,31 +5,21 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
+import scipy.sparse as sp
 import torch
 from torch import Tensor
 
 from crgnn.graph.adjacency import merge_edges
 from crgnn.graph.checks import checked_edges, checked_features, checked_ids, from_torch
 from crgnn.graph.matrices import Matrix, as_operand
+from crgnn.graph.node_data import NodeData
+from crgnn.graph.node_types import NodeTypes
+from crgnn.graph.relations import EdgeTimes, Relation
 from crgnn.graph.topology import Topology
 from crgnn.ops import SparseMatrix
-from crgnn.wording import counted
+from crgnn.wording import abridged, counted, option, quoted
 
 AnyGraph = TypeVar("AnyGraph", bound="Graph")
-
-
-class NodeData:
-    """What is known of each node: here, features that are checked. A subclass may make its own."""
-
-    def __init__(self, features: Matrix | None) -> None:
-        self._features = features
-
-    @property
-    def features(self) -> Matrix | None:
-        return self._features
-
-    def take(self, nodes: np.ndarray) -> "NodeData":
-        return NodeData(None if self.features is None else self.features[nodes])
 
 
 class Split(NamedTuple):
@@ -67,6 +57,10 @@ class Graph:
 
     Attributes:
         ids: each node's id in the source of `crgnn.load`, else its number.
+        types: each node's type, if `crgnn.load` found several; else None. Two types may share ids.
+        relations: the kinds of edge in such a graph, or in one of triples. Each has a `source`
+            and a `target` type, a `name`, and its `edges` as a SciPy matrix of all the nodes.
+        edge_times: the `pairs` and `times` of the edges, if `crgnn.load` was given their column.
         classes: where `crgnn.load` numbered the labels, the class that each number stands for.
         adjacency: Â = D^-1/2 (A + I) D^-1/2, where row v holds the edges into v and D the row sums.
         mean_adjacency: D^-1 (A + I), the mean over a node and its neighbours, as in GraphSAGE-GCN.
@@ -82,6 +76,9 @@ class Graph:
     mean_adjacency: SparseMatrix = _of_topology("mean_adjacency")
     edge_index: Tensor = _of_topology("edge_index")
     edge_weight: Tensor = _of_topology("edge_weight")
+    node_types: NodeTypes | None = None
+    relations: tuple[Relation, ...] = ()
+    edge_times: EdgeTimes | None = None
 
     def __init__(
         self,
@@ -122,7 +119,51 @@ class Graph:
         nodes = checked_ids("nodes", nodes, self.num_nodes)
         if len(np.unique(nodes)) < len(nodes):
             raise ValueError("the nodes of a subgraph must be distinct")
-        return part_of(self, nodes, self.topology.among(nodes), self.node_data.take(nodes))
+        part = part_of(self, nodes, self.topology.among(nodes), self.node_data.take(nodes))
+        if self.relations or self.edge_times:
+            numbers = np.full(self.num_nodes, -1, np.int32)
+            numbers[nodes] = np.arange(len(nodes))
+            part.relations = tuple(r.renumbered(numbers, len(nodes)) for r in self.relations)
+            if timed := self.edge_times:
+                inside = (numbers[timed.pairs] >= 0).all(axis=0)
+                part.edge_times = EdgeTimes(numbers[timed.pairs[:, inside]], timed.times[inside])
+        return part
+
+    def without_edges(self, pairs: Any) -> "Graph":
+        """The same nodes, with no edge between these 2 × n pairs of them, in either direction."""
+        pairs, edges = checked_ids("pairs", pairs, self.num_nodes), self.topology.incoming
+        if pairs.shape[:-1] != (2,):
+            raise ValueError(f"pairs must be 2 × n node numbers, not of shape {pairs.shape}")
+        both = tuple(np.hstack([pairs, pairs[::-1]]))
+        gone = sp.csr_array((np.ones(len(both[0]), bool), both), edges.shape)
+
+        def stay(sources: np.ndarray, targets: np.ndarray) -> np.ndarray:
+            return ~np.ravel(gone[sources, targets]) if len(sources) else np.empty(0, bool)
+
+        topology = Topology(edges - edges.multiply(gone), self.directed)
+        rest = changed(self, topology=topology, notes=[])
+        rest.relations = tuple(r.keep(stay(r.edges.row, r.edges.col)) for r in self.relations)
+        if timed := self.edge_times:
+            kept = stay(*timed.pairs)
+            rest.edge_times = EdgeTimes(timed.pairs[:, kept], timed.times[kept])
+        return rest
+
+    def nodes_of_type(self, name: str) -> np.ndarray:
+        """Their numbers, which are their rows of z."""
+        if self.node_types is None:
+            raise ValueError(
+                f"the graph has no type {quoted(name)}, nor any: see {option('types')}"
+            )
+        return self.node_types.members(name)
+
+    @property
+    def types(self) -> np.ndarray | None:
+        return None if self.node_types is None else self.node_types.of_nodes
+
+    @property
+    def distinct_types(self) -> NodeTypes | None:
+        """Those that the model and the files of vectors tell apart."""
+        return None if self.node_types and self.node_types.implied else self.node_types
 
     def to(self, device: torch.device | str) -> Self:
         """The same graph with its tensors on a device: itself, if they are there already."""
@@ -144,7 +185,7 @@ class Graph:
 
     @property
     def num_features(self) -> int:
-        return 0 if self.features is None else self.features.shape[1]
+        return sum(x.shape[1] for x in self.node_data.matrices)
 
     @property
     def directed(self) -> bool:
@@ -172,7 +213,12 @@ class Graph:
             counted(self.num_edges, f"{kind} edge"),
             counted(self.num_features, "feature"),
         ]
-        return "\n".join([*self.notes, ", ".join(sizes)])
+        lines = list(self.notes)
+        if types := self.node_types:
+            lines.append(f"types: {_sizes(zip(types.names, types.counts, strict=True))}")
+        if len(self.relations) > 1:
+            lines.append(f"relations: {_sizes((str(r), r.edges.nnz) for r in self.relations)}")
+        return "\n".join([*lines, ", ".join(sizes)])
 
     @property
     def undirected_adjacency(self) -> SparseMatrix:
@@ -195,11 +241,19 @@ class Graph:
         return f"Graph({sizes}{', directed' if self.directed else ''})"
 
 
+def _sizes(named: Iterable[tuple[str, int]]) -> str:
+    return abridged([f"{quoted(name)} {size:,}" for name, size in named])
+
+
 def changed(graph: AnyGraph, **attributes: Any) -> AnyGraph:
     """A copy with other attributes, which are not checked. What it derives stays with it."""
     other = copy.copy(graph)
     vars(other).update({"topology": copy.copy(graph.topology)} | attributes)
     return other
+
+
+def chosen_nodes(graph: Graph, type_name: str | None) -> np.ndarray:
+    return np.arange(graph.num_nodes) if type_name is None else graph.nodes_of_type(type_name)
 
 
 def with_features(graph: Graph, checked: Matrix) -> Graph:
@@ -209,4 +263,5 @@ def with_features(graph: Graph, checked: Matrix) -> Graph:
 def part_of(graph: Graph, nodes: np.ndarray, topology: Topology, node_data: NodeData) -> Graph:
     labels = None if graph.labels is None else graph.labels[nodes]
     of_nodes = {"node_data": node_data, "ids": graph.ids[nodes], "labels": labels, "split": None}
-    return changed(graph, topology=topology, notes=[], **of_nodes)
+    of_nodes["node_types"] = graph.node_types and graph.node_types.take(nodes)
+    return changed(graph, topology=topology, notes=[], relations=(), edge_times=None, **of_nodes)

@@ -28,6 +28,11 @@ def in_best_form(x: Any, sparse_below: float) -> Any:
     return as_dense(x)
 
 
+def form(*shape: int, dtype: torch.dtype = torch.float32) -> Tensor:
+    """A type and a shape, with no memory behind them."""
+    return torch.empty(shape, dtype=dtype, device="meta")
+
+
 def as_dense(x: Any) -> np.ndarray:
     return x.toarray("C") if sp.issparse(x) else np.asarray(x)
 

@@ -15,6 +15,7 @@ from crgnn.tables.headers import Columns
 from crgnn.tables.table import Table
 from crgnn.wording import listed, option, quoted
 
+_OTHER_ROLES = ("weight_column", "relation_column", "time_column")
 _MOST_COLUMNS = 50
 _COARSER = 3  # A graph has at least this many times as many nodes as kinds of edge.
 
@@ -26,15 +27,18 @@ def find_ends(table: Table, options: LoadOptions, known_nodes: Columns) -> tuple
         for column in (options.source_column, options.target_column)
     )
     given = [at for at in (source, target) if at is not None]
-    weights = [table.find(column) for column in options.columns("weight_column")]
+    others = {role: table.find(column) for role in _OTHER_ROLES for column in options.columns(role)}
     if len(set(given)) < len(given):
         raise ValueError(f"{option('source_column')} and {option('target_column')} are one column")
-    if set(weights) & set(given) or len(table.columns) - len(weights) < 2:
-        raise ValueError(f"{option('weight_column')} names a column of ids in {table.source}")
+    for role, at in others.items():
+        if at in given or len(table.columns) - len(others) < 2:
+            raise ValueError(f"{option(role)} names a column of ids in {table.source}")
+        if (first := next(other for other in others if others[other] == at)) != role:
+            raise ValueError(f"{option(first)} and {option(role)} are one column")
     if source is not None and target is not None:
         return (source, target), False
 
-    free = _free_columns(table, given + weights, 2 - len(given))
+    free = _free_columns(table, [*given, *others.values()], 2 - len(given))
     choice = _Choice(Clues(table, given, free, known_nodes), given, free)
     _check_is_no_list(table, choice.clues, choice.usual)
     ends = choice.settle()

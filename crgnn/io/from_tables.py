@@ -11,7 +11,7 @@ from crgnn.io import formats
 from crgnn.io.edge_table import EdgeTable, join_edges, read_edges
 from crgnn.io.keyed_table import KeyedTable, column_with, read_keyed
 from crgnn.io.neighbour_lists import read_neighbour_lists
-from crgnn.io.opening import check_are_one, open_keyed, open_tables
+from crgnn.io.opening import check_are_one, open_tables
 from crgnn.io.options import FEATURE_OPTIONS, LoadOptions
 from crgnn.io.parts import Parts
 from crgnn.tables import names
@@ -79,37 +79,60 @@ def _check_is_no_node_table(table: Table, edges: EdgeTable) -> None:
         )
 
 
-def parts_of_tables(source: Any, options: LoadOptions, notes: list[str]) -> Parts:
-    """Nodes are in the node table's order, then sorted: never in the order of the edges."""
+def read_edge_tables(
+    source: Any, options: LoadOptions, node_table: Table | None, notes: list[str]
+) -> EdgeTable:
     tables, read = _open_edges(source, options, notes)
-    node_table = None if options.nodes is None else open_keyed("node", options, notes)
     several = len(tables) + len(read) > 1
     for table in tables:
         known_nodes = [node_table.text(0)] if node_table else [c for e in read for c in e.ends]
         read.append(read_edges(table, options, known_nodes, notes))
         if several and options.source_column is None:
             _check_is_no_node_table(table, read[-1])
-    edges = join_edges(read, notes)
-    nodes = None if node_table is None else read_nodes(node_table, options, edges.ends, notes)
+    return join_edges(read, notes)
 
+
+def parts_of_tables(
+    edges: EdgeTable, node_table: Table | None, options: LoadOptions, notes: list[str]
+) -> Parts:
+    nodes = None if node_table is None else read_nodes(node_table, options, edges.ends, notes)
+    parts = number_nodes(edges, nodes, options, notes)
+    keep_edges(parts, edges)
+    return parts
+
+
+def keep_edges(parts: Parts, edges: EdgeTable) -> None:
+    """Those rows that are edges between nodes that were kept, with what the table says of them."""
+    kept: Any = (parts.edges >= 0).all(axis=0) & (edges.is_edge is None or edges.is_edge)
+    if edges.relations is not None:
+        numbers, relation_names = encode([edges.relations])
+        parts.relations = numbers[kept], relation_names.to_pylist()
+    kept = slice(None) if kept.all() else kept
+    parts.edges = parts.edges[:, kept]
+    parts.weights, parts.times = (v if v is None else v[kept] for v in (edges.weights, edges.times))
+
+
+def number_nodes(
+    edges: EdgeTable, nodes: KeyedTable | None, options: LoadOptions, notes: list[str]
+) -> Parts:
+    """Nodes are in the node table's order, then sorted: never in the order of the edges.
+
+    An end that is dropped gets the number −1.
+    """
     known = len(nodes.table) if nodes else 0
     numbers, ids = encode(edges.ends, nodes.ids if nodes else None)
-    ends, weights = numbers[known:].reshape(2, -1), edges.weights
-    origins, kept = edges.origins, edges.is_edge
+    ends, origins = numbers[known:].reshape(len(edges.ends), -1), edges.origins
     unknown = len(ids) - known
     if nodes and unknown:
-        whole = (ends[0] < known) & (ends[1] < known)
         if options.unknown_nodes == "error" or (ends >= known).all():
             raise ValueError(_describe_unknown(edges, nodes, ends, unknown))
         lacking = f"{counted(unknown, 'node')} that {nodes.table.source} lacks"
         if options.unknown_nodes == "drop":
-            notes.append(f"dropped {counted(int((~whole).sum()), 'edge')} to {lacking}")
-            kept = whole if kept is None else whole & kept
-            ids, unknown = ids[:known], 0
+            dropped = int((ends >= known).any(axis=0).sum())
+            notes.append(f"dropped {counted(dropped, 'edge')} to {lacking}")
+            ends, ids, unknown = np.where(ends < known, ends, -1), ids[:known], 0
         else:
             notes.append(f"added {lacking}, with missing values")
-    if kept is not None:
-        ends, weights = ends[:, kept], None if weights is None else weights[kept]
     if unknown:
         order = np.concatenate([np.arange(known), known + natural_order(ids[known:]).astype(int)])
         ranks = np.empty(len(ids), np.int32)
@@ -118,7 +141,7 @@ def parts_of_tables(source: Any, options: LoadOptions, notes: list[str]) -> Part
         notes += describe_oddities(ids)
     if nodes:
         origins = [nodes.table.columns[nodes.id_columns[0]].type, *(origins if unknown else [])]
-    parts = Parts(ends, len(ids), weights, as_given(ids, origins, edges.source), not nodes)
+    parts = Parts(ends, len(ids), None, as_given(ids, origins, edges.source), not nodes)
     if nodes:
         parts.node_table, parts.id_columns = _padded(nodes.table, unknown), nodes.id_columns
     return parts

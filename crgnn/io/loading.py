@@ -2,39 +2,35 @@
 
 import glob
 import os
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
-from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 import scipy.sparse as sp
 
 from crgnn.features.node_table import NodeTable
 from crgnn.features.pipeline import FeaturePipeline
 from crgnn.features.text_model import TextModel
-from crgnn.graph import Graph, changed
-from crgnn.graph.checks import checked_edges, checked_features
-from crgnn.io import arrays, folders, formats, graph_files, named
-from crgnn.io.from_tables import parts_of_tables, read_nodes
-from crgnn.io.labels import Labels, labels_of_array, labels_of_column, labels_of_table
-from crgnn.io.node_columns import assign_roles
+from crgnn.graph import DataByType, EdgeTimes, Graph, Relation, changed
+from crgnn.graph.relations import ONE_TYPE, UNNAMED
+from crgnn.io import arrays, folders, formats, graph_files, named, sides
+from crgnn.io.attaching import Notes, attach, attach_nodes, node_data_of
+from crgnn.io.from_tables import parts_of_tables, read_edge_tables
 from crgnn.io.objects import parts_of_object
 from crgnn.io.opening import open_keyed
-from crgnn.io.options import EDGE_TABLE_OPTIONS, FEATURE_OPTIONS, Columns, LoadOptions
+from crgnn.io.options import EDGE_TABLE_OPTIONS, Columns, LoadOptions
 from crgnn.io.parts import Parts
-from crgnn.optional import is_instance
+from crgnn.io.schema_arguments import schema_of, schema_of_one_table
+from crgnn.io.schema_file import files_named_in
+from crgnn.io.typed import read_typed
 from crgnn.runtime.workers import Workers
 from crgnn.tables.file_sets import files_of, is_path, name_of, names_files
-from crgnn.tables.ids import as_given, as_text, places_in
-from crgnn.tables.lists import find_spread
 from crgnn.tables.sources import is_frame
-from crgnn.tables.table import Column, Table, folded
-from crgnn.wording import listed, option, quoted
+from crgnn.tables.table import Column
+from crgnn.wording import option
 
 
 def load(
@@ -64,6 +60,9 @@ def load(
     separator: str | None = None,
     decimal: str | None = None,
     day_first: bool | None = None,
+    types: str | Sequence[str] | None = None,
+    relation_column: Column | None = None,
+    time_column: Column | None = None,
 ) -> Graph:
     """A graph from a file, from another library's object, or by name. `graph.summary` says what
     was read, merged, dropped, filled in and ignored.
@@ -75,10 +74,16 @@ def load(
             frame of edges, 2 × E integers, a sparse adjacency, a NetworkX graph or a PyG Data; or
             cora, citeseer, pubmed, wiki, computers, photo, blogcatalog, reddit, ogbn-arxiv,
             ogbn-products or generated, or a folder in the layout of one of the large ones.
+            For several types of node: a .toml schema or the same as a dict; a dict from (type,
+            type) or (type, relation, type) to edges; or a PyG HeteroData.
         nodes: a table, its part files or a data frame with a row for each node: its id, then its
             features.
         features: N × F numbers, or a .npy, .npz, .mat or .mtx file with them.
         labels: a table or data frame of ids and labels for some nodes, or a label for each.
+        types: those of an edge's two ends, such as ("user", "film"), or one name to keep columns
+            that look like two types together. `nodes`, `features` and `labels` are then dicts by
+            type, and so may the arguments on their columns be.
+        relation_column, time_column: the edge table's columns with an edge's kind and its time.
         directed: keep the directions of the edges.
         format: the suffix that the source's name should have had, such as "adjlist".
         source_column, target_column, weight_column, id_column, label_column: a name, or a position
@@ -104,83 +109,78 @@ def read_graph(source: Any, options: LoadOptions, fitted: FeaturePipeline | None
         options.refuse(options.given(), f"does not apply to the named graph {source}")
         return named.load(source)
     notes: list[str] = []
-    parts = _read_parts(source, options, notes)
-    if options.features is not None:
-        _attach_features(parts, options, notes)
-    labels = _outside_labels(parts, options, notes)
-    if (table := parts.node_table) is None:
-        needs_table = ["nodes_header", *FEATURE_OPTIONS]
-        needs_table += ["id_column", "label_column"] * (options.labels is None)
-        options.refuse(needs_table, f"needs {option('nodes')}")
+    if schema := schema_of(source, options):
+        return read_typed(schema, fitted, notes)
+    if options.labels is None:
+        options.refuse(["labels_header"], f"needs {option('labels')}")
+        if options.nodes is None:
+            options.refuse(["unknown_nodes"], f"needs {option('nodes')} or {option('labels')}")
+    by_type = any(isinstance(getattr(options, name), Mapping) for name in options.given())
+    if read := _reader(source, options):
+        if by_type:
+            raise ValueError(f"nodes, features or labels by type need {option('types')}")
+        parts, end_names = _read_whole(read, options, notes), None
     else:
-        roles = assign_roles(table, parts.id_columns, options, labels, [] if fitted else notes)
-        read = fitted.column_names if fitted else set()
-        if roles.label is not None and folded(table.names[roles.label]) not in read:
-            labels = labels_of_column(table, roles.label)
-        used = {roles.label, *parts.id_columns}
-        others = [n for at, n in enumerate(table.names) if at not in used and folded(n) not in read]
-        if fitted:
-            _check_agrees_with_model(table, read, options, labels)
-            notes += [f"ignored {listed(others)}: not read by the model"] * bool(others)
-
+        table = None if options.nodes is None or by_type else open_keyed("node", options, notes)
+        edges = read_edge_tables(source, options, table, notes)
+        if options.types is None and (types := sides.to_keep_apart(edges, by_type, notes)):
+            options = replace(options, types=types, nodes=table or options.nodes)
+            return read_typed(schema_of_one_table(edges, options), fitted, notes)
+        if by_type:
+            raise ValueError(f"nodes, features or labels by type need two {option('types')}")
+        parts, end_names = parts_of_tables(edges, table, options, notes), edges.end_names
+    labels, kinds = attach(parts, options, fitted, notes)
     name = name_of(source) if names_files(source) else None
     graph = parts.graph(labels.numbers if labels else None, name, options.directed)
     if parts.ids is not None:
         graph.ids = parts.ids
-    node_table = None
-    if table is not None:
-        node_table = NodeTable(table, {} if fitted else roles.features, graph.features)
-        node_table = node_table.encoded_by(fitted.table_encoder) if fitted else node_table
-        graph.node_data = node_table
+    graph.node_data = node_data_of(parts.node_table, kinds, graph.features, fitted)
+    if options.types is None and parts.relations is None:
+        graph.node_types = sides.implied(parts, end_names, read is None, notes)
+    _add_relations(graph, parts)
     if labels:
         graph.classes, graph.label_column = labels.classes, labels.column
         graph.notes = [labels.describe(), *graph.notes]
-    graph.notes = _Notes(notes, node_table, graph.notes)
+    graph.notes = Notes(notes, graph.node_data, graph.notes)
     return graph
+
+
+def _add_relations(graph: Graph, parts: Parts) -> None:
+    if parts.times is not None:
+        timed = ~np.isnan(parts.times)
+        graph.edge_times = EdgeTimes(parts.edges[:, timed], parts.times[timed])
+    if types := graph.node_types:
+        edges = graph.topology.undirected.tocoo()
+        both_ways = Relation(types.names[0], UNNAMED, types.names[1], edges)
+        graph.relations = (both_ways.keep(types.numbers[edges.row] == 0),)
+    elif parts.relations is not None:
+        graph.relations = tuple(
+            Relation.merged((ONE_TYPE, name, ONE_TYPE), edges, graph.directed)
+            for name, edges in parts.edges_by_relation()
+        )
 
 
 def with_text_model(graph: Graph, name: str | os.PathLike[str], workers: Workers) -> Graph:
     """A copy whose text columns a sentence-transformers model has encoded, as its summary says."""
-    if not isinstance(table := graph.node_data, NodeTable) or not table.has_text:
+    data = graph.node_data
+    by_type = data.by_type if isinstance(data, DataByType) else {ONE_TYPE: data}
+    tables = {n: own for n, own in by_type.items() if isinstance(own, NodeTable) and own.has_text}
+    if not tables:
         raise ValueError(
             f"{option('text_model')} needs a node table with a column of text, and the graph has "
             f"none: see {option('nodes')} and {option('text_columns')}"
         )
-    table = table.with_text_model(workers.from_first(lambda: TextModel.find(name)))
-    notes = replace(graph.notes, table=table) if isinstance(graph.notes, _Notes) else graph.notes
-    return changed(graph, node_data=table, notes=notes)
+    model = workers.from_first(lambda: TextModel.find(name))
+    by_type = by_type | {n: table.with_text_model(model) for n, table in tables.items()}
+    data = DataByType(data.types, by_type) if isinstance(data, DataByType) else by_type[ONE_TYPE]
+    notes = replace(graph.notes, data=data) if isinstance(graph.notes, Notes) else graph.notes
+    return changed(graph, node_data=data, notes=notes)
 
 
 def input_files(source: Any, options: LoadOptions) -> list[Path]:
-    return ([] if _is_name(source) else files_of(source)) + options.files()
-
-
-@dataclass
-class _Notes:
-    """The lines on a node table's features need its encoders, so they wait until they are read."""
-
-    before: list[str]
-    table: NodeTable | None
-    after: Iterable[str]
-
-    def __iter__(self) -> Iterator[str]:
-        return chain(self.before, self.table.encoded.notes if self.table else [], self.after)
-
-
-def _check_agrees_with_model(
-    table: Table, read: set[str], options: LoadOptions, labels: Labels | None
-) -> None:
-    def named(name: str) -> list[str]:
-        return [table.names[at] for c in options.columns(name) for at in find_spread(table, c)]
-
-    label = named("label_column") if options.labels is None else [labels and labels.column]
-    for names, fault in (
-        (label, "is no fair label"),
-        (named("ignore_columns"), "cannot be ignored"),
-    ):
-        for name in filter(None, names):
-            if folded(name) in read:
-                raise ValueError(f"the model reads {quoted(name)} as a feature, so it {fault}")
+    if _is_name(source):
+        return options.files()
+    return files_of(source) + options.files() + files_named_in(source)
 
 
 def _is_name(source: Any) -> bool:
@@ -215,18 +215,15 @@ def _whole_graph_reader(source: Any, options: LoadOptions) -> Callable[..., Part
     return None
 
 
-def _read_parts(source: Any, options: LoadOptions, notes: list[str]) -> Parts:
-    if options.labels is None:
-        options.refuse(["labels_header"], f"needs {option('labels')}")
-        if options.nodes is None:
-            options.refuse(["unknown_nodes"], f"needs {option('nodes')} or {option('labels')}")
+def _reader(source: Any, options: LoadOptions) -> Callable[..., Parts] | None:
+    """None for tables of edges."""
     if names_files(source):
-        read = _whole_graph_reader(source, options)
-    else:
-        options.refuse(["format"], "is for files")
-        read = None if is_frame(source) else partial(parts_of_object, source, options)
-    if read is None:
-        return parts_of_tables(source, options, notes)
+        return _whole_graph_reader(source, options)
+    options.refuse(["format"], "is for files")
+    return None if is_frame(source) else partial(parts_of_object, source, options)
+
+
+def _read_whole(read: Callable[..., Parts], options: LoadOptions, notes: list[str]) -> Parts:
     options.refuse(EDGE_TABLE_OPTIONS, "is for edge tables")
     parts = read(notes)
     if not options.weights:
@@ -234,97 +231,5 @@ def _read_parts(source: Any, options: LoadOptions, notes: list[str]) -> Parts:
         if sp.issparse(parts.edges):
             parts.edges = sp.coo_array(parts.edges).astype(bool)
     if options.nodes is not None:
-        _attach_nodes(parts, options, notes)
+        attach_nodes(parts, options, notes)
     return parts
-
-
-def _node_ids(parts: Parts) -> np.ndarray:
-    if parts.ids is not None:
-        return parts.ids
-    return np.arange(checked_edges(parts.edges, None, parts.num_nodes)[-1])
-
-
-def _attach_nodes(parts: Parts, options: LoadOptions, notes: list[str]) -> None:
-    """To nodes that have numbers already: by id if the ids agree, else row by row."""
-    table = open_keyed("node", options, notes)
-    if parts.node_table is not None:
-        notes.append(f"ignored {parts.node_table.source} for {table.source}")
-    own = _node_ids(parts)
-    table, parts.id_columns, ids = read_nodes(
-        table, options, [pa.chunked_array([as_text(own)])], notes
-    )
-    if parts.num_nodes is None and len(table) >= len(own):
-        parts.num_nodes, own = len(table), np.arange(len(table))
-    if len(table) != len(own):
-        raise ValueError(f"{table.source} has {len(table):,} nodes, and the graph has {len(own):,}")
-    numbered = parts.features is not None or parts.ids is None or sp.issparse(parts.edges)
-    origin = table.columns[parts.id_columns[0]].type
-    candidates = [own, np.arange(len(own)), np.arange(len(own)) + 1] if numbered else [own]
-    for candidate in candidates:
-        rows = places_in(as_text(candidate), ids.combine_chunks())
-        if (rows >= 0).all():
-            parts.ids, parts.node_table = candidate, table.take(rows)
-            return
-    if not numbered:
-        raise ValueError(
-            f"{table.source} lacks {(rows < 0).sum():,} of the nodes, such as "
-            f"{quoted(own[rows.argmin()])}"
-        )
-    notes.append(f"{table.source} names the matrix's rows in order")
-    parts.ids, parts.node_table = as_given(ids.combine_chunks(), [origin], table.source), table
-
-
-def _attach_features(parts: Parts, options: LoadOptions, notes: list[str]) -> None:
-    given, name = options.features, "the feature matrix"
-    if options.unknown_nodes == "add" and options.nodes is not None:
-        raise ValueError(
-            f"{option('unknown_nodes', 'add')} would add nodes that have no row in "
-            f"{option('features')}: list them in the node table"
-        )
-    if is_path(given):
-        given, name = arrays.read_features(Path(given).expanduser()), str(given)
-    if parts.features is not None:
-        notes.append(f"ignored the graph's own features for {name}")
-    try:
-        parts.features = checked_features(given)
-    except ValueError as error:
-        raise ValueError(f"{name}: {error}") from None
-    rows, columns = parts.features.shape
-    order = "in node order"
-    if parts.numbered_by_ids:
-        assert parts.ids is not None
-        parts.edges, order = _row_numbers(parts.ids, rows, name)[parts.edges], "row i for the id i"
-        parts.ids, parts.num_nodes = np.arange(rows).astype(parts.ids.dtype), rows
-        if parts.ids.dtype == object:
-            parts.ids = as_text(parts.ids).to_numpy(zero_copy_only=False)
-    elif parts.num_nodes is None:
-        parts.num_nodes = rows
-    if rows != parts.num_nodes:
-        raise ValueError(f"{name} has {rows:,} rows, and the graph has {parts.num_nodes:,} nodes")
-    notes.append(f"features: {name}, {rows:,} x {columns:,}, {order}")
-
-
-def _row_numbers(ids: np.ndarray, rows: int, name: str) -> np.ndarray:
-    numbers = pc.index_in(as_text(ids), as_text(np.arange(rows)))
-    if numbers.null_count:
-        example = quoted(ids[pc.index(numbers.is_null(), True).as_py()])
-        raise ValueError(
-            f"{name} has the rows 0 to {rows - 1}, and the id {example} is not one of them: list "
-            f"the ids of its rows in a table, and pass that as {option('nodes')}"
-        )
-    return numbers.to_numpy()
-
-
-def _outside_labels(parts: Parts, options: LoadOptions, notes: list[str]) -> Labels | None:
-    """Those that are not in the node table."""
-    if is_instance(options.labels, "pandas", "Series"):
-        options = replace(options, labels=options.labels.to_frame(options.labels.name or "label"))
-    if is_path(options.labels) or is_frame(options.labels):
-        return labels_of_table(_node_ids(parts), options, notes)
-    given = parts.labels if options.labels is None else options.labels
-    labels = None if given is None else labels_of_array(given, len(_node_ids(parts)))
-    if given is not None and labels is None:
-        if options.labels is not None:
-            raise ValueError("labels must hold one label for each node, or be a table with ids")
-        notes.append("ignored the labels: they are not one for each node")
-    return labels

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from crgnn.io.edge_table import EdgeTable
-from crgnn.io.options import SEPARATOR_NAMES, LoadOptions
+from crgnn.io.options import EDGE_COLUMN_OPTIONS, SEPARATOR_NAMES, LoadOptions
 from crgnn.tables import layout, names
 from crgnn.tables.contents import read_bytes
 from crgnn.tables.headers import doubt_about_header
@@ -30,7 +30,7 @@ def read_neighbour_lists(
     path: Path, is_sif: bool, options: LoadOptions, notes: list[str]
 ) -> EdgeTable:
     """In SIF the kind of the edges stands between a node and its neighbours."""
-    options.refuse(["source_column", "target_column", "weight_column"], "is for edge tables")
+    options.refuse(EDGE_COLUMN_OPTIONS, "is for edge tables")
     data = read_bytes(path)
     with naming_faults(path, data):
         separator = _find_separator(head_of(data), is_sif, options.separator)
@@ -67,7 +67,7 @@ def read_neighbour_lists(
     )
     ends = [pa.chunked_array([cells.take(places)]) for places in (heads[kept], kept)]
     where = partial(_where, path, lines[kept])
-    return EdgeTable(str(path), ends, None, [TEXT], where, ~alone[kept])
+    return EdgeTable(str(path), ends, None, [TEXT, TEXT], where, ~alone[kept])
 
 
 def _where(path: Path, lines: np.ndarray, row: int, side: int) -> str:

@@ -66,6 +66,14 @@ def _plain(value: Any) -> Any:
     return value.item() if isinstance(value, np.ndarray) and not value.ndim else value
 
 
+def split_of_masks(attributes: dict[str, Any], num_nodes: int) -> tuple[np.ndarray, ...] | None:
+    """It takes PyG's masks out of the attributes, if all three are there."""
+    masks = ("train_mask", "val_mask", "test_mask")
+    if any(np.shape(attributes.get(mask, ())) != (num_nodes,) for mask in masks):
+        return None
+    return tuple(np.flatnonzero(attributes.pop(mask)) for mask in masks)
+
+
 def _from_pyg(data: Any, notes: list[str]) -> Parts:
     found = {key: from_torch(data[key]) for key in data.keys()}  # noqa: SIM118
     if "adj_t" in found:
@@ -77,9 +85,7 @@ def _from_pyg(data: Any, notes: list[str]) -> Parts:
         raise ValueError("the Data has no edge_index, adj or adj_t")
     parts = Parts(edges, data.num_nodes, weights, features=found.pop("x", None))
     parts.labels = found.pop("y", None)
-    masks = ("train_mask", "val_mask", "test_mask")
-    if all(np.shape(found.get(mask, ())) == (data.num_nodes,) for mask in masks):
-        parts.split = tuple(np.flatnonzero(found.pop(mask)) for mask in masks)
+    parts.split = split_of_masks(found, data.num_nodes)
     if ignored := sorted(set(found) - {"num_nodes"}):
         notes.append(f"ignored the attributes {listed(ignored)}")
     return parts

@@ -17,6 +17,8 @@ from crgnn.wording import listed
 
 def open_tables(source: Any, role: str, options: LoadOptions, notes: list[str]) -> list[Table]:
     """Files with the same columns make one table. The `role` is edge, node or label."""
+    if isinstance(source, Table):
+        return [source]
     if is_frame(source):
         tables = [table_of_frame(source, role, keyed=role != "edge")]
     elif names_files(source):

@@ -1,6 +1,6 @@
 """The keywords of `crgnn.load`. The command line makes a flag of each."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
@@ -39,6 +39,9 @@ class LoadOptions:
     separator: str | None = None
     decimal: str | None = None
     day_first: bool | None = None
+    types: str | Sequence[str] | None = None
+    relation_column: Column | None = None
+    time_column: Column | None = None
 
     def __post_init__(self) -> None:
         if self.unknown_nodes not in ("error", "drop", "add"):
@@ -59,10 +62,24 @@ class LoadOptions:
         value = getattr(self, name)
         return [] if value is None else [value] if isinstance(value, Column) else list(value)
 
+    @property
+    def end_types(self) -> tuple[str, str] | None:
+        """Of an edge's source and target."""
+        if self.types is None:
+            return None
+        given = self.types.split(",") if isinstance(self.types, str) else self.types
+        names = [str(name).strip() for name in given] if isinstance(given, Sequence) else []
+        if len(names) not in (1, 2) or not all(names):
+            raise ValueError(
+                f"{option('types', self.types)}: name the types of an edge's two ends, such as "
+                "user and film, or give one name for a graph of one type"
+            )
+        return names[0], names[-1]
+
     def files(self) -> list[Path]:
         """Those that hold the nodes, the features and the labels."""
         # A list of labels is no list of paths.
-        sources = [self.nodes, *filter(is_path, [self.features, self.labels])]
+        sources = [*_each(self.nodes), *filter(is_path, _each(self.features) + _each(self.labels))]
         return [file for source in filter(names_files, sources) for file in files_of(source)]
 
     def given(self) -> list[str]:
@@ -82,7 +99,19 @@ class LoadOptions:
                 raise ValueError(f"{option(name, value if isinstance(value, bool) else ...)} {why}")
 
 
-EDGE_TABLE_OPTIONS = ("source_column", "target_column", "header")
+def _each(given: Any) -> list[Any]:
+    """An option may hold a value for each type."""
+    return list(given.values()) if isinstance(given, Mapping) else [given]
+
+
+EDGE_TABLE_OPTIONS = ("source_column", "target_column", "header", "relation_column", "time_column")
+EDGE_COLUMN_OPTIONS = (
+    "source_column",
+    "target_column",
+    "weight_column",
+    "relation_column",
+    "time_column",
+)
 FEATURE_OPTIONS = (
     "feature_columns",
     "ignore_columns",

@@ -5,6 +5,7 @@ import re
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
 from typing import IO, Protocol
@@ -15,6 +16,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet
 
+from crgnn.graph import NodeTypes
 from crgnn.io.files import atomic_write, check_outputs, claimed
 from crgnn.tables.contents import format_of
 from crgnn.tables.ids import as_text
@@ -40,6 +42,21 @@ class Rows(Protocol):
     def __getitem__(self, rows: slice, /) -> np.ndarray: ...
 
 
+@dataclass
+class SomeRows:
+    matrix: Rows
+    chosen: np.ndarray  # In rising order.
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return len(self.chosen), self.matrix.shape[1]
+
+    def __getitem__(self, rows: slice, /) -> np.ndarray:
+        chosen = self.chosen[rows]
+        first, last = chosen[[0, -1]] if len(chosen) else (0, -1)
+        return self.matrix[first : last + 1][chosen - first]
+
+
 def check_format(path: Path, formats: tuple[str, ...]) -> None:
     if format_of(path) not in formats:
         raise ValueError(f"cannot write {path}: its name must end in one of {', '.join(formats)}")
@@ -51,41 +68,49 @@ def id_file_of(path: Path) -> Path | None:
     return path.with_suffix(".ids.txt") if format_of(path) == ".npy" else None
 
 
-def check_ids(path: Path, ids: np.ndarray) -> None:
+def check_ids(path: Path, ids: np.ndarray, types: NodeTypes | None = None) -> None:
     """Raises, before training, if the format cannot hold one of the ids."""
-    if ids.dtype.kind in "iu":
+    if ids.dtype.kind in "iu" and types is None:
         return
-    text = as_text(ids)
+    text = as_text(ids) if types is None else types.qualified(as_text(ids), ":")
     if len(text.unique()) < len(text):
         raise ValueError(f"cannot write {path}: two nodes have ids that read alike as text")
     if format_of(path) in (".npy", *_WORD2VEC):
         breaks = re.compile(r"[\r\n]" if id_file_of(path) else r"\s|^$")
-        if (bad := next(filter(breaks.search, map(str, ids)), None)) is not None:
+        if (bad := next(filter(breaks.search, text.to_pylist()), None)) is not None:
             raise ValueError(
                 f"cannot write {path}: its format has no way to hold the space in the id "
                 f"{quoted(bad)}; write .csv or .parquet"
             )
 
 
-def check_embeddings_file(path: Path, ids: np.ndarray) -> None:
+def check_embeddings_file(path: Path, ids: np.ndarray, types: NodeTypes | None) -> None:
     check_format(path, EMBEDDING_FORMATS)
     check_outputs([path, id_file_of(path)], inputs=[])
-    check_ids(path, ids)
+    check_ids(path, ids, types)
 
 
-def write_embeddings(path: Path, ids: np.ndarray, z: Rows) -> None:
+def key_columns(ids: np.ndarray, types: NodeTypes | None) -> dict[str, np.ndarray]:
+    return {"id": ids} if types is None else {"type": types.of_nodes, "id": ids}
+
+
+def write_embeddings(path: Path, ids: np.ndarray, z: Rows, types: NodeTypes | None = None) -> None:
+    """A format with room for one key has type:id, and the file beside a .npy a tab between them."""
+    if types and format_of(path) not in TABLE_FORMATS:
+        keys = types.qualified(as_text(ids), "\t" if id_file_of(path) else ":")
+        ids, types = keys.to_numpy(zero_copy_only=False), None
     with claimed(path, id_file_of(path)):
-        _write_embeddings(path, ids, z)
+        _write_embeddings(path, key_columns(ids, types), z)
 
 
-def _write_embeddings(path: Path, ids: np.ndarray, z: Rows) -> None:
+def _write_embeddings(path: Path, keys: dict[str, np.ndarray], z: Rows) -> None:
     count, width = z.shape
-    names = ["id", *(f"z{at}" for at in range(width))]
-    blocks = ((ids[rows], z[rows]) for rows in _slices(count, len(names)))
-    batches = (_batch(names, [block_ids, *block.T]) for block_ids, block in blocks)
+    names = [*keys, *(f"z{at}" for at in range(width))]
+    blocks = (([k[rows] for k in keys.values()], z[rows]) for rows in _slices(count, len(names)))
+    batches = (_batch(names, [*block_keys, *block.T]) for block_keys, block in blocks)
     if id_file := id_file_of(path):
         with atomic_write(id_file) as id_lines, atomic_write(path) as file:
-            id_lines.write("".join(f"{node}\n" for node in ids).encode())
+            id_lines.write("".join(f"{node}\n" for node in keys["id"]).encode())
             id_lines.flush()  # A full disk must show before either file is replaced.
             header = {"descr": "<f4", "fortran_order": False, "shape": (count, width)}
             np.lib.format.write_array_header_1_0(file, header)

@@ -63,6 +63,13 @@ class ContrastModel(torch.nn.Module):
         raise NotImplementedError(f"{type(self).__name__} must define pairs()")
 
 
+def _random_nodes(graph: Graph, nodes: int, like: Tensor, count: int, rng: SeedSequence) -> Tensor:
+    """A negative has its positive's type, or the type alone would tell them apart."""
+    if types := graph.distinct_types:
+        return types.random_like(like, count, next(rng))
+    return ops.random_integers(nodes, (len(like), count), next(rng))
+
+
 class _MaybeBilinear(ContrastModel):
     """With `bilinear`, a learned square weight stands between the two sides of each product."""
 
@@ -85,7 +92,7 @@ class ML(_MaybeBilinear):
         self.bilinear, self.negatives = bilinear, negatives
 
     def pairs(self, graph: Graph, z: Tensor, seeds: Tensor, rng: SeedSequence) -> Pairs:
-        negatives = ops.random_integers(len(z), (len(seeds), self.negatives), next(rng))
+        negatives = _random_nodes(graph, len(z), seeds, self.negatives, rng)
         if self.bilinear:
             context = ops.spmm(graph.adjacency, times(z, self.weight))
             return Pairs(seeds, seeds, negatives, anchor_z=context)
@@ -123,9 +130,10 @@ class LC(_MaybeBilinear):
         closest, counts = ops.topk_neighbours(graph.adjacency, z, self.k, seeds)
         # An isolated node's row holds itself.
         places = ops.random_integers(2**62, len(seeds), next(rng)) % counts.clamp(min=1)
-        negatives = ops.random_integers(len(z), (len(seeds), self.negatives), next(rng))
+        positives = closest.gather(1, places[:, None])[:, 0]
+        negatives = _random_nodes(graph, len(z), positives, self.negatives, rng)
         anchor_z = times(z, self.weight) if self.bilinear else None
-        return Pairs(seeds, closest.gather(1, places[:, None])[:, 0], negatives, anchor_z)
+        return Pairs(seeds, positives, negatives, anchor_z)
 
 
 class CO(ContrastModel):
@@ -133,6 +141,7 @@ class CO(ContrastModel):
 
     Its seeds are edges, 2 × E with the anchors below, each undirected edge once in each direction.
     Each gets a random node, and `negatives` nodes that share no edge with that one, either way.
+    In a graph with types they are random nodes of the types of the edge's ends, adjacent or not.
     """
 
     nce_weight = 0.5  # The positive and the negative term are averaged.
@@ -150,7 +159,12 @@ class CO(ContrastModel):
         return graph.edge_index
 
     def pairs(self, graph: Graph, z: Tensor, seeds: Tensor, rng: SeedSequence) -> Pairs:
-        (positives, anchors), adjacency = seeds, graph.undirected_adjacency
+        positives, anchors = seeds
+        if types := graph.distinct_types:
+            others = types.random_like(anchors, 1, next(rng))[:, 0]
+            negatives = types.random_like(positives, self.negatives, next(rng))
+            return Pairs(anchors, positives, negatives, negative_anchors=others)
+        adjacency = graph.undirected_adjacency
         # A node that is adjacent to every other has no negative. Sorting those last, unlike
         # masking them out, needs no count on the host.
         full = adjacency.indptr.diff() == graph.num_nodes

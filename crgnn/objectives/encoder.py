@@ -56,7 +56,7 @@ class Encoder(torch.nn.Module):
             batch.x,
             batch.edges,
             reg.direction(direction_seed),
-            ops.random_permutation(batch.x.shape[0], shuffle_seed),
+            batch.random_permutation(shuffle_seed),
             aggregated=batch.aggregated if self._aggregates_first(batch) else None,
         )
         return self._watched(z), loss
@@ -78,9 +78,9 @@ class Encoder(torch.nn.Module):
     def whole_batch(self, prepared: Graph, recipe: Recipe) -> Batch:
         """A GCN gets Â, or the mean. Any other module gets dense features and the edge index."""
         x = FeatureRows(prepared, recipe, prepared.device).all(dense=not self._fused)
-        if not self._takes_matrix:
-            return Batch(prepared, x, prepared.edge_index)
-        return Batch(prepared, x, prepared.topology.layer_matrix(recipe.mean))
+        takes_matrix, topology = self._takes_matrix, prepared.topology
+        edges = topology.layer_matrix(recipe.mean) if takes_matrix else prepared.edge_index
+        return Batch(prepared, x, edges, x_types=prepared.distinct_types)
 
     @torch.no_grad()
     def embed(self, batch: Batch) -> Tensor:

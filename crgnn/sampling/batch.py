@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from crgnn import ops
-from crgnn.graph import Graph
+from crgnn.graph import Graph, NodeTypes
 from crgnn.ops import SparseMatrix
 from crgnn.runtime.workers import Workers
 
@@ -35,11 +35,18 @@ class Batch:
     size: int = 1  # Its weight in the epoch's mean: in a mini-batch, all the workers' examples.
     share: float = 1  # This worker's. At 0 it has a stand-in, to keep in step with the others.
     seed: int | None = None  # Of the step's random draws, unless they go on from the last step's.
+    x_types: NodeTypes | None = None  # Of the rows of x.
 
     @property
     def first_matrix(self) -> SparseMatrix:
         """What a GCN's first layer aggregates with."""
         return self.edges[0] if isinstance(self.edges, list) else self.edges
+
+    def random_permutation(self, seed: Tensor) -> Tensor:
+        """Of the rows of x. Each stays within its node's type."""
+        if self.x_types:
+            return self.x_types.random_permutation(seed)
+        return ops.random_permutation(self.x.shape[0], seed)
 
     @cached_property
     def aggregated(self) -> Tensor:

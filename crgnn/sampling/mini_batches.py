@@ -86,8 +86,9 @@ class MiniBatches:
         for fanout, seed in zip(fanouts, of_hops, strict=True):
             block, nodes = sample_block(self._adjacency, nodes, fanout, seed, mean=self._mean)
             blocks.insert(0, block)
-        x = self._rows.take(nodes)
-        return Batch(part, x, blocks, numbered, size, (last - first) / size, of_step)
+        x, types = self._rows.take(nodes), self._graph.distinct_types
+        x_types = types and types.take(nodes.numpy())
+        return Batch(part, x, blocks, numbered, size, (last - first) / size, of_step, x_types)
 
     def _around(self, chosen: Tensor, seed: int) -> tuple[Graph, Tensor, Tensor]:
         """The part, its nodes in the whole graph, and the examples by their numbers in the part."""

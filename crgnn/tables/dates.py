@@ -19,8 +19,9 @@ _SHAPE = re.compile(
     r"(?=$|(,? |T)\d\d?:\d\d)",
     re.IGNORECASE,
 )
-# Seconds and zones are too fine to matter.
+# Zones are left out, and so are the seconds of a feature.
 _CLOCK = r"(?i)(?:,? |T)(?P<hour>[01]?\d|2[0-4]):(?P<minute>[0-5]\d)[\d:.,]*\pZ?(?P<half>[ap]m)?.*$"
+_SECONDS = r"\d:\d\d:(?P<second>\d\d(?:\.\d+)?)"
 _MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)"
 # Times that are recognised, but not read.
 _OTHER_TIMES = re.compile(
@@ -47,7 +48,7 @@ def names_a_time(cell: str) -> bool:
     return is_date(cell) or _OTHER_TIMES.fullmatch(cell) is not None
 
 
-def read_dates(table: Table, at: int) -> np.ndarray:
+def read_dates(table: Table, at: int, to_the_second: bool = False) -> np.ndarray:
     """Seconds since 1970, or NaN. All of a column has its day and month in one order."""
     cells = table.text(at)
     days = pc.replace_substring_regex(cells, _CLOCK, "").combine_chunks().dictionary_encode()
@@ -78,7 +79,11 @@ def read_dates(table: Table, at: int) -> np.ndarray:
             f"{first_of(swappable[rows])} may start with the day or with the month; pass "
             f"{option('day_first', True)} or {option('day_first', False)}"
         )
-    return fitting[0][rows] + _seconds_of_day(cells)
+    times = fitting[0][rows] + _seconds_of_day(cells)
+    if to_the_second:
+        (seconds,) = pc.extract_regex(cells, _SECONDS).flatten()
+        times += seconds.cast(pa.float64()).fill_null(0).to_numpy()
+    return times
 
 
 def _readings(day: str) -> tuple[float, float]:

@@ -24,6 +24,7 @@ _THINGS = _FILLERS | set(
     "protein url username".split()
 )
 _COUNTERS = {"index", "idx", "level0", "row", "rowid", "rownumber", "rank", "no", "nr", "x"}
+_RELATIONS = {"relation", "relationship", "rel", "predicate", "interaction", "metaedge", "r", "p"}
 _LABELS = {"label", "labels", "class", "classes", "target", "targets", "truth", "gnd"}
 
 
@@ -80,6 +81,10 @@ def may_name_nodes(name: str) -> bool:
 
 def is_weight_name(name: str) -> bool:
     return "".join(words_of(name)) in ("weight", "weights", "edgeweight")
+
+
+def is_relation_name(name: str) -> bool:
+    return not _RELATIONS.isdisjoint(words_of(name))
 
 
 def is_label_name(name: str, header: list[str]) -> bool:

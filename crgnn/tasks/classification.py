@@ -12,7 +12,7 @@ from sklearn.metrics import f1_score
 from crgnn.graph import Graph
 from crgnn.io.labels import Labels
 from crgnn.runtime.memory import require_memory
-from crgnn.tasks.labels import numbered_labels
+from crgnn.tasks.labels import numbered_labels, rows_of_type
 from crgnn.tasks.probe import labelled_split
 from crgnn.wording import listed, option
 
@@ -36,14 +36,19 @@ class Classification(NamedTuple):
     probabilities: np.ndarray  # Nodes × classes.
 
 
-def classify(z: Any, labels: Any, *, random_state: int | None = 0) -> Classification:
+def classify(
+    z: Any, labels: Any, *, type: str | None = None, random_state: int | None = 0
+) -> Classification:
     """Logistic regression on z, which may be sparse.
 
     `labels` is a Graph with labels, or has one for each node, with −1, None or NaN for none. A
     graph's split is followed. Otherwise the scores are from five-fold cross-validation, which stops
     early once 1,000 nodes were held out, and the predictions from a classifier that has seen every
     label. The strength of the penalty is chosen without the nodes that it is scored on.
+
+    With a `type`, the result has a row for each of `graph.nodes_of_type(type)`.
     """
+    z, labels = rows_of_type(z, labels, type)
     found = check_classes(labels, z.shape[0])
     y, rng = found.numbers, np.random.default_rng(random_state)
     require_memory("classifying", 24 * len(y) * len(found.classes), "merge classes")

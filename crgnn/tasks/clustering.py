@@ -12,7 +12,7 @@ from sklearn.metrics import normalized_mutual_info_score, pairwise_distances, si
 from sklearn.metrics.cluster import contingency_matrix
 
 from crgnn.runtime.memory import require_memory
-from crgnn.tasks.labels import numbered_labels
+from crgnn.tasks.labels import numbered_labels, rows_of_type
 
 _CANDIDATES = (*range(2, 13), 14, 16, 20, 25, 32, 40, 50)
 _SAMPLED_NODES = 3000
@@ -30,14 +30,20 @@ class Clustering(NamedTuple):
 
 
 def cluster(
-    z: Any, labels: Any = None, *, k: int | None = None, random_state: int | None = 0
+    z: Any,
+    labels: Any = None,
+    *,
+    k: int | None = None,
+    type: str | None = None,
+    random_state: int | None = 0,
 ) -> Clustering:
     """k-means on z. Without k, it tries 18 from 2 to 50 for the best silhouette on a sample.
 
     `labels`, as for `classify`, only score the result. Accuracy and F1 are under the best
-    one-to-one match of clusters and classes.
+    one-to-one match of clusters and classes. With the graph and a `type`, it groups the nodes
+    `graph.nodes_of_type(type)`.
     """
-    z = np.asarray(z)
+    z, labels = rows_of_type(np.asarray(z), labels, type)
     found = numbered_labels(labels, len(z))
     check_k(k, len(z))
     require_memory("clustering", 2 * z.nbytes)

@@ -9,6 +9,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
 
 from crgnn.graph import Graph, Split
+from crgnn.tasks.labels import rows_of_type
 
 _ITERATIONS = 150
 _TRAIN_PER_CLASS = 20
@@ -24,14 +25,20 @@ class ProbeScores(NamedTuple):
 
 
 def linear_probe(
-    z: Any, graph: Graph, *, Cs: Sequence[float] = (0.1, 1, 10, 100), split_seed: int = 0
+    z: Any,
+    graph: Graph,
+    *,
+    Cs: Sequence[float] = (0.1, 1, 10, 100),
+    split_seed: int = 0,
+    type: str | None = None,
 ) -> ProbeScores:
     """Scores logistic regression on z, with C chosen on the validation nodes.
 
     `Cs=[1]` is the paper's probe. A graph without a split gets a random one: 20 training and 30
     validation nodes a class (each at most a third of the class), and the rest for the test.
-    Nodes labelled −1 are left out.
+    Nodes labelled −1 are left out, and so are those of another `type`, if one is given.
     """
+    z, graph = rows_of_type(z, graph, type)
     if graph.labels is None:
         raise ValueError("the probe needs a graph with labels")
     if z.shape[0] != graph.num_nodes:

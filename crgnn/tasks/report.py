@@ -12,12 +12,13 @@ from string import Template
 import numpy as np
 
 from crgnn.embedder import Embedder
-from crgnn.graph import Graph
+from crgnn.graph import DataByType, Graph, chosen_nodes
 from crgnn.io.files import atomic_write, check_writable
 from crgnn.objectives.encoder import WATCHED_NODES
+from crgnn.tables.ids import as_text
 from crgnn.tasks import figures
 from crgnn.tasks.classification import check_classes, classify
-from crgnn.tasks.labels import numbered_labels
+from crgnn.tasks.labels import labelled_type, numbered_labels, of_type
 
 _MAPPED_NODES = 3000
 
@@ -32,25 +33,26 @@ def write_report(
     title: str = "Node embeddings",
     clusters: np.ndarray | None = None,
     tables: Mapping[str, Scores] | None = None,
+    type: str | None = None,
     random_state: int | None = 0,
 ) -> None:
     """Writes the training curves, a map of the nodes and, given labels, `classify`'s scores beside
     those of the raw features and of the untrained encoder.
 
     `clusters` colour the map in place of the labels. `tables` adds scores in [0, 1], by heading,
-    row and column.
+    row and column. With a `type`, the scores and the map are of its nodes, as `clusters` must be.
     """
     check_writable(Path(path))
-    z = embedder.transform(graph)
+    nodes, z = chosen_nodes(graph, type), embedder.transform(graph)
     objective = embedder.fitted_model_.made_with["arguments"]["model"].upper()
     regulariser = "with" if embedder.settings_.reg_weight else "without"
     sections = [
         f"<p>{len(z):,} vectors of width {z.shape[1]}, from {escape(objective)} {regulariser} "
         f"Contrast-Reg after {len(embedder.loss_curve_):,} epochs.</p>",
         *(f"<h2>{escape(name)}</h2>{_table(rows)}" for name, rows in (tables or {}).items()),
-        _comparison(graph, embedder, z, random_state),
+        _comparison(graph, embedder, z, type or labelled_type(graph), random_state),
         _training(embedder),
-        _map(graph, z, clusters, random_state),
+        _map(of_type(graph, type), z[nodes] if type else z, clusters, random_state),
         "<h2>What was read</h2><ul>",
         *(f"<li>{escape(line)}</li>" for line in graph.summary.splitlines()),
         "<li>the model made its features from the edges</li>" * embedder.structural_,
@@ -72,11 +74,13 @@ def _table(rows: Scores) -> str:
     return f"<table><thead><tr><th></th>{head}</tr></thead><tbody>{body}</tbody></table>"
 
 
-def _comparison(graph: Graph, embedder: Embedder, z: np.ndarray, random_state: int | None) -> str:
+def _comparison(
+    graph: Graph, embedder: Embedder, z: np.ndarray, type_name: str | None, random_state: int | None
+) -> str:
     if graph.labels is None:
         return ""
     try:
-        check_classes(graph, graph.num_nodes)
+        check_classes(part := of_type(graph, type_name), part.num_nodes)
     except ValueError as error:
         return f"<h2>Classification</h2><p>No scores: {escape(str(error))}.</p>"
     model, untrained = embedder.fitted_model_, copy.copy(embedder)
@@ -84,17 +88,30 @@ def _comparison(graph: Graph, embedder: Embedder, z: np.ndarray, random_state: i
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", RuntimeWarning)  # About the baselines, or said before.
         raw = "Structural features alone" if embedder.structural_ else "Raw features"
+        has_own = graph.distinct_types and _has_features(graph, type_name)
+        if graph.distinct_types and not has_own and not embedder.structural_:
+            raw = "The neighbours' features"
         contenders = {
             "crgnn": z,
             "Untrained encoder": untrained.transform(graph),
-            raw: model.encode(graph).features,
+            raw: graph.features if has_own else model.encode(graph).features,
         }
-        results = {n: classify(x, graph, random_state=random_state) for n, x in contenders.items()}
+        results = {
+            n: classify(x, graph, type=type_name, random_state=random_state)
+            for n, x in contenders.items()
+        }
     rows = {n: {"Accuracy": r.accuracy, "Macro-F1": r.macro_f1} for n, r in results.items()}
     return (
         f"<h2>Classification</h2><p>Logistic regression, scored on the same "
         f"{results['crgnn'].held_out:,} held-out nodes in each row.</p>{_table(rows)}"
     )
+
+
+def _has_features(graph: Graph, type_name: str | None) -> bool:
+    data = graph.node_data
+    if isinstance(data, DataByType) and type_name is not None:
+        data = data.by_type[data.types.find(type_name)]
+    return bool(data.matrices)
 
 
 def _training(embedder: Embedder) -> str:
@@ -119,13 +136,19 @@ def _map(graph: Graph, z: np.ndarray, clusters: np.ndarray | None, random_state:
     if found := numbered_labels(graph if clusters is None else clusters, len(z)):
         groups = found.numbers
         names = [str(name) if clusters is None else f"cluster {name}" for name in found.classes]
+    ids, types = graph.ids, graph.node_types
+    if types and np.count_nonzero(types.counts) > 1 and not found:
+        groups, names = types.numbers, list(types.names)
     shown = np.random.default_rng(random_state).permutation(len(z))
     # A few labelled nodes would be lost in a plain sample.
     labelled = shown[groups[shown] >= 0][: _MAPPED_NODES // 3]
     shown = np.concatenate([labelled, shown[~np.isin(shown, labelled)]])[:_MAPPED_NODES]
+    ids = ids[shown]
+    if types and not types.implied:
+        ids = types.take(shown).qualified(as_text(ids), " ").to_numpy(zero_copy_only=False)
     which = "every node" if len(shown) == len(z) else f"a sample of {len(shown):,} nodes"
     return (
         f"<h2>Map</h2><p>t-SNE of {which}: close points have similar vectors, and long distances "
         "mean little. Point at one for its id.</p>"
-        + figures.node_map(z[shown], graph.ids[shown], groups[shown], names)
+        + figures.node_map(z[shown], ids, groups[shown], names)
     )

@@ -1,0 +1,65 @@
+"""The kinds of edge in a graph."""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
+
+import numpy as np
+import scipy.sparse as sp
+
+ONE_TYPE = "node"  # What a relation's ends are called in a graph without types.
+UNNAMED = "to"  # And a relation that was given no name, as in PyG.
+
+
+class EdgeTimes(NamedTuple):
+    """A column for each row of the edge tables that has a time. An edge may come several times."""
+
+    pairs: np.ndarray  # 2 × E node numbers, sources above targets.
+    times: np.ndarray  # Seconds since 1970, or the table's own numbers.
+
+
+@dataclass(frozen=True, eq=False)
+class Relation:
+    """The edges of one kind, from nodes of the type `source` to nodes of the type `target`.
+
+    Entry (u, v) of `edges` is the weight of u → v, by the whole graph's node numbers. Each edge is
+    there once, and none is a loop.
+    """
+
+    source: str
+    name: str
+    target: str
+    edges: sp.coo_array
+
+    @classmethod
+    def merged(cls, key: tuple[str, str, str], edges: sp.coo_array, directed: bool) -> Self:
+        """By the graph's rule: an edge that is given twice has its largest weight."""
+        kept = (edges.row != edges.col) & (edges.data > 0)
+        ends, count = np.stack([edges.row[kept], edges.col[kept]]), edges.shape[0]
+        if key[0] == key[2] and not directed:
+            ends.sort(axis=0)
+        pairs = ends[0].astype(np.int64) * count + ends[1]
+        order = pairs.argsort()
+        starts = np.flatnonzero(np.diff(pairs[order], prepend=-1))
+        weights = np.maximum.reduceat(edges.data[kept][order], starts).astype(np.float32)
+        return cls(*key, sp.coo_array((weights, tuple(ends[:, order[starts]])), edges.shape))
+
+    @property
+    def key(self) -> tuple[str, str, str]:
+        return self.source, self.name, self.target
+
+    def __str__(self) -> str:
+        if self.source == self.target == ONE_TYPE:
+            return self.name
+        return f"{self.source}-{self.target}" + f" ({self.name})" * (self.name != UNNAMED)
+
+    def keep(self, wanted: np.ndarray) -> Self:
+        edges = self.edges
+        kept = edges.data[wanted], (edges.row[wanted], edges.col[wanted])
+        return replace(self, edges=sp.coo_array(kept, edges.shape))
+
+    def renumbered(self, numbers: np.ndarray, count: int) -> Self:
+        """Without the edges of the nodes whose new number is −1."""
+        rows, cols = numbers[self.edges.row], numbers[self.edges.col]
+        kept = (rows >= 0) & (cols >= 0)
+        edges = self.edges.data[kept], (rows[kept], cols[kept])
+        return replace(self, edges=sp.coo_array(edges, (count, count)))
