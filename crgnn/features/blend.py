@@ -24,7 +24,7 @@ _FULL_WORTH = 0.35  # A part has its whole length from here.
 # Columns that nothing speaks for may still be what the user is after. A few cost little if not.
 _LEAST_WORTH, _WORTH_OF_A_FEW = 0.02, 0.12
 _UNRELATED_ROOM = 0.04
-_TYPED_ROOM = 0.3  # No type's columns say which director a film has.
+_TYPED_ROOM, _NEARLY_ALL = 0.4, 0.99
 _UNTRUSTED_GAIN = 0.3
 _LEAST_CERTAINTY = 0.01
 _NEGLIGIBLE = 0.02  # A part with less of the squared length is not computed.
@@ -48,11 +48,12 @@ class Shares:
     def by_evidence(
         cls,
         columns: ColumnEvidence | None,
-        room: float,
         cohesion: float,
         inequality: float,
         recipe: Recipe,
+        typed: bool,
     ) -> Self:
+        room = room_for_edges(columns)
         position = _unless_negligible(room * cohesion * bool(recipe.position_weight))
         position = position if columns else 1
         own = hops = followed = 0.0
@@ -63,17 +64,20 @@ class Shares:
             # Smoothing serves many columns that follow the edges, and blurs the others.
             hops = (1 - columns.agreement) ** 3 * (1 - columns.breadth)
             hops *= max(columns.certainty, _LEAST_CERTAINTY)
+        # No column says which director a film has, so with types position always has some room.
+        appended = max(position, _TYPED_ROOM * typed)
+        read = max(followed / (followed + position), 1e-4) if position else 1
         return cls(
             encoder=max(min((followed + position) / _FULL_WORTH, 1), _NEGLIGIBLE * own),
             own=own * recipe.own_weight**2,
             hops=own * _unless_negligible(hops * recipe.hop_weight**2),
-            position=position * recipe.position_weight**2,
+            position=appended * recipe.position_weight**2,
             role=_unless_negligible(room * (inequality**2 * recipe.role_weight) ** 2),
-            columns_read=max(followed / (followed + position), 1e-4) if position else 1,
+            columns_read=min(read, _NEARLY_ALL) if appended else read,
         )
 
 
-def room_for_edges(columns: ColumnEvidence | None, typed: bool) -> float:
+def room_for_edges(columns: ColumnEvidence | None) -> float:
     """What the columns leave to position and degree.
 
     Rich columns that ignore the edges leave a little, since either may hold the classes.
@@ -83,7 +87,7 @@ def room_for_edges(columns: ColumnEvidence | None, typed: bool) -> float:
     unrelated = _UNRELATED_ROOM * (1 - columns.agreement) ** 16
     # However well one column follows the edges, it tells only one thing about them.
     explained = max(columns.agreement * columns.breadth**0.4, columns.redundancy * columns.breadth)
-    return _unless_negligible(max((1 - explained) ** 6, unrelated, _TYPED_ROOM * typed))
+    return _unless_negligible(max((1 - explained) ** 6, unrelated))
 
 
 def _unless_negligible(share: float) -> float:

@@ -13,10 +13,12 @@ from scipy.stats import rankdata
 from torch.nn.functional import normalize
 
 from crgnn import ops
+from crgnn.graph import Relation
 from crgnn.graph.matrices import as_dense
 
 SAMPLED_EDGES, _EDGES_A_BLOCK = 1 << 15, 2048
 _SAMPLED_ROWS, _COMPARED_COLUMNS = 4096, 256
+_SAMPLED_PAIRS = 1 << 13
 _STANDARD_ERRORS = 3
 _HALF_BROAD = 16  # Columns that vary in this many directions count half.
 _MOST_HIDDEN, _PROBES, _STEPS, _STEPS_BETWEEN_TURNS = 5000, 16, 24, 4
@@ -57,9 +59,9 @@ def _ends_at(edges: sp.csr_array, places: np.ndarray) -> tuple[np.ndarray, np.nd
 
 
 def of_columns(
-    x: Any, reduce: Any, edges: sp.csr_array, rng: np.random.Generator, degree: float = 0
+    x: Any, reduce: Any, edges: sp.csr_array, rng: np.random.Generator
 ) -> ColumnEvidence:
-    """`reduce` gives the principal components of some rows of x. A sample needs its `degree`."""
+    """`reduce` gives the principal components of some rows of x."""
     rows = np.sort(rng.permutation(x.shape[0])[:_SAMPLED_ROWS])
     ends = sampled_edges(edges)
     nodes, places = np.unique(np.concatenate([rows, *ends]), return_inverse=True)
@@ -75,7 +77,7 @@ def of_columns(
     if not edges.nnz:
         return ColumnEvidence(variances, np.zeros(len(variances)), 0, 0, redundancy, breadth)
 
-    degree = degree or edges.nnz / np.count_nonzero(np.diff(edges.indptr))
+    degree = edges.nnz / np.count_nonzero(np.diff(edges.indptr))
     error = min(len(left), edges.nnz / 2) ** -0.5
 
     def of_the_mean(correlation: Any, error: float) -> Any:
@@ -123,6 +125,31 @@ def _redundancy(sample: Any, rng: np.random.Generator) -> float:
     )
     chance += _STANDARD_ERRORS**2 / len(sample)
     return 1 - chance / max(found, chance)
+
+
+def likeness_along(
+    relation: Relation, name: str, x: np.ndarray, places: np.ndarray, rng: np.random.Generator
+) -> float:
+    """How much more often than strangers two nodes that a relation brings together are the closer.
+
+    They are of the type `name`, and share an edge or a neighbour. Node i has the row x[places[i]].
+    It is NaN without such pairs. Ranks keep a few sequels from speaking for all films' titles.
+    """
+    edges = relation.edges
+    if name not in (relation.source, relation.target) or not edges.nnz:
+        return np.nan
+    drawn = rng.choice(edges.nnz, min(edges.nnz, _SAMPLED_PAIRS), replace=False)
+    own, other = (edges.row, edges.col)[:: 1 if name == relation.source else -1]
+    left, right = own[drawn], other[drawn]
+    if relation.source != relation.target:
+        around = sp.csr_array((np.ones(edges.nnz, bool), (other, own)), edges.shape)
+        right = around.indices[rng.integers(around.indptr[right], around.indptr[right + 1])]
+    left, right = (x[places[end[left != right]]] for end in (left, right))
+    if not len(left):
+        return np.nan
+    near, far = (np.einsum("ij,ij->i", left, rows) for rows in (right, rng.permutation(right)))
+    found = abs(np.sign(near - far).mean())
+    return float(found * beyond_chance(found, len(left) ** -0.5))
 
 
 def cohesion(undirected: sp.csr_array, rng: np.random.Generator) -> float:

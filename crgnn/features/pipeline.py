@@ -20,6 +20,7 @@ from crgnn.features.positions import Positions
 from crgnn.features.structural import WIDTH, are_uninformative, structural_features
 from crgnn.features.table_encoder import TableEncoder, names_read_by
 from crgnn.features.typed import Flattening, TypeFeatures, needs_flattening, other_types
+from crgnn.features.weight_units import tamed, unit_of
 from crgnn.graph import Graph, changed, fingerprints, with_features
 from crgnn.graph.matrices import form
 from crgnn.graph.topology import Topology
@@ -29,7 +30,6 @@ from crgnn.tables.table import folded
 from crgnn.wording import option, quoted
 
 _log = logging.getLogger(__name__)
-_OTHER_UNIT = 1.9  # Halved or doubled medians are taken for another unit.
 _BLEND_TENSORS = ("per_component", "context")
 
 
@@ -86,7 +86,11 @@ class FeaturePipeline:
         of_types: ColumnEvidence | None,
         said: list[str],
     ) -> Self:
-        unit = None if self.flattening else _median_weight(graph)
+        unit = (
+            unit_of(graph.topology.incoming.data)
+            if graph.weighted and not self.flattening
+            else None
+        )
         graph, rng = _with_tamed_weights(graph, unit), np.random.default_rng(seed)
         edges, components, types = graph.topology.undirected, self.components, graph.distinct_types
         x, columns, reduced = graph.features, None, None
@@ -95,14 +99,14 @@ class FeaturePipeline:
             columns = of_types.for_other_components(reduced)
         elif components:
             columns = evidence.of_columns(x, components.apply, graph.topology.incoming, rng)
-        room = room_for_edges(columns, bool(types))
-        cohesion = evidence.cohesion(edges, rng) if columns and room and not types else None
+        # Most edges of a flat table end in a leaf, so hiding them would test nothing.
+        needed = columns and room_for_edges(columns) and not types
+        cohesion = evidence.cohesion(edges, rng) if needed else None
         tested = graph.num_edges >= evidence.FEWEST_TESTED_EDGES
-        inequality = evidence.inequality_within(
-            np.diff(edges.indptr), types.numbers if types else None
-        )
+        degrees = np.diff(edges.indptr)
+        inequality = evidence.inequality_within(degrees, types.numbers if types else None)
         shares = Shares.by_evidence(
-            columns, room, 1 if types else cohesion or 0, inequality, recipe
+            columns, cohesion or float(bool(types)), inequality, recipe, bool(types)
         )
         if components and reduced is None and (shares.hops or shares.columns_read < 1):
             reduced = components.apply(x)
@@ -134,8 +138,9 @@ class FeaturePipeline:
             graph = self.flattening.apply(graph)
         elif types := graph.distinct_types:
             raise ValueError(other_types([], list(types.names)))
-        elif self.blend:
-            graph = _with_tamed_weights(graph, _unit_for(graph, self.blend.weight_unit))
+        elif self.blend and (graph.weighted or self.blend.weight_unit):
+            unit = unit_of(graph.topology.incoming.data, self.blend.weight_unit)
+            graph = _with_tamed_weights(graph, unit)
         if self.structural is not None:
             order = _by_id(graph)
             if fingerprints.of_edges_and_ids(graph, order) != self.fingerprint:
@@ -226,22 +231,11 @@ class FeaturePipeline:
         return cls(**fields, structural=structural)
 
 
-def _median_weight(graph: Graph) -> float | None:
-    return float(np.median(graph.topology.incoming.data)) if graph.weighted else None
-
-
-def _unit_for(graph: Graph, fitted: float | None) -> float | None:
-    """The model's keeps old vectors in place, unless these weights are plainly in another."""
-    own = _median_weight(graph)
-    return fitted if fitted and 1 / _OTHER_UNIT < (own or 1) / fitted < _OTHER_UNIT else own
-
-
 def _with_tamed_weights(graph: Graph, unit: float | None) -> Graph:
-    """Their roots, in units of the median: a few large payments must not drown the other edges."""
     if unit is None:
         return graph
     edges = graph.topology.incoming.copy()
-    edges.data = np.sqrt(edges.data.astype(np.float64) / unit).clip(1e-15, 1e15).astype(np.float32)
+    edges.data = tamed(edges.data, unit).astype(np.float32)
     return changed(graph, topology=Topology(edges, graph.directed).to(graph.device))
 
 

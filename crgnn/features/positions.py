@@ -39,7 +39,7 @@ class Positions:
     @classmethod
     def fit(cls, graph: Graph, components: np.ndarray | None, seed: int) -> Self:
         edges = graph.topology.undirected
-        rows = positions_of(edges, seed)
+        rows = positions_of(edges, seed, typed=bool(graph.distinct_types))
         likeness = float(_cosines(rows, *sampled_edges(edges)).mean())
         anchors, linked = np.arange(len(rows)), np.diff(edges.indptr) > 0
         anchors[linked] = edges.indices[edges.indptr[:-1][linked]]

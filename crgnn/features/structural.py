@@ -43,17 +43,20 @@ def structural_features(undirected: sp.csr_array, seed: int) -> np.ndarray:
     octaves = torch.from_numpy(np.log2(np.diff(undirected.indptr) + 1, dtype=np.float32))
     distances = octaves.clamp(max=_DEGREE_BINS - 1)[:, None] - torch.arange(_DEGREE_BINS)
     degrees = _DEGREE_WEIGHT * normalize((1 - distances.abs()).relu())
-    both = torch.cat([_places(undirected, seed), degrees], dim=1)
+    both = torch.cat([_places(undirected, seed, _STEPS), degrees], dim=1)
     return _components(both - both.mean(dim=0), whitening=0).numpy()
 
 
-def positions_of(undirected: sp.csr_array, seed: int) -> Tensor:
-    """The same without the degrees, and with rows of length 1."""
-    places = _places(undirected, seed)
+def positions_of(undirected: sp.csr_array, seed: int, typed: bool = False) -> Tensor:
+    """The same without the degrees, and with rows of length 1.
+
+    With types, a walk needs two steps to reach a node like its first, so it is twice as long.
+    """
+    places = _places(undirected, seed, _STEPS * (1 + typed))
     return normalize(_components(places - places.mean(dim=0), whitening=0))
 
 
-def _places(undirected: sp.csr_array, seed: int) -> Tensor:
+def _places(undirected: sp.csr_array, seed: int, steps: int) -> Tensor:
     count, rng = undirected.shape[0], np.random.default_rng(seed)
     wanted = min(count, int(np.clip(_MOST_VALUES // count, _FEWEST_LANDMARKS, _MOST_LANDMARKS)))
     needed = 4 * count * (wanted + 4 * _LANDMARKS_A_BLOCK) + 48 * undirected.nnz
@@ -74,20 +77,20 @@ def _places(undirected: sp.csr_array, seed: int) -> Tensor:
             block = landmarks[start : start + _LANDMARKS_A_BLOCK]
             ends = np.zeros((count, len(block)), np.float32)
             ends[block, np.arange(len(block))] = np.minimum(1 / (shares[block] * _CHANCE), 1e30)
-            visits[:, start : start + len(block)] = _walk(step, ends).log1p_()
+            visits[:, start : start + len(block)] = _walk(step, ends, steps).log1p_()
         # This tells apart the parts of the graph that no landmark is near, and is lost elsewhere.
-        noise = _walk(step, rng.standard_normal((count, WIDTH), np.float32))
+        noise = _walk(step, rng.standard_normal((count, WIDTH), np.float32), steps)
     return normalize(_components(visits, whitening=0.5) + _NOISE * noise / count**0.25)
 
 
-def _walk(step: ops.SparseMatrix, values: np.ndarray) -> Tensor:
+def _walk(step: ops.SparseMatrix, values: np.ndarray, steps: int) -> Tensor:
     """For each node, the mean of the values that a walk from it meets."""
     current = torch.from_numpy(values)
     total = torch.zeros_like(current)
-    for _ in range(_STEPS):
+    for _ in range(steps):
         current = ops.spmm(step, current)
         total += current
-    return total.div_(_STEPS)
+    return total.div_(steps)
 
 
 def _components(x: Tensor, whitening: float) -> Tensor:

@@ -15,10 +15,10 @@ from crgnn.features import evidence
 from crgnn.features.components import Components
 from crgnn.features.evidence import ColumnEvidence
 from crgnn.features.node_table import encoded_for, encoder_of
-from crgnn.features.relation_weights import RelationWeights, pairs_of_type
+from crgnn.features.relation_weights import RelationRule, RelationWeights
 from crgnn.features.structural import are_uninformative
 from crgnn.features.table_encoder import TableEncoder
-from crgnn.graph import DataByType, Graph, NodeData, changed
+from crgnn.graph import DataByType, Graph, NodeData, changed, chosen_nodes
 from crgnn.graph.relations import ONE_TYPE
 from crgnn.runtime.scratch import spacious
 from crgnn.tables.ids import as_text
@@ -27,7 +27,8 @@ from crgnn.wording import listed, option, quoted
 WIDEST = 384  # Of all the blocks together.
 _WIDEST_BLOCK, _NARROWEST_BLOCK, _COMPARED_COMPONENTS, _BINS = 192, 16, 32, 6
 _BORROWED = 0.5  # The length of the neighbours' mean, beside a node's own block.
-_LEAST_WORTH = 0.03
+_WORTH_OF_REDUNDANCY = 0.15  # The words of titles predict each other, and little else.
+_LEAST_WORTH, _FULL_LIKENESS = 0.03, 0.5
 
 
 def needs_flattening(graph: Graph) -> bool:
@@ -58,29 +59,34 @@ class Flattening:
     @classmethod
     def fit(cls, graph: Graph, seed: int) -> tuple[Self, ColumnEvidence | None]:
         """With the evidence on the type whose columns are worth most, if there are types."""
-        rng, data = np.random.default_rng(seed), graph.node_data
+        rng, data, relations = np.random.default_rng(seed), graph.node_data, graph.relations
         if not isinstance(data, DataByType):
-            x, compared = graph.features, {}
-            if not are_uninformative(x):
-                components = Components.fit(x, _COMPARED_COMPONENTS, seed, _BINS)
-                compared[graph.relations[0].source] = components.apply(x)
-            return cls(RelationWeights.fit(graph, compared, rng), {}), None
+            likeness = np.full(len(relations), np.nan)
+            if not are_uninformative(x := graph.features):
+                reduced = Components.fit(x, _COMPARED_COMPONENTS, seed, _BINS).apply(x)
+                likeness = _likeness(graph, None, reduced, rng)
+            return cls(RelationWeights.fit(graph, likeness), {}), None
 
         given = {n: own for n, own in data.by_type.items() if not are_uninformative(own.features)}
         width = int(np.clip(WIDEST // (len(given) or 1), _NARROWEST_BLOCK, _WIDEST_BLOCK))
-        types, found, compared = dict.fromkeys(data.types.names, TypeFeatures()), {}, {}
+        types, found = dict.fromkeys(data.types.names, TypeFeatures()), {}
+        likeness = np.full(len(relations), np.nan)
         for name, own in given.items():
             components = Components.fit(own.features, width, seed, _BINS)
             types[name] = TypeFeatures(encoder_of(own), components)
-            found[name] = _evidence_on(graph, name, own, components, rng)
-            leading = types[name].of(own)[:, :_COMPARED_COMPONENTS]
-            compared[name] = np.zeros((graph.num_nodes, leading.shape[1]), np.float32)
-            compared[name][graph.nodes_of_type(name)] = leading
+            along = _likeness(graph, name, components.apply(own.features), rng)
+            likeness, best = np.fmax(likeness, along), float(np.nanmax([*along, 0]))
+            alone = evidence.of_columns(own.features, components.apply, sp.csr_array((1, 1)), rng)
+            agreement = min(best / _FULL_LIKENESS, 1)
+            redundancy = alone.redundancy * _WORTH_OF_REDUNDANCY
+            found[name] = alone._replace(
+                agreement=agreement, certainty=float(best > 0), redundancy=redundancy
+            )
         worths = {name: max(e.worth * e.breadth**0.4, _LEAST_WORTH) for name, e in found.items()}
         for name, worth in worths.items():
             types[name] = replace(types[name], gain=(worth / max(worths.values())) ** 0.5)
-        best = found[max(worths, key=worths.__getitem__)] if found else None
-        return cls(RelationWeights.fit(graph, compared, rng), types), best
+        worthiest = found[max(worths, key=worths.__getitem__)] if found else None
+        return cls(RelationWeights.fit(graph, likeness), types), worthiest
 
     def apply(self, graph: Graph) -> Graph:
         """Its ids are unique, since each starts with its type."""
@@ -108,11 +114,6 @@ class Flattening:
         names = list(types.names) if types else []
         if bool(names) != bool(self.types) or not set(names) <= self.types.keys():
             raise ValueError(other_types(list(self.types), names))
-        if not graph.relations:
-            raise ValueError(
-                "the model's graph had relations, and this one has none: see "
-                + option("relation_column")
-            )
 
     def describe(self) -> tuple[dict[str, Tensor], dict[str, Any]]:
         tensors, types = dict[str, Tensor](), []
@@ -121,7 +122,7 @@ class Flattening:
             tensors |= {f"types.{at}.{key}": tensor for key, tensor in its_tensors.items()}
             table = own.table_encoder and own.table_encoder.describe()
             types.append(fields | {"name": name, "gain": own.gain, "preparation": table})
-        return tensors, {"relations": asdict(self.relations), "types": types}
+        return tensors, {"relations": list(map(asdict, self.relations.rules)), "types": types}
 
     def stored_forms(self) -> dict[str, Tensor]:
         return {
@@ -139,9 +140,7 @@ class Flattening:
             name, table = fields.pop("name"), fields.pop("preparation")
             encoder = table and TableEncoder.from_description(table)
             types[name] = TypeFeatures(encoder, Components.take_from(own, fields), fields["gain"])
-        relations = RelationWeights(**description["relations"])
-        if not len(relations.keys) == len(relations.scales) == len(relations.weights) > 0:
-            raise ValueError("its relations do not fit their weights")
+        relations = RelationWeights([RelationRule(**rule) for rule in description["relations"]])
         return cls(relations, types)
 
 
@@ -160,18 +159,14 @@ def _components_of(name: str, features: TypeFeatures, data: NodeData) -> np.ndar
         raise ValueError(f"the type {quoted(name)}: {error}") from None
 
 
-def _evidence_on(
-    graph: Graph, name: str, data: NodeData, components: Components, rng: np.random.Generator
-) -> ColumnEvidence:
-    """An edge's ends have other columns, so nodes that share a neighbour stand in for them."""
-    nodes = graph.nodes_of_type(name)
-    pairs = np.searchsorted(
-        nodes, np.hstack([pairs_of_type(r, name, rng) for r in graph.relations])
-    )
-    shape, both = (len(nodes), len(nodes)), tuple(np.hstack([pairs, pairs[::-1]]))
-    near = sp.csr_array((np.ones(len(both[0]), np.float32), both), shape)
-    degree = max(float(np.diff(graph.topology.undirected.indptr)[nodes].mean()), 1)
-    return evidence.of_columns(data.features, components.apply, near, rng, degree)
+def _likeness(
+    graph: Graph, name: str | None, x: np.ndarray, rng: np.random.Generator
+) -> np.ndarray:
+    """Along each relation, of the components x of one type, or of all the nodes."""
+    places = np.zeros(graph.num_nodes, np.int32)
+    places[chosen_nodes(graph, name)] = np.arange(len(x))
+    along = (evidence.likeness_along(r, name or r.source, x, places, rng) for r in graph.relations)
+    return np.fromiter(along, float)
 
 
 def _spread(block: np.ndarray, is_own: np.ndarray, edges: sp.csr_array, rounds: int) -> np.ndarray:

@@ -10,6 +10,12 @@ ONE_TYPE = "node"  # What a relation's ends are called in a graph without types.
 UNNAMED = "to"  # And a relation that was given no name, as in PyG.
 
 
+def relation_in_words(source: str, name: str, target: str) -> str:
+    if source == target == ONE_TYPE:
+        return name
+    return f"{source}-{target}" + f" ({name})" * (name not in (UNNAMED, target))
+
+
 class EdgeTimes(NamedTuple):
     """A column for each row of the edge tables that has a time. An edge may come several times."""
 
@@ -48,9 +54,7 @@ class Relation:
         return self.source, self.name, self.target
 
     def __str__(self) -> str:
-        if self.source == self.target == ONE_TYPE:
-            return self.name
-        return f"{self.source}-{self.target}" + f" ({self.name})" * (self.name != UNNAMED)
+        return relation_in_words(*self.key)
 
     def keep(self, wanted: np.ndarray) -> Self:
         edges = self.edges
