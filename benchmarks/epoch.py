@@ -28,7 +28,7 @@ def crgnn_epoch(ours: OnWholeGraph, may_replay: bool = True) -> Run:
     return partial(next, ours.epochs(may_replay=may_replay))
 
 
-def pyg_epoch(peer: PygModel) -> Run:
+def pyg_epoch(peer: Any) -> Run:
     optimizer = torch.optim.Adam(peer.parameters(), LEARNING_RATE, fused=True)
 
     def epoch() -> None:

@@ -12,7 +12,8 @@ ROOT = Path(__file__).parents[1]
 
 
 @pytest.mark.parametrize(
-    "page", ["README.md", "docs/guide.md", "docs/usage.md", "docs/pytorch.md", "docs/large.md"]
+    "page",
+    ["README.md", *(f"docs/{n}.md" for n in ("guide", "usage", "pytorch", "large", "types"))],
 )
 def test_the_python_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

@@ -28,6 +28,8 @@ _TYPED_ROOM, _NEARLY_ALL = 0.4, 0.99
 _UNTRUSTED_GAIN = 0.3
 _LEAST_CERTAINTY = 0.01
 _NEGLIGIBLE = 0.02  # A part with less of the squared length is not computed.
+_COARSE_DIRECTIONS = 8
+_FOCUS = 1
 _HOP_COMPONENTS, _HOPS = 16, 2
 _DEGREE_BINS, _DEGREE_HOPS = 6, (1, 0.7, 0.5)
 _ROLE_WIDTH = (1 + _DEGREE_BINS) * len(_DEGREE_HOPS)
@@ -172,12 +174,17 @@ class Blend:
                 return components
             parts.insert(0, components)
         if positions is not None:
-            parts.insert(0, positions * np.float32(self.position_gain))
+            parts.insert(0, positions * self.position_gains)
         return np.concatenate(parts, axis=1, out=spacious(graph.num_nodes, self.width))
 
     @property
-    def position_gain(self) -> float:
-        return (1 - self.shares.columns_read) ** 0.5
+    def position_gains(self) -> np.ndarray:
+        """The encoder leans on the coarsest directions, which few labels can tell apart."""
+        gains = (1 + (np.arange(WIDTH, dtype=np.float32) / _COARSE_DIRECTIONS) ** 4) ** (
+            -_FOCUS / 4
+        )
+        gains *= np.float32((1 - self.shares.columns_read) / float(np.square(gains).mean())) ** 0.5
+        return gains[: self.position_width]
 
     def _unscaled_context(self, graph: Graph, components: np.ndarray | None) -> np.ndarray:
         parts = [np.empty((graph.num_nodes, 0), np.float32)]

@@ -84,9 +84,15 @@ class Flattening:
             )
         worths = {name: max(e.worth * e.breadth**0.4, _LEAST_WORTH) for name, e in found.items()}
         for name, worth in worths.items():
-            types[name] = replace(types[name], gain=(worth / max(worths.values())) ** 0.5)
+            types[name] = replace(types[name], gain=float(worth / max(worths.values())) ** 0.5)
         worthiest = found[max(worths, key=worths.__getitem__)] if found else None
         return cls(RelationWeights.fit(graph, likeness), types), worthiest
+
+    @property
+    def end_types(self) -> tuple[str, str] | None:
+        """Those of the one edge table that the graph may have come from."""
+        ends = {(rule.key[0], rule.key[2]) for rule in self.relations.rules}
+        return ends.pop() if self.types and len(ends) == 1 else None
 
     def apply(self, graph: Graph) -> Graph:
         """Its ids are unique, since each starts with its type."""

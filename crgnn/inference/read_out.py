@@ -76,7 +76,7 @@ class ReadOut:
         x, shares, start = np.asarray(prepared.features), blend.shares, blend.position_width
         variances = x[:: -(-len(x) // _SAMPLED_ROWS)].var(axis=0, dtype=float)
         gains, own = np.ones(blend.width), slice(start, start + blend.component_width)
-        gains[:start] = shares.position**0.5 / (blend.position_gain or 1)
+        gains[:start] = shares.position**0.5 / blend.position_gains
         gains[own] = (shares.own / (shares.columns_read or 1)) ** 0.5
         ranked = np.argsort(-variances * gains**2, kind="stable")
         chosen = np.sort(ranked[gains[ranked] > 0][: recipe.own_features])

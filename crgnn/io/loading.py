@@ -24,7 +24,7 @@ from crgnn.io.opening import open_keyed
 from crgnn.io.options import EDGE_TABLE_OPTIONS, Columns, LoadOptions
 from crgnn.io.parts import Parts
 from crgnn.io.schema_arguments import schema_of, schema_of_one_table
-from crgnn.io.schema_file import files_named_in
+from crgnn.io.schema_file import files_named_in, is_schema
 from crgnn.io.typed import read_typed
 from crgnn.runtime.workers import Workers
 from crgnn.tables.file_sets import files_of, is_path, name_of, names_files
@@ -109,6 +109,8 @@ def read_graph(source: Any, options: LoadOptions, fitted: FeaturePipeline | None
         options.refuse(options.given(), f"does not apply to the named graph {source}")
         return named.load(source)
     notes: list[str] = []
+    if fitted and fitted.flattening and options.types is None and not is_schema(source):
+        options = replace(options, types=fitted.flattening.end_types)
     if schema := schema_of(source, options):
         return read_typed(schema, fitted, notes)
     if options.labels is None:

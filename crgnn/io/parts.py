@@ -51,5 +51,6 @@ class Parts:
             return
         numbers, names = self.relations
         groups = np.split(numbers.argsort(), np.bincount(numbers, minlength=len(names)).cumsum())
-        for name, rows in zip(names, groups, strict=False):
+        # Sorted, since the order of the rows must not change the graph.
+        for name, rows in sorted(zip(names, groups, strict=False), key=lambda pair: pair[0]):
             yield name, sp.coo_array((weights[rows], tuple(self.edges[:, rows])), shape)

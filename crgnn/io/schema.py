@@ -5,9 +5,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
-from crgnn.io.options import LoadOptions
+from crgnn.io.options import EDGE_COLUMN_OPTIONS, FEATURE_OPTIONS, LoadOptions
 from crgnn.io.parts import Parts
-from crgnn.tables.table import Column
+from crgnn.tables.table import Column, NoSuchColumn
 from crgnn.wording import as_flags
 
 
@@ -46,6 +46,16 @@ class Schema:
             kind = next(
                 k for k in (FileNotFoundError, TypeError, ValueError) if isinstance(error, k)
             )
-            raise kind(f"{place}: {error}" if place else str(error)) from None
+            key = self._key_of(place, error.column) if isinstance(error, NoSuchColumn) else ""
+            raise kind(": ".join(filter(None, (place, key, str(error))))) from None
         finally:
             as_flags.reset(spelling)
+
+    def _key_of(self, place: str, column: Column) -> str:
+        """The one under which the column was named."""
+        sources: list[NodeSource | EdgeSource] = [*self.nodes.values(), *self.edges]
+        for source in sources:
+            if source.place == place and self.is_written:
+                names = (*EDGE_COLUMN_OPTIONS, *FEATURE_OPTIONS, "id_column", "label_column")
+                return next((n for n in names if column in source.options.columns(n)), "keys")
+        return ""

@@ -18,6 +18,10 @@ _SAMPLED_ROWS = 1_000
 Column = str | int  # A name, or a position from 1; negative ones count from the end.
 
 
+class NoSuchColumn(ValueError):
+    column: Column
+
+
 def folded(name: str) -> str:
     """What two spellings of one name share."""
     return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
@@ -77,9 +81,11 @@ class Table:
             return named[0]
         if is_position(column) and 1 <= abs(int(column)) <= len(self.columns) - self.index_levels:
             return int(column) + (self.index_levels - 1 if int(column) > 0 else len(self.columns))
-        raise ValueError(
+        error = NoSuchColumn(
             f"{self.source} has no column {quoted(column)}; it has {listed(self.names)}"
         )
+        error.column = column
+        raise error
 
     def text(self, at: int) -> pa.ChunkedArray:
         """A column as text, with "" for an empty cell."""

@@ -1,0 +1,102 @@
+"""The default's scores on graphs with several types, beside what one could do without them."""
+
+import statistics
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import scipy.sparse as sp
+from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import f1_score
+
+import crgnn
+from benchmarks.report import Report, new_parser
+from benchmarks.typed_graphs import example_schema, load_typed
+from crgnn.tasks import classify
+
+_WORDS = ["plot_keywords", "movie_title"]
+Scorer = Callable[[Any], float]
+
+
+def macro_f1(z: Any, graph: crgnn.Graph) -> float:
+    """On the test nodes, with the C that is best on the validation nodes."""
+    assert graph.split is not None
+    assert graph.labels is not None
+    (train, validation, test), y = graph.split, graph.labels
+    probes = [
+        LogisticRegression(C=C, max_iter=150).fit(z[train], y[train]) for C in (0.1, 1, 10, 100)
+    ]
+
+    def on(nodes: np.ndarray, probe: LogisticRegression) -> float:
+        return 100 * float(f1_score(y[nodes], probe.predict(z[nodes]), average="macro"))
+
+    return on(test, max(probes, key=partial(on, validation)))
+
+
+def folds_accuracy(z: Any, graph: crgnn.Graph) -> float:
+    """As `crgnn classify` scores it, on three sets of folds. They depend on the labels alone."""
+    labels = graph.labels[: graph.node_types.counts[0]]  # type: ignore[index, union-attr]
+    results = (classify(z[: len(labels)], labels, random_state=seed) for seed in range(3))
+    return 100 * statistics.mean(result.accuracy for result in results)
+
+
+def with_seeds(graph: crgnn.Graph, score: Scorer, seeds: int, **arguments: Any) -> list[float]:
+    embedders = (crgnn.Embedder(random_state=seed, **arguments) for seed in range(seeds))
+    return [score(embedder.fit_transform(graph)) for embedder in embedders]
+
+
+def published_split(name: str, seeds: int) -> Iterator[tuple[str, list[float]]]:
+    graph = load_typed(name)
+    score = partial(macro_f1, graph=graph)
+    if graph.features is not None:
+        yield "raw features", [score(graph.features)]
+    merged = crgnn.Graph(graph.topology.incoming, graph.features)
+    yield "as one type", with_seeds(merged, score, seeds)
+    yield "untrained", with_seeds(graph, score, seeds, epochs=0)
+    for model in ("ml", "lc", "co"):
+        yield model.upper(), with_seeds(graph, score, seeds, model=model)
+    yield "ML in mini-batches", with_seeds(graph, score, seeds, batch_size=1024)
+
+
+def imdb(seeds: int) -> Iterator[tuple[str, list[float]]]:
+    """With every column, and with the names and words alone."""
+    schema = example_schema("imdb")
+    film = schema["nodes"]["film"]
+    table = pd.read_csv(film["table"]).fillna("")
+    people = [name for name in film["keys"] if name not in _WORDS]
+    tokens = table[people].replace(r"\W", "_", regex=True).join(table[_WORDS])
+    tf_idf = TfidfVectorizer().fit_transform(tokens.agg(" ".join, axis=1))
+    for columns, options in (
+        ("all columns", {}),
+        ("names and words", {"feature_columns": _WORDS[1:]}),
+    ):
+        graph = crgnn.load({"nodes": {"film": film | options}})
+        score = partial(folds_accuracy, graph=graph)
+        own: Any = graph.features
+        yield f"{columns}: TF-IDF", [score(tf_idf if options else _beside(tf_idf, own))]
+        yield f"{columns}: ML", with_seeds(graph, score, seeds)
+
+
+def _beside(tf_idf: Any, others: Any) -> Any:
+    """The other columns as crgnn encodes them, at about the length of the words."""
+    others = others[: tf_idf.shape[0]]
+    return sp.hstack([tf_idf, others / np.sqrt(others.power(2).sum(axis=1).mean())], format="csr")
+
+
+def main() -> None:
+    parser = new_parser(__doc__, ["acm-typed", "freebase", "imdb"])
+    parser.add_argument("--seeds", type=int, default=3)
+    options = parser.parse_args()
+    report = Report(options)
+    for name in options.graphs:
+        rows = imdb(options.seeds) if name == "imdb" else published_split(name, options.seeds)
+        for method, scores in rows:
+            spread = statistics.pstdev(scores)
+            report.add(graph=name, method=method, mean=statistics.mean(scores), deviation=spread)
+
+
+if __name__ == "__main__":
+    main()
