@@ -93,6 +93,8 @@ struct Csr {
   Array indices;  // int32, ascending within a row
   Array values;   // Acc; absent for kernels that read the pattern alone
   int64_t cols;
+
+  bool present() const { return indptr.present(); }
 };
 
 // The int64 row numbers of a pair loss. Each has a row for every pair.

@@ -61,6 +61,18 @@ using SampleNeighbours = void(Csr a, Array nodes, Array seed, Array chosen, Arra
 // its neighbours.
 using SampleNonNeighbours = void(Csr a, Array nodes, Array seed, Array chosen);
 
+// Row i of columns and values lists the largest entries of row i of a product, best first, ties to
+// the lower column, then -1 and -∞. Entries that are NaN or -∞, or in exclude's pattern, are left
+// out. exclude and middle may be absent. The sparse product, left · middle · right, has an entry
+// wherever a term reaches; the dense one is queries · itemsᵀ, both in Acc.
+using SparseProductTopk = void(Csr left, Csr middle, Csr right, Csr exclude, Array columns,
+                               Array values);
+using DenseProductTopk = void(Array queries, Array items, Csr exclude, Array columns, Array values);
+
+// pairs is 2 × P. out[p] = Σ_c (left · middle)[u_p, c] · right[v_p, c] · weights[c], over the
+// columns c that both rows have. middle may be absent.
+using PairOverlaps = void(Csr left, Csr middle, Csr right, Array pairs, Array weights, Array out);
+
 // With s = |tile|, adds (Σ s, Σ s log s) of each row to row_sums and, unless it is absent, of each
 // column to col_sums. Both are float64 with two columns.
 using EntropyTile = void(Array tile, Array row_sums, Array col_sums);
@@ -87,6 +99,9 @@ using DenseProduct = void(Array a, bool transposed, Array b, bool accumulate, Ar
   X(TopkNeighbours, topk_neighbours)            \
   X(SampleNeighbours, sample_neighbours)        \
   X(SampleNonNeighbours, sample_non_neighbours) \
+  X(SparseProductTopk, sparse_product_topk)     \
+  X(DenseProductTopk, dense_product_topk)       \
+  X(PairOverlaps, pair_overlaps)                \
   X(EntropyTile, entropy_tile)                  \
   X(RandomIntegers, random_integers)            \
   X(RandomPermutation, random_permutation)      \

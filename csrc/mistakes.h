@@ -16,6 +16,7 @@ enum class Mistake {
   negative,
   negative_anchor,
   node,
+  pair,
   // The rest:
   indptr,
   repeat,
@@ -34,7 +35,7 @@ enum class Mistake {
                                   " is adjacent to every other node, so it has no negative");
     default:
       const char* lists[] = {"the sparse matrix", "permutation",      "anchors", "positives",
-                             "negatives",         "negative_anchors", "nodes"};
+                             "negatives",         "negative_anchors", "nodes",   "pairs"};
       throw std::out_of_range(lists[static_cast<int>(mistake) - 1] + (" holds the index " + id) +
                               ", outside [0, " + std::to_string(limit) + ")");
   }

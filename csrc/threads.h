@@ -1,6 +1,8 @@
 // Parallel loops on torch's own threads, so that the process has one OpenMP runtime.
 #pragma once
 
+#include <algorithm>
+#include <atomic>
 #include <cstdint>
 
 namespace crgnn {
@@ -20,6 +22,17 @@ void parallel_tasks(int64_t count, const Task& task) {
     (*static_cast<const Task*>(context))(index);
   };
   run_tasks(count, call, &task);
+}
+
+// For tasks of unknown cost that need large working memory. Each thread calls start() once, and
+// runs what that returns on one task after another.
+template <class Start>
+void parallel_workers(int64_t count, const Start& start) {
+  std::atomic<int64_t> next{0};
+  parallel_tasks(std::min(count, thread_count()), [&](int64_t) {
+    auto worker = start();
+    for (int64_t index; (index = next++) < count;) worker(index);
+  });
 }
 
 }  // namespace crgnn

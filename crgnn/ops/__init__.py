@@ -7,6 +7,7 @@ from crgnn.ops.contrast_reg import contrast_reg_loss
 from crgnn.ops.cuda import defer_checks
 from crgnn.ops.entropy import similarity_entropy
 from crgnn.ops.linear_contrast_reg import linear_contrast_reg
+from crgnn.ops.links import dense_product_topk, pair_overlaps, sparse_product_topk
 from crgnn.ops.nce import nce_loss
 from crgnn.ops.neighbours import sample_neighbours, sample_non_neighbours, topk_neighbours
 from crgnn.ops.random import SeedSequence, random_integers, random_permutation, random_uniform
@@ -20,9 +21,11 @@ __all__ = [
     "SparseMatrix",
     "contrast_reg_loss",
     "defer_checks",
+    "dense_product_topk",
     "instruction_set",
     "linear_contrast_reg",
     "nce_loss",
+    "pair_overlaps",
     "random_integers",
     "random_permutation",
     "random_uniform",
@@ -32,6 +35,7 @@ __all__ = [
     "sample_non_neighbours",
     "shuffle_rows",
     "similarity_entropy",
+    "sparse_product_topk",
     "spmm",
     "spmm_contrast_reg",
     "topk_neighbours",

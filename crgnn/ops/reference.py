@@ -10,6 +10,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from crgnn.ops.checks import sum_dtype
 from crgnn.ops.random import Device, Seed, seed_tensor
 from crgnn.ops.sparse import SparseMatrix
 
@@ -172,6 +173,65 @@ def topk_neighbours(
         best = (z[others] * z[node]).sum(1).argsort(descending=True, stable=True)[:k]
         choices.append((node, [others[place] for place in best.tolist()]))
     return _padded(choices, k, adjacency.device)
+
+
+def _pattern(matrix: SparseMatrix) -> Tensor:
+    return matrix.with_values(torch.ones_like(matrix.values)).to_dense() > 0
+
+
+def _dense_chain(factors: list[SparseMatrix | None], dtype: torch.dtype) -> tuple[Tensor, Tensor]:
+    """The product of the factors that are given, and where a term reaches."""
+    first, *others = (factor for factor in factors if factor is not None)
+    product, reached = first.to_dense().to(dtype), _pattern(first)
+    for factor in others:
+        product = product @ factor.to_dense().to(dtype)
+        reached = reached.float() @ _pattern(factor).float() > 0
+    return product.detach(), reached
+
+
+def _best_columns(scores: Tensor, k: int, exclude: SparseMatrix | None) -> tuple[Tensor, Tensor]:
+    left_out = scores.isnan() if exclude is None else scores.isnan() | _pattern(exclude)
+    scores = torch.nn.functional.pad(
+        scores.masked_fill(left_out, -math.inf), (0, k), value=-math.inf
+    )
+    values, columns = (part[:, :k] for part in scores.sort(descending=True, stable=True))
+    return columns.masked_fill(values == -math.inf, -1), values
+
+
+def sparse_product_topk(
+    left: SparseMatrix,
+    right: SparseMatrix,
+    k: int,
+    *,
+    middle: SparseMatrix | None = None,
+    exclude: SparseMatrix | None = None,
+) -> tuple[Tensor, Tensor]:
+    factors = [left, middle, right]
+    wide = any(factor.values.dtype == torch.float64 for factor in factors if factor is not None)
+    product, reached = _dense_chain(factors, torch.float64 if wide else torch.float32)
+    return _best_columns(product.masked_fill(~reached, -math.inf), k, exclude)
+
+
+def dense_product_topk(
+    queries: Tensor, items: Tensor, k: int, *, exclude: SparseMatrix | None = None
+) -> tuple[Tensor, Tensor]:
+    dtype = torch.promote_types(sum_dtype(queries), sum_dtype(items))
+    return _best_columns(queries.detach().to(dtype) @ items.detach().to(dtype).T, k, exclude)
+
+
+def pair_overlaps(
+    left: SparseMatrix,
+    right: SparseMatrix,
+    pairs: Tensor,
+    weights: Tensor,
+    *,
+    middle: SparseMatrix | None = None,
+) -> Tensor:
+    (u, v), dtype = pairs, sum_dtype(weights)
+    (ours, reached), theirs = _dense_chain([left, middle], dtype), right.to_dense().to(dtype)
+    pair, column = (reached[u] & _pattern(right)[v]).nonzero().T
+    terms = (ours[u[pair], column] * theirs[v[pair], column])[:, None] * weights[column]
+    return terms.new_zeros(len(u), weights.shape[1]).index_add(0, pair, terms).detach()
 
 
 def sample_neighbours(

@@ -85,6 +85,27 @@ def random_matrix(rows: int, cols: int, density: float = 0.2, hubs: int = 0) -> 
     return SparseMatrix.from_torch(torch.randn(rows, cols).double() * present)
 
 
+def _link_calls(matrix: SparseMatrix, items: Tensor, nodes: Tensor) -> dict[str, Call]:
+    """Top-k's sums need no rounding. Every row has its first k columns, so no place is infinite."""
+    k, (rows, cols) = 3, matrix.shape
+
+    def whole(dense: Tensor, first_columns: int) -> SparseMatrix:
+        dense = (2 * dense).round().float()
+        dense[:, :k] = first_columns
+        return SparseMatrix.from_torch(dense)
+
+    dense, thin = matrix.to_dense(), torch.randn(cols, 9) * (torch.rand(cols, 9) < 0.3)
+    left, middle, right = (whole(factor, 1) for factor in (dense, thin, thin.T))
+    exclude = whole(dense.roll(1, 1) * (torch.rand(cols) < 0.7), 0)
+    queries = _eighths(torch.randn(rows, items.shape[1], dtype=torch.float64))
+    pairs = torch.stack([nodes.sort().values, nodes])
+    return {
+        "sparse-topk": _call("sparse_product_topk", left, right, k, middle=middle, exclude=exclude),
+        "dense-topk": _call("dense_product_topk", queries, items, k, exclude=exclude),
+        "overlaps": _call("pair_overlaps", left, matrix, pairs, items),
+    }
+
+
 def calls(
     rows: int = 13, cols: int = 17, width: int = 19, density: float = 0.2, hubs: int = 0
 ) -> dict[str, Call]:
@@ -143,6 +164,7 @@ def calls(
         "entropy": _call("similarity_entropy", x.detach()),
         "entropy-sampled": _call("similarity_entropy", x.detach(), shuffle[::2] if cols else None),
         "topk": _call("topk_neighbours", matrix, h.detach(), 3, anchors),
+        **_link_calls(matrix, h.detach(), anchors),
     }
 
 

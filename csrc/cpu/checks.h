@@ -40,6 +40,8 @@ struct Pattern {
   const int64_t* indptr;
   const int32_t* indices;
 
+  int64_t length(int64_t row) const { return indptr[row + 1] - indptr[row]; }
+
   // Checks the offsets of one row, for kernels that visit a few rows of a large graph.
   void check_row(int64_t row) const {
     if (indptr[row] < 0 || indptr[row] > indptr[row + 1] || indptr[row + 1] > entries) {
@@ -67,6 +69,13 @@ inline Pattern checked_pattern(const Csr& a) {
     check_range(pattern.indices + begin, end - begin, pattern.cols, Mistake::column);
   });
   return pattern;
+}
+
+// Of a matrix that may be absent, which gives null arrays, and else must have this shape.
+inline Pattern optional_pattern(const Csr& a, int64_t rows, int64_t cols) {
+  if (!a.present()) return {};
+  Array::require(a.indptr.rows == rows + 1 && a.cols == cols);
+  return checked_pattern(a);
 }
 
 }  // namespace crgnn::CRGNN_ISA

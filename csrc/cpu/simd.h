@@ -198,6 +198,21 @@ CRGNN_INLINE uint32_t positive_lanes(Vec<A> value) {
 #endif
 }
 
+// Bit i is set where lane i of a comparison holds.
+template <class A>
+CRGNN_INLINE uint32_t true_lanes(IntVec<A> holds) {
+#if defined(__AVX512F__)
+  return sizeof(A) == 4 ? _mm512_movepi32_mask((__m512i)holds)
+                        : _mm512_movepi64_mask((__m512i)holds);
+#elif defined(__AVX2__)
+  return sizeof(A) == 4 ? _mm256_movemask_ps((__m256)holds) : _mm256_movemask_pd((__m256d)holds);
+#else
+  uint32_t bits = 0;
+  for (int lane = 0; lane < kLanes<A>; ++lane) bits |= holds[lane] & (1 << lane);
+  return bits;
+#endif
+}
+
 // Adds term to the lanes of sum whose bits are set. Bits past the last lane are ignored.
 template <class A>
 CRGNN_INLINE Vec<A> add_to_lanes(Vec<A> sum, A term, uint32_t bits) {

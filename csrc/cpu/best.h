@@ -1,0 +1,196 @@
+// The k best of many scored columns. A heap or a quickselect would mispredict a branch at nearly
+// every step, so this only counts: whole vectors of candidates against one bar.
+#pragma once
+
+#include <algorithm>
+#include <limits>
+#include <memory>
+#include <numeric>
+
+#include "cpu/rows.h"
+
+namespace crgnn::CRGNN_ISA {
+
+template <class A>
+inline constexpr A kNoScore = -std::numeric_limits<A>::infinity();
+
+template <class A>
+class Best {
+ public:
+  // Room for `capacity` candidates: all that will come, or at least streaming_capacity(k).
+  Best(int64_t k, int64_t capacity)
+      : k_(k),
+        capacity_(capacity),
+        values_(new A[capacity + kLanes<A>]),
+        columns_(new Int<A>[capacity + kLanes<A>]) {}
+
+  static int64_t streaming_capacity(int64_t k) { return 2 * k + 32; }
+
+  int64_t size() const { return size_; }
+
+  // What a candidate must exceed.
+  A floor() const { return floor_; }
+
+  void restart(A floor = kNoScore<A>) { size_ = 0, floor_ = floor; }
+
+  // Takes `count` columns in any order. There must be room for them all.
+  template <class Score>
+  void add_all(const int32_t* columns, int64_t count, const Score& score) {
+    A* values = values_.get();
+    Int<A>* kept = columns_.get();
+    int64_t size = size_;
+    for (int64_t i = 0; i < count; ++i) {
+      const A value = score(columns[i]);
+      values[size] = value, kept[size] = columns[i];
+      size += value > kNoScore<A>;
+    }
+    size_ = size;
+  }
+
+  // Takes a value above the floor. Columns must ascend, so that one which ties with the floor
+  // loses.
+  CRGNN_INLINE void add_next(int64_t column, A value) {
+    values_[size_] = value, columns_[size_] = column;
+    if (++size_ == std::min(capacity_, streaming_capacity(k_)) && size_ > most_kept()) prune();
+  }
+
+  // Writes k places.
+  void finish(int64_t* columns, A* values) {
+    if (size_ > most_kept()) prune();
+    if (size_ <= kMostRanked) {
+      pad();
+      for (int64_t i = 0; i < size_; ++i) {
+        const int64_t place = count(NoWorse{values_[i], columns_[i]}) - 1;
+        if (place < k_) columns[place] = columns_[i], values[place] = values_[i];
+      }
+    } else {
+      const std::unique_ptr<int32_t[]> order(new int32_t[size_]);
+      std::iota(order.get(), order.get() + size_, 0);
+      std::sort(order.get(), order.get() + size_, [&](int32_t a, int32_t b) {
+        return values_[a] > values_[b] || (values_[a] == values_[b] && columns_[a] < columns_[b]);
+      });
+      for (int64_t i = 0; i < std::min(k_, size_); ++i) {
+        columns[i] = columns_[order[i]], values[i] = values_[order[i]];
+      }
+    }
+    for (int64_t i = size_; i < k_; ++i) columns[i] = -1, values[i] = kNoScore<A>;
+  }
+
+ private:
+  // Up to here, counting each one's betters takes less time than a sort.
+  static constexpr int64_t kMostRanked = 48 * kLanes<A>;
+  static constexpr Int<A> kLastColumn = std::numeric_limits<int32_t>::max();
+  using Key = std::make_unsigned_t<Int<A>>;
+  static constexpr Key kSign = Key{1} << (8 * sizeof(A) - 1);
+
+  struct NoWorse {
+    A value;
+    Int<A> column;
+
+    CRGNN_INLINE IntVec<A> operator()(Vec<A> values, IntVec<A> columns) const {
+      return (values > value) | ((values == value) & (columns <= column));
+    }
+  };
+
+  // Integers in the order of the values.
+  static Key key_of(A value) {
+    Key bits;
+    std::memcpy(&bits, &value, sizeof bits);
+    return bits & kSign ? ~bits : bits | kSign;
+  }
+
+  static A value_of(Key key) {
+    const Key bits = key & kSign ? key ^ kSign : ~key;
+    A value;
+    std::memcpy(&value, &bits, sizeof bits);
+    return value;
+  }
+
+  int64_t most_kept() const { return k_ + k_ / 8 + 2; }
+
+  // Fills the last vector with candidates that pass no test.
+  void pad() {
+    store(&values_[size_], Vec<A>{} + std::numeric_limits<A>::quiet_NaN());
+    std::fill_n(&columns_[size_], kLanes<A>, 0);
+  }
+
+  template <class Test>
+  CRGNN_INLINE IntVec<A> passing(const Test& test, int64_t first) const {
+    IntVec<A> columns;
+    std::memcpy(&columns, &columns_[first], sizeof columns);
+    return test(load(&values_[first]), columns);
+  }
+
+  template <class Test>
+  CRGNN_INLINE int64_t count(const Test& test) const {
+    IntVec<A> passed = {};
+#pragma GCC unroll 2
+    for (int64_t first = 0; first < size_; first += kLanes<A>) passed -= passing(test, first);
+    return sum_lanes<Int<A>, kLanes<A>>(passed);
+  }
+
+  // Keeps from k to most_kept() of the best, by bisecting for a value and then among its ties.
+  __attribute__((noinline)) void prune() {
+    pad();
+    Vec<A> least = Vec<A>{} + values_[0], most = least;
+    for (int64_t first = 0; first < size_; first += kLanes<A>) {
+      const Vec<A> values = load(&values_[first]);
+      least = values < least ? values : least;
+      most = values > most ? values : most;
+    }
+    Key low = key_of(least[0]), high = low;
+    for (int lane = 0; lane < kLanes<A>; ++lane) {
+      low = std::min(low, key_of(least[lane])), high = std::max(high, key_of(most[lane]));
+    }
+    int64_t kept = size_;
+    while (kept > most_kept() && low < high) {
+      const Key middle = high - (high - low) / 2;
+      const A bar = value_of(middle);
+      const int64_t passed = count([=](Vec<A> values, IntVec<A>) { return values >= bar; });
+      const bool enough = passed >= k_;
+      low = enough ? middle : low, high = enough ? high : middle - 1, kept = enough ? passed : kept;
+    }
+    NoWorse bar{value_of(low), kLastColumn};
+    if (kept > most_kept()) {
+      // Ties may be most of the candidates, or few of them.
+      if (2 * kept < size_) keep(bar);
+      for (Int<A> first = 0; kept > most_kept() && first < bar.column;) {
+        const Int<A> middle = first + (bar.column - first) / (first == 0 ? 16 : 2);
+        const int64_t passed = count(NoWorse{bar.value, middle});
+        if (passed >= k_) {
+          bar.column = middle, kept = passed;
+        } else {
+          first = middle + 1;
+        }
+      }
+    }
+    keep(bar);
+    floor_ = bar.value;
+  }
+
+  void keep(NoWorse bar) {
+    A* values = values_.get();
+    Int<A>* columns = columns_.get();
+    int64_t kept = 0;
+    // A word of bits at a time, since the end of the inner loop is hard to predict.
+    for (int64_t word = 0; word < size_; word += 64) {
+      uint64_t bits = 0;
+      for (int64_t first = word; first < std::min(word + 64, size_); first += kLanes<A>) {
+        bits |= uint64_t{true_lanes<A>(passing(bar, first))} << (first - word);
+      }
+      for (; bits; bits &= bits - 1, ++kept) {
+        const int64_t at = word + __builtin_ctzll(bits);
+        values[kept] = values[at], columns[kept] = columns[at];
+      }
+    }
+    size_ = kept;
+    pad();
+  }
+
+  int64_t k_, capacity_, size_ = 0;
+  A floor_ = kNoScore<A>;
+  std::unique_ptr<A[]> values_;
+  std::unique_ptr<Int<A>[]> columns_;
+};
+
+}  // namespace crgnn::CRGNN_ISA

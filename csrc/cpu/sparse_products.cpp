@@ -1,0 +1,332 @@
+// Rows of a sparse product, one at a time, in a dense accumulator of each thread's own.
+#include <utility>
+
+#include "cpu/best.h"
+#include "cpu/checks.h"
+#include "kernels.h"
+
+namespace crgnn::CRGNN_ISA {
+namespace {
+
+// Tasks are small, since the work of a row is not known before it is done.
+constexpr int64_t kMostRowsATask = 16, kLeastTasksAThread = 32, kPairsATask = 1024;
+constexpr int64_t kRowsAhead = 4;
+// A step of a search costs about as much as reading this many entries in order.
+constexpr int64_t kSearchCost = 16;
+
+// Some columns and their values.
+template <class A>
+struct Row {
+  const int32_t* columns;
+  const A* values;
+  int64_t size;
+};
+
+template <class A>
+struct Matrix : Pattern {
+  const A* values;
+
+  explicit Matrix(const Csr& a)
+      : Pattern(a.present() ? checked_pattern(a) : Pattern{}),
+        values(a.present() ? a.values.as<A>(entries) : nullptr) {
+    Array::require(0 <= cols && cols <= std::numeric_limits<int32_t>::max());
+  }
+
+  Row<A> operator[](int64_t row) const {
+    return {indices + indptr[row], values + indptr[row], length(row)};
+  }
+
+  void prefetch(int64_t row) const {
+    __builtin_prefetch(indices + indptr[row]);
+    __builtin_prefetch(values + indptr[row]);
+  }
+};
+
+// Calls add(column, factor, value) for every term of row · matrix.
+template <class A, class Add>
+CRGNN_INLINE void for_each_term(const Row<A> row, const Matrix<A> matrix, const Add& add) {
+  for (int64_t i = 0; i < row.size; ++i) {
+    matrix.prefetch(row.columns[std::min(i + kRowsAhead, row.size - 1)]);
+    const A factor = row.values[i];
+    const Row<A> other = matrix[row.columns[i]];
+    for (int64_t j = 0; j < other.size; ++j) add(other.columns[j], factor, other.values[j]);
+  }
+}
+
+// A sum for every column, and a list of those that have been reached. The others are zero.
+template <class A>
+class Accumulator {
+ public:
+  explicit Accumulator(uint32_t cols) : sums(cols + kLanes<A>), reached(cols), columns_(cols + 1) {}
+
+  const int32_t* columns() const { return columns_.data(); }
+  int64_t size() const { return size_; }
+
+  void add(Row<A> row, const Matrix<A>& matrix) {
+    A* const totals = sums.data();
+    bool* const seen = reached.data();
+    int32_t* next = columns_.data() + size_;
+    for_each_term(row, matrix, [&](int32_t column, A factor, A value) CRGNN_INLINE_LAMBDA {
+      *next = column;
+      next += !seen[column];
+      seen[column] = true;
+      totals[column] += factor * value;
+    });
+    size_ = next - columns_.data();
+  }
+
+  // Calls visit(columns, count, take), where take(column) gives a sum and clears it.
+  template <class Visit>
+  void drain(const Visit& visit) {
+    A* const totals = sums.data();
+    bool* const seen = reached.data();
+    visit(columns(), std::exchange(size_, 0), [=](int32_t column) CRGNN_INLINE_LAMBDA {
+      seen[column] = false;
+      return std::exchange(totals[column], 0);
+    });
+  }
+
+  const Scratch<A> sums;
+  const Scratch<bool> reached;
+
+ private:
+  Scratch<int32_t> columns_;
+  int64_t size_ = 0;
+};
+
+// The rows of left · middle, or of left where middle is absent. Those of a product are in no order,
+// and each lasts until the next is asked for.
+template <class A>
+class LeftRows {
+ public:
+  LeftRows(const Matrix<A>& left, const Matrix<A>& middle)
+      : left_(left), middle_(middle), sums_(middle.cols), values_(middle.cols) {}
+
+  bool ascending() const { return !middle_.indptr; }
+
+  Row<A> operator[](int64_t row) {
+    if (!middle_.indptr) return left_[row];
+    sums_.add(left_[row], middle_);
+    const Row<A> product{sums_.columns(), values_.data(), sums_.size()};
+    sums_.drain([values = values_.data()](const int32_t* columns, int64_t count, auto take) {
+      for (int64_t i = 0; i < count; ++i) values[i] = take(columns[i]);
+    });
+    return product;
+  }
+
+ private:
+  const Matrix<A>&left_, &middle_;
+  Accumulator<A> sums_;
+  Scratch<A> values_;
+};
+
+// The number of columns of left · middle.
+int64_t inner_size(const Pattern& left, const Pattern& middle) {
+  Array::require(!middle.indptr || middle.rows == left.cols);
+  return middle.indptr ? middle.cols : left.cols;
+}
+
+template <class A>
+class RowChooser {
+ public:
+  RowChooser(const Matrix<A>& right, int64_t k)
+      : right_(right), k_(k), sums_(right.cols), best_(k, right.cols) {}
+
+  void choose(Row<A> row, Row<A> excluded, int64_t* columns, A* values) {
+    int64_t terms = 0;
+    for (int64_t i = 0; i < row.size; ++i) terms += right_.length(row.columns[i]);
+    if (terms < right_.cols || !choose_among_positive(row, excluded)) {
+      choose_among_reached(row, excluded);
+    }
+    best_.finish(columns, values);
+  }
+
+ private:
+  void choose_among_reached(Row<A> row, Row<A> excluded) {
+    sums_.add(row, right_);
+    for (int64_t i = 0; i < excluded.size; ++i) {
+      if (sums_.reached[excluded.columns[i]]) sums_.sums[excluded.columns[i]] = kNoScore<A>;
+    }
+    best_.restart();
+    sums_.drain([&](const int32_t* columns, int64_t count, auto take) {
+      best_.add_all(columns, count, take);
+    });
+  }
+
+  // With more terms than columns, a scan of all sums costs less than noting what each term reaches.
+  // It cannot tell a sum of zero from none, so it fails unless k sums are positive.
+  bool choose_among_positive(Row<A> row, Row<A> excluded) {
+    A* const sums = sums_.sums.data();
+    for_each_term(row, right_, [=](int32_t column, A factor, A value) CRGNN_INLINE_LAMBDA {
+      sums[column] += factor * value;
+    });
+    for (int64_t i = 0; i < excluded.size; ++i) sums[excluded.columns[i]] = 0;
+    best_.restart(0);
+    const int64_t cols = right_.cols;
+    for (int64_t word = 0; word < cols; word += 64) {
+      const int64_t count = std::min<int64_t>(64, cols - word);
+      const A floor = best_.floor();
+      uint64_t bits = 0;
+      alignas(kCacheLine) A taken[64];
+      for (int64_t at = 0; at < count; at += kLanes<A>) {
+        const Vec<A> vector = load(sums + word + at);
+        bits |= uint64_t{true_lanes<A>(vector > floor)} << at;
+        store(taken + at, vector);
+        store(sums + word + at, Vec<A>{});
+      }
+      for (; bits; bits &= bits - 1) {
+        const int at = __builtin_ctzll(bits);
+        best_.add_next(word + at, taken[at]);
+      }
+    }
+    return best_.size() >= k_;
+  }
+
+  const Matrix<A>& right_;
+  int64_t k_;
+  Accumulator<A> sums_;
+  Best<A> best_;
+};
+
+template <class A>
+void choose_in_rows(Csr first, Csr second, Csr third, Csr exclude, Array columns, Array values) {
+  const Matrix<A> left(first), middle(second), right(third);
+  const int64_t rows = left.rows, k = columns.cols;
+  Array::require(inner_size(left, middle) == right.rows && k > 0);
+  const Pattern known = optional_pattern(exclude, rows, right.cols);
+  int64_t* chosen = columns.as<int64_t>(rows * k);
+  A* scores = values.as<A>(rows * k);
+
+  const int64_t step =
+      std::clamp<int64_t>(rows / (kLeastTasksAThread * thread_count()), 1, kMostRowsATask);
+  parallel_workers((rows + step - 1) / step, [&] {
+    return [&, left_rows = LeftRows<A>(left, middle),
+            chooser = RowChooser<A>(right, k)](int64_t task) mutable {
+      for (int64_t row = task * step; row < std::min(rows, (task + 1) * step); ++row) {
+        Row<A> excluded{};
+        if (known.indptr) excluded = {known.indices + known.indptr[row], {}, known.length(row)};
+        chooser.choose(left_rows[row], excluded, chosen + row * k, scores + row * k);
+      }
+    };
+  });
+}
+
+// Intersects one row with many. The shorter side of a pair decides its cost.
+template <class A>
+class Overlaps {
+ public:
+  Overlaps(int64_t cols, const A* weights, int64_t width)
+      : weights_(weights), width_(width), places_(cols) {}
+
+  // `partners` is the total length of the rows that it will meet. Spreading a hub over the columns
+  // does not pay for a few short ones.
+  void start(Row<A> row, bool ascending, int64_t partners) {
+    own_ = row;
+    spread_ = !ascending || row.size <= kSearchCost * partners;
+    if (!spread_) return;
+    for (int64_t i = 0; i < row.size; ++i) places_[row.columns[i]] = i + 1;
+  }
+
+  void end() {
+    if (!spread_) return;
+    for (int64_t i = 0; i < own_.size; ++i) places_[own_.columns[i]] = 0;
+  }
+
+  void add(const Row<A> other, A* out) const {
+    const Row<A> own = own_;
+    const int32_t* places = places_.data();
+    if (other.size > kSearchCost * own.size) {
+      add_shared(own, other, out, [=](int32_t column) { return search(other, column); });
+    } else if (spread_) {
+      add_shared(other, own, out, [=](int32_t column) { return places[column]; });
+    } else {
+      add_shared(other, own, out, [=](int32_t column) { return search(own, column); });
+    }
+  }
+
+ private:
+  static constexpr int64_t kPiece = 256;
+
+  // One more than the column's place in the row, or 0.
+  static int32_t search(Row<A> row, int32_t column) {
+    const int64_t at = count_leading(row.size, [=](int64_t i) { return row.columns[i] <= column; });
+    return at > 0 && row.columns[at - 1] == column ? at : 0;
+  }
+
+  // The shared columns are listed first, without a branch that depends on them.
+  template <class Find>
+  CRGNN_INLINE void add_shared(Row<A> walked, Row<A> other, A* out, const Find& find) const {
+    for (int64_t first = 0; first < walked.size; first += kPiece) {
+      struct {
+        int32_t here, there;
+      } shared[kPiece];
+      int count = 0;
+      for (int64_t i = first; i < std::min(first + kPiece, walked.size); ++i) {
+        const int32_t place = find(walked.columns[i]);
+        shared[count] = {static_cast<int32_t>(i), place};
+        count += place != 0;
+      }
+      if (count == 0) continue;
+      for_each_vector<A>(width_, [&](auto at) CRGNN_INLINE_LAMBDA {
+        Vec<A> sums = first == 0 ? Vec<A>{} : at.load(out);
+        for (int i = 0; i < count; ++i) {
+          const A product = walked.values[shared[i].here] * other.values[shared[i].there - 1];
+          sums += product * at.load(weights_ + walked.columns[shared[i].here] * width_);
+        }
+        at.store(out, sums);
+      });
+    }
+  }
+
+  const A* weights_;
+  int64_t width_;
+  Scratch<int32_t> places_;  // As search() gives them, for the row that is spread.
+  Row<A> own_{};
+  bool spread_ = false;
+};
+
+template <class A>
+void overlap_pairs(Csr first, Csr second, Csr third, Array pairs, Array weights, Array out) {
+  const Matrix<A> left(first), middle(second), right(third);
+  const int64_t count = pairs.cols, width = weights.cols;
+  Array::require(inner_size(left, middle) == right.cols);
+  const int64_t *us = pairs.as<int64_t>(2 * count), *vs = us + count;
+  check_range(us, count, left.rows, Mistake::pair);
+  check_range(vs, count, right.rows, Mistake::pair);
+  const A* factors = weights.as<A>(right.cols * width);
+  A* sums = out.as<A>(count * width);
+
+  parallel_workers((count + kPairsATask - 1) / kPairsATask, [&] {
+    return [&, left_rows = LeftRows<A>(left, middle),
+            overlaps = Overlaps<A>(right.cols, factors, width)](int64_t task) mutable {
+      const int64_t begin = task * kPairsATask, end = std::min(count, begin + kPairsATask);
+      std::fill(sums + begin * width, sums + end * width, 0);
+      for (int64_t pair = begin; pair < end;) {
+        int64_t stop = pair, partners = 0;
+        for (; stop < end && us[stop] == us[pair]; ++stop) partners += right.length(vs[stop]);
+        overlaps.start(left_rows[us[pair]], left_rows.ascending(), partners);
+        for (; pair < stop; ++pair) {
+          right.prefetch(vs[std::min(pair + kRowsAhead, end - 1)]);
+          overlaps.add(right[vs[pair]], sums + pair * width);
+        }
+        overlaps.end();
+      }
+    };
+  });
+}
+
+}  // namespace
+
+void sparse_product_topk(Csr left, Csr middle, Csr right, Csr exclude, Array columns,
+                         Array values) {
+  const auto choose =
+      values.dtype == DType::float64 ? choose_in_rows<double> : choose_in_rows<float>;
+  choose(left, middle, right, exclude, columns, values);
+}
+
+void pair_overlaps(Csr left, Csr middle, Csr right, Array pairs, Array weights, Array out) {
+  const auto overlap = out.dtype == DType::float64 ? overlap_pairs<double> : overlap_pairs<float>;
+  overlap(left, middle, right, pairs, weights, out);
+}
+
+}  // namespace crgnn::CRGNN_ISA
