@@ -6,9 +6,9 @@ import subprocess
 import sys
 from pathlib import Path
 
-from benchmarks import summary
+from benchmarks import link_kernels, summary
 
-PARTS = ("kernels", "epoch", "commands")
+PARTS = ("kernels", "link_kernels", "epoch", "commands")
 
 
 def main() -> None:
@@ -28,7 +28,8 @@ def main() -> None:
     rows: dict[str, list[summary.Row]] = {
         part: results[part]["rows"] if part in results else [] for part in PARTS
     }
-    text = "\n\n".join([*(result["machine"] for result in results.values()), *summary.tables(rows)])
+    tables = [*summary.tables(rows), link_kernels.summary_table(rows["link_kernels"])]
+    text = "\n\n".join([*(result["machine"] for result in results.values()), *tables])
     (options.output / "summary.md").write_text(f"{text}\n")
     summary.draw(rows["epoch"], options.output / "epochs.png")
     print(f"{text}\n\nThe rows, this summary and a chart are in {options.output}")

@@ -52,6 +52,16 @@ using NceForward = void(Array z, Array anchor_z, PairLists lists, Array loss, Ar
 enum Receivers { kAnchors = 1, kTargets = 2 };
 using NceTerms = void(PairLists lists, Array coeff, int receivers, Csr terms);
 
+// With s(i, j) = scale · z_i · z_j, z in Acc, and normalisers_i = log Σ_k exp s(i, negatives_k):
+// loss = mean softplus(normalisers[anchors] - s(anchors, positives)), 0 with no pairs. coeff is
+// ∂loss/∂(z[anchors] · z[positives]). A row that is no anchor has a normaliser of 0.
+using SoftmaxForward = void(Array z, Array anchors, Array positives, Array negatives, double scale,
+                            Array loss, Array coeff, Array normalisers);
+
+// Adds the gradient of Σ_i weights_i · normalisers_i / scale, over the distinct anchors, to grad_z.
+using SoftmaxBackward = void(Array z, Array anchors, Array negatives, double scale,
+                             Array normalisers, Array weights, Array grad_z);
+
 // Row i of chosen lists neighbours of nodes[i] in its first counts[i] places, then the node itself.
 // A node is never its own neighbour. Top-k: largest z_i · z_j first, ties to the lower id.
 using TopkNeighbours = void(Csr a, Array z, Array nodes, Array chosen, Array counts);
@@ -96,6 +106,8 @@ using DenseProduct = void(Array a, bool transposed, Array b, bool accumulate, Ar
   X(SpmmRegBackward, spmm_reg_backward)         \
   X(NceForward, nce_forward)                    \
   X(NceTerms, nce_terms)                        \
+  X(SoftmaxForward, softmax_forward)            \
+  X(SoftmaxBackward, softmax_backward)          \
   X(TopkNeighbours, topk_neighbours)            \
   X(SampleNeighbours, sample_neighbours)        \
   X(SampleNonNeighbours, sample_non_neighbours) \

@@ -12,6 +12,7 @@ from crgnn.ops.nce import nce_loss
 from crgnn.ops.neighbours import sample_neighbours, sample_non_neighbours, topk_neighbours
 from crgnn.ops.random import SeedSequence, random_integers, random_permutation, random_uniform
 from crgnn.ops.shuffle import shuffle_rows
+from crgnn.ops.softmax import softmax_loss
 from crgnn.ops.sparse import SparseMatrix
 from crgnn.ops.spmm import spmm
 from crgnn.ops.spmm_contrast_reg import spmm_contrast_reg
@@ -35,6 +36,7 @@ __all__ = [
     "sample_non_neighbours",
     "shuffle_rows",
     "similarity_entropy",
+    "softmax_loss",
     "sparse_product_topk",
     "spmm",
     "spmm_contrast_reg",

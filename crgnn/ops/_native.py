@@ -71,17 +71,19 @@ def register_gradient(
     save: Callable[[tuple[Any, ...], Any], tuple[Tensor | None, ...]],
     backward: Callable[..., dict[int, Tensor | None]],
     results: int = 1,
+    constants: slice = slice(0),
 ) -> None:
     """Makes an op differentiable once.
 
     The op's first `results` outputs have gradients; the rest are by-products for the backward pass.
     `save(inputs, outputs)` picks tensors, and `backward(needed, *grads, *saved)` returns gradients
-    by the position of their input.
+    by the position of their input. The inputs at `constants`, which are no tensors, follow `saved`.
     """
 
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
         outputs = output if isinstance(output, tuple) else (output,)
         ctx.save_for_backward(*save(inputs, output))
+        ctx.constants = inputs[constants]
         ctx.mark_non_differentiable(*outputs[results:])
         # Or autograd would fill a matrix with zeros for every by-product.
         ctx.set_materialize_grads(False)
@@ -91,7 +93,7 @@ def register_gradient(
         needed = ctx.needs_input_grad
         grads = grads[:results]
         unused = all(grad is None for grad in grads)
-        found = {} if unused else backward(needed, *grads, *ctx.saved_tensors)
+        found = {} if unused else backward(needed, *grads, *ctx.saved_tensors, *ctx.constants)
         return tuple(found.get(at) if wanted else None for at, wanted in enumerate(needed))
 
     torch.library.register_autograd(op, run_backward, setup_context=setup_context, lib=_LIBRARY)

@@ -14,7 +14,7 @@ from crgnn.ops.checks import check_matrix, index_list, sum_dtype
 from crgnn.ops.sparse import SparseMatrix, check_sparse
 from crgnn.ops.spmm import launch_spmm, matrix_arguments, needs_gradient, spmm
 
-_ANCHORS, _TARGETS = 1, 2  # As Receivers in csrc/kernels.h.
+ANCHORS, TARGETS = 1, 2  # As Receivers in csrc/kernels.h.
 _MOST_VALUES_A_PANEL, _NARROWEST_PANEL = 1 << 23, 64
 
 
@@ -79,7 +79,7 @@ def _nce(
     return loss, coeff
 
 
-def _terms(lists: tuple[Any, ...], coeff: Tensor, receivers: int, rows: int, cols: int) -> Csr:
+def pair_terms(lists: tuple[Any, ...], coeff: Tensor, receivers: int, rows: int, cols: int) -> Csr:
     """The matrix whose product with the other side's rows is the receivers' gradient."""
     count = coeff.numel() * receivers.bit_count()
     indptr, columns = empty(coeff, (rows + 1,), torch.int64), empty(coeff, (count,), torch.int32)
@@ -103,10 +103,10 @@ def _nce_backward(
     lists = (anchors, positives, negatives, negative_anchors)
     rows = z.shape[0]
     if anchor_z is None:
-        launch_spmm(_terms(lists, coeff, _ANCHORS | _TARGETS, rows, rows), z, grad_z)
+        launch_spmm(pair_terms(lists, coeff, ANCHORS | TARGETS, rows, rows), z, grad_z)
     else:
-        launch_spmm(_terms(lists, coeff, _ANCHORS, anchor_z.shape[0], rows), z, grad_anchor_z)
-        launch_spmm(_terms(lists, coeff, _TARGETS, rows, anchor_z.shape[0]), anchor_z, grad_z)
+        launch_spmm(pair_terms(lists, coeff, ANCHORS, anchor_z.shape[0], rows), z, grad_anchor_z)
+        launch_spmm(pair_terms(lists, coeff, TARGETS, rows, anchor_z.shape[0]), anchor_z, grad_z)
     return grad_z, grad_anchor_z
 
 
@@ -157,7 +157,7 @@ def _nce_backward_in_place(
     if not anchor_z.is_contiguous():
         raise ValueError("anchor_z must be contiguous")
     z, transposed = z.contiguous(), Csr(t_indptr, t_indices, t_values, rows)
-    to_anchors, to_targets = (_terms(lists, coeff, to, rows, rows) for to in (_ANCHORS, _TARGETS))
+    to_anchors, to_targets = (pair_terms(lists, coeff, to, rows, rows) for to in (ANCHORS, TARGETS))
     step = _NARROWEST_PANEL * max(1, _MOST_VALUES_A_PANEL // (_NARROWEST_PANEL * max(rows, 1)))
     room = empty(z, (2, rows * min(step, width)))
     for left in range(0, width, step):

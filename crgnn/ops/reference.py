@@ -84,6 +84,14 @@ def nce_loss(
     return pulled + _mean_softplus((negative_anchor[:, None] * negative).sum(-1))
 
 
+def softmax_loss(
+    z: Tensor, anchors: Tensor, positives: Tensor, negatives: Tensor, *, temperature: float
+) -> Tensor:
+    own = (z[anchors] * z[positives]).sum(1, keepdim=True)
+    logits = torch.cat([own, z[anchors] @ z[negatives].T], dim=1) / temperature
+    return -logits.log_softmax(1)[:, 0].sum() / max(len(anchors), 1)
+
+
 def similarity_entropy(z: Tensor, columns: Tensor | None = None) -> Tensor:
     unit = torch.nn.functional.normalize(z, dim=1, eps=torch.finfo(z.dtype).tiny)
     similarity = (unit @ (unit if columns is None else unit[columns]).T).abs()

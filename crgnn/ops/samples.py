@@ -160,6 +160,7 @@ def calls(
         "nce-negative-anchors": _call("nce_loss", z, *lists, negative_anchors=anchors.flip(0)),
         "nce-both": _call("nce_loss", x, *lists, anchor_z=other, negative_anchors=anchors.flip(0)),
         "nce-anchor-matrix": _call("nce_loss", z, *lists, anchor_matrix=square),
+        "softmax": _call("softmax_loss", z, anchors, positives, negatives[:70, 0], temperature=0.7),
         "shuffle": _call("shuffle_rows", x, 7),
         "entropy": _call("similarity_entropy", x.detach()),
         "entropy-sampled": _call("similarity_entropy", x.detach(), shuffle[::2] if cols else None),
@@ -181,10 +182,21 @@ def long_calls(device: torch.device) -> dict[str, Call]:
     entries = torch.sparse_coo_tensor(ends, values, (taller, taller), check_invariants=True)
     square = SparseMatrix.from_torch(entries)
     z, lists = _leaf(taller, 68, scale=0.3), ends[:, : tall // 2 + 1]
+    # More rows than a GPU has accumulators, and than a tile of scores has rows or columns.
+    side = 4200
+    few, many = (_eighths(torch.randn(count, 2, dtype=torch.float64)) for count in (5, side))
+    links = _link_calls(random_matrix(side, 5), few, torch.arange(5))
+    nodes = torch.randperm(side)
     return {
         "fused": _call("spmm_contrast_reg", *layer, *channels, permutation=torch.randperm(6)),
         "nce": _call("nce_loss", z, lists[0], *lists, anchor_matrix=square),
         "entropy": _call("similarity_entropy", torch.randn(tile_side(device) + 4, 5).double()),
+        "softmax": _call(
+            "softmax_loss", _leaf(side, 2), nodes, nodes // 2, nodes[:3], temperature=1
+        ),
+        "sparse-topk": links["sparse-topk"],
+        "dense-topk-queries": links["dense-topk"],
+        "dense-topk-items": _call("dense_product_topk", few, many, 3),
     }
 
 

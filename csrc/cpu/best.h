@@ -14,6 +14,52 @@ namespace crgnn::CRGNN_ISA {
 template <class A>
 inline constexpr A kNoScore = -std::numeric_limits<A>::infinity();
 
+// For each set of 8 bits, the numbers of those that are set.
+struct SetBits {
+  uint8_t of[256][8] = {}, count[256] = {};
+
+  constexpr SetBits() {
+    for (int bits = 0; bits < 256; ++bits) {
+      for (int bit = 0; bit < 8; ++bit) {
+        if (bits >> bit & 1) of[bits][count[bits]++] = bit;
+      }
+    }
+  }
+};
+inline constexpr SetBits kSetBits;
+
+#ifdef __AVX2__
+CRGNN_INLINE __m256i set_bits(uint32_t bits) {
+  return _mm256_cvtepu8_epi32(_mm_loadl_epi64((const __m128i*)kSetBits.of[bits]));
+}
+#endif
+
+// Stores the chosen lanes side by side and returns their number. It may write a whole vector.
+template <class A>
+CRGNN_INLINE int store_chosen(IntVec<A> chosen, Vec<A> scores, IntVec<A> ids, A* values,
+                              Int<A>* columns) {
+#ifdef __AVX2__
+  // By 32-bit words, of which a double has two.
+  const uint32_t words = true_lanes<float>((IntVec<float>)chosen);
+#ifdef __AVX512F__
+  _mm512_storeu_si512(values, _mm512_maskz_compress_epi32(words, (__m512i)scores));
+  _mm512_storeu_si512(columns, _mm512_maskz_compress_epi32(words, (__m512i)ids));
+#else
+  const __m256i order = set_bits(words);
+  _mm256_storeu_si256((__m256i*)values, _mm256_permutevar8x32_epi32((__m256i)scores, order));
+  _mm256_storeu_si256((__m256i*)columns, _mm256_permutevar8x32_epi32((__m256i)ids, order));
+#endif
+  return __builtin_popcount(words) / (sizeof(A) / 4);
+#else
+  int count = 0;
+  for (int lane = 0; lane < kLanes<A>; ++lane) {
+    values[count] = scores[lane], columns[count] = ids[lane];
+    count -= chosen[lane];
+  }
+  return count;
+#endif
+}
+
 template <class A>
 class Best {
  public:
@@ -54,6 +100,28 @@ class Best {
     if (++size_ == std::min(capacity_, streaming_capacity(k_)) && size_ > most_kept()) prune();
   }
 
+  // As add_next, for the listed vectors of sums, or else the first `count`, which it clears. There
+  // must be room for every column.
+  __attribute__((noinline)) void take_vectors(A* sums, const int32_t* listed, int64_t count) {
+    A* values = values_.get();
+    Int<A>* columns = columns_.get();
+    IntVec<A> lanes;
+    for (int lane = 0; lane < kLanes<A>; ++lane) lanes[lane] = lane;
+    for (int64_t first = 0; first < count; first += kVectorsAStep) {
+      const A floor = floor_;
+      int64_t size = size_;
+      for (int64_t i = first, end = std::min(first + kVectorsAStep, count); i < end; ++i) {
+        const int64_t at = (listed ? listed[i] : i) * kLanes<A>;
+        const Vec<A> vector = load(sums + at);
+        store(sums + at, Vec<A>{});
+        size += store_chosen<A>(vector > floor, vector, lanes + Int<A>(at), values + size,
+                                columns + size);
+      }
+      size_ = size;
+      if (size >= 2 * streaming_capacity(k_)) prune();
+    }
+  }
+
   // Writes k places.
   void finish(int64_t* columns, A* values) {
     if (size_ > most_kept()) prune();
@@ -79,6 +147,7 @@ class Best {
  private:
   // Up to here, counting each one's betters takes less time than a sort.
   static constexpr int64_t kMostRanked = 48 * kLanes<A>;
+  static constexpr int64_t kVectorsAStep = 64;
   static constexpr Int<A> kLastColumn = std::numeric_limits<int32_t>::max();
   using Key = std::make_unsigned_t<Int<A>>;
   static constexpr Key kSign = Key{1} << (8 * sizeof(A) - 1);
@@ -114,18 +183,19 @@ class Best {
     std::fill_n(&columns_[size_], kLanes<A>, 0);
   }
 
-  template <class Test>
-  CRGNN_INLINE IntVec<A> passing(const Test& test, int64_t first) const {
+  static CRGNN_INLINE IntVec<A> load_columns(const Int<A>* source) {
     IntVec<A> columns;
-    std::memcpy(&columns, &columns_[first], sizeof columns);
-    return test(load(&values_[first]), columns);
+    std::memcpy(&columns, source, sizeof columns);
+    return columns;
   }
 
   template <class Test>
   CRGNN_INLINE int64_t count(const Test& test) const {
     IntVec<A> passed = {};
 #pragma GCC unroll 2
-    for (int64_t first = 0; first < size_; first += kLanes<A>) passed -= passing(test, first);
+    for (int64_t first = 0; first < size_; first += kLanes<A>) {
+      passed -= test(load(&values_[first]), load_columns(&columns_[first]));
+    }
     return sum_lanes<Int<A>, kLanes<A>>(passed);
   }
 
@@ -172,16 +242,10 @@ class Best {
     A* values = values_.get();
     Int<A>* columns = columns_.get();
     int64_t kept = 0;
-    // A word of bits at a time, since the end of the inner loop is hard to predict.
-    for (int64_t word = 0; word < size_; word += 64) {
-      uint64_t bits = 0;
-      for (int64_t first = word; first < std::min(word + 64, size_); first += kLanes<A>) {
-        bits |= uint64_t{true_lanes<A>(passing(bar, first))} << (first - word);
-      }
-      for (; bits; bits &= bits - 1, ++kept) {
-        const int64_t at = word + __builtin_ctzll(bits);
-        values[kept] = values[at], columns[kept] = columns[at];
-      }
+    for (int64_t first = 0, size = size_; first < size; first += kLanes<A>) {
+      const Vec<A> scores = load(values + first);
+      const IntVec<A> ids = load_columns(columns + first);
+      kept += store_chosen<A>(bar(scores, ids), scores, ids, values + kept, columns + kept);
     }
     size_ = kept;
     pad();

@@ -10,7 +10,7 @@ namespace {
 
 // Tasks are small, since the work of a row is not known before it is done.
 constexpr int64_t kMostRowsATask = 16, kLeastTasksAThread = 32, kPairsATask = 1024;
-constexpr int64_t kRowsAhead = 4;
+constexpr int kRowsAhead = 8, kEntriesAhead = 64, kTogether = 4;
 // A step of a search costs about as much as reading this many entries in order.
 constexpr int64_t kSearchCost = 16;
 
@@ -36,21 +36,42 @@ struct Matrix : Pattern {
     return {indices + indptr[row], values + indptr[row], length(row)};
   }
 
-  void prefetch(int64_t row) const {
-    __builtin_prefetch(indices + indptr[row]);
-    __builtin_prefetch(values + indptr[row]);
+  CRGNN_INLINE void prefetch(int64_t row) const {
+    const int64_t first = indptr[row];
+    for (int at = 0; at < kEntriesAhead; at += kCacheLine / sizeof(int32_t)) {
+      __builtin_prefetch(indices + first + at);
+      __builtin_prefetch(values + first + at);
+    }
   }
 };
 
-// Calls add(column, factor, value) for every term of row · matrix.
-template <class A, class Add>
-CRGNN_INLINE void for_each_term(const Row<A> row, const Matrix<A> matrix, const Add& add) {
+// Adds row · matrix to the sums, and calls note(column) for every term. A function of its own has
+// the registers to itself.
+template <class A, class Note>
+__attribute__((noinline)) Note add_terms(const Row<A> row, const Matrix<A>& given, A* sums,
+                                         Note note) {
+  const Matrix<A> matrix = given;
   for (int64_t i = 0; i < row.size; ++i) {
     matrix.prefetch(row.columns[std::min(i + kRowsAhead, row.size - 1)]);
     const A factor = row.values[i];
     const Row<A> other = matrix[row.columns[i]];
-    for (int64_t j = 0; j < other.size; ++j) add(other.columns[j], factor, other.values[j]);
+    // A row's columns differ, so several sums can be read before any is written. An entry that is
+    // taken twice then still counts once, which spares the last few a loop of their own.
+    const auto add = [&](const auto& entry) CRGNN_INLINE_LAMBDA {
+      uint64_t at[kTogether];
+      A totals[kTogether];
+      for (int j = 0; j < kTogether; ++j) at[j] = static_cast<uint32_t>(other.columns[entry(j)]);
+      for (int j = 0; j < kTogether; ++j) totals[j] = sums[at[j]] + factor * other.values[entry(j)];
+      for (int j = 0; j < kTogether; ++j) sums[at[j]] = totals[j];
+      for (int j = 0; j < kTogether; ++j) note(at[j]);
+    };
+    if (other.size == 0) continue;
+    int64_t first = 0;
+    for (; first + kTogether < other.size; first += kTogether)
+      add([=](int j) { return first + j; });
+    add([=](int j) { return std::min(first + j, other.size - 1); });
   }
+  return note;
 }
 
 // A sum for every column, and a list of those that have been reached. The others are zero.
@@ -63,16 +84,8 @@ class Accumulator {
   int64_t size() const { return size_; }
 
   void add(Row<A> row, const Matrix<A>& matrix) {
-    A* const totals = sums.data();
-    bool* const seen = reached.data();
-    int32_t* next = columns_.data() + size_;
-    for_each_term(row, matrix, [&](int32_t column, A factor, A value) CRGNN_INLINE_LAMBDA {
-      *next = column;
-      next += !seen[column];
-      seen[column] = true;
-      totals[column] += factor * value;
-    });
-    size_ = next - columns_.data();
+    const Lister start{reached.data(), columns_.data() + size_};
+    size_ = add_terms(row, matrix, sums.data(), start).next - columns_.data();
   }
 
   // Calls visit(columns, count, take), where take(column) gives a sum and clears it.
@@ -90,6 +103,17 @@ class Accumulator {
   const Scratch<bool> reached;
 
  private:
+  struct Lister {
+    bool* seen;
+    int32_t* next;
+
+    CRGNN_INLINE void operator()(uint64_t column) {
+      const bool known = std::exchange(seen[column], true);
+      *next = column;
+      next += !known;
+    }
+  };
+
   Scratch<int32_t> columns_;
   int64_t size_ = 0;
 };
@@ -126,16 +150,52 @@ int64_t inner_size(const Pattern& left, const Pattern& middle) {
   return middle.indptr ? middle.cols : left.cols;
 }
 
+// The sign bits of 64 bytes, which it clears.
+CRGNN_INLINE uint64_t take_signs(int8_t* bytes) {
+  uint64_t bits = 0;
+#ifdef __AVX2__
+  for (int at = 0; at < 64; at += 32) {
+    const __m256i part = _mm256_loadu_si256(reinterpret_cast<const __m256i*>(bytes + at));
+    bits |= uint64_t{static_cast<uint32_t>(_mm256_movemask_epi8(part))} << at;
+  }
+#else
+  for (int at = 0; at < 64; at += 8) {
+    uint64_t part;
+    std::memcpy(&part, bytes + at, sizeof part);
+    bits |= ((part & 0x8080808080808080) * 0x0002040810204081 >> 56) << at;
+  }
+#endif
+  std::memset(bytes, 0, 64);
+  return bits;
+}
+
+// Lists first + i for each bit i that is set, and returns their number. It writes 8 values.
+CRGNN_INLINE int list_bits(uint8_t bits, int32_t first, int32_t* list) {
+#ifdef __AVX2__
+  _mm256_storeu_si256((__m256i*)list, _mm256_add_epi32(set_bits(bits), _mm256_set1_epi32(first)));
+#else
+  for (int i = 0; i < 8; ++i) list[i] = first + kSetBits.of[bits][i];
+#endif
+  return kSetBits.count[bits];
+}
+
 template <class A>
 class RowChooser {
  public:
   RowChooser(const Matrix<A>& right, int64_t k)
-      : right_(right), k_(k), sums_(right.cols), best_(k, right.cols) {}
+      : right_(right),
+        k_(k),
+        sums_(right.cols),
+        best_(k, right.cols),
+        vectors_(right.cols / kLanes<A> + 1),
+        marks_(vectors_ + kMarksAWord),
+        marked_(vectors_ + kMarksAWord) {}
 
   void choose(Row<A> row, Row<A> excluded, int64_t* columns, A* values) {
     int64_t terms = 0;
     for (int64_t i = 0; i < row.size; ++i) terms += right_.length(row.columns[i]);
-    if (terms < right_.cols || !choose_among_positive(row, excluded)) {
+    const bool few = terms < std::max(4 * k_, vectors_ / kMarksAWord);
+    if (few || !choose_among_positive(row, excluded, terms)) {
       choose_among_reached(row, excluded);
     }
     best_.finish(columns, values);
@@ -153,39 +213,48 @@ class RowChooser {
     });
   }
 
-  // With more terms than columns, a scan of all sums costs less than noting what each term reaches.
-  // It cannot tell a sum of zero from none, so it fails unless k sums are positive.
-  bool choose_among_positive(Row<A> row, Row<A> excluded) {
+  // Reading the sums by whole vectors costs less than listing each column that is reached. It
+  // cannot tell a sum of zero from none, so it fails unless k sums are positive.
+  bool choose_among_positive(Row<A> row, Row<A> excluded, int64_t terms) {
     A* const sums = sums_.sums.data();
-    for_each_term(row, right_, [=](int32_t column, A factor, A value) CRGNN_INLINE_LAMBDA {
-      sums[column] += factor * value;
-    });
+    const bool all = terms > kTermsAVector * vectors_;
+    if (all) {
+      add_terms(row, right_, sums, [](uint64_t) {});
+    } else {
+      add_terms(row, right_, sums, [marks = marks_.data()](uint64_t at) CRGNN_INLINE_LAMBDA {
+        marks[at / kLanes<A>] = -1;
+      });
+    }
     for (int64_t i = 0; i < excluded.size; ++i) sums[excluded.columns[i]] = 0;
     best_.restart(0);
-    const int64_t cols = right_.cols;
-    for (int64_t word = 0; word < cols; word += 64) {
-      const int64_t count = std::min<int64_t>(64, cols - word);
-      const A floor = best_.floor();
-      uint64_t bits = 0;
-      alignas(kCacheLine) A taken[64];
-      for (int64_t at = 0; at < count; at += kLanes<A>) {
-        const Vec<A> vector = load(sums + word + at);
-        bits |= uint64_t{true_lanes<A>(vector > floor)} << at;
-        store(taken + at, vector);
-        store(sums + word + at, Vec<A>{});
-      }
-      for (; bits; bits &= bits - 1) {
-        const int at = __builtin_ctzll(bits);
-        best_.add_next(word + at, taken[at]);
-      }
-    }
+    best_.take_vectors(sums, all ? nullptr : marked_.data(), all ? vectors_ : list_marked());
     return best_.size() >= k_;
   }
+
+  // Moves the marks into a list, eight at a time, since a loop over each would be mispredicted.
+  int64_t list_marked() {
+    int32_t* const list = marked_.data();
+    int8_t* const marks = marks_.data();
+    int64_t count = 0;
+    for (int64_t first = 0, end = vectors_; first < end; first += kMarksAWord) {
+      const uint64_t bits = take_signs(marks + first);
+      if (bits == 0) continue;
+      for (int at = 0; at < kMarksAWord; at += 8) {
+        count += list_bits(bits >> at, first + at, list + count);
+      }
+    }
+    return count;
+  }
+
+  static constexpr int64_t kMarksAWord = 64, kTermsAVector = 4;
 
   const Matrix<A>& right_;
   int64_t k_;
   Accumulator<A> sums_;
   Best<A> best_;
+  int64_t vectors_;
+  Scratch<int8_t> marks_;  // Negative for each vector of sums that a term has reached.
+  Scratch<int32_t> marked_;
 };
 
 template <class A>

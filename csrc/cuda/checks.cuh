@@ -78,4 +78,11 @@ inline Pattern pattern_of(const Context& context, const Csr& a) {
       context.fault};
 }
 
+// Of a matrix that may be absent, which gives null arrays, and else must have this shape.
+inline Pattern optional_pattern(const Context& context, const Csr& a, int64_t rows, int64_t cols) {
+  if (!a.present()) return {};
+  Array::require(a.indptr.rows == rows + 1 && a.cols == cols);
+  return pattern_of(context, a);
+}
+
 }  // namespace crgnn::cuda

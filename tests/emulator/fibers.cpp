@@ -16,7 +16,7 @@ namespace {
 constexpr unsigned kWarp = 32;
 constexpr size_t kStackBytes = 256 << 10;
 
-enum class State { finished, at_barrier, at_shuffle };
+enum class State { finished, at_barrier, at_shuffle, at_vote };
 using Place = void* [5];  // Where __builtin_setjmp notes how to go on.
 
 struct Fiber {
@@ -83,9 +83,13 @@ void run_warp_to_barrier(unsigned first) {
   while (true) {
     for (unsigned lane = 0; lane < kWarp; ++lane) resume(first + (lane ^ order));
     if (!all_alike(first, first + kWarp)) fail("a part of a warp missed a shuffle or a barrier");
-    if (fibers[first].state != State::at_shuffle) return;
-    for (unsigned thread = first; thread < first + kWarp; ++thread) {
-      fibers[thread].received = fibers[fibers[thread].partner].given;
+    const State state = fibers[first].state;
+    if (state != State::at_shuffle && state != State::at_vote) return;
+    Fiber* const warp = fibers + first;
+    uint64_t votes = 0;
+    for (unsigned lane = 0; lane < kWarp; ++lane) votes |= (warp[lane].given & 1) << lane;
+    for (unsigned lane = 0; lane < kWarp; ++lane) {
+      warp[lane].received = state == State::at_vote ? votes : warp[warp[lane].partner].given;
     }
   }
 }
@@ -115,12 +119,20 @@ void run_grid(unsigned blocks, unsigned threads, const std::function<void()>& ke
 
 void wait_for_block() { pause(State::at_barrier); }
 
-uint64_t exchange(unsigned mask, uint64_t value, int lane_bits) {
-  if (mask != ~0u || unsigned(lane_bits) >= kWarp) fail("shuffles must span one whole warp");
+uint64_t exchange(unsigned mask, uint64_t value, unsigned lane) {
+  if (mask != ~0u || lane >= kWarp) fail("shuffles must span one whole warp");
   Fiber& fiber = fibers[threadIdx.x];
   fiber.given = value;
-  fiber.partner = threadIdx.x ^ lane_bits;
+  fiber.partner = lane;
   pause(State::at_shuffle);
+  return fiber.received;
+}
+
+unsigned vote(unsigned mask, bool value) {
+  if (mask != ~0u) fail("votes must span one whole warp");
+  Fiber& fiber = fibers[threadIdx.x];
+  fiber.given = value;
+  pause(State::at_vote);
   return fiber.received;
 }
 

@@ -31,22 +31,29 @@ def assert_equals_twin(op, *args, **kwargs):
 @each_type
 @pytest.mark.parametrize("values", [(1, 1), (1, 9), (-2, 2), (-3, 0)], ids=str)
 def test_sparse_topk_with_ties_zeros_and_negative_sums(dtype, values):
-    """The hubs' rows have more terms than there are columns, and the others have fewer."""
-    left = whole_numbers(random_matrix(12, 40, 0.05, hubs=1), *values, dtype)
-    right = whole_numbers(random_matrix(40, 1100, 0.1), *values, dtype)
-    exclude = random_matrix(12, 1100, 0.3)
-    for k in (1, 20, 800, 1200):
+    """The rows have from no terms to more than there are columns: a CPU has three ways."""
+    present = torch.arange(40) < ids([40, 0, 1, 3, 8, 40, 1, 8])[:, None]
+    left = whole_numbers(SparseMatrix.from_torch(present.float()), *values, dtype)
+    right = whole_numbers(random_matrix(40, 1100, 0.04), *values, dtype)
+    exclude = random_matrix(8, 1100, 0.3)
+    for k in (1, 20, 70):
         assert_equals_twin("sparse_product_topk", left, right, k, exclude=exclude)
+
+
+@pytest.mark.parametrize("k", [400, 900])
+def test_more_places_than_are_ranked_by_counting(k):
+    scores = torch.randint(1, 50, (1, 880)).double()
+    one = torch.ones(1, 1, dtype=torch.float64)
+    assert_equals_twin("sparse_product_topk", *map(SparseMatrix.from_torch, (one, scores)), k)
+    assert_equals_twin("dense_product_topk", one, scores.T, k)
 
 
 @pytest.mark.parametrize("hubs", [0, 2])
 def test_sparse_topk_of_real_values(hubs):
-    left, middle, right = (random_matrix(*shape, 0.04, hubs) for shape in SHAPES)
+    shapes = (30, 50), (50, 70), (70, 300)
+    left, middle, right = (random_matrix(*shape, 0.04, hubs) for shape in shapes)
     assert_matches_twin(Call("sparse_product_topk", (middle, right, 7), {}))
     assert_matches_twin(Call("sparse_product_topk", (left, right, 7), {"middle": middle}))
-
-
-SHAPES = (30, 50), (50, 70), (70, 300)
 
 
 def test_a_sum_of_zero_is_reached_and_the_other_places_are_unfilled():
@@ -68,14 +75,12 @@ def test_scores_that_are_not_finite():
 @each_type
 @pytest.mark.parametrize("order", ["random", "rising", "equal"])
 def test_dense_topk_with_ties(dtype, order):
-    queries, items = (torch.randint(-3, 4, (rows, 5)).to(dtype) for rows in (7, 1100))
+    queries, items = (torch.randint(-3, 4, (rows, 5)).to(dtype) for rows in (4, 500))
     if order != "random":  # Every item then displaces an earlier one, or none does.
-        items = items[:1] * (
-            torch.arange(1100)[:, None] if order == "rising" else items[:, :1] ** 0
-        )
-    for k in (1, 20, 1200 if order == "random" else 70):
+        items = items[:1] * (torch.arange(500)[:, None] if order == "rising" else items[:, :1] ** 0)
+    for k in (1, 40):
         assert_equals_twin("dense_product_topk", queries, items, k)
-    exclude = random_matrix(7, 1100, 0.3, hubs=1)
+    exclude = random_matrix(4, 500, 0.3, hubs=1)
     assert_equals_twin("dense_product_topk", queries, items, 20, exclude=exclude)
 
 

@@ -80,12 +80,26 @@ cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t* config, void (*kernel)(
 inline void __syncthreads() { emulator::wait_for_block(); }
 
 template <class T>
-T __shfl_xor_sync(unsigned mask, T value, int lane_bits) {
+T __shfl_sync(unsigned mask, T value, int lane) {
   uint64_t bits = 0;
   std::memcpy(&bits, &value, sizeof value);
-  bits = emulator::exchange(mask, bits, lane_bits);
+  bits = emulator::exchange(mask, bits, lane);
   std::memcpy(&value, &bits, sizeof value);
   return value;
+}
+
+template <class T>
+T __shfl_xor_sync(unsigned mask, T value, int lane_bits) {
+  return __shfl_sync(mask, value, threadIdx.x % 32 ^ lane_bits);
+}
+
+inline unsigned __ballot_sync(unsigned mask, bool value) { return emulator::vote(mask, value); }
+inline void __syncwarp() { emulator::vote(~0u, false); }
+inline int __popc(unsigned bits) { return __builtin_popcount(bits); }
+inline int __ffs(unsigned bits) { return __builtin_ffs(bits); }
+
+inline unsigned long long atomicAdd(unsigned long long* address, unsigned long long step) {
+  return (*address += step) - step;
 }
 
 inline int atomicCAS(int* address, int expected, int desired) {

@@ -22,7 +22,10 @@ void run_grid(unsigned blocks, unsigned threads, const std::function<void()>& ke
 
 void wait_for_block();
 
-// What lane ^ lane_bits of this warp passes.
-uint64_t exchange(unsigned mask, uint64_t value, int lane_bits);
+// What a lane of this warp passes.
+uint64_t exchange(unsigned mask, uint64_t value, unsigned lane);
+
+// A bit for each lane of this warp that passes true.
+unsigned vote(unsigned mask, bool value);
 
 }  // namespace emulator
