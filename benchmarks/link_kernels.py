@@ -111,6 +111,7 @@ def _in_blocks(rows: int, step: int, compute: Callable[[slice], np.ndarray]) -> 
 
 
 def _best_of_sparse(product: sp.csr_array, k: int) -> np.ndarray:
+    """It finds the columns too, but breaks ties in any way, so only the values can be compared."""
     starts, costs = product.indptr, -product.data
     places = starts[:-1, None] + np.arange(k)
     for row in np.flatnonzero(np.diff(starts) > k).tolist():
@@ -118,19 +119,10 @@ def _best_of_sparse(product: sp.csr_array, k: int) -> np.ndarray:
         places[row] = costs[begin : starts[row + 1]].argpartition(k)[:k] + begin
     filled = places < starts[1:, None]
     places = places.clip(max=product.nnz - 1)
-    return _in_order(product.indices[places], np.where(filled, product.data[places], 0))
-
-
-def _best_of_dense(scores: np.ndarray, k: int) -> np.ndarray:
-    columns = np.ascontiguousarray(scores).argpartition(-k)[:, -k:]
-    return _in_order(columns, np.take_along_axis(scores, columns, 1))
-
-
-def _in_order(columns: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """Ties go any way, so only the values can be compared."""
+    values = np.where(filled, product.data[places], 0)
     order = np.argsort(-values)
-    np.take_along_axis(columns, order, 1)
-    return np.take_along_axis(values, order, 1).clip(min=0)
+    _columns, values = (np.take_along_axis(x, order, 1) for x in (product.indices[places], values))
+    return values.clip(min=0)
 
 
 def _sparse_topk(work: Work, factors: list[sp.csr_array], k: int) -> Case:
@@ -148,19 +140,11 @@ def _sparse_topk(work: Work, factors: list[sp.csr_array], k: int) -> Case:
     first = _narrow(sp.hstack([first, own]))
     rest = [_narrow(sp.block_diag([factor, own])) for factor in middle]
     rest.append(_narrow(sp.vstack([last, -_PENALTY * known])))
-    turned = _narrow(rest[-1].T)
 
     def by_rows(block: slice) -> np.ndarray:
         return _best_of_sparse(reduce(matmul, rest, first[block]), k)
 
-    def from_dense(block: slice) -> np.ndarray:
-        inner = reduce(matmul, rest[:-1], first[block])
-        return _best_of_dense((turned @ inner.T.toarray(order="C")).T, k)
-
-    peers: dict[str, Run | str] = {"SciPy": partial(_in_blocks, rows, 256, by_rows)}
-    if middle:  # Rows of three steps are nearly full.
-        peers["SciPy, dense blocks"] = partial(_in_blocks, rows, 32, from_dense)
-    return Case(ours, peers)
+    return Case(ours, {"SciPy": partial(_in_blocks, rows, 256, by_rows)})
 
 
 def two_steps(work: Work, k: int) -> Case:
@@ -189,11 +173,15 @@ def dense(work: Work, k: int) -> Case:
         index, asked = faiss.IndexFlatIP(work.width), queries.cpu().numpy()
         index.add(items.cpu().numpy())
 
-        def search(block: int) -> Tensor:
-            faiss.cvar.distance_compute_blas_query_bs = block
+        faiss.cvar.distance_compute_blas_threshold = 1  # Or few queries would go one by one.
+
+        def search(query_block: int, item_block: int) -> Tensor:
+            faiss.cvar.distance_compute_blas_query_bs = query_block
+            faiss.cvar.distance_compute_blas_database_bs = item_block
             return torch.from_numpy(index.search(asked, k)[0])
 
-        peers |= {"faiss": partial(search, 4096), "faiss, blocks of 512": partial(search, 512)}
+        peers["faiss"] = partial(search, 4096, 1024)
+        peers["faiss, other blocks"] = partial(search, 256, 4096)
     return Case(lambda: ops.dense_product_topk(queries, items, k)[1], peers)
 
 
