@@ -6,33 +6,14 @@
 #include <limits>
 #include <memory>
 #include <numeric>
+#include <utility>
 
-#include "cpu/rows.h"
+#include "cpu/marks.h"
 
 namespace crgnn::CRGNN_ISA {
 
 template <class A>
 inline constexpr A kNoScore = -std::numeric_limits<A>::infinity();
-
-// For each set of 8 bits, the numbers of those that are set.
-struct SetBits {
-  uint8_t of[256][8] = {}, count[256] = {};
-
-  constexpr SetBits() {
-    for (int bits = 0; bits < 256; ++bits) {
-      for (int bit = 0; bit < 8; ++bit) {
-        if (bits >> bit & 1) of[bits][count[bits]++] = bit;
-      }
-    }
-  }
-};
-inline constexpr SetBits kSetBits;
-
-#ifdef __AVX2__
-CRGNN_INLINE __m256i set_bits(uint32_t bits) {
-  return _mm256_cvtepu8_epi32(_mm_loadl_epi64((const __m128i*)kSetBits.of[bits]));
-}
-#endif
 
 // Stores the chosen lanes side by side and returns their number. It may write a whole vector.
 template <class A>
@@ -79,14 +60,13 @@ class Best {
 
   void restart(A floor = kNoScore<A>) { size_ = 0, floor_ = floor; }
 
-  // Takes `count` columns in any order. There must be room for them all.
-  template <class Score>
-  void add_all(const int32_t* columns, int64_t count, const Score& score) {
+  // Takes the sums of `count` columns in any order, and clears them. There must be room for all.
+  void take_listed(A* sums, const int32_t* columns, int64_t count) {
     A* values = values_.get();
     Int<A>* kept = columns_.get();
     int64_t size = size_;
     for (int64_t i = 0; i < count; ++i) {
-      const A value = score(columns[i]);
+      const A value = std::exchange(sums[columns[i]], 0);
       values[size] = value, kept[size] = columns[i];
       size += value > kNoScore<A>;
     }

@@ -74,52 +74,63 @@ __attribute__((noinline)) Note add_terms(const Row<A> row, const Matrix<A>& give
   return note;
 }
 
-// A sum for every column, and a list of those that have been reached. The others are zero.
+template <class A>
+int64_t count_terms(Row<A> row, const Matrix<A>& matrix) {
+  int64_t terms = 0;
+  for (int64_t i = 0; i < row.size; ++i) terms += matrix.length(row.columns[i]);
+  return terms;
+}
+
+// Sets the mark of each run of Step columns that a term reaches.
+template <int Step>
+struct Marker {
+  int8_t* marks;
+  CRGNN_INLINE void operator()(uint64_t column) const { marks[column / Step] = Marks::kSet; }
+};
+
+// Lists each column when a term first reaches it.
+struct Lister {
+  int8_t* marks;
+  int32_t* next;
+
+  CRGNN_INLINE void operator()(uint64_t column) {
+    const bool known = std::exchange(marks[column], Marks::kSet);
+    *next = column;
+    next += !known;
+  }
+};
+
+// A sum for every column. All are zero between rows.
 template <class A>
 class Accumulator {
  public:
-  explicit Accumulator(uint32_t cols) : sums(cols + kLanes<A>), reached(cols), columns_(cols + 1) {}
+  explicit Accumulator(uint32_t cols) : sums(int64_t{cols} + kLanes<A>), marks_(cols) {}
 
-  const int32_t* columns() const { return columns_.data(); }
-  int64_t size() const { return size_; }
+  const int32_t* reached() const { return marks_.list(); }
 
-  void add(Row<A> row, const Matrix<A>& matrix) {
-    const Lister start{reached.data(), columns_.data() + size_};
-    size_ = add_terms(row, matrix, sums.data(), start).next - columns_.data();
-  }
-
-  // Calls visit(columns, count, take), where take(column) gives a sum and clears it.
-  template <class Visit>
-  void drain(const Visit& visit) {
-    A* const totals = sums.data();
-    bool* const seen = reached.data();
-    visit(columns(), std::exchange(size_, 0), [=](int32_t column) CRGNN_INLINE_LAMBDA {
-      seen[column] = false;
-      return std::exchange(totals[column], 0);
-    });
+  // Adds row · matrix, which has so many terms, and returns how many columns they reach.
+  int64_t add(Row<A> row, const Matrix<A>& matrix, int64_t terms) const {
+    int8_t* const marks = marks_.bytes();
+    int32_t* const list = marks_.list();
+    if (terms > marks_.size() / kMarksATerm) {
+      add_terms(row, matrix, sums.data(), Marker<1>{marks});
+      return marks_.take();
+    }
+    const int64_t count = add_terms(row, matrix, sums.data(), Lister{marks, list}).next - list;
+    for (int64_t i = 0; i < count; ++i) marks[list[i]] = 0;
+    return count;
   }
 
   const Scratch<A> sums;
-  const Scratch<bool> reached;
 
  private:
-  struct Lister {
-    bool* seen;
-    int32_t* next;
-
-    CRGNN_INLINE void operator()(uint64_t column) {
-      const bool known = std::exchange(seen[column], true);
-      *next = column;
-      next += !known;
-    }
-  };
-
-  Scratch<int32_t> columns_;
-  int64_t size_ = 0;
+  // A scan of this many marks costs about as much as listing one term.
+  static constexpr int64_t kMarksATerm = 16;
+  Marks marks_;
 };
 
-// The rows of left · middle, or of left where middle is absent. Those of a product are in no order,
-// and each lasts until the next is asked for.
+// The rows of left · middle, or of left where middle is absent. Those of a product may be in any
+// order, and each lasts until the next is asked for.
 template <class A>
 class LeftRows {
  public:
@@ -130,12 +141,11 @@ class LeftRows {
 
   Row<A> operator[](int64_t row) {
     if (!middle_.indptr) return left_[row];
-    sums_.add(left_[row], middle_);
-    const Row<A> product{sums_.columns(), values_.data(), sums_.size()};
-    sums_.drain([values = values_.data()](const int32_t* columns, int64_t count, auto take) {
-      for (int64_t i = 0; i < count; ++i) values[i] = take(columns[i]);
-    });
-    return product;
+    const int64_t count = sums_.add(left_[row], middle_, count_terms(left_[row], middle_));
+    const int32_t* const columns = sums_.reached();
+    A *const sums = sums_.sums.data(), *const values = values_.data();
+    for (int64_t i = 0; i < count; ++i) values[i] = std::exchange(sums[columns[i]], 0);
+    return {columns, values, count};
   }
 
  private:
@@ -150,35 +160,6 @@ int64_t inner_size(const Pattern& left, const Pattern& middle) {
   return middle.indptr ? middle.cols : left.cols;
 }
 
-// The sign bits of 64 bytes, which it clears.
-CRGNN_INLINE uint64_t take_signs(int8_t* bytes) {
-  uint64_t bits = 0;
-#ifdef __AVX2__
-  for (int at = 0; at < 64; at += 32) {
-    const __m256i part = _mm256_loadu_si256(reinterpret_cast<const __m256i*>(bytes + at));
-    bits |= uint64_t{static_cast<uint32_t>(_mm256_movemask_epi8(part))} << at;
-  }
-#else
-  for (int at = 0; at < 64; at += 8) {
-    uint64_t part;
-    std::memcpy(&part, bytes + at, sizeof part);
-    bits |= ((part & 0x8080808080808080) * 0x0002040810204081 >> 56) << at;
-  }
-#endif
-  std::memset(bytes, 0, 64);
-  return bits;
-}
-
-// Lists first + i for each bit i that is set, and returns their number. It writes 8 values.
-CRGNN_INLINE int list_bits(uint8_t bits, int32_t first, int32_t* list) {
-#ifdef __AVX2__
-  _mm256_storeu_si256((__m256i*)list, _mm256_add_epi32(set_bits(bits), _mm256_set1_epi32(first)));
-#else
-  for (int i = 0; i < 8; ++i) list[i] = first + kSetBits.of[bits][i];
-#endif
-  return kSetBits.count[bits];
-}
-
 template <class A>
 class RowChooser {
  public:
@@ -187,74 +168,55 @@ class RowChooser {
         k_(k),
         sums_(right.cols),
         best_(k, right.cols),
-        vectors_(right.cols / kLanes<A> + 1),
-        marks_(vectors_ + kMarksAWord),
-        marked_(vectors_ + kMarksAWord) {}
+        vectors_(right.cols / kLanes<A> + 1) {}
 
   void choose(Row<A> row, Row<A> excluded, int64_t* columns, A* values) {
-    int64_t terms = 0;
-    for (int64_t i = 0; i < row.size; ++i) terms += right_.length(row.columns[i]);
-    const bool few = terms < std::max(4 * k_, vectors_ / kMarksAWord);
+    const int64_t terms = count_terms(row, right_);
+    const bool few = terms < std::max(4 * k_, vectors_.size() / Marks::kAWord);
     if (few || !choose_among_positive(row, excluded, terms)) {
-      choose_among_reached(row, excluded);
+      choose_among_reached(row, excluded, terms);
     }
     best_.finish(columns, values);
   }
 
  private:
-  void choose_among_reached(Row<A> row, Row<A> excluded) {
-    sums_.add(row, right_);
-    for (int64_t i = 0; i < excluded.size; ++i) {
-      if (sums_.reached[excluded.columns[i]]) sums_.sums[excluded.columns[i]] = kNoScore<A>;
-    }
+  // With more terms than this for each vector of sums, nearly all are reached.
+  static constexpr int64_t kTermsAVector = 4;
+
+  void set_sums(Row<A> columns, A value) const {
+    for (int64_t i = 0; i < columns.size; ++i) sums_.sums[columns.columns[i]] = value;
+  }
+
+  void choose_among_reached(Row<A> row, Row<A> excluded, int64_t terms) {
+    const int64_t count = sums_.add(row, right_, terms);
+    set_sums(excluded, kNoScore<A>);
     best_.restart();
-    sums_.drain([&](const int32_t* columns, int64_t count, auto take) {
-      best_.add_all(columns, count, take);
-    });
+    best_.take_listed(sums_.sums.data(), sums_.reached(), count);
+    set_sums(excluded, 0);
   }
 
   // Reading the sums by whole vectors costs less than listing each column that is reached. It
   // cannot tell a sum of zero from none, so it fails unless k sums are positive.
   bool choose_among_positive(Row<A> row, Row<A> excluded, int64_t terms) {
     A* const sums = sums_.sums.data();
-    const bool all = terms > kTermsAVector * vectors_;
+    const bool all = terms > kTermsAVector * vectors_.size();
     if (all) {
       add_terms(row, right_, sums, [](uint64_t) {});
     } else {
-      add_terms(row, right_, sums, [marks = marks_.data()](uint64_t at) CRGNN_INLINE_LAMBDA {
-        marks[at / kLanes<A>] = -1;
-      });
+      add_terms(row, right_, sums, Marker<kLanes<A>>{vectors_.bytes()});
     }
-    for (int64_t i = 0; i < excluded.size; ++i) sums[excluded.columns[i]] = 0;
+    set_sums(excluded, 0);
     best_.restart(0);
-    best_.take_vectors(sums, all ? nullptr : marked_.data(), all ? vectors_ : list_marked());
+    best_.take_vectors(sums, all ? nullptr : vectors_.list(),
+                       all ? vectors_.size() : vectors_.take());
     return best_.size() >= k_;
   }
-
-  // Moves the marks into a list, eight at a time, since a loop over each would be mispredicted.
-  int64_t list_marked() {
-    int32_t* const list = marked_.data();
-    int8_t* const marks = marks_.data();
-    int64_t count = 0;
-    for (int64_t first = 0, end = vectors_; first < end; first += kMarksAWord) {
-      const uint64_t bits = take_signs(marks + first);
-      if (bits == 0) continue;
-      for (int at = 0; at < kMarksAWord; at += 8) {
-        count += list_bits(bits >> at, first + at, list + count);
-      }
-    }
-    return count;
-  }
-
-  static constexpr int64_t kMarksAWord = 64, kTermsAVector = 4;
 
   const Matrix<A>& right_;
   int64_t k_;
   Accumulator<A> sums_;
   Best<A> best_;
-  int64_t vectors_;
-  Scratch<int8_t> marks_;  // Negative for each vector of sums that a term has reached.
-  Scratch<int32_t> marked_;
+  Marks vectors_;  // Of the sums.
 };
 
 template <class A>

@@ -48,6 +48,17 @@ def test_more_places_than_are_ranked_by_counting(k):
     assert_equals_twin("dense_product_topk", one, scores.T, k)
 
 
+def test_a_few_terms_among_many_columns():
+    left, middle, right = (
+        random_matrix(20, 9),
+        random_matrix(9, 900, 0.005),
+        random_matrix(900, 700, 0.002),
+    )
+    exclude = random_matrix(20, 700)
+    options = {"middle": middle, "exclude": exclude}
+    assert_matches_twin(Call("sparse_product_topk", (left, right, 12), options))
+
+
 @pytest.mark.parametrize("hubs", [0, 2])
 def test_sparse_topk_of_real_values(hubs):
     shapes = (30, 50), (50, 70), (70, 300)
