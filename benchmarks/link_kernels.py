@@ -33,6 +33,7 @@ _FILES = {
     "photo": "photo/amazon_electronics_photo.npz",
     "gowalla": "gowalla/train.txt",
 }
+_STAND_INS = {"enron": "pubmed", "photo": "computers", "gowalla": "arxiv"}
 _PENALTY = 1e30  # What SciPy subtracts from an excluded score.
 _CANDIDATES, _PAIRS, _NEGATIVES, _TEMPERATURE = 150, 32_768, 512, 0.1
 
@@ -90,12 +91,12 @@ def _read_ends(name: str, path: Path) -> np.ndarray:
 
 
 def load_edges(name: str, scale: float) -> tuple[str, sp.csr_array]:
-    """A graph that is not under CRGNN_DATA gives way to a generated one, and its name says so."""
+    """A graph that is not under CRGNN_DATA gives way to another, whose name is returned."""
     root = os.environ.get("CRGNN_DATA")
     if root and scale == 1 and name in _FILES and (path := Path(root, _FILES[name])).is_file():
         ends = _read_ends(name, path)
     else:
-        name, matrix = load_adjacency(name, scale, torch.device("cpu"))
+        name, matrix = load_adjacency(_STAND_INS.get(name, name), scale, torch.device("cpu"))
         ends = np.stack([matrix.entry_rows().numpy(), matrix.indices.numpy()])
     ends = ends[:, ends[0] != ends[1]]
     ones, size = np.ones(2 * ends.shape[1]), ends.max() + 1
