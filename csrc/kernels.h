@@ -52,6 +52,16 @@ using NceForward = void(Array z, Array anchor_z, PairLists lists, Array loss, Ar
 enum Receivers { kAnchors = 1, kTargets = 2 };
 using NceTerms = void(PairLists lists, Array coeff, int receivers, Csr terms);
 
+// With s(i, j) = scale · z_i · z_j, z in Acc, and normalisers_i = log Σ_k exp s(i, negatives_k):
+// loss = mean softplus(normalisers[anchors] - s(anchors, positives)), 0 with no pairs. coeff is
+// ∂loss/∂(z[anchors] · z[positives]). A row that is no anchor has a normaliser of 0.
+using SoftmaxForward = void(Array z, Array anchors, Array positives, Array negatives, double scale,
+                            Array loss, Array coeff, Array normalisers);
+
+// Adds the gradient of Σ_i weights_i · normalisers_i / scale, over the distinct anchors, to grad_z.
+using SoftmaxBackward = void(Array z, Array anchors, Array negatives, double scale,
+                             Array normalisers, Array weights, Array grad_z);
+
 // Row i of chosen lists neighbours of nodes[i] in its first counts[i] places, then the node itself.
 // A node is never its own neighbour. Top-k: largest z_i · z_j first, ties to the lower id.
 using TopkNeighbours = void(Csr a, Array z, Array nodes, Array chosen, Array counts);
@@ -60,6 +70,18 @@ using SampleNeighbours = void(Csr a, Array nodes, Array seed, Array chosen, Arra
 // Row i of chosen holds independent uniform draws from the columns that are neither nodes[i] nor
 // its neighbours.
 using SampleNonNeighbours = void(Csr a, Array nodes, Array seed, Array chosen);
+
+// Row i of columns and values lists the largest entries of row i of a product, best first, ties to
+// the lower column, then -1 and -∞. Entries that are NaN or -∞, or in exclude's pattern, are left
+// out. exclude and middle may be absent. The sparse product, left · middle · right, has an entry
+// wherever a term reaches; the dense one is queries · itemsᵀ, both in Acc.
+using SparseProductTopk = void(Csr left, Csr middle, Csr right, Csr exclude, Array columns,
+                               Array values);
+using DenseProductTopk = void(Array queries, Array items, Csr exclude, Array columns, Array values);
+
+// pairs is 2 × P. out[p] = Σ_c (left · middle)[u_p, c] · right[v_p, c] · weights[c], over the
+// columns c that both rows have. middle may be absent.
+using PairOverlaps = void(Csr left, Csr middle, Csr right, Array pairs, Array weights, Array out);
 
 // With s = |tile|, adds (Σ s, Σ s log s) of each row to row_sums and, unless it is absent, of each
 // column to col_sums. Both are float64 with two columns.
@@ -84,9 +106,14 @@ using DenseProduct = void(Array a, bool transposed, Array b, bool accumulate, Ar
   X(SpmmRegBackward, spmm_reg_backward)         \
   X(NceForward, nce_forward)                    \
   X(NceTerms, nce_terms)                        \
+  X(SoftmaxForward, softmax_forward)            \
+  X(SoftmaxBackward, softmax_backward)          \
   X(TopkNeighbours, topk_neighbours)            \
   X(SampleNeighbours, sample_neighbours)        \
   X(SampleNonNeighbours, sample_non_neighbours) \
+  X(SparseProductTopk, sparse_product_topk)     \
+  X(DenseProductTopk, dense_product_topk)       \
+  X(PairOverlaps, pair_overlaps)                \
   X(EntropyTile, entropy_tile)                  \
   X(RandomIntegers, random_integers)            \
   X(RandomPermutation, random_permutation)      \
