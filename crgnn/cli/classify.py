@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Annotated
 
 from crgnn.cli.flags import Flags, table_output, type_option
+from crgnn.wording import quoted
 
 _TYPE = "Classify the nodes of this type; by default the one that has the labels."
 
@@ -23,6 +24,8 @@ def classify(
     with Job(flags, output, node_type=node_type) as job:
         job.node_type = node_type or labelled_type(job.graph)
         part = of_type(job.graph, job.node_type)
+        if node_type and part.classes is not None and not len(part.classes):
+            raise ValueError(f"no node of the type {quoted(node_type)} has a label")
         known = classification.check_classes(part, part.num_nodes)
         result = classification.classify(
             job.embed(), job.graph, type=job.node_type, random_state=flags.run.seed

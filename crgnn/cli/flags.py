@@ -38,7 +38,8 @@ class InputFlags:
         str | None, _input("Of the graph, if its suffix does not say.", metavar="adjlist|sif|...")
     ] = None
     types: Annotated[
-        str | None, _input("Of an edge's two ends; one name keeps them one.", metavar="user,film")
+        list[str] | None,
+        _input("Of an edge's two ends; one name keeps them one.", metavar="user,film"),
     ] = None
     weights: Annotated[bool | None, _input("Use the edges' weights, if they have any.")] = None
     unknown_nodes: Annotated[

@@ -73,10 +73,13 @@ class Job:
         self._source = run.graph if run.graph[1:] else run.graph[0]
         training, reading = _given(flags.training), _given(given)
         tables: Any = {name: _by_type(name, reading[name]) for name in _BY_TYPE if name in reading}
+        self._tables = {name: reading[name] for name in tables}
         others, reading = LoadOptions(**tables), reading | tables
         check_outputs(self._written, inputs=[*input_files(self._source, others), run.from_model])
         for name in (name for name in reading if name.endswith("_columns")):
             reading[name] = [cell.strip() for row in csv.reader(reading[name]) for cell in row]
+        if "types" in reading:
+            reading["types"] = ",".join(reading["types"])
         if "fanouts" in training:
             training["fanouts"] = _fanouts(training["fanouts"])
         self._scratch_folder = output.parent if output and output.parent.is_dir() else None
@@ -119,6 +122,9 @@ class Job:
             summary = self.graph.summary
         if self.writes:
             print(summary, file=sys.stderr)
+        for name in _BY_TYPE if self.graph.distinct_types else ():
+            if isinstance(reading.get(name), Path) and len(set(self._tables[name])) > 1:
+                raise ValueError(f"give {option(name)} once for each type, as TYPE=FILE")
         if self.node_type is not None:
             self.graph.nodes_of_type(self.node_type)
         if output:
@@ -233,13 +239,10 @@ def _given(flags: Any) -> dict[str, Any]:
 def _by_type(name: str, values: list[str]) -> Path | dict[str, Path]:
     """From FILE, or from TYPE=FILE for some types. A folder of partitions has an = too."""
     typed = [v.partition("=") for v in values if "=" in v and not Path(v).exists()]
-    typed = [parts for parts in typed if os.sep not in parts[0]]
-    if not typed:
-        return Path(values[-1])
-    found = {type_name.strip(): Path(path) for type_name, _, path in typed}
-    if len(found) < len(values):
+    found = {key.strip(): Path(path) for key, _, path in typed if os.sep not in key}
+    if found and len(found) < len(values):
         raise ValueError(f"give {option(name)} once for each type, as TYPE=FILE")
-    return found
+    return found or Path(values[-1])
 
 
 def _fanouts(text: str) -> list[int]:

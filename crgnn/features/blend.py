@@ -30,6 +30,9 @@ _LEAST_CERTAINTY = 0.01
 _NEGLIGIBLE = 0.02  # A part with less of the squared length is not computed.
 _COARSE_DIRECTIONS = 8
 _FOCUS = 1
+_STEEP = 0
+_STEEP2 = 0
+_ENC = 1
 _HOP_COMPONENTS, _HOPS = 16, 2
 _DEGREE_BINS, _DEGREE_HOPS = 6, (1, 0.7, 0.5)
 _ROLE_WIDTH = (1 + _DEGREE_BINS) * len(_DEGREE_HOPS)
@@ -70,7 +73,7 @@ class Shares:
         appended = max(position, _TYPED_ROOM * typed)
         read = max(followed / (followed + position), 1e-4) if position else 1
         return cls(
-            encoder=max(min((followed + position) / _FULL_WORTH, 1), _NEGLIGIBLE * own),
+            encoder=max(min((followed + position) / _FULL_WORTH, 1) ** _ENC, _NEGLIGIBLE * own),
             own=own * recipe.own_weight**2,
             hops=own * _unless_negligible(hops * recipe.hop_weight**2),
             position=appended * recipe.position_weight**2,
@@ -120,6 +123,9 @@ class Blend:
         per_component = np.empty((2, 0))
         if columns:
             gains = (np.abs(columns.trust) + _UNTRUSTED_GAIN) ** columns.breadth
+            gains *= columns.variances ** (
+                _STEEP * columns.breadth * (1 - columns.agreement) ** _STEEP2 / 2
+            )
             gains *= (shares.columns_read / np.average(gains**2, weights=columns.variances)) ** 0.5
             per_component = np.stack([gains, columns.trust.clip(0) * columns.breadth])
         highest = int(np.diff(graph.topology.undirected.indptr).max())

@@ -13,6 +13,7 @@ from crgnn.graph import Graph, Relation, Topology
 from crgnn.graph.relations import relation_in_words
 from crgnn.wording import abridged, listed, option, quoted
 
+_SMALL = 32
 _CLEAR_LIKENESS = 0.3  # Columns that follow no relation this well say less about any.
 _LEAST_WEIGHT = 0.4  # They may not show what a relation is good for.
 
@@ -23,6 +24,10 @@ class RelationRule:
     weight: float  # Of all its edges at a typical node. The largest is 1.
     unit: float
     scale: float  # What its normalised edges are multiplied by to get that weight.
+
+    def __post_init__(self) -> None:
+        if len(self.key) != 3 or not (0 <= self.scale < np.inf and 0 < self.unit < np.inf):
+            raise ValueError("a relation's 'key', 'scale' or 'unit' is none that a fit gives")
 
 
 @dataclass(frozen=True)
@@ -84,10 +89,9 @@ def _relations_of_types(keys: list[list[str]]) -> Counter[str]:
 
 def _normalised(relation: Relation, unit: float, counts: Counter[str]) -> np.ndarray:
     """Over the root of the degree within the relation, at each end where relations compete."""
-    edges, count = relation.edges, relation.edges.shape[0]
-    values = tamed(edges.data, unit)
-    roots = np.sqrt(np.bincount(edges.row, values, count) + np.bincount(edges.col, values, count))
-    for name, nodes in ((relation.source, edges.row), (relation.target, edges.col)):
+    values, ends = tamed(relation.edges.data, unit), _local_ends(relation)
+    roots = np.sqrt(np.bincount(ends.ravel(), np.tile(values, 2)))
+    for name, nodes in zip(relation.key[::2], ends, strict=True):
         if counts[name] > 1:
             values /= roots[nodes]
     return values
@@ -95,8 +99,16 @@ def _normalised(relation: Relation, unit: float, counts: Counter[str]) -> np.nda
 
 def _meeting_nodes(relation: Relation, counts: Counter[str]) -> float:
     """How many nodes share its weight, of the type that has more relations."""
-    ends = relation.edges.row, relation.edges.col
+    ends = _local_ends(relation)
     if relation.source == relation.target:
-        return float(np.count_nonzero(np.bincount(np.hstack(ends)))) / 2
+        return float(np.count_nonzero(np.bincount(ends.ravel()))) / 2
     sizes = (float(np.count_nonzero(np.bincount(end))) for end in ends)
     return max(zip((counts[relation.source], counts[relation.target]), sizes, strict=True))[1]
+
+
+def _local_ends(relation: Relation) -> np.ndarray:
+    """A small relation's nodes get small numbers, so that it costs nothing for the others."""
+    edges = relation.edges
+    ends = np.stack([edges.row, edges.col])
+    small = _SMALL * edges.nnz < edges.shape[0]
+    return np.unique(ends, return_inverse=True)[1].reshape(2, -1) if small else ends

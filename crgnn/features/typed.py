@@ -43,6 +43,10 @@ class TypeFeatures:
     components: Components | None = None
     gain: float = 1.0
 
+    def __post_init__(self) -> None:
+        if not 0 < self.gain <= 1:
+            raise ValueError(f"a type's 'gain' is {self.gain}, which no fit gives")
+
     def of(self, data: NodeData) -> np.ndarray:
         assert self.components
         x: Any = encoded_for(data, self.table_encoder).features

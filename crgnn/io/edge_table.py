@@ -12,7 +12,7 @@ from crgnn.graph.relations import UNNAMED
 from crgnn.io.ends import find_ends
 from crgnn.io.formats import for_adjacency_lists
 from crgnn.io.options import EDGE_COLUMN_OPTIONS, LoadOptions
-from crgnn.io.sides import with_ends_named_by_types
+from crgnn.io.sides import are_crossed, with_ends_named_by_types
 from crgnn.tables import dates, names
 from crgnn.tables.evidence import UNIX_TIMES
 from crgnn.tables.headers import Columns, edges_have_header, settle_header
@@ -93,6 +93,8 @@ def read_edges(
     if not len(table):
         raise ValueError(f"{table.source} has a header and no edges")
     positions, moved = find_ends(table, with_ends_named_by_types(table, options), known_nodes)
+    if are_crossed((table.names[positions[0]], table.names[positions[1]]), options):
+        positions = positions[1], positions[0]
     ends = [id_cells(table, at) for at in positions]
     source, target = (quoted(table.names[at]) for at in positions)
     notes.append(f"{table.description}; edges from {source} to {target}")
@@ -127,13 +129,14 @@ def read_edges(
 
 
 def _find_relations(table: Table, options: LoadOptions, ends: tuple[int, int]) -> int | None:
-    """In triples, words stand between the ends."""
+    """In triples, words stand between the ends. Naming the ends leaves them out."""
     if options.relation_column is not None:
         return table.find(options.relation_column)
     between = min(ends) + 1
     if between + 1 != max(ends) or table.is_opaque(between):
         return None
-    if any(table.find(c) == between for role in EDGE_COLUMN_OPTIONS for c in options.columns(role)):
+    named = [table.find(c) for role in EDGE_COLUMN_OPTIONS for c in options.columns(role)]
+    if not {between, *ends}.isdisjoint(named):
         return None
     if table.header:
         return between if names.is_relation_name(table.names[between]) else None

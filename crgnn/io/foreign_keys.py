@@ -14,7 +14,7 @@ from crgnn.tables.numbers import missing_cells
 from crgnn.tables.table import TEXT, Table, folded, words_of
 from crgnn.wording import counted, listed, quoted
 
-_WHOLE = r"^(-?\d+)\.0$"  # How pandas saves an integer in a column with a gap.
+_WHOLE = r"^(-?\d+)(?:\.0)?$"  # How pandas saves an integer in a column with a gap.
 
 
 def relation_name(column: str) -> str:
@@ -29,10 +29,8 @@ def edges_of_key(
     is_float = pa.types.is_floating(table.columns[at].type)
     empty = missing_cells(table.text(at)).to_numpy()
     rows, origin = np.flatnonzero(~empty), table.columns[at].type
-    if not len(rows):
-        raise ValueError(f"the key {quoted(table.names[at])} of {table.source} is empty")
     keys = id_cells(table.take(rows), at) if is_float else table.text(at).take(rows)
-    items = _items(keys, is_list)
+    items = _items(keys, is_list) if len(rows) else None
     if items is not None:
         keys, origin = pa.chunked_array([items.flatten()]), TEXT
         rows = rows[items.value_parent_indices().to_numpy()]
@@ -69,11 +67,10 @@ def _items(cells: pa.ChunkedArray, is_list: bool) -> Any:
     """Each cell as a list, if they are lists."""
     encoded = cells.combine_chunks().dictionary_encode()
     sample = lists.sample_of(encoded.dictionary).to_pylist()
-    # No name has a bar in it, but Smith, John is one person.
-    barred = pc.any(pc.match_substring(encoded.dictionary, "|")).as_py() and not all(
-        cell.count("|") == 1 for cell in sample
-    )
-    mark = lists.mark_of(sample) or ("|" if barred else None)
+    # Hardly a name has a bar or a semicolon in it, but Smith, John is one person.
+    counts = {m: pc.sum(pc.match_substring(encoded.dictionary, m)).as_py() for m in ("|", "; ")}
+    common = (m.strip() for m in counts if counts[m] > min(1, len(sample) / 20))
+    mark = lists.mark_of(sample) or next(common, None)
     if mark is None and not is_list:
         return None
     mark = mark or max(lists.MARKS, key="".join(sample).count)

@@ -50,11 +50,11 @@ def read_keyed(
 
 def column_with(table: Table, known_nodes: Columns) -> int | None:
     """The first column that has the most of a sample of the nodes, if any has one."""
-    counts = [_count_known(table, at, known_nodes) for at in range(len(table.columns))]
+    counts = [count_known(table, at, known_nodes) for at in range(len(table.columns))]
     return int(np.argmax(counts)) if any(counts) else None
 
 
-def _count_known(table: Table, at: int, known_nodes: Columns) -> int:
+def count_known(table: Table, at: int, known_nodes: Columns) -> int:
     if table.is_opaque(at):
         return 0
     sample = [cell for cells in known_nodes for cell in cells[:_SAMPLED_IDS].to_pylist()]
@@ -69,15 +69,15 @@ def _find_ids(table: Table, known_nodes: Columns) -> int:
     counter = names.is_counter_name(header[0]) and table.counts_rows(0)
     if names.is_id_name(header[0]) and not counter:
         return 0
-    first = _count_known(table, 0, known_nodes)
+    first = count_known(table, 0, known_nodes)
     if names.is_row_number_name(header[0]):
-        second = _count_known(table, 1, known_nodes)
+        second = count_known(table, 1, known_nodes)
         named = bool(second) and names.may_name_nodes(header[1]) and table.counts_rows(0)
         if named or second >= max(first, 1):
             return 1
     others = (at for at, name in enumerate(header) if at and names.is_id_name(name))
     least = max(first, 1) if counter else first + 1
-    return next((at for at in others if _count_known(table, at, known_nodes) >= least), 0)
+    return next((at for at in others if count_known(table, at, known_nodes) >= least), 0)
 
 
 def _without_repeats(table: Table, id_columns: tuple[int, ...], notes: list[str]) -> Table:

@@ -69,7 +69,7 @@ def _plain(value: Any) -> Any:
 def split_of_masks(attributes: dict[str, Any], num_nodes: int) -> tuple[np.ndarray, ...] | None:
     """It takes PyG's masks out of the attributes, if all three are there."""
     masks = ("train_mask", "val_mask", "test_mask")
-    if any(np.shape(attributes.get(mask, ())) != (num_nodes,) for mask in masks):
+    if any(np.shape(attributes.get(mask, 0)) != (num_nodes,) for mask in masks):
         return None
     return tuple(np.flatnonzero(attributes.pop(mask)) for mask in masks)
 

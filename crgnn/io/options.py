@@ -1,5 +1,6 @@
 """The keywords of `crgnn.load`. The command line makes a flag of each."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from pathlib import Path
@@ -67,7 +68,7 @@ class LoadOptions:
         """Of an edge's source and target."""
         if self.types is None:
             return None
-        given = self.types.split(",") if isinstance(self.types, str) else self.types
+        given = _split_types(self.types) if isinstance(self.types, str) else self.types
         names = [str(name).strip() for name in given] if isinstance(given, Sequence) else []
         if len(names) not in (1, 2) or not all(names):
             raise ValueError(
@@ -97,6 +98,11 @@ class LoadOptions:
             if name in names:
                 value = getattr(self, name)
                 raise ValueError(f"{option(name, value if isinstance(value, bool) else ...)} {why}")
+
+
+def _split_types(text: str) -> list[str]:
+    marks = (mark for mark in (r"[,;:|/]", r"\s+", "-+>?") if re.search(mark, text.strip()))
+    return re.split(next(marks, ","), text.strip())
 
 
 def _each(given: Any) -> list[Any]:

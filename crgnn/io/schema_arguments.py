@@ -123,7 +123,7 @@ def _owner_of(
         type_name
         for type_name, end in zip(own, ends, strict=True)
         for key in map(str, keys)
-        if things.is_named_after(key, end) or things.is_named_alike(key, type_name)
+        if things.is_named_after(key, end) or things.id_columns_of(type_name, [key])
     ]
     if len(owners := [*own] if len(own) == 1 else owners) != 1:
         last = [*own][-1]

@@ -11,6 +11,7 @@ from crgnn.io.options import EDGE_COLUMN_OPTIONS, FEATURE_OPTIONS, LoadOptions
 from crgnn.io.schema import EdgeSource, NodeSource, Schema
 from crgnn.tables.contents import format_of, read_bytes
 from crgnn.tables.file_sets import files_of, is_path, names_files
+from crgnn.tables.table import folded
 from crgnn.wording import listed, quoted
 
 _DATA, _FLAG, _NAME, _COLUMN = "a path", "true or false", "a name", "a column's name or position"
@@ -64,6 +65,10 @@ def read_schema(source: Any) -> Schema:
         schema.edges.append(edges)
     linked = [end for source in schema.edges for end in source.key[::2]]
     linked += [end for n, own in schema.nodes.items() for t in own.keys.values() for end in (n, t)]
+    spellings = {folded(type_name): type_name for type_name in (*linked, *schema.nodes)}
+    if odd := [type_name for type_name in linked if spellings[folded(type_name)] != type_name]:
+        both = listed([odd[0], spellings[folded(odd[0])]])
+        raise ValueError(f"{name} has the types {both}: spell them alike")
     if not linked:
         raise ValueError(f"{name} has no edges: add an [[edges]] section, or keys to a node table")
     for type_name, own in schema.nodes.items():
@@ -146,7 +151,7 @@ def _is_of_kind(value: Any, kind: str) -> bool:
     if kind is _KEYS:
         return isinstance(value, Mapping) and all(_is_of_kind(v, _NAME) for v in value.values())
     if kind is _DATA:  # In a dict it may be a data frame or a matrix.
-        return not isinstance(value, int | float | Mapping)
+        return not isinstance(value, int | float | Mapping) and not (is_path(value) and not value)
     wanted: Any = {
         _FLAG: bool,
         _NAME: str,

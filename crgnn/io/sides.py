@@ -2,7 +2,7 @@
 
 import re
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow.compute as pc
@@ -30,14 +30,38 @@ def with_ends_named_by_types(table: Table, options: LoadOptions) -> LoadOptions:
         return options
     roles = ("source_column", "target_column")
     given = {role: table.find(column) for role in roles for column in options.columns(role)}
-    for is_match in (things.is_named_after, things.is_named_alike):
-        for role, name in zip(roles, types, strict=True):
-            free = (at for at in range(len(table.columns)) if at not in given.values())
-            found = [at for at in free if is_match(table.names[at], name)]
-            if found and role not in given:
-                given[role] = found[0]
-                options = replace(options, **{role: table.names[found[0]]})  # type: ignore[arg-type]
+    named = {
+        role: things.id_columns_of(n, table.header) for role, n in zip(roles, types, strict=True)
+    }
+    # A user's column must not be taken for the teacher's because both are people.
+    exact = {
+        at
+        for at, column in enumerate(table.header)
+        if any(things.is_named_after(column, n) for n in types)
+    }
+    for role, name in zip(roles, types, strict=True):
+        free = [
+            at
+            for at in named[role]
+            if at not in given.values()
+            and (at not in exact or things.is_named_after(table.header[at], name))
+        ]
+        if free and role not in given:
+            given[role] = free[0]
+            chosen: Any = {role: table.names[free[0]]}
+            options = replace(options, **chosen)
     return options
+
+
+def are_crossed(end_names: tuple[str, str], options: LoadOptions) -> bool:
+    """Whether the columns are such as item and customer, and the types user and product."""
+    types = options.end_types
+    if not types or options.source_column is not None or options.target_column is not None:
+        return False
+    straight, crossed = (
+        sum(map(things.are_of_one_kind, n, types)) for n in (end_names, end_names[::-1])
+    )
+    return crossed > straight
 
 
 def to_keep_apart(edges: "EdgeTable", anyway: bool, notes: list[str]) -> tuple[str, str] | None:
@@ -70,8 +94,7 @@ def implied(
 ) -> NodeTypes | None:
     """Two sides: of a table whose columns share no id, or as NetworkX marks them."""
     if not from_table:
-        marks = marked_sides(parts)
-        return None if marks is None else NodeTypes(("0", "1"), marks, implied=True)
+        return marked_sides(parts)
     assert parts.num_nodes is not None
     is_end = np.zeros((2, parts.num_nodes), bool)
     is_end[0, parts.edges[0]] = is_end[1, parts.edges[1]] = True
@@ -95,8 +118,8 @@ def implied(
     return NodeTypes(types, is_end[1].astype(np.int32), implied=True)
 
 
-def marked_sides(parts: Parts) -> np.ndarray | None:
-    """0 or 1 for each node of a NetworkX graph, if all have a side and no edge lies within one."""
+def marked_sides(parts: Parts) -> NodeTypes | None:
+    """Those of a NetworkX graph, if every node has a side and no edge lies within one."""
     table = parts.node_table
     if (
         table is None
@@ -109,7 +132,8 @@ def marked_sides(parts: Parts) -> np.ndarray | None:
     if len(values) != 2 or "" in values:
         return None
     sides = pc.equal(cells, values[1]).to_numpy().astype(np.int32)
-    return sides if (sides[parts.edges[0]] != sides[parts.edges[1]]).all() else None
+    across = (sides[parts.edges[0]] != sides[parts.edges[1]]).all()
+    return NodeTypes(tuple(values), sides, implied=True) if across else None
 
 
 def _type_names(end_names: tuple[str, str] | None) -> tuple[str, str]:

@@ -12,22 +12,19 @@ import scipy.sparse as sp
 from crgnn.features.pipeline import FeaturePipeline
 from crgnn.graph import DataByType, EdgeTimes, Graph, NodeData, NodeTypes, Relation, Split
 from crgnn.graph.checks import checked_edges, checked_features, from_torch
-from crgnn.io import arrays, foreign_keys, formats
+from crgnn.io import arrays, foreign_keys, formats, typed_tables
 from crgnn.io.attaching import FittedColumns, Notes, attach, node_data_of
 from crgnn.io.edge_table import EdgeTable, join_edges
-from crgnn.io.from_tables import keep_edges, number_nodes, read_edge_tables, read_nodes
+from crgnn.io.from_tables import keep_edges, number_nodes, read_edge_tables
 from crgnn.io.keyed_table import KeyedTable
 from crgnn.io.labels import Labels
-from crgnn.io.opening import open_keyed
 from crgnn.io.options import EDGE_COLUMN_OPTIONS
 from crgnn.io.parts import Parts
 from crgnn.io.schema import EdgeSource, NodeSource, Schema
-from crgnn.tables import names, things
 from crgnn.tables.file_sets import is_path, names_files
-from crgnn.tables.headers import Columns, settle_header
 from crgnn.tables.ids import as_text
 from crgnn.tables.sources import is_frame
-from crgnn.tables.table import TEXT, Table
+from crgnn.tables.table import Table
 
 Key = tuple[str, str, str]
 
@@ -47,14 +44,18 @@ def read_typed(schema: Schema, fitted: FeaturePipeline | None, notes: list[str])
     for source in schema.edges:
         with schema.reading(source.place):
             edges.append((source.key, _read_edges(source, notes)))
-    tables: dict[str, KeyedTable] = {}
-    referred = {name for source in schema.nodes.values() for name in source.keys.values()}
+    opened, tables = dict[str, Table](), dict[str, KeyedTable]()
     for name, own in schema.nodes.items():
         if own.options.nodes is not None:
             with schema.reading(own.place):
-                known = [end.ends[0] for _, _, end in _ends_of_type(name, edges)]
-                tables[name] = _read_table(name, own, known, name in referred, notes)
-                edges += _edges_of_keys(name, own, tables[name], notes)
+                opened[name] = typed_tables.open_table(own, notes)
+    for name, table in opened.items():
+        own, known = schema.nodes[name], [end.ends[0] for *_, end in _ends_of_type(name, edges)]
+        for other, its_table in opened.items():
+            known += typed_tables.references_in(its_table, schema.nodes[other], name)
+        with schema.reading(own.place):
+            tables[name] = typed_tables.with_ids(table, name, own, known, notes)
+            edges += typed_tables.edges_of_keys(name, own, tables[name], notes)
 
     nodes, numbers = dict[str, _Nodes](), defaultdict[int, list[Any]](lambda: [None, None])
     for name, own in schema.nodes.items():
@@ -68,9 +69,9 @@ def read_typed(schema: Schema, fitted: FeaturePipeline | None, notes: list[str])
             ends, np.split(nodes[name].parts.edges[0], cuts), strict=False
         ):
             numbers[at][side] = part
-    for at, (key, table) in enumerate(edges):
-        if isinstance(table, EdgeTable):
-            keep_edges(parts := Parts(np.stack(numbers[at]), None), table)
+    for at, (key, rows) in enumerate(edges):
+        if isinstance(rows, EdgeTable):
+            keep_edges(parts := Parts(np.stack(numbers[at]), None), rows)
             edges[at] = key, parts
     return _graph(nodes, edges, schema, notes)
 
@@ -84,13 +85,16 @@ def _read_edges(source: EdgeSource, notes: list[str]) -> EdgeTable | Parts:
     elif names_files(edges) or is_frame(edges):
         return read_edge_tables(edges, options, None, notes)
     options.refuse(EDGE_COLUMN_OPTIONS, "is for edge tables")
-    edges, weights = from_torch(edges), None
-    if sp.issparse(edges):  # Row i is the source with the id i.
-        matrix = sp.coo_array(edges)
-        edges, weights = np.stack([matrix.row, matrix.col]), matrix.data
+    edges, weights, is_edge = from_torch(edges), None, None
+    if sp.issparse(edges):  # Row i is the source with the id i, even if it is empty.
+        matrix, every = sp.coo_array(edges), np.arange(max(edges.shape))
+        unlinked = every % np.array(matrix.shape)[:, None]
+        edges = np.hstack([[matrix.row, matrix.col], unlinked])
+        weights = np.pad(matrix.data, (0, len(every)))
+        is_edge = weights != 0
     *ends, weights, _ = checked_edges(edges, weights if options.weights else None, None)
-    cells = [pa.chunked_array([as_text(end)]) for end in ends]
-    return EdgeTable("the edges", cells, weights, [pa.int64()] * 2, lambda row, _: f"edge {row}")
+    cells, origins = [pa.chunked_array([as_text(end)]) for end in ends], [pa.int64()] * 2
+    return EdgeTable("the edges", cells, weights, origins, lambda row, _: f"edge {row}", is_edge)
 
 
 def _ends_of_type(name: str, edges: list[tuple[Key, Any]]) -> list[tuple[int, int, EdgeTable]]:
@@ -101,57 +105,6 @@ def _ends_of_type(name: str, edges: list[tuple[Key, Any]]) -> list[tuple[int, in
         for side, end in enumerate(key[::2])
         if end == name and isinstance(table, EdgeTable)
     ]
-
-
-def _read_table(
-    name: str, source: NodeSource, known: Columns, is_referred_to: bool, notes: list[str]
-) -> KeyedTable:
-    options = source.options
-    table = open_keyed("node", options, notes)
-    if source.keys:  # They are named, so there is a header.
-        table = settle_header(table, "header", options.nodes_header, [*source.keys], lambda _: True)
-    if options.id_column is None:
-        top = table.header or table.row(0)
-        taken = [table.find(column) for column in source.keys]
-        named = [
-            c for at, c in enumerate(top) if things.is_named_after(c, name) and at not in taken
-        ]
-        if named and (source.keys or len(named) == 1) and not names.is_id_name(top[0] or "-"):
-            options = replace(options, id_column=named[0])
-        elif (
-            source.keys and not known and not is_referred_to and not _starts_with_ids(table, taken)
-        ):
-            return _with_row_numbers(table, notes)
-    return read_nodes(table, options, known, notes)
-
-
-def _starts_with_ids(table: Table, keys: list[int]) -> bool:
-    cells = table.text(0)
-    return 0 not in keys and (names.is_id_name(table.names[0]) or len(cells.unique()) == len(cells))
-
-
-def _with_row_numbers(table: Table, notes: list[str]) -> KeyedTable:
-    numbers = pa.chunked_array([np.arange(1, len(table) + 1)])
-    notes.append(f"{table.description}; no column holds ids, so the rows are numbered from 1")
-    return KeyedTable(
-        table.with_columns([""], [numbers]), (len(table.columns),), numbers.cast(TEXT)
-    )
-
-
-def _edges_of_keys(
-    name: str, source: NodeSource, keyed: KeyedTable, notes: list[str]
-) -> list[tuple[Key, Any]]:
-    table, said = keyed.table, list[str]()
-    lists = [table.find(column) for column in source.options.columns("list_columns")]
-    edges = [
-        (
-            (name, foreign_keys.relation_name(table.names[at]), target),
-            foreign_keys.edges_of_key(table, keyed.id_columns[0], at, at in lists, said),
-        )
-        for at, target in ((table.find(column), target) for column, target in source.keys.items())
-    ]
-    notes += [f"{name}: {line}" for line in said]
-    return edges
 
 
 def _read_nodes(
@@ -174,6 +127,7 @@ def _read_nodes(
             at = table.find(options.label_column)
             parts.node_table = foreign_keys.with_one_class_a_cell(table, at, source.classes)
     labels, kinds = attach(parts, options, fitted, notes)
+    labels = labels if labels and len(labels.classes) else None
     notes += [labels.describe()] if labels else []
     matrix = parts.features
     if matrix is not None and options.features is None:
@@ -205,7 +159,8 @@ def _graph(
     if timed:
         graph.edge_times = EdgeTimes(*map(np.hstack, zip(*timed, strict=True)))
     ids: Any = [own.parts.ids for own in nodes.values()]
-    graph.ids = np.concatenate(ids, dtype=None if len({own.dtype for own in ids}) == 1 else object)
+    kinds = {own.dtype for own in ids if len(own)}
+    graph.ids = np.concatenate([o for o in ids if len(o)], dtype=object if len(kinds) > 1 else None)
     if len(nodes) > 1:
         types = NodeTypes(tuple(nodes), np.arange(len(nodes), dtype=np.int32).repeat(counts))
         graph.node_types = types
@@ -239,5 +194,7 @@ def _add_labels(graph: Graph, nodes: dict[str, _Nodes], starts: dict[str, int]) 
     for name, labels in labelled.items():
         numbers = np.array([*(places[c] for c in labels.classes.tolist()), -1])
         graph.labels[starts[name] :][: len(labels.numbers)] = numbers[labels.numbers]
-        if (split := nodes[name].parts.split) and not others:
-            graph.split = Split(*(part + starts[name] for part in split))
+    splits = [
+        [p + starts[n] for p in own.parts.split] for n, own in nodes.items() if own.parts.split
+    ]
+    graph.split = Split(*map(np.hstack, zip(*splits, strict=True))) if splits else None

@@ -42,9 +42,9 @@ def schema_of_pyg(data: Any, options: LoadOptions) -> Schema:
             for name, ends in zip(key[::2], parts.edges, strict=True):
                 checked_ids(f"the {name} end", ends, sizes[name])
         # PyG passes messages one way, so its users add each relation's mirror image.
-        mirrored = (e.key for e in schema.edges if e.key[::2] == key[::-2] and key[0] != key[2])
-        added = key[1].startswith("rev_") and (key[2], key[1][4:], key[0]) in edges
-        if added or any(_are_mirrored(edges[other], parts) for other in mirrored):
+        has_mirror = key[0] != key[2] or key[1].startswith("rev_")
+        mirrored = (e.key for e in schema.edges if e.key[::2] == key[::-2] and has_mirror)
+        if any(_are_mirrored(edges[other], parts) for other in mirrored):
             schema.notes.append(f"left out {key}: it mirrors another relation")
         else:
             schema.edges.append(EdgeSource(place, key, parts, options))
@@ -64,7 +64,7 @@ def _pyg_edges(key: tuple[str, ...], store: Any, weighted: bool, ignored: set[st
     if np.shape(edges)[:-1] != (2,):
         raise ValueError(f"the edge_index of {key} must be 2 × E, not {np.shape(edges)}")
     parts = Parts(edges, None, weights if weighted else None)
-    if np.shape(found.get("time", ())) == edges.shape[1:]:
+    if np.shape(found.get("time", 0)) == edges.shape[1:]:
         parts.times = found.pop("time").astype(float)
     ignored |= found.keys()
     return parts
@@ -85,12 +85,16 @@ def schema_of_networkx(source: Any, suffix: str, options: LoadOptions) -> Schema
         whole = parts_of_graph_file(files_of(source)[0], suffix, plain, schema.notes)
     else:
         whole = parts_of_networkx(source, plain, schema.notes)
-    sides, table = marked_sides(whole), whole.node_table
-    if sides is None or table is None or whole.ids is None:
+    marked, table = marked_sides(whole), whole.node_table
+    if marked is None or table is None or whole.ids is None:
         raise ValueError(
             f"{option('types')} needs each node's attribute {quoted(SIDE_ATTRIBUTE)} to be 0 or 1, "
             "and each edge to join the two sides"
         )
+    sides = marked.numbers
+    if marked.names not in (("0", "1"), ("false", "true")):  # They are named after the types.
+        first, second = (marked.names.index(marked.find(name)) for name in options.end_types)
+        sides = (sides == second).astype(int) if first != second else sides
     numbers = np.empty(len(sides), np.int64)
     for side, name in enumerate(options.end_types):
         nodes = np.flatnonzero(sides == side)

@@ -32,6 +32,7 @@ _KINDS = """
 """
 _KIND_OF = {word: at for at, line in enumerate(_KINDS.split("\n")) for word in line.split()}
 _SUFFIXES = {"id", "ids", "idx", "index", "key", "no", "nr", "number", "code", "name", "uuid"}
+_PARTIES = {"buyer", "seller", "payer", "payee", "owner", "sender", "follower"}
 _ROLES = set(
     "source target src dst dest from to start end head tail origin destination parent child "  # noqa: SIM905
     "sender receiver recipient follower followee followed following friend buyer seller payer "
@@ -47,34 +48,57 @@ def type_name(column: str) -> str:
     return "_".join(b if b in _KIND_OF and b[1:] else w for b, w in zip(bare, kept, strict=True))
 
 
+def _words(column: str) -> list[str]:
+    return type_name(column).split("_")
+
+
 def _kind(column: str) -> int | None:
-    words = type_name(column).split("_")
-    if not _ROLES.isdisjoint(words) or (len(words) > 1 and len(words[-1]) < 2):
+    *before, last = _words(column)
+    if before and len(last) < 2:  # The a of gene_a.
         return None
-    return _KIND_OF.get(words[-1], _KIND_OF.get(words[-1].removesuffix("s")))
+    singulars = last, last.removesuffix("s"), re.sub("ies$", "y", last)
+    return next((_KIND_OF[word] for word in singulars if word in _KIND_OF), None)
 
 
 def is_named_after(column: str, name: str) -> bool:
     return type_name(column).removesuffix("s") == type_name(name).removesuffix("s")
 
 
-def is_named_alike(column: str, name: str) -> bool:
-    """As movieId is for the type film. A title or a name is no id."""
-    return words_of(column)[-1:] in (["id"], [type_name(column) + "id"]) and (
-        _kind(column) is not None and _kind(column) == _kind(name)
-    )
+def are_of_one_kind(a: str, b: str) -> bool:
+    """As movie and film are."""
+    return _kind(a) is not None and _kind(a) == _kind(b)
+
+
+def id_columns_of(name: str, header: list[str], bare_id: bool = False) -> list[int]:
+    """Those that may hold a type's ids, the likeliest first: film_id, id, movieId, film."""
+
+    def rank(column: str) -> int | None:
+        keyed = words_of(column)[-1:] in (["id"], [type_name(column) + "id"])
+        if is_named_after(column, name):
+            return 0 if keyed else 3
+        if words_of(column) in (["id"], ["node", "id"]):
+            return 1 if bare_id else None
+        return 2 if keyed and are_of_one_kind(column, name) else None
+
+    ranked = [(own, at) for at, column in enumerate(header) if (own := rank(column)) is not None]
+    return [at for _, at in sorted(ranked)]
 
 
 def are_plainly_different(a: str, b: str) -> bool:
-    """As user and film are, but not buyer and seller."""
+    """As user and film are, or buyer and product, but not buyer and seller."""
+    for one, other in ((a, b), (b, a)):
+        if _words(one)[-1] in _PARTIES:
+            return _kind(other) == _KIND_OF["item"]
     kinds = {_kind(a), _kind(b)}
     return len(kinds) == 2 and None not in kinds
 
 
 def may_be_different(a: str, b: str) -> bool:
-    """As userId and wineId may."""
-    left, right = ({word for word in type_name(name).split("_") if word[1:]} for name in (a, b))
-    if not left or not right or left & right or (left | right) & (_ROLES | _SUFFIXES):
+    """As userId and wineId may, or drug and target, but not user and friend."""
+    left, right = ({word for word in _words(name) if word[1:]} for name in (a, b))
+    if not left or not right or left & right or (left | right) & _SUFFIXES:
         return False
-    keyed = all(words_of(name)[-1] in _SUFFIXES for name in (a, b))
-    return keyed or _kind(a) is not None or _kind(b) is not None
+    kinds = {_kind(a), _kind(b)} - {None}
+    if (left | right) & _ROLES:
+        return bool(kinds - {_KIND_OF["user"], _KIND_OF["item"]})
+    return bool(kinds) or all(words_of(name)[-1] in _SUFFIXES for name in (a, b))

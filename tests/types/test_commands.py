@@ -38,7 +38,7 @@ def test_classify_takes_the_labelled_type(run, films):
     page = Path("r.html").read_text()
     assert page.count("<circle") == 90
     assert "<title>film 4: love</title>" in page
-    assert "there are no labels" in run(f"classify {QUICK} --type user")[2]
+    assert "no node of the type 'user' has a label" in run(f"classify {QUICK} --type user")[2]
 
 
 def test_cluster_takes_a_type(run):
@@ -54,3 +54,11 @@ def test_cluster_takes_a_type(run):
 def test_a_types_table_is_never_overwritten(run):
     assert run(f"embed {QUICK} -o films.csv")[0] == 1
     assert "once for each type" in run(f"embed {QUICK} --nodes films.csv -o z.csv")[2]
+    twice = "embed ratings.csv --nodes ratings.csv --nodes films.csv -o z.csv"
+    assert "once for each type" in run(twice)[2]
+
+
+@pytest.mark.parametrize("types", ["'user film'", "'user;film'", "user-film", "user --types film"])
+def test_the_types_as_people_type_them(run, types):
+    _, out, _ = run(f"embed ratings.csv --types {types} -o z.npy --dim 8 --epochs 0 --json")
+    assert json.loads(out)["types"] == {"user": 60, "film": 90}

@@ -22,6 +22,8 @@ EDGES = {("1", "1"): 1, ("1", "2"): 1, ("2", "2"): 1, ("3", "1"): 1}
         "a,b\n" + PAIRS,
         "USER ID;Film ID\n" + PAIRS.replace(",", ";"),
         "film_id,user_id\n1,1\n2,1\n2,2\n1,3\n",
+        "movie,person\n1,1\n2,1\n2,2\n1,3\n",
+        "user_name,user_id,film_id\nann,1,1\nann,1,2\nann,2,2\nbo,3,1\n",
         "stars,movieId,userId\n3,1,1\n2,2,1\n1,2,2\n1,1,3\n",
     ],
 )
@@ -40,6 +42,7 @@ def test_each_type_has_its_own_ids(write, text):
         ("CUSTOMER,VENDOR", ["customer", "vendor"]),
         ("userid,itemid", ["user", "item"]),
         ("Account No,Device ID", ["account", "device"]),
+        ("buyer_id,product_id", ["buyer", "product"]),
         ("author_id,paper_id", ["author", "paper"]),
     ],
 )
@@ -117,11 +120,11 @@ def test_a_dict_takes_frames_files_arrays_and_matrices(write):
             ("paper", "author"): pd.DataFrame({"p": [0, 1], "a": ["ann", "bo"], "weight": [2, 3]}),
             ("paper", "cites", "paper"): write("c.txt", "0 1\n1 0\n2 2\n"),
             ("paper", "venue"): np.array([[2], [5]]),
-            ("paper", "term"): sp.csr_array(([4.0], ([1], [0])), (4, 1)),
+            ("paper", "term"): sp.csr_array(([4.0], ([1], [0])), (4, 2)),
         },
         features={"paper": x},
     )
-    assert counts_of(graph) == {"paper": 4, "author": 2, "venue": 1, "term": 1}
+    assert counts_of(graph) == {"paper": 4, "author": 2, "venue": 1, "term": 2}
     assert edges_of(graph) == {
         ("paper", "to", "author"): {("0", "ann"): 2, ("1", "bo"): 3},
         ("paper", "cites", "paper"): {("0", "1"): 1},
@@ -139,6 +142,7 @@ def test_triples_keep_their_relations(write, header):
     graph = crgnn.load(write("t.tsv", header + "".join(rows[::-1])))
     assert graph.types is None
     assert [(r.name, r.edges.nnz) for r in graph.relations] == [("knows", 20), ("pays", 20)]
+    assert not crgnn.load("t.tsv", source_column=1, target_column=3).relations
 
 
 def test_a_relation_column_splits_the_edges_of_two_types(write):
@@ -175,6 +179,7 @@ def test_hetero_data_loses_only_its_mirrored_relations():
         ("user", "likes", "film"): {("0", "2"): 1, ("1", "0"): 1, ("1", "2"): 1}
     }
     assert graph.labels.tolist() == [-1] * 4 + [0, 1, 0]
+    data["tag"].num_nodes, data["film", "has", "tag"].edge_index = 0, torch.empty(2, 0).long()
     assert crgnn.Embedder(dim=8, epochs=1).fit_transform(data).shape == (7, 8)
     data["user", "likes", "film"].edge_index[1, 0] = 3
     with pytest.raises(ValueError, match=r"'likes'.*the film end must hold node numbers in \[0, 3"):
@@ -188,6 +193,9 @@ def test_networkx_bipartite_graphs():
     assert counts_of(graph) == {"woman": 18, "event": 14}
     assert set(edges_of(graph)["woman", "to", "event"]) == set(given.edges)
     assert graph.features is None
+    named = nx.Graph([("ann", "Up")])
+    nx.set_node_attributes(named, {"ann": "user", "Up": "film"}, "bipartite")
+    assert crgnn.load(named, types=TYPES).ids.tolist() == ["ann", "Up"]
     with pytest.raises(ValueError, match="'bipartite'"):
         crgnn.load(nx.path_graph(3), types=TYPES)
 

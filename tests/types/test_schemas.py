@@ -67,8 +67,28 @@ def test_a_flat_frame_with_no_ids_and_gaps_in_a_numeric_key():
     assert set(edges_of(graph)["payment", "card", "card"]) == {("0", "11"), ("2", "12")}
 
 
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_column_named_id_comes_before_a_frames_row_numbers(order):
+    staff = pd.DataFrame({"id": [1, 2, 3], "boss": [None, 1, 1], "room": [2, 2, 0]})
+    rooms = pd.DataFrame({"rank": [0, 1, 2], "id": [2, 1, 0], "sunny": [1, 0, 0]})
+    keys = {"boss": "person", "room": "room"}
+    nodes = [("person", {"table": staff, "keys": keys}), ("room", {"table": rooms})]
+    graph = crgnn.load({"nodes": dict(nodes[::order])})
+    assert set(edges_of(graph)["person", "boss", "person"]) == {("1", "2"), ("1", "3")}
+    assert graph.ids[graph.nodes_of_type("room")].tolist() == [2, 1, 0]
+
+
+def test_real_lists_and_a_key_that_is_always_empty():
+    tags = [[f"a{n}", f"b{n}"][: 1 + (n % 9 == 0)] for n in range(45)]
+    table = pd.DataFrame({"tags": tags, "shop": None})
+    graph = crgnn.load({"nodes": {"x": {"table": table, "keys": {"tags": "tag", "shop": "shop"}}}})
+    assert counts_of(graph) == {"x": 45, "tag": 50}
+    assert "skipped 45 empty keys" in graph.summary
+    assert len(crgnn.Embedder(dim=8, epochs=1).fit_transform(graph)) == 95
+
+
 def test_rows_are_numbered_where_no_column_holds_ids(write):
-    write("p.csv", "amount,card\n5,11.0\n5,\n9,12.0\n")
+    write("p.csv", "amount,card\n5,11.0\n6,\n9,12.0\n")
     graph = crgnn.load(write("g.toml", '[nodes.pay]\ntable="p.csv"\nkeys={card="card"}'))
     assert set(edges_of(graph)["pay", "card", "card"]) == {("1", "11"), ("3", "12")}
     assert "pay: features (number): 'amount'" in graph.summary
@@ -99,6 +119,8 @@ def test_tables_between_the_same_types_are_relations_of_their_own(schema):
         ('["user", "film"]', '["a", "b", "c"]', "edges no. 1: types="),
         ('label_column = "genres"', "", "nodes.film: 'classes' needs"),
         ("[[edges]]", "[nodes.users]\n[[edges]]", "nodes.users: no edges or keys lead to it"),
+        ('tags = "tag"', 'genres = "tag"', "'genres' cannot be the label and one of the keys"),
+        ('["user", "film"]', '["user", "Film"]', "has the types 'Film', 'film': spell them alike"),
         ("[[edges]]", "[[edges]", "is not valid TOML"),
     ],
 )
