@@ -33,7 +33,7 @@ _DEFAULT = replace(
     blended=True,
     hop_weight=2.5,
     position_weight=0.6,
-    role_weight=3.0,
+    role_weight=4.0,
     bins=6,
 )
 _NARROWEST_SHARED = 8  # Below it, two parts of length 1 would leave few directions.

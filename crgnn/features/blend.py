@@ -29,11 +29,7 @@ _UNTRUSTED_GAIN = 0.3
 _LEAST_CERTAINTY = 0.01
 _NEGLIGIBLE = 0.02  # A part with less of the squared length is not computed.
 _COARSE_DIRECTIONS = 8
-_FOCUS = 1
-_STEEP = 0
-_STEEP2 = 0
-_ENC = 1
-_HOP_COMPONENTS, _HOPS = 16, 2
+_HOP_COMPONENTS, _HOPS = 16, 3
 _DEGREE_BINS, _DEGREE_HOPS = 6, (1, 0.7, 0.5)
 _ROLE_WIDTH = (1 + _DEGREE_BINS) * len(_DEGREE_HOPS)
 
@@ -73,7 +69,7 @@ class Shares:
         appended = max(position, _TYPED_ROOM * typed)
         read = max(followed / (followed + position), 1e-4) if position else 1
         return cls(
-            encoder=max(min((followed + position) / _FULL_WORTH, 1) ** _ENC, _NEGLIGIBLE * own),
+            encoder=max(min((followed + position) / _FULL_WORTH, 1) ** 2, _NEGLIGIBLE * own),
             own=own * recipe.own_weight**2,
             hops=own * _unless_negligible(hops * recipe.hop_weight**2),
             position=appended * recipe.position_weight**2,
@@ -108,6 +104,10 @@ class Blend:
     # A row each for the components: their gains, and the trust in their neighbours.
     per_component: Tensor
     context: Tensor  # A row each for its columns: their means and gains.
+    hops: int = 2
+    # With types, the encoder leans on the position's coarsest directions, which few labels can
+    # tell apart. With one type that gained nothing.
+    coarse_first: bool = False
 
     @classmethod
     def fit(
@@ -123,14 +123,15 @@ class Blend:
         per_component = np.empty((2, 0))
         if columns:
             gains = (np.abs(columns.trust) + _UNTRUSTED_GAIN) ** columns.breadth
-            gains *= columns.variances ** (
-                _STEEP * columns.breadth * (1 - columns.agreement) ** _STEEP2 / 2
-            )
+            # With no neighbours to average it out, the later components' noise must count for less.
+            gains *= columns.variances ** (columns.breadth * (1 - columns.agreement) ** 4 / 2)
             gains *= (shares.columns_read / np.average(gains**2, weights=columns.variances)) ** 0.5
             per_component = np.stack([gains, columns.trust.clip(0) * columns.breadth])
         highest = int(np.diff(graph.topology.undirected.indptr).max())
         parts = torch.tensor(per_component, dtype=torch.float32), torch.empty(2, 0)
-        self = cls(shares, findings, weight_unit, highest, *parts)
+        self = cls(
+            shares, findings, weight_unit, highest, *parts, _HOPS, bool(graph.distinct_types)
+        )
 
         context = self._unscaled_context(graph, components)
         means, variances = context.mean(axis=0, dtype=float), context.var(axis=0, dtype=float)
@@ -156,7 +157,7 @@ class Blend:
 
     @property
     def context_width(self) -> int:
-        hops = _HOPS * min(self.component_width, _HOP_COMPONENTS)
+        hops = self.hops * min(self.component_width, _HOP_COMPONENTS)
         return hops * bool(self.shares.hops) + _ROLE_WIDTH * bool(self.shares.role)
 
     @property
@@ -185,10 +186,9 @@ class Blend:
 
     @property
     def position_gains(self) -> np.ndarray:
-        """The encoder leans on the coarsest directions, which few labels can tell apart."""
-        gains = (1 + (np.arange(WIDTH, dtype=np.float32) / _COARSE_DIRECTIONS) ** 4) ** (
-            -_FOCUS / 4
-        )
+        gains = np.ones(WIDTH, np.float32)
+        if self.coarse_first:
+            gains /= (1 + (np.arange(WIDTH, dtype=np.float32) / _COARSE_DIRECTIONS) ** 4) ** 0.25
         gains *= np.float32((1 - self.shares.columns_read) / float(np.square(gains).mean())) ** 0.5
         return gains[: self.position_width]
 
@@ -196,7 +196,7 @@ class Blend:
         parts = [np.empty((graph.num_nodes, 0), np.float32)]
         if self.shares.hops and components is not None:
             leading = components[:, :_HOP_COMPONENTS]
-            parts += _hop_by_hop(graph.topology.incoming, leading, _HOPS)[1:]
+            parts += _hop_by_hop(graph.topology.incoming, leading, self.hops)[1:]
         if self.shares.role:
             edges = graph.topology.undirected
             degrees = np.diff(edges.indptr)[:, None]
