@@ -1,68 +1,64 @@
 """crgnn links"""
 
-import sys
+from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from crgnn.cli.flags import Flags, table_output
 
-if TYPE_CHECKING:
-    from crgnn.cli.job import Job
+_K = "Partners for each node, and the k of the scores."
+_EVALUATE = "Hide some edges, train without them, and see how many are found."
+_METHOD = "Rank candidates by a learned scorer, or take the closest vectors."
+_RELATION = "What to suggest in a typed graph: for this type, or of this relation."
+_REASONS = "Add a column with the most direct evidence for each suggestion."
+_TEST_EDGES = "Evaluate on these edges, in the graph's format."
+_TEST_SHARE = "The share of the edges to hide, 0.1 by default; with --time-column the latest."
 
-_K = "Partners for each node, and the k of Hits@k."
-_EVALUATE = "Train once more, without a tenth of the edges, and score those."
+
+class Method(StrEnum):
+    RANKER = "ranker"
+    COSINE = "cosine"
 
 
 def links(
     flags: Flags,
     output: Annotated[Path | None, table_output("each node's partners")] = None,
     k: Annotated[int, typer.Option("--k", "-k", min=1, help=_K)] = 10,
+    method: Annotated[Method, typer.Option(help=_METHOD, case_sensitive=False)] = Method.RANKER,
+    relation: Annotated[
+        str | None, typer.Option("--type", "--relation", help=_RELATION, metavar="NAME|FROM,TO")
+    ] = None,
+    reasons: Annotated[bool, typer.Option("--reasons", help=_REASONS)] = False,
     evaluate: Annotated[bool, typer.Option(help=_EVALUATE)] = True,
+    test_edges: Annotated[Path | None, typer.Option(help=_TEST_EDGES)] = None,
+    test_share: Annotated[float | None, typer.Option(help=_TEST_SHARE)] = None,
 ) -> None:
-    """Suggest new edges, and measure how well held-out ones are found."""
+    """Suggest new edges, and measure how well hidden ones are found."""
     from crgnn.cli.job import Job
-    from crgnn.tasks import partners
+    from crgnn.cli.link_job import LinkJob
+    from crgnn.io.files import check_outputs
 
     run = flags.run
-    if not output and (run.from_model or not evaluate):
+    if test_edges and test_share is not None:
+        raise ValueError("--test-share has no effect with --test-edges")
+    if not evaluate and (test_edges or test_share is not None):
+        raise ValueError("--no-evaluate contradicts --test-edges and --test-share")
+    if reasons and not output:
+        raise ValueError("--reasons needs --output")
+    unfair = run.from_model and not test_edges
+    if not (output or run.save_model) and (unfair or not evaluate):
         raise ValueError("with no evaluation there is nothing to do: pass --output")
-    with Job(flags, output) as job:
-        tables = {}
-        if output:
-            partners.check_links(k, job.graph.num_nodes)
-        if evaluate and run.from_model:
+    check_outputs([output, run.save_model, run.report], inputs=[test_edges])
+    with Job(flags, output, saves_later=True) as job:
+        task, tables = LinkJob(job, flags, method.value, relation, k), {}
+        if evaluate and unfair:
             job.say("no evaluation: the saved model may have seen any edge", evaluation=None)
         elif evaluate:
-            tables = _evaluate(job, k)
-        if output or run.save_model or run.report:
-            z, ids = job.embed(), job.graph.ids
+            tables = task.evaluate(0.1 if test_share is None else test_share, test_edges)
+        if run.save_model or run.report:
+            task.save_model()
         if output:
-            nodes, others, ranks, scores = partners.links(z, job.graph, k=k)
-            job.write_table(
-                {"id": ids[nodes], "partner": ids[others], "rank": ranks, "score": scores}
-            )
+            task.write(reasons)
         job.finish(tables=tables)
-
-
-def _evaluate(job: "Job", k: int) -> dict[str, dict[str, dict[str, float]]]:
-    from crgnn.tasks import evaluate_links
-    from crgnn.tasks.edge_split import CannotSplit
-
-    print("training without a tenth of the edges, to evaluate", file=sys.stderr)
-    try:
-        with job.embedding():
-            result = evaluate_links(job.graph, job.embedder, k=k, random_state=job.flags.seed)
-    except CannotSplit as error:
-        raise ValueError(f"{error}; --no-evaluate skips the evaluation") from None
-    heading = f"{result.held_out:,} held-out edges against as many other pairs"
-    scores = {name: getattr(result, name)._asdict() for name in ("embeddings", "adamic_adar")}
-    job.say(f"{heading}:", evaluation=result._asdict() | scores)
-    rows = {
-        name: dict(zip(("AUC", "AP", f"Hits@{result.k}"), values, strict=True))
-        for name, values in (("crgnn", result.embeddings), ("Adamic-Adar", result.adamic_adar))
-    }
-    for name, row in rows.items():
-        job.say(f"  {name:<12} " + "  ".join(f"{n} {score:6.1%}" for n, score in row.items()))
-    return {heading: rows}

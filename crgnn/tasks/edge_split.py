@@ -3,9 +3,9 @@
 from typing import NamedTuple
 
 import numpy as np
-import scipy.sparse as sp
 
-from crgnn.graph import Graph, Topology, changed
+from crgnn.graph import Graph
+from crgnn.tasks.linking.edges import Edges, RelationName
 
 
 class CannotSplit(ValueError):
@@ -13,7 +13,10 @@ class CannotSplit(ValueError):
 
 
 class EdgeSplit(NamedTuple):
-    """The pairs are 2 × n node numbers, the smaller above. No pair is in two of the parts."""
+    """The pairs are 2 × n node numbers: the smaller above, or the source if there are two sides.
+
+    No pair is in two of the parts.
+    """
 
     train: Graph
     validation: np.ndarray
@@ -23,45 +26,69 @@ class EdgeSplit(NamedTuple):
 
 
 def split_edges(
-    graph: Graph, *, validation: float = 0.05, test: float = 0.1, random_state: int | None = 0
+    graph: Graph,
+    *,
+    validation: float = 0.05,
+    test: float = 0.1,
+    random_state: int | None = 0,
+    relation: RelationName = None,
 ) -> EdgeSplit:
     """Holds out shares of the distinct unordered pairs, each with as many pairs that are no edge.
 
-    `train` has the same nodes and features, and neither direction of a held-out pair.
+    `train` has the same nodes and features, and neither direction of a held-out pair. In a graph
+    with types or relations, all the pairs fit one `relation`, as in `LinkRanker`.
     """
     if not (validation >= 0 and test > 0 and validation + test < 1):
         raise ValueError("test must be above 0, validation not below 0, and their sum below 1")
-    rng, count = np.random.default_rng(random_state), graph.num_nodes
-    # Pair (u, v) with u < v is number starts[u] + v − u − 1 of all N (N − 1) / 2.
-    starts = np.concatenate([[0], np.cumsum(np.arange(count - 1, -1, -1))])
-
-    def pairs_of(numbers: np.ndarray) -> np.ndarray:
-        smaller = np.searchsorted(starts, numbers, side="right") - 1
-        return np.stack([smaller, numbers - starts[smaller] + smaller + 1])
-
-    upper = sp.triu(graph.topology.undirected, format="coo")
-    edges = np.sort(starts[upper.row] + upper.col - upper.row - 1)
-    for_validation = round(validation * len(edges))
-    wanted = for_validation + max(1, round(test * len(edges)))
-    if wanted >= len(edges):
-        raise CannotSplit(f"the graph has {len(edges)} edges: too few to hold some out")
-    if (free := starts[-1] - len(edges)) < wanted:
-        raise CannotSplit(
-            f"the graph is {'nearly ' * bool(free)}complete: holding out {wanted:,} edges needs as "
-            f"many pairs of nodes with no edge, and there are {free:,}"
-        )
-    held = pairs_of(rng.choice(edges, wanted, replace=False))
-    # The r-th pair that is no edge, counted past the edges: no draw is ever rejected.
-    ranks = rng.choice(free, wanted, replace=False)
-    negatives = pairs_of(ranks + np.searchsorted(edges - np.arange(len(edges)), ranks, "right"))
-
-    mask = sp.csr_array((np.ones(wanted, np.float32), tuple(held)), shape=(count, count))
-    kept = graph.topology.incoming - graph.topology.incoming.multiply(mask + mask.T)
+    edges, rng = Edges.of(graph, relation), np.random.default_rng(random_state)
+    numbering = PairNumbers(edges)
+    given = numbering.of(edges.pairs)
+    for_validation = round(validation * len(given))
+    wanted = for_validation + max(1, round(test * len(given)))
+    if wanted >= len(given):
+        raise CannotSplit(f"the graph has {len(given)} edges: too few to hold some out")
+    held = numbering.pairs(rng.choice(given, wanted, replace=False))
+    negatives = numbering.without_edge(held, rng)
     first, rest = slice(for_validation), slice(for_validation, None)
-    return EdgeSplit(
-        changed(graph, topology=Topology(kept, graph.directed), notes=[]),
-        held[:, first],
-        negatives[:, first],
-        held[:, rest],
-        negatives[:, rest],
-    )
+    parts = held[:, first], negatives[:, first], held[:, rest], negatives[:, rest]
+    return EdgeSplit(graph.without_edges(held), *parts)
+
+
+class PairNumbers:
+    """A number for each unordered pair of nodes that an edge of the relation could join."""
+
+    def __init__(self, edges: Edges) -> None:
+        self._edges, rows = edges, len(edges.sources)
+        self._places = np.full((2, edges.num_nodes), -1)
+        self._places[0, edges.sources] = np.arange(rows)
+        self._places[1, edges.targets] = np.arange(len(edges.targets))
+        # Row u has every target, or within one type those after u.
+        self._firsts = np.zeros(rows, np.int64) if edges.two_sided else np.arange(1, rows + 1)
+        self._starts = np.concatenate([[0], np.cumsum(len(edges.targets) - self._firsts)])
+
+    def of(self, pairs: np.ndarray) -> np.ndarray:
+        """Distinct and sorted, without those of pairs that do not fit."""
+        pairs = self._edges.oriented(pairs) if self._edges.two_sided else np.sort(pairs, axis=0)
+        places = np.take_along_axis(self._places, pairs, axis=1)
+        rows, columns = places[:, (places >= 0).all(axis=0)]
+        numbers = np.sort(self._starts[rows] + columns - self._firsts[rows])
+        return numbers[np.diff(numbers, prepend=-1) > 0]
+
+    def pairs(self, numbers: np.ndarray) -> np.ndarray:
+        rows = np.searchsorted(self._starts, numbers, side="right") - 1
+        columns = numbers - self._starts[rows] + self._firsts[rows]
+        return np.stack([self._edges.sources[rows], self._edges.targets[columns]])
+
+    def without_edge(self, held: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """As many pairs as are held out, drawn from those that are not and have no edge."""
+        others, wanted = self._edges.others, held.shape[1]
+        linked = [self._edges.pairs, held, *([] if others is None else [others.nonzero()])]
+        taken = self.of(np.hstack(linked))
+        if (free := self._starts[-1] - len(taken)) < wanted:
+            raise CannotSplit(
+                f"the graph is {'nearly ' * bool(free)}complete: holding out {wanted:,} edges "
+                f"needs as many pairs of nodes with no edge, and there are {free:,}"
+            )
+        # The r-th pair that is no edge, counted past the edges: no draw is ever rejected.
+        ranks = rng.choice(free, wanted, replace=False)
+        return self.pairs(ranks + np.searchsorted(taken - np.arange(len(taken)), ranks, "right"))

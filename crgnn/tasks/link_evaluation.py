@@ -1,17 +1,20 @@
 """How well embeddings find edges that they were never shown."""
 
-from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import torch
 from sklearn.base import clone
 from sklearn.metrics import average_precision_score, roc_auc_score
 from sklearn.preprocessing import normalize
 
+from crgnn import ops
 from crgnn.embedder import Embedder
 from crgnn.graph import Graph
 from crgnn.tasks.edge_split import split_edges
+from crgnn.tasks.linking.edges import RelationName
+from crgnn.tasks.linking.rows import blocks, operand, with_values
 
 _VALUES_A_BLOCK = 1 << 22
 
@@ -38,28 +41,47 @@ def evaluate_links(
     k: int = 10,
     test: float = 0.1,
     random_state: int | None = 0,
+    relation: RelationName = None,
 ) -> LinkEvaluation:
     """Trains a new copy of the embedder without a share of the edges, and scores those by cosine.
 
-    Adamic-Adar gets the same edges and the same pairs.
+    Adamic-Adar gets the same edges and the same pairs, which `split_edges` draws.
     """
     if k < 1:
         raise ValueError(f"k must be at least 1, not {k}")
-    split = split_edges(graph, validation=0, test=test, random_state=random_state)
+    split = split_edges(
+        graph, validation=0, test=test, random_state=random_state, relation=relation
+    )
+    z = fresh_vectors(split.train, embedder, random_share(test, random_state), random_state)
+    return score_pairs(z, split.train, split.test, split.test_negatives, k)
+
+
+def random_share(test: float, random_state: int | None) -> str:
+    return f"{test:g}-of-the-edges-seed-{random_state}"
+
+
+def fresh_vectors(
+    train: Graph, embedder: Embedder | None, hidden: str, random_state: int | None
+) -> np.ndarray:
+    """From a new copy of the embedder. `hidden` says what the graph lacks, in a folder's name."""
     embedder = Embedder(random_state=random_state) if embedder is None else clone(embedder)
     if embedder.checkpoint is not None:  # Its own folder is for the graph with every edge.
-        folder = Path(embedder.checkpoint, f"without-{test:g}-of-the-edges-seed-{random_state}")
-        embedder.set_params(checkpoint=folder)
-    z = normalize(embedder.fit_transform(split.train))
-    held_out = split.test.shape[1]
+        embedder.set_params(checkpoint=Path(embedder.checkpoint, f"without-{hidden}"))
+    return normalize(embedder.fit_transform(train), copy=False)
+
+
+def score_pairs(
+    z: np.ndarray, train: Graph, positives: np.ndarray, negatives: np.ndarray, k: int
+) -> LinkEvaluation:
+    """The rows of z have length 1."""
+    held_out = positives.shape[1]
     k = min(k, max(1, held_out // 2))  # Any scores at all beat the very worst of the others.
-    pairs = np.hstack([split.test, split.test_negatives])
-    cosines = _in_blocks(
-        lambda u, v: np.einsum("ij,ij->i", z[u], z[v]), pairs, np.full(len(z), z.shape[1])
-    )
+    pairs = np.hstack([positives, negatives])
+    parts = blocks(pairs.shape[1], max(1, _VALUES_A_BLOCK // z.shape[1]))
+    cosines = np.concatenate([np.einsum("ij,ij->i", *z[pairs[:, at]]) for at in parts])
     ours, theirs = (
         score_links(scores[:held_out], scores[held_out:], k)
-        for scores in (cosines, adamic_adar(split.train, pairs))
+        for scores in (cosines, adamic_adar(train, pairs))
     )
     return LinkEvaluation(ours, theirs, held_out, k)
 
@@ -77,15 +99,8 @@ def score_links(positives: np.ndarray, negatives: np.ndarray, k: int) -> LinkSco
 
 def adamic_adar(graph: Graph, pairs: np.ndarray) -> np.ndarray:
     """Σ 1 / log(degree) over each pair's common neighbours, without weights or directions."""
-    neighbours = graph.topology.undirected.astype(bool)
-    degrees = np.diff(neighbours.indptr).astype(np.int64)
-    worth = 1 / np.log(np.maximum(degrees, 2))  # A common neighbour has two or more.
-    return _in_blocks(lambda u, v: neighbours[u].multiply(neighbours[v]) @ worth, pairs, degrees)
-
-
-def _in_blocks(
-    score: Callable[[np.ndarray, np.ndarray], np.ndarray], pairs: np.ndarray, row_sizes: np.ndarray
-) -> np.ndarray:
-    blocks = row_sizes[pairs].sum(axis=0).cumsum() // _VALUES_A_BLOCK
-    parts = np.split(pairs, np.flatnonzero(np.diff(blocks)) + 1, axis=1)
-    return np.concatenate([score(*part) for part in parts])
+    edges = graph.topology.undirected
+    neighbours = operand(with_values(edges, np.ones(edges.nnz, np.float32)))
+    worth = 1 / np.log(np.diff(edges.indptr).clip(min=2))  # A common neighbour has two or more.
+    ends, weights = torch.from_numpy(pairs), torch.from_numpy(worth)[:, None]
+    return ops.pair_overlaps(neighbours, neighbours, ends, weights)[:, 0].numpy()

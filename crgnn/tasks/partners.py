@@ -1,4 +1,4 @@
-"""The likeliest new edges of each node."""
+"""Each node's partners by the cosine of their vectors."""
 
 from typing import Any, NamedTuple
 
@@ -8,9 +8,11 @@ from sklearn.preprocessing import normalize
 
 from crgnn.graph import Graph
 from crgnn.runtime.memory import require_memory
+from crgnn.tasks.linking.edges import Edges, RelationName
+from crgnn.tasks.linking.nearest import Nearest
+from crgnn.tasks.linking.rows import blocks
 
-MOST_NODES = 1_000_000
-_SCORES_A_BLOCK = 1 << 24
+_NODES_A_BLOCK = 1 << 15
 
 
 class Links(NamedTuple):
@@ -19,40 +21,46 @@ class Links(NamedTuple):
     nodes: np.ndarray
     partners: np.ndarray
     ranks: np.ndarray  # From 1.
-    scores: np.ndarray  # Cosines.
+    scores: np.ndarray  # Cosines, or a `LinkRanker`'s chances.
 
 
-def links(z: Any, graph: Graph, *, k: int = 10) -> Links:
+def links(z: Any, graph: Graph, *, k: int = 10, relation: RelationName = None) -> Links:
     """For each node, the k most similar nodes that share no edge with it, in either direction.
 
-    A node with fewer such nodes gets those that there are. The search is exact, a block of rows at
-    a time: memory grows with N, and time with N².
+    A node with fewer such nodes gets those that there are. In a graph that was given types, the
+    nodes and their partners are of the types of one `relation`, as in `LinkRanker`. The search is
+    exact up to 50,000 nodes, and above that approximate if faiss is installed.
     """
-    count = graph.num_nodes
-    if len(z) != count:
-        raise ValueError(f"z has {len(z)} rows, but the graph has {count} nodes")
-    check_links(k, count)
-    unit, k = torch.from_numpy(normalize(np.asarray(z, np.float32))), min(k, count)
-    neighbours = graph.topology.undirected
-    step = min(count, max(64, _SCORES_A_BLOCK // count))
-    block = torch.empty(step, count, dtype=unit.dtype)
-    scores, partners = np.empty((count, k), np.float32), np.empty((count, k), np.int64)
-    for start in range(0, count, step):
-        rows = slice(start, start + step)
-        cosines = torch.mm(unit[rows], unit.T, out=block[: len(unit[rows])])
-        cosines.numpy()[neighbours[rows].nonzero()] = -np.inf
-        cosines.diagonal(start).fill_(-np.inf)
-        scores[rows], partners[rows] = (best.numpy() for best in cosines.topk(k))
-    nodes, places = np.nonzero(scores > -np.inf)
-    return Links(nodes, partners[nodes, places], places + 1, scores[nodes, places].clip(-1, 1))
+    if len(z) != graph.num_nodes:
+        raise ValueError(f"z has {len(z)} rows, but the graph has {graph.num_nodes} nodes")
+    edges = Edges.of(graph, relation)
+    nodes, targets = edges.sources, edges.targets
+    if relation is None and not graph.distinct_types:
+        nodes = targets = np.arange(graph.num_nodes)
+    k = check_links(k, len(nodes), len(targets))
+    return as_links(nodes, *closest(z, edges, nodes, targets, k, strangers=True))
 
 
-def check_links(k: int, num_nodes: int) -> None:
-    if k < 1:
+def closest(
+    z: Any, edges: Edges, nodes: np.ndarray, targets: np.ndarray, k: int, strangers: bool
+) -> tuple[np.ndarray, np.ndarray]:
+    """The partners and their cosines, nodes × k, padded with −1."""
+    nearest = Nearest(torch.from_numpy(normalize(np.asarray(z, np.float32))), targets)
+    partners, scores = np.empty((len(nodes), k), np.int64), np.empty((len(nodes), k), np.float32)
+    for at in blocks(len(nodes), _NODES_A_BLOCK):
+        found = nearest.search(nodes[at], edges.taken(nodes[at], strangers), k, len(nodes))
+        partners[at], scores[at] = (x.numpy() for x in found)
+    return partners, scores.clip(-1, 1)
+
+
+def as_links(nodes: np.ndarray, partners: np.ndarray, scores: np.ndarray) -> Links:
+    rows, places = np.nonzero(partners >= 0)
+    return Links(nodes[rows], partners[rows, places], places + 1, scores[rows, places])
+
+
+def check_links(k: int, nodes: int, targets: int) -> int:
+    """The length that the lists can have."""
+    if not isinstance(k, int | np.integer) or k < 1:
         raise ValueError(f"k must be at least 1, not {k}")
-    if num_nodes > MOST_NODES:
-        raise ValueError(
-            f"the search for partners compares every pair of nodes, so it takes up to "
-            f"{MOST_NODES:,} and not {num_nodes:,}: use a nearest-neighbour index"
-        )
-    require_memory("listing partners", 72 * num_nodes * min(k, num_nodes), "ask for a smaller k")
+    require_memory("listing partners", 72 * nodes * min(k, targets), "ask for a smaller k")
+    return min(int(k), targets)

@@ -1,0 +1,71 @@
+"""What the scorer learns from: short lists that were made without some of the graph's edges."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+
+from crgnn.tasks.linking.candidates import Candidates
+from crgnn.tasks.linking.edges import Edges
+from crgnn.tasks.linking.rows import values_at
+from crgnn.tasks.linking.scorer import Lessons
+from crgnn.tasks.linking.vectors import Features
+
+_HIDDEN = 0.1
+_STRIPPED = 0.02  # The share of the nodes that lose all their edges, to stand for new ones.
+_LISTS, _MOST_ROUNDS, _MOST_ROUNDS_IN_TIME = 12_000, 10, 4
+
+
+def lessons_of(
+    edges: Edges, features: Features | None, rng: np.random.Generator
+) -> tuple[tuple[str, ...], Lessons]:
+    """With the signals' names. A small graph gives several rounds, each with other edges hidden.
+
+    All that depends on edges is made afresh in each round, the vectors too, so none leaks.
+    """
+    parts, room = [], _LISTS
+    for rest, hidden in _rounds(edges, rng):
+        truth = edges.matrix_of(hidden)
+        if features is not None:
+            stripped = np.zeros(edges.num_nodes, bool)
+            stripped[edges.sources] = rng.random(len(edges.sources)) < _STRIPPED
+            lost = rest.pairs[:, stripped[rest.pairs[: 1 + (not edges.two_sided)]].any(axis=0)]
+            rest = rest.apart(lost)
+            truth = truth + edges.matrix_of(lost).multiply(stripped[:, None]).tocsr()
+            truth.eliminate_zeros()
+        counts = np.diff(truth.indptr)
+        nodes = np.sort(rng.permutation(np.flatnonzero(counts))[:room])
+        # Even with nothing hidden, one list names the signals.
+        for lists in Candidates(rest, features, rng).of(nodes if len(nodes) else edges.sources[:1]):
+            found = values_at(truth, lists.nodes[:, None], lists.candidates.numpy()) > 0
+            credit = torch.tensor(
+                found / counts[lists.nodes, None].clip(min=1), dtype=torch.float32
+            )
+            useful, names = credit.any(dim=1), lists.names
+            parts.append((lists.signals[useful], lists.candidates[useful] >= 0, credit[useful]))
+        room -= len(nodes)
+        if room < _LISTS // 10:
+            break
+    return names, Lessons(*(torch.cat(column) for column in zip(*parts, strict=True)))
+
+
+def _rounds(edges: Edges, rng: np.random.Generator) -> Iterator[tuple[Edges, np.ndarray]]:
+    """The edges that stay, and the pairs that are hidden: the latest if there are times."""
+    if edges.times is not None and edges.latest(_HIDDEN).any():
+        for _ in range(_MOST_ROUNDS_IN_TIME):
+            latest = edges.latest(_HIDDEN)
+            hidden = edges.pairs[:, latest]
+            edges = _without(edges, latest, rng)
+            yield edges, hidden
+        return
+    turns = rng.permutation(len(edges)) % round(1 / _HIDDEN)
+    for turn in range(_MOST_ROUNDS):
+        yield _without(edges, turns == turn, rng), edges.pairs[:, turns == turn]
+
+
+def _without(edges: Edges, hidden: np.ndarray, rng: np.random.Generator) -> Edges:
+    """Half of the pairs keep an edge back, or one of another relation, which is a good sign.
+
+    The others do not, or a relation that repeats this one would leave nothing else to learn.
+    """
+    return edges.keep(~hidden).apart(edges.pairs[:, hidden & (rng.random(len(edges)) < 0.5)])

@@ -1,0 +1,89 @@
+"""The nearest vectors: exactly, or for a large search from faiss's index."""
+
+import warnings
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+import torch
+from torch import Tensor
+
+from crgnn import ops
+from crgnn.tasks.linking.rows import blocks, operand, values_at
+
+MOST_EXACT = 50_000  # The index serves a search with more items and more pairs than this squared.
+_PROBES = 24
+_LISTS_A_ROOT = 2  # Times the root of the number of items.
+_SAMPLED_A_LIST = 40
+_ROWS_A_BLOCK, _RESULTS_A_BLOCK = 1 << 16, 1 << 21
+
+
+class Nearest:
+    """Among the `items`, which are some of the rows of z. Those rows have length 1."""
+
+    def __init__(self, z: Tensor, items: np.ndarray) -> None:
+        self._z, self._nodes = z, torch.from_numpy(items)
+        self._all = len(items) == len(z)
+        self._items = z if self._all else z[self._nodes]
+
+    def search(
+        self, nodes: np.ndarray, taken: sp.csr_array, k: int, in_all: int
+    ) -> tuple[Tensor, Tensor]:
+        """Each node's k nearest outside its row of `taken`, and their cosines, as the ops give them.
+
+        `in_all` is the number of nodes in the whole job, which decides whether an index pays.
+        """
+        queries, count = self._z[torch.from_numpy(nodes)], len(self._items)
+        taken = taken if self._all else taken[:, self._nodes.numpy()]
+        if count > MOST_EXACT and in_all * count > MOST_EXACT**2 and self._index is not None:
+            places, cosines = self._roughly(queries, taken, k)
+        else:
+            places, cosines = ops.dense_product_topk(
+                queries, self._items, k, exclude=operand(taken)
+            )
+        return torch.where(places < 0, -1, self._nodes[places]), cosines
+
+    @cached_property
+    def _index(self) -> Any:
+        items = self._items.numpy()
+        try:
+            import faiss
+        except ImportError:
+            message = (
+                f"comparing every pair of {len(items):,} vectors is slow: "
+                "pip install 'crgnn[index]' adds an index"
+            )
+            warnings.warn(message, RuntimeWarning, stacklevel=2)
+            return None
+        lists = int(_LISTS_A_ROOT * len(items) ** 0.5)
+        index = faiss.index_factory(
+            items.shape[1], f"IVF{lists},SQfp16", faiss.METRIC_INNER_PRODUCT
+        )
+        index.cp.min_points_per_centroid = 1
+        sample = np.random.default_rng(0).permutation(len(items))[: _SAMPLED_A_LIST * lists]
+        index.train(items[sample])
+        for at in blocks(len(items), _ROWS_A_BLOCK):
+            index.add(items[at])
+        index.nprobe = _PROBES
+        return index
+
+    def _roughly(self, queries: Tensor, taken: sp.csr_array, k: int) -> tuple[Tensor, Tensor]:
+        """The index knows nothing of what is taken, so it is asked for that many more."""
+        places = np.full((len(queries), k), -1)
+        cosines = np.full((len(queries), k), -np.inf, np.float32)
+        spare = 1 << np.ceil(np.log2(np.diff(taken.indptr).clip(min=16))).astype(int)
+        for more in np.unique(spare).tolist():
+            group = np.flatnonzero(spare == more)
+            for at in blocks(len(group), max(1, _RESULTS_A_BLOCK // (k + more))):
+                rows = group[at]
+                scores, found = self._index.search(queries.numpy()[rows], k + more)
+                found[values_at(taken, rows[:, None], found) != 0] = -1
+                first = (found < 0).argsort(axis=1, kind="stable")[:, :k]
+                places[rows] = np.take_along_axis(found, first, axis=1)
+                cosines[rows] = np.take_along_axis(scores, first, axis=1)
+        if len(short := np.flatnonzero(places[:, -1] < 0)):  # The lists that it probed ran out.
+            exclude = operand(taken[short])
+            exact = ops.dense_product_topk(queries[short], self._items, k, exclude=exclude)
+            places[short], cosines[short] = (x.numpy() for x in exact)
+        return torch.from_numpy(places), torch.from_numpy(cosines)

@@ -1,0 +1,90 @@
+"""Small steps on SciPy's CSR matrices, between the kernels' calls."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import scipy.sparse as sp
+import torch
+from torch import Tensor
+
+from crgnn.ops.sparse import SparseMatrix, unchecked_matrix
+
+_WIDEST_HUB = 2048
+
+
+def from_pairs(pairs: np.ndarray, count: int, values: np.ndarray | None = None) -> sp.csr_array:
+    """count × count, with these values or with ones at distinct pairs."""
+    values = np.ones(pairs.shape[1], np.float32) if values is None else values
+    return sp.csr_array((values, tuple(pairs.astype(np.int32))), (count, count), np.float32)
+
+
+def from_lists(columns: Tensor, values: Tensor, width: int) -> sp.csr_array:
+    """The result of a top-k op as a matrix."""
+    order = columns.numpy().astype(np.int32).argsort(axis=1)
+    places, scores = (np.take_along_axis(x.numpy(), order, axis=1) for x in (columns, values))
+    filled = places >= 0
+    indptr = np.concatenate([[0], filled.sum(axis=1).cumsum()]).astype(np.int32)
+    parts = scores[filled], places[filled].astype(np.int32), indptr
+    return sp.csr_array(parts, (len(columns), width))
+
+
+def operand(matrix: sp.csr_array) -> SparseMatrix:
+    """For the ops. It shares the matrix's memory."""
+    matrix.sort_indices()
+    parts = zip((matrix.indptr, matrix.indices, matrix.data), ("i8", "i4", "f4"), strict=True)
+    indptr, indices, values = (torch.from_numpy(x.astype(kind, copy=False)) for x, kind in parts)
+    return unchecked_matrix(indptr, indices, values, matrix.shape[1])
+
+
+def with_values(matrix: sp.csr_array, values: np.ndarray) -> sp.csr_array:
+    return sp.csr_array((values, matrix.indices, matrix.indptr), matrix.shape, np.float32)
+
+
+def scaled(
+    matrix: sp.csr_array, rows: np.ndarray | None = None, columns: np.ndarray | None = None
+) -> sp.csr_array:
+    values = matrix.data
+    if rows is not None:
+        values = values * np.repeat(rows.astype(np.float32), np.diff(matrix.indptr))
+    if columns is not None:
+        values = values * columns.astype(np.float32)[matrix.indices]
+    return with_values(matrix, values)
+
+
+def thinned(matrix: sp.csr_array) -> sp.csr_array:
+    """With an even sample of each hub's row, or the walks through a hub would take its degree²."""
+    lengths = np.diff(matrix.indptr).astype(np.int64)
+    if lengths.max(initial=0) <= _WIDEST_HUB:
+        return matrix
+    kept = np.minimum(lengths, _WIDEST_HUB)
+    rows, places = spans(kept)
+    entries = matrix.indptr[rows] + places * lengths[rows] // kept[rows]
+    indptr = np.concatenate([[0], kept.cumsum()]).astype(matrix.indptr.dtype)
+    return sp.csr_array((matrix.data[entries], matrix.indices[entries], indptr), matrix.shape)
+
+
+def spans(lengths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For rows of these lengths, each entry's row and its place in that row."""
+    rows = np.repeat(np.arange(len(lengths)), lengths)
+    return rows, np.arange(len(rows)) - (lengths.cumsum() - lengths)[rows]
+
+
+def values_at(matrix: sp.csr_array, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    """In the shape of `columns`, where −1 gives 0. SciPy's own look-up would scan a hub's row."""
+    matrix.sort_indices()
+    rows = np.broadcast_to(rows, columns.shape)
+    if not matrix.nnz:
+        return np.zeros(columns.shape, matrix.dtype)
+    low, end = matrix.indptr[rows].astype(np.int64), matrix.indptr[rows + 1]
+    last = matrix.nnz - 1
+    for bit in reversed(range(int((end - low).max(initial=0)).bit_length())):
+        tried = low + (1 << bit)
+        low = np.where(
+            (tried < end) & (matrix.indices[tried.clip(max=last)] <= columns), tried, low
+        )
+    at = low.clip(max=last)
+    return matrix.data[at] * ((low < end) & (matrix.indices[at] == columns))
+
+
+def blocks(count: int, size: int) -> Iterator[slice]:
+    return (slice(start, start + size) for start in range(0, count, max(size, 1)))

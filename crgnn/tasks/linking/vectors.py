@@ -1,0 +1,125 @@
+"""Vectors for links: the nodes' features, smoothed, and mapped so that an edge's ends are close."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import scipy.sparse as sp
+import torch
+from sklearn.feature_extraction.text import TfidfTransformer
+from torch import Tensor
+from torch.nn.functional import normalize, silu
+
+from crgnn import ops
+from crgnn.features.components import Components
+from crgnn.features.structural import are_uninformative
+from crgnn.graph import Graph
+from crgnn.graph.node_data import DataByType
+from crgnn.tasks.linking.edges import Edges
+from crgnn.tasks.linking.nearest import Nearest
+from crgnn.tasks.linking.rows import blocks, operand, scaled
+from crgnn.training.adam import Adam
+
+_WIDEST, _NARROWEST, _VALUES_IN_ALL = 128, 32, 1 << 26
+_BINS = 6
+_MOST_STEPS, _EPOCHS, _BATCH, _LR, _TEMPERATURE = 300, 10, 512, 3e-3, 0.1
+_ALONE = 0.125  # The share of the anchors that are shown as if they had no edges.
+_PAIRS_A_BLOCK, _ROWS_A_BLOCK = 1 << 11, 1 << 16
+
+
+@dataclass(frozen=True, eq=False)
+class Features:
+    """What no edge has touched, so that it serves whichever edges are hidden."""
+
+    components: Tensor  # Each type has columns of its own.
+    words: ops.SparseMatrix | None  # TF-IDF of counts, whose rare words the components lose.
+
+    @classmethod
+    def of(cls, graph: Graph, seed: int) -> Self | None:
+        data, count = graph.node_data, graph.num_nodes
+        parts = [(np.arange(count), data)]
+        if isinstance(data, DataByType):
+            parts = [(graph.nodes_of_type(name), own) for name, own in data.by_type.items()]
+        given = [
+            (nodes, own.features) for nodes, own in parts if not are_uninformative(own.features)
+        ]
+        if not given:
+            return None
+        room = int(np.clip(_VALUES_IN_ALL // count, _NARROWEST, _WIDEST))
+        fits = [
+            Components.fit(x, max(room // len(given), _NARROWEST), seed, _BINS) for _, x in given
+        ]
+        components, start = np.zeros((count, sum(fit.width for fit in fits)), np.float32), 0
+        for (nodes, x), fit in zip(given, fits, strict=True):
+            components[nodes, start : start + fit.width] = fit.apply(x)
+            start += fit.width
+        words = None
+        if len(parts) == 1 and fits[0].are_counts:
+            words = operand(
+                sp.csr_array(TfidfTransformer().fit_transform(sp.csr_array(given[0][1])))
+            )
+        return cls(torch.from_numpy(components), words)
+
+
+class LinkVectors:
+    """Three for each node: its own components, its neighbours' mean, and the trained vector."""
+
+    def __init__(self, features: Features, edges: Edges, rng: np.random.Generator) -> None:
+        x, self._words = features.components, features.words
+        looped = edges.neighbours + sp.eye_array(len(x), dtype=np.float32, format="csr")
+        mean = operand(scaled(looped, 1 / np.diff(looped.indptr)))
+        near = ops.spmm(mean, x)
+        smooth = normalize(x + near + ops.spmm(mean, near))
+        self._all = torch.empty(len(x), 3, x.shape[1], dtype=x.dtype)
+        self._all[:, 0], self._all[:, 1] = x, normalize(ops.spmm(operand(edges.neighbours), x))
+        head = _Head(x.shape[1], rng)
+        head.fit(x, smooth, edges, rng)
+        with torch.no_grad():
+            for at in blocks(len(x), _ROWS_A_BLOCK):
+                smooth[at] = head(smooth[at])
+        self._all[:, 2] = self.trained = smooth
+        self.nearest = Nearest(smooth, edges.targets)
+
+    def signals(self, nodes: np.ndarray, candidates: Tensor) -> dict[str, Tensor]:
+        """The cosine of each of a node's three vectors with each of a candidate's."""
+        (rows, count), own = candidates.shape, torch.from_numpy(nodes)
+        cosines = torch.empty(rows, 3, count * 3, dtype=self._all.dtype)
+        for at in blocks(rows, max(1, _PAIRS_A_BLOCK // count)):
+            theirs = self._all.index_select(0, candidates[at].flatten())
+            theirs = theirs.view(-1, count * 3, theirs.shape[2])
+            torch.bmm(self._all[own[at]], theirs.mT, out=cosines[at])
+        table = cosines.view(rows, 3, count, 3)
+        found = {f"cosine {i} {j}": table[:, i, :, j] for i in range(3) for j in range(3)}
+        if words := self._words:
+            pairs = torch.stack([own[:, None].expand_as(candidates), candidates]).flatten(1)
+            ones = words.values.new_ones(words.shape[1], 1)
+            found["words"] = ops.pair_overlaps(words, words, pairs, ones).view_as(candidates)
+        return found
+
+
+class _Head:
+    """Two layers beside the identity, which is where it starts."""
+
+    def __init__(self, width: int, rng: np.random.Generator) -> None:
+        hidden = _WIDEST
+        first = rng.uniform(-1, 1, (width + 1, hidden)) / width**0.5
+        self._first = torch.tensor(first, dtype=torch.float32, requires_grad=True)
+        self._second = torch.zeros(hidden + 1, width, dtype=torch.float32, requires_grad=True)
+
+    def __call__(self, x: Tensor) -> Tensor:
+        hidden = silu(torch.addmm(self._first[-1], x, self._first[:-1]))
+        return normalize(x + torch.addmm(self._second[-1], hidden, self._second[:-1]))
+
+    def fit(self, x: Tensor, smooth: Tensor, edges: Edges, rng: np.random.Generator) -> None:
+        """CO's pairs, by a softmax over negatives that the whole batch shares."""
+        adam, size = Adam([self._first, self._second], _LR), min(_BATCH, len(edges))
+        anchors, positives, negatives = torch.arange(3 * size).view(3, size)
+        alone = int(_ALONE * size)
+        for _ in range(min(_MOST_STEPS, _EPOCHS * len(edges) // _BATCH)):
+            pairs = edges.pairs[:, rng.integers(len(edges), size=size)]
+            if edges.mutual:
+                pairs = rng.permuted(pairs, axis=0)
+            nodes = torch.from_numpy(np.concatenate([*pairs, rng.choice(edges.targets, size)]))
+            z = self(torch.cat([x[nodes[:alone]], smooth[nodes[alone:]]]))
+            ops.softmax_loss(z, anchors, positives, negatives, temperature=_TEMPERATURE).backward()
+            adam.step()
