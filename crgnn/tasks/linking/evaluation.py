@@ -109,10 +109,9 @@ def evaluate_on(
     """The ranker and the vectors, whose rows have length 1, are those of `hidden.train`."""
     edges = Edges.of(hidden.train, ranker.relation)
     truth = edges.matrix_of(hidden.pairs)
-    nodes = np.flatnonzero(np.diff(truth.indptr))
+    nodes = scored_nodes(hidden, truth, random_state)
     # A pair that is hidden here loses all its edges, so one that has any cannot be right.
-    if strangers := hidden.split != "given":
-        nodes = np.sort(np.random.default_rng(random_state).permutation(nodes)[:_MOST_NODES])
+    strangers = hidden.split != "given"
     taken, length = edges.taken(nodes, strangers), check_links(k, len(nodes), len(edges.targets))
     popular = Popular(edges).best(taken, length).numpy()
     lists = {
@@ -124,6 +123,13 @@ def evaluate_on(
     methods = {name: score_lists(found, truth, nodes, k) for name, found in lists.items()}
     pairs = score_pairs(z, hidden.train, hidden.pairs, hidden.negatives, k)
     return SuggestionEvaluation(methods, hidden.split, len(nodes), k, pairs)
+
+
+def scored_nodes(hidden: Hidden, truth: sp.csr_array, random_state: int | None) -> np.ndarray:
+    nodes = np.flatnonzero(np.diff(truth.indptr))
+    if hidden.split == "given":
+        return nodes
+    return np.sort(np.random.default_rng(random_state).permutation(nodes)[:_MOST_NODES])
 
 
 def score_lists(found: Links, truth: sp.csr_array, nodes: np.ndarray, k: int) -> ListScores:

@@ -12,10 +12,10 @@ from torch import Tensor
 from crgnn import ops
 from crgnn.tasks.linking.rows import blocks, operand, values_at
 
-MOST_EXACT = 50_000  # The index serves a search with more items and more pairs than this squared.
-_PROBES = 24
+MOST_EXACT = 50_000  # Items. Even among more, a search of up to this² pairs is exact.
+_PROBES = 16
 _LISTS_A_ROOT = 2  # Times the root of the number of items.
-_SAMPLED_A_LIST = 40
+_SAMPLED_A_LIST, _ROUNDS = 40, 10  # Of the k-means that makes the lists.
 _ROWS_A_BLOCK, _RESULTS_A_BLOCK = 1 << 16, 1 << 21
 
 
@@ -30,7 +30,7 @@ class Nearest:
     def search(
         self, nodes: np.ndarray, taken: sp.csr_array, k: int, in_all: int
     ) -> tuple[Tensor, Tensor]:
-        """Each node's k nearest outside its row of `taken`, and their cosines, as the ops give them.
+        """Each node's k nearest outside its row of `taken`, and their cosines, padded with −1.
 
         `in_all` is the number of nodes in the whole job, which decides whether an index pays.
         """
@@ -57,10 +57,8 @@ class Nearest:
             warnings.warn(message, RuntimeWarning, stacklevel=2)
             return None
         lists = int(_LISTS_A_ROOT * len(items) ** 0.5)
-        index = faiss.index_factory(
-            items.shape[1], f"IVF{lists},SQfp16", faiss.METRIC_INNER_PRODUCT
-        )
-        index.cp.min_points_per_centroid = 1
+        index = faiss.index_factory(items.shape[1], f"IVF{lists},Flat", faiss.METRIC_INNER_PRODUCT)
+        index.cp.min_points_per_centroid, index.cp.niter = 1, _ROUNDS
         sample = np.random.default_rng(0).permutation(len(items))[: _SAMPLED_A_LIST * lists]
         index.train(items[sample])
         for at in blocks(len(items), _ROWS_A_BLOCK):

@@ -1,0 +1,132 @@
+"""The share of hidden edges that the suggestions find, in %, beside simpler methods.
+
+It reads the graphs in $CRGNN_DATA. The first six lose a random tenth of their edges, and the score
+is Recall@10. Gowalla has LightGCN's split and Recall@20. MovieLens loses each user's last fifth,
+and the score is Precision@10. The two recommenders' graphs also need implicit.
+"""
+
+import os
+import statistics
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy.sparse as sp
+
+import crgnn
+from benchmarks.report import Report, new_parser
+from crgnn.graph import changed
+from crgnn.tasks import LinkRanker, link_evaluation
+from crgnn.tasks.linking import evaluation, given_edges
+from crgnn.tasks.linking.edges import Edges
+from crgnn.tasks.partners import Links, as_links
+
+_FILES = {
+    "yeast": "yeast/Krogan-2006.txt",
+    "string": "string/STRING_PPI.edgelist",
+    "enron": "enron/email-Enron.txt.gz",
+}
+_GRAPHS = ["cora", "pubmed", "photo", *_FILES, "gowalla"]
+_GRAPHS += ["movielens", "movielens-films", "movielens-times", "movielens-films-times"]
+# The best of a small grid for each graph.
+TUNED_ALS = {
+    "gowalla": {"factors": 128, "alpha": 10, "regularization": 30},
+    "movielens": {"factors": 128, "alpha": 10, "regularization": 100},
+}
+
+
+class Case(NamedTuple):
+    hidden: evaluation.Hidden
+    k: int = 10
+    score: str = "recall"
+
+
+def data_folder() -> Path:
+    return Path(os.environ["CRGNN_DATA"])
+
+
+def gowalla() -> tuple[crgnn.Graph, np.ndarray]:
+    """LightGCN's training graph and test edges."""
+    folder = data_folder() / "gowalla"
+    files = [folder / "train.txt", folder / "valid.txt"]
+    graph = crgnn.load(files, types=("user", "place"), format="adjlist")
+    return graph, given_edges.read(folder / "test.txt", graph, None, {"format": "adjlist"})[0]
+
+
+def case_of(name: str, seed: int) -> Case:
+    if name == "gowalla":
+        graph, test = gowalla()
+        return Case(evaluation.hide(graph, None, 0.1, test, seed), k=20)
+    if name.startswith("movielens"):
+        folder = data_folder() / "movielens"
+        films = {"nodes": {"film": folder / "movies.csv"}} if "films" in name else {}
+        graph = crgnn.load(
+            folder / "ratings.csv", types=("user", "film"), time_column="timestamp", **films
+        )
+        hidden = evaluation.hide(graph, None, 0.2, None, seed)
+        train = hidden.train if "times" in name else changed(hidden.train, edge_times=None)
+        return Case(hidden._replace(train=train), score="precision")
+    graph = crgnn.load(data_folder() / _FILES[name] if name in _FILES else name)
+    return Case(evaluation.hide(graph, None, 0.1, None, seed))
+
+
+def als(graph: crgnn.Graph, k: int, **settings: Any) -> Callable[[], Links]:
+    """A call that fits implicit's model and recommends to every user."""
+    from implicit.als import AlternatingLeastSquares
+    from threadpoolctl import threadpool_limits
+
+    edges = Edges.of(graph)
+    matrix = sp.csr_matrix(edges.partners[edges.sources][:, edges.targets])
+
+    def run() -> Links:
+        with threadpool_limits(1, "blas"):  # As implicit asks: it has threads of its own.
+            model = AlternatingLeastSquares(use_gpu=False, **settings)
+            model.fit(matrix, show_progress=False)
+            items, scores = model.recommend(np.arange(matrix.shape[0]), matrix, k)
+        return as_links(edges.sources, edges.targets[items], scores)
+
+    return run
+
+
+def scores_of(name: str, seed: int, ranker_alone: bool) -> dict[str, float]:
+    hidden, k, score = case_of(name, seed)
+    train, ranker = hidden.train, LinkRanker(random_state=seed).fit(hidden.train)
+    truth = Edges.of(train).matrix_of(hidden.pairs)
+    nodes = evaluation.scored_nodes(hidden, truth, seed)
+
+    def scored(links: Links) -> evaluation.ListScores:
+        wanted = np.isin(links.nodes, nodes)
+        return evaluation.score_lists(Links(*(x[wanted] for x in links)), truth, nodes, k)
+
+    if ranker_alone:
+        return {"ranker": 100 * getattr(scored(ranker.suggest(train, k, nodes=nodes)), score)}
+    z = link_evaluation.fresh_vectors(train, None, hidden.name, seed)
+    methods = evaluation.evaluate_on(hidden, ranker, z, k, seed).methods
+    if train.num_features:
+        blind = LinkRanker(vectors=False, random_state=seed).fit(train)
+        methods["ranker, no vectors"] = scored(blind.suggest(train, k, nodes=nodes))
+    if name in TUNED_ALS:
+        for label, settings in (("ALS", {}), ("ALS, tuned", TUNED_ALS[name])):
+            methods[label] = scored(als(train, k, **settings, random_state=seed)())
+    return {method: 100 * getattr(scores, score) for method, scores in methods.items()}
+
+
+def main() -> None:
+    parser = new_parser(__doc__, _GRAPHS)
+    parser.add_argument("--seeds", type=int, default=3, help="each has a split of its own")
+    parser.add_argument("--ranker-alone", action="store_true")
+    options = parser.parse_args()
+    if options.device != "cpu" or "CRGNN_DATA" not in os.environ:
+        parser.error("this runs on the CPU, on the graphs in $CRGNN_DATA")
+    report = Report(options, "implicit")
+    for name in options.graphs:
+        runs = [scores_of(name, seed, options.ranker_alone) for seed in range(options.seeds)]
+        for method in runs[0]:
+            scores = [run[method] for run in runs]
+            spread = {"mean": statistics.mean(scores), "least": min(scores), "most": max(scores)}
+            report.add(graph=name, method=method, **spread)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,124 @@
+"""The time and memory of crgnn links, from file to file.
+
+gowalla   against implicit's ALS, whose time is its fit and its recommendations alone
+scale     on generated graphs of the sizes in --nodes, with and without features
+index     the index's recall and speed against the exact search, on such graphs' vectors
+"""
+
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+
+import crgnn
+from benchmarks import links_quality
+from benchmarks.peaks import watched_command
+from benchmarks.report import Report, new_parser
+from crgnn import ops
+from crgnn.tasks.linking.candidates import CANDIDATES
+from crgnn.tasks.linking.edges import Edges
+from crgnn.tasks.linking.nearest import Nearest
+from crgnn.tasks.linking.rows import operand
+from crgnn.tasks.linking.vectors import Features, LinkVectors
+
+_GROUP, _GROUPS_A_REGION, _EDGES_A_NODE, _COLUMNS = 50, 40, 5, 32
+_QUERIES = 2000
+
+
+def generated(count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Edges and features. Groups lie in regions, and a fifth of the edges follow a power law."""
+    rng = np.random.default_rng(0)
+    sources = rng.integers(count, size=_EDGES_A_NODE * count)
+    reach = rng.choice([_GROUP, _GROUP * _GROUPS_A_REGION, 0], len(sources), p=[0.6, 0.2, 0.2])
+    near = sources - sources % reach.clip(min=1) + (reach * rng.random(len(sources))).astype(int)
+    hubs = rng.permutation(count)[(count * rng.random(len(sources)) ** 3).astype(int)]
+    edges = np.stack([sources, np.where(reach > 0, near % count, hubs)])
+    x = rng.standard_normal((count, _COLUMNS), np.float32)
+    for size in (_GROUP, _GROUP * _GROUPS_A_REGION):
+        x += rng.standard_normal((count // size + 1, _COLUMNS), np.float32)[
+            np.arange(count) // size
+        ]
+    numbers = rng.permutation(count)  # Or neighbours would lie side by side in memory.
+    return numbers[edges], x[numbers.argsort()]
+
+
+def seconds_of(run: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    run()
+    return time.perf_counter() - start
+
+
+def time_gowalla(report: Report, folder: Path) -> None:
+    graph, _ = links_quality.gowalla()
+    peers = {"ALS": {}, "ALS, tuned": links_quality.TUNED_ALS["gowalla"]}
+    times = {name: seconds_of(links_quality.als(graph, 20, **s)) for name, s in peers.items()}
+    files = [links_quality.data_folder() / "gowalla" / name for name in ("train.txt", "valid.txt")]
+    command = ["links", *files, "--format", "adjlist", "--types", "user,place", "-k", 20]
+    command += ["-o", folder / "links.csv"]
+    for flag in ("--no-evaluate", "--evaluate"):
+        times[f"crgnn links {flag}"] = watched_command(*command, flag, quiet=True).seconds
+    fastest = min(times[name] for name in peers)
+    for name, seconds in times.items():
+        report.add(contender=name, seconds=seconds, times_the_faster_als=seconds / fastest)
+
+
+def time_scale(report: Report, folder: Path, sizes: list[int], flags: list[str]) -> None:
+    for count in sizes:
+        edges, x = generated(count)
+        pyarrow.csv.write_csv(pa.table(list(edges), ["source", "target"]), folder / "edges.csv")
+        np.save(folder / "edges.npy", edges)
+        np.save(folder / "x.npy", x)
+        del edges, x
+        inputs: dict[str, list[object]] = {
+            "no": [folder / "edges.csv"],
+            "yes": [folder / "edges.npy", "--features", folder / "x.npy"],
+        }
+        for features, source in inputs.items():
+            run = watched_command("links", *source, "-o", folder / "links.csv", *flags, quiet=True)
+            report.add(
+                nodes=count, features=features, seconds=run.seconds, peak_gb=run.peak_bytes / 1e9
+            )
+
+
+def time_index(report: Report, sizes: list[int]) -> None:
+    rng = np.random.default_rng(0)
+    for count in sizes:
+        graph = crgnn.Graph(*generated(count))
+        edges, features = Edges.of(graph), Features.of(graph, 0)
+        assert features
+        z = LinkVectors(features, edges, rng).trained
+        nearest, nodes = Nearest(z, edges.targets), rng.choice(count, _QUERIES, replace=False)
+        taken = edges.taken(nodes)
+        nearest.search(nodes, taken, 1, count)  # It builds the index.
+        for k in (10, CANDIDATES):
+            start = time.perf_counter()
+            rough = nearest.search(nodes, taken, k, count)[0]
+            middle = time.perf_counter()
+            exact = ops.dense_product_topk(z[nodes], z, k, exclude=operand(taken))[0]
+            faster = (time.perf_counter() - middle) / (middle - start)
+            recall = (rough[:, :, None] == exact[:, None]).any(dim=1).float().mean().item()
+            report.add(nodes=count, k=k, recall=100 * recall, times_as_fast=faster)
+
+
+def main() -> None:
+    parser = new_parser(__doc__, ["gowalla", "scale", "index"])
+    parser.add_argument("--nodes", type=int, nargs="+", default=[30_000, 300_000])
+    parser.add_argument("--flags", default="--no-evaluate", help="for crgnn links at scale")
+    options = parser.parse_args()
+    if options.device != "cpu" or not {*options.graphs} <= {"gowalla", "scale", "index"}:
+        parser.error("this runs gowalla, scale or index, on the CPU")
+    with tempfile.TemporaryDirectory() as place:
+        if "gowalla" in options.graphs:
+            time_gowalla(Report(options, "implicit"), Path(place))
+        if "scale" in options.graphs:
+            time_scale(Report(options), Path(place), options.nodes, options.flags.split())
+        if "index" in options.graphs:
+            time_index(Report(options, "faiss-cpu"), options.nodes)
+
+
+if __name__ == "__main__":
+    main()
