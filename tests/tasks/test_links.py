@@ -1,4 +1,5 @@
 import itertools
+import sys
 
 import networkx as nx
 import numpy as np
@@ -9,6 +10,7 @@ from hypothesis import strategies as st
 import crgnn
 from crgnn import Embedder, Graph
 from crgnn.tasks import evaluate_links, link_evaluation, links, partners, split_edges
+from crgnn.tasks.linking import nearest
 
 
 def pairs(array):
@@ -17,7 +19,7 @@ def pairs(array):
 
 @pytest.mark.parametrize("k", [3, 1000])
 def test_partners_are_the_closest_nodes_with_no_edge_either_way(monkeypatch, k):
-    monkeypatch.setattr(partners, "_SCORES_A_BLOCK", 1)
+    monkeypatch.setattr(partners, "_NODES_A_BLOCK", 64)
     rng = np.random.default_rng(0)
     z, edges = rng.normal(size=(150, 5)), rng.integers(150, size=(2, 2000))
     found = links(z, Graph(edges, num_nodes=150, directed=True), k=k)
@@ -28,6 +30,36 @@ def test_partners_are_the_closest_nodes_with_no_edge_either_way(monkeypatch, k):
     np.testing.assert_allclose(found.scores, best[best > -np.inf], atol=1e-5)
     np.testing.assert_allclose(cosines[found.nodes, found.partners], found.scores, atol=1e-5)
     np.testing.assert_allclose(best[found.nodes, found.ranks - 1], found.scores, atol=1e-5)
+
+
+@pytest.fixture
+def clustered(monkeypatch):
+    """Enough vectors for the index, once its threshold is lowered. Node 0 is a hub."""
+    rng = np.random.default_rng(0)
+    z = rng.normal(size=(40, 16)).repeat(75, axis=0) + 0.5 * rng.normal(size=(3000, 16))
+    near = np.arange(2999) + np.array([[0], [1]])
+    graph = Graph(np.hstack([near, [[0] * 2900, range(1, 2901)]]))
+    exact = links(z, graph)
+    monkeypatch.setattr(nearest, "MOST_EXACT", 100)
+    return z, graph, exact
+
+
+def test_the_index_finds_nearly_the_same_partners(clustered, monkeypatch):
+    z, graph, exact = clustered
+    monkeypatch.setattr(nearest, "_PROBES", 3)
+    rough = links(z, graph)
+    found, wanted = (set(zip(*result[:2], strict=True)) for result in (rough, exact))
+    assert len(found) == len(wanted) == len(rough.nodes)
+    assert 0.9 < len(found & wanted) / len(wanted) < 1
+    assert not found & set(zip(*graph.edge_index.numpy(), strict=True))
+    assert (rough.nodes != rough.partners).all()
+
+
+def test_without_faiss_the_search_is_exact_and_says_so(clustered, monkeypatch):
+    z, graph, exact = clustered
+    monkeypatch.setitem(sys.modules, "faiss", None)
+    with pytest.warns(RuntimeWarning, match=r"crgnn\[index\]"):
+        np.testing.assert_array_equal(links(z, graph).partners, exact.partners)
 
 
 @given(
@@ -60,8 +92,24 @@ def test_a_graph_that_cannot_be_split_says_why():
         split_edges(Graph([[0], [5]]))
 
 
-def test_adamic_adar_equals_networkxs(monkeypatch):
-    monkeypatch.setattr(link_evaluation, "_VALUES_A_BLOCK", 50)
+def test_a_typed_split_has_pairs_of_the_right_types():
+    rng = np.random.default_rng(0)
+    bought, knows = rng.integers(12, size=(2, 2, 60))
+    graph = crgnn.load({("user", "item"): bought, ("user", "knows", "user"): knows})
+    known = set(pairs(graph.edge_index))
+    for relation, types in {
+        None: ("user", "item"),
+        "item": ("item", "user"),
+        "knows": ("user",) * 2,
+    }.items():
+        split = split_edges(graph, validation=0, test=0.4, relation=relation)
+        both = np.hstack([split.test, split.test_negatives])
+        assert set(map(tuple, graph.types[both].T)) == {types}
+        assert set(pairs(split.train.edge_index)) == known - set(pairs(split.test))
+        assert len(set(pairs(split.test_negatives)) - known) == split.test.shape[1]
+
+
+def test_adamic_adar_equals_networkxs():
     karate, wanted = nx.karate_club_graph(), list(itertools.combinations(range(34), 2))
     np.testing.assert_allclose(
         link_evaluation.adamic_adar(crgnn.load(karate), np.array(wanted).T),

@@ -1,0 +1,253 @@
+import networkx as nx
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.sparse as sp
+import torch
+
+import crgnn
+from crgnn import Embedder, Graph
+from crgnn.tasks import LinkRanker, Links, evaluate_suggestions, explain_links, split_edges
+from crgnn.tasks.linking import evaluation, lessons, rows
+from crgnn.tasks.linking.edges import Edges
+from crgnn.tasks.linking.vectors import Features
+
+UNTRAINED = Embedder(dim=8, epochs=0, random_state=0)
+
+
+@pytest.fixture(autouse=True)
+def _few_lessons(monkeypatch):
+    monkeypatch.setattr(lessons, "_LISTS", 1000)
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+def within_groups(rng, nodes, size, edges):
+    sources = rng.integers(nodes, size=edges)
+    return np.stack([sources, sources // size * size + rng.integers(size, size=edges)])
+
+
+def as_set(pairs):
+    return set(zip(*np.asarray(pairs[:2]).tolist(), strict=True))
+
+
+def suggested(graph, k=5, **arguments):
+    return LinkRanker(**arguments).fit(graph).suggest(graph, k)
+
+
+def share_found(links, hidden):
+    return len(as_set(links) & as_set(hidden)) / len(as_set(hidden))
+
+
+@pytest.mark.parametrize("directed", [False, True])
+@pytest.mark.parametrize(("nodes", "edges"), [(2, 0), (2, 1), (5, 40), (30, 60), (150, 200)])
+def test_a_long_list_has_every_free_node_once_and_the_best_first(rng, nodes, edges, directed):
+    graph = Graph(
+        rng.integers(nodes, size=(2, edges)),
+        rng.normal(size=(nodes, 3)),
+        weights=rng.random(edges),
+        directed=directed,
+    )
+    found = suggested(graph, k=1000)
+    free = as_set(np.nonzero(1 - np.eye(nodes))) - as_set(graph.edge_index)
+    assert as_set(found) == free
+    assert len(found.nodes) == len(free)
+    assert (np.diff(found.scores)[found.ranks[1:] > 1] <= 0).all()
+    np.testing.assert_allclose(np.bincount(found.nodes, found.scores)[found.nodes], 1, atol=1e-4)
+
+
+def test_it_learns_a_rule_that_no_baseline_knows(rng):
+    """Edges join opposite halves of a group, so nodes with common neighbours are never linked."""
+    edges = within_groups(rng, 400, 20, 3000)
+    result = evaluate_suggestions(Graph(edges[:, edges.sum(axis=0) % 2 == 1]), None, UNTRAINED, k=5)
+    recalls = {name: scores.recall for name, scores in result.methods.items()}
+    assert recalls.pop("ranker") > 0.8
+    assert max(recalls.values()) < 0.5
+
+
+def test_nothing_leaks_in_a_random_graph(rng):
+    """Not into the lessons, where a leak makes one signal foretell the edge, nor into the test."""
+    graph = Graph(rng.integers(300, size=(2, 2000)), rng.normal(size=(300, 32)))
+    _, (signals, _, credit) = lessons.lessons_of(Edges.of(graph), Features.of(graph, 0), rng)
+    deviations = (signals - signals.mean(dim=2, keepdim=True)) / (signals.std(dim=(0, 2))[:, None])
+    assert deviations.transpose(1, 2)[credit > 0].mean(dim=0).abs().max() < 0.25
+    result = evaluate_suggestions(graph, None, UNTRAINED, test=0.2)
+    assert result.methods["ranker"].recall == pytest.approx(10 / 290, abs=0.025)
+
+
+def test_a_node_without_edges_gets_partners_by_its_features(rng):
+    x = rng.normal(size=(15, 8)).repeat(20, axis=0) + 0.2 * rng.normal(size=(300, 8))
+    edges, new = within_groups(rng, 300, 20, 1200), np.arange(0, 300, 20)
+    graph = Graph(edges[:, ~np.isin(edges, new).any(axis=0)], x)
+    for vectors, (least, most) in {True: (0.9, 1), False: (0, 0.2)}.items():
+        found = LinkRanker(vectors=vectors).fit(graph).suggest(graph, 5, nodes=new)
+        assert len(found.nodes) == 5 * len(new)
+        assert least <= np.mean(found.nodes // 20 == found.partners // 20) <= most
+
+
+def test_weights_tell_real_edges_from_noise(rng):
+    real, noise = within_groups(rng, 300, 15, 700), rng.integers(300, size=(2, 3000))
+    edges, weights = np.hstack([real, noise]), np.repeat([5e6, 1e4], [700, 3000])
+    weighted, plain = (suggested(Graph(edges, weights=w)) for w in (weights, None))
+    shares = [np.mean(found.nodes // 15 == found.partners // 15) for found in (weighted, plain)]
+    assert shares[0] > shares[1] + 0.3
+
+
+def test_directions_are_learned(rng):
+    """Edges lead from each group to the next, round a ring."""
+    sources, targets = within_groups(rng, 240, 12, 1400)
+    found = suggested(Graph([sources, (targets + 12) % 240], directed=True), k=3)
+    assert np.mean(found.partners // 12 == (found.nodes // 12 + 1) % 20) > 0.9
+
+
+def test_an_edge_back_is_suggested_where_most_edges_have_one(rng):
+    edges = rng.integers(300, size=(2, 900))
+    graph = Graph(np.hstack([edges, edges[::-1, 100:]]), directed=True)
+    ranker = LinkRanker().fit(graph)
+    assert share_found(ranker.suggest(graph, 2), edges[::-1, :100]) > 0.8
+    assert share_found(ranker.suggest(graph, 2, strangers=True), edges[::-1, :100]) == 0
+
+
+def test_times_favour_a_users_latest_taste(rng):
+    tastes = rng.permuted(np.tile(np.arange(12), (150, 1)), axis=1)[:, :2]
+    items = [12 * taste + rng.permutation(12)[:8] for taste in tastes.ravel()]
+    table = pd.DataFrame({"user": np.arange(150).repeat(16), "item": np.concatenate(items)})
+    table["time"] = np.tile(np.arange(16), 150)
+    graph = crgnn.load(table.sample(frac=1, random_state=0), types="user,item", time_column="time")
+    found = suggested(graph, k=3)
+    users, items = (graph.ids[nodes].astype(int) for nodes in found[:2])
+    assert np.mean(items // 12 == tastes[users, 1]) > 0.85
+
+    hidden = evaluation.hide(graph, None, 0.25, None, 0)
+    assert as_set(graph.ids[hidden.pairs].astype(int)) == as_set(table[table.time >= 12].T.values)
+    assert hidden.train.edge_times.times.max() == 11
+
+
+@pytest.fixture
+def shop(rng):
+    """Purchases are random, but for half of those items the user is in a second table too."""
+    pairs = rng.integers(100, size=(2, 1000))
+    return crgnn.load(
+        {("user", "buys", "item"): pairs[:, 40:], ("user", "views", "item"): pairs[:, :500]}
+    )
+
+
+def test_a_user_gets_new_items_and_other_relations_count(shop):
+    found, (buys, views) = suggested(shop, k=3), (r.edges.nonzero() for r in shop.relations)
+    assert set(map(tuple, shop.types[np.stack(found[:2])].T)) == {("user", "item")}
+    assert len(found.nodes) == 300
+    assert not as_set(found) & as_set(buys)
+    assert len(as_set(found) & as_set(views)) > 0.8 * len(as_set(views) - as_set(buys))
+
+
+def test_choosing_a_relation(shop):
+    buys, views = (as_set(relation.edges.nonzero()) for relation in shop.relations)
+    assert as_set(Edges.of(shop, "Views").pairs) == views
+    assert as_set(Edges.of(shop, ("user", "item")).pairs) == buys
+    assert as_set(Edges.of(shop, "item").pairs[::-1]) == buys
+    with pytest.raises(ValueError, match=r"no type or relation 'film'.*user,buys,item"):
+        Edges.of(shop, "film")
+    with pytest.raises(ValueError, match="one kind of node"):
+        Edges.of(Graph([[0], [1]]), "user")
+
+
+def test_a_scorer_is_saved_with_the_model_and_checked(rng, tmp_path):
+    edges, x = within_groups(rng, 60, 10, 150), rng.normal(size=(60, 4))
+    graph, embedder = Graph(edges, x), Embedder(dim=8, epochs=0)
+    assert LinkRanker.saved_with(embedder.fit(graph)) is None
+    state = torch.get_rng_state()
+    with torch.inference_mode():
+        ranker = LinkRanker(random_state=3).fit(graph)
+    assert torch.get_rng_state().equal(state)
+    ranker.save_with(embedder)
+    embedder.save(tmp_path / "model")
+    loaded = Embedder.load(tmp_path / "model")
+    again = LinkRanker.saved_with(loaded)
+    np.testing.assert_array_equal(again.suggest(graph), ranker.suggest(graph))
+    with pytest.raises(ValueError, match=r"features; this graph has undirected edges$"):
+        again.suggest(Graph(edges))
+
+    tensors = loaded.fitted_model_.task_tensors
+    for name, whole in dict(tensors).items():
+        for damaged in (whole.double(), whole * torch.nan, None):
+            tensors.pop(name)
+            tensors |= {} if damaged is None else {name: damaged}
+            with pytest.raises(ValueError, match="scorer of links is damaged"):
+                LinkRanker.saved_with(loaded)
+            tensors[name] = whole
+
+
+def test_a_hubs_row_is_thinned_and_the_others_are_kept(monkeypatch):
+    monkeypatch.setattr(rows, "_WIDEST_HUB", 4)
+    matrix = np.array([range(1, 9), [0] * 8, [0, 5, 0, 6, 7, 0, 0, 0]])
+    wanted = np.vstack([matrix[0] * (matrix[0] % 2), matrix[1:]])
+    np.testing.assert_array_equal(rows.thinned(sp.csr_array(matrix)).toarray(), wanted)
+
+
+def test_looking_up_entries(rng):
+    dense = rng.random((9, 40)) * (rng.random((9, 40)) < np.linspace(0, 1, 9)[::-1, None])
+    found = rows.values_at(
+        sp.csr_array(dense), np.arange(9)[:, None], np.tile(range(-1, 40), (9, 1))
+    )
+    np.testing.assert_array_equal(found, np.pad(dense, [(0, 0), (1, 0)]))
+
+
+def test_the_scores_of_lists():
+    """Node 0 finds one of two edges, in second place. Node 1 finds its one, and node 2 has no list."""
+    truth = rows.from_pairs(np.array([[0, 0, 1, 2], [3, 4, 3, 3]]), 5)
+    found = Links(*np.array([[0, 0, 1, 1], [1, 4, 3, 4], [1, 2, 1, 2], [0, 0, 0, 0]]))
+    second = 1 / np.log2(3)
+    assert evaluation.score_lists(found, truth, np.arange(3), 2) == pytest.approx(
+        (1.5 / 3, (second / (1 + second) + 1) / 3, 1 / 3)
+    )
+
+
+def test_resource_allocation_equals_networkxs():
+    karate, nodes = nx.karate_club_graph(), np.arange(34)
+    edges = Edges.of(crgnn.load(karate))
+    partners, scores = evaluation.resource_allocation(edges, nodes, edges.taken(nodes), 34)
+    found = {(u, v): s for u in nodes for v, s in zip(partners[u], scores[u], strict=True) if v > u}
+    wanted = {tuple(sorted(pair)): s for *pair, s in nx.resource_allocation_index(karate) if s}
+    assert found == pytest.approx(wanted)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ({"test_edges": [[0], [1]]}, "other types"),
+        ({"test_edges": [[0], [0]]}, "no test edges"),
+        ({"test_edges": [0, 1, 2]}, "2 × n"),
+        ({"test": 1}, "between 0 and 1"),
+        ({"k": 0}, "at least 1"),
+    ],
+)
+def test_a_wrong_evaluation_is_refused(shop, arguments, cause):
+    with pytest.raises(ValueError, match=cause):
+        evaluate_suggestions(shop, **arguments)
+
+
+def test_reasons():
+    arcs = ["ab", "ac", "bd", "cd", "ce", "fa", "gh"]
+    graph = crgnn.load(nx.DiGraph(map(tuple, arcs)), directed=True)
+    number = {name: at for at, name in enumerate(graph.ids)}
+    ends = np.array([[number[name] for name in pair] for pair in ("ad", "af", "be", "ga", "gd")]).T
+    assert explain_links(Links(*ends, *ends), graph).tolist() == [
+        "shares 2 neighbours: b; c",
+        "already links back",
+        "like its partners: d",
+        "no direct evidence",
+        "popular: 2 edges",
+    ]
+
+
+@pytest.mark.slow
+def test_cora_reaches_its_target(load_real, monkeypatch):
+    monkeypatch.setattr(lessons, "_LISTS", 3000)
+    split = split_edges(load_real("cora"), validation=0)
+    truth = Edges.of(split.train).matrix_of(split.test)
+    nodes = np.flatnonzero(np.diff(truth.indptr))
+    found = LinkRanker().fit(split.train).suggest(split.train, nodes=nodes)
+    assert evaluation.score_lists(found, truth, nodes, 10).recall > 0.54
