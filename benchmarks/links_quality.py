@@ -8,6 +8,7 @@ and the score is Precision@10. The two recommenders' graphs also need implicit.
 import os
 import statistics
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -60,9 +61,9 @@ def case_of(name: str, seed: int) -> Case:
         return Case(evaluation.hide(graph, None, 0.1, test, seed), k=20)
     if name.startswith("movielens"):
         folder = data_folder() / "movielens"
-        films = {"nodes": {"film": folder / "movies.csv"}} if "films" in name else {}
+        films = {"film": folder / "movies.csv"} if "films" in name else None
         graph = crgnn.load(
-            folder / "ratings.csv", types=("user", "film"), time_column="timestamp", **films
+            folder / "ratings.csv", films, types=("user", "film"), time_column="timestamp"
         )
         hidden = evaluation.hide(graph, None, 0.2, None, seed)
         train = hidden.train if "times" in name else changed(hidden.train, edge_times=None)
@@ -101,8 +102,8 @@ def scores_of(name: str, seed: int, ranker_alone: bool) -> dict[str, float]:
 
     if ranker_alone:
         return {"ranker": 100 * getattr(scored(ranker.suggest(train, k, nodes=nodes)), score)}
-    z = link_evaluation.fresh_vectors(train, None, hidden.name, seed)
-    methods = evaluation.evaluate_on(hidden, ranker, z, k, seed).methods
+    embed = partial(link_evaluation.fresh_vectors, train, None, hidden.name, seed)
+    methods = evaluation.evaluate_on(hidden, ranker, embed, k, seed).methods
     if train.num_features:
         blind = LinkRanker(vectors=False, random_state=seed).fit(train)
         methods["ranker, no vectors"] = scored(blind.suggest(train, k, nodes=nodes))

@@ -7,13 +7,13 @@ from functools import cached_property
 from pathlib import Path
 
 import numpy as np
-from sklearn.base import clone
 from sklearn.preprocessing import normalize
 
 from crgnn import tasks
 from crgnn.cli.flags import Flags
 from crgnn.cli.job import Job
 from crgnn.cli.shortage import needing_memory
+from crgnn.graph import Graph
 from crgnn.tasks.edge_split import CannotSplit
 from crgnn.tasks.link_evaluation import fresh_vectors
 from crgnn.tasks.linking import evaluation, given_edges
@@ -43,7 +43,6 @@ class LinkJob:
         if self._saved and relation is not None and relation != self._saved.relation:
             self._saved = None
         self._relation = self._saved.relation if self._saved else relation
-        self._unfitted = tasks.LinkRanker(self._relation, random_state=flags.run.seed)
         edges = Edges.of(job.graph, self._relation)
         if job.output:
             check_links(k, len(edges.sources), len(edges.targets))
@@ -64,8 +63,11 @@ class LinkJob:
         elif self._flags.run.from_model:
             _progress("the saved model has no scorer for these links")
         _progress("learning to rank, from edges that are hidden in turn")
+        return self._new_ranker(self._graph)
+
+    def _new_ranker(self, graph: Graph) -> tasks.LinkRanker:
         with needing_memory("learning to rank"):
-            return clone(self._unfitted).fit(self._graph)
+            return tasks.LinkRanker(self._relation, random_state=self._flags.run.seed).fit(graph)
 
     def evaluate(self, share: float, test_file: Path | None) -> dict[str, Table]:
         job, seed, given = self._job, self._flags.run.seed, None
@@ -78,18 +80,22 @@ class LinkJob:
             hidden = evaluation.hide(self._graph, self._relation, share, given, seed)
         except CannotSplit as error:
             raise ValueError(f"{error}; --no-evaluate skips the evaluation") from None
-        if hidden.train is self._graph:
-            ranker, z = self._ranker, normalize(self._z)
+        if whole := hidden.train is self._graph:
+            ranker = self._ranker
         elif self._flags.run.from_model:
             raise ValueError("the graph has some of the test edges, and so may the saved model")
         else:
             _progress(f"training without {counted(hidden.pairs.shape[1], 'edge')}, to evaluate")
+            ranker = self._new_ranker(hidden.train)
+
+        def embed() -> np.ndarray:
+            if whole:
+                return normalize(self._z)
             with job.embedding():
-                z = fresh_vectors(hidden.train, job.embedder, hidden.name, seed)
-            with needing_memory("learning to rank"):
-                ranker = clone(self._unfitted).fit(hidden.train)
+                return fresh_vectors(hidden.train, job.embedder, hidden.name, seed)
+
         with needing_memory("evaluating", "pass --no-evaluate"):
-            result = evaluation.evaluate_on(hidden, ranker, z, self._k, seed)
+            result = evaluation.evaluate_on(hidden, ranker, embed, self._k, seed)
         return self._say_lists(result) | self._say_pairs(result)
 
     def _say_lists(self, result: tasks.SuggestionEvaluation) -> dict[str, Table]:

@@ -38,14 +38,15 @@ def links(z: Any, graph: Graph, *, k: int = 10, relation: RelationName = None) -
     if relation is None and not graph.distinct_types:
         nodes = targets = np.arange(graph.num_nodes)
     k = check_links(k, len(nodes), len(targets))
-    return as_links(nodes, *closest(z, edges, nodes, targets, k, strangers=True))
+    unit = normalize(np.asarray(z, np.float32))
+    return as_links(nodes, *closest(unit, edges, nodes, targets, k, strangers=True))
 
 
 def closest(
-    z: Any, edges: Edges, nodes: np.ndarray, targets: np.ndarray, k: int, strangers: bool
+    unit: np.ndarray, edges: Edges, nodes: np.ndarray, targets: np.ndarray, k: int, strangers: bool
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The partners and their cosines, nodes × k, padded with −1."""
-    nearest = Nearest(torch.from_numpy(normalize(np.asarray(z, np.float32))), targets)
+    """By vectors of length 1: the partners and their cosines, nodes × k, padded with −1."""
+    nearest = Nearest(torch.from_numpy(unit), targets)
     partners, scores = np.empty((len(nodes), k), np.int64), np.empty((len(nodes), k), np.float32)
     for at in blocks(len(nodes), _NODES_A_BLOCK):
         found = nearest.search(nodes[at], edges.taken(nodes[at], strangers), k, len(nodes))

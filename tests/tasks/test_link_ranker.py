@@ -196,7 +196,7 @@ def test_looking_up_entries(rng):
 
 
 def test_the_scores_of_lists():
-    """Node 0 finds one of two edges, in second place. Node 1 finds its one, and node 2 has no list."""
+    """Node 0 finds one of two edges, in second place, and node 1 its one. Node 2 has no list."""
     truth = rows.from_pairs(np.array([[0, 0, 1, 2], [3, 4, 3, 3]]), 5)
     found = Links(*np.array([[0, 0, 1, 1], [1, 4, 3, 4], [1, 2, 1, 2], [0, 0, 0, 0]]))
     second = 1 / np.log2(3)

@@ -10,7 +10,7 @@ QUICK = "--dim 8 --epochs 0"
 
 @pytest.fixture
 def ratings(write):
-    """Users and films are both numbered from 0. Each user has rated six of a genre's eight films."""
+    """Users and films are both numbered from 0. Each user has six of a genre's eight films."""
     lines = [f"{u},{u % 3 * 8 + (u // 3 + at) % 8},{at}\n" for u in range(24) for at in range(6)]
     return write("r.csv", "user,film,time\n" + "".join(lines))
 

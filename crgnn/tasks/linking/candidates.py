@@ -54,7 +54,7 @@ class Candidates:
         return _first_distinct(np.hstack(lists)[:, turns.argsort(kind="stable")], count)
 
     def _described(self, nodes: np.ndarray, candidates: Tensor) -> Shortlists:
-        filled, found = candidates.clamp(min=0), {}
+        filled, found = candidates.clamp(min=0), dict[str, Tensor]()
         for view, walks in self._walks.items():
             found |= {f"{view}: {name}": x for name, x in walks.signals(nodes, filled).items()}
         if self._vectors:

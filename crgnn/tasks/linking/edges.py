@@ -13,6 +13,8 @@ from crgnn.wording import listed, quoted
 
 RelationName: TypeAlias = str | tuple[str, ...] | None
 
+_PRIMES = np.array([[2654435761], [2246822519]], np.uint32)
+
 
 @dataclass(frozen=True, eq=False)
 class Edges:
@@ -120,7 +122,7 @@ class Edges:
         assert self.times is not None
         groups = self.pairs[0] if by_source else np.zeros(len(self), np.int32)
         # A hash breaks the ties, since the order of the ids may follow popularity.
-        ties = (self.pairs.astype(np.uint32) * np.uint32([[2654435761], [2246822519]])).sum(axis=0)
+        ties = (self.pairs.astype(np.uint32) * _PRIMES).sum(axis=0)
         order = np.lexsort((ties.astype(np.uint32), self.times, groups))
         ages = np.empty(len(self), np.int64)
         ages[order] = np.bincount(groups).cumsum()[groups[order]] - 1 - np.arange(len(self))

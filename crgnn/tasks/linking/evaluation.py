@@ -1,5 +1,7 @@
 """How many hidden edges the lists hold, beside those of simpler methods."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -69,8 +71,8 @@ def evaluate_suggestions(
     ranker = LinkRanker(random_state=random_state) if ranker is None else clone(ranker)
     check_links(k, 1, 1)
     hidden = hide(graph, ranker.relation, test, test_edges, random_state)
-    z = fresh_vectors(hidden.train, embedder, hidden.name, random_state)
-    return evaluate_on(hidden, ranker.fit(hidden.train), z, k, random_state)
+    embed = partial(fresh_vectors, hidden.train, embedder, hidden.name, random_state)
+    return evaluate_on(hidden, ranker.fit(hidden.train), embed, k, random_state)
 
 
 def hide(
@@ -104,9 +106,13 @@ def hide(
 
 
 def evaluate_on(
-    hidden: Hidden, ranker: LinkRanker, z: np.ndarray, k: int, random_state: int | None
+    hidden: Hidden,
+    ranker: LinkRanker,
+    embed: Callable[[], np.ndarray],
+    k: int,
+    random_state: int | None,
 ) -> SuggestionEvaluation:
-    """The ranker and the vectors, whose rows have length 1, are those of `hidden.train`."""
+    """The ranker is that of `hidden.train`, and `embed` gives that graph's vectors at length 1."""
     edges = Edges.of(hidden.train, ranker.relation)
     truth = edges.matrix_of(hidden.pairs)
     nodes = scored_nodes(hidden, truth, random_state)
@@ -114,8 +120,10 @@ def evaluate_on(
     strangers = hidden.split != "given"
     taken, length = edges.taken(nodes, strangers), check_links(k, len(nodes), len(edges.targets))
     popular = Popular(edges).best(taken, length).numpy()
+    ranked = ranker.suggest(hidden.train, k, nodes=nodes, strangers=strangers)
+    z = embed()  # Only now, so that it does not share the memory with the ranker's work.
     lists = {
-        "ranker": ranker.suggest(hidden.train, k, nodes=nodes, strangers=strangers),
+        "ranker": ranked,
         "cosine": as_links(nodes, *closest(z, edges, nodes, edges.targets, length, strangers)),
         "resource_allocation": as_links(nodes, *resource_allocation(edges, nodes, taken, length)),
         "popularity": as_links(nodes, popular, popular),

@@ -57,7 +57,9 @@ class Nearest:
             warnings.warn(message, RuntimeWarning, stacklevel=2)
             return None
         lists = int(_LISTS_A_ROOT * len(items) ** 0.5)
-        index = faiss.index_factory(items.shape[1], f"IVF{lists},Flat", faiss.METRIC_INNER_PRODUCT)
+        index: Any = faiss.index_factory(
+            items.shape[1], f"IVF{lists},Flat", faiss.METRIC_INNER_PRODUCT
+        )
         index.cp.min_points_per_centroid, index.cp.niter = 1, _ROUNDS
         sample = np.random.default_rng(0).permutation(len(items))[: _SAMPLED_A_LIST * lists]
         index.train(items[sample])

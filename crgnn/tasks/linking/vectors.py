@@ -22,7 +22,7 @@ from crgnn.training.adam import Adam
 
 _WIDEST, _NARROWEST, _VALUES_IN_ALL = 128, 32, 1 << 26
 _BINS = 6
-_MOST_STEPS, _EPOCHS, _BATCH, _LR, _TEMPERATURE = 300, 10, 512, 3e-3, 0.1
+_MOST_STEPS, _EPOCHS, _BATCH, _LR, _TEMPERATURE = 300, 5, 256, 3e-3, 0.1
 _ALONE = 0.125  # The share of the anchors that are shown as if they had no edges.
 _PAIRS_A_BLOCK, _ROWS_A_BLOCK = 1 << 11, 1 << 16
 

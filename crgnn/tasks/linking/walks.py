@@ -8,11 +8,13 @@ import torch
 from torch import Tensor
 
 from crgnn import ops
+from crgnn.runtime.memory import require_memory
 from crgnn.tasks.linking.edges import Edges
 from crgnn.tasks.linking.rows import blocks, from_lists, operand, scaled, thinned, with_values
 
 _MOST_PEERS, _FEWEST_PEERS, _PEERS_IN_ALL = 100, 16, 1 << 26
 _ROWS_A_BLOCK = 1 << 15
+_BYTES_A_PEER = 20
 _SHARPNESS = 3
 _OWN_MEMORY, _SHARED_MEMORY = 10, 0.15  # In a source's edges, and as a share of all edges.
 
@@ -30,6 +32,7 @@ class Side:
         """By the cosine of two rows, in which a busy neighbour counts for less."""
         count, roots = len(self.degrees), self.degrees**-0.5
         most = int(np.clip(_PEERS_IN_ALL // count, _FEWEST_PEERS, _MOST_PEERS))
+        require_memory("finding each node's peers", _BYTES_A_PEER * most * count)
         back = scaled(thinned(self._transposed), _sums(self._transposed).clip(min=1) ** -0.5, roots)
         right, selves, parts = operand(back), sp.eye_array(count, format="csr"), []
         for at in blocks(count, _ROWS_A_BLOCK):
