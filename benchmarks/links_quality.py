@@ -30,10 +30,10 @@ _FILES = {
 }
 _GRAPHS = ["cora", "pubmed", "photo", *_FILES, "gowalla"]
 _GRAPHS += ["movielens", "movielens-films", "movielens-times", "movielens-films-times"]
-# The best of a small grid for each graph.
+# Each was the best of a small grid.
 TUNED_ALS = {
     "gowalla": {"factors": 128, "alpha": 10, "regularization": 30},
-    "movielens": {"factors": 128, "alpha": 10, "regularization": 100},
+    "movielens": {"factors": 128, "alpha": 1, "regularization": 10},
 }
 
 
@@ -84,7 +84,7 @@ def als(graph: crgnn.Graph, k: int, **settings: Any) -> Callable[[], Links]:
         with threadpool_limits(1, "blas"):  # As implicit asks: it has threads of its own.
             model = AlternatingLeastSquares(use_gpu=False, **settings)
             model.fit(matrix, show_progress=False)
-            items, scores = model.recommend(np.arange(matrix.shape[0]), matrix, k)
+        items, scores = model.recommend(np.arange(matrix.shape[0]), matrix, k)
         return as_links(edges.sources, edges.targets[items], scores)
 
     return run

@@ -80,13 +80,13 @@ class LinkJob:
             hidden = evaluation.hide(self._graph, self._relation, share, given, seed)
         except CannotSplit as error:
             raise ValueError(f"{error}; --no-evaluate skips the evaluation") from None
-        if whole := hidden.train is self._graph:
-            ranker = self._ranker
-        elif self._flags.run.from_model:
+        whole, ranker = hidden.train is self._graph, None
+        if not whole and self._flags.run.from_model:
             raise ValueError("the graph has some of the test edges, and so may the saved model")
-        else:
+        if not whole:
             _progress(f"training without {counted(hidden.pairs.shape[1], 'edge')}, to evaluate")
-            ranker = self._new_ranker(hidden.train)
+        if self._method == "ranker":
+            ranker = self._ranker if whole else self._new_ranker(hidden.train)
 
         def embed() -> np.ndarray:
             if whole:
@@ -109,7 +109,9 @@ class LinkJob:
         self._say_table(heading, rows)
         best = max(methods, key=lambda name: (methods[name].recall, name == self._method))
         if best != self._method:
-            advice = f": try --method {best}" * (best in ("ranker", "cosine"))
+            advice = ""
+            if "cosine" in (best, self._method):
+                advice = f": try --method {'cosine' if best == 'cosine' else 'ranker'}"
             self._job.say(
                 f"{_NAMES[best]} beats the {_NAMES[self._method]} on this graph, with a recall of "
                 f"{methods[best].recall:.1%} against {methods[self._method].recall:.1%}{advice}"

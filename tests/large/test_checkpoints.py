@@ -154,7 +154,7 @@ def test_a_full_disk_loses_no_checkpoint_and_ends_no_run(graph, tmp_path, monkey
 
 
 def test_links_keeps_its_two_trainings_apart(run):
-    line = "links generated -o l.csv --dim 8 --epochs 2 --checkpoint kept"
+    line = "links generated --method cosine -o l.csv --dim 8 --epochs 2 --checkpoint kept"
     assert run(line)[0] == 0
     assert run(line)[2].count("resuming") == 2
 

@@ -42,6 +42,7 @@ class SuggestionEvaluation(NamedTuple):
 class Hidden(NamedTuple):
     split: str
     name: str  # Of what is hidden, for a checkpoint's folder.
+    relation: RelationName
     train: Graph
     pairs: np.ndarray
     negatives: np.ndarray
@@ -102,28 +103,29 @@ def hide(
             pairs, negatives = both[:, values_at(edges.partners, *both) > 0], None
     if negatives is None:
         negatives = PairNumbers(edges).without_edge(pairs, np.random.default_rng(random_state))
-    return Hidden(split, name, train, pairs, negatives)
+    return Hidden(split, name, relation, train, pairs, negatives)
 
 
 def evaluate_on(
     hidden: Hidden,
-    ranker: LinkRanker,
+    ranker: LinkRanker | None,
     embed: Callable[[], np.ndarray],
     k: int,
     random_state: int | None,
 ) -> SuggestionEvaluation:
     """The ranker is that of `hidden.train`, and `embed` gives that graph's vectors at length 1."""
-    edges = Edges.of(hidden.train, ranker.relation)
+    edges = Edges.of(hidden.train, hidden.relation)
     truth = edges.matrix_of(hidden.pairs)
     nodes = scored_nodes(hidden, truth, random_state)
     # A pair that is hidden here loses all its edges, so one that has any cannot be right.
     strangers = hidden.split != "given"
     taken, length = edges.taken(nodes, strangers), check_links(k, len(nodes), len(edges.targets))
     popular = Popular(edges).best(taken, length).numpy()
-    ranked = ranker.suggest(hidden.train, k, nodes=nodes, strangers=strangers)
+    lists = {}
+    if ranker is not None:
+        lists["ranker"] = ranker.suggest(hidden.train, k, nodes=nodes, strangers=strangers)
     z = embed()  # Only now, so that it does not share the memory with the ranker's work.
-    lists = {
-        "ranker": ranked,
+    lists |= {
         "cosine": as_links(nodes, *closest(z, edges, nodes, edges.targets, length, strangers)),
         "resource_allocation": as_links(nodes, *resource_allocation(edges, nodes, taken, length)),
         "popularity": as_links(nodes, popular, popular),
