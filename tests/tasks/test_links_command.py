@@ -55,6 +55,24 @@ def test_given_test_edges_score_the_written_lists(run, ratings, write):
     assert 6 in pd.read_csv("l.csv").query("id == 0").partner.to_numpy()
 
 
+def test_test_edges_of_another_relation_are_not_scored(run, write):
+    kinds = {"likes": 1, "fears": 3}
+    lines = [f"n{u},{verb},n{(u + step) % 12}\n" for u in range(12) for verb, step in kinds.items()]
+    write("e.csv", "head,relation,tail\n" + "".join(lines))
+    write("t.csv", "head,relation,tail\nn0,likes,n6\nn6,fears,n1\nn1,fears,n0\n")
+    out = run(f"links e.csv --test-edges t.csv --relation fears --method cosine {QUICK}")[1]
+    assert out.startswith("2 hidden edges (given)")
+    assert "ranker" not in out.splitlines()[1]
+
+
+def test_test_edges_may_be_an_array_and_are_taken_out_of_the_graph(run):
+    np.save("e.npy", [range(30), np.roll(range(30), 1)])
+    np.save("t.npy", [[0, 4, 9], [1, 3, 20]])
+    _, out, err = run(f"links e.npy --test-edges t.npy --method cosine {QUICK}")
+    assert out.startswith("3 hidden edges (given), in the lists of 6 nodes")
+    assert "training without" in err
+
+
 def test_it_says_when_a_baseline_wins(run, write):
     """The test edges lead to a hub in another part of the graph."""
     cliques = [(u, v) for u in range(40) for v in range(u) if u // 8 == v // 8 and u - v != 4]

@@ -3,11 +3,12 @@
 from collections.abc import Iterator
 
 import numpy as np
+import scipy.sparse as sp
 import torch
 
 from crgnn.tasks.linking.candidates import Candidates
 from crgnn.tasks.linking.edges import Edges
-from crgnn.tasks.linking.rows import values_at
+from crgnn.tasks.linking.rows import scaled, values_at
 from crgnn.tasks.linking.scorer import Lessons
 from crgnn.tasks.linking.vectors import Features
 
@@ -27,20 +28,14 @@ def lessons_of(
     for rest, hidden in _rounds(edges, rng):
         truth = edges.matrix_of(hidden)
         if features is not None:
-            stripped = np.zeros(edges.num_nodes, bool)
-            stripped[edges.sources] = rng.random(len(edges.sources)) < _STRIPPED
-            lost = rest.pairs[:, stripped[rest.pairs[: 1 + (not edges.two_sided)]].any(axis=0)]
-            rest = rest.apart(lost)
-            truth = truth + edges.matrix_of(lost).multiply(stripped[:, None]).tocsr()
-            truth.eliminate_zeros()
+            rest, lost = _with_new_nodes(rest, rng)
+            truth = truth + lost
         counts = np.diff(truth.indptr)
         nodes = np.sort(rng.permutation(np.flatnonzero(counts))[:room])
         # Even with nothing hidden, one list names the signals.
         for lists in Candidates(rest, features, rng).of(nodes if len(nodes) else edges.sources[:1]):
             found = values_at(truth, lists.nodes[:, None], lists.candidates.numpy()) > 0
-            credit = torch.tensor(
-                found / counts[lists.nodes, None].clip(min=1), dtype=torch.float32
-            )
+            credit = torch.from_numpy(found / counts[lists.nodes, None].clip(min=1)).float()
             useful, names = credit.any(dim=1), lists.names
             parts.append((lists.signals[useful], lists.candidates[useful] >= 0, credit[useful]))
         room -= len(nodes)
@@ -61,6 +56,16 @@ def _rounds(edges: Edges, rng: np.random.Generator) -> Iterator[tuple[Edges, np.
     turns = rng.permutation(len(edges)) % round(1 / _HIDDEN)
     for turn in range(_MOST_ROUNDS):
         yield _without(edges, turns == turn, rng), edges.pairs[:, turns == turn]
+
+
+def _with_new_nodes(edges: Edges, rng: np.random.Generator) -> tuple[Edges, sp.csr_array]:
+    """Takes all the edges from a few sources. In the matrix, their rows hold what they had."""
+    stripped = np.zeros(edges.num_nodes, bool)
+    stripped[edges.sources] = rng.random(len(edges.sources)) < _STRIPPED
+    lost = edges.pairs[:, stripped[edges.pairs].any(axis=0)]
+    had = scaled(edges.matrix_of(lost), stripped).copy()
+    had.eliminate_zeros()
+    return edges.apart(lost), had
 
 
 def _without(edges: Edges, hidden: np.ndarray, rng: np.random.Generator) -> Edges:

@@ -15,6 +15,7 @@ from crgnn.tasks.linking.rows import blocks, from_lists, operand, scaled, thinne
 _MOST_PEERS, _FEWEST_PEERS, _PEERS_IN_ALL = 100, 16, 1 << 26
 _ROWS_A_BLOCK = 1 << 15
 _BYTES_A_PEER = 20
+_MOST_REACHED = 200  # Walks of five steps go on from the best ends of those of three.
 _SHARPNESS = 3
 _OWN_MEMORY, _SHARED_MEMORY = 10, 0.15  # In a source's edges, and as a share of all edges.
 
@@ -52,21 +53,20 @@ class Side:
 
     @cached_property
     def discounts(self) -> Tensor:
-        """The weights of common neighbours, Adamic-Adar, resource allocation, and between those."""
+        """What a common neighbour counts: 1, 1 / √degree, Adamic-Adar's and 1 / degree."""
         d = self.degrees
         return torch.from_numpy(np.stack([d**0, d**-0.5, 1 / np.log1p(d), 1 / d], axis=1))
 
     @cached_property
     def traits(self) -> dict[str, Tensor]:
         nodes, others = torch.arange(len(self.degrees)).expand(2, -1), _sums(self._transposed)
+        linked = ops.pair_overlaps(self.votes, self.operand, nodes, self.discounts[:, :1])
         traits = {
             "degree": _sums(self.rows),
             "neighbours' degree": self.rows @ others / self.degrees,
             "peers": _sums(self.peers),
             "closest peers": _sums(with_values(self.peers, self.sharp_votes.values.numpy())),
-            "linked peers": ops.pair_overlaps(self.votes, self.operand, nodes, self.discounts)[
-                :, 0
-            ],
+            "linked peers": linked[:, 0],
         }
         return {name: torch.as_tensor(values) for name, values in traits.items()}
 
@@ -93,7 +93,6 @@ class Walks:
         step, wanted = thinned(self.source.rows), self._is_target
         out, into = self.source.degrees, self.target.degrees
         steps = {
-            "onward": scaled(step, out**-0.5),
             "peers' partners": scaled(step, out**-0.25, wanted * into**-0.1),
             "partners' peers": scaled(self.target.peers, None, wanted * into**0.25),
         }
@@ -103,15 +102,18 @@ class Walks:
             steps["neighbours"] = scaled(sp.eye_array(len(out), format="csr"), None, wanted)
         return {name: operand(matrix) for name, matrix in steps.items()}
 
+    @cached_property
+    def _onward(self) -> ops.SparseMatrix:
+        return operand(scaled(thinned(self.source.rows), self.source.degrees**-0.5))
+
     def candidates(self, nodes: np.ndarray, taken: ops.SparseMatrix, count: int) -> list[Tensor]:
         """Several lists for each node, best first and padded with −1."""
         partners, peers = operand(self.source.rows[nodes]), operand(self.source.peers[nodes])
         lists = []
         for name, step in self._last_steps.items():
-            if name != "onward":
-                first = peers if name == "peers' partners" else partners
-                columns, values = ops.sparse_product_topk(first, step, count, exclude=taken)
-                lists.append(columns.masked_fill_(values <= 0, -1))
+            first = peers if name == "peers' partners" else partners
+            columns, values = ops.sparse_product_topk(first, step, count, exclude=taken)
+            lists.append(columns.masked_fill_(values <= 0, -1))
         return lists
 
     def signals(self, nodes: np.ndarray, candidates: Tensor) -> dict[str, Tensor]:
@@ -138,8 +140,8 @@ class Walks:
         add("partners' peers", source.operand, target.votes, of_targets)
         add("closest peers' partners", source.sharp_votes, target.operand, ones)
         add("partners' closest peers", source.operand, target.sharp_votes, ones)
-        peers, onward = operand(source.peers[nodes]), self._last_steps["onward"]
-        reached = from_lists(*ops.sparse_product_topk(peers, onward, 2 * _MOST_PEERS), len(ones))
+        best = ops.sparse_product_topk(operand(source.peers[nodes]), self._onward, _MOST_REACHED)
+        reached = from_lists(*best, len(ones))
         add("five steps", operand(reached), target.votes, ones, by_row.flatten(1))
         if self.closed:
             add("two steps", source.operand, target.operand, source.discounts)
@@ -154,6 +156,7 @@ class Walks:
 
     @cached_property
     def _weights(self) -> tuple[Tensor, Tensor, Tensor]:
+        """Ones; and the first two discounts, of the sources and of the targets."""
         source, target = self.source.discounts, self.target.discounts
         return source[:, :1].contiguous(), source[:, :2].contiguous(), target[:, :2].contiguous()
 
