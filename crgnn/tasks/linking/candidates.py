@@ -14,7 +14,7 @@ from crgnn.tasks.linking.rows import blocks, operand
 from crgnn.tasks.linking.vectors import Features, LinkVectors
 from crgnn.tasks.linking.walks import Walks, matrices_of
 
-CANDIDATES = 128
+CANDIDATES, _FEWEST_CANDIDATES, _CANDIDATES_IN_ALL = 128, 64, 1 << 26
 _PAIRS_A_BLOCK = 1 << 19
 _POPULAR_STRIDE = 4  # The popular nodes get one turn for this many of each other list's.
 
@@ -34,11 +34,10 @@ class Candidates:
         self._vectors = features and LinkVectors(features, edges, rng)
         self._popular = Popular(edges)
 
-    def of(
-        self, nodes: np.ndarray, count: int = CANDIDATES, strangers: bool = False
-    ) -> Iterator[Shortlists]:
-        """A block of nodes at a time. A list is short only if no other target is free."""
-        count = min(count, len(self._edges.targets))
+    def of(self, nodes: np.ndarray, k: int = 1, strangers: bool = False) -> Iterator[Shortlists]:
+        """A block of nodes at a time. Each gets at least k candidates, if so many are free."""
+        usual = np.clip(_CANDIDATES_IN_ALL // self._edges.num_nodes, _FEWEST_CANDIDATES, CANDIDATES)
+        count = min(max(int(usual), k), len(self._edges.targets))
         for at in blocks(len(nodes), max(1, _PAIRS_A_BLOCK // count)):
             taken = self._edges.taken(nodes[at], strangers)
             yield self._described(nodes[at], self._gathered(nodes[at], taken, count, len(nodes)))

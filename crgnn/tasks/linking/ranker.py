@@ -16,7 +16,7 @@ from crgnn.graph.matrices import form
 from crgnn.io.descriptions import check_tensors
 from crgnn.io.model_file import tensors_under
 from crgnn.runtime.generators import draw_seed
-from crgnn.tasks.linking.candidates import CANDIDATES, Candidates
+from crgnn.tasks.linking.candidates import Candidates
 from crgnn.tasks.linking.edges import Edges, RelationName
 from crgnn.tasks.linking.lessons import lessons_of
 from crgnn.tasks.linking.scorer import Scorer
@@ -87,7 +87,7 @@ class LinkRanker(BaseEstimator):
             stage = Candidates(edges, features, np.random.default_rng(self.seed_))
         start = 0
         with torch.no_grad(), torch.autocast("cpu", enabled=False):
-            for lists in stage.of(nodes, max(CANDIDATES, k), strangers):
+            for lists in stage.of(nodes, k, strangers):
                 shares, places = self.scorer_.shares(lists).topk(k)
                 at = slice(start, start := start + len(shares))
                 partners[at], scores[at] = (
