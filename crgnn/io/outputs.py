@@ -1,5 +1,7 @@
 """Embeddings and results as files, keyed by the nodes' own ids."""
 
+from __future__ import annotations
+
 import gzip
 import re
 import warnings
@@ -8,7 +10,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
-from typing import IO, Protocol
+from typing import IO, TYPE_CHECKING, Protocol
 
 import numpy as np
 import pyarrow as pa
@@ -16,21 +18,23 @@ import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet
 
-from crgnn.graph import NodeTypes
 from crgnn.io.files import atomic_write, check_outputs, claimed
 from crgnn.tables.contents import format_of
 from crgnn.tables.ids import as_text
 from crgnn.tables.table import TEXT
 from crgnn.wording import counted, quoted
 
-_SEPARATORS = {".csv": ",", ".tsv": "\t"}
-_WORD2VEC = (".txt", ".vec", ".w2v", ".emb")
-TABLE_FORMATS = (*_SEPARATORS, ".parquet")
-EMBEDDING_FORMATS = (*TABLE_FORMATS, ".npy", *_WORD2VEC)
+if TYPE_CHECKING:  # It imports torch, which `crgnn similar` does without.
+    from crgnn.graph import NodeTypes
+
+SEPARATORS = {".csv": ",", ".tsv": "\t"}
+WORD2VEC = (".txt", ".vec", ".w2v", ".emb")
+TABLE_FORMATS = (*SEPARATORS, ".parquet")
+EMBEDDING_FORMATS = (*TABLE_FORMATS, ".npy", *WORD2VEC)
 _CELLS_A_BATCH = 1 << 22
 # What a spreadsheet would run. -5, +4412 and @alice call nothing, and stay as typed. Apostrophes
 # count too, so that no two ids become one.
-_FORMULA = r"^'*\s*(=|[-+@].*[(|!=*/^&]|[-+@].+\+)"
+FORMULA = r"^'*\s*(=|[-+@].*[(|!=*/^&]|[-+@].+\+)"
 
 
 class Rows(Protocol):
@@ -75,7 +79,7 @@ def check_ids(path: Path, ids: np.ndarray, types: NodeTypes | None = None) -> No
     text = as_text(ids) if types is None else types.qualified(as_text(ids), ":")
     if len(text.unique()) < len(text):
         raise ValueError(f"cannot write {path}: two nodes have ids that read alike as text")
-    if format_of(path) in (".npy", *_WORD2VEC):
+    if format_of(path) in (".npy", *WORD2VEC):
         breaks = re.compile(r"[\r\n]" if id_file_of(path) else r"\s|^$")
         if (bad := next(filter(breaks.search, text.to_pylist()), None)) is not None:
             raise ValueError(
@@ -116,7 +120,7 @@ def _write_embeddings(path: Path, keys: dict[str, np.ndarray], z: Rows) -> None:
             np.lib.format.write_array_header_1_0(file, header)
             for _, block in blocks:
                 file.write(np.ascontiguousarray(block, "<f4").data)
-    elif format_of(path) in _WORD2VEC:
+    elif format_of(path) in WORD2VEC:
         with _text_file(path) as text:
             text.write(f"{count} {width}\n".encode())
             for batch in batches:
@@ -144,18 +148,18 @@ def _write_batches(path: Path, names: list[str], batches: Iterator[pa.RecordBatc
             for batch in chain([first], batches):
                 writer.write_batch(batch)
         return
-    separator, escaped = _SEPARATORS[format_of(path)], 0
+    separator, escaped = SEPARATORS[format_of(path)], 0
     with _text_file(path) as text:
         text.write(f"{separator.join(names)}\n".encode())
         for batch in batches:
             needs_quotes = False
             for at, cells in enumerate(batch.columns):
                 if cells.type == TEXT:
-                    escaped += pc.sum(pc.match_substring_regex(cells, _FORMULA)).as_py() or 0
+                    escaped += pc.sum(pc.match_substring_regex(cells, FORMULA)).as_py() or 0
                     needs_quotes |= bool(
                         pc.any(pc.match_substring_regex(cells, '[",\t\r\n]')).as_py()
                     )
-                    safe = pc.replace_substring_regex(cells, _FORMULA, r"'\0", max_replacements=1)
+                    safe = pc.replace_substring_regex(cells, FORMULA, r"'\0", max_replacements=1)
                     batch = batch.set_column(at, batch.schema.names[at], safe)
             quoting = "needed" if needs_quotes else "none"
             style = pyarrow.csv.WriteOptions(
