@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
+import torch
 
 import crgnn
 from benchmarks.report import Report, new_parser
@@ -82,7 +83,8 @@ def als(graph: crgnn.Graph, k: int, **settings: Any) -> Callable[[], Links]:
 
     def run() -> Links:
         with threadpool_limits(1, "blas"):  # As implicit asks: it has threads of its own.
-            model = AlternatingLeastSquares(use_gpu=False, **settings)
+            threads = torch.get_num_threads()
+            model = AlternatingLeastSquares(use_gpu=False, num_threads=threads, **settings)
             model.fit(matrix, show_progress=False)
         items, scores = model.recommend(np.arange(matrix.shape[0]), matrix, k)
         return as_links(edges.sources, edges.targets[items], scores)

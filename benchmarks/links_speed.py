@@ -5,10 +5,13 @@ scale     on generated graphs of the sizes in --nodes, with and without features
 index     the index's recall and speed against the exact search, on such graphs' vectors
 """
 
+import os
 import tempfile
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -26,7 +29,7 @@ from crgnn.tasks.linking.rows import operand
 from crgnn.tasks.linking.vectors import Features, LinkVectors
 
 _GROUP, _GROUPS_A_REGION, _EDGES_A_NODE, _COLUMNS = 50, 40, 5, 32
-_QUERIES = 2000
+_QUERIES = 10_000
 
 
 def generated(count: int) -> tuple[np.ndarray, np.ndarray]:
@@ -46,24 +49,32 @@ def generated(count: int) -> tuple[np.ndarray, np.ndarray]:
     return numbers[edges], x[numbers.argsort()]
 
 
-def seconds_of(run: Callable[[], object]) -> float:
-    start = time.perf_counter()
-    run()
-    return time.perf_counter() - start
+class Timed(NamedTuple):
+    result: Any
+    seconds: float
+    cpu_seconds: float  # Of all threads and child processes. Other jobs change it less.
+
+
+def timed(run: Callable[..., Any], *arguments: Any, **keywords: Any) -> Timed:
+    start, cpu_start = time.perf_counter(), sum(os.times()[:4])
+    result = run(*arguments, **keywords)
+    return Timed(result, time.perf_counter() - start, sum(os.times()[:4]) - cpu_start)
 
 
 def time_gowalla(report: Report, folder: Path) -> None:
     graph, _ = links_quality.gowalla()
     peers = {"ALS": {}, "ALS, tuned": links_quality.TUNED_ALS["gowalla"]}
-    times = {name: seconds_of(links_quality.als(graph, 20, **s)) for name, s in peers.items()}
+    times = {name: timed(links_quality.als(graph, 20, **s)) for name, s in peers.items()}
     files = [links_quality.data_folder() / "gowalla" / name for name in ("train.txt", "valid.txt")]
     command = ["links", *files, "--format", "adjlist", "--types", "user,place", "-k", 20]
     command += ["-o", folder / "links.csv"]
     for flag in ("--no-evaluate", "--evaluate"):
-        times[f"crgnn links {flag}"] = watched_command(*command, flag, quiet=True).seconds
-    fastest = min(times[name] for name in peers)
-    for name, seconds in times.items():
-        report.add(contender=name, seconds=seconds, times_the_faster_als=seconds / fastest)
+        times[f"crgnn links {flag}"] = timed(watched_command, *command, flag, quiet=True)
+    wall = min(times[name].seconds for name in peers)
+    cpu = min(times[name].cpu_seconds for name in peers)
+    for name, (_, seconds, cpu_seconds) in times.items():
+        row = {"seconds": seconds, "times_als": seconds / wall}
+        report.add(contender=name, **row, cpu_seconds=cpu_seconds, cpu_times_als=cpu_seconds / cpu)
 
 
 def time_scale(report: Report, folder: Path, sizes: list[int], flags: list[str]) -> None:
@@ -78,10 +89,10 @@ def time_scale(report: Report, folder: Path, sizes: list[int], flags: list[str])
             "yes": [folder / "edges.npy", "--features", folder / "x.npy"],
         }
         for features, source in inputs.items():
-            run = watched_command("links", *source, "-o", folder / "links.csv", *flags, quiet=True)
-            report.add(
-                nodes=count, features=features, seconds=run.seconds, peak_gb=run.peak_bytes / 1e9
-            )
+            command = ["links", *source, "-o", folder / "links.csv", *flags]
+            run, seconds, cpu_seconds = timed(watched_command, *command, quiet=True)
+            row = {"seconds": seconds, "cpu_seconds": cpu_seconds, "peak_gb": run.peak_bytes / 1e9}
+            report.add(nodes=count, features=features, **row)
 
 
 def time_index(report: Report, sizes: list[int]) -> None:
@@ -95,13 +106,11 @@ def time_index(report: Report, sizes: list[int]) -> None:
         taken = edges.taken(nodes)
         nearest.search(nodes, taken, 1, count)  # It builds the index.
         for k in (10, CANDIDATES):
-            start = time.perf_counter()
-            rough = nearest.search(nodes, taken, k, count)[0]
-            middle = time.perf_counter()
-            exact = ops.dense_product_topk(z[nodes], z, k, exclude=operand(taken))[0]
-            faster = (time.perf_counter() - middle) / (middle - start)
+            (rough, _), _, ours = timed(nearest.search, nodes, taken, k, count)
+            search = partial(ops.dense_product_topk, exclude=operand(taken))
+            (exact, _), _, theirs = timed(search, z[nodes], z, k)
             recall = (rough[:, :, None] == exact[:, None]).any(dim=1).float().mean().item()
-            report.add(nodes=count, k=k, recall=100 * recall, times_as_fast=faster)
+            report.add(nodes=count, k=k, recall=100 * recall, cpu_times_as_fast=theirs / ours)
 
 
 def main() -> None:
