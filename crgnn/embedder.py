@@ -16,6 +16,7 @@ from crgnn import presets
 from crgnn.arguments import RULES, Arguments, name_of, options_of
 from crgnn.features.sentences import encoding_text
 from crgnn.graph import Graph
+from crgnn.graph.indices import index_of
 from crgnn.inference.read_out import Vectors
 from crgnn.io import load, outputs
 from crgnn.io.descriptions import Description, check_known
@@ -24,7 +25,6 @@ from crgnn.io.loading import with_text_model
 from crgnn.model import Model, Settings
 from crgnn.nn import ContrastModel
 from crgnn.objectives import Objective
-from crgnn.optional import is_instance
 from crgnn.pipeline import Pipeline
 from crgnn.runtime import scratch
 from crgnn.runtime.devices import choose_device
@@ -32,8 +32,6 @@ from crgnn.runtime.workers import Workers, joined, own_gpu
 
 _OVERRIDES: tuple[str, ...] = ("dim", "layers", "epochs", "lr", "reg_weight", "patience")
 _OVERRIDES += ("batch_size", "fanouts", "steps_per_epoch", "dtype")
-_OTHER_GRAPHS = [("torch_geometric.data", name) for name in ("Data", "HeteroData")]
-_OTHER_GRAPHS += [("networkx", "Graph")]
 
 
 def _of_model(field: str) -> Any:
@@ -46,8 +44,8 @@ def _of_model(field: str) -> Any:
 class Embedder(BaseEstimator):
     """Learns node embeddings without labels, with Contrast-Reg.
 
-    It takes a `crgnn.Graph`, a NetworkX graph or a PyG Data or HeteroData. A graph with no
-    features, or with the same on every node, gets structural ones.
+    It takes a `crgnn.Graph`, or anything that `crgnn.load` takes. A graph with no features, or
+    with the same on every node, gets structural ones.
 
     Args:
         model: "ml", "lc" or "co"; a `crgnn.nn.ContrastModel` such as `LC(rounds=3)`; or a loss of
@@ -146,14 +144,37 @@ class Embedder(BaseEstimator):
         return self
 
     def fit_transform(self, graph: Graph, y: None = None) -> np.ndarray:
-        return self.vectors(graph, fit=True).whole()
+        """Trains on the graph, and returns its vectors as `transform` does."""
+        graph = on_device(self, graph)
+        return self._as_output(self.vectors(graph, fit=True).whole(), graph)
 
     def transform(self, graph: Graph) -> np.ndarray:
         """N × dim float32, in node order, for any graph with the same feature columns.
 
         Those of a node table are found by name, and prepared as the training graph's were.
         """
-        return self.vectors(graph).whole()
+        check_is_fitted(self)
+        graph = on_device(self, graph)
+        return self._as_output(self.vectors(graph).whole(), graph)
+
+    def set_output(self, *, transform: str | None = None) -> Self:
+        """With "pandas", vectors come as a frame indexed by id; with "default", as an array."""
+        if transform not in (None, "default", "pandas"):
+            raise ValueError(f"transform must be 'default' or 'pandas', not {transform!r}")
+        if transform is not None:
+            self._sklearn_output_config = {"transform": transform}  # `clone` copies this name.
+        return self
+
+    def get_feature_names_out(self, input_features: None = None) -> np.ndarray:
+        """The names of the vectors' columns: z0, z1 and so on."""
+        return np.array([f"z{at}" for at in range(self.settings_.dim)], object)
+
+    def _as_output(self, z: np.ndarray, graph: Graph) -> Any:
+        if getattr(self, "_sklearn_output_config", {}).get("transform") != "pandas":
+            return z
+        import pandas as pd
+
+        return pd.DataFrame(z, index_of(graph), self.get_feature_names_out(), copy=False)
 
     def transform_to(self, graph: Graph, path: str | os.PathLike[str]) -> None:
         """Streams the vectors to a file in one of `crgnn embed`'s formats, with the nodes' ids.
@@ -246,10 +267,7 @@ class Embedder(BaseEstimator):
 
 def on_device(embedder: Embedder, graph: Graph) -> Graph:
     """As a Graph, on the device that the embedder runs on."""
-    if any(is_instance(graph, *kind) for kind in _OTHER_GRAPHS):
-        graph = load(graph)
-    if not isinstance(graph, Graph):
-        raise TypeError(f"expected a crgnn.Graph, not {type(graph).__name__}: see crgnn.load")
+    graph = graph if isinstance(graph, Graph) else load(graph)
     return graph.to(choose_device(*wanted_device(embedder, graph.device)))
 
 

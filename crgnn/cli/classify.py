@@ -3,45 +3,27 @@
 from pathlib import Path
 from typing import Annotated
 
+import typer
+
 from crgnn.cli.flags import Flags, table_output, type_option
-from crgnn.wording import quoted
 
 _TYPE = "Classify the nodes of this type; by default the one that has the labels."
+_PROBABILITIES = "Add a column with each class's probability."
+_VECTORS_ONLY = "Use neither the known labels' neighbourhoods nor the raw columns."
 
 
 def classify(
     flags: Flags,
     output: Annotated[Path | None, table_output("each node's class")] = None,
     node_type: Annotated[str | None, type_option(_TYPE)] = None,
+    probabilities: Annotated[bool, typer.Option("--probabilities", help=_PROBABILITIES)] = False,
+    vectors_only: Annotated[bool, typer.Option("--vectors-only", help=_VECTORS_ONLY)] = False,
 ) -> None:
     """Give every node a class, from labels on a few."""
-    import numpy as np
-
+    from crgnn.cli import class_job
     from crgnn.cli.job import Job
-    from crgnn.tasks import classification
-    from crgnn.tasks.labels import labelled_type, of_type
 
-    with Job(flags, output, node_type=node_type) as job:
-        job.node_type = node_type or labelled_type(job.graph)
-        part = of_type(job.graph, job.node_type)
-        if node_type and part.classes is not None and not len(part.classes):
-            raise ValueError(f"no node of the type {quoted(node_type)} has a label")
-        known = classification.check_classes(part, part.num_nodes)
-        result = classification.classify(
-            job.embed(), job.graph, type=job.node_type, random_state=flags.run.seed
-        )
-        job.say(
-            f"accuracy {result.accuracy:.1%} and macro-F1 {result.macro_f1:.1%}, on "
-            f"{result.held_out:,} held-out nodes",
-            accuracy=result.accuracy,
-            macro_f1=result.macro_f1,
-            held_out=result.held_out,
-        )
-        job.write_by_node(
-            {
-                "class": result.predicted,
-                "probability": result.probability,
-                "given_label": np.ma.array(known.classes[known.numbers], mask=known.numbers < 0),
-            }
-        )
-        job.finish()
+    if probabilities and not output:
+        raise ValueError("--probabilities needs --output")
+    with Job(flags, output, saves_later=True, node_type=node_type) as job:
+        class_job.run(job, probabilities, vectors_only)

@@ -106,6 +106,7 @@ class RunFlags:
     ]
     save_model: Annotated[Path | None, _run("Write the model to this file.")] = None
     from_model: Annotated[Path | None, _run("Use this saved model, and do not train.")] = None
+    vectors: Annotated[Path | None, _run("Use the vectors that embed wrote to this file.")] = None
     report: Annotated[Path | None, _run("Write an HTML page on the run.")] = None
     seed: Annotated[int, _run("Random seed.", min=0, max=2**32 - 1)] = 0
     device: Annotated[str, _run("auto, cpu, cuda or cuda:N.")] = "auto"

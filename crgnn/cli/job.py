@@ -24,6 +24,7 @@ from crgnn.io import outputs
 from crgnn.io.files import check_outputs, claimed
 from crgnn.io.loading import input_files, read_graph, with_text_model
 from crgnn.io.options import LoadOptions
+from crgnn.io.vector_files import read_vectors
 from crgnn.ops.blocks import ALL
 from crgnn.runtime import scratch
 from crgnn.runtime.devices import choose_device
@@ -75,7 +76,8 @@ class Job:
         tables: Any = {name: _by_type(name, reading[name]) for name in _BY_TYPE if name in reading}
         self._tables = {name: reading[name] for name in tables}
         others, reading = LoadOptions(**tables), reading | tables
-        check_outputs(self._written, inputs=[*input_files(self._source, others), run.from_model])
+        saved = [run.from_model, run.vectors, run.vectors and outputs.id_file_of(run.vectors)]
+        check_outputs(self._written, inputs=[*input_files(self._source, others), *saved])
         for name in (name for name in reading if name.endswith("_columns")):
             reading[name] = [cell.strip() for row in csv.reader(reading[name]) for cell in row]
         if "types" in reading:
@@ -85,6 +87,14 @@ class Job:
         self._scratch_folder = output.parent if output and output.parent.is_dir() else None
         if run.from_model and training:
             raise ValueError(f"{option(next(iter(training)))} has no effect with --from-model")
+        if run.vectors:
+            models = [name for name in ("from_model", "save_model") if getattr(run, name)]
+            if shared or models or training:
+                other = "embed" if shared else option([*models, *training][0])
+                raise ValueError(
+                    f"--vectors takes the place of a model, so it does not go with {other}"
+                )
+        self._z: np.ndarray | None = None
         self._training, self._reading = training, reading
 
     def __enter__(self) -> Self:
@@ -171,6 +181,21 @@ class Job:
             yield
 
     def embed(self) -> np.ndarray:
+        if self._z is None:
+            self._z = (
+                self._saved_vectors(path) if (path := self.flags.vectors) else self._gathered()
+            )
+        return self._z
+
+    def _saved_vectors(self, path: Path) -> np.ndarray:
+        types, start = self.graph.distinct_types, time.perf_counter()
+        with needing_memory(f"reading {path}"):
+            z = read_vectors(path).rows_for(self.graph.ids, types.of_nodes if types else None)
+        self.result |= {"structural": None, "findings": [], "dim": z.shape[1], "epochs": 0}
+        self.result |= {"batch_size": None, "loss": None, "seconds": time.perf_counter() - start}
+        return z
+
+    def _gathered(self) -> np.ndarray:
         z, advice = self.vectors(), "" if self.flags.from_model else "lower --dim"
         with needing_memory("gathering the vectors", advice), scratch.kept_in(self._scratch_folder):
             return z.whole()

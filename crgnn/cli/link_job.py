@@ -81,8 +81,8 @@ class LinkJob:
         except CannotSplit as error:
             raise ValueError(f"{error}; --no-evaluate skips the evaluation") from None
         whole, ranker = hidden.train is self._graph, None
-        if not whole and self._flags.run.from_model:
-            raise ValueError("the graph has some of the test edges, and so may the saved model")
+        if not whole and (self._flags.run.from_model or self._flags.run.vectors):
+            raise ValueError("the graph has some of the test edges, and so may what was saved")
         if not whole:
             _progress(f"training without {counted(hidden.pairs.shape[1], 'edge')}, to evaluate")
         if self._method == "ranker":
@@ -155,11 +155,7 @@ class LinkJob:
                 found = tasks.links(self._z, graph, k=self._k, relation=relation)
             else:
                 found = self._ranker.suggest(graph, self._k)
-        columns = {"id": graph.ids[found.nodes], "partner": graph.ids[found.partners]}
-        columns |= {"rank": found.ranks, "score": found.scores}
-        if types := graph.distinct_types:
-            names = types.of_nodes
-            columns |= {"type": names[found.nodes], "partner_type": names[found.partners]}
+        columns = found.to_columns()
         if with_reasons:
             columns["reason"] = tasks.explain_links(found, graph, relation=relation)
         self._job.write_table(columns)

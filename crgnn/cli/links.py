@@ -10,7 +10,7 @@ from crgnn.cli.flags import Flags, table_output
 
 _K = "Partners for each node, and the k of the scores."
 _EVALUATE = "Hide some edges, train without them, and see how many are found."
-_METHOD = "Rank candidates by a learned scorer, or take the closest vectors."
+_METHOD = "Rank by a learned scorer (the default), or take the closest vectors (with --vectors)."
 _RELATION = "What to suggest in a typed graph: for this type, or of this relation."
 _REASONS = "Add a column with the most direct evidence for each suggestion."
 _TEST_EDGES = "Evaluate on these edges, in the graph's format."
@@ -26,7 +26,7 @@ def links(
     flags: Flags,
     output: Annotated[Path | None, table_output("each node's partners")] = None,
     k: Annotated[int, typer.Option("--k", "-k", min=1, help=_K)] = 10,
-    method: Annotated[Method, typer.Option(help=_METHOD, case_sensitive=False)] = Method.RANKER,
+    method: Annotated[Method | None, typer.Option(help=_METHOD, case_sensitive=False)] = None,
     relation: Annotated[
         str | None, typer.Option("--type", "--relation", help=_RELATION, metavar="NAME|FROM,TO")
     ] = None,
@@ -47,14 +47,18 @@ def links(
         raise ValueError("--no-evaluate contradicts --test-edges and --test-share")
     if reasons and not output:
         raise ValueError("--reasons needs --output")
-    unfair = run.from_model and not test_edges
+    if run.vectors and method is Method.RANKER:
+        raise ValueError("the ranker trains vectors of its own, so --vectors needs --method cosine")
+    method = method or (Method.COSINE if run.vectors else Method.RANKER)
+    unfair = (run.from_model or run.vectors) and not test_edges
     if not (output or run.save_model) and (unfair or not evaluate):
         raise ValueError("with no evaluation there is nothing to do: pass --output")
     check_outputs([output, run.save_model, run.report], inputs=[test_edges])
     with Job(flags, output, saves_later=True) as job:
         task, tables = LinkJob(job, flags, method.value, relation, k), {}
         if evaluate and unfair:
-            job.say("no evaluation: the saved model may have seen any edge", evaluation=None)
+            saved = "vectors" if run.vectors else "model"
+            job.say(f"no evaluation: the saved {saved} may have seen any edge", evaluation=None)
         elif evaluate:
             tables = task.evaluate(0.1 if test_share is None else test_share, test_edges)
         if run.save_model or run.report:

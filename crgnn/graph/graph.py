@@ -57,6 +57,7 @@ class Graph:
 
     Attributes:
         ids: each node's id in the source of `crgnn.load`, else its number.
+        label_sets: nodes × classes, if some node has several labels. `labels` has −1 for those.
         types: each node's type, if `crgnn.load` found several; else None. Two types may share ids.
         relations: the kinds of edge in such a graph, or in one of triples. Each has a `source`
             and a `target` type, a `name`, and its `edges` as a SciPy matrix of all the nodes.
@@ -77,6 +78,7 @@ class Graph:
     edge_index: Tensor = _of_topology("edge_index")
     edge_weight: Tensor = _of_topology("edge_weight")
     node_types: NodeTypes | None = None
+    label_sets: sp.csr_array | None = None
     relations: tuple[Relation, ...] = ()
     edge_times: EdgeTimes | None = None
 
@@ -263,5 +265,6 @@ def with_features(graph: Graph, checked: Matrix) -> Graph:
 def part_of(graph: Graph, nodes: np.ndarray, topology: Topology, node_data: NodeData) -> Graph:
     labels = None if graph.labels is None else graph.labels[nodes]
     of_nodes = {"node_data": node_data, "ids": graph.ids[nodes], "labels": labels, "split": None}
+    of_nodes["label_sets"] = None if graph.label_sets is None else graph.label_sets[nodes]
     of_nodes["node_types"] = graph.node_types and graph.node_types.take(nodes)
     return changed(graph, topology=topology, notes=[], relations=(), edge_times=None, **of_nodes)

@@ -17,7 +17,7 @@ _SAMPLED_IDS = 1_000
 
 
 class KeyedTable(NamedTuple):
-    table: Table  # With no id twice.
+    table: Table  # With no id twice, unless it was read with its `repeats`.
     id_columns: tuple[int, ...]  # The ids, then any row numbers.
     ids: pa.ChunkedArray
 
@@ -31,6 +31,7 @@ def read_keyed(
     header: bool | None,
     id_column: Column | None,
     wanted: list[Column],
+    repeats: bool = False,
 ) -> KeyedTable:
     guess = partial(nodes_have_header, known_nodes=known_nodes, id_column=id_column)
     table = settle_header(table, header_flag, header, wanted, guess)
@@ -44,7 +45,7 @@ def read_keyed(
     notes.append(f"{table.description}; ids in {quoted(table.names[at])}")
     unnamed = table.header is not None and names.is_row_number_name(table.header[0])
     id_columns = (at, 0) if unnamed else (at,)
-    table = _without_repeats(table, id_columns, notes)
+    table = table if repeats else _without_repeats(table, id_columns, notes)
     return KeyedTable(table, id_columns, id_cells(table, at))
 
 

@@ -142,6 +142,7 @@ def read_graph(source: Any, options: LoadOptions, fitted: FeaturePipeline | None
     _add_relations(graph, parts)
     if labels:
         graph.classes, graph.label_column = labels.classes, labels.column
+        graph.label_sets = labels.sets
         graph.notes = [labels.describe(), *graph.notes]
     graph.notes = Notes(notes, graph.node_data, graph.notes)
     return graph

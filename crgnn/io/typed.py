@@ -189,11 +189,15 @@ def _add_labels(graph: Graph, nodes: dict[str, _Nodes], starts: dict[str, int]) 
         dict.fromkeys(c for labels in labelled.values() for c in labels.classes.tolist())
     )
     graph.classes = np.array(classes, object) if others else first.classes
-    graph.labels, graph.label_column = np.full(graph.num_nodes, -1), first.column
-    places = {name: at for at, name in enumerate(classes)}
+    places, pairs = {name: at for at, name in enumerate(classes)}, []
     for name, labels in labelled.items():
-        numbers = np.array([*(places[c] for c in labels.classes.tolist()), -1])
-        graph.labels[starts[name] :][: len(labels.numbers)] = numbers[labels.numbers]
+        rows, own = labels.matrix.nonzero()
+        pairs.append(
+            (rows + starts[name], np.array([places[c] for c in labels.classes.tolist()])[own])
+        )
+    rows, numbers = np.hstack(pairs)
+    every = Labels.of_pairs(rows, numbers, graph.num_nodes, graph.classes, first.column)
+    graph.labels, graph.label_sets, graph.label_column = every.numbers, every.sets, every.column
     splits = [
         [p + starts[n] for p in own.parts.split] for n, own in nodes.items() if own.parts.split
     ]

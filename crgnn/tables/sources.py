@@ -16,6 +16,7 @@ from crgnn.optional import is_instance
 from crgnn.runtime.memory import require_memory
 from crgnn.tables.contents import read_bytes
 from crgnn.tables.lists import element_name
+from crgnn.tables.names import is_id_name
 from crgnn.tables.table import TEXT, Table
 from crgnn.tables.text import read_text_table
 
@@ -58,7 +59,7 @@ def read_table(
     if (data.startswith(_PARQUET) and data.endswith(_PARQUET)) or suffix == ".parquet":
         return table_of(str(path), *_parquet_cells(path, data, keyed))
     if suffix in _JSON:
-        return table_of(str(path), _json_cells(path, data))
+        return table_of(str(path), (keyed and _cells_by_id(data)) or _json_cells(path, data))
     return read_text_table(path, data, separator, notes)
 
 
@@ -115,6 +116,22 @@ def _json_cells(path: Path, data: bytes) -> NamedCells:
     except (ValueError, RecursionError) as error:
         raise ValueError(f"cannot read {path} as JSON records: {error}") from None
     return list(zip(table.column_names, table.columns, strict=True))
+
+
+def _cells_by_id(data: bytes) -> NamedCells | None:
+    """From one object, from each id to its label or its list of labels."""
+    try:
+        found = json.loads(data) if data.lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"{") else {}
+    except (ValueError, RecursionError):  # It may have a record on each line.
+        return None
+    lists = {key: own if isinstance(own, list) else [own] for key, own in found.items()}
+    pairs = [(key, label) for key, own in lists.items() for label in own or [None]]
+    by_column = (
+        any(map(is_id_name, (key for key in lists if key[-1:].isalpha()))) and len(lists) < 20
+    )
+    if len(lists) < 2 or by_column or any(isinstance(label, list | dict) for _, label in pairs):
+        return None
+    return list(zip(("id", "label"), map(list, zip(*pairs, strict=True)), strict=True))
 
 
 def _records_by_line(data: bytes) -> Iterator[Any]:

@@ -1,6 +1,7 @@
 """Uses of embeddings."""
 
 from crgnn.tasks.classification import Classification, classify
+from crgnn.tasks.classifying.classifier import Classifier
 from crgnn.tasks.clustering import Clustering, cluster
 from crgnn.tasks.edge_split import EdgeSplit, split_edges
 from crgnn.tasks.fine_tuning import FineTuning, fine_tune
@@ -14,6 +15,7 @@ from crgnn.tasks.report import write_report
 
 __all__ = [
     "Classification",
+    "Classifier",
     "Clustering",
     "EdgeSplit",
     "FineTuning",

@@ -6,16 +6,20 @@ import numpy as np
 import scipy.sparse as sp
 
 from crgnn.graph import Graph, NodeData, Split, Topology, part_of
+from crgnn.graph.indices import places_by_text
 from crgnn.io.labels import Labels, labels_of_array
 from crgnn.optional import is_instance
+from crgnn.tables.sources import is_frame
+from crgnn.tasks.frames import in_node_order
+from crgnn.wording import counted, quoted
 
 
 def labelled_type(graph: Graph) -> str | None:
     """The only type that has labels, where the types are distinct."""
-    types, labels = graph.distinct_types, graph.labels
+    types, labels = graph.distinct_types, numbered_labels(graph, graph.num_nodes)
     if types is None or labels is None:
         return None
-    found = np.unique(types.numbers[labels != -1])
+    found = np.unique(types.numbers[labels.matrix.nonzero()[0]])
     return types.names[found[0]] if len(found) == 1 else None
 
 
@@ -29,21 +33,36 @@ def of_type(graph: Graph, name: str | None) -> Graph:
     if graph.split:
         part.split = Split(*(np.flatnonzero(np.isin(nodes, own)) for own in graph.split))
     if graph.classes is not None and part.labels is not None:  # Another type may have others.
-        present = np.unique(part.labels[part.labels >= 0])
-        part.classes = graph.classes[present]
-        part.labels = np.where(part.labels >= 0, np.searchsorted(present, part.labels), -1)
+        rows, numbers = Labels(part.labels, graph.classes, None, part.label_sets).matrix.nonzero()
+        present, numbers = np.unique(numbers, return_inverse=True)
+        own = Labels.of_pairs(rows, numbers, len(nodes), graph.classes[present], None)
+        part.labels, part.classes, part.label_sets = own.numbers, own.classes, own.sets
     return part
 
 
-def rows_of_type(z: Any, graph: Any, name: str | None) -> tuple[Any, Any]:
-    """The vectors and the graph that a task sees, if it was given a type."""
+def rows_of_type(z: Any, labels: Any, name: str | None) -> tuple[Any, Any]:
+    """The vectors and the labels that a task sees: matched by id, and of one type if it has one."""
+    if is_frame(z) and is_instance(labels, "pandas", "Series"):
+        labels = _for_rows(labels, z.index)
+    z = in_node_order(z, labels)
     if name is None:
-        return z, graph
-    if not isinstance(graph, Graph):
+        return z, labels
+    if not isinstance(labels, Graph):
         raise TypeError("type=... needs the graph in place of the labels")
-    if z.shape[0] != graph.num_nodes:
-        raise ValueError(f"z has {z.shape[0]} rows, but the graph has {graph.num_nodes} nodes")
-    return z[graph.nodes_of_type(name)], of_type(graph, name)
+    return z[labels.nodes_of_type(name)], of_type(labels, name)
+
+
+def _for_rows(labels: Any, index: Any) -> list[Any]:
+    rows = places_by_text(index, labels.index)
+    if (rows < 0).any():
+        raise ValueError(
+            f"the labels' index has {counted(int((rows < 0).sum()), 'id')} that z lacks, such as "
+            f"{quoted(labels.index[rows.argmin()])}"
+        )
+    sets: list[list[Any]] = [[] for _ in index]  # An id may come several times.
+    for row, own in zip(rows, labels.astype(object).where(labels.notna(), None), strict=True):
+        sets[row] += list(own) if isinstance(own, list | tuple | set | np.ndarray) else [own]
+    return sets if max(map(len, sets)) > 1 else [own[0] if own else None for own in sets]
 
 
 def numbered_labels(labels: Any, num_nodes: int) -> Labels | None:
@@ -52,16 +71,17 @@ def numbered_labels(labels: Any, num_nodes: int) -> Labels | None:
         if labels.num_nodes != num_nodes:
             raise ValueError(f"z has {num_nodes} rows, but the graph has {labels.num_nodes} nodes")
         if labels.classes is not None and labels.labels is not None:
-            return Labels(labels.labels, labels.classes) if len(labels.classes) else None
+            found = Labels(labels.labels, labels.classes, None, labels.label_sets)
+            return found if len(labels.classes) else None
         labels = labels.labels
     if labels is None:
         return None
     if is_instance(labels, "pandas", "Series") and list(labels.index) != list(range(len(labels))):
         raise ValueError(
-            "the labels' index is not 0, 1, 2, …: pass labels.reindex(graph.ids).to_numpy() if it "
-            "holds ids, or labels.to_numpy() if they are in node order"
+            "the labels' index is not 0, 1, 2, …: pass z as a frame indexed by id too, or "
+            "labels.reindex(graph.ids).to_numpy(), or labels.to_numpy() if they are in node order"
         )
-    found = labels_of_array(labels, num_nodes)
-    if found is None:
+    given = labels_of_array(labels, num_nodes)
+    if given is None:
         raise ValueError(f"labels must hold one label for each of the {num_nodes} nodes")
-    return found if np.any(found.numbers >= 0) else None
+    return given if len(given.classes) else None

@@ -67,7 +67,7 @@ def fresh_vectors(
     embedder = Embedder(random_state=random_state) if embedder is None else clone(embedder)
     if embedder.checkpoint is not None:  # Its own folder is for the graph with every edge.
         embedder.set_params(checkpoint=Path(embedder.checkpoint, f"without-{hidden}"))
-    return normalize(embedder.fit_transform(train), copy=False)
+    return normalize(embedder.vectors(train, fit=True).whole(), copy=False)
 
 
 def score_pairs(

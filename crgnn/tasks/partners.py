@@ -8,6 +8,7 @@ from sklearn.preprocessing import normalize
 
 from crgnn.graph import Graph
 from crgnn.runtime.memory import require_memory
+from crgnn.tasks.frames import in_node_order
 from crgnn.tasks.linking.edges import Edges, RelationName
 from crgnn.tasks.linking.nearest import Nearest
 from crgnn.tasks.linking.rows import blocks
@@ -15,13 +16,40 @@ from crgnn.tasks.linking.rows import blocks
 _NODES_A_BLOCK = 1 << 15
 
 
-class Links(NamedTuple):
-    """A row for each suggestion, by node and then by rank. Nodes are numbers: see `Graph.ids`."""
-
+class _Fields(NamedTuple):
     nodes: np.ndarray
     partners: np.ndarray
     ranks: np.ndarray  # From 1.
     scores: np.ndarray  # Cosines, or a `LinkRanker`'s chances.
+
+
+class Links(_Fields):
+    """A row for each suggestion, by node and then by rank.
+
+    Attributes:
+        nodes, partners: node numbers, which `Graph.ids` turns into ids.
+        ranks: each suggestion's place in its node's list, from 1.
+        scores: cosines, or a `LinkRanker`'s chances.
+    """
+
+    graph: Graph | None = None
+
+    def to_columns(self) -> dict[str, np.ndarray]:
+        """The `id`, `partner`, `rank` and `score`, and with types `type` and `partner_type`."""
+        graph, ends = self.graph, [self.nodes, self.partners]
+        columns = dict(
+            zip(("id", "partner"), [graph.ids[e] for e in ends] if graph else ends, strict=True)
+        )
+        columns |= {"rank": self.ranks, "score": self.scores}
+        if graph and (types := graph.distinct_types):
+            columns |= {"type": types.of_nodes[ends[0]], "partner_type": types.of_nodes[ends[1]]}
+        return columns
+
+    def to_frame(self) -> Any:
+        """Those columns as a data frame."""
+        import pandas as pd
+
+        return pd.DataFrame(self.to_columns())
 
 
 def links(z: Any, graph: Graph, *, k: int = 10, relation: RelationName = None) -> Links:
@@ -31,15 +59,14 @@ def links(z: Any, graph: Graph, *, k: int = 10, relation: RelationName = None) -
     nodes and their partners are of the types of one `relation`, as in `LinkRanker`. The search is
     exact up to 50,000 nodes, and above that approximate if faiss is installed.
     """
-    if len(z) != graph.num_nodes:
-        raise ValueError(f"z has {len(z)} rows, but the graph has {graph.num_nodes} nodes")
+    z = in_node_order(z, graph)
     edges = Edges.of(graph, relation)
     nodes, targets = edges.sources, edges.targets
     if relation is None and not graph.distinct_types:
         nodes = targets = np.arange(graph.num_nodes)
     k = check_links(k, len(nodes), len(targets))
     unit = normalize(np.asarray(z, np.float32))
-    return as_links(nodes, *closest(unit, edges, nodes, targets, k, strangers=True))
+    return as_links(nodes, *closest(unit, edges, nodes, targets, k, strangers=True), graph)
 
 
 def closest(
@@ -54,9 +81,13 @@ def closest(
     return partners, scores.clip(-1, 1)
 
 
-def as_links(nodes: np.ndarray, partners: np.ndarray, scores: np.ndarray) -> Links:
+def as_links(
+    nodes: np.ndarray, partners: np.ndarray, scores: np.ndarray, graph: Graph | None = None
+) -> Links:
     rows, places = np.nonzero(partners >= 0)
-    return Links(nodes[rows], partners[rows, places], places + 1, scores[rows, places])
+    found = Links(nodes[rows], partners[rows, places], places + 1, scores[rows, places])
+    found.graph = graph
+    return found
 
 
 def check_links(k: int, nodes: int, targets: int) -> int:

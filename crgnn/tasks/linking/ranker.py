@@ -94,7 +94,7 @@ class LinkRanker(BaseEstimator):
                     lists.candidates.gather(1, places).numpy(),
                     shares.numpy(),
                 )
-        return as_links(nodes, partners, scores)
+        return as_links(nodes, partners, scores, graph)
 
     def _features(self, graph: Graph) -> Features | None:
         return Features.of(graph, self.seed_) if self.vectors else None

@@ -1,0 +1,1 @@
+"""The parts of `classify`: three ways to guess a class, and their mixture."""
