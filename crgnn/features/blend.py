@@ -14,7 +14,7 @@ from torch import Tensor
 
 from crgnn.features.evidence import ColumnEvidence
 from crgnn.features.measurements import soft_bins
-from crgnn.features.structural import WIDTH
+from crgnn.features.structural import WIDTH, favouring_the_coarse
 from crgnn.graph import Graph
 from crgnn.recipe import Recipe
 from crgnn.runtime.scratch import spacious
@@ -28,7 +28,6 @@ _TYPED_ROOM, _NEARLY_ALL = 0.4, 0.99
 _UNTRUSTED_GAIN = 0.3
 _LEAST_CERTAINTY = 0.01
 _NEGLIGIBLE = 0.02  # A part with less of the squared length is not computed.
-_COARSE_DIRECTIONS = 8
 _HOP_COMPONENTS, _HOPS = 16, 3
 _DEGREE_BINS, _DEGREE_HOPS = 6, (1, 0.7, 0.5)
 _ROLE_WIDTH = (1 + _DEGREE_BINS) * len(_DEGREE_HOPS)
@@ -105,8 +104,8 @@ class Blend:
     per_component: Tensor
     context: Tensor  # A row each for its columns: their means and gains.
     hops: int = 2
-    # With types, the encoder leans on the position's coarsest directions, which few labels can
-    # tell apart. With one type that gained nothing.
+    # With types, the encoder leans on the position's coarsest directions. With one type that
+    # gained nothing.
     coarse_first: bool = False
 
     @classmethod
@@ -186,9 +185,7 @@ class Blend:
 
     @property
     def position_gains(self) -> np.ndarray:
-        gains = np.ones(WIDTH, np.float32)
-        if self.coarse_first:
-            gains /= (1 + (np.arange(WIDTH, dtype=np.float32) / _COARSE_DIRECTIONS) ** 4) ** 0.25
+        gains = favouring_the_coarse() if self.coarse_first else np.ones(WIDTH, np.float32)
         gains *= np.float32((1 - self.shares.columns_read) / float(np.square(gains).mean())) ** 0.5
         return gains[: self.position_width]
 

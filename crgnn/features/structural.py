@@ -19,6 +19,7 @@ from crgnn.runtime.memory import require_memory
 # Chosen on validation nodes of GitHub's developer graph, and of Cora and Citeseer without features.
 WIDTH = 64
 _STEPS = 10
+_COARSE_DIRECTIONS = 8
 _CHANCE = 0.1  # Visits count from this share of those that chance would give.
 _DEGREE_BINS = 13
 _DEGREE_WEIGHT = 0.5
@@ -53,7 +54,13 @@ def positions_of(undirected: sp.csr_array, seed: int, typed: bool = False) -> Te
     With types, a walk needs two steps to reach a node like its first, so it is twice as long.
     """
     places = _places(undirected, seed, _STEPS * (1 + typed))
-    return normalize(_components(places - places.mean(dim=0), whitening=0))
+    rows = _components(places - places.mean(dim=0), whitening=float(typed))
+    return normalize(rows * torch.from_numpy(favouring_the_coarse() ** 0.5) if typed else rows)
+
+
+def favouring_the_coarse() -> np.ndarray:
+    """Weights for a position's directions. Few labels can tell only the first few apart."""
+    return (1 + (np.arange(WIDTH, dtype=np.float32) / _COARSE_DIRECTIONS) ** 4) ** -0.25
 
 
 def _places(undirected: sp.csr_array, seed: int, steps: int) -> Tensor:
