@@ -17,12 +17,14 @@ from crgnn.cli.flags import with_job_flags
 from crgnn.cli.links import links
 from crgnn.cli.reproduce import reproduce
 from crgnn.cli.shortage import needing_memory
+from crgnn.cli.similar import similar
 from crgnn.cli.streams import outliving_readers
 from crgnn.wording import as_flags
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
 for _command in (embed, classify, cluster, links):
     app.command()(with_job_flags(_command))
+app.command()(similar)
 app.command()(reproduce)
 app.command()(doctor)
 

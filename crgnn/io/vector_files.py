@@ -113,16 +113,20 @@ def _read_array(path: Path, id_file: Path) -> VectorFile:
     values = np.lib.format.open_memmap(path, mode="r")
     if values.ndim != 2 or values.dtype.kind not in "fiu":
         raise ValueError(f"it holds {values.dtype} of shape {values.shape}, not rows of numbers")
-    text = read_bytes(id_file).decode("utf-8-sig").replace("\r\n", "\n")
-    ids, types = text.removesuffix("\n").split("\n") if text else [], None
-    if len(ids) != len(values):
-        raise ValueError(
-            f"it has {len(values):,} rows, but {id_file} has {counted(len(ids), 'id')}"
-        )
-    lines = pa.array(ids, TEXT)
+    lines, types = _lines(read_bytes(id_file).decode("utf-8-sig").replace("\r\n", "\n")), None
+    if len(lines) != len(values):
+        ids = counted(len(lines), "id")
+        raise ValueError(f"it has {len(values):,} rows, but {id_file} has {ids}")
     if pc.all(pc.match_substring(lines, "\t")).as_py():
         types, lines = split_keys(lines, "\t")
     return VectorFile(lines, types, np.asarray(values, np.float32))
+
+
+def _lines(text: str) -> pa.Array:
+    """From buffers, since `pa.array` would spend a quarter of a second importing pandas."""
+    data = text.removesuffix("\n").encode()
+    buffers = [None, pa.py_buffer(np.array([0, len(data)], np.int64)), pa.py_buffer(data)]
+    return pc.split_pattern(pa.Array.from_buffers(TEXT, 1 if text else 0, buffers), "\n").flatten()
 
 
 def split_keys(keys: pa.Array, separator: str) -> tuple[pa.Array, pa.Array]:

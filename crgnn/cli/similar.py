@@ -1,0 +1,136 @@
+"""crgnn similar. It reads no graph, and imports neither torch nor scikit-learn."""
+
+from __future__ import annotations
+
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from crgnn.cli.flags import table_output, type_option
+from crgnn.wording import counted
+
+if TYPE_CHECKING:
+    import numpy as np
+
+    from crgnn.io.vector_files import VectorFile
+
+_IDS = "The nodes to ask about. Write film:7 if several types have the id 7."
+_NODES = "A node table with the names to show; with types, one for each type that has names."
+_NAME = "Its column of names; by default one called name or title."
+
+
+def similar(
+    vectors: Annotated[Path, typer.Argument(help="A file that embed wrote.")],
+    ids: Annotated[list[str], typer.Argument(help=_IDS)],
+    k: Annotated[int, typer.Option("--k", "-k", min=1, help="Partners for each id.")] = 10,
+    output: Annotated[Path | None, table_output("the partners")] = None,
+    node_type: Annotated[str | None, type_option("List only partners of this type.")] = None,
+    nodes: Annotated[list[str] | None, typer.Option(help=_NODES, metavar="[TYPE=]PATH")] = None,
+    name_column: Annotated[str | None, typer.Option(help=_NAME, metavar="COLUMN")] = None,
+    id_column: Annotated[
+        str | None, typer.Option(help="Its ids; by default the first column.", metavar="COLUMN")
+    ] = None,
+    nodes_header: Annotated[bool | None, typer.Option(help="Whether it has a header.")] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the result as JSON.")] = False,
+) -> None:
+    """List the nodes whose saved vectors are nearest to those of some ids."""
+    import numpy as np
+
+    from crgnn.io import outputs, vector_search
+    from crgnn.io.files import check_outputs, claimed
+
+    tables = [_type_and_path(table) for table in nodes or ()]
+    if not tables and (name_column, id_column, nodes_header) != (None, None, None):
+        raise ValueError("--name-column, --id-column and --nodes-header need a table: pass --nodes")
+    if output:
+        outputs.check_format(output, outputs.TABLE_FORMATS)
+        check_outputs([output], inputs=[vectors, *(path for _, path in tables)])
+    file = _read(vectors, typed=bool(node_type or any(name for name, _ in tables)))
+    among = None if node_type is None else vector_search.rows_of_type(file, node_type)
+    rows = vector_search.find_rows(file, list(dict.fromkeys(ids)), node_type)
+    found = vector_search.nearest(file.values, rows, k, among)
+
+    names = _names(file, tables, node_type, id_column, name_column, nodes_header)
+    columns: dict[str, list[Any]] = {}
+    for key, prefix, own in (("id", "", found.rows), ("partner", "partner_", found.partners)):
+        if file.types is not None:
+            columns[f"{prefix}type"] = [file.types[row].as_py() for row in own.tolist()]
+        columns[key] = [file.ids[row].as_py() for row in own.tolist()]
+    columns |= {"rank": found.ranks.tolist(), "score": found.scores.astype(float).round(6).tolist()}
+    if names is not None:
+        columns["name"] = names[found.rows].tolist()
+        columns["partner_name"] = names[found.partners].tolist()
+
+    if output:
+        kinds = {"rank": int, "score": float}
+        with claimed(output):
+            arrays = {name: np.array(c, kinds.get(name, object)) for name, c in columns.items()}
+            outputs.write_table(output, arrays)
+    if as_json:
+        pairs = [
+            dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)
+        ]
+        print(json.dumps({"output": output and str(output), "similar": pairs}))
+    elif output:
+        print(f"wrote {output}: {counted(len(found.rows), 'row')} of {', '.join(columns)}")
+    else:
+        print(_aligned(columns))
+
+
+def _type_and_path(table: str) -> tuple[str | None, Path]:
+    name, equals, path = table.partition("=")
+    return (name, Path(path)) if equals and not Path(table).exists() else (None, Path(table))
+
+
+def _read(path: Path, typed: bool) -> VectorFile:
+    """A colon in a word2vec key may be the id's own, so it ends a type only if one is asked for."""
+    import pyarrow.compute as pc
+
+    from crgnn.io.outputs import WORD2VEC
+    from crgnn.io.vector_files import VectorFile, read_vectors, split_keys
+    from crgnn.tables.contents import format_of
+
+    file = read_vectors(path)
+    if typed and format_of(path) in WORD2VEC and pc.all(pc.match_substring(file.ids, ":")).as_py():
+        types, ids = split_keys(file.ids, ":")
+        return VectorFile(ids, types, file.values)
+    return file
+
+
+def _names(
+    file: VectorFile, tables: list[tuple[str | None, Path]], node_type: str | None, *reading: Any
+) -> np.ndarray | None:
+    """Of every row, and empty where no table has one."""
+    if not tables:
+        return None
+    import numpy as np
+
+    from crgnn.io.node_names import read_names
+    from crgnn.io.vector_search import rows_of_type
+
+    names = np.full(len(file.ids), "", object)
+    for type_name, path in tables:
+        if type_name := type_name or node_type:
+            rows = rows_of_type(file, type_name)
+        elif file.types is not None and len(file.types.unique()) > 1:
+            raise ValueError(f"say which type's names {path} has: --nodes TYPE={path}")
+        else:
+            rows = np.arange(len(names))
+        own = read_names(path, file.ids.take(rows), *reading)
+        names[rows] = own.fill_null("").to_numpy(zero_copy_only=False)
+    return names
+
+
+def _aligned(columns: dict[str, list[Any]]) -> str:
+    """With no control codes for a terminal to obey."""
+    padded = []
+    for name, values in columns.items():
+        cells = [name, *(f"{value:.4f}" if name == "score" else str(value) for value in values)]
+        cells = ["".join(c if c.isprintable() else " " for c in cell) for cell in cells]
+        width = max(map(len, cells))
+        padded.append(
+            [c.rjust(width) if name in ("rank", "score") else c.ljust(width) for c in cells]
+        )
+    return "\n".join("  ".join(row).rstrip() for row in zip(*padded, strict=True))

@@ -1,0 +1,97 @@
+"""Communities: Leiden's method on the edges, weighted by the vectors at their ends."""
+
+import logging
+from typing import NamedTuple
+
+import graspologic_native  # type: ignore[import-untyped]
+import numpy as np
+import scipy.sparse as sp
+from scipy.special import entr
+
+from crgnn.graph import Graph
+from crgnn.runtime.memory import require_memory
+from crgnn.wording import counted
+
+_log = logging.getLogger(__name__)
+_LEAST_COSINE = 0.05  # So that no edge is lost, and no node with it.
+_DEGREE_POWER = 0.75
+_VALUES_AT_ONCE = 1 << 19
+_BYTES_AN_ENTRY = 100
+_PATIENCE = 2
+_SLOW_ENTRIES = 200_000
+
+
+class Communities(NamedTuple):
+    numbers: np.ndarray  # Each node's. A node without edges has one of its own.
+    resolution: float
+
+
+def find_communities(
+    z: np.ndarray, graph: Graph, resolution: float | None, random_state: int | None
+) -> Communities:
+    """Without a resolution, takes the power of two with the shortest code by the map equation."""
+    entries = graph.topology.undirected.nnz
+    if not entries:
+        raise ValueError("communities need edges, and the graph has none")
+    require_memory("finding communities", z.nbytes + _BYTES_AN_ENTRY * entries)
+    edges = weighted_edges(z, graph)
+    seed = int(np.random.default_rng(random_state).integers(2**32))
+    if resolution is not None:
+        return Communities(_leiden(edges, resolution, seed), resolution)
+    best = Communities(_leiden(edges, 1.0, seed), 1.0)
+    shortest = code_length(edges, best.numbers)
+    for factor in (2, 0.5):
+        tried, misses = 1.0, 0
+        while misses < _PATIENCE:
+            numbers = _leiden(edges, tried := tried * factor, seed)
+            misses += 1
+            if (length := code_length(edges, numbers)) < shortest - 1e-9:
+                best, shortest, misses = Communities(numbers, tried), length, 0
+        if best.resolution > 1:
+            break
+    return best
+
+
+def weighted_edges(z: np.ndarray, graph: Graph) -> sp.csr_array:
+    """Each weight times cosine² / (the product of the ends' degrees)^¾.
+
+    Without the degrees, a hub's many loose edges would join the tight groups around it.
+    """
+    edges = sp.csr_array(graph.topology.undirected, dtype=np.float64, copy=True)
+    degrees, unit = np.diff(edges.indptr), np.array(z, np.float32)
+    unit -= unit.mean(axis=0, dtype=np.float64).astype(np.float32)
+    unit /= np.sqrt(np.einsum("ij,ij->i", unit, unit)).clip(min=1e-30)[:, None]
+    rows, step = np.repeat(np.arange(len(z)), degrees), max(1, _VALUES_AT_ONCE // z.shape[1])
+    damping = degrees.clip(min=1) ** -_DEGREE_POWER
+    for start in range(0, edges.nnz, step):
+        part = slice(start, start + step)
+        u, v = rows[part], edges.indices[part]
+        cosines = np.einsum("ij,ij->i", unit[u], unit[v]).clip(min=_LEAST_COSINE)
+        edges.data[part] *= cosines**2 * (damping[u] * damping[v])
+    edges.data /= edges.data.mean()
+    return edges
+
+
+def code_length(edges: sp.csr_array, numbers: np.ndarray) -> float:
+    """The map equation (Rosvall and Bergstrom 2008): nats a step to describe a random walk."""
+    flow, ends = edges.data / edges.data.sum(), edges.tocoo()
+    sources, count = numbers[ends.row], numbers.max() + 1
+    exits = np.bincount(sources, flow * (sources != numbers[ends.col]), count)
+    within = entr(np.bincount(ends.row, flow)).sum()
+    within -= entr(exits + np.bincount(sources, flow, count)).sum()
+    return float(within + 2 * entr(exits).sum() - entr(exits.sum()))
+
+
+def _leiden(edges: sp.csr_array, resolution: float, seed: int) -> np.ndarray:
+    nodes = edges.shape[0]
+    parts = edges.indptr.astype(np.int64), edges.indices.astype(np.int32, copy=False), edges.data
+    _, found = graspologic_native.leiden_csr(
+        *parts, nodes, resolution=float(resolution), iterations=2, seed=seed
+    )
+    numbers = np.arange(nodes) + nodes
+    numbers[list(found)] = list(found.values())
+    numbers = np.unique(numbers, return_inverse=True)[1]
+    if edges.nnz > _SLOW_ENTRIES:
+        count = counted(int(numbers.max()) + 1, "community", "communities")
+        _log.info("resolution %g: %s", resolution, count)
+    return numbers
