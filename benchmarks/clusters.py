@@ -20,7 +20,7 @@ from crgnn.tasks import cluster
 YEAST = {"krogan": "Krogan-2006", "costanzo": "Costanzo-2016", "hu": "Hu-2007"}
 PLANTED = {"planted-5": (5, 400), "planted-300": (300, 10)}  # Groups, and the nodes in each.
 GRAPHS = ["yeast", *YEAST, "cora", "citeseer", "wiki", "photo", "cora-edges", *PLANTED]
-RESOLUTIONS = (0.25, 0.5, 1, 2, 4, 8, 16, 32, 64)
+RESOLUTIONS = (0.5, 1, 2, 4, 8, 16, 32)
 
 
 def labelled_graph(name: str) -> tuple[crgnn.Graph, np.ndarray]:
@@ -28,12 +28,18 @@ def labelled_graph(name: str) -> tuple[crgnn.Graph, np.ndarray]:
     if name == "yeast" or name in YEAST:
         return _yeast(name)
     if name in PLANTED:
-        groups, size = PLANTED[name]
-        drawn = nx.planted_partition_graph(groups, size, 6 / size, 3 / (groups * size), seed=0)
-        return crgnn.Graph(nx.to_scipy_sparse_array(drawn)), np.arange(groups * size) // size
+        return _planted(*PLANTED[name])
     graph = crgnn.load(name.removesuffix("-edges"))
     features = None if name.endswith("-edges") else graph.features
     return crgnn.Graph(graph.topology.incoming, features), np.asarray(graph.labels)
+
+
+def _planted(groups: int, size: int) -> tuple[crgnn.Graph, np.ndarray]:
+    """Each node draws four partners in its group, and two anywhere."""
+    rng, nodes = np.random.default_rng(0), np.arange(groups * size)
+    inside = nodes // size * size + rng.integers(size, size=(4, len(nodes)))
+    partners = np.vstack([inside, rng.integers(len(nodes), size=(2, len(nodes)))])
+    return crgnn.Graph(np.stack([np.tile(nodes, 6), partners.ravel()])), nodes // size
 
 
 def _yeast(name: str) -> tuple[crgnn.Graph, np.ndarray]:

@@ -32,7 +32,7 @@ _RESTARTS = 10
 _FINE_K, _FEWEST_IN_FINE = 200, 5
 # The silhouette of that many clusters, as a share of the best candidate's, from which communities
 # are chosen. They see features only through the weights, so a graph with features needs more.
-_FINE_SHARE, _FINE_SHARE_WITH_FEATURES = 0.75, 1.1
+_FINE_SHARE, _FINE_SHARE_WITH_FEATURES = 0.5, 1.1
 _MOST_AMI_TERMS = 10**8
 _SLOW_VALUES = 10**8  # Nodes × width × clusters.
 
@@ -127,9 +127,9 @@ def cluster(
             _log.info("k-means with %d clusters, from %d starts", k, _RESTARTS)
         clusters = KMeans(k, n_init=_RESTARTS, random_state=random_state).fit_predict(z)
     clusters = np.argsort(np.argsort(-np.bincount(clusters, minlength=k), kind="stable"))[clusters]
-    result = (
-        DetailedClustering(clusters, k) if found is None else _scored(clusters, k, found.numbers)
-    )
+    result = DetailedClustering(clusters, k)
+    if found and found.numbers.max() >= 0:  # Nodes with several labels are not scored.
+        result = _scored(clusters, k, found.numbers)
     result.method, result.resolution, result.at_limit = method, resolution, at_limit
     return result
 
@@ -181,7 +181,7 @@ class _Sample:
 
 
 def _suits_communities(graph: Graph, type_name: str | None, sample: _Sample, best: float) -> bool:
-    """Whether far more clusters than k-means tries would fit the vectors about as well."""
+    """Whether far more clusters than k-means tries would also fit the vectors."""
     k = min(_FINE_K, sample.distinct // _FEWEST_IN_FINE)
     degrees = np.diff(graph.topology.undirected.indptr)[chosen_nodes(graph, type_name)]
     if k <= _CANDIDATES[-1] or not np.median(degrees):

@@ -1,13 +1,9 @@
-"""The report's pictures, as HTML."""
+"""The report's pictures, as SVG. Importing matplotlib alone would take longer than a small fit."""
 
-import base64
-import io
 from collections.abc import Sequence
 from html import escape
 
 import numpy as np
-from sklearn.decomposition import PCA
-from sklearn.manifold import TSNE
 
 # Tableau's palette, without its grey.
 _COLOURS = (
@@ -16,35 +12,54 @@ _COLOURS = (
 )  # fmt: skip
 _GREY = "#c4c4c4"
 _SIDE, _MARGIN = 720, 12
+_MOST_CURVE_POINTS = 500
+_MOST_CAPTIONS, _LONGEST_CAPTION = 40, 26
+_LETTER, _LINE = 7, 15  # About the size of a caption's letters.
 
 
 def curve(values: Sequence[float], title: str) -> str:
-    from matplotlib.figure import Figure  # Slow to import, and only a report needs it.
-
-    figure = Figure(figsize=(3.4, 2.5), layout="constrained")
-    axes = figure.subplots()
-    epochs = np.arange(1, len(values) + 1)
-    axes.plot(epochs, values, color=_COLOURS[0], marker="o" if len(values) < 10 else "")
-    axes.set_xlabel("epoch")
-    axes.locator_params(axis="x", integer=True, nbins=5)
-    axes.spines[["top", "right"]].set_visible(False)
-    axes.grid(axis="y", alpha=0.3)
-    svg = io.BytesIO()
-    figure.savefig(svg, format="svg", metadata={"Date": None})
-    source = f"data:image/svg+xml;base64,{base64.b64encode(svg.getvalue()).decode()}"
+    """A value for each epoch."""
+    left, right, top, bottom = 62, 310, 12, 180
+    epochs = np.unique(np.linspace(0, len(values) - 1, _MOST_CURVE_POINTS).round().astype(int))
+    shown = np.nan_to_num(np.asarray(values, float)[epochs], posinf=0, neginf=0)
+    low, span = shown.min(), np.ptp(shown)
+    xs = left + (right - left) * epochs / max(1, len(values) - 1)
+    ys = bottom - (bottom - top) * (shown - low) / (span or 1)
+    parts = []
+    for share in (0, 0.5, 1) if span else (0,):
+        y = bottom - (bottom - top) * share
+        parts.append(f'<line x1="{left}" x2="{right}" y1="{y}" y2="{y}"/>')
+        parts.append(
+            f'<text x="{left - 6}" y="{y + 4}" text-anchor="end">{low + share * span:.3g}</text>'
+        )
+    parts.append(f'<text x="{left}" y="{bottom + 18}">epoch 1</text>')
+    if len(values) > 1:
+        parts.append(
+            f'<text x="{right}" y="{bottom + 18}" text-anchor="end">{len(values):,}</text>'
+        )
+    # The first point comes twice, so that a single epoch is a dot.
+    points = " ".join(f"{x:.1f},{y:.1f}" for x, y in zip([xs[0], *xs], [ys[0], *ys], strict=True))
     alt = f"{title}: from {values[0]:.3g} to {values[-1]:.3g} over {len(values)} epochs"
-    return f'<figure><figcaption>{title}</figcaption><img src="{source}" alt="{alt}"></figure>'
+    return (
+        f'<figure><figcaption>{title}</figcaption><svg viewBox="0 0 320 205" role="img" '
+        f'aria-label="{alt}">{"".join(parts)}<polyline points="{points}"/></svg></figure>'
+    )
 
 
-def node_map(z: np.ndarray, ids: np.ndarray, groups: np.ndarray, names: Sequence[str]) -> str:
-    """t-SNE, with the largest groups in colour. Group −1 is none."""
-    points = in_two_dimensions(z)
-    points -= (points.max(axis=0) + points.min(axis=0)) / 2
+def node_map(
+    points: np.ndarray,
+    ids: Sequence[str],
+    groups: np.ndarray,
+    names: Sequence[str],
+    captions: Sequence[str],
+) -> str:
+    """With the largest groups in colour; −1 is none. The first captions that fit are written."""
+    points = points - (points.max(axis=0) + points.min(axis=0)) / 2
     points = _SIDE / 2 + points * (_SIDE / 2 - _MARGIN) / (np.abs(points).max() or 1)
     sizes = np.bincount(groups[groups >= 0], minlength=len(names))
     largest = np.sort(np.argsort(-sizes, kind="stable")[: min(len(_COLOURS), np.sum(sizes > 0))])
     colours = dict(zip(largest.tolist(), _COLOURS, strict=False))
-    radius, circles = 3 if len(z) > 300 else 6, []
+    radius, circles = 3 if len(points) > 300 else 6, []
     # Grey ones first, so that they hide no colour.
     for at in np.argsort(np.isin(groups, largest), kind="stable"):
         (x, y), group = points[at], groups[at]
@@ -57,10 +72,30 @@ def node_map(z: np.ndarray, ids: np.ndarray, groups: np.ndarray, names: Sequence
         keys.append((_GREY, "other or none"))
     legend = "".join(f'<li><i style="background:{c}"></i>{escape(name)}</li>' for c, name in keys)
     svg = f'<svg viewBox="0 0 {_SIDE} {_SIDE}" role="img" aria-label="A map of the nodes">'
-    return f'<div class="map">{svg}{"".join(circles)}</svg><ul>{legend}</ul></div>'
+    marks = "".join(circles + _captions(points, captions))
+    return f'<div class="map">{svg}{marks}</svg><ul>{legend}</ul></div>'
+
+
+def _captions(points: np.ndarray, captions: Sequence[str]) -> list[str]:
+    taken, texts = list[tuple[float, float, float]](), list[str]()
+    for (x, y), caption in zip(points.tolist(), captions, strict=True):
+        if len(caption) > _LONGEST_CAPTION:
+            caption = caption[: _LONGEST_CAPTION - 1] + "…"
+        half = _LETTER * (len(caption) + 1) / 2
+        x, y = min(max(x, half), _SIDE - half), max(y - 5, _LINE)
+        if caption and all(abs(y - v) > 2 * _LINE or abs(x - u) > half + h for u, v, h in taken):
+            taken.append((x, y, half))
+            texts.append(f'<text x="{x:.1f}" y="{y:.1f}">{escape(caption)}</text>')
+        if len(texts) == _MOST_CAPTIONS:
+            break
+    return texts
 
 
 def in_two_dimensions(z: np.ndarray) -> np.ndarray:
+    """By t-SNE, as the paper's figures are."""
+    from sklearn.decomposition import PCA
+    from sklearn.manifold import TSNE
+
     if not np.ptp(z, axis=0).any():
         return np.zeros((len(z), 2))
     reduced = PCA(min(50, *z.shape), random_state=0).fit_transform(z)

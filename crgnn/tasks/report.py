@@ -1,6 +1,7 @@
-"""One self-contained page on a fitted model and a graph."""
+"""One self-contained page on a graph's vectors."""
 
 import copy
+import logging
 import os
 import warnings
 from collections.abc import Mapping
@@ -8,54 +9,81 @@ from html import escape
 from importlib import resources
 from pathlib import Path
 from string import Template
+from typing import Any
 
 import numpy as np
 
 from crgnn.embedder import Embedder
-from crgnn.graph import DataByType, Graph, chosen_nodes
+from crgnn.features.node_table import NodeTable
+from crgnn.graph import DataByType, Graph, NodeData, chosen_nodes
 from crgnn.io.files import atomic_write, check_writable
+from crgnn.io.node_names import find_names
 from crgnn.objectives.encoder import WATCHED_NODES
-from crgnn.tables.ids import as_text
 from crgnn.tasks import figures
-from crgnn.tasks.classification import check_classes, classify
+from crgnn.tasks.classification import Classification, check_classes
+from crgnn.tasks.frames import in_node_order
 from crgnn.tasks.labels import labelled_type, numbered_labels, of_type
+from crgnn.tasks.layout import layout
+from crgnn.tasks.quick_probe import probe, sampled_split
+from crgnn.tasks.report_tables import Scores, classification_section, score_table
 
+_log = logging.getLogger(__name__)
 _MAPPED_NODES = 3000
-
-Scores = Mapping[str, Mapping[str, float]]
+_SLOW_NODES = 20_000
 
 
 def write_report(
     path: str | os.PathLike[str],
     graph: Graph,
-    embedder: Embedder,
+    embedder: Embedder | None = None,
     *,
+    vectors: Any = None,
     title: str = "Node embeddings",
     clusters: np.ndarray | None = None,
+    classification: Classification | None = None,
     tables: Mapping[str, Scores] | None = None,
     type: str | None = None,
     random_state: int | None = 0,
 ) -> None:
-    """Writes the training curves, a map of the nodes and, given labels, `classify`'s scores beside
-    those of the raw features and of the untrained encoder.
+    """Writes an HTML page with a map of the nodes, the training curves and any scores.
 
-    `clusters` colour the map in place of the labels. `tables` adds scores in [0, 1], by heading,
-    row and column. With a `type`, the scores and the map are of its nodes, as `clusters` must be.
+    Given labels, a quick probe compares the vectors with the untrained encoder and raw features.
+
+    Args:
+        path: The file to write.
+        graph: The graph that was embedded.
+        embedder: The fitted embedder. It may be None if `vectors` are given, and the page then has
+            no training curves and no untrained encoder.
+        vectors: A row for each of the graph's nodes, whatever the `type`. By default the embedder
+            computes them again.
+        title: The page's heading.
+        clusters: A number for each node, or each node of the `type`, to colour the map by.
+        classification: A result of `classify`, whose baselines, classes and confusions are shown.
+        tables: More scores in [0, 1], by heading, row and column.
+        type: Restricts the scores and the map to the nodes of this type.
+        random_state: The random seed of the samples and the map.
+
+    Returns:
+        Nothing. The file is written whole or not at all.
     """
     check_writable(Path(path))
-    nodes, z = chosen_nodes(graph, type), embedder.transform(graph)
-    objective = embedder.fitted_model_.made_with["arguments"]["model"].upper()
-    regulariser = "with" if embedder.settings_.reg_weight else "without"
+    if vectors is None:
+        if embedder is None:
+            raise TypeError("a report needs a fitted embedder, or vectors=...")
+        vectors = embedder.transform(graph)
+    z, rng = np.asarray(in_node_order(vectors, graph)), np.random.default_rng(random_state)
+    if z.ndim != 2 or len(z) != graph.num_nodes:
+        raise ValueError(f"vectors of shape {z.shape} do not fit {graph.num_nodes:,} nodes")
     sections = [
-        f"<p>{len(z):,} vectors of width {z.shape[1]}, from {escape(objective)} {regulariser} "
-        f"Contrast-Reg after {len(embedder.loss_curve_):,} epochs.</p>",
-        *(f"<h2>{escape(name)}</h2>{_table(rows)}" for name, rows in (tables or {}).items()),
-        _comparison(graph, embedder, z, type or labelled_type(graph), random_state),
-        _training(embedder),
-        _map(of_type(graph, type), z[nodes] if type else z, clusters, random_state),
+        f"<p>{len(z):,} vectors of width {z.shape[1]}{_origin(embedder)}.</p>",
+        *(f"<h2>{escape(name)}</h2>{score_table(rows)}" for name, rows in (tables or {}).items()),
+        "" if classification is None else classification_section(classification),
+        _map(graph, type, z, clusters, rng),
+        _comparison(graph, embedder, z, type or labelled_type(graph), rng),
+        "" if embedder is None else _training(embedder),
         "<h2>What was read</h2><ul>",
         *(f"<li>{escape(line)}</li>" for line in graph.summary.splitlines()),
-        "<li>the model made its features from the edges</li>" * embedder.structural_,
+        "<li>the model made its features from the edges</li>" * _is_structural(embedder),
         "</ul>",
     ]
     template = Template(resources.files("crgnn.tasks").joinpath("report.html").read_text("utf-8"))
@@ -64,46 +92,65 @@ def write_report(
         file.write(page.encode(errors="replace"))
 
 
-def _table(rows: Scores) -> str:
-    columns = list(next(iter(rows.values())))
-    head = "".join(f"<th>{escape(column)}</th>" for column in columns)
-    body = "".join(
-        f"<tr><th>{escape(name)}</th>{''.join(f'<td>{row[c]:.1%}</td>' for c in columns)}</tr>"
-        for name, row in rows.items()
+def _origin(embedder: Embedder | None) -> str:
+    if embedder is None:
+        return ""
+    objective = escape(embedder.fitted_model_.made_with["arguments"]["model"].upper())
+    regulariser = "with" if embedder.settings_.reg_weight else "without"
+    return (
+        f", from {objective} {regulariser} Contrast-Reg after {len(embedder.loss_curve_):,} epochs"
     )
-    return f"<table><thead><tr><th></th>{head}</tr></thead><tbody>{body}</tbody></table>"
+
+
+def _is_structural(embedder: Embedder | None) -> bool:
+    return embedder is not None and embedder.structural_
+
+
+def _say(graph: Graph, step: str) -> None:
+    if graph.num_nodes >= _SLOW_NODES:
+        _log.info("report: %s", step)
 
 
 def _comparison(
-    graph: Graph, embedder: Embedder, z: np.ndarray, type_name: str | None, random_state: int | None
+    graph: Graph,
+    embedder: Embedder | None,
+    z: np.ndarray,
+    type_name: str | None,
+    rng: np.random.Generator,
 ) -> str:
     if graph.labels is None:
         return ""
+    heading, part = "<h2>What the vectors add</h2>", of_type(graph, type_name)
     try:
-        check_classes(part := of_type(graph, type_name), part.num_nodes)
+        labels = check_classes(part, part.num_nodes)
     except ValueError as error:
-        return f"<h2>Classification</h2><p>No scores: {escape(str(error))}.</p>"
-    model, untrained = embedder.fitted_model_, copy.copy(embedder)
-    untrained.encoder_ = model.new_module(embedder.encoder)
+        return f"{heading}<p>No scores: {escape(str(error))}.</p>"
+    train, test = sampled_split(labels, part.split, rng)
+    nodes = chosen_nodes(graph, type_name)
+
+    def scores(x: Any) -> dict[str, float]:
+        return probe(x[nodes[train]], x[nodes[test]], labels, train, test)
+
+    rows = {"crgnn's vectors": scores(z)}
+    has_own = _has_features(graph, type_name)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", RuntimeWarning)  # About the baselines, or said before.
-        raw = "Structural features alone" if embedder.structural_ else "Raw features"
-        has_own = graph.distinct_types and _has_features(graph, type_name)
-        if graph.distinct_types and not has_own and not embedder.structural_:
-            raw = "The neighbours' features"
-        contenders = {
-            "crgnn": z,
-            "Untrained encoder": untrained.transform(graph),
-            raw: graph.features if has_own else model.encode(graph).features,
-        }
-        results = {
-            n: classify(x, graph, type=type_name, random_state=random_state)
-            for n, x in contenders.items()
-        }
-    rows = {n: {"Accuracy": r.accuracy, "Macro-F1": r.macro_f1} for n, r in results.items()}
+        if embedder is not None:
+            _say(graph, "scoring the untrained encoder")
+            untrained = copy.copy(embedder)
+            untrained.encoder_ = embedder.fitted_model_.new_module(embedder.encoder)
+            rows["Untrained encoder"] = scores(untrained.transform(graph))
+        _say(graph, "scoring the features")
+        if has_own and (embedder is None or graph.distinct_types):
+            rows["Raw features"] = scores(graph.features)
+        elif embedder is not None:
+            name = "The neighbours' features" if graph.distinct_types else "Raw features"
+            name = "Structural features alone" if embedder.structural_ else name
+            rows[name] = scores(embedder.fitted_model_.encode(graph).features)
     return (
-        f"<h2>Classification</h2><p>Logistic regression, scored on the same "
-        f"{results['crgnn'].held_out:,} held-out nodes in each row.</p>{_table(rows)}"
+        f"{heading}<p>A quick probe, which is weaker than <code>classify</code>: ridge regression "
+        f"on {len(train):,} labelled nodes, scored on the same {len(test):,} others in each row."
+        f"</p>{score_table(rows)}"
     )
 
 
@@ -131,24 +178,55 @@ def _training(embedder: Embedder) -> str:
     )
 
 
-def _map(graph: Graph, z: np.ndarray, clusters: np.ndarray | None, random_state: int | None) -> str:
-    groups, names = np.full(len(z), -1), []
-    if found := numbered_labels(graph if clusters is None else clusters, len(z)):
+def _map(
+    graph: Graph,
+    type_name: str | None,
+    z: np.ndarray,
+    clusters: np.ndarray | None,
+    rng: np.random.Generator,
+) -> str:
+    _say(graph, "drawing the map")
+    nodes, part = chosen_nodes(graph, type_name), of_type(graph, type_name)
+    groups, legend = np.full(len(nodes), -1), []
+    if found := numbered_labels(part if clusters is None else clusters, len(nodes)):
         groups = found.numbers
-        names = [str(name) if clusters is None else f"cluster {name}" for name in found.classes]
-    ids, types = graph.ids, graph.node_types
+        legend = [str(name) if clusters is None else f"cluster {name}" for name in found.classes]
+    types = part.node_types
     if types and np.count_nonzero(types.counts) > 1 and not found:
-        groups, names = types.numbers, list(types.names)
-    shown = np.random.default_rng(random_state).permutation(len(z))
-    # A few labelled nodes would be lost in a plain sample.
-    labelled = shown[groups[shown] >= 0][: _MAPPED_NODES // 3]
-    shown = np.concatenate([labelled, shown[~np.isin(shown, labelled)]])[:_MAPPED_NODES]
-    ids = ids[shown]
+        groups, legend = types.numbers, list(types.names)
+    degrees = np.diff(graph.topology.undirected.indptr)[nodes]
+    shuffled = rng.permutation(len(nodes))
+    # The best-known nodes, and a few labelled ones, would be lost in a plain sample.
+    hubs = np.argsort(-degrees, kind="stable")[: _MAPPED_NODES // 30]
+    first = np.union1d(hubs, shuffled[groups[shuffled] >= 0][: _MAPPED_NODES // 3])
+    shown = np.concatenate([first, shuffled[~np.isin(shuffled, first)]])[:_MAPPED_NODES]
+    shown = shown[np.argsort(-degrees[shown], kind="stable")]
+    ids, names = list(map(str, part.ids[shown])), _names(graph.node_data, nodes[shown])
+    # Numbers say nothing to a reader.
+    captions = names if any(names) or all(map(str.isdecimal, ids)) else ids
     if types and not types.implied:
-        ids = types.take(shown).qualified(as_text(ids), " ").to_numpy(zero_copy_only=False)
-    which = "every node" if len(shown) == len(z) else f"a sample of {len(shown):,} nodes"
+        ids = [f"{kind} {node}" for kind, node in zip(types.of_nodes[shown], ids, strict=True)]
+    ids = [f"{name} ({node})" if name else node for name, node in zip(names, ids, strict=True)]
+    which = "every node" if len(shown) == len(nodes) else f"a sample of {len(shown):,} nodes"
+    named = " Those with the most edges are named." * any(captions)
     return (
-        f"<h2>Map</h2><p>t-SNE of {which}: close points have similar vectors, and long distances "
-        "mean little. Point at one for its id.</p>"
-        + figures.node_map(z[shown], ids, groups[shown], names)
+        f"<h2>Map</h2><p>This shows {which}. Close points have similar vectors, and long distances "
+        f"mean little.{named} Point at a node for its {'name and ' * any(names)}id.</p>"
+        + figures.node_map(layout(z[nodes[shown]], rng), ids, groups[shown], legend, captions)
     )
+
+
+def _names(data: NodeData, nodes: np.ndarray, thing: str = "") -> list[str]:
+    """From a node table's column of names or titles. Empty where there is none."""
+    names = np.full(len(nodes), "", object)
+    if isinstance(data, DataByType):
+        for type_name, own in data.by_type.items():
+            members = data.types.members(type_name)
+            among = np.isin(nodes, members)
+            names[among] = _names(own, np.searchsorted(members, nodes[among]), type_name)
+    elif isinstance(data, NodeTable):
+        table = data._cells  # noqa: SLF001
+        readable = (at for at in range(len(table.columns)) if not table.is_opaque(at))
+        if (at := find_names(table.names, readable, thing)) is not None:
+            return table.text(at).take(nodes).to_pylist()
+    return names.tolist()

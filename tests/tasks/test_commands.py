@@ -46,7 +46,7 @@ def test_classify_and_its_report(run, files):
 
     page = Page("r.html")
     assert not {"script", "b", "link"} & set(page.tags)
-    assert [source[:5] for source in page.sources] == ["data:"] * 3
+    assert (page.sources, page.tags.count("polyline")) == ([], 3)
     assert page.tags.count("circle") == 20
     for text in (HOSTILE, "Variance of the norms", "Raw features", "Untrained encoder", "100.0%"):
         assert text in page.text

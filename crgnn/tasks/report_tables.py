@@ -1,0 +1,91 @@
+"""The report's tables, as HTML."""
+
+from collections.abc import Iterable, Mapping
+from html import escape
+
+import numpy as np
+
+from crgnn.tasks.classification import Classification
+
+_MOST_CLASSES, _MOST_CONFUSED = 30, 15
+_MOST_LETTERS_ACROSS = 60
+_TITLES = {"macro_f1": "Macro-F1", "micro_f1": "Micro-F1"}
+
+Scores = Mapping[str, Mapping[str, float]]
+
+
+def score_table(rows: Scores) -> str:
+    """Scores in [0, 1], by row and column. A row may lack some."""
+    columns = list(dict.fromkeys(column for row in rows.values() for column in row))
+    cells = [(name, [_share(row.get(c)) for c in columns]) for name, row in rows.items()]
+    return _table(columns, cells)
+
+
+def classification_section(result: Classification) -> str:
+    methods = {"crgnn": result.scores, **result.baselines}
+    titled = {
+        name[:1].upper() + name[1:] if name != "crgnn" else name: {
+            _title(key): score for key, score in scores.items()
+        }
+        for name, scores in methods.items()
+    }
+    return (
+        f"<h2>Classification</h2><p>Each row is scored on the same {result.held_out:,} held-out "
+        f"nodes.</p>{score_table(titled)}{_per_class(result.per_class)}{_confusion(result)}"
+    )
+
+
+def _per_class(columns: Mapping[str, np.ndarray]) -> str:
+    keys, sizes = ("precision", "recall", "average_precision"), columns["held_out"]
+    shown = _largest(sizes, _MOST_CLASSES)
+    rows = [
+        (
+            columns["class"][at],
+            [*(_share(columns[key][at]) for key in keys), f"<td>{sizes[at]:,}</td>"],
+        )
+        for at in shown
+    ]
+    note = f"<p>These are the {len(shown)} largest of {len(sizes):,} classes.</p>"
+    table = _table([*map(_title, keys), "Held out"], rows)
+    return f"<h2>Each class</h2>{note * (len(shown) < len(sizes))}{table}"
+
+
+def _confusion(result: Classification) -> str:
+    if (counts := result.confusion) is None:
+        return ""
+    totals = counts.sum(axis=1)
+    shown, rows = _largest(totals, _MOST_CONFUSED), []
+    partial = len(shown) < len(counts)
+    for at in shown:
+        own = [*counts[at, shown], *[totals[at] - counts[at, shown].sum()] * partial]
+        cells = [
+            f'<td style="background:rgba(78,121,167,{0.6 * n / max(1, totals[at]):.2f})">{n:,}</td>'
+            for n in own
+        ]
+        rows.append((result.classes[at], cells))
+    head = [*map(str, result.classes[shown]), *["other"] * partial]
+    style = "confusion" + " upright" * (sum(map(len, head)) > _MOST_LETTERS_ACROSS)
+    note = f" These are the {len(shown)} largest of {len(counts):,} classes." * partial
+    return (
+        "<h2>Confusion matrix</h2><p>A row is a true class, and a column is the class that its "
+        f'held-out nodes were given.{note}</p><div class="{style}">{_table(head, rows)}</div>'
+    )
+
+
+def _largest(sizes: np.ndarray, most: int) -> np.ndarray:
+    return np.argsort(-np.asarray(sizes), kind="stable")[:most]
+
+
+def _title(key: str) -> str:
+    return _TITLES.get(key) or key.replace("_", " ").capitalize()
+
+
+def _share(score: float | None) -> str:
+    return "<td>–</td>" if score is None or np.isnan(score) else f"<td>{score:.1%}</td>"
+
+
+def _table(columns: Iterable[str], rows: Iterable[tuple[object, list[str]]]) -> str:
+    head = "".join(f"<th>{escape(column)}</th>" for column in columns)
+    body = "".join(f"<tr><th>{escape(str(name))}</th>{''.join(cells)}</tr>" for name, cells in rows)
+    table = f"<table><thead><tr><th></th>{head}</tr></thead><tbody>{body}</tbody></table>"
+    return f'<div class="wide">{table}</div>'

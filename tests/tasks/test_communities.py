@@ -1,0 +1,88 @@
+import json
+import pickle
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+
+import crgnn
+from crgnn.tasks import Clustering, cluster
+from crgnn.tasks.communities import code_length
+
+
+def planted(groups, size, features=False):
+    """Vectors around a centre for each group, and a ring of cliques."""
+    rng, y = np.random.default_rng(0), np.arange(groups * size) // size
+    z = rng.normal(size=(groups, 8))[y] + rng.normal(0, 0.05, (len(y), 8))
+    cliques = sp.block_diag([np.ones((size, size))] * groups) + sp.eye(len(y), k=1)
+    return z, crgnn.Graph(sp.csr_array(cliques) != 0, z if features else None), y
+
+
+@pytest.mark.parametrize("features", [False, True])
+def test_many_small_groups_become_communities(features):
+    z, graph, y = planted(80, 5, features)
+    result = cluster(z, graph)
+    assert (result.method, result.k, result.at_limit) == ("communities", 80, False)
+    assert len(set(zip(result.clusters, y, strict=True))) == 80
+    graph.labels = y % 2
+    assert np.array_equal(cluster(z, graph).clusters, result.clusters)
+
+
+def test_a_few_large_groups_go_to_k_means():
+    result = cluster(*planted(4, 80)[:2])
+    assert (result.method, result.k, result.resolution) == ("kmeans", 4, None)
+
+
+def test_k_means_says_that_it_stopped_at_its_limit():
+    with pytest.warns(RuntimeWarning, match="limit of 50"):
+        result = cluster(*planted(80, 5)[:2], method="kmeans")
+    assert (result.k, result.at_limit) == (50, True)
+
+
+def test_the_vectors_split_what_the_edges_cannot():
+    side = np.arange(21) % 2
+    graph = crgnn.Graph(sp.block_diag([np.ones((20, 20)), [[0]]]).tocsr(), labels=side)
+    result = cluster(np.eye(2)[side], graph, resolution=1)
+    assert result.k == 3  # The node without edges is alone.
+    assert len(set(zip(result.clusters[:20], side, strict=False))) == 2
+    _, _, _, nmi, _ = copy = pickle.loads(pickle.dumps(result))
+    assert isinstance(copy, Clustering)
+    assert (copy.method, copy.resolution) == ("communities", 1)
+    assert 0.5 < copy.ami < nmi
+
+
+def test_the_map_equation_by_hand():
+    path = sp.csr_array(np.eye(4, k=1) + np.eye(4, k=-1))
+    assert code_length(path, np.zeros(4, int)) == pytest.approx(np.log(6) / 3 + np.log(3) * 2 / 3)
+    halves = np.log(2) / 3 + 4 / 3 * 1.5 * np.log(2)
+    assert code_length(path, np.array([0, 0, 1, 1])) == pytest.approx(halves)
+
+
+def test_communities_of_one_type(run, write):
+    rows = [f"{u},{f}\n" for u in range(12) for f in range(9) if u % 3 == f % 3]
+    graph = f"{write('e.csv', 'user,film' + chr(10) + ''.join(rows))} --types user,film"
+    flags = "--dim 8 --epochs 2 --type film --method communities -o c.csv --json"
+    result = json.loads(run(f"cluster {graph} {flags}")[1])
+    assert (result["method"], result["k"]) == ("communities", 3)
+    found = np.loadtxt("c.csv", int, delimiter=",", skiprows=1, usecols=(1, 2))
+    assert (len(found), len({(film % 3, number) for film, number in found})) == (9, 3)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"method": "louvain"}, "must be one of"),
+        ({"method": "communities", "k": 2}, "is for k-means"),
+        ({"method": "kmeans", "resolution": 2}, "is for communities"),
+        ({"resolution": float("nan")}, "above 0"),
+        ({"method": "communities"}, "the graph has none"),
+    ],
+)
+def test_arguments_that_cannot_serve_are_named(arguments, message):
+    with pytest.raises(ValueError, match=message):
+        cluster(np.eye(4), crgnn.Graph([], np.eye(4)), **arguments)
+
+
+def test_communities_need_the_graph():
+    with pytest.raises(TypeError, match="need the graph"):
+        cluster(np.eye(4), method="communities")
