@@ -72,8 +72,8 @@ def write_report(
             raise TypeError("a report needs a fitted embedder, or vectors=...")
         vectors = embedder.transform(graph)
     z, rng = np.asarray(in_node_order(vectors, graph)), np.random.default_rng(random_state)
-    if z.ndim != 2 or len(z) != graph.num_nodes:
-        raise ValueError(f"vectors of shape {z.shape} do not fit {graph.num_nodes:,} nodes")
+    if z.ndim != 2 or not z.size or not np.isfinite([z.min(), z.max()]).all():
+        raise ValueError("the vectors must be a matrix of finite numbers")
     sections = [
         f"<p>{len(z):,} vectors of width {z.shape[1]}{_origin(embedder)}.</p>",
         *(f"<h2>{escape(name)}</h2>{score_table(rows)}" for name, rows in (tables or {}).items()),

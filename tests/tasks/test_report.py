@@ -36,7 +36,7 @@ def test_the_probe_tells_vectors_from_noise_without_an_embedder(page, several):
     assert first_score(html, "s vectors") > 95
     assert first_score(html, "Raw features") < 30
     assert "Untrained" not in html
-    with pytest.raises(ValueError, match="do not fit 200 nodes"):
+    with pytest.raises(ValueError, match="has 199 rows"):
         page(graph, vectors=Z[1:])
     with pytest.raises(TypeError, match="or vectors="):
         page(graph)
