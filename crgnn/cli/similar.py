@@ -64,9 +64,11 @@ def similar(
         columns["partner_name"] = names[found.partners].tolist()
 
     if output:
-        kinds = {"rank": int, "score": float}
+        kinds: dict[str, Any] = {"rank": int, "score": float}
         with claimed(output):
-            arrays = {name: np.array(c, kinds.get(name, object)) for name, c in columns.items()}
+            arrays: dict[str, np.ndarray] = {
+                name: np.array(c, kinds.get(name, object)) for name, c in columns.items()
+            }
             outputs.write_table(output, arrays)
     if as_json:
         pairs = [
