@@ -35,7 +35,7 @@ _SLOW_NODES = 20_000
 def write_report(
     path: str | os.PathLike[str],
     graph: Graph,
-    embedder: Embedder | None = None,
+    embedder: Embedder | None,
     *,
     vectors: Any = None,
     title: str = "Node embeddings",

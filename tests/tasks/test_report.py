@@ -32,14 +32,14 @@ def first_score(html, row):
 def test_the_probe_tells_vectors_from_noise_without_an_embedder(page, several):
     labels = [[y, (y + 1) % 20] for y in Y.tolist()] if several else Y
     graph = crgnn.load(RING, features=RNG.normal(size=(200, 300)), labels=labels)
-    html = page(graph, vectors=Z)
+    html = page(graph, None, vectors=Z)
     assert first_score(html, "s vectors") > 95
     assert first_score(html, "Raw features") < 30
     assert "Untrained" not in html
     with pytest.raises(ValueError, match="has 199 rows"):
-        page(graph, vectors=Z[1:])
+        page(graph, None, vectors=Z[1:])
     with pytest.raises(TypeError, match="or vectors="):
-        page(graph)
+        page(graph, None)
 
 
 def test_a_classification_shows_its_largest_classes(page):
@@ -48,7 +48,7 @@ def test_a_classification_shows_its_largest_classes(page):
     result.baselines = {"<u>guess": {"accuracy": 0.125}}
     result.confusion = np.diag(np.arange(20) + 1000)
     result.confusion[19, 0] = 777
-    html = page(graph, vectors=Z, classification=result)
+    html = page(graph, None, vectors=Z, classification=result)
     assert first_score(html, "&lt;u&gt;guess") == 12.5
     assert "15 largest of 20 classes" in html
     assert [f">{n}<" in html for n in ("1,019", "1,005", "1,004", "777")] == [1, 1, 0, 1]
@@ -60,7 +60,7 @@ def test_the_map_names_each_types_nodes(page):
     ratings = pd.DataFrame({"user": [1, 1, 2], "film": [2, 1, 2]})
     films = pd.DataFrame({"id": [1, 2], "title": ["<b>Heat", "Up"]})
     graph = crgnn.load(ratings, types=("user", "film"), nodes={"film": films})
-    html = page(graph, vectors=Z[:4])
+    html = page(graph, None, vectors=Z[:4])
     for text in (
         "<title>&lt;b&gt;Heat (film 1)",
         "<title>Up (film 2)",
