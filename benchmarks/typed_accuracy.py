@@ -36,11 +36,10 @@ def macro_f1(z: Any, graph: crgnn.Graph) -> float:
     return on(test, max(probes, key=partial(on, validation)))
 
 
-def folds_accuracy(z: Any, graph: crgnn.Graph) -> float:
+def folds_accuracy(z: Any, graph: crgnn.Graph, vectors_only: bool = True) -> float:
     """As `crgnn classify` scores it, on three sets of folds. They depend on the labels alone."""
-    labels = graph.labels[: graph.node_types.counts[0]]  # type: ignore[index, union-attr]
-    results = (classify(z[: len(labels)], labels, random_state=seed) for seed in range(3))
-    return 100 * statistics.mean(result.accuracy for result in results)
+    run = partial(classify, z, graph, type="film", vectors_only=vectors_only)
+    return 100 * statistics.mean(run(random_state=seed).accuracy for seed in range(3))
 
 
 def with_seeds(graph: crgnn.Graph, score: Scorer, seeds: int, **arguments: Any) -> list[float]:
@@ -74,16 +73,16 @@ def imdb(seeds: int) -> Iterator[tuple[str, list[float]]]:
         ("names and words", {"feature_columns": _WORDS[1:]}),
     ):
         graph = crgnn.load({"nodes": {"film": film | options}})
-        score = partial(folds_accuracy, graph=graph)
         own: Any = graph.features
-        yield f"{columns}: TF-IDF", [score(tf_idf if options else _beside(tf_idf, own))]
-        yield f"{columns}: ML", with_seeds(graph, score, seeds)
-
-
-def _beside(tf_idf: Any, others: Any) -> Any:
-    """The other columns as crgnn encodes them, at about the length of the words."""
-    others = others[: tf_idf.shape[0]]
-    return sp.hstack([tf_idf, others / np.sqrt(others.power(2).sum(axis=1).mean())], format="csr")
+        words = sp.csr_array(tf_idf, copy=True)
+        words.resize((graph.num_nodes, words.shape[1]))
+        # The other columns as crgnn encodes them, at about the length of the words.
+        others = own / np.sqrt(own.power(2).sum() / len(table))
+        baseline = words if options else sp.hstack([words, others], format="csr")
+        yield f"{columns}: TF-IDF", [folds_accuracy(baseline, graph)]
+        vectors = [crgnn.Embedder(random_state=seed).fit_transform(graph) for seed in range(seeds)]
+        yield f"{columns}: vectors alone", [folds_accuracy(z, graph) for z in vectors]
+        yield f"{columns}: classify", [folds_accuracy(z, graph, False) for z in vectors]
 
 
 def main() -> None:

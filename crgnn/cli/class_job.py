@@ -55,7 +55,7 @@ def run(job: Job, with_probabilities: bool, vectors_only: bool) -> None:
         columns
         | (classification.by_class(classifier.classes, chances) if with_probabilities else {})
     )
-    job.finish()  # REPORT
+    job.finish(classification=result)
 
 
 def _say_scores(job: Job, result: Classification) -> None:

@@ -94,6 +94,7 @@ class Job:
                 raise ValueError(
                     f"--vectors takes the place of a model, so it does not go with {other}"
                 )
+        self._vectors: Vectors | None = None
         self._z: np.ndarray | None = None
         self._training, self._reading = training, reading
 
@@ -196,14 +197,15 @@ class Job:
         return z
 
     def _gathered(self) -> np.ndarray:
-        z, advice = self.vectors(), "" if self.flags.from_model else "lower --dim"
+        z, advice = self._vectors or self.vectors(), "" if self.flags.from_model else "lower --dim"
         with needing_memory("gathering the vectors", advice), scratch.kept_in(self._scratch_folder):
-            return z.whole()
+            whole, self._vectors = z.whole(), None
+        return whole
 
     def vectors(self) -> Vectors:
         embedder, start = self.embedder, time.perf_counter()
         with self.embedding():
-            z = embedder.vectors(self.graph, fit=not self.flags.from_model)
+            z = self._vectors = embedder.vectors(self.graph, fit=not self.flags.from_model)
         embedder.set_params(distributed=False)  # A report is one worker's job.
         losses = [] if self.flags.from_model else embedder.loss_curve_
         self.result |= {
@@ -248,10 +250,11 @@ class Job:
 
             print("writing the report", file=sys.stderr)
             title, seed = Path(self.flags.graph[0]).name, self.flags.seed
-            for_report = {"type": self.node_type} | for_report
+            for_report = {"type": self.node_type, "vectors": self.embed()} | for_report
+            embedder = None if self.flags.vectors else self.embedder
             with needing_memory(f"making {report}", "leave out --report"):
                 write_report(
-                    report, self.graph, self.embedder, title=title, random_state=seed, **for_report
+                    report, self.graph, embedder, title=title, random_state=seed, **for_report
                 )
             self.say(f"wrote {report}", report=str(report))
         print(json.dumps(self.result) if self.flags.as_json else "\n".join(self._lines))

@@ -85,6 +85,10 @@ class NodeTable(NodeData):
         return self._with(self._cells, self._encode(encoder, content, []))
 
     @property
+    def cells(self) -> Table:
+        return self._cells
+
+    @property
     def has_text(self) -> bool:
         return Kind.TEXT in self._kinds.values()
 

@@ -2,7 +2,7 @@
 
 from crgnn.tasks.classification import Classification, classify
 from crgnn.tasks.classifying.classifier import Classifier
-from crgnn.tasks.clustering import Clustering, cluster
+from crgnn.tasks.clustering import Clustering, DetailedClustering, cluster
 from crgnn.tasks.edge_split import EdgeSplit, split_edges
 from crgnn.tasks.fine_tuning import FineTuning, fine_tune
 from crgnn.tasks.link_evaluation import LinkEvaluation, LinkScores, evaluate_links
@@ -17,6 +17,7 @@ __all__ = [
     "Classification",
     "Classifier",
     "Clustering",
+    "DetailedClustering",
     "EdgeSplit",
     "FineTuning",
     "LinkEvaluation",

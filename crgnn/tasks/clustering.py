@@ -19,8 +19,10 @@ from sklearn.metrics import (
 from sklearn.metrics.cluster import contingency_matrix
 
 from crgnn.graph import Graph, chosen_nodes
+from crgnn.graph.matrices import as_dense
 from crgnn.runtime.memory import require_memory
 from crgnn.tasks.communities import find_communities
+from crgnn.tasks.frames import ByNode, in_node_order
 from crgnn.tasks.labels import numbered_labels, rows_of_type
 from crgnn.wording import listed, option, quoted
 
@@ -47,7 +49,7 @@ class Clustering(NamedTuple):
     macro_f1: float | None = None
 
 
-class DetailedClustering(Clustering):
+class DetailedClustering(Clustering, ByNode):
     """A `Clustering`, which still unpacks into five, and how it was made.
 
     Attributes:
@@ -63,6 +65,10 @@ class DetailedClustering(Clustering):
     at_limit: bool = False
     ami: float | None = None
 
+    def to_frame(self) -> Any:
+        """Each node's `cluster`, indexed by id."""
+        return self._frame({"cluster": self.clusters})
+
 
 def cluster(
     z: Any,
@@ -77,7 +83,7 @@ def cluster(
     """Groups the nodes, by k-means on the vectors or as communities of the graph.
 
     Args:
-        z: The nodes' vectors, one a row.
+        z: The nodes' vectors, one a row: an array, or a data frame indexed by id.
         labels: The graph, which communities need for its edges, or a label for each node as for
             `classify`. Labels only score the result, and choose nothing.
         k: Runs k-means with this many clusters. Otherwise k-means takes the k from 2 to 50 with
@@ -93,8 +99,10 @@ def cluster(
         Each node's cluster, their number and, given labels, the scores. Accuracy and F1 are under
         the best one-to-one match of clusters and classes.
     """
-    whole, graph = np.asarray(z), labels if isinstance(labels, Graph) else None
-    z, labels = rows_of_type(whole, labels, type)
+    given, graph = (z, labels), labels if isinstance(labels, Graph) else None
+    whole = as_dense(in_node_order(z, graph))
+    z, labels = rows_of_type(whole if graph else z, labels, type)
+    z = as_dense(z)
     found = numbered_labels(labels, len(z))
     method = check_method(method, k, resolution, len(z))
     if z.ndim != 2 or not z.shape[1] or not np.isfinite([whole.min(), whole.max()]).all():
@@ -131,7 +139,7 @@ def cluster(
     if found and found.numbers.max() >= 0:  # Nodes with several labels are not scored.
         result = _scored(clusters, k, found.numbers)
     result.method, result.resolution, result.at_limit = method, resolution, at_limit
-    return result
+    return result.of_nodes(*given, type)
 
 
 def check_method(method: str, k: int | None, resolution: float | None, num_nodes: int) -> str:

@@ -225,7 +225,7 @@ def _names(data: NodeData, nodes: np.ndarray, thing: str = "") -> list[str]:
             among = np.isin(nodes, members)
             names[among] = _names(own, np.searchsorted(members, nodes[among]), type_name)
     elif isinstance(data, NodeTable):
-        table = data._cells  # noqa: SLF001
+        table = data.cells
         readable = (at for at in range(len(table.columns)) if not table.is_opaque(at))
         if (at := find_names(table.names, readable, thing)) is not None:
             return table.text(at).take(nodes).to_pylist()

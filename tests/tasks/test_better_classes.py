@@ -169,7 +169,8 @@ def test_known_labels_are_not_spread_from_strangers_with_their_ids():
 def test_every_task_takes_saved_vectors(run, weeks):
     assert run("embed e2.csv --nodes n2.csv --dim 16 --epochs 2 -o z.npy")[0] == 0
     for task in ("classify", "cluster -k 3", "links"):
-        status, out, log = run(f"{task} e1.csv --nodes n1.csv --vectors z.npy -o out.csv --json")
+        flags = "--vectors z.npy -o out.csv --json --report r.html"
+        status, out, log = run(f"{task} e1.csv --nodes n1.csv {flags}")
         assert (status, json.loads(out)["epochs"], "epoch" in log) == (0, 0, False)
         if task == "classify":
             assert json.loads(out)["baselines"]["the vectors alone"]["accuracy"] > 0.8
@@ -192,6 +193,8 @@ def test_frames_are_matched_by_id():
     table = classify(shuffled, labels[:60]).to_frame(probabilities=True)
     assert table.columns[-1] == "probability_2"
     assert (table["class"].reindex(labels.index) == labels).mean() > 0.9
+    clusters = crgnn.tasks.cluster(shuffled, graph, k=3).to_frame()["cluster"]
+    assert clusters.groupby(labels).agg(lambda own: own.mode()[0]).nunique() == 3
     with pytest.raises(ValueError, match="index lacks 1 node, such as 'n7'"):
         crgnn.tasks.links(z.drop("n7"), graph)
 
