@@ -69,10 +69,12 @@ class _Layer(torch.nn.Module):
 
 
 class GCN(torch.nn.Module):
-    """Layers of PReLU(Â X W + b), each `dim` wide, with one slope for each channel.
+    """A graph convolutional network: layers of PReLU(Â X W + b), with a slope for each channel.
 
-    The features are a dense tensor or a SparseMatrix. The adjacency is one normalised matrix, such
-    as `Graph.adjacency`, or a list with one for each layer, which may be rectangular.
+    Args:
+        in_features: the width of the input.
+        dim: the width of every layer's output.
+        layers: the number of layers.
     """
 
     def __init__(self, in_features: int, dim: int = 512, layers: int = 1) -> None:
@@ -86,6 +88,16 @@ class GCN(torch.nn.Module):
     def forward(
         self, x: Tensor | SparseMatrix, adjacency: SparseMatrix | Sequence[SparseMatrix]
     ) -> Tensor:
+        """Embeds the nodes.
+
+        Args:
+            x: the features, N × in_features, as a dense tensor or a `SparseMatrix`.
+            adjacency: one normalised matrix, such as `Graph.adjacency`, or a list with one for each
+                layer, which may be rectangular.
+
+        Returns:
+            The embeddings, with a row for each row of the last layer's matrix.
+        """
         for layer, block in self._with_blocks(adjacency):
             x = z = layer.aggregate(*layer.operands(x, block))
         return z
@@ -99,11 +111,22 @@ class GCN(torch.nn.Module):
         *,
         aggregated: Tensor | None = None,
     ) -> tuple[Tensor, Tensor]:
-        """The embeddings, and their Contrast-Reg loss against those of x[permutation].
+        """Embeds the nodes, and computes the Contrast-Reg loss of the embeddings.
 
         It costs far less than two forward passes: (P X) W = P (X W), so the views share the first
-        product, and the last layer's corrupted output is never stored. `aggregated` may hold Â X
-        from an earlier step, for one layer on narrow features.
+        product, and the last layer's corrupted output is never stored.
+
+        Args:
+            x: the features, as in `forward`.
+            adjacency: the matrix or matrices, as in `forward`.
+            direction: the result of `ContrastReg.direction`.
+            permutation: the shuffle P of the rows of x that gives the corrupted view.
+            aggregated: Â X from an earlier step, which saves a product for one layer on narrow
+                features.
+
+        Returns:
+            z: the embeddings.
+            loss: their loss against the embeddings of `x[permutation]`.
         """
         *hidden, (last, last_block) = self._with_blocks(adjacency)
         # The corrupted view is other[shuffle].

@@ -22,7 +22,16 @@ MOST_NODES_FOR_EXACT_ENTROPY, ENTROPY_COLUMNS = 2**15, 2048
 
 
 class Pairs(NamedTuple):
-    """The arguments of `ops.nce_loss` for one step."""
+    """The arguments of `ops.nce_loss` for one step.
+
+    Attributes:
+        anchors: M node numbers, which are rows of the embeddings.
+        positives: for each anchor, the node that should be like it.
+        negatives: M or M × K nodes that should be unlike it.
+        anchor_z: a matrix whose rows the anchors name, in place of the embeddings'.
+        negative_anchors: M nodes that take the anchors' place in the negative terms.
+        anchor_matrix: makes the anchors rows of its product with the embeddings.
+    """
 
     anchors: Tensor
     positives: Tensor
@@ -33,9 +42,15 @@ class Pairs(NamedTuple):
 
 
 class ContrastModel(torch.nn.Module):
-    """A definition of similar nodes. Override `pairs`, and `seeds` unless every node is one.
+    """A rule that says which nodes are alike. Override `pairs`, and perhaps `seeds`.
 
-    Parameters of the module are trained with the encoder.
+    A *seed* here is the paper's word for a node or an edge that a step trains on. Parameters of the
+    module are trained with the encoder.
+
+    Attributes:
+        rounds: training is cut into this many equal parts, each with new seeds.
+        nce_weight: the weight of the pairs' loss.
+        partners: how many of a seed node's neighbours a mini-batch holds; −1 is all.
     """
 
     rounds: int = 1  # Training is cut into this many equal parts, each with new seeds.
@@ -43,22 +58,40 @@ class ContrastModel(torch.nn.Module):
     partners: int = 5  # How many of a seed node's neighbours a mini-batch holds; −1 is all.
 
     def build(self, dim: int) -> None:
-        """Called once before training, to make parameters that depend on the embeddings' width."""
+        """Makes any parameters that depend on the embeddings' width, once before training.
+
+        Args:
+            dim: that width.
+        """
 
     def seeds(self, graph: Graph, embed: Callable[[], Tensor], share: float) -> Tensor:
-        """The seeds of round t of T; share is t / T. `embed()` gives the current embeddings.
+        """Chooses what a round trains on. By default that is every node.
 
-        They are node numbers, with one seed for each place along the last axis. For mini-batches
-        the graph and the embeddings are on the host.
+        Args:
+            graph: the whole graph. For mini-batches it is on the host, and so are the embeddings.
+            embed: a function that returns the current embeddings.
+            share: t / T in round t of T.
+
+        Returns:
+            Node numbers, with one seed for each place along the last axis.
         """
         return torch.arange(graph.num_nodes, device=graph.device)
 
     def pairs(self, graph: Graph, z: Tensor, seeds: Tensor, rng: SeedSequence) -> Pairs:
-        """The pairs of one step. Pass `next(rng)` as the seed of each sampling op.
+        """Makes the pairs of one step.
 
         Rely on the arguments alone: they may be a part of the graph and of the seeds, with the
         nodes numbered as the rows of z. In such a part, `adjacency` has a sample of each seed's
         row, or, if a seed is several nodes, all that the part induces.
+
+        Args:
+            graph: the whole graph, or a mini-batch's part of it.
+            z: the embeddings of its nodes.
+            seeds: this step's part of the result of `seeds`.
+            rng: a supply of random seeds. Pass `next(rng)` to each sampling op.
+
+        Returns:
+            The pairs that should be alike, with their negatives.
         """
         raise NotImplementedError(f"{type(self).__name__} must define pairs()")
 
@@ -83,7 +116,9 @@ class _MaybeBilinear(ContrastModel):
 class ML(_MaybeBilinear):
     """Multi-level: a node is like its own neighbourhood, (Â z)_i, and unlike a random node.
 
-    With `bilinear`, that extra layer has a square weight.
+    Args:
+        bilinear: give that extra layer a learned square weight.
+        negatives: the number of random nodes for each seed.
     """
 
     def __init__(self, *, bilinear: bool = False, negatives: int = 1) -> None:
@@ -102,8 +137,13 @@ class ML(_MaybeBilinear):
 class LC(_MaybeBilinear):
     """Local clustering: a node is like one of its k closest neighbours, and unlike a random node.
 
-    Each round adds seeds, those with the lowest `ops.similarity_entropy` first. With `bilinear`,
-    the anchor passes through a square weight.
+    Each round adds seeds, those with the lowest `ops.similarity_entropy` first.
+
+    Args:
+        k: how many of a node's closest neighbours its positive is drawn from.
+        rounds: the number of rounds. In the last, every node is a seed.
+        negatives: the number of random nodes for each seed.
+        bilinear: pass the anchor through a learned square weight.
     """
 
     def __init__(
@@ -142,6 +182,9 @@ class CO(ContrastModel):
     Its seeds are edges, 2 × E with the anchors below, each undirected edge once in each direction.
     Each gets a random node, and `negatives` nodes that share no edge with that one, either way.
     In a graph with types they are random nodes of the types of the edge's ends, adjacent or not.
+
+    Args:
+        negatives: the number of negative pairs for each seed.
     """
 
     nce_weight = 0.5  # The positive and the negative term are averaged.

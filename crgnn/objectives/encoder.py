@@ -19,13 +19,15 @@ WATCHED_NODES = 4096  # The norms of all the nodes would cost a pass over z at e
 
 
 class Encoder(torch.nn.Module):
-    """`encoder(batch)` embeds the nodes of `batch.graph`; `encoder(batch, x)` reads x for batch.x.
+    """The module that is being trained, as an `Objective` calls it: `encoder(batch)`.
 
-    It holds no graph, so `copy.deepcopy` gives a second encoder with the same weights.
+    `Embedder` makes it. It holds no graph, so `copy.deepcopy` gives a second encoder with the same
+    weights. The arguments are kept as attributes.
 
-    Attributes:
+    Args:
         module: the GCN, or the module that `Embedder` was given.
-        in_features, dim: the widths of its input and its output.
+        in_features: the width of its input.
+        dim: the width of its output.
     """
 
     norms: Tensor  # Of the last call's embeddings, on evenly spaced nodes.
@@ -43,10 +45,29 @@ class Encoder(torch.nn.Module):
         self._needs_weights = argument is not None and argument.default is argument.empty
 
     def forward(self, batch: Batch, x: Tensor | SparseMatrix | None = None) -> Tensor:
+        """Embeds the nodes of `batch.graph`.
+
+        Args:
+            batch: the step's batch.
+            x: an input to read in place of `batch.x`, of the same shape.
+
+        Returns:
+            The embeddings, with a row for each node.
+        """
         return self._watched(self._run(batch, batch.x if x is None else x))
 
     def with_reg(self, batch: Batch, reg: ContrastReg, rng: SeedSequence) -> tuple[Tensor, Tensor]:
-        """The embeddings and their Contrast-Reg loss."""
+        """Embeds the nodes of `batch.graph`, and computes their Contrast-Reg loss.
+
+        Args:
+            batch: the step's batch.
+            reg: the regulariser.
+            rng: a supply of random seeds, for the direction and the shuffle.
+
+        Returns:
+            z: the embeddings.
+            loss: their Contrast-Reg loss.
+        """
         direction_seed, shuffle_seed = next(rng), next(rng)
         if not self._fused:
             x: Any = batch.x
@@ -76,7 +97,17 @@ class Encoder(torch.nn.Module):
         return z
 
     def whole_batch(self, prepared: Graph, recipe: Recipe) -> Batch:
-        """A GCN gets Â, or the mean. Any other module gets dense features and the edge index."""
+        """Makes the one batch that holds a whole graph. The training loop calls this.
+
+        A GCN gets Â, or the mean. Any other module gets dense features and the edge index.
+
+        Args:
+            prepared: the graph, with its features prepared.
+            recipe: the settings of the fit.
+
+        Returns:
+            The batch, with no examples yet.
+        """
         x = FeatureRows(prepared, recipe, prepared.device).all(dense=not self._fused)
         takes_matrix, topology = self._takes_matrix, prepared.topology
         edges = topology.layer_matrix(recipe.mean) if takes_matrix else prepared.edge_index
@@ -84,7 +115,14 @@ class Encoder(torch.nn.Module):
 
     @torch.no_grad()
     def embed(self, batch: Batch) -> Tensor:
-        """The embeddings with no gradient, and with dropout and the like switched off."""
+        """Embeds the nodes with no gradient, and with dropout and the like switched off.
+
+        Args:
+            batch: the step's batch.
+
+        Returns:
+            The embeddings, with a row for each node of `batch.graph`.
+        """
         training = self.module.training
         self.eval()
         z = self._run(batch, batch.x)

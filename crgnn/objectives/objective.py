@@ -18,30 +18,64 @@ class Objective(torch.nn.Module):
 
     Its own parameters are trained with the encoder's, and Contrast-Reg is added to its loss unless
     `reg_weight` is 0. One `loss` serves the whole graph, mini-batches and several workers.
+
+    Attributes:
+        rounds: training is cut into this many equal parts, each with new examples.
+        partners: how many neighbours of each example node a mini-batch embeds; −1 is all.
     """
 
     rounds: int = 1  # Training is cut into this many equal parts, each with new examples.
     partners: int = 0  # How many neighbours of each example node a mini-batch embeds; −1 is all.
 
     def build(self, encoder: Encoder) -> None:
-        """Called once before training, to make modules that depend on the encoder."""
+        """Makes any modules that depend on the encoder, once before training.
+
+        Args:
+            encoder: the encoder that will be trained.
+        """
 
     def examples(self, graph: Graph, embed: Callable[[], Tensor], share: float) -> Tensor:
-        """What round t of T trains on; share is t / T. `embed()` gives the current embeddings.
+        """Chooses what a round trains on. By default that is every node.
 
-        They are node numbers, with one example for each place along the last axis: a list of
-        nodes, or 2 × E for edges. For mini-batches the graph and the embeddings are on the host.
+        Args:
+            graph: the whole graph. For mini-batches it is on the host, and so are the embeddings.
+            embed: a function that returns the current embeddings.
+            share: t / T in round t of T.
+
+        Returns:
+            Node numbers, with one example for each place along the last axis. That is a list of
+            nodes, or 2 × E numbers for edges.
         """
         return torch.arange(graph.num_nodes, device=graph.device)
 
     def loss(self, encoder: Encoder, batch: Batch, rng: SeedSequence) -> Tensor:
-        """The mean over `batch.examples`. Pass `next(rng)` as the seed of each sampling op."""
+        """Computes the loss of one step.
+
+        Args:
+            encoder: call it as `encoder(batch)` to embed the batch's nodes.
+            batch: the whole graph or a mini-batch, with the step's examples.
+            rng: a supply of random seeds. Pass `next(rng)` to each sampling op.
+
+        Returns:
+            The mean loss over `batch.examples`, as a scalar tensor.
+        """
         raise NotImplementedError(f"{type(self).__name__} must define loss()")
 
     def loss_with_reg(
         self, encoder: Encoder, batch: Batch, rng: SeedSequence, reg: ContrastReg
     ) -> tuple[Tensor, Tensor]:
-        """`loss`, and Contrast-Reg's. Override it if one pass of the encoder can serve both."""
+        """Computes `loss` and Contrast-Reg. Override it if one pass of the encoder serves both.
+
+        Args:
+            encoder: as in `loss`.
+            batch: as in `loss`.
+            rng: as in `loss`.
+            reg: the regulariser, to pass to `encoder.with_reg`.
+
+        Returns:
+            loss: the objective's own loss.
+            reg_loss: Contrast-Reg's, before `reg_weight` is applied.
+        """
         return self.loss(encoder, batch, rng), encoder.with_reg(batch, reg, rng)[1]
 
 

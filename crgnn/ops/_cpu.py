@@ -18,7 +18,14 @@ SUPPORTED_SETS = [name for name in ("avx512", "avx2", "portable") if hasattr(_C,
 
 @functools.cache
 def instruction_set() -> str:
-    """The CPU kernels in use: the widest that this CPU runs, or those that CRGNN_ISA names."""
+    """Names the CPU kernels in use: the widest that this CPU runs, or those of `CRGNN_ISA`.
+
+    Returns:
+        "avx512", "avx2" or "portable".
+
+    Raises:
+        ValueError: if `CRGNN_ISA` names a set that this CPU does not run.
+    """
     name = os.environ.get("CRGNN_ISA", "").lower() or SUPPORTED_SETS[0]
     if name not in SUPPORTED_SETS:
         raise ValueError(f"CRGNN_ISA is {name!r}, but this CPU runs {', '.join(SUPPORTED_SETS)}")

@@ -10,10 +10,19 @@ from crgnn.ops.checks import check_matrix, per_channel, sum_dtype
 
 
 def contrast_reg_loss(z: Tensor, z_corrupted: Tensor, direction: Tensor) -> Tensor:
-    """mean softplus(−z · direction) + mean softplus(z_corrupted · direction): the paper's Eq. 10.
+    """Computes the Contrast-Reg loss, the paper's Eq. 10.
 
-    `direction` is the paper's W r. The two views may differ in their number of rows, and a view
-    with no rows adds nothing. Gradients reach all three arguments.
+    It is mean softplus(−z · direction) + mean softplus(z_corrupted · direction). The two views may
+    differ in their number of rows, and a view with no rows adds nothing. Gradients reach all three
+    arguments.
+
+    Args:
+        z: the embeddings, N × width.
+        z_corrupted: the embeddings that shuffled features give, of the same width.
+        direction: a vector of that width, the paper's W r.
+
+    Returns:
+        The loss, as a scalar tensor.
     """
     check_matrix("z", z)
     check_matrix("z_corrupted", z_corrupted, width=z.shape[1])

@@ -14,13 +14,19 @@ _GPU_TILE = 4096  # 64 MB: fewer launches.
 
 
 def similarity_entropy(z: Tensor, columns: Tensor | None = None) -> Tensor:
-    """The entropy of each row's similarities to all rows, itself included.
+    """Computes the entropy of each row's similarities to all rows, itself included.
 
     With s_ij = |cos(z_i, z_j)| and S_i = Σ_j s_ij, it is log S_i − Σ_j s_ij log s_ij / S_i. A zero
-    row gets the highest value, log N. Time is quadratic in N and memory linear. Not differentiable.
+    row gets the highest value, log N. Time is quadratic in N and memory linear. It is not
+    differentiable.
 
-    With `columns`, a random sample of row numbers, the sums over j are estimated from those rows,
-    in time that is linear in N.
+    Args:
+        z: the embeddings, N × width.
+        columns: a random sample of row numbers. If it is given, the sums over j are estimated from
+            those rows, in time that is linear in N.
+
+    Returns:
+        The N entropies.
     """
     check_matrix("z", z)
     if columns is None:

@@ -26,11 +26,24 @@ _LEAST_INVERTIBLE_SLOPE = 1e-6
 def linear_contrast_reg(
     x: Tensor, x_corrupted: Tensor, weight: Tensor, bias: Tensor, slope: Tensor, direction: Tensor
 ) -> tuple[Tensor, Tensor]:
-    """Returns z = PReLU(x @ weight + bias, slope) and contrast_reg_loss(z, z_corrupted, direction).
+    """Computes a dense layer, z = PReLU(x @ weight + bias, slope), and its Contrast-Reg loss.
 
-    z_corrupted is the same layer on `x_corrupted`. With Â X and Â P X for the two, it is a GCN
-    layer that aggregates first. z has x's type, and the backward pass reads it: do not change it.
-    In float16 it stores whole matrices, as `spmm_contrast_reg` does.
+    With Â X as `x` and Â P X as `x_corrupted`, where P shuffles the rows, it is a GCN layer that
+    aggregates first. In float16 it stores whole matrices, as `spmm_contrast_reg` does. Gradients
+    reach all six arguments.
+
+    Args:
+        x: the layer's input, N × F.
+        x_corrupted: the input of the corrupted view, of the same shape.
+        weight: the layer's weights, F × width.
+        bias: one value for each column of the output.
+        slope: PReLU's slope for each column of the output.
+        direction: Contrast-Reg's direction, with one value for each column of the output.
+
+    Returns:
+        z: the output, in x's type. The backward pass reads it, so do not change it in place.
+        loss: `contrast_reg_loss(z, z_corrupted, direction)`, where z_corrupted is the same layer on
+            `x_corrupted`.
     """
     check_matrix("x", x)
     check_matrix("x_corrupted", x_corrupted, *x.shape)

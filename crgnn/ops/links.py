@@ -21,12 +21,23 @@ def sparse_product_topk(
     middle: SparseMatrix | None = None,
     exclude: SparseMatrix | None = None,
 ) -> tuple[Tensor, Tensor]:
-    """The k largest entries in each row of left @ right, or of left @ middle @ right.
+    """Finds the k largest entries in each row of left @ right, or of left @ middle @ right.
 
-    Returns their columns and their values, each rows × k, best first, ties to the lower column. A
-    column counts if a term of the product reaches it, even if the terms add up to zero. It is left
-    out if `exclude` has an entry there, or if its value is NaN or −∞. Places that stay unfilled
-    hold −1 and −∞. No product is stored: a thread needs a few numbers for each column.
+    A column counts if a term of the product reaches it, even if the terms add up to zero. It is
+    left out if its value is NaN or −∞. No product is stored: a thread needs a few numbers for each
+    column.
+
+    Args:
+        left: the first factor.
+        right: the last factor.
+        k: how many entries to keep in each row.
+        middle: a third factor, between the two.
+        exclude: a matrix of the product's shape, whose entries mark the places to leave out.
+
+    Returns:
+        columns: rows × k column numbers, best first, with ties to the lower column. Places that
+            stay unfilled hold −1.
+        values: the product's values there, with −∞ in the unfilled places.
     """
     inner = _inner_size(left, middle)
     check_sparse("right", right)
@@ -41,10 +52,19 @@ def sparse_product_topk(
 def dense_product_topk(
     queries: Tensor, items: Tensor, k: int, *, exclude: SparseMatrix | None = None
 ) -> tuple[Tensor, Tensor]:
-    """For each query, the k items with the largest inner product, and those products.
+    """Finds, for each query, the k items with the largest inner product.
 
-    The search is exact, and the scores are never stored whole. `exclude`, which is queries × items,
-    and the results are as in `sparse_product_topk`.
+    The search is exact, and the scores are never stored whole.
+
+    Args:
+        queries: a vector in each row.
+        items: the vectors to search, of the same width.
+        k: how many items to keep for each query.
+        exclude: a queries × items matrix, whose entries mark the pairs to leave out.
+
+    Returns:
+        columns: queries × k row numbers of `items`, ordered and padded as in `sparse_product_topk`.
+        values: their inner products.
     """
     check_matrix("queries", queries)
     check_matrix("items", items, width=queries.shape[1])
@@ -65,15 +85,24 @@ def pair_overlaps(
     *,
     middle: SparseMatrix | None = None,
 ) -> Tensor:
-    """out[p, m] = Σ_c left[u, c] · right[v, c] · weights[c, m], where (u, v) = pairs[:, p].
+    """Computes weighted counts of the columns that pairs of rows have in common.
 
-    On an adjacency matrix, weights of 1, 1 / log degree and 1 / degree give common neighbours,
-    Adamic-Adar and resource allocation. Only the columns that both rows have are added, so the
-    others' weights may be infinite. The shorter row decides a pair's cost. `weights` decides the
-    type.
+    `out[p, m] = Σ_c left[u, c] · right[v, c] · weights[c, m]`, where `(u, v) = pairs[:, p]`. On an
+    adjacency matrix, weights of 1, 1 / log degree and 1 / degree give common neighbours,
+    Adamic-Adar and resource allocation. The shorter row decides a pair's cost.
 
-    With `middle`, the rows of left @ middle take the place of left's, which counts paths of length
-    3. Such a row is computed once for each run of pairs with the same u, so group the pairs by u.
+    Args:
+        left: the matrix with the row of each pair's first node.
+        right: the matrix with the row of each pair's second node.
+        pairs: 2 × P row numbers, those of `left` above those of `right`.
+        weights: C × M numbers, which give M ways to weigh the C columns. Only the columns that both
+            rows have are added, so the others' weights may be infinite.
+        middle: if it is given, the rows of left @ middle take the place of left's, which counts
+            paths of length 3. Such a row is computed once for each run of pairs with the same u, so
+            group the pairs by u.
+
+    Returns:
+        The P × M sums. `weights` decides their type.
     """
     inner = _inner_size(left, middle)
     check_sparse("right", right)

@@ -28,13 +28,24 @@ def nce_loss(
     negative_anchors: Tensor | None = None,
     anchor_matrix: SparseMatrix | None = None,
 ) -> Tensor:
-    """mean (softplus(−a · p) + Σ_k softplus(a · n_k)) over M pairs: the paper's Eq. 4.
+    """Computes the noise-contrastive loss of M pairs, the paper's Eq. 4.
 
-    `anchors` and `positives` hold M row numbers of z, and `negatives` M or M × K. The anchors are
-    rows of `anchor_z` instead if that is given, or of `anchor_matrix` @ z, which takes less time
-    and memory than that product as `anchor_z`. `negative_anchors`, M more row numbers, take the
-    anchors' place in the negative terms. No M × width tensor is made. With no pairs the loss is 0.
-    Gradients reach z, `anchor_z` and the matrix's values.
+    It is the mean of softplus(−a · p) + Σ_k softplus(a · n_k), for an anchor a, its positive p and
+    its K negatives n_k. No M × width tensor is made. Gradients reach z, `anchor_z` and the values
+    of `anchor_matrix`.
+
+    Args:
+        z: the embeddings, N × width.
+        anchors: M row numbers of z.
+        positives: for each anchor, the row of z that should be like it.
+        negatives: M or M × K rows of z that should be unlike it.
+        anchor_z: a matrix whose rows the anchors name, in place of z's.
+        negative_anchors: M more row numbers, which take the anchors' place in the negative terms.
+        anchor_matrix: makes the anchors rows of `anchor_matrix @ z`. That takes less time and
+            memory than passing the product as `anchor_z`. Give at most one of the two.
+
+    Returns:
+        The loss, as a scalar tensor. With no pairs it is 0.
     """
     check_matrix("z", z)
     if anchor_z is not None and anchor_matrix is not None:

@@ -19,10 +19,19 @@ from crgnn.ops.sparse import SparseMatrix, check_sparse
 def topk_neighbours(
     adjacency: SparseMatrix, z: Tensor, k: int, nodes: Tensor | None = None
 ) -> tuple[Tensor, Tensor]:
-    """Each node's k neighbours with the largest z_i · z_j, best first, ties to the lower id.
+    """Finds each node's k neighbours with the largest z_i · z_j.
 
-    Returns len(nodes) × k ids, and how many of each row are neighbours. A node with fewer than k
-    fills the rest of its row with itself.
+    Args:
+        adjacency: a matrix whose row i has an entry for each neighbour of node i. Its values are
+            not read, and a self-loop makes no neighbour.
+        z: the embeddings, with a row for each column of `adjacency`.
+        k: how many neighbours to keep.
+        nodes: the rows to do this for; by default all of them.
+
+    Returns:
+        neighbours: len(nodes) × k node numbers, best first, with ties to the lower number. A node
+            with fewer than k neighbours fills the rest of its row with itself.
+        counts: how many places of each row hold neighbours.
     """
     nodes = _checked_nodes(adjacency, k, nodes)
     check_matrix("z", z, rows=adjacency.shape[1])
@@ -32,7 +41,19 @@ def topk_neighbours(
 def sample_neighbours(
     adjacency: SparseMatrix, k: int, nodes: Tensor | None = None, seed: Seed = None
 ) -> tuple[Tensor, Tensor]:
-    """k distinct neighbours of each node, every subset equally likely; laid out as top-k's are."""
+    """Draws k distinct neighbours of each node, with every subset equally likely.
+
+    Args:
+        adjacency: the neighbours, as in `topk_neighbours`.
+        k: how many neighbours to draw.
+        nodes: the rows to draw for; by default all of them.
+        seed: an integer, an int64 tensor, or None to draw one from torch's generator.
+
+    Returns:
+        neighbours: len(nodes) × k node numbers. A node with fewer than k neighbours fills the rest
+            of its row with itself.
+        counts: how many places of each row hold neighbours.
+    """
     nodes = _checked_nodes(adjacency, k, nodes)
     pattern = (adjacency.indptr, adjacency.indices, adjacency.shape[1])
     return _sample_neighbours(*pattern, nodes, k, seed_tensor(seed, nodes.device))
@@ -41,10 +62,21 @@ def sample_neighbours(
 def sample_non_neighbours(
     adjacency: SparseMatrix, k: int, nodes: Tensor | None = None, seed: Seed = None
 ) -> Tensor:
-    """len(nodes) × k independent uniform draws among the nodes that are not adjacent to each.
+    """Draws, for each node, k nodes that are not adjacent to it.
 
-    A draw takes O(log degree), however dense the graph. A node that is adjacent to every other is
-    a ValueError.
+    The draws are independent and uniform. Each takes O(log degree), however dense the graph.
+
+    Args:
+        adjacency: the neighbours, as in `topk_neighbours`.
+        k: how many nodes to draw.
+        nodes: the rows to draw for; by default all of them.
+        seed: an integer, an int64 tensor, or None to draw one from torch's generator.
+
+    Returns:
+        The len(nodes) × k node numbers.
+
+    Raises:
+        ValueError: if one of the nodes is adjacent to every other.
     """
     nodes = _checked_nodes(adjacency, k, nodes)
     pattern = (adjacency.indptr, adjacency.indices, adjacency.shape[1])

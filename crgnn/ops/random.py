@@ -37,7 +37,17 @@ def seed_tensor(seed: Seed, device: Device = None) -> Tensor:
 def random_integers(
     high: int, shape: int | Sequence[int], seed: Seed = None, *, device: Device = None
 ) -> Tensor:
-    """Independent int64 draws, uniform on [0, high)."""
+    """Draws independent integers, uniform on [0, high).
+
+    Args:
+        high: one more than the largest value.
+        shape: the shape of the result.
+        seed: an integer, an int64 tensor, or None to draw one from torch's generator.
+        device: where the result lies; by default the seed's device.
+
+    Returns:
+        An int64 tensor.
+    """
     check_at_least("high", high, 1)
     return _random_integers(
         seed_tensor(seed, device), high, shape if isinstance(shape, Sequence) else [shape]
@@ -47,12 +57,30 @@ def random_integers(
 def random_uniform(
     shape: int | Sequence[int], seed: Seed = None, *, device: Device = None
 ) -> Tensor:
-    """Independent float32 draws, uniform on (0, 1]."""
+    """Draws independent numbers, uniform on (0, 1].
+
+    Args:
+        shape: the shape of the result.
+        seed: an integer, an int64 tensor, or None to draw one from torch's generator.
+        device: where the result lies; by default the seed's device.
+
+    Returns:
+        A float32 tensor.
+    """
     return (random_integers(_FLOAT_STEPS, shape, seed, device=device) + 1).float() / _FLOAT_STEPS
 
 
 def random_permutation(size: int, seed: Seed = None, *, device: Device = None) -> Tensor:
-    """0 … size − 1 in random order."""
+    """Draws a permutation.
+
+    Args:
+        size: its length.
+        seed: an integer, an int64 tensor, or None to draw one from torch's generator.
+        device: where the result lies; by default the seed's device.
+
+    Returns:
+        The numbers 0 … size − 1 in random order.
+    """
     check_at_least("size", size, 0)
     return _random_permutation(seed_tensor(seed, device), size)
 
@@ -61,6 +89,10 @@ class SeedSequence:
     """A reproducible supply of seeds for the sampling ops: `next(seeds)`.
 
     Its whole state is one tensor, so it can live on a device and go into a checkpoint.
+
+    Args:
+        seed: an integer, an int64 tensor, or None to draw one from torch's generator.
+        device: where the state and the seeds lie; by default the seed's device.
     """
 
     def __init__(self, seed: Seed = None, *, device: Device = None) -> None:

@@ -9,9 +9,16 @@ from crgnn.ops.random import Seed, random_permutation
 
 
 def shuffle_rows(x: Tensor, seed: Seed = None) -> Tensor:
-    """x[random_permutation(len(x), seed)], differentiable.
+    """Shuffles the rows of a matrix. The gradient reaches x.
 
     Before a GCN layer, pass the permutation to `spmm` instead, which copies nothing.
+
+    Args:
+        x: a dense matrix.
+        seed: an integer, an int64 tensor, or None to draw one from torch's generator.
+
+    Returns:
+        `x[random_permutation(len(x), seed)]`.
     """
     check_matrix("x", x)
     return _gather_rows(x, random_permutation(x.shape[0], seed, device=x.device))

@@ -17,12 +17,22 @@ from crgnn.ops.spmm import launch_spmm
 def softmax_loss(
     z: Tensor, anchors: Tensor, positives: Tensor, negatives: Tensor, *, temperature: float
 ) -> Tensor:
-    """mean −log (e^(a · p / T) / (e^(a · p / T) + Σ_k e^(a · n_k / T))) over M pairs.
+    """Computes the cross-entropy of M pairs against one shared list of negatives.
 
-    `anchors` and `positives` hold M row numbers of z, and `negatives` K that all pairs share. A
-    negative counts as often as it is listed, even where it is a pair's own anchor or positive. The
-    sum over the negatives is computed once for each distinct anchor, and no M × K tensor is made.
-    With no pairs or no negatives the loss is 0. The gradient reaches z.
+    It is the mean of −log (e^(a · p / T) / (e^(a · p / T) + Σ_k e^(a · n_k / T))). The sum over the
+    negatives is computed once for each distinct anchor, and no M × K tensor is made. The gradient
+    reaches z.
+
+    Args:
+        z: the embeddings, N × width.
+        anchors: M row numbers of z.
+        positives: for each anchor, the row of z that should be like it.
+        negatives: K row numbers that all pairs share. A negative counts as often as it is listed,
+            even where it is a pair's own anchor or positive.
+        temperature: T, a positive number.
+
+    Returns:
+        The loss, as a scalar tensor. With no pairs or no negatives it is 0.
     """
     check_matrix("z", z)
     anchors = index_list("anchors", anchors)

@@ -42,6 +42,12 @@ class SparseMatrix:
     Columns must ascend within each row; `from_scipy` and `from_torch` sort them and sum duplicates.
     Values that are a Parameter or require a gradient are shared, and read afresh by every op.
     The rest is copied, and its transpose is built once and kept: do not write to the attributes.
+
+    Args:
+        indptr: where each row's entries start, and then the number of entries.
+        indices: the column of each entry.
+        values: the value of each entry.
+        shape: the numbers of rows and of columns, each at most 2³¹ − 1.
     """
 
     def __init__(
@@ -66,6 +72,14 @@ class SparseMatrix:
 
     @classmethod
     def from_scipy(cls, matrix: "scipy.sparse.sparray | scipy.sparse.spmatrix") -> Self:
+        """Converts a SciPy matrix.
+
+        Args:
+            matrix: a sparse matrix or array in any format.
+
+        Returns:
+            A copy whose values are float64 if the matrix's are, and otherwise float32.
+        """
         csr = matrix.tocsr(copy=True)
         csr.check_format()
         csr.sum_duplicates()
@@ -75,7 +89,14 @@ class SparseMatrix:
 
     @classmethod
     def from_torch(cls, matrix: Tensor) -> Self:
-        """From a dense or sparse tensor with two dimensions."""
+        """Converts a tensor.
+
+        Args:
+            matrix: a dense or sparse tensor with two dimensions.
+
+        Returns:
+            The same matrix, on the tensor's device.
+        """
         if matrix.ndim != 2:
             raise ValueError(f"the matrix must have two dimensions, not {matrix.ndim}")
         coo = matrix.to_sparse_coo().coalesce()
@@ -102,13 +123,27 @@ class SparseMatrix:
         return matrix
 
     def with_values(self, values: Tensor) -> Self:
-        """The same entries with other values, such as learned edge weights."""
+        """Gives the same entries other values, such as learned edge weights.
+
+        Args:
+            values: one for each entry, in the order of `indices`.
+
+        Returns:
+            A matrix that shares this one's `indptr` and `indices`.
+        """
         matrix = self._copy()
         matrix._set_values(values)
         return matrix
 
     def to(self, device: torch.device | str) -> Self:
-        """The matrix on a device: itself, if it is there already."""
+        """Moves the matrix to a device.
+
+        Args:
+            device: a torch device, or its name.
+
+        Returns:
+            A copy on that device, or the matrix itself if it is there already.
+        """
         indptr = self.indptr.to(torch.device(device))
         if indptr is self.indptr:
             return self
@@ -118,6 +153,7 @@ class SparseMatrix:
         return matrix
 
     def transpose(self) -> "SparseMatrix":
+        """Returns the transposed matrix, which is kept unless the values are learned."""
         if self.values.requires_grad and not self._learned:
             self._learned, self._transpose = True, None
         if self._symmetric and not self._learned:
@@ -136,31 +172,37 @@ class SparseMatrix:
         return matrix
 
     def entry_rows(self) -> Tensor:
-        """The row of each entry, as `indices` has its column."""
+        """Returns the row of each entry, as `indices` has its column."""
         return self._pattern.entry_rows()
 
     def to_dense(self) -> Tensor:
+        """Returns the matrix as a dense tensor."""
         places = (self.entry_rows(), self.indices.long())
         return self.values.new_zeros(self.shape).index_put(places, self.values)
 
     @property
     def indptr(self) -> Tensor:
+        """Where each row's entries start, and then the number of entries."""
         return self._pattern.indptr
 
     @property
     def indices(self) -> Tensor:
+        """The column of each entry, as int32."""
         return self._pattern.indices
 
     @property
     def shape(self) -> tuple[int, int]:
+        """The numbers of rows and of columns."""
         return self._pattern.shape
 
     @property
     def device(self) -> torch.device:
+        """The device that holds the matrix."""
         return self.indptr.device
 
     @property
     def nnz(self) -> int:
+        """The number of stored entries."""
         return self.indices.shape[0]
 
     def __repr__(self) -> str:

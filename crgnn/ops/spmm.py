@@ -20,11 +20,22 @@ def spmm(
     *,
     permutation: Tensor | None = None,
 ) -> Tensor:
-    """PReLU(matrix @ x[permutation] + bias, slope) in one pass; each optional part may be left out.
+    """Multiplies a sparse matrix by a dense one, with a GCN layer's bias and activation.
 
-    `bias` and `slope` have one value a column. x is never copied to permute it. An empty row gives
-    the bias. The result has x's type, and sums are kept in float32 or wider. Gradients reach x, the
-    bias, the slopes and the matrix's values.
+    It computes `PReLU(matrix @ x[permutation] + bias, slope)` in one pass, and each optional part
+    may be left out. An empty row gives the bias. Gradients reach x, the bias, the slopes and the
+    matrix's values.
+
+    Args:
+        matrix: the sparse factor, such as `Graph.adjacency`.
+        x: the dense factor, with a row for each column of `matrix`.
+        bias: one value for each column of x.
+        slope: PReLU's slope for each column of x.
+        permutation: the order in which to read the rows of x, which is never copied.
+
+    Returns:
+        A matrix with the rows of `matrix` and the columns and type of x. Sums are kept in float32
+        or wider.
     """
     parts = matrix_arguments(matrix, x)
     bias = None if bias is None else per_channel("bias", bias, x)

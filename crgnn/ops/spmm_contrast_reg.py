@@ -25,10 +25,23 @@ def spmm_contrast_reg(
     permutation: Tensor | None = None,
     x_corrupted: Tensor | None = None,
 ) -> tuple[Tensor, Tensor]:
-    """Returns z = spmm(matrix, x, bias, slope) and contrast_reg_loss(z, z_corrupted, direction).
+    """Computes a GCN layer and its Contrast-Reg loss together.
 
-    z_corrupted is the same layer on x[permutation], for an encoder of one layer, or on
-    `x_corrupted`, for a deeper one: give one of the two. The matrix's values get no gradient.
+    The corrupted view is the same layer on `x[permutation]` or on `x_corrupted`: give one of the
+    two.
+
+    Args:
+        matrix: the sparse factor, such as `Graph.adjacency`. Its values get no gradient.
+        x: the layer's input, already multiplied by its weights.
+        bias: one value for each column of x.
+        slope: PReLU's slope for each column of x.
+        direction: Contrast-Reg's direction, with one value for each column of x.
+        permutation: the shuffle of the rows of x, for an encoder of one layer.
+        x_corrupted: the corrupted view's input, of x's shape, for a deeper encoder.
+
+    Returns:
+        z: `spmm(matrix, x, bias, slope)`.
+        loss: `contrast_reg_loss(z, z_corrupted, direction)`.
     """
     if (permutation is None) == (x_corrupted is None):
         raise ValueError("give either permutation or x_corrupted")
