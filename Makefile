@@ -17,7 +17,7 @@ TOOLCHAINS := check-nvcc check-clang check-aarch64
 
 export CRGNN_CUDA_ARCHS ?= native
 
-.PHONY: always demo test lint format check-install check-minimums $(TOOLCHAINS) wheel bench gpu-check
+.PHONY: always demo test lint format docs check-install check-minimums $(TOOLCHAINS) wheel bench gpu-check
 
 demo: $(CRGNN)
 	$(BIN)/python examples/demo.py
@@ -38,6 +38,10 @@ format: .venv/tools.stamp
 	$(BIN)/ruff format .
 	$(BIN)/ruff check --fix .
 	$(BIN)/clang-format -i $(FORMATTED)
+
+# The manual, into build/docs. A broken link or a malformed docstring fails it.
+docs: .venv/tools.stamp
+	PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/mkdocs build --strict
 
 check-install: $(CRGNN) .venv/tools.stamp
 	bash tests/check_install.sh $(BIN)/python

@@ -1,3 +1,7 @@
+"""The manual's examples run, and its API reference is complete."""
+
+import importlib
+import inspect
 import os
 import re
 import runpy
@@ -9,19 +13,45 @@ import pandas as pd
 import pytest
 
 ROOT = Path(__file__).parents[1]
+GUIDES = sorted(page.stem for page in (ROOT / "docs/guides").glob("*.md"))
+PACKAGES = ["crgnn", "crgnn.nn", "crgnn.objectives", "crgnn.ops", "crgnn.tasks"]
+
+
+def examples_in(page):
+    """Each block of code, with its language."""
+    return re.findall(r"```(python|sh)\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
 
 
 @pytest.mark.parametrize(
-    "page",
-    ["README.md", *(f"docs/{n}.md" for n in ("guide", "usage", "pytorch", "large", "types"))],
+    "page", ["README.md", *(f"docs/{n}.md" for n in ("usage", "pytorch", "large", "types"))]
 )
 def test_the_python_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     runpy.run_path(str(ROOT / "examples/make_tables.py"))
     names = {}
-    for example in re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL):
-        exec(example, names)
+    for language, example in examples_in(page):
+        if language == "python":
+            exec(example, names)
     assert len(names["z"]) == names["graph"].num_nodes
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("guide", GUIDES)
+def test_a_guide_runs_from_top_to_bottom(guide, run):
+    """The commands run in this process, which spares each of them the imports."""
+    names = {}
+    for language, example in examples_in(f"docs/guides/{guide}.md"):
+        if language == "python":
+            exec(example, names)
+            continue
+        for line in example.replace("\\\n", " ").splitlines():
+            program, arguments = line.split(maxsplit=1)
+            if program == "python":
+                runpy.run_path(str(ROOT / arguments))
+            else:
+                assert program == "crgnn"
+                status, _, errors = run(arguments)
+                assert status == 0, errors
 
 
 @pytest.mark.slow
@@ -32,3 +62,37 @@ def test_the_shell_example_runs(tmp_path):
     rows = {name: len(pd.read_csv(tmp_path / f"{name}.csv")) for name in ("z", "classes", "links")}
     assert rows == {"z": 300, "classes": 300, "links": 1500}
     assert pd.read_parquet(tmp_path / "next-z.parquet").shape == (330, 65)
+
+
+def public_names(package):
+    module = importlib.import_module(package)
+    found = {name: getattr(module, name) for name in module.__all__}
+    return {name: value for name, value in found.items() if not inspect.ismodule(value)}
+
+
+@pytest.mark.parametrize("package", PACKAGES)
+def test_the_reference_lists_every_public_name(package):
+    page = (ROOT / f"docs/reference/{package.split('.')[-1]}.md").read_text()
+    assert set(re.findall(r"^::: .*\.(\w+)$", page, re.MULTILINE)) == set(public_names(package))
+
+
+@pytest.mark.parametrize("package", PACKAGES)
+def test_docstrings_describe_every_argument(package):
+    missing = []
+    for name, value in public_names(package).items():
+        described = {name: (value, value.__doc__)}
+        if inspect.isclass(value):
+            # A record's fields are its attributes, and nobody calls its constructor.
+            is_record = hasattr(value, "_fields") or hasattr(value, "__dataclass_fields__")
+            if is_record or "__init__" not in vars(value):
+                described = {name: (lambda: None, value.__doc__)}
+            for member in vars(value):
+                method = None if member.startswith("_") else getattr(value, member)
+                if inspect.isfunction(getattr(method, "__func__", method)):
+                    described[f"{name}.{member}"] = method, method.__doc__
+        for place, (function, text) in described.items():
+            arguments = set(inspect.signature(function).parameters) - {"self"}
+            listed = set(re.findall(r"^ +\**(\w+): ", text or "", re.MULTILINE))
+            if not text or arguments - listed:
+                missing.append((place, sorted(arguments - listed)))
+    assert not missing

@@ -1,0 +1,67 @@
+site_name: crgnn
+site_description: Node embeddings for graphs with no labels
+site_dir: build/docs
+use_directory_urls: false  # So that the pages also open from the disk.
+strict: true
+validation:
+  omitted_files: warn
+  absolute_links: warn
+  unrecognized_links: warn
+  anchors: warn
+
+theme:
+  name: readthedocs
+extra_css: [style.css]
+
+nav:
+  - Overview: index.md
+  - Installing: install.md
+  - Guides:
+      - Classifying nodes: guides/classifying.md
+      - Recommending: guides/recommending.md
+      - A network with no features: guides/featureless.md
+  - Graphs and vectors:
+      - files.md
+      - types.md
+      - usage.md
+      - large.md
+      - gpu.md
+      - pytorch.md
+  - Tasks:
+      - classify.md
+      - clusters.md
+      - links.md
+      - report.md
+  - Background:
+      - glossary.md
+      - method.md
+      - results.md
+      - performance.md
+      - reproducing.md
+      - architecture.md
+  - API reference:
+      - reference/crgnn.md
+      - reference/tasks.md
+      - reference/nn.md
+      - reference/objectives.md
+      - reference/ops.md
+
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [.]
+          options:
+            # It reads the source and imports nothing, so the build needs no kernels.
+            allow_inspection: false
+            docstring_style: google
+            docstring_section_style: list
+            filters: ["!^_"]
+            heading_level: 3
+            members_order: source
+            merge_init_into_class: true
+            separate_signature: true
+            show_root_heading: true
+            show_root_full_path: false
+            show_source: false
