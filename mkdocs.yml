@@ -17,7 +17,7 @@ nav:
   - Overview: index.md
   - Installing: install.md
   - Guides:
-      - Classifying nodes: guides/classifying.md
+      - Predicting labels: guides/classifying.md
       - Recommending: guides/recommending.md
       - A network with no features: guides/featureless.md
   - Graphs and vectors:
