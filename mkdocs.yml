@@ -11,7 +11,12 @@ validation:
 
 theme:
   name: readthedocs
+  highlightjs: false  # It would be fetched from another site.
 extra_css: [style.css]
+markdown_extensions:
+  - pymdownx.highlight:
+      noclasses: true
+  - pymdownx.superfences
 
 nav:
   - Overview: index.md

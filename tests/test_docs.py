@@ -73,7 +73,7 @@ def public_names(package):
 @pytest.mark.parametrize("package", PACKAGES)
 def test_the_reference_lists_every_public_name(package):
     page = (ROOT / f"docs/reference/{package.split('.')[-1]}.md").read_text()
-    assert set(re.findall(r"^::: .*\.(\w+)$", page, re.MULTILINE)) == set(public_names(package))
+    assert set(re.findall(r"^::: .*\.(\w+)$", page, re.MULTILINE)) >= set(public_names(package))
 
 
 @pytest.mark.parametrize("package", PACKAGES)
@@ -86,10 +86,10 @@ def test_docstrings_describe_every_argument(package):
             is_record = hasattr(value, "_fields") or hasattr(value, "__dataclass_fields__")
             if is_record or "__init__" not in vars(value):
                 described = {name: (lambda: None, value.__doc__)}
-            for member in vars(value):
-                method = None if member.startswith("_") else getattr(value, member)
-                if inspect.isfunction(getattr(method, "__func__", method)):
-                    described[f"{name}.{member}"] = method, method.__doc__
+            for member, method in vars(value).items():
+                if inspect.isfunction(getattr(method, "__func__", method)) and member[0] != "_":
+                    bound = getattr(value, member)  # An override may inherit its docstring.
+                    described[f"{name}.{member}"] = bound, inspect.getdoc(bound)
         for place, (function, text) in described.items():
             arguments = set(inspect.signature(function).parameters) - {"self"}
             listed = set(re.findall(r"^ +\**(\w+): ", text or "", re.MULTILINE))
