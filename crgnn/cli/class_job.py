@@ -30,6 +30,8 @@ def run(job: Job, with_probabilities: bool, vectors_only: bool) -> None:
     if saved and known is None:
         if job.node_type != saved.type and job.graph.distinct_types:
             raise ValueError(f"the saved classifier is for the type {quoted(saved.type)}")
+        if vectors_only:
+            raise ValueError("--vectors-only has no effect on a saved classifier")
         if not job.output:
             raise ValueError("with no labels there is nothing to score: pass --output")
         job.node_type = saved.type

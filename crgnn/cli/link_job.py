@@ -155,6 +155,12 @@ class LinkJob:
                 found = tasks.links(self._z, graph, k=self._k, relation=relation)
             else:
                 found = self._ranker.suggest(graph, self._k)
+        sides = None if graph.distinct_types else graph.node_types
+        if self._method == "cosine" and sides and relation is None:
+            self._job.say(
+                "the cosine's lists are among all nodes; for lists across the two sides, as the "
+                f"evaluation scores them, pass --type {sides.names[0]}"
+            )
         columns = found.to_columns()
         if with_reasons:
             columns["reason"] = tasks.explain_links(found, graph, relation=relation)

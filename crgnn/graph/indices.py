@@ -22,12 +22,13 @@ def index_of(graph: Graph, type_name: str | None = None) -> Any:
 
 def rows_in(index: Any, graph: Graph) -> np.ndarray:
     """Where each node is in a frame's index. The id 7 may be a number or text in either."""
-    own, count = index_of(graph), graph.num_nodes
-    rows = places_by_text(index, own)
+    count = graph.num_nodes
+    unnamed = type(index).__name__ == "RangeIndex" and index.name is None
+    if unnamed and index.equals(type(index)(count)):
+        return np.arange(count)  # It has no ids: pd.DataFrame(z).
+    rows = places_by_text(index, own := index_of(graph))
     if (rows >= 0).all():
         return rows
-    if type(index).__name__ == "RangeIndex" and index.equals(type(index)(count)):
-        return np.arange(count)  # It has no ids: pd.DataFrame(z).
     kind = "types and ids" if own.nlevels > 1 else "ids"
     raise ValueError(
         f"the frame's index lacks {counted(int((rows < 0).sum()), 'node')}, such as "

@@ -14,7 +14,7 @@ from crgnn.io.options import LoadOptions
 from crgnn.tables import lists
 from crgnn.tables.ids import as_text, encode, natural_order, places_in
 from crgnn.tables.names import is_label_name
-from crgnn.tables.numbers import MISSING, holds_numbers
+from crgnn.tables.numbers import MISSING, holds_numbers, is_number
 from crgnn.tables.sources import table_of
 from crgnn.tables.table import TEXT, Table, folded
 from crgnn.wording import counted, listed, option, quoted
@@ -85,22 +85,29 @@ def labels_of_column(table: Table, at: int) -> Labels:
 
 
 def _items_in(cells: pa.ChunkedArray) -> Any:
-    """Each cell as a list, if some are. An item of a true list comes in other cells too."""
+    """Each cell as a list, if some are."""
     if not len(cells):
         return None
     encoded = cells.combine_chunks().dictionary_encode()
     sample = lists.sample_of(encoded.dictionary).to_pylist()
 
-    def has_lists(mark: str) -> bool:
-        alone = set(sample)
-        found = [items for cell in sample if len(items := lists.items_of(cell, mark)) > 1]
-        return bool(found) and 2 * sum(set(items) <= alone for items in found) >= len(found)
-
-    mark = next(filter(has_lists, lists.MARKS), None) or lists.mark_of(sample)
+    mark = next((mark for mark in lists.MARKS if _are_lists(sample, mark)), None)
     if mark is None:
         return None
     items = [lists.items_of(cell, mark) for cell in encoded.dictionary.to_pylist()]
     return pa.array(items, pa.large_list(TEXT)).take(encoded.indices)
+
+
+def _are_lists(cells: list[str], mark: str) -> bool:
+    """A true list's later items also come first in other cells. Those of "Food, Drink" do not."""
+    if 2 * sum(cell.startswith(("['", '["')) for cell in cells) > len(cells):
+        return True
+    found = [list(dict.fromkeys(lists.items_of(c, mark))) for c in cells if not is_number(c)]
+    leading = {items[0] for items in found if items} | set(cells)
+    later = [item for items in found for item in items[1:]]
+    # Bins such as [0, 10] and [10, 20] share their ends, but all have two.
+    are_bins = all(len(items) == 2 and all(map(is_number, items)) for items in found)
+    return bool(later) and not are_bins and 2 * sum(map(leading.__contains__, later)) > len(later)
 
 
 def labels_of_array(given: Any, num_nodes: int) -> Labels | None:

@@ -123,6 +123,8 @@ def classify(
     """
     graph = labels if isinstance(labels, Graph) and not vectors_only else None
     x, part = rows_of_type(z, labels, type)
+    if not np.isfinite(x.sum(dtype=float)):
+        raise ValueError("z must be a matrix of finite numbers")
     found, rng = check_classes(part, x.shape[0]), np.random.default_rng(random_state)
     truth, several, nodes = found.matrix, found.sets is not None, np.arange(x.shape[0])
     require_memory("classifying", 32 * x.shape[0] * len(found.classes), "merge classes")

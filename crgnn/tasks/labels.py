@@ -42,6 +42,7 @@ def of_type(graph: Graph, name: str | None) -> Graph:
 
 def rows_of_type(z: Any, labels: Any, name: str | None) -> tuple[Any, Any]:
     """The vectors and the labels that a task sees: matched by id, and of one type if it has one."""
+    labels = _as_series(labels) if is_frame(labels) else labels
     if is_frame(z) and is_instance(labels, "pandas", "Series"):
         labels = _for_rows(labels, z.index)
     z = in_node_order(z, labels)
@@ -50,6 +51,15 @@ def rows_of_type(z: Any, labels: Any, name: str | None) -> tuple[Any, Any]:
     if not isinstance(labels, Graph):
         raise TypeError("type=... needs the graph in place of the labels")
     return z[labels.nodes_of_type(name)], of_type(labels, name)
+
+
+def _as_series(labels: Any) -> Any:
+    """From a frame with one column of labels, or with a column of 0 and 1 for each class."""
+    if labels.shape[1] == 1:
+        return labels.iloc[:, 0]
+    if not labels.isin([0, 1]).all(axis=None):
+        raise ValueError("a frame of labels must have one column, or one of 0 and 1 for each class")
+    return labels.astype(bool).apply(lambda row: list(labels.columns[row]), axis=1)
 
 
 def _for_rows(labels: Any, index: Any) -> list[Any]:

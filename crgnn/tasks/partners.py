@@ -33,6 +33,7 @@ class Links(_Fields):
     """
 
     graph: Graph | None = None
+    relation: RelationName = None
 
     def to_columns(self) -> dict[str, np.ndarray]:
         """The `id`, `partner`, `rank` and `score`, and with types `type` and `partner_type`."""
@@ -66,7 +67,9 @@ def links(z: Any, graph: Graph, *, k: int = 10, relation: RelationName = None) -
         nodes = targets = np.arange(graph.num_nodes)
     k = check_links(k, len(nodes), len(targets))
     unit = normalize(np.asarray(z, np.float32))
-    return as_links(nodes, *closest(unit, edges, nodes, targets, k, strangers=True), graph)
+    return as_links(
+        nodes, *closest(unit, edges, nodes, targets, k, strangers=True), graph, relation
+    )
 
 
 def closest(
@@ -82,11 +85,15 @@ def closest(
 
 
 def as_links(
-    nodes: np.ndarray, partners: np.ndarray, scores: np.ndarray, graph: Graph | None = None
+    nodes: np.ndarray,
+    partners: np.ndarray,
+    scores: np.ndarray,
+    graph: Graph | None = None,
+    relation: RelationName = None,
 ) -> Links:
     rows, places = np.nonzero(partners >= 0)
     found = Links(nodes[rows], partners[rows, places], places + 1, scores[rows, places])
-    found.graph = graph
+    found.graph, found.relation = graph, relation
     return found
 
 

@@ -38,6 +38,8 @@ def linear_probe(
     validation nodes a class (each at most a third of the class), and the rest for the test.
     Nodes labelled −1 are left out, and so are those of another `type`, if one is given.
     """
+    if not isinstance(graph, Graph):
+        raise TypeError(f"the probe needs a graph with labels, not a {graph.__class__.__name__}")
     z, graph = rows_of_type(z, graph, type)
     if graph.labels is None:
         raise ValueError("the probe needs a graph with labels")

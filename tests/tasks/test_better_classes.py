@@ -119,8 +119,18 @@ def test_several_labels_in_any_form(write, name, text):
     assert "3 classes on 5 nodes, of which 2 have several" in graph.summary
 
 
-def test_a_comma_in_a_class_makes_no_list():
-    names = ["Food, Drink", "Toys", "Health, Beauty"]
+@pytest.mark.parametrize(
+    "names",
+    [
+        ["Food, Drink", "Toys", "Health, Beauty"],
+        ["Black; non-Hispanic", "White; non-Hispanic", "Hispanic"],
+        ["[0, 10]", "[10, 20]", "[20, 30]"],
+        ["0", "0,5", "5"],
+        ["Bacteria;Firmicutes", "Bacteria;Proteobacteria;Gamma", "Archaea"],
+        ["Mexico, Mexico", "Panama, Panama", "Lima, Peru"],
+    ],
+)
+def test_a_mark_in_a_class_makes_no_list(names):
     assert sorted(crgnn.load(ALIKE, labels=[names[y] for y in Y]).classes) == sorted(names)
 
 
@@ -193,10 +203,18 @@ def test_frames_are_matched_by_id():
     table = classify(shuffled, labels[:60]).to_frame(probabilities=True)
     assert table.columns[-1] == "probability_2"
     assert (table["class"].reindex(labels.index) == labels).mean() > 0.9
+    for frame in (labels[:60].to_frame(), pd.get_dummies(labels[:60])):
+        assert classify(shuffled, frame).to_frame()["class"].tolist() == table["class"].tolist()
     clusters = crgnn.tasks.cluster(shuffled, graph, k=3).to_frame()["cluster"]
     assert clusters.groupby(labels).agg(lambda own: own.mode()[0]).nunique() == 3
     with pytest.raises(ValueError, match="index lacks 1 node, such as 'n7'"):
         crgnn.tasks.links(z.drop("n7"), graph)
+
+
+def test_a_frame_that_only_numbers_its_rows_is_in_node_order():
+    graph = Graph(ALIKE, labels=Y)
+    graph.ids = np.random.default_rng(5).permutation(NODES)
+    assert classify(pd.DataFrame(np.eye(3)[Y]), graph, vectors_only=True).accuracy == 1
 
 
 def test_yeasts_complexes_are_read_from_their_json(load_real):

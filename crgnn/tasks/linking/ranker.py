@@ -94,7 +94,7 @@ class LinkRanker(BaseEstimator):
                     lists.candidates.gather(1, places).numpy(),
                     shares.numpy(),
                 )
-        return as_links(nodes, partners, scores, graph)
+        return as_links(nodes, partners, scores, graph, self.relation)
 
     def _features(self, graph: Graph) -> Features | None:
         return Features.of(graph, self.seed_) if self.vectors else None

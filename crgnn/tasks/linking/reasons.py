@@ -7,6 +7,8 @@ import scipy.sparse as sp
 
 from crgnn.features.structural import are_uninformative
 from crgnn.graph import Graph
+from crgnn.graph.indices import rows_in
+from crgnn.optional import is_instance
 from crgnn.tasks.linking.edges import Edges, RelationName
 from crgnn.tasks.linking.rows import blocks, scaled, spans, values_at
 from crgnn.tasks.linking.walks import Side
@@ -25,12 +27,14 @@ def explain_links(
 
     That is an edge the other way or of another relation; else shared neighbours; else partners of
     the node that are like the suggested one; else peers of the node that have it. The scorer weighs
-    more than this. `names` has a name for each node, by default its id.
+    more than this. `names` has a name for each node, by default its id; a Series is matched by id.
     """
+    if is_instance(names, "pandas", "Series"):
+        names = names.iloc[rows_in(names.index, graph)]
     names = np.asarray(graph.ids if names is None else names)
     if names.shape != (graph.num_nodes,):
         raise ValueError(f"names of shape {names.shape} do not fit {graph.num_nodes} nodes")
-    edges = Edges.of(graph, relation)
+    edges = Edges.of(graph, links.relation if relation is None else relation)
     partners, neighbours = edges.partners, edges.neighbours
     transposed = sp.csr_array(partners.T)
     rare_first = scaled(neighbours, None, 1 / np.diff(neighbours.indptr).clip(min=1))
