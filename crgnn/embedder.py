@@ -138,27 +138,57 @@ class Embedder(BaseEstimator):
         self.text_model = text_model
 
     def fit(self, graph: Graph, y: None = None) -> Self:
+        """Trains on a graph. Its labels are not read.
+
+        Args:
+            graph: a `Graph`, or anything that `crgnn.load` takes.
+            y: ignored; scikit-learn passes it.
+
+        Returns:
+            This embedder, fitted.
+        """
         graph = on_device(self, graph)
         with self._joined(graph) as workers:
             self._fit(graph.to(workers.device), workers)
         return self
 
     def fit_transform(self, graph: Graph, y: None = None) -> np.ndarray:
-        """Trains on the graph, and returns its vectors as `transform` does."""
+        """Trains on a graph, and returns its vectors.
+
+        Args:
+            graph: a `Graph`, or anything that `crgnn.load` takes.
+            y: ignored; scikit-learn passes it.
+
+        Returns:
+            The vectors, as `transform` gives them.
+        """
         graph = on_device(self, graph)
         return self._as_output(self.vectors(graph, fit=True).whole(), graph)
 
     def transform(self, graph: Graph) -> np.ndarray:
-        """N × dim float32, in node order, for any graph with the same feature columns.
+        """Computes the vectors of a graph, without training.
 
-        Those of a node table are found by name, and prepared as the training graph's were.
+        Args:
+            graph: any graph with the training graph's features. A node table's columns are found by
+                name, and prepared as the training graph's were.
+
+        Returns:
+            An N × dim float32 array in the order of `graph.ids`, or a frame after `set_output`.
         """
         check_is_fitted(self)
         graph = on_device(self, graph)
         return self._as_output(self.vectors(graph).whole(), graph)
 
     def set_output(self, *, transform: str | None = None) -> Self:
-        """With "pandas", vectors come as a frame indexed by id; with "default", as an array."""
+        """Chooses what `transform` and `fit_transform` return.
+
+        Args:
+            transform: "pandas" for a data frame indexed by id, "default" for an array, or None for
+                no change.
+
+        Returns:
+            This embedder.
+        """
         if transform not in (None, "default", "pandas"):
             raise ValueError(f"transform must be 'default' or 'pandas', not {transform!r}")
         if transform is not None:
@@ -166,7 +196,14 @@ class Embedder(BaseEstimator):
         return self
 
     def get_feature_names_out(self, input_features: None = None) -> np.ndarray:
-        """The names of the vectors' columns: z0, z1 and so on."""
+        """Names the vectors' columns.
+
+        Args:
+            input_features: ignored; scikit-learn passes it.
+
+        Returns:
+            The names z0, z1 and so on.
+        """
         return np.array([f"z{at}" for at in range(self.settings_.dim)], object)
 
     def _as_output(self, z: np.ndarray, graph: Graph) -> Any:
@@ -177,9 +214,13 @@ class Embedder(BaseEstimator):
         return pd.DataFrame(z, index_of(graph), self.get_feature_names_out(), copy=False)
 
     def transform_to(self, graph: Graph, path: str | os.PathLike[str]) -> None:
-        """Streams the vectors to a file in one of `crgnn embed`'s formats, with the nodes' ids.
+        """Streams a graph's vectors to a file, with the nodes' ids.
 
         They never lie in memory all at once. Of several workers, the first alone writes.
+
+        Args:
+            graph: as in `transform`.
+            path: the file. Its suffix chooses one of `crgnn embed`'s formats.
         """
         graph, path = on_device(self, graph), Path(path)
         with self._joined(graph) as workers, ExitStack() as claim:
@@ -192,7 +233,15 @@ class Embedder(BaseEstimator):
                 outputs.write_embeddings(path, graph.ids, vectors, types)
 
     def vectors(self, graph: Graph, *, fit: bool = False) -> Vectors:
-        """As `transform` or `fit_transform`, but read a slice of rows at a time: `z[1000:2000]`."""
+        """Computes a graph's vectors, to be read a slice of rows at a time.
+
+        Args:
+            graph: as in `transform`.
+            fit: train on the graph first, as `fit_transform` does.
+
+        Returns:
+            An object whose slices, such as `z[1000:2000]`, are arrays.
+        """
         if not fit:
             check_is_fitted(self)
         graph = on_device(self, graph)
@@ -224,12 +273,27 @@ class Embedder(BaseEstimator):
         return infer
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Writes one safetensors file with all that `transform` needs."""
+        """Writes one safetensors file with all that `transform` needs.
+
+        Args:
+            path: the file.
+        """
         self._model.save(Path(path))
 
     @classmethod
     def load(cls, path: str | os.PathLike[str], *, encoder: torch.nn.Module | None = None) -> Self:
-        """Reads a saved model. A file holds no code, so pass `encoder` again if it had its own."""
+        """Reads a saved model.
+
+        Args:
+            path: a file that `save` or `--save-model` wrote.
+            encoder: the module, if the model had one of your own. A file holds no code.
+
+        Returns:
+            A fitted embedder.
+
+        Raises:
+            ValueError: if the file is damaged, or comes from a newer release.
+        """
         model = Model.load(Path(path), encoder)
         with Description(model.made_with, Path(path)).reading():
             self = cls(**model.made_with["arguments"], encoder=encoder)

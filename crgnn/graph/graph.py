@@ -57,6 +57,8 @@ class Graph:
 
     Attributes:
         ids: each node's id in the source of `crgnn.load`, else its number.
+        labels: each node's label, with −1 for none, or None if the graph has no labels.
+        split: the `train`, `validation` and `test` nodes, or None if the graph has no split.
         label_sets: nodes × classes, if some node has several labels. `labels` has −1 for those.
         types: each node's type, if `crgnn.load` found several; else None. Two types may share ids.
         relations: the kinds of edge in such a graph, or in one of triples. Each has a `source`
@@ -110,9 +112,13 @@ class Graph:
         self.label_column: str | None = None
 
     def subgraph(self, nodes: Any) -> "Graph":
-        """The graph that these nodes induce, in their order, with their ids, features and labels.
+        """Returns the graph that some nodes induce, with their ids, features and labels.
 
-        `nodes` are distinct node numbers or a mask. The result is on the CPU, and has no split.
+        Args:
+            nodes: distinct node numbers, or a mask with a value for each node.
+
+        Returns:
+            A graph with the nodes in that order. It is on the CPU, and has no split.
         """
         nodes = np.asarray(from_torch(nodes))
         if nodes.ndim != 1 or (nodes.dtype == bool and len(nodes) != self.num_nodes):
@@ -132,7 +138,14 @@ class Graph:
         return part
 
     def without_edges(self, pairs: Any) -> "Graph":
-        """The same nodes, with no edge between these 2 × n pairs of them, in either direction."""
+        """Returns the same nodes with some edges removed.
+
+        Args:
+            pairs: 2 × n node numbers.
+
+        Returns:
+            A graph with no edge between those pairs, in either direction.
+        """
         pairs, edges = checked_ids("pairs", pairs, self.num_nodes), self.topology.incoming
         if pairs.shape[:-1] != (2,):
             raise ValueError(f"pairs must be 2 × n node numbers, not of shape {pairs.shape}")
@@ -151,7 +164,14 @@ class Graph:
         return rest
 
     def nodes_of_type(self, name: str) -> np.ndarray:
-        """Their numbers, which are their rows of z."""
+        """Finds the nodes of one type.
+
+        Args:
+            name: the type.
+
+        Returns:
+            Their numbers, which are their rows of the vectors.
+        """
         if self.node_types is None:
             raise ValueError(
                 f"the graph has no type {quoted(name)}, nor any: see {option('types')}"
@@ -160,6 +180,7 @@ class Graph:
 
     @property
     def types(self) -> np.ndarray | None:
+        """Each node's type, or None in a graph without types."""
         return None if self.node_types is None else self.node_types.of_nodes
 
     @property
@@ -168,16 +189,25 @@ class Graph:
         return None if self.node_types and self.node_types.implied else self.node_types
 
     def to(self, device: torch.device | str) -> Self:
-        """The same graph with its tensors on a device: itself, if they are there already."""
+        """Moves the graph's tensors to a device.
+
+        Args:
+            device: a torch device, or its name.
+
+        Returns:
+            The same graph on that device, or this one if it is there already.
+        """
         device = torch.empty(0, device=device).device  # "cuda" gets its number.
         return self if device == self.device else changed(self, topology=self.topology.to(device))
 
     @property
     def device(self) -> torch.device:
+        """The device that holds the graph's tensors."""
         return self.topology.device
 
     @property
     def num_nodes(self) -> int:
+        """The number of nodes, N."""
         return self.topology.num_nodes
 
     @property
@@ -187,14 +217,17 @@ class Graph:
 
     @property
     def num_features(self) -> int:
+        """The number of features, F, after a node table's columns are encoded."""
         return sum(x.shape[1] for x in self.node_data.matrices)
 
     @property
     def directed(self) -> bool:
+        """Whether the edges keep their directions."""
         return self.topology.directed
 
     @property
     def weighted(self) -> bool:
+        """Whether the edges have weights."""
         return self.topology.weighted
 
     @property
@@ -230,9 +263,14 @@ class Graph:
     def feature_tensor(
         self, *, dense: bool = False, unit_rows: bool = False
     ) -> Tensor | SparseMatrix:
-        """The features as an encoder's input: sparse where that is faster, unless `dense` is set.
+        """Builds the features as an encoder's input. Every call builds a new tensor.
 
-        `unit_rows` scales each non-zero row to length 1. Every call builds a new tensor.
+        Args:
+            dense: return a dense tensor even where a sparse matrix is faster.
+            unit_rows: scale each non-zero row to length 1.
+
+        Returns:
+            The N × F features, on the graph's device.
         """
         if self.features is None:
             raise ValueError("the graph has no node features; pass them as Graph(edges, features)")

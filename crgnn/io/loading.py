@@ -64,39 +64,61 @@ def load(
     relation_column: Column | None = None,
     time_column: Column | None = None,
 ) -> Graph:
-    """A graph from a file, from another library's object, or by name. `graph.summary` says what
-    was read, merged, dropped, filled in and ignored.
+    """Reads a graph from files, from another library's object, or by name.
+
+    `graph.summary` then says what was read, merged, dropped, filled in and ignored. A column is
+    given by its name, or by its position counted from 1.
 
     Args:
-        source: the path of an edge table (CSV, TSV, space-separated text, Parquet or JSON records,
-            gzipped or not) or of an .adjlist or .sif file; a folder, a pattern or a list of such
-            files; a .graphml, .gml, .gexf, node-link .json, .npy, .npz, .mat or .mtx file; a data
-            frame of edges, 2 × E integers, a sparse adjacency, a NetworkX graph or a PyG Data; or
-            cora, citeseer, pubmed, wiki, computers, photo, blogcatalog, reddit, ogbn-arxiv,
-            ogbn-products or generated, or a folder in the layout of one of the large ones.
-            For several types of node: a .toml schema or the same as a dict; a dict from (type,
-            type) or (type, relation, type) to edges; or a PyG HeteroData.
+        source: the edges. This is the path of an edge table (CSV, TSV, space-separated text,
+            Parquet or JSON records, gzipped or not) or of an .adjlist or .sif file, or a folder, a
+            pattern or a list of such files. It may also be a .graphml, .gml, .gexf, node-link
+            .json, .npy, .npz, .mat or .mtx file; a data frame of edges, 2 × E integers, a sparse
+            adjacency, a NetworkX graph or a PyG Data. The named graphs are cora, citeseer, pubmed,
+            wiki, computers, photo, blogcatalog, reddit, ogbn-arxiv, ogbn-products and generated,
+            and a folder in the layout of one of the large ones is read too. For several types of
+            node, pass a .toml schema or the same as a dict; a dict from (type, type) or (type,
+            relation, type) to edges; or a PyG HeteroData.
         nodes: a table, its part files or a data frame with a row for each node: its id, then its
             features.
         features: N × F numbers, or a .npy, .npz, .mat or .mtx file with them.
-        labels: a table or data frame of ids and labels for some nodes, or a label for each.
-        types: those of an edge's two ends, such as ("user", "film"), or one name to keep columns
-            that look like two types together. `nodes`, `features` and `labels` are then dicts by
-            type, and so may the arguments on their columns be.
-        relation_column, time_column: the edge table's columns with an edge's kind and its time.
+        labels: a table or data frame of ids and labels for some nodes, a Series indexed by id, or a
+            label for each node.
         directed: keep the directions of the edges.
         format: the suffix that the source's name should have had, such as "adjlist".
-        source_column, target_column, weight_column, id_column, label_column: a name, or a position
-            from 1. An edge's ends are the columns that share ids, a node's id comes first, and a
-            column named weight or label is taken as such.
-        weights: False ignores them.
-        feature_columns, ignore_columns: the only columns to use, or those to leave out.
-        categorical_columns, text_columns, list_columns: columns to read as categories, free text or
-            lists of categories, whatever they look like.
-        unknown_nodes: "error", "drop" or "add", for nodes that the node table lacks.
-        header, nodes_header, labels_header: whether that table has one, if its rows are unclear.
-        separator, decimal: those of a text table's cells and numbers, where it leaves them open.
-        day_first: whether the date 01/02/2024 is in February, where its column leaves that open.
+        source_column: the edge table's column with each edge's first end. By default the ends are
+            the two columns that share ids.
+        target_column: its column with each edge's second end.
+        weight_column: its column of weights; by default the one named weight.
+        weights: False ignores any weights.
+        id_column: the node table's column of ids; by default usually the first.
+        label_column: its column of labels, which is then no feature. By default a column that is
+            named like a label is taken.
+        feature_columns: the only columns of the node table to use.
+        ignore_columns: columns of the node table to leave out.
+        categorical_columns: columns to read as categories, whatever they look like.
+        text_columns: columns to read as free text.
+        list_columns: columns to read as lists of categories.
+        unknown_nodes: what to do with an edge to a node that the node table lacks. "error" refuses
+            it, "drop" drops the edge, and "add" adds the node.
+        header: whether the edge table has a header, if its rows leave that open.
+        nodes_header: the same for the node table.
+        labels_header: the same for the label table.
+        separator: the character between a text table's cells, if the table leaves it open.
+        decimal: the decimal mark of its numbers, "." or ",".
+        day_first: whether the date 01/02/2024 is in February, if its column leaves that open.
+        types: the types of an edge's two ends, such as ("user", "film"). `nodes`, `features` and
+            `labels` are then dicts by type, and so may the arguments on their columns be. One name
+            keeps together columns that look like two types.
+        relation_column: the edge table's column with the kind of each edge.
+        time_column: its column with the time of each edge.
+
+    Returns:
+        The graph, whose `ids` give the order of the nodes.
+
+    Raises:
+        ValueError: if the input is malformed or ambiguous. The message says where, or which
+            argument would settle it.
     """
     options = dict(locals())
     return read_graph(options.pop("source"), LoadOptions(**options))

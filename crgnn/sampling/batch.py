@@ -43,14 +43,21 @@ class Batch:
         return self.edges[0] if isinstance(self.edges, list) else self.edges
 
     def random_permutation(self, seed: Tensor) -> Tensor:
-        """Of the rows of x. Each stays within its node's type."""
+        """Draws a shuffle of the rows of x, in which each row stays within its node's type.
+
+        Args:
+            seed: a random seed, such as `next(rng)`.
+
+        Returns:
+            The row numbers in their new order.
+        """
         if self.x_types:
             return self.x_types.random_permutation(seed)
         return ops.random_permutation(self.x.shape[0], seed)
 
     @cached_property
     def aggregated(self) -> Tensor:
-        """That matrix times a dense x. The whole graph's serves every step."""
+        """The product of `first_matrix` and a dense x. The whole graph's serves every step."""
         assert isinstance(self.x, Tensor)
         return ops.spmm(self.first_matrix, self.x)
 

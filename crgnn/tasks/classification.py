@@ -77,7 +77,14 @@ class Classification(_Fields, ByNode):
     classifier: Classifier
 
     def to_frame(self, probabilities: bool = False) -> Any:
-        """Each node's `class` and `probability`, indexed by id, and on request each class's."""
+        """Returns the predictions as a data frame.
+
+        Args:
+            probabilities: add a column with each class's probability.
+
+        Returns:
+            Each node's `class` and `probability`, indexed by id.
+        """
         columns = {"class": self.predicted, "probability": self.probability}
         return self._frame(
             columns | (by_class(self.classes, self.probabilities) if probabilities else {})

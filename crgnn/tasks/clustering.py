@@ -40,7 +40,15 @@ _SLOW_VALUES = 10**8  # Nodes × width × clusters.
 
 
 class Clustering(NamedTuple):
-    """The scores are in [0, 1], on the labelled nodes; None without labels."""
+    """What `cluster` found. Scores are in [0, 1], on the labelled nodes, or None without labels.
+
+    Attributes:
+        clusters: each node's cluster, numbered from 0 by falling size.
+        k: the number of clusters.
+        accuracy: the accuracy under the best one-to-one match of clusters and classes.
+        nmi: the normalised mutual information of clusters and classes.
+        macro_f1: the mean of the classes' F1, under the same match.
+    """
 
     clusters: np.ndarray  # Each node's, numbered from 0 by falling size.
     k: int

@@ -13,9 +13,16 @@ class CannotSplit(ValueError):
 
 
 class EdgeSplit(NamedTuple):
-    """The pairs are 2 × n node numbers: the smaller above, or the source if there are two sides.
+    """What `split_edges` drew. No pair is in two of the parts.
 
-    No pair is in two of the parts.
+    Pairs are 2 × n node numbers, with the smaller above, or the source if there are two sides.
+
+    Attributes:
+        train: the same nodes and features, with neither direction of a held-out pair.
+        validation: the edges that are held out for validation.
+        validation_negatives: as many pairs that are no edge.
+        test: the edges that are held out for the test.
+        test_negatives: as many pairs that are no edge.
     """
 
     train: Graph
@@ -33,10 +40,18 @@ def split_edges(
     random_state: int | None = 0,
     relation: RelationName = None,
 ) -> EdgeSplit:
-    """Holds out shares of the distinct unordered pairs, each with as many pairs that are no edge.
+    """Holds out some of a graph's edges, each with one pair of nodes that is no edge.
 
-    `train` has the same nodes and features, and neither direction of a held-out pair. In a graph
-    with types or relations, all the pairs fit one `relation`, as in `LinkRanker`.
+    Args:
+        graph: the graph.
+        validation: the share of the distinct unordered pairs to hold out for validation.
+        test: the share to hold out for the test.
+        random_state: the random seed.
+        relation: in a graph with types or relations, the one that all the pairs fit, as in
+            `LinkRanker`.
+
+    Returns:
+        The graph without those edges, and the pairs.
     """
     if not (validation >= 0 and test > 0 and validation + test < 1):
         raise ValueError("test must be above 0, validation not below 0, and their sum below 1")

@@ -31,7 +31,14 @@ _CHECKS = 10  # Each embeds the whole graph.
 
 
 class FineTuning(NamedTuple):
-    """Of the epoch that was best on the validation nodes. Accuracies are in [0, 1]."""
+    """What `fine_tune` found, at the epoch that was best on the validation nodes.
+
+    Attributes:
+        predicted: a class for every node of the graph.
+        validation: the accuracy on the validation nodes, in [0, 1].
+        test: the accuracy on the test nodes.
+        epoch: the number of that epoch.
+    """
 
     predicted: np.ndarray  # A class for every node of the graph.
     validation: float
@@ -74,9 +81,19 @@ def fine_tune(
     """Trains a copy of a fitted encoder, with a linear classifier on top, on labels.
 
     It trains on the subgraph that the training nodes induce, in mini-batches if the embedder did,
-    and predicts on the whole graph. `split` has the numbers of the training, validation and test
-    nodes, and is `graph.split` by default. An embedder fitted with `epochs=0` is the baseline with
-    no pretraining.
+    and predicts on the whole graph.
+
+    Args:
+        embedder: a fitted embedder with the built-in encoder, which is not changed. One that was
+            fitted with `epochs=0` is the baseline with no pretraining.
+        graph: a graph with labels.
+        split: the numbers of the training, validation and test nodes; by default `graph.split`.
+        epochs: the number of passes over the training nodes.
+        lr: Adam's learning rate.
+        random_state: the random seed.
+
+    Returns:
+        The predictions and accuracies of the best epoch.
     """
     check_is_fitted(embedder)
     if embedder.encoder is not None:

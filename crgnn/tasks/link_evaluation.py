@@ -20,7 +20,13 @@ _VALUES_A_BLOCK = 1 << 22
 
 
 class LinkScores(NamedTuple):
-    """In [0, 1]."""
+    """How well one method tells held-out edges from other pairs. Scores are in [0, 1].
+
+    Attributes:
+        auc: the area under the ROC curve.
+        ap: the average precision.
+        hits: the share of the edges that score strictly above the k-th best of the other pairs.
+    """
 
     auc: float
     ap: float
@@ -28,6 +34,15 @@ class LinkScores(NamedTuple):
 
 
 class LinkEvaluation(NamedTuple):
+    """What `evaluate_links` found.
+
+    Attributes:
+        embeddings: the scores of the vectors' cosine.
+        adamic_adar: the scores of Adamic-Adar, on the same pairs.
+        held_out: the number of held-out edges, and of other pairs.
+        k: the k of Hits@k.
+    """
+
     embeddings: LinkScores
     adamic_adar: LinkScores
     held_out: int  # The number of edges, and of other pairs.
@@ -43,9 +58,21 @@ def evaluate_links(
     random_state: int | None = 0,
     relation: RelationName = None,
 ) -> LinkEvaluation:
-    """Trains a new copy of the embedder without a share of the edges, and scores those by cosine.
+    """Trains a new copy of an embedder without some edges, and scores those edges by cosine.
 
-    Adamic-Adar gets the same edges and the same pairs, which `split_edges` draws.
+    Adamic-Adar gets the same remaining edges and the same pairs, which `split_edges` draws. No
+    degree, message or structural feature sees a held-out edge.
+
+    Args:
+        graph: the graph.
+        embedder: the embedder whose arguments to use; by default `Embedder()`.
+        k: the k of Hits@k. It is lowered to half the number of held-out edges if it is more.
+        test: the share of the edges to hold out.
+        random_state: the random seed of the split, and of the default embedder.
+        relation: the kind of edge to hold out, as in `LinkRanker`.
+
+    Returns:
+        The scores of both methods.
     """
     if k < 1:
         raise ValueError(f"k must be at least 1, not {k}")

@@ -24,11 +24,12 @@ class _Fields(NamedTuple):
 
 
 class Links(_Fields):
-    """A row for each suggestion, by node and then by rank.
+    """Suggested links: a row for each, ordered by node and then by rank.
 
     Attributes:
-        nodes, partners: node numbers, which `Graph.ids` turns into ids.
-        ranks: each suggestion's place in its node's list, from 1.
+        nodes: the number of the node that gets the suggestion. `Graph.ids` turns it into an id.
+        partners: the number of the suggested node.
+        ranks: the suggestion's place in its node's list, from 1.
         scores: cosines, or a `LinkRanker`'s chances.
     """
 
@@ -53,11 +54,19 @@ class Links(_Fields):
 
 
 def links(z: Any, graph: Graph, *, k: int = 10, relation: RelationName = None) -> Links:
-    """For each node, the k most similar nodes that share no edge with it, in either direction.
+    """Finds each node's k most similar nodes that share no edge with it, in either direction.
 
-    A node with fewer such nodes gets those that there are. In a graph that was given types, the
-    nodes and their partners are of the types of one `relation`, as in `LinkRanker`. The search is
-    exact up to 50,000 nodes, and above that approximate if faiss is installed.
+    The search is exact up to 50,000 nodes, and above that approximate if faiss is installed.
+
+    Args:
+        z: a vector for each node, as an array or as a data frame indexed by id.
+        graph: the graph whose edges to leave out.
+        k: the length of a node's list. A node with fewer such nodes gets those that there are.
+        relation: in a graph that was given types, the relation whose types the nodes and their
+            partners have, as in `LinkRanker`.
+
+    Returns:
+        The lists, with cosines as their scores.
     """
     z = in_node_order(z, graph)
     edges = Edges.of(graph, relation)

@@ -17,7 +17,13 @@ _VALIDATION_PER_CLASS = 30
 
 
 class ProbeScores(NamedTuple):
-    """Accuracies in [0, 1], and the C that gave them."""
+    """What `linear_probe` found.
+
+    Attributes:
+        validation: the accuracy on the validation nodes, in [0, 1].
+        test: the accuracy on the test nodes.
+        C: the inverse penalty that gave them.
+    """
 
     validation: float
     test: float
@@ -34,9 +40,18 @@ def linear_probe(
 ) -> ProbeScores:
     """Scores logistic regression on z, with C chosen on the validation nodes.
 
-    `Cs=[1]` is the paper's probe. A graph without a split gets a random one: 20 training and 30
-    validation nodes a class (each at most a third of the class), and the rest for the test.
-    Nodes labelled −1 are left out, and so are those of another `type`, if one is given.
+    A graph without a split gets a random one: 20 training and 30 validation nodes a class (each at
+    most a third of the class), and the rest for the test.
+
+    Args:
+        z: a vector for each node.
+        graph: a graph with labels. Nodes labelled −1 are left out.
+        Cs: the values of C to try. `Cs=[1]` is the paper's probe.
+        split_seed: the random seed of the split, if the graph has none.
+        type: in a graph with types, score only the nodes of this type.
+
+    Returns:
+        The accuracies, and the C that was chosen.
     """
     z, graph = rows_of_type(z, graph, type)
     if graph.labels is None:

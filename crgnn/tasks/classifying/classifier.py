@@ -94,7 +94,17 @@ class Classifier:
     def given(
         self, by_vectors: Tensor, graph: Graph | None, known: np.ndarray, truth: Any
     ) -> np.ndarray:
-        """The probabilities, from the vectors' logits and the labels of some of those rows."""
+        """Mixes the classifier's methods. `probabilities` is the usual way to call this.
+
+        Args:
+            by_vectors: the logits of the regression on the vectors, nodes × classes.
+            graph: the graph whose edges and columns to use, if any.
+            known: the rows whose labels are passed along the edges.
+            truth: their labels, as a sparse matrix with a column for each class.
+
+        Returns:
+            The probabilities, nodes × classes.
+        """
         weights = self.weights[0 if len(known) else 1]
         usual = as_logits(torch.tensor(self.truth.mean(axis=0), dtype=torch.float32), self.several)
         logits = by_vectors.mul(weights[1]).add_(weights[0] * usual)
@@ -123,7 +133,13 @@ class Classifier:
         ) / 2
 
     def save_with(self, embedder: Embedder) -> None:
-        """Puts it into a fitted embedder, whose file then holds it, with the labelled ids."""
+        """Adds the classifier to an embedder, so that `embedder.save` writes it too.
+
+        The file then holds the labelled nodes' ids and their labels.
+
+        Args:
+            embedder: the fitted embedder whose vectors the classifier learned from.
+        """
         fields = {
             name: getattr(self, name) for name in ("classes", "several", "type", "fit", "columns")
         }
@@ -142,7 +158,14 @@ class Classifier:
 
     @classmethod
     def saved_with(cls, embedder: Embedder) -> Self | None:
-        """The classifier that `save_with` put into this embedder or its file, or None."""
+        """Gets back the classifier that `save_with` put into an embedder or its file.
+
+        Args:
+            embedder: a fitted or loaded embedder.
+
+        Returns:
+            The classifier, or None if there is none.
+        """
         if not (tensors := tensors_under(_GROUP, embedder.fitted_model_.task_tensors)):
             return None
         try:

@@ -24,7 +24,13 @@ _MOST_NODES = 10_000  # Of a split that is drawn here. Their mean is then within
 
 
 class ListScores(NamedTuple):
-    """At k, in [0, 1]: means over the nodes that have hidden edges."""
+    """How good one method's lists are, as means over the nodes that have hidden edges.
+
+    Attributes:
+        recall: the share of a node's hidden edges that are in its list of k, in [0, 1].
+        ndcg: the normalised discounted cumulative gain, which also rewards an early place.
+        precision: the number of those edges, divided by k.
+    """
 
     recall: float  # The share of a node's hidden edges that are in its list.
     ndcg: float
@@ -32,6 +38,16 @@ class ListScores(NamedTuple):
 
 
 class SuggestionEvaluation(NamedTuple):
+    """What `evaluate_suggestions` found.
+
+    Attributes:
+        methods: the scores of "ranker", "cosine", "resource_allocation" and "popularity".
+        split: how the hidden edges were chosen: "random", "time" or "given".
+        nodes: how many nodes got lists.
+        k: the length of a list.
+        pairs: the AUC and the like, on the same hidden edges.
+    """
+
     methods: dict[str, ListScores]  # "ranker", "cosine", "resource_allocation" and "popularity".
     split: str  # "random", "time" or "given".
     nodes: int  # How many got lists.
@@ -68,6 +84,9 @@ def evaluate_suggestions(
         test: the share to hide. With times and two sides, it is the share of each source's edges.
         test_edges: 2 × n node numbers to score instead. Any that the graph has are removed from it.
         random_state: of the split, and of the default ranker and embedder.
+
+    Returns:
+        The scores of the ranker's lists, and of three simpler methods'.
     """
     ranker = LinkRanker(random_state=random_state) if ranker is None else clone(ranker)
     check_links(k, 1, 1)

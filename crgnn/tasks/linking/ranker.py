@@ -55,6 +55,15 @@ class LinkRanker(BaseEstimator):
         self.random_state = random_state
 
     def fit(self, graph: Graph, y: None = None) -> Self:
+        """Learns the scorer from a graph's own edges.
+
+        Args:
+            graph: the graph.
+            y: ignored; scikit-learn passes it.
+
+        Returns:
+            This ranker, fitted.
+        """
         edges, self.seed_ = Edges.of(graph, self.relation), draw_seed(self.random_state)
         rng, features = np.random.default_rng(self.seed_), self._features(graph)
         with _training():
@@ -65,7 +74,7 @@ class LinkRanker(BaseEstimator):
     def suggest(
         self, graph: Graph, k: int = 10, *, nodes: Any = None, strangers: bool = False
     ) -> Links:
-        """The k best new partners of each node, or all that are left if those are fewer.
+        """Finds the k best new partners of each node, or all that are left if those are fewer.
 
         Args:
             graph: the one of `fit`, or another with the same kinds of data.
@@ -74,7 +83,9 @@ class LinkRanker(BaseEstimator):
             strangers: also leave out nodes that have an edge to the node, or one of another
                 relation.
 
-        A score is the chance that this is the node's next partner, if one of its candidates is.
+        Returns:
+            The lists. A score is the chance that this is the node's next partner, if one of its
+            candidates is.
         """
         edges, features = self._read(graph)
         nodes = edges.sources if nodes is None else _checked_sources(nodes, edges)
@@ -100,7 +111,14 @@ class LinkRanker(BaseEstimator):
         return Features.of(graph, self.seed_) if self.vectors else None
 
     def check_fits(self, graph: Graph) -> None:
-        """Raises a ValueError if the graph has other kinds of data than that of `fit`."""
+        """Checks that the fitted scorer can be applied to a graph.
+
+        Args:
+            graph: the graph.
+
+        Raises:
+            ValueError: if it has other kinds of data than the graph of `fit`.
+        """
         self._read(graph)
 
     def _read(self, graph: Graph) -> tuple[Edges, Features | None]:
@@ -111,7 +129,11 @@ class LinkRanker(BaseEstimator):
         return edges, features
 
     def save_with(self, embedder: Embedder) -> None:
-        """Adds the scorer to a fitted embedder, so that `embedder.save` writes it too."""
+        """Adds the scorer to an embedder, so that `embedder.save` writes it too.
+
+        Args:
+            embedder: a fitted embedder.
+        """
         check_is_fitted(self)
         check_is_fitted(embedder)
         own = self.scorer_.tensors | {
@@ -123,7 +145,14 @@ class LinkRanker(BaseEstimator):
 
     @classmethod
     def saved_with(cls, embedder: Embedder) -> Self | None:
-        """The ranker that `save_with` gave this embedder, if there is one."""
+        """Gets back the ranker that `save_with` put into an embedder or its file.
+
+        Args:
+            embedder: a fitted or loaded embedder.
+
+        Returns:
+            The fitted ranker, or None if there is none.
+        """
         check_is_fitted(embedder)
         if not (own := tensors_under("links", embedder.fitted_model_.task_tensors)):
             return None

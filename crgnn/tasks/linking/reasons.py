@@ -21,11 +21,20 @@ _POPULAR = 0.99  # The quantile of the targets' degrees from which one counts as
 def explain_links(
     links: Links, graph: Graph, *, names: Any = None, relation: RelationName = None
 ) -> np.ndarray:
-    """For each suggestion, the most direct evidence that the graph has for it, in words.
+    """Gives, for each suggestion, the most direct evidence that the graph has for it.
 
     That is an edge the other way or of another relation; else shared neighbours; else partners of
     the node that are like the suggested one; else peers of the node that have it. The scorer weighs
-    more than this. `names` has a name for each node, by default its id.
+    more than this.
+
+    Args:
+        links: the suggestions.
+        graph: the graph that they were made for.
+        names: a name for each node; by default its id.
+        relation: the kind of edge that was suggested, as in `LinkRanker`.
+
+    Returns:
+        A few words for each row of `links`.
     """
     names = np.asarray(graph.ids if names is None else names)
     if names.shape != (graph.num_nodes,):
