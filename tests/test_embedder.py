@@ -206,8 +206,10 @@ def test_unsuitable_graphs_are_named(graph):
         small().fit(graph).transform(Graph(graph.edge_index))
     with pytest.raises(ValueError, match="fitted on 90 features, but this graph has 5"):
         small().fit(graph).transform(Graph(graph.edge_index, graph.features[:, :5]))
-    with pytest.raises(TypeError, match=r"expected a crgnn\.Graph"):
+    with pytest.raises(ValueError, match="the adjacency of 300 nodes cannot have shape"):
         small().fit(graph.features)
+    with pytest.raises(TypeError, match="a graph is a name, a path"):
+        small().fit(3)
 
 
 def test_divergence_and_collapse_are_never_quiet(graph):

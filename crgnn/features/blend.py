@@ -103,10 +103,10 @@ class Blend:
     # A row each for the components: their gains, and the trust in their neighbours.
     per_component: Tensor
     context: Tensor  # A row each for its columns: their means and gains.
-    hops: int = 2
+    hops: int
     # With types, the encoder leans on the position's coarsest directions. With one type that
     # gained nothing.
-    coarse_first: bool = False
+    coarse_first: bool
 
     @classmethod
     def fit(

@@ -30,6 +30,7 @@ from crgnn.tables.table import folded
 from crgnn.wording import option, quoted
 
 _log = logging.getLogger(__name__)
+_EARLIER_BLEND = {"hops": 2, "coarse_first": False}  # For a file that has neither field.
 _BLEND_TENSORS = ("per_component", "context")
 
 
@@ -224,6 +225,8 @@ class FeaturePipeline:
         if "blend" in fields or "blend.context" in tensors:
             parts: Any = {name: tensors[f"blend.{name}"] for name in _BLEND_TENSORS}
             described = fields["blend"] | {"shares": Shares(**fields["blend"]["shares"])}
+            if described.keys().isdisjoint(_EARLIER_BLEND):
+                described |= _EARLIER_BLEND
             blend = fields["blend"] = Blend(**described, **parts)
             if blend.shares.columns_read != 1:
                 fields["positions"] = Positions.from_tensors(tensors)
