@@ -44,8 +44,10 @@ class Linear(NamedTuple):
         tick: Callable[[], None],
     ) -> Self:
         """As scikit-learn's with this C, but all the labels of a node at once, and in float32."""
-        mean = truth.new_zeros(z.shape[1]) if sp.issparse(z) else torch.tensor(z.mean(axis=0))
+        # Centred rows converge far sooner. A sparse z has its mean taken off in the products.
+        mean = torch.tensor(z.mean(axis=0), dtype=torch.float32)
         x = _operand(z) if sp.issparse(z) else torch.from_numpy(z) - mean
+        left = mean * sp.issparse(z)
         transposed = x.T if isinstance(x, Tensor) else x.transpose()
         weights = start.weights.clone() if start else truth.new_zeros(z.shape[1], truth.shape[1])
         bias = start.bias + mean @ weights if start else as_logits(truth.mean(dim=0), several)
@@ -60,10 +62,13 @@ class Linear(NamedTuple):
 
         def step() -> Tensor:
             tick()
-            loss, errors = loss_and_chances(times(x, weights).add_(bias), truth, several)
+            loss, errors = loss_and_chances(
+                times(x, weights).add_(bias - left @ weights), truth, several
+            )
             errors -= truth
             weights.grad = times(transposed, errors).add_(weights, alpha=1 / c).div_(len(truth))
             bias.grad = errors.mean(dim=0)
+            weights.grad.addr_(left, bias.grad, alpha=-1)
             return (loss + weights.square().sum() / (2 * c)) / len(truth)
 
         solver.step(step)
