@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from crgnn.graph.graph import Graph, chosen_nodes
+from crgnn.optional import is_instance
 from crgnn.wording import counted, quoted
 
 
@@ -23,7 +24,7 @@ def index_of(graph: Graph, type_name: str | None = None) -> Any:
 def rows_in(index: Any, graph: Graph) -> np.ndarray:
     """Where each node is in a frame's index. The id 7 may be a number or text in either."""
     count = graph.num_nodes
-    unnamed = type(index).__name__ == "RangeIndex" and index.name is None
+    unnamed = is_instance(index, "pandas", "RangeIndex") and index.name is None
     if unnamed and index.equals(type(index)(count)):
         return np.arange(count)  # It has no ids: pd.DataFrame(z).
     rows = places_by_text(index, own := index_of(graph))

@@ -74,5 +74,4 @@ def _items(cells: pa.ChunkedArray, is_list: bool) -> Any:
     if mark is None and not is_list:
         return None
     mark = mark or max(lists.MARKS, key="".join(sample).count)
-    items = [lists.items_of(cell, mark) for cell in encoded.dictionary.to_pylist()]
-    return pa.array(items, pa.large_list(TEXT)).take(encoded.indices)
+    return lists.split_cells(encoded, mark)

@@ -16,7 +16,7 @@ from crgnn.tables.ids import as_text, encode, natural_order, places_in
 from crgnn.tables.names import is_label_name
 from crgnn.tables.numbers import MISSING, holds_numbers, is_number
 from crgnn.tables.sources import table_of
-from crgnn.tables.table import TEXT, Table, folded
+from crgnn.tables.table import Table, folded
 from crgnn.wording import counted, listed, option, quoted
 
 _UNLABELLED = sorted(MISSING - {"none", "-"})  # Those two name real classes.
@@ -90,12 +90,8 @@ def _items_in(cells: pa.ChunkedArray) -> Any:
         return None
     encoded = cells.combine_chunks().dictionary_encode()
     sample = lists.sample_of(encoded.dictionary).to_pylist()
-
     mark = next((mark for mark in lists.MARKS if _are_lists(sample, mark)), None)
-    if mark is None:
-        return None
-    items = [lists.items_of(cell, mark) for cell in encoded.dictionary.to_pylist()]
-    return pa.array(items, pa.large_list(TEXT)).take(encoded.indices)
+    return None if mark is None else lists.split_cells(encoded, mark)
 
 
 def _are_lists(cells: list[str], mark: str) -> bool:

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from crgnn.runtime.memory import require_memory
 from crgnn.tables.numbers import is_missing, missing_cells, read_numbers
-from crgnn.tables.table import Column, Table, folded
+from crgnn.tables.table import TEXT, Column, Table, folded
 from crgnn.wording import counted, quoted
 
 MARKS = "|;,"
@@ -44,6 +44,12 @@ def items_of(cell: str, mark: str) -> list[str]:
     else:
         items = next(csv.reader([" ".join(inner.split())], skipinitialspace=True))
     return [item for item in map(str.strip, items) if not is_missing(item)]
+
+
+def split_cells(cells: pa.DictionaryArray, mark: str) -> pa.LargeListArray:
+    """Each cell's items. A cell that repeats is split once."""
+    items = [items_of(cell, mark) for cell in cells.dictionary.to_pylist()]
+    return pa.array(items, pa.large_list(TEXT)).take(cells.indices)
 
 
 def _unescaped(text: str) -> str:
