@@ -13,7 +13,7 @@ import crgnn
 from benchmarks.report import Report, new_parser
 from crgnn import Embedder, ops, presets
 from crgnn.arguments import Arguments
-from crgnn.embedder import on_device
+from crgnn.base_embedder import on_device
 from crgnn.nn.models import ENTROPY_COLUMNS
 from crgnn.pipeline import Pipeline
 from crgnn.runtime.workers import Workers, launched_count

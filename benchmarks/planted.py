@@ -23,11 +23,13 @@ SHAPES = {
     "products": Shape(2_449_029, 61_859_140, 100, 47),
     "reddit": Shape(232_965, 57_307_946, 602, 41),
 }
-_SAME_CLASS_EDGES = 0.8  # About as in the real graphs. The rest ignore the classes.
-_SKEW = 2  # The k-th most popular node of a class gets a share of its edges like 1 / √k.
-# The length of a class's mean, in noise of deviation 1 a column. Raw features then score about as
-# those of the real graphs do.
-_SIGNAL = 2.0
+# A class is spread over many communities, too many for the labels to name one by one.
+_COMMUNITY = 2_000  # Nodes.
+_INSIDE = 0.8  # The share of edges within a community. The rest ignore the communities.
+_TYPICAL = 0.8  # The share of nodes that get their community's class. The rest get a random one.
+_SKEW = 2  # The k-th most popular node of a community gets a share of its edges like 1 / √k.
+# Lengths, in noise of deviation 1 a column. No average over neighbours removes a community's mean.
+_CLASS_MEAN, _COMMUNITY_MEAN = 2.0, 3.0
 _SPLIT = (5_000, 5_000, 50_000)
 _BLOCK = 1 << 22
 
@@ -44,14 +46,17 @@ def planted(name: str, scale: float = 1) -> Planted:
     shape, rng = SHAPES[name], np.random.default_rng(0)
     nodes, wanted = round(shape.nodes * scale), round(shape.edges * scale)
     numbers = rng.permutation(nodes)  # So that no class or hub lies in one stretch of memory.
-    labels = np.empty(nodes, np.int64)
-    labels[numbers] = np.arange(nodes) % shape.classes
+    communities = max(nodes // _COMMUNITY, shape.classes)
+    homes = np.empty(nodes, np.int64)
+    homes[numbers] = np.arange(nodes) % communities
+    others = rng.integers(shape.classes, size=nodes)
+    labels = np.where(rng.random(nodes) < _TYPICAL, homes % shape.classes, others)
 
     def draw(count: int) -> np.ndarray:
-        ranks = rng.random((2, count), np.float32) ** _SKEW * (nodes // shape.classes - 1)
-        classes = rng.integers(shape.classes, size=(2, count))
-        np.copyto(classes[1], classes[0], where=rng.random(count, np.float32) < _SAME_CLASS_EDGES)
-        ends = numbers[ranks.astype(np.int64) * shape.classes + classes]
+        ranks = rng.random((2, count), np.float32) ** _SKEW * (nodes // communities - 1)
+        places = rng.integers(communities, size=(2, count))
+        np.copyto(places[1], places[0], where=rng.random(count, np.float32) < _INSIDE)
+        ends = numbers[ranks.astype(np.int64) * communities + places]
         return (np.minimum(*ends) << 32 | np.maximum(*ends))[ends[0] != ends[1]]
 
     keys = np.empty(0, np.int64)
@@ -66,9 +71,10 @@ def planted(name: str, scale: float = 1) -> Planted:
     spreads = np.arange(1, shape.features + 1, dtype=np.float32) ** -0.5
     turn = np.linalg.qr(rng.standard_normal((shape.features,) * 2)).Q.astype(np.float32)
     mixing = (spreads / np.sqrt(np.mean(spreads**2)))[:, None] * turn
-    means = rng.standard_normal((shape.classes, shape.features), np.float32)
     features = rng.standard_normal((nodes, shape.features), np.float32) @ mixing
-    features += (_SIGNAL / shape.features**0.5 * means)[labels]
+    for groups, length in ((labels, _CLASS_MEAN), (homes, _COMMUNITY_MEAN)):
+        means = rng.standard_normal((groups.max() + 1, shape.features), np.float32)
+        features += (length / shape.features**0.5 * means)[groups]
     sizes = np.minimum(_SPLIT, nodes // 3).cumsum()
     split = Split(*map(np.sort, np.split(rng.permutation(nodes), sizes)[:3]))
     return Planted(edges, features, labels, split)

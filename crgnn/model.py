@@ -12,8 +12,11 @@ from torch import Tensor
 from crgnn.features import structural, typed
 from crgnn.features.pipeline import FeaturePipeline
 from crgnn.graph import Graph, fingerprints
+from crgnn.graph.matrices import form
 from crgnn.inference.passes import Layerwise, OnePass
-from crgnn.inference.read_out import ReadOut, Vectors
+from crgnn.inference.read_out import ReadOut
+from crgnn.inference.smoothing import suits_a_basis
+from crgnn.inference.vectors import Vectors
 from crgnn.io.descriptions import check_known, check_tensors, check_types, places_in
 from crgnn.io.model_file import read_model, tensors_under, write_model
 from crgnn.nn import GCN
@@ -26,6 +29,7 @@ from crgnn.runtime.plan import Plan, Workload
 from crgnn.runtime.workers import Workers
 
 _CPU = torch.device("cpu")
+_BASIS = "smoothing.basis"
 _STORED_FIELDS = ("num_features", "own_encoder", "loss_curve", "norm_curve")
 # bfloat16 is the newest of these. Only a file that is older than it may lack some.
 _FORMAT_1_SETTINGS = {
@@ -182,6 +186,7 @@ class Model(Setup):
     made_with: dict[str, Any] = field(default_factory=dict)  # JSON, to make the estimator again.
     # What a task has learned on top of the vectors, such as a scorer of links. It is saved too.
     task_tensors: dict[str, Tensor] = field(default_factory=dict)
+    basis: Tensor | None = None  # Of a large graph: the only directions that are smoothed.
 
     def encode(self, graph: Graph) -> Graph:
         encoded = self.features.encode(graph)
@@ -197,20 +202,21 @@ class Model(Setup):
             fingerprint = fingerprints.of_edges_and_features(graph)
             workers.check_same(fingerprint, "the workers were given different graphs")
         encoded, recipe = self.encode(graph), self.recipe
-        work, alone = workload_of(encoded), not self.plan.batch_size and workers.count == 1
-        whole = self.own_encoder or (alone and footprint.suits_whole(work, recipe, training=False))
+        work = workload_of(encoded)
+        whole = self.own_encoder or footprint.suits_one_pass(work, recipe, self.plan, workers.count)
         if not whole:
             footprint.check_fits(work, recipe, self.plan, whole=False, training=False)
-        with running_on(_CPU):
+        with running_on(graph.device):
             prepared = self.features.reduce(encoded)
         inputs = self.new_encoder(self.module, graph.device), prepared, recipe
         inference = OnePass(*inputs) if whole else Layerwise(*inputs, workers)
-        return self.read_out.apply(inference, recipe, just_fitted=False)
+        return self.read_out.apply(inference, recipe, self.basis, just_fitted=False)
 
     def save(self, path: Path) -> None:
         tensors, description = self.describe()
         weights = {f"encoder.{name}": w for name, w in self.module.state_dict().items()}
         weights |= {f"task.{name}": t for name, t in self.task_tensors.items()}
+        weights |= {} if self.basis is None else {_BASIS: self.basis}
         fitted = {name: getattr(self, name) for name in _STORED_FIELDS}
         write_model(path, weights | tensors, self.made_with | description | fitted)
 
@@ -242,10 +248,16 @@ class Model(Setup):
         others = {
             name: t for name, t in tensors.items() if not name.startswith(("encoder.", "task."))
         }
+        basis = fitted["basis"] = others.pop(_BASIS, None)
         parts = described_parts(others, stored)
         setup = Setup(**parts, num_features=fitted["num_features"])
         with stored.reading():
             setup.check_stored(weights if own is None else None)
+            if basis is not None:
+                if not suits_a_basis(setup.recipe) or basis.ndim != 2 or not basis.numel():
+                    raise ValueError(f"the tensor {_BASIS!r} does not fit its settings")
+                wanted = form(setup.settings.encoder_dim, basis.shape[1])
+                check_tensors({_BASIS: basis}, {_BASIS: wanted})
         try:
             module = setup.new_module(own, weights)
         except RuntimeError as error:

@@ -11,11 +11,13 @@ import torch
 from torch import Tensor
 
 from crgnn.arguments import Arguments
-from crgnn.features.pipeline import FeaturePipeline
+from crgnn.features.pipeline import FeaturePipeline, Prepared
 from crgnn.features.structural import are_uninformative
-from crgnn.graph import Graph, fingerprints
+from crgnn.graph import Graph, changed, fingerprints
 from crgnn.inference.passes import Inference, Layerwise, OnePass
-from crgnn.inference.read_out import ReadOut, Vectors
+from crgnn.inference.read_out import ReadOut
+from crgnn.inference.smoothing import fit_basis
+from crgnn.inference.vectors import Vectors
 from crgnn.io.model_file import as_json
 from crgnn.model import Model, Setup, described_parts, workload_of
 from crgnn.objectives import Objective
@@ -66,19 +68,23 @@ class Pipeline:
             footprint.check_fits(self._work, recipe, plan, whole=whole, training=training)
         _log.info("training %s", plan.describe(self._workers.count, recipe.mean))
         seed = self._settled("seed", lambda: draw_seed(self._arguments.random_state))
-        with torch.inference_mode(False), running_on(torch.device("cpu")):
+        with torch.inference_mode(False), running_on(device):
             setup, prepared = self._prepare(recipe, plan, seed)
         with torch.inference_mode(False), running_on(device):
             setup, learner = self._new_learner(setup, prepared, seed)
             inference, history = self._train(setup, learner, prepared)
+            basis = self._workers.from_first(
+                lambda: fit_basis(learner.encoder, prepared, setup.recipe, seed)
+            )
         model = Model(
             **vars(setup),
             module=setup.new_module(own, learner.encoder.module.state_dict()),
             own_encoder=None if own is None else type(own).__name__,
             loss_curve=[epoch.loss for epoch in history],
             norm_curve=[(epoch.norm_mean, epoch.norm_variance) for epoch in history],
+            basis=basis,
         )
-        return model, partial(setup.read_out.apply, inference, setup.recipe)
+        return model, partial(setup.read_out.apply, inference, setup.recipe, basis)
 
     def _open_checkpoint(self, claim: ExitStack) -> None:
         folder, workers = self._arguments.checkpoint, self._workers
@@ -127,6 +133,10 @@ class Pipeline:
             # It was built for the features as they are, and its width is the output's.
             return replace(recipe, components=0, own_features=0, blended=False), plan
         free = arguments.overrides.get("batch_size") is None
+        epochs = arguments.overrides.get("epochs")
+        if free and recipe.blended and arguments.all_built_in and not epochs:
+            free = False  # The size alone decides, so that free memory cannot change the vectors.
+            recipe, plan = arguments.resolve(batched=bool(plan.batch_size) or not work.is_small)
         if free and not plan.batch_size and not footprint.suits_whole(work, recipe, training=True):
             size = footprint.whole_bytes(work, recipe, training=True) / 1e9
             _log.warning("the whole graph would take %.2f GB, so mini-batches are used", size)
@@ -137,16 +147,22 @@ class Pipeline:
 
     def _prepare(self, recipe: Recipe, plan: Plan, seed: int) -> tuple[Setup, Graph]:
         """With the graph, whose features are now those that the encoder reads."""
-        features = self._settled("features", lambda: FeaturePipeline.fit(self._graph, recipe, seed))
-        encoded = features.encode(self._graph)
-        prepared = features.reduce(encoded)
+        graph, by_products = changed(self._graph), list[Prepared]()
+
+        def fit() -> FeaturePipeline:
+            features, prepared = FeaturePipeline.fit(graph, recipe, seed)
+            by_products.append(prepared)
+            return features
+
+        features = self._settled("features", fit)
+        prepared, num_features = by_products[0] if by_products else features.prepare(graph)
         read_out = self._settled("read_out", lambda: ReadOut.fit(prepared, recipe, features.blend))
         if blend := features.blend:
             recipe = replace(
                 recipe, components=self._settled("components", partial(blend.read, recipe))
             )
             _log.info("%s", "\n".join(blend.findings))
-        return Setup(recipe, plan, features, read_out, encoded.num_features), prepared
+        return Setup(recipe, plan, features, read_out, num_features), prepared
 
     def _new_learner(self, setup: Setup, prepared: Graph, seed: int) -> tuple[Setup, Learner]:
         """The setup gets the width of a user's encoder, which only a call shows."""
@@ -184,6 +200,8 @@ class Pipeline:
             layerwise = Layerwise(encoder, prepared, recipe, workers)
             draws = learner.objective.partners, learner.generators.seed
             sampler = MiniBatches(layerwise.graph, recipe, plan, workers, *draws)
+            if footprint.suits_one_pass(self._work, recipe, plan, workers.count):
+                return OnePass(encoder, prepared, recipe), sampler, layerwise.embed
             return layerwise, sampler, layerwise.embed
         final = trained_on = OnePass(encoder, prepared, recipe)
         pays = recipe.epochs >= _LEAST_EPOCHS_RENUMBERED and self._arguments.all_built_in

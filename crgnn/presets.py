@@ -44,7 +44,10 @@ _PAPER_BY_RULE: dict[str | None, Recipe] = {
     "lc": replace(_PAPER, epochs=300),
     "co": replace(_PAPER, epochs=400, lr=2e-3),
 }
-_DEFAULT_BATCHES = Plan(batch_size=1024, fanouts=(10,), steps_per_epoch=2)
+_V1_BATCHES = Plan(batch_size=1024, fanouts=(10,), steps_per_epoch=2)
+# The weights are few, so they need a budget of samples, and not passes over the graph.
+_DEFAULT_IN_BATCHES = replace(_DEFAULT, epochs=30, lr=6e-3)
+_DEFAULT_BATCHES = Plan(batch_size=512, fanouts=(10,), steps_per_epoch=1)
 # GraphSAGE-GCN, as the paper has it for Reddit and ogbn-products. It gives no length of training.
 _GRAPHSAGE = Recipe(512, epochs=50, lr=1e-3, layers=3, mean=True)
 _GRAPHSAGE_BATCHES = Plan(batch_size=512, fanouts=(10, 10, 15), steps_per_epoch=20)
@@ -68,9 +71,9 @@ def resolve(
         raise ValueError(f"{other} needs mini-batches, and {option('batch_size', 0)} has none")
     batched = batched or bool(of_batches) or given.get("batch_size", 0) != 0
     if preset is None or str(preset).lower() == "default":
-        recipe, plan = _DEFAULT, _DEFAULT_BATCHES
+        recipe, plan = _DEFAULT_IN_BATCHES if batched else _DEFAULT, _DEFAULT_BATCHES
     elif str(preset).lower() == "v1":
-        recipe, plan = _V1, _DEFAULT_BATCHES
+        recipe, plan = _V1, _V1_BATCHES
     elif str(preset).lower() == "paper":
         recipe = _GRAPHSAGE if batched else _PAPER_BY_RULE.get(rule, _PAPER)
         plan = _GRAPHSAGE_BATCHES

@@ -1,6 +1,7 @@
 // crgnn._C: one submodule of kernels for each instruction set that this CPU runs, `cuda` if it was
-// built, and `host` with the sampler.
+// built, and `host` with the sampler and the writer of text.
 #include "arguments.h"
+#include "host/decimals.h"
 #include "host/sampler.h"
 #include "kernels.h"
 #include "threads.h"
@@ -15,7 +16,8 @@ using namespace crgnn;
 #define CRGNN_BIND(Signature, name) \
   kernels.def(#name, from_python(backend::name), nb::call_guard<nb::gil_scoped_release>());
 
-#define CRGNN_SAMPLER(X) X(, sample_block) X(, induced_block) X(, permutation_slice)
+#define CRGNN_HOST(X) \
+  X(, sample_block) X(, induced_block) X(, permutation_slice) X(, write_decimals)
 
 #define CRGNN_BIND_BACKEND(isa, FUNCTIONS)            \
   {                                                   \
@@ -28,7 +30,7 @@ NB_MODULE(_C, module) {
   nb::set_leak_warnings(false);  // torch's op registry outlives the interpreter's modules.
   module.def("use_thread_pool", &use_thread_pool);
 
-  CRGNN_BIND_BACKEND(host, CRGNN_SAMPLER)
+  CRGNN_BIND_BACKEND(host, CRGNN_HOST)
   CRGNN_BIND_BACKEND(portable, CRGNN_CPU_KERNELS)
 #ifdef CRGNN_X86
   // Every CPU with AVX2 and FMA also has F16C.

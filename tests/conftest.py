@@ -53,7 +53,7 @@ def _auto_is_the_cpu(monkeypatch):
     def choose(device, inputs_on):
         return choose_device("cpu" if device == "auto" else device, inputs_on)
 
-    monkeypatch.setattr("crgnn.embedder.choose_device", choose)
+    monkeypatch.setattr("crgnn.base_embedder.choose_device", choose)
 
 
 @pytest.fixture

@@ -11,7 +11,7 @@ import pytest
 import torch
 
 from crgnn import Embedder, ops
-from crgnn.embedder import on_device
+from crgnn.base_embedder import on_device
 from crgnn.ops import cuda
 from crgnn.runtime import gpu_verdicts, kernel_check
 from crgnn.runtime.devices import choose_device

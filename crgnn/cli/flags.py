@@ -1,5 +1,8 @@
 """The flags that embed, classify, cluster and links share."""
 
+import functools
+import gc
+import importlib
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass, fields
@@ -126,6 +129,7 @@ def with_job_flags(command: Callable[..., None]) -> Callable[..., None]:
 
     def run(**values: Any) -> None:
         given: list[Any] = [g(**{f.name: values.pop(f.name) for f in fields(g)}) for g in groups]
+        _import_the_library()
         command(Flags(*given), **values)
 
     own = list(inspect.signature(command).parameters.values())[1:]
@@ -135,6 +139,17 @@ def with_job_flags(command: Callable[..., None]) -> Callable[..., None]:
     run.__name__, run.__doc__ = command.__name__, command.__doc__
     run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     return run
+
+
+@functools.cache
+def _import_the_library() -> None:
+    """The cycle collector would walk torch's objects again and again, and once more at the exit."""
+    gc.disable()
+    try:
+        importlib.import_module("crgnn.cli.job")
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def type_option(description: str) -> Any:

@@ -15,11 +15,12 @@ from typing import Any, Self
 import numpy as np
 import torch
 
+import crgnn
+from crgnn.base_embedder import BaseEmbedder, at_work, wanted_device
 from crgnn.cli.flags import Flags
 from crgnn.cli.shortage import needing_memory
-from crgnn.embedder import Embedder, at_work, wanted_device
 from crgnn.graph import NodeTypes, chosen_nodes
-from crgnn.inference.read_out import Vectors
+from crgnn.inference.vectors import Vectors
 from crgnn.io import outputs
 from crgnn.io.files import check_outputs, claimed
 from crgnn.io.loading import input_files, read_graph, with_text_model
@@ -56,6 +57,7 @@ class Job:
     ) -> None:
         self._saves_later, self.node_type = saves_later, node_type
         run, given = flags.run, flags.input
+        self._kind: Any = BaseEmbedder if shared and not run.report else crgnn.Embedder
         self._distributed = distributed = launched_count() > 1
         if distributed and not shared:
             raise ValueError("only embed runs on several workers: save a model, then --from-model")
@@ -116,15 +118,13 @@ class Job:
         run, output, reading = self.flags, self.output, self._reading
         if run.from_model:
             with needing_memory(f"reading {run.from_model}"):
-                self.embedder = Embedder.load(run.from_model).set_params(device=run.device)
+                self.embedder = self._kind.load(run.from_model)
             fitted = self.embedder.fitted_model_.features
             reading = {"directed": bool(fitted.directed), **reading}
         else:
-            self.embedder = Embedder(
-                **self._training, random_state=run.seed, device=run.device, verbose=True
-            )
-            fitted = None
-        self.embedder.set_params(distributed=self._distributed)
+            self.embedder, fitted = self._kind(**self._training, random_state=run.seed), None
+        self.embedder.device, self.embedder.distributed = run.device, self._distributed
+        self.embedder.verbose = True
         with needing_memory(f"reading {name_of(self._source)}"):
             with scratch.kept_in(self._scratch_folder), self._reading_text() as workers:
                 self.graph = read_graph(self._source, LoadOptions(**reading), fitted)
@@ -167,7 +167,7 @@ class Job:
         if self.embedder.text_model is None:
             return nullcontext()
         device = choose_device(*wanted_device(self.embedder, torch.device("cpu")))
-        return at_work(self.embedder.set_params(verbose=True), device)
+        return at_work(self.embedder, device)
 
     @contextmanager
     def embedding(self) -> Iterator[None]:
@@ -206,7 +206,7 @@ class Job:
         embedder, start = self.embedder, time.perf_counter()
         with self.embedding():
             z = self._vectors = embedder.vectors(self.graph, fit=not self.flags.from_model)
-        embedder.set_params(distributed=False)  # A report is one worker's job.
+        embedder.distributed = False  # A report is one worker's job.
         losses = [] if self.flags.from_model else embedder.loss_curve_
         self.result |= {
             "structural": embedder.structural_,

@@ -12,11 +12,14 @@ import scipy.sparse as sp
 import torch
 from torch import Tensor
 
+from crgnn import ops
 from crgnn.features.evidence import ColumnEvidence
 from crgnn.features.measurements import soft_bins
 from crgnn.features.structural import WIDTH, favouring_the_coarse
 from crgnn.graph import Graph
+from crgnn.graph.adjacency import for_kernels, row_sums
 from crgnn.recipe import Recipe
+from crgnn.runtime.blocks import row_blocks
 from crgnn.runtime.scratch import spacious
 
 # Chosen on validation nodes.
@@ -117,8 +120,8 @@ class Blend:
         components: np.ndarray | None,
         findings: list[str],
         weight_unit: float | None,
-    ) -> Self:
-        """The `components` are needed only if the hops have a share."""
+    ) -> tuple[Self, np.ndarray]:
+        """With the graph's `context_of`."""
         per_component = np.empty((2, 0))
         if columns:
             gains = (np.abs(columns.trust) + _UNTRUSTED_GAIN) ** columns.breadth
@@ -132,8 +135,8 @@ class Blend:
             shares, findings, weight_unit, highest, *parts, _HOPS, bool(graph.distinct_types)
         )
 
-        context = self._unscaled_context(graph, components)
-        means, variances = context.mean(axis=0, dtype=float), context.var(axis=0, dtype=float)
+        context = self.context_of(graph, components)
+        variances, means = _variances_and_means(context)
         gains = np.empty(0)
         if shares.hops and columns:  # Each hop of a component varies as much as the component.
             own = np.tile(columns.variances[:_HOP_COMPONENTS] / columns.variances.sum(), _HOPS)
@@ -144,7 +147,8 @@ class Blend:
             hops = np.square(_DEGREE_HOPS)[:, None]
             role = np.sqrt(shares.role * hops / hops.sum() / 2 / (spreads + 1e-12))
             gains = np.concatenate([gains, role.ravel()])
-        return replace(self, context=torch.tensor(np.stack([means, gains]), dtype=torch.float32))
+        scaling = torch.tensor(np.stack([means, gains]), dtype=torch.float32)
+        return replace(self, context=scaling), context
 
     @property
     def position_width(self) -> int:
@@ -168,20 +172,24 @@ class Blend:
         return self.position_width + min(self.component_width, recipe.components)
 
     def apply(
-        self, graph: Graph, positions: np.ndarray | None, components: np.ndarray | None
+        self, positions: np.ndarray | None, components: np.ndarray | None, context: np.ndarray
     ) -> np.ndarray:
         """It may overwrite the components."""
-        means, gains = self.context.numpy()
-        context = (self._unscaled_context(graph, components) - means) * gains
-        parts = [context]
-        if components is not None:
-            components *= self.per_component[0].numpy()
-            if self.width == self.component_width:
-                return components
-            parts.insert(0, components)
-        if positions is not None:
-            parts.insert(0, positions * self.position_gains)
-        return np.concatenate(parts, axis=1, out=spacious(graph.num_nodes, self.width))
+        if components is not None and self.width == self.component_width:
+            out = components
+        else:
+            out = spacious(len(context), self.width)
+        given = [
+            torch.from_numpy(part) for part in (positions, components, context) if part is not None
+        ]
+        gains = torch.cat(
+            [torch.from_numpy(self.position_gains), self.per_component[0], self.context[1]]
+        )
+        for rows in row_blocks(*out.shape):
+            block = torch.cat([part[rows] for part in given], dim=1)
+            block[:, self.width - self.context_width :] -= self.context[0]
+            torch.mul(block, gains, out=torch.from_numpy(out[rows]))
+        return out
 
     @property
     def position_gains(self) -> np.ndarray:
@@ -189,23 +197,39 @@ class Blend:
         gains *= np.float32((1 - self.shares.columns_read) / float(np.square(gains).mean())) ** 0.5
         return gains[: self.position_width]
 
-    def _unscaled_context(self, graph: Graph, components: np.ndarray | None) -> np.ndarray:
-        parts = [np.empty((graph.num_nodes, 0), np.float32)]
+    def context_of(self, graph: Graph, components: np.ndarray | None) -> np.ndarray:
+        """Before it is centred and scaled."""
+        parts, device = (
+            [torch.empty(graph.num_nodes, 0, dtype=torch.float32, device="cpu")],
+            graph.device,
+        )
         if self.shares.hops and components is not None:
             leading = components[:, :_HOP_COMPONENTS]
-            parts += _hop_by_hop(graph.topology.incoming, leading, self.hops)[1:]
+            parts += _hop_by_hop(graph.topology.incoming, leading, self.hops, device)[1:]
         if self.shares.role:
             edges = graph.topology.undirected
             degrees = np.diff(edges.indptr)[:, None]
             size = np.log1p(degrees, dtype=np.float32) / np.float32(np.log1p(self.highest_degree))
             own = np.hstack([size, soft_bins(size, _DEGREE_BINS)])
-            parts += _hop_by_hop(edges, own, len(_DEGREE_HOPS) - 1)
-        return np.hstack(parts, dtype=np.float32)
+            parts += _hop_by_hop(edges, own, len(_DEGREE_HOPS) - 1, device)
+        return torch.cat(parts, dim=1).numpy()
 
 
-def _hop_by_hop(edges: sp.csr_array, values: np.ndarray, hops: int) -> list[np.ndarray]:
+def _hop_by_hop(
+    edges: sp.csr_array, values: np.ndarray, hops: int, device: torch.device
+) -> list[Tensor]:
     """The values, the mean of the neighbours' without the node itself, the mean of that, ..."""
-    totals, found = np.maximum(edges.sum(axis=1), 1e-30)[:, None], [np.ascontiguousarray(values)]
+    totals = torch.tensor(row_sums(edges).clip(1e-30)[:, None], dtype=torch.float32, device=device)
+    matrix, found = for_kernels(edges, device), [torch.tensor(values, device=device)]
     for _ in range(hops):
-        found.append(edges @ found[-1] / totals)
-    return found
+        found.append(ops.spmm(matrix, found[-1]).div_(totals))
+    return [part.cpu() for part in found]
+
+
+def _variances_and_means(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Of the columns, in float64, with no copy of the whole."""
+    means, squares = x.mean(axis=0, dtype=float), np.zeros(x.shape[1])
+    for rows in row_blocks(len(x), 2 * x.shape[1] or 1):
+        centred = x[rows] - means
+        squares += np.einsum("ij,ij->j", centred, centred)
+    return squares / len(x), means

@@ -1,6 +1,7 @@
 """Column encoders: how the cells of one name become features. Their fields are plain JSON.
 
 Each has a `name`, a `width`, and `apply`, which also counts the cells that it could not use.
+scikit-learn is imported where it is used: it takes a second, which only a node table needs.
 """
 
 import re
@@ -13,8 +14,6 @@ from typing import Self
 
 import numpy as np
 import scipy.sparse as sp
-from sklearn.feature_extraction.text import CountVectorizer, TfidfVectorizer
-from sklearn.preprocessing import OneHotEncoder, normalize
 
 from crgnn.tables import lists
 from crgnn.tables.dates import read_dates
@@ -115,6 +114,8 @@ class Category:
 
     def apply(self, column: Column) -> tuple[sp.sparray, int]:
         """The features, and the number of cells of another category."""
+        from sklearn.preprocessing import OneHotEncoder
+
         values, rows = column.values(self.categories)
         encoder = OneHotEncoder(
             categories=[self.categories], handle_unknown="ignore", dtype=np.float32
@@ -152,6 +153,8 @@ class CategoryList:
 
     def apply(self, column: Column) -> tuple[sp.sparray, int]:
         """The features, and the number of cells that list none of the categories."""
+        from sklearn.feature_extraction.text import CountVectorizer
+
         values, rows = column.values()
         known, sample = set(self.categories), lists.sample_of(values)
         # The next table may have been saved another way.
@@ -174,6 +177,8 @@ class Text:
 
     @classmethod
     def fit(cls, column: Column) -> Self | None:
+        from sklearn.feature_extraction.text import TfidfVectorizer
+
         values, rows = column.values()
         vectorizer = TfidfVectorizer(token_pattern=WORD, min_df=2, max_features=MOST_WORDS)
         try:
@@ -189,6 +194,9 @@ class Text:
 
     def apply(self, column: Column) -> tuple[sp.sparray, int]:
         """The features, and the number of cells with no known word."""
+        from sklearn.feature_extraction.text import CountVectorizer
+        from sklearn.preprocessing import normalize
+
         values, rows = column.values(self.words)
         counts = CountVectorizer(token_pattern=WORD, vocabulary=self.words).transform(values)
         block = sp.csr_array(normalize(counts @ sp.diags_array(self.weights)), dtype=np.float32)

@@ -11,10 +11,13 @@ from torch.nn.functional import normalize
 
 from crgnn import ops
 from crgnn.features.measurements import Measurements
+from crgnn.graph.adjacency import for_kernels
 from crgnn.graph.matrices import SPARSE_TO_REDUCE, as_dense, form, in_best_form
 from crgnn.ops.product import times
+from crgnn.runtime.progress import counting
 from crgnn.runtime.scratch import spacious
 
+_CPU = torch.device("cpu")
 _STORED = ("bounds", "weights", "basis", "offset")
 _SAMPLED_ROWS = 1 << 16
 _ROWS_A_BLOCK = 1 << 16
@@ -45,7 +48,9 @@ class Components:
     measurements: Measurements | None = None  # They change x first.
 
     @classmethod
-    def fit(cls, x: Any, most: int, seed: int, bins: int | None = None) -> Self:
+    def fit(
+        cls, x: Any, most: int, seed: int, bins: int | None = None, device: torch.device = _CPU
+    ) -> Self:
         """With a number of `bins`, the measurements among the features are rescaled and binned."""
         rng = np.random.default_rng(seed)
         if x.shape[0] > _SAMPLED_ROWS:
@@ -62,7 +67,8 @@ class Components:
         weights = _column_weights(x, are_counts)
         x = _weighted(x, weights, are_counts)
         mean = torch.from_numpy(x.mean(axis=0, dtype=np.float64))
-        basis, deviation = _principal_directions(x, mean.float(), most - (not are_counts), rng)
+        count = most - (not are_counts)
+        basis, deviation = _principal_directions(x, mean.float(), count, rng, device)
         offset = mean @ basis.double()
         if not are_counts:
             basis = torch.nn.functional.pad(basis, (1, 0))
@@ -71,11 +77,11 @@ class Components:
         return cls(are_counts, *scaling, basis, offset.float(), measurements)
 
     @classmethod
-    def turning(cls, x: np.ndarray, most: int, seed: int) -> Self:
+    def turning(cls, x: np.ndarray, most: int, seed: int, device: torch.device) -> Self:
         """For features that are prepared already: nothing is clipped, weighed or centred."""
         rng, columns = np.random.default_rng(seed), x.shape[1]
         sample = x[np.sort(rng.permutation(len(x))[:_SAMPLED_ROWS])]
-        basis = _principal_directions(sample, torch.zeros(columns), most, rng)[0]
+        basis = _principal_directions(sample, torch.zeros(columns), most, rng, device)[0]
         bounds = torch.tensor([[-_LARGEST], [_LARGEST]]).repeat(1, columns)
         return cls(False, bounds, torch.ones(columns), basis, torch.zeros(basis.shape[1]))
 
@@ -126,17 +132,19 @@ class Components:
     def width(self) -> int:
         return self.basis.shape[1]
 
-    def apply(self, x: Any) -> np.ndarray:
+    def apply(self, x: Any, device: torch.device = _CPU) -> np.ndarray:
         """Each row depends on that row of x alone."""
         out = spacious(x.shape[0], self.width)
-        for start in range(0, len(out), _ROWS_A_BLOCK):
+        basis, offset = self.basis.to(device), self.offset.to(device)
+        for start in counting("principal components", range(0, len(out), _ROWS_A_BLOCK)):
             rows = slice(start, start + _ROWS_A_BLOCK)
             block = x if len(out) <= _ROWS_A_BLOCK else x[rows]
             block = self.measurements.apply(block) if self.measurements else block
             block = in_best_form(block, SPARSE_TO_REDUCE)
             block = block if self.are_counts else _clipped(block, self.bounds.numpy())
-            block = _operand(_weighted(block, self.weights.numpy(), self.are_counts))
-            normalize(times(block, self.basis).sub_(self.offset), out=torch.from_numpy(out[rows]))
+            block = _operand(_weighted(block, self.weights.numpy(), self.are_counts), device)
+            block = times(block, basis).sub_(offset)
+            torch.from_numpy(out[rows]).copy_(normalize(block, out=block))
         return out
 
 
@@ -200,30 +208,30 @@ def _weighted(x: Any, weights: np.ndarray, are_counts: bool) -> Any:
     return sp.csr_array((values, x.indices, x.indptr), x.shape)
 
 
-def _operand(x: Any) -> Tensor | ops.SparseMatrix:
-    return ops.SparseMatrix.from_scipy(x) if sp.issparse(x) else torch.from_numpy(x)
+def _operand(x: Any, device: torch.device) -> Tensor | ops.SparseMatrix:
+    return for_kernels(x.tocsr(), device) if sp.issparse(x) else torch.from_numpy(x).to(device)
 
 
 def _principal_directions(
-    x: Any, mean: Tensor, most: int, rng: np.random.Generator
+    x: Any, mean: Tensor, most: int, rng: np.random.Generator, device: torch.device
 ) -> tuple[Tensor, float]:
     """By subspace iteration, with the deviation along the first. A sparse x stays sparse."""
     if not sp.issparse(x):
         x, mean = x - mean.numpy(), torch.zeros_like(mean)
-    (rows, columns), forward = x.shape, _operand(x)
+    (rows, columns), forward, mean = x.shape, _operand(x, device), mean.to(device)
 
     def centred_times(directions: Tensor) -> Tensor:
         return times(forward, directions).sub_(mean @ directions)
 
     if columns <= most + _SPARE_DIRECTIONS:
-        directions = torch.eye(columns, dtype=torch.float32, device="cpu")
+        directions = torch.eye(columns, dtype=torch.float32, device=device)
     else:
-        backward, width = _operand(x.T), min(most, rows) + _SPARE_DIRECTIONS
-        directions = torch.from_numpy(rng.standard_normal((columns, width), np.float32))
+        backward, width = _operand(x.T, device), min(most, rows) + _SPARE_DIRECTIONS
+        directions = torch.from_numpy(rng.standard_normal((columns, width), np.float32)).to(device)
         for _ in range(_POWER_STEPS):
             product = times(backward, centred_times(directions))
             directions = torch.linalg.qr(product).Q.contiguous()
     scores = centred_times(directions)
     squares, turn = torch.linalg.eigh((scores.T @ scores).double())
     kept = turn.flip(1)[:, : min(most, rows, columns)].float()
-    return directions @ kept, (squares[-1].clamp(min=0) / rows).sqrt().item()
+    return (directions @ kept).cpu(), (squares[-1].clamp(min=0) / rows).sqrt().item()

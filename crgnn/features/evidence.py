@@ -9,12 +9,14 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.sparse as sp
 import torch
-from scipy.stats import rankdata
+from torch import Tensor
 from torch.nn.functional import normalize
 
 from crgnn import ops
 from crgnn.graph import Relation
+from crgnn.graph.adjacency import for_kernels, row_sums
 from crgnn.graph.matrices import as_dense
+from crgnn.runtime.progress import counting
 
 SAMPLED_EDGES, _EDGES_A_BLOCK = 1 << 15, 2048
 _SAMPLED_ROWS, _COMPARED_COLUMNS = 4096, 256
@@ -59,13 +61,13 @@ def _ends_at(edges: sp.csr_array, places: np.ndarray) -> tuple[np.ndarray, np.nd
 
 
 def of_columns(
-    x: Any, reduce: Any, edges: sp.csr_array, rng: np.random.Generator
+    x: Any, reduced: np.ndarray, edges: sp.csr_array, rng: np.random.Generator
 ) -> ColumnEvidence:
-    """`reduce` gives the principal components of some rows of x."""
+    """`reduced` has the principal components of x."""
     rows = np.sort(rng.permutation(x.shape[0])[:_SAMPLED_ROWS])
     ends = sampled_edges(edges)
     nodes, places = np.unique(np.concatenate([rows, *ends]), return_inverse=True)
-    reduced = reduce(x[nodes])
+    reduced = reduced if len(nodes) == len(reduced) else reduced[nodes]
     sample, left, right = np.split(places, [len(rows), len(rows) + len(ends[0])])
     variances = reduced[sample].var(axis=0, dtype=np.float64) + 1e-20
     directions = variances.sum() ** 2 / np.square(variances).sum()
@@ -114,7 +116,7 @@ def _redundancy(sample: Any, rng: np.random.Generator) -> float:
     sample = sample[:, sample.max(axis=0) > sample.min(axis=0)]
     if not sample.size:
         return 0
-    ranks = torch.from_numpy(rankdata(sample, axis=0)).float()
+    ranks = _ranks(sample)
     ranks = normalize(ranks - ranks.mean(dim=0), dim=0)
     present = torch.from_numpy(sample != 0).float()
     # The columns of one category exclude each other, whatever it means.
@@ -125,6 +127,14 @@ def _redundancy(sample: Any, rng: np.random.Generator) -> float:
     )
     chance += _STANDARD_ERRORS**2 / len(sample)
     return 1 - chance / max(found, chance)
+
+
+def _ranks(sample: np.ndarray) -> Tensor:
+    """Within each column, and doubled. Equal values share their mean rank."""
+    columns = np.ascontiguousarray(sample.T)
+    ordered, values = torch.from_numpy(np.sort(columns)), torch.from_numpy(columns)
+    below, up_to = (torch.searchsorted(ordered, values, right=right) for right in (False, True))
+    return (below + up_to).T.float()
 
 
 def likeness_along(
@@ -152,7 +162,7 @@ def likeness_along(
     return float(found * beyond_chance(found, len(left) ** -0.5))
 
 
-def cohesion(undirected: sp.csr_array, rng: np.random.Generator) -> float:
+def cohesion(undirected: sp.csr_array, rng: np.random.Generator, device: torch.device) -> float:
     """How well the other edges predict some hidden ones. It is 0 in a random graph.
 
     It takes the direction, among those that are smoothest along the other edges, in which the
@@ -165,18 +175,19 @@ def cohesion(undirected: sp.csr_array, rng: np.random.Generator) -> float:
     ends = _ends_at(undirected, places)
     hidden = sp.csr_array((undirected.data[places], ends), undirected.shape)
     hidden = hidden.maximum(hidden.T)
-    degrees = torch.from_numpy(undirected.sum(axis=1) - hidden.sum(axis=1)).clamp_(min=0)
+    degrees = (row_sums(undirected) - row_sums(hidden)).clip(0)
+    degrees = torch.tensor(degrees, dtype=torch.float32, device=device)
     # Without the added mean, the smoothest directions of a sparse graph are its dangling chains.
     scales = (degrees + degrees.mean() + 1e-30).rsqrt()[:, None]
-    step, step_back = map(ops.SparseMatrix.from_scipy, (undirected, hidden))
-    x = torch.from_numpy(rng.standard_normal((nodes, _PROBES), np.float32))
-    for taken in range(1, _STEPS + 1):
+    step, step_back = for_kernels(undirected, device), for_kernels(hidden, device)
+    x = torch.from_numpy(rng.standard_normal((nodes, _PROBES), np.float32)).to(device)
+    for taken in counting("testing the edges", range(1, _STEPS + 1)):
         scaled = x * scales
         x.add_(ops.spmm(step, scaled).sub_(ops.spmm(step_back, scaled)).mul_(scales), alpha=2)
         if taken % _STEPS_BETWEEN_TURNS == 0:
             squares, turn = torch.linalg.eigh((x.T @ x).double())
             x = x @ (turn * squares.clamp(min=1e-6 * squares[-1].item()).rsqrt()).float()
-    shared, spread = _covariances(normalize(x).numpy(), *ends)
+    shared, spread = _covariances(normalize(x).cpu().numpy(), *ends)
     likeness = max((shared / spread).max(), 0)
     likeness *= beyond_chance(likeness, _WIDER_FOR_THE_BEST * count**-0.5)
     # A small graph gets the benefit of the doubt.

@@ -10,7 +10,6 @@ from typing import Any, Self
 import numpy as np
 import scipy.sparse as sp
 import torch
-from scipy.special import ndtr
 from torch import Tensor
 
 from crgnn.graph.matrices import as_dense
@@ -119,7 +118,8 @@ def _lightest_scale(values: np.ndarray) -> tuple[float, float, bool]:
 
 def _bin_height(values: np.ndarray) -> float:
     """By Kolmogorov's distance from the normal distribution, less what chance gives."""
-    expected = ndtr(np.sort((values - values.mean()) / values.std()))
+    standard = np.sort((values - values.mean()) / values.std())
+    expected = torch.special.ndtr(torch.from_numpy(standard)).numpy()
     distance = np.abs(expected - np.linspace(0, 1, len(values))).max() - len(values) ** -0.5
     return _BIN * min(distance / _FAR_FROM_NORMAL, 1) if distance > _NEAR_NORMAL else 0
 

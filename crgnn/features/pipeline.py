@@ -4,7 +4,7 @@ import logging
 import warnings
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, replace
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -34,6 +34,11 @@ _EARLIER_BLEND = {"hops": 2, "coarse_first": False}  # For a file that has neith
 _BLEND_TENSORS = ("per_component", "context")
 
 
+class Prepared(NamedTuple):
+    graph: Graph  # Its features are those that the encoder reads.
+    num_features: int  # Before any principal components.
+
+
 @dataclass(frozen=True, eq=False)
 class FeaturePipeline:
     """`encode`, then `reduce`. The defaults describe a model that was saved with none of this."""
@@ -51,14 +56,14 @@ class FeaturePipeline:
     flattening: Flattening | None = None  # Of a graph with types or relations. It comes first.
 
     @classmethod
-    def fit(cls, graph: Graph, recipe: Recipe, seed: int) -> Self:
-        self, of_types = cls(None, graph.directed, graph.weighted), None
+    def fit(cls, graph: Graph, recipe: Recipe, seed: int) -> tuple[Self, Prepared]:
+        """With what `prepare` would give, most of which a fit computes on its way."""
+        given, self = graph, cls(None, graph.directed, graph.weighted)
+        of_types, said = None, []
         if needs_flattening(graph):
             flattening, of_types = Flattening.fit(graph, seed)
             said = flattening.relations.findings(graph)
             self, graph = replace(self, flattening=flattening), flattening.apply(graph)
-        else:
-            said = []
         x: Any = graph.features
         most = max(recipe.components, recipe.own_features)
         if are_uninformative(x):
@@ -66,18 +71,21 @@ class FeaturePipeline:
             _log.warning("the graph %s, so structural features are made from its edges", lack)
             if recipe.blended:
                 return self._with_blend(graph, recipe, seed, None, said)
-            x, order = structural_features(graph.topology.undirected, seed), _by_id(graph)
+            x, order = structural_features(graph.topology, seed), _by_id(graph)
             fingerprint = fingerprints.of_edges_and_ids(graph, order)
             self = replace(self, structural=x[order], fingerprint=fingerprint)
         else:
             self = replace(self, table_encoder=encoder_of(graph.node_data))
-        if not recipe.components:
-            return self
-        if of_types:
-            self = replace(self, components=Components.turning(x, most, seed))
-        else:
-            self = replace(self, components=Components.fit(x, most, seed, recipe.bins))
-        return self._with_blend(graph, recipe, seed, of_types, said) if recipe.blended else self
+        if recipe.components:
+            components = (
+                Components.turning(x, most, seed, graph.device)
+                if of_types
+                else Components.fit(x, most, seed, recipe.bins, graph.device)
+            )
+            self = replace(self, components=components)
+            if recipe.blended:
+                return self._with_blend(graph, recipe, seed, of_types, said)
+        return self, self.prepare(given)
 
     def _with_blend(
         self,
@@ -86,35 +94,34 @@ class FeaturePipeline:
         seed: int,
         of_types: ColumnEvidence | None,
         said: list[str],
-    ) -> Self:
-        unit = (
-            unit_of(graph.topology.incoming.data)
-            if graph.weighted and not self.flattening
-            else None
-        )
+    ) -> tuple[Self, Prepared]:
+        weighted = graph.weighted and not self.flattening
+        unit = unit_of(graph.topology.incoming.data) if weighted else None
         graph, rng = _with_tamed_weights(graph, unit), np.random.default_rng(seed)
         edges, components, types = graph.topology.undirected, self.components, graph.distinct_types
         x, columns, reduced = graph.features, None, None
-        if components and of_types:
-            reduced = components.apply(x)
-            columns = of_types.for_other_components(reduced)
-        elif components:
-            columns = evidence.of_columns(x, components.apply, graph.topology.incoming, rng)
+        if components:
+            reduced = components.apply(x, graph.device)
+            if of_types:
+                columns = of_types.for_other_components(reduced)
+            else:
+                columns = evidence.of_columns(x, reduced, graph.topology.incoming, rng)
         # Most edges of a flat table end in a leaf, so hiding them would test nothing.
         needed = columns and room_for_edges(columns) and not types
-        cohesion = evidence.cohesion(edges, rng) if needed else None
+        cohesion = evidence.cohesion(edges, rng, graph.device) if needed else None
         tested = graph.num_edges >= evidence.FEWEST_TESTED_EDGES
         degrees = np.diff(edges.indptr)
         inequality = evidence.inequality_within(degrees, types.numbers if types else None)
         shares = Shares.by_evidence(
             columns, cohesion or float(bool(types)), inequality, recipe, bool(types)
         )
-        if components and reduced is None and (shares.hops or shares.columns_read < 1):
-            reduced = components.apply(x)
         said = said + findings(columns, cohesion if tested else None, shares)
-        blend = Blend.fit(graph, shares, columns, reduced, said, unit)
+        blend, context = Blend.fit(graph, shares, columns, reduced, said, unit)
         positions = Positions.fit(graph, reduced, seed) if blend.position_width else None
-        return replace(self, blend=blend, positions=positions)
+        rows = positions.rows.numpy() if positions else None
+        prepared = with_features(graph, blend.apply(rows, reduced, context))
+        num_features = graph.num_features if components else WIDTH
+        return replace(self, blend=blend, positions=positions), Prepared(prepared, num_features)
 
     def rules_for(self, type_name: str) -> "Self | TypeFeatures | None":
         """What reads that type's node table."""
@@ -130,6 +137,10 @@ class FeaturePipeline:
     def width(self) -> int:
         """Of what `reduce` gives, or 0 if that is the features themselves."""
         return self.blend.width if self.blend else self.components.width if self.components else 0
+
+    def prepare(self, graph: Graph) -> Prepared:
+        encoded = self.encode(graph)
+        return Prepared(self.reduce(encoded), encoded.num_features)
 
     def encode(self, graph: Graph) -> Graph:
         """The graph with the features that the training graph had, column for column."""
@@ -156,12 +167,12 @@ class FeaturePipeline:
 
     def reduce(self, encoded: Graph) -> Graph:
         """With the principal components or the blend as its features, if the model has them."""
-        x: Any = self.components and self.components.apply(encoded.features)
+        x: Any = self.components and self.components.apply(encoded.features, encoded.device)
         if self.blend:
             positions: Any = encoded.features
             if self.components:
                 positions = self.positions and self.positions.of(encoded, x)
-            x = self.blend.apply(encoded, positions, x)
+            x = self.blend.apply(positions, x, self.blend.context_of(encoded, x))
         return encoded if x is None else with_features(encoded, x)
 
     def _differences(self, graph: Graph) -> Iterator[str]:

@@ -14,8 +14,10 @@ from torch.nn.functional import normalize
 
 from crgnn.features.evidence import sampled_edges
 from crgnn.features.structural import WIDTH, positions_of
-from crgnn.graph import Graph
+from crgnn.graph import Graph, Topology
+from crgnn.graph.adjacency import for_kernels, row_sums
 from crgnn.graph.matrices import form
+from crgnn.ops.series import power_series
 from crgnn.tables.ids import as_text, places_in
 from crgnn.tables.table import TEXT
 from crgnn.wording import counted
@@ -39,13 +41,13 @@ class Positions:
     @classmethod
     def fit(cls, graph: Graph, components: np.ndarray | None, seed: int) -> Self:
         edges = graph.topology.undirected
-        rows = positions_of(edges, seed, typed=bool(graph.distinct_types))
+        rows = positions_of(graph.topology, seed, typed=bool(graph.distinct_types))
         likeness = float(_cosines(rows, *sampled_edges(edges)).mean())
         anchors, linked = np.arange(len(rows)), np.diff(edges.indptr) > 0
         anchors[linked] = edges.indices[edges.indptr[:-1][linked]]
         guide = np.empty((0, WIDTH))
         if components is not None:
-            around = _surroundings(edges, components)
+            around = _surroundings(graph.topology, components)
             squares = (around.T @ around).astype(float)
             squares += _RIDGE * len(around) * np.eye(len(squares))
             guide = np.linalg.solve(squares, around.T @ rows.numpy())
@@ -75,7 +77,9 @@ class Positions:
         elif not placed.all():
             placed = _place_new(rows, placed, edges)
         if components is not None and not placed.all():
-            guessed = torch.from_numpy(_surroundings(edges, components)[~placed]) @ self.guide
+            guessed = (
+                torch.from_numpy(_surroundings(graph.topology, components)[~placed]) @ self.guide
+            )
             rows[~placed] = normalize(guessed).numpy()
         return rows
 
@@ -136,12 +140,14 @@ def _cosines(rows: Tensor, left: np.ndarray, right: np.ndarray) -> np.ndarray:
     return np.einsum("ij,ij->i", values[left], values[right]) if len(left) else np.zeros(1)
 
 
-def _surroundings(edges: sp.csr_array, components: np.ndarray) -> np.ndarray:
+def _surroundings(topology: Topology, components: np.ndarray) -> np.ndarray:
     """The leading components, averaged over a few hops, and a constant."""
-    totals, mean = edges.sum(axis=1)[:, None] + 1, components[:, :_GUIDING_COMPONENTS]
+    edges, device = topology.undirected, topology.device
+    matrix, totals = for_kernels(edges, device), torch.from_numpy(row_sums(edges) + 1).float()
+    mean = torch.tensor(components[:, :_GUIDING_COMPONENTS], device=device)
     for _ in range(_GUIDING_HOPS):
-        mean = (edges @ mean + mean) / totals
-    return np.hstack([mean, np.ones((len(mean), 1))], dtype=np.float32)
+        mean = power_series(matrix, mean, (1, 1)).div_(totals.to(device)[:, None])
+    return torch.nn.functional.pad(mean, (0, 1), value=1).cpu().numpy()
 
 
 def _place_new(rows: np.ndarray, known: np.ndarray, edges: sp.csr_array) -> np.ndarray:

@@ -7,7 +7,6 @@ from typing import Any, Self
 
 import numpy as np
 import scipy.sparse as sp
-from sklearn.preprocessing import MaxAbsScaler, StandardScaler
 
 from crgnn.features.columns import WORD, Category, CategoryList, Column, Number, Text
 from crgnn.features.kinds import Kind
@@ -197,7 +196,8 @@ def _fit_numbers(
         return fitted, False
     given = np.stack(list(graded.values())).T
     have_gaps = np.isnan(given).any(axis=0)
-    from sklearn.impute import SimpleImputer  # Half a second, which only a node table needs.
+    from sklearn.impute import SimpleImputer  # A second, which only a node table needs.
+    from sklearn.preprocessing import MaxAbsScaler, StandardScaler
 
     imputer = SimpleImputer(strategy="median", copy=False)
     filled = imputer.fit_transform(given)

@@ -76,11 +76,12 @@ class Flattening:
         types, found = dict.fromkeys(data.types.names, TypeFeatures()), {}
         likeness = np.full(len(relations), np.nan)
         for name, own in given.items():
-            components = Components.fit(own.features, width, seed, _BINS)
+            components = Components.fit(own.features, width, seed, _BINS, graph.device)
             types[name] = TypeFeatures(encoder_of(own), components)
-            along = _likeness(graph, name, components.apply(own.features), rng)
+            reduced = components.apply(own.features, graph.device)
+            along = _likeness(graph, name, reduced, rng)
             likeness, best = np.fmax(likeness, along), float(np.nanmax([*along, 0]))
-            alone = evidence.of_columns(own.features, components.apply, sp.csr_array((1, 1)), rng)
+            alone = evidence.of_columns(own.features, reduced, sp.csr_array((1, 1)), rng)
             agreement = min(best / _FULL_LIKENESS, 1)
             redundancy = alone.redundancy * _WORTH_OF_REDUNDANCY
             found[name] = alone._replace(

@@ -59,12 +59,26 @@ def merge_edges(
     return matrix, [line.format(counted(count, noun)) for line, count, noun in changes if count]
 
 
+def row_sums(matrix: sp.csr_array) -> np.ndarray:
+    """In float64."""
+    sums = np.zeros(matrix.shape[0])
+    for start, stop in _row_blocks(matrix):
+        bounds = matrix.indptr[start : stop + 1]
+        filled, values = np.flatnonzero(np.diff(bounds)), matrix.data[bounds[0] : bounds[-1]]
+        sums[start + filled] = np.add.reduceat(values.astype(float), bounds[filled] - bounds[0])
+    return sums
+
+
+def for_kernels(matrix: sp.csr_array, device: torch.device) -> SparseMatrix:
+    """A canonical float32 matrix. On the host it shares the memory, so neither may change."""
+    indptr, indices = matrix.indptr.astype(np.int64), matrix.indices.astype(np.int32, copy=False)
+    parts = map(torch.from_numpy, (indptr, indices, matrix.data))
+    return unchecked_matrix(*parts, matrix.shape[1]).to(device)  # type: ignore[call-arg]
+
+
 def normalised(incoming: sp.csr_array, mean: bool, directed: bool) -> SparseMatrix:
     """D^-1/2 (A + I) D^-1/2, or D^-1 (A + I) with `mean`; computed in float64."""
-    nodes = incoming.shape[0]
-    degrees = np.ones(nodes)
-    for start, stop in _row_blocks(incoming):
-        degrees[start:stop] += incoming[start:stop].astype(np.float64).sum(axis=1)
+    nodes, degrees = incoming.shape[0], 1 + row_sums(incoming)
     scale = 1 / degrees if mean else degrees**-0.5
     indptr = incoming.indptr + np.arange(nodes + 1, dtype=np.int64)
     indices, values = np.empty(indptr[-1], np.int32), np.empty(indptr[-1], np.float32)

@@ -30,7 +30,7 @@ class Topology:
     def weighted(self) -> bool:
         return bool((self.incoming.data != 1).any())
 
-    @property
+    @cached_property
     def undirected(self) -> sp.csr_array:
         return self.incoming.maximum(self.incoming.T) if self.directed else self.incoming
 

@@ -7,20 +7,28 @@ can take a panel each without talking. Dense products and norms go through block
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from crgnn.runtime import scratch
+from crgnn.runtime.blocks import row_blocks
 from crgnn.runtime.footprint import CACHE_LINE, panel_width
 from crgnn.runtime.workers import Workers
 
-_VALUES_A_BLOCK = 1 << 21
+OfSlice = Callable[[slice], Tensor]
 
 
-def row_blocks(nodes: int, width: int) -> Iterator[slice]:
-    """At least one, so that a matrix without rows still has its columns."""
-    step = max(256, _VALUES_A_BLOCK // width)
-    return (slice(start, min(start + step, nodes)) for start in range(0, max(nodes, 1), step))
+@dataclass
+class ByRows:
+    """A matrix that is never stored: its rows are computed when they are read."""
+
+    nodes: int
+    width: int
+    rows: OfSlice
+
+    def pieces(self, rows: slice) -> list[Tensor]:
+        return [self.rows(rows)]
 
 
 @dataclass
@@ -30,12 +38,6 @@ class Panels:
     parts: list[Tensor]
     device: torch.device
     workers: Workers | None = None
-
-    def like(self, width: int, compute: Callable[[slice], Tensor]) -> "Panels":
-        """Another matrix, from a function that gives some of its columns."""
-        if self.workers is None:
-            return Panels([compute(slice(0, width))], self.device)
-        return build(self.nodes, width, compute, self.workers)
 
     def update(self, compute: Callable[[Tensor], Tensor]) -> None:
         """Replaces each panel, which `compute` gets on the device and must not change."""
@@ -52,21 +54,32 @@ class Panels:
     def width(self) -> int:
         return sum(part.shape[1] for part in self.parts)
 
-    def rows(self, rows: slice) -> Tensor:
-        parts = [part[rows] for part in self.parts]
-        return (torch.cat(parts, dim=1) if len(parts) > 1 else parts[0]).to(self.device)
+    def pieces(self, rows: slice) -> list[Tensor]:
+        return [part[rows].to(self.device) for part in self.parts]
 
-    def blocks(self) -> Iterator[Tensor]:
-        return map(self.rows, row_blocks(self.nodes, self.width))
+    def rows(self, rows: slice) -> Tensor:
+        pieces = self.pieces(rows)
+        return torch.cat(pieces, dim=1) if len(pieces) > 1 else pieces[0]
 
     def norms(self) -> Tensor:
-        return torch.cat([torch.linalg.vector_norm(block, dim=1) for block in self.blocks()])
+        return torch.cat([torch.linalg.vector_norm(block, dim=1) for block in blocks_of(self)])
 
 
-def build(nodes: int, width: int, compute: Callable[[slice], Tensor], workers: Workers) -> Panels:
-    step = min(panel_width(nodes), -(-width // (workers.count * CACHE_LINE)) * CACHE_LINE)
+def blocks_of(matrix: ByRows | Panels) -> Iterator[Tensor]:
+    return map(matrix.rows, row_blocks(matrix.nodes, matrix.width))
+
+
+def build(nodes: int, width: int, compute: OfSlice, workers: Workers, half: bool = False) -> Panels:
+    """From a function that gives some of the columns. With `half`, they are float16."""
+    shared_out = -(-width // (workers.count * CACHE_LINE)) * CACHE_LINE
+    step, dtype = (
+        min(panel_width(nodes) * (1 + half), shared_out),
+        np.float16 if half else np.float32,
+    )
     columns = [slice(start, min(start + step, width)) for start in range(0, width, step)]
-    arrays = [scratch.spacious(nodes, at.stop - at.start, of_columns=width) for at in columns]
+    arrays = [
+        scratch.spacious(nodes, at.stop - at.start, dtype, of_columns=width) for at in columns
+    ]
     parts = [torch.from_numpy(array) for array in arrays]
     _fill(parts, lambda at: compute(columns[at]), workers)
     return Panels(parts, workers.device, workers)

@@ -1,19 +1,21 @@
 """The encoder's output for every node, from all its neighbours: in one pass, or layer by layer."""
 
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
 
 from crgnn.features.rows import FeatureRows
 from crgnn.graph import Graph
-from crgnn.inference.panels import Panels, build, row_blocks
+from crgnn.inference.panels import ByRows, OfSlice, Panels, build
 from crgnn.objectives import Batch, Encoder
-from crgnn.ops import SparseMatrix
+from crgnn.ops import SparseMatrix, spmm
 from crgnn.ops.buffers import empty
+from crgnn.ops.sparse import identity_matrix
 from crgnn.recipe import Recipe
 from crgnn.runtime import scratch
+from crgnn.runtime.blocks import row_blocks
 from crgnn.runtime.workers import Workers
 
 
@@ -33,6 +35,12 @@ class OnePass:
 
     def panels(self) -> Panels:
         return Panels([self.embed().float()], self.device)
+
+    by_rows = panels
+
+    def build(self, width: int, compute: OfSlice, half: bool = False) -> Panels:
+        """Another matrix, from a function that gives some of its columns."""
+        return Panels([compute(slice(0, width))], self.device)
 
 
 class Layerwise:
@@ -55,9 +63,31 @@ class Layerwise:
         x: Any = self._rows
         adjacency = self.graph.topology.layer_matrix(self._mean).to(self.device)
         for layer in self._encoder.module.layers:
-            compute = partial(_columns_of_layer, layer, x, adjacency)
-            x = build(self.graph.num_nodes, len(layer.bias), compute, self._workers)
+            x = self.build(len(layer.bias), partial(_columns_of_layer, layer, x, adjacency))
         return x
+
+    def by_rows(self) -> ByRows:
+        """Of a GCN with one layer and dense features. Only Â X is stored, which is narrower."""
+        (layer,), x, nodes = self._encoder.module.layers, self._rows, self.graph.num_nodes
+        adjacency = self.graph.topology.layer_matrix(self._mean).to(self.device)
+
+        def aggregate(columns: slice) -> Tensor:
+            panel = empty(layer.weight, (nodes, columns.stop - columns.start))
+            for rows in row_blocks(nodes, x.width):
+                panel[rows] = cast(Tensor, x.rows(rows))[:, columns]
+            return spmm(adjacency, panel)
+
+        aggregated = self.build(x.width, aggregate)
+
+        @torch.no_grad()
+        def embed(rows: slice) -> Tensor:
+            h = layer.project(aggregated.rows(rows))
+            return layer.aggregate(h, identity_matrix(len(h), h.device))
+
+        return ByRows(nodes, len(layer.bias), embed)
+
+    def build(self, width: int, compute: OfSlice, half: bool = False) -> Panels:
+        return build(self.graph.num_nodes, width, compute, self._workers, half)
 
 
 Inference = OnePass | Layerwise

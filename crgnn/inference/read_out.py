@@ -2,60 +2,26 @@
 
 import warnings
 from dataclasses import dataclass
+from functools import partial
 from typing import Self
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import normalize
 
-from crgnn import ops
 from crgnn.features.blend import Blend
 from crgnn.graph import Graph
-from crgnn.inference.panels import Panels, row_blocks
+from crgnn.inference.panels import ByRows, Panels, blocks_of
 from crgnn.inference.passes import Inference
+from crgnn.inference.smoothing import smoothed_along, smoothed_whole
 from crgnn.inference.trust import trust_in_edges
-from crgnn.ops import SparseMatrix
+from crgnn.inference.vectors import Part, Vectors
+from crgnn.ops.buffers import empty
+from crgnn.ops.series import power_series
 from crgnn.recipe import Recipe
-from crgnn.runtime import memory, scratch
+from crgnn.runtime.blocks import sample_step
 from crgnn.runtime.devices import running_on
-
-_SAMPLED_ROWS = 1 << 14
-
-
-@dataclass
-class Vectors:
-    """The result, put together a slice of rows at a time, so that it can stream to a file."""
-
-    embedded: Panels
-    own: Panels | None
-    own_weight: float
-    unit: bool
-    plain: Panels | None = None  # Columns that are appended as they are.
-    encoder_weight: float = 1
-
-    @property
-    def shape(self) -> tuple[int, int]:
-        parts = filter(None, (self.embedded, self.own, self.plain))
-        return self.embedded.nodes, sum(part.width for part in parts)
-
-    def __getitem__(self, rows: slice) -> np.ndarray:
-        z = self.embedded.rows(rows)
-        parts = [normalize(self.own.rows(rows)).mul_(self.own_weight)] if self.own else []
-        parts += [self.plain.rows(rows)] if self.plain else []
-        if parts:
-            z = torch.cat([normalize(z).mul_(self.encoder_weight), *parts], dim=1)
-        # One column would keep only its sign.
-        return (normalize(z) if self.unit and z.shape[1] > 1 else z).cpu().numpy()
-
-    def whole(self) -> np.ndarray:
-        """In a nameless file, if it would take more than half of the free memory."""
-        size = 4 * self.shape[0] * self.shape[1]
-        fits = size <= scratch.LARGEST_IN_MEMORY or 2 * size <= memory.available_bytes()
-        z = np.empty(self.shape, np.float32) if fits else scratch.in_a_file(*self.shape)
-        for rows in row_blocks(*self.shape):
-            z[rows] = self[rows]
-        return z
+from crgnn.runtime.progress import Progress
 
 
 @dataclass(frozen=True)
@@ -74,7 +40,7 @@ class ReadOut:
     def of_blend(cls, prepared: Graph, recipe: Recipe, blend: Blend) -> Self:
         """The columns that vary most once they are weighed get the room beside the encoder's."""
         x, shares, start = np.asarray(prepared.features), blend.shares, blend.position_width
-        variances = x[:: -(-len(x) // _SAMPLED_ROWS)].var(axis=0, dtype=float)
+        variances = x[:: sample_step(len(x))].var(axis=0, dtype=float)
         gains, own = np.ones(blend.width), slice(start, start + blend.component_width)
         gains[:start] = shares.position**0.5 / blend.position_gains
         gains[own] = (shares.own / (shares.columns_read or 1)) ** 0.5
@@ -95,48 +61,53 @@ class ReadOut:
         trust, gain = trust_in_edges(prepared, recipe.own_features)
         return cls(len(trust), tuple(trust.tolist()), recipe.own_weight * gain)
 
-    def apply(self, inference: Inference, recipe: Recipe, just_fitted: bool = True) -> Vectors:
+    def apply(
+        self, inference: Inference, recipe: Recipe, basis: Tensor | None, just_fitted: bool = True
+    ) -> Vectors:
+        """With a `basis`, the encoder's output is smoothed along those directions alone."""
+        z: ByRows | Panels
         with running_on(inference.device):
-            z, graph, own = inference.panels(), inference.graph, None
-            if recipe.smoothing != (1,) or recipe.components:
-                adjacency = graph.adjacency.to(z.device)
-                unit = recipe.components and z.width > 1
-                norms = z.norms().clamp_(min=1e-12)[:, None] if unit else 1
-                z.update(lambda panel: _smoothed(panel / norms, adjacency, recipe.smoothing))
-            _check(z, rate_matters=just_fitted and recipe.epochs > 0)
-            if smoothed := self.own_features - len(self.plain_columns):
-                x = np.asarray(graph.features)[:, self.own_start :]
-                trust = z.parts[0].new_tensor(self.own_trust).expand(smoothed).to(z.device)
+            if basis is None:
+                z = stored = smoothed_whole(inference, recipe)
+            else:
+                z, stored = smoothed_along(basis, inference, recipe)
+            _check(z, stored, rate_matters=just_fitted and recipe.epochs > 0)
+            parts = [Part(z, self.encoder_weight if self.own_features else None)]
+            if self.own_features > len(self.plain_columns):
+                parts.append(Part(self._own(inference, recipe), self.own_weight))
+            if self.plain_columns:
+                parts.append(Part(self._plain(inference)))
+        return Vectors(parts, recipe.unit_output, inference.device)
 
-                def smoothed_own(columns: slice) -> Tensor:
-                    panel = torch.tensor(x[:, columns], device=z.device)
-                    return _smoothed(panel, adjacency, recipe.own_smoothing, trust[columns])
+    def _own(self, inference: Inference, recipe: Recipe) -> Panels:
+        graph, device, weights = inference.graph, inference.device, recipe.own_smoothing
+        width = self.own_features - len(self.plain_columns)
+        x, adjacency = np.asarray(graph.features)[:, self.own_start :], graph.adjacency.to(device)
+        trust = torch.tensor(self.own_trust, dtype=torch.float32, device=device).expand(width)
+        progress = Progress("smoothing the columns", width * (len(weights) - 1))
 
-                own = z.like(smoothed, smoothed_own)
+        def smoothed(columns: slice) -> Tensor:
+            panel = empty(trust, (len(x), columns.stop - columns.start))
+            with warnings.catch_warnings(action="ignore"):  # A mapped file is read-only.
+                panel.copy_(torch.from_numpy(x[:, columns]))
+            advance = partial(progress.advance, panel.shape[1])
+            return power_series(adjacency, panel, weights, trust[columns], advance)
 
-            def plain_columns(columns: slice) -> Tensor:
-                panel = np.asarray(graph.features)[:, list(self.plain_columns[columns])]
-                gains = np.array(self.plain_gains[columns], np.float32)
-                return torch.tensor(panel * gains, device=z.device)
+        return inference.build(width, smoothed)
 
-            plain = z.like(len(self.plain_columns), plain_columns) if self.plain_columns else None
-        return Vectors(z, own, self.own_weight, recipe.unit_output, plain, self.encoder_weight)
+    def _plain(self, inference: Inference) -> ByRows:
+        x, device = np.asarray(inference.graph.features), inference.device
+        gains = torch.tensor(self.plain_gains, dtype=torch.float32, device=device)
 
+        def scaled(rows: slice) -> Tensor:
+            return torch.from_numpy(x[rows].take(self.plain_columns, axis=1)).to(device).mul_(gains)
 
-def _smoothed(
-    z: Tensor, adjacency: SparseMatrix, weights: tuple[float, ...], trust: Tensor | None = None
-) -> Tensor:
-    """Σ weights[k] Â^k z trust^k, with one trust for each column."""
-    total = z if weights[-1] == 1 and trust is None else weights[-1] * z
-    for weight in reversed(weights[:-1]):
-        total = ops.spmm(adjacency, total if trust is None else total.mul_(trust))
-        total.add_(z, alpha=weight)
-    return total
+        return ByRows(len(x), len(gains), scaled)
 
 
-def _check(z: Panels, rate_matters: bool) -> None:
+def _check(z: ByRows | Panels, stored: Panels, rate_matters: bool) -> None:
     rate = "lower the learning rate, or " * rate_matters
-    if not all(block.isfinite().all() for block in z.blocks()):
+    if not all(end.isfinite() for part in stored.parts if len(part) for end in part.aminmax()):
         raise FloatingPointError(f"the embeddings are not finite: {rate}scale the features down")
     if z.nodes > 1 and z.width > 1 and _collapsed(z):
         warnings.warn(
@@ -147,10 +118,10 @@ def _check(z: Panels, rate_matters: bool) -> None:
         )
 
 
-def _collapsed(z: Panels) -> bool:
+def _collapsed(z: ByRows | Panels) -> bool:
     """Whether all rows that are not zero point the same way, to within about a degree."""
     direction = None
-    for block in z.blocks():
+    for block in blocks_of(z):
         norms = block.norm(dim=1)
         unit = block[norms > 0] / norms[norms > 0, None]
         if len(unit):

@@ -10,15 +10,15 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, Protocol
+from typing import IO, TYPE_CHECKING, Protocol, Self
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
-import pyarrow.parquet
 
 from crgnn.io.files import atomic_write, check_outputs, claimed
+from crgnn.runtime.progress import counting
 from crgnn.tables.contents import format_of
 from crgnn.tables.ids import as_text
 from crgnn.tables.table import TEXT
@@ -31,7 +31,7 @@ SEPARATORS = {".csv": ",", ".tsv": "\t"}
 WORD2VEC = (".txt", ".vec", ".w2v", ".emb")
 TABLE_FORMATS = (*SEPARATORS, ".parquet")
 EMBEDDING_FORMATS = (*TABLE_FORMATS, ".npy", *WORD2VEC)
-_CELLS_A_BATCH = 1 << 22
+_CELLS_A_BATCH, _ROWS_IN_CACHE = 1 << 22, 64
 # What a spreadsheet would run. -5, +4412 and @alice call nothing, and stay as typed. Apostrophes
 # count too, so that no two ids become one.
 FORMULA = r"^'*\s*(=|[-+@].*[(|!=*/^&]|[-+@].+\+)"
@@ -110,69 +110,130 @@ def write_embeddings(path: Path, ids: np.ndarray, z: Rows, types: NodeTypes | No
 def _write_embeddings(path: Path, keys: dict[str, np.ndarray], z: Rows) -> None:
     count, width = z.shape
     names = [*keys, *(f"z{at}" for at in range(width))]
-    blocks = (([k[rows] for k in keys.values()], z[rows]) for rows in _slices(count, len(names)))
-    batches = (_batch(names, [*block_keys, *block.T]) for block_keys, block in blocks)
+    slices = counting(f"writing {path}", list(_slices(count, len(names))))
+    blocks = (([k[rows] for k in keys.values()], z[rows]) for rows in slices)
     if id_file := id_file_of(path):
         with atomic_write(id_file) as id_lines, atomic_write(path) as file:
-            id_lines.write("".join(f"{node}\n" for node in keys["id"]).encode())
+            id_lines.write("".join(f"{node}\n" for node in keys["id"].tolist()).encode())
             id_lines.flush()  # A full disk must show before either file is replaced.
             header = {"descr": "<f4", "fortran_order": False, "shape": (count, width)}
             np.lib.format.write_array_header_1_0(file, header)
             for _, block in blocks:
                 file.write(np.ascontiguousarray(block, "<f4").data)
-    elif format_of(path) in WORD2VEC:
-        with _text_file(path) as text:
-            text.write(f"{count} {width}\n".encode())
-            for batch in batches:
-                cells = [column.cast(TEXT) for column in batch.columns]
-                lines = pc.binary_join_element_wise(*cells, pa.scalar(" ", TEXT))
-                text.write("".join(f"{line}\n" for line in lines.to_pylist()).encode())
+    elif format_of(path) == ".parquet":
+        batches = (_batch(names, [*own, *_transposed(block)]) for own, block in blocks)
+        _write_parquet(path, batches, list(keys))
     else:
-        _write_batches(path, names, batches)
+        _write_lines(path, names, z.shape, blocks)
+
+
+def _transposed(block: np.ndarray) -> np.ndarray:
+    """A few rows at a time, which stay in the cache while their columns are read."""
+    columns = np.empty(block.shape[::-1], block.dtype)
+    for start in range(0, len(block), _ROWS_IN_CACHE):
+        columns[:, start : start + _ROWS_IN_CACHE] = block[start : start + _ROWS_IN_CACHE].T
+    return columns
+
+
+def _write_lines(
+    path: Path,
+    names: list[str],
+    shape: tuple[int, ...],
+    blocks: Iterator[tuple[list[np.ndarray], np.ndarray]],
+) -> None:
+    from crgnn.ops.decimals import decimal_rows  # It imports torch.
+
+    is_table, separator = format_of(path) in SEPARATORS, SEPARATORS.get(format_of(path), " ")
+    with _Escaping(path) as escaping, _text_file(path) as text:
+        text.write(separator.join(map(str, names if is_table else shape)).encode())
+        for keys, block in blocks:
+            cells = list(map(_to_arrow, keys))
+            cells = escaping.quoted(cells) if is_table else cells
+            joined = pc.binary_join_element_wise(
+                *(column.cast(TEXT) for column in cells), pa.scalar(separator, TEXT)
+            )
+            starts = (b"\n" + key for key in joined.cast(pa.large_binary()).to_pylist())
+            rows = decimal_rows(block, separator)
+            text.write(b"".join(chain.from_iterable(zip(starts, rows, strict=True))))
+        text.write(b"\n")
 
 
 def write_table(path: Path, columns: Mapping[str, np.ndarray]) -> None:
     """A masked value is an empty cell."""
     names, count = list(columns), len(next(iter(columns.values())))
     parts = ([values[rows] for values in columns.values()] for rows in _slices(count, len(names)))
-    _write_batches(path, names, (_batch(names, part) for part in parts))
-
-
-def _write_batches(path: Path, names: list[str], batches: Iterator[pa.RecordBatch]) -> None:
+    batches = (_batch(names, part) for part in parts)
     if format_of(path) == ".parquet":
-        first = next(batches)
-        with (
-            atomic_write(path) as file,
-            pyarrow.parquet.ParquetWriter(file, first.schema, use_dictionary=False) as writer,
-        ):
-            for batch in chain([first], batches):
-                writer.write_batch(batch)
+        _write_parquet(path, batches, names)
         return
-    separator, escaped = SEPARATORS[format_of(path)], 0
-    with _text_file(path) as text:
+    separator = SEPARATORS[format_of(path)]
+    with _Escaping(path) as escaping, _text_file(path) as text:
         text.write(f"{separator.join(names)}\n".encode())
         for batch in batches:
-            needs_quotes = False
-            for at, cells in enumerate(batch.columns):
-                if cells.type == TEXT:
-                    escaped += pc.sum(pc.match_substring_regex(cells, FORMULA)).as_py() or 0
-                    needs_quotes |= bool(
-                        pc.any(pc.match_substring_regex(cells, '[",\t\r\n]')).as_py()
-                    )
-                    safe = pc.replace_substring_regex(cells, FORMULA, r"'\0", max_replacements=1)
-                    batch = batch.set_column(at, batch.schema.names[at], safe)
-            quoting = "needed" if needs_quotes else "none"
+            quoting = "needed" if _needs_quotes(batch.columns) else "none"
             style = pyarrow.csv.WriteOptions(
                 include_header=False, delimiter=separator, quoting_style=quoting
             )
-            pyarrow.csv.write_csv(batch, text, style)
-    if escaped:
-        warnings.warn(
-            f"{path}: put a ' before {counted(escaped, 'cell')} that a spreadsheet would run as a "
-            "formula; .parquet keeps them as typed",
-            RuntimeWarning,
-            stacklevel=2,
-        )
+            pyarrow.csv.write_csv(pa.record_batch(escaping.safe(batch.columns), names), text, style)
+
+
+def _write_parquet(path: Path, batches: Iterator[pa.RecordBatch], packed: list[str]) -> None:
+    """Only the `packed` columns get compression and statistics, which do nothing for vectors."""
+    import pyarrow.parquet
+
+    first = next(batches)
+    options = {"compression": dict.fromkeys(packed, "snappy"), "write_statistics": packed}
+    with (
+        atomic_write(path) as file,
+        pyarrow.parquet.ParquetWriter(
+            file, first.schema, use_dictionary=False, **options
+        ) as writer,
+    ):
+        for batch in chain([first], batches):
+            writer.write_batch(batch)
+
+
+def _needs_quotes(columns: list[pa.Array]) -> bool:
+    texts = (cells for cells in columns if cells.type == TEXT)
+    return any(pc.any(pc.match_substring_regex(cells, '[",\t\r\n]')).as_py() for cells in texts)
+
+
+class _Escaping:
+    """Keeps a spreadsheet from running text cells, and tells of those when its block ends."""
+
+    def __init__(self, path: Path) -> None:
+        self._path, self._count = path, 0
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, error: type | None, *_: object) -> None:
+        if self._count and error is None:
+            warnings.warn(
+                f"{self._path}: put a ' before {counted(self._count, 'cell')} that a spreadsheet "
+                "would run as a formula; .parquet keeps them as typed",
+                RuntimeWarning,
+                stacklevel=3,
+            )
+
+    def safe(self, columns: list[pa.Array]) -> list[pa.Array]:
+        def escaped(cells: pa.Array) -> pa.Array:
+            self._count += pc.sum(pc.match_substring_regex(cells, FORMULA)).as_py() or 0
+            return pc.replace_substring_regex(cells, FORMULA, r"'\0", max_replacements=1)
+
+        return [escaped(cells) if cells.type == TEXT else cells for cells in columns]
+
+    def quoted(self, columns: list[pa.Array]) -> list[pa.Array]:
+        """As Arrow's writer does, it quotes all text if any needs it."""
+        if not _needs_quotes(columns := self.safe(columns)):
+            return columns
+        mark, nothing = pa.scalar('"', TEXT), pa.scalar("", TEXT)
+        return [
+            pc.binary_join_element_wise(mark, pc.replace_substring(cells, '"', '""'), mark, nothing)
+            if cells.type == TEXT
+            else cells
+            for cells in columns
+        ]
 
 
 @contextmanager

@@ -15,7 +15,12 @@ LAUNCHERS = {"cpu": _cpu.launch, "cuda": cuda.launch}
 _LIBRARY = torch.library.Library("crgnn", "DEF")
 _shapes_only = ContextVar("shapes_only", default=False)
 
-Op = Any  # An overload in torch.ops, whose class is private.
+_active_keys = torch._C._dispatch_tls_local_include_set  # noqa: SLF001
+_KEYS: Any = torch._C.DispatchKey  # noqa: SLF001
+_USUAL_KEYS = torch._C.DispatchKeySet(_KEYS.BackendSelect).add(_KEYS.ADInplaceOrView)  # noqa: SLF001
+_PLAIN = (Tensor, torch.nn.Parameter)
+
+Op = Any  # A function that has its overload in torch.ops as the attribute `registered`.
 
 
 def launch(kernel: str, *arguments: Any, check: bool = False) -> None:
@@ -52,7 +57,30 @@ def register(function: Callable[..., Any], mutates: tuple[str, ...] = ()) -> Op:
 
     op = getattr(torch.ops.crgnn, name).default
     torch.library.register_fake(op, fake, lib=_LIBRARY)
-    return op
+
+    def call(*arguments: Any) -> Any:
+        direct = not torch.compiler.is_compiling() and _needs_no_dispatch(arguments)
+        return function(*arguments) if direct else op(*arguments)
+
+    vars(call)["registered"] = op
+    return call
+
+
+def _needs_no_dispatch(arguments: tuple[Any, ...]) -> bool:
+    """The dispatcher takes longer than a small kernel. Autograd, tracers and subclasses need it."""
+    if _active_keys() != _USUAL_KEYS or torch.autograd.profiler._is_profiler_enabled:  # noqa: SLF001
+        return False
+    recording = torch.is_grad_enabled()
+    for argument in arguments:
+        if argument is None or not isinstance(argument, Tensor):
+            continue
+        if (
+            type(argument) not in _PLAIN
+            or argument.is_meta
+            or (recording and argument.requires_grad)
+        ):
+            return False
+    return True
 
 
 def shapes_only() -> bool:
@@ -96,4 +124,6 @@ def register_gradient(
         found = {} if unused else backward(needed, *grads, *ctx.saved_tensors, *ctx.constants)
         return tuple(found.get(at) if wanted else None for at, wanted in enumerate(needed))
 
-    torch.library.register_autograd(op, run_backward, setup_context=setup_context, lib=_LIBRARY)
+    torch.library.register_autograd(
+        op.registered, run_backward, setup_context=setup_context, lib=_LIBRARY
+    )

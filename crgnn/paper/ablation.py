@@ -24,8 +24,8 @@ def changed_default(
 def unadapted(graph: Graph, seed: int) -> np.ndarray:
     """The same parts, as if the evidence for each were the same on every graph."""
 
-    def constant(x: Any, reduce: Any, *_: Any) -> evidence.ColumnEvidence:
-        found = measure(x, reduce, *_)
+    def constant(*arguments: Any) -> evidence.ColumnEvidence:
+        found = measure(*arguments)
         return found._replace(
             trust=np.ones_like(found.trust), agreement=0.25, certainty=1, redundancy=0, breadth=0.5
         )

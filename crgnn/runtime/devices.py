@@ -67,5 +67,9 @@ def check_bfloat16(device: torch.device) -> None:
 @contextmanager
 def running_on(device: torch.device) -> Iterator[None]:
     # A caller's autocast would keep its cast of the first weights for the whole run.
-    with torch.autocast(device.type, enabled=False), reuse_buffers():
+    with (
+        torch.autocast("cpu", enabled=False),
+        torch.autocast(device.type, enabled=False),
+        reuse_buffers(),
+    ):
         yield

@@ -24,7 +24,7 @@ _SAFE_SHARE = 0.8  # Of the free memory.
 # Past this, a CPU's passes over the whole graph take far longer than mini-batches.
 MOST_FOR_WHOLE_ON_CPU = 4e9
 _SMALLEST_BATCH = 16
-_VALUES_A_PANEL = 5 << 25
+_VALUES_A_PANEL, _MOST_VALUES_IN_ONE_PASS = 5 << 25, 1 << 24
 CACHE_LINE, _WIDEST_PANEL = 16, 64  # Columns. A narrower gather wastes the rest of the line.
 
 
@@ -65,6 +65,16 @@ def suits_whole(work: Workload, recipe: Recipe, training: bool) -> bool:
     needed, room = whole_bytes(work, recipe, training), _SAFE_SHARE * _free(work.device)
     on_cpu = work.device.type == "cpu"
     return needed <= max(memory.ALWAYS_FITS, min(room, MOST_FOR_WHOLE_ON_CPU) if on_cpu else room)
+
+
+def suits_one_pass(work: Workload, recipe: Recipe, plan: Plan, workers: int) -> bool:
+    """Of inference, which gives the same vectors either way.
+
+    The default takes mini-batches to save time, so they need not mean that memory is short.
+    """
+    quicker = work.device.type == "cuda" or work.nodes * recipe.dim <= _MOST_VALUES_IN_ONE_PASS
+    wanted = not plan.batch_size or (recipe.blended and quicker)
+    return wanted and workers == 1 and suits_whole(work, recipe, training=False)
 
 
 def with_batches_that_fit(work: Workload, recipe: Recipe, plan: Plan) -> Plan:

@@ -8,6 +8,8 @@ import threading
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from contextvars import ContextVar
+from numbers import Integral
+from typing import Any
 
 import numpy as np
 import torch
@@ -18,9 +20,15 @@ global_generators_lock = threading.RLock()
 
 
 def draw_seed(random_state: int | np.random.RandomState | None) -> int:
-    from sklearn.utils import check_random_state  # The doctor does without it.
-
-    return int(check_random_state(random_state).randint(2**62, dtype=np.int64))
+    """As scikit-learn reads a `random_state`, without the second that its import takes."""
+    source: Any = np.random if random_state is None else random_state
+    if isinstance(source, Integral):
+        source = np.random.RandomState(int(source))
+    if source is not np.random and not isinstance(source, np.random.RandomState):
+        raise ValueError(
+            f"{random_state!r} cannot be used to seed a numpy.random.RandomState instance"
+        )
+    return int(source.randint(2**62, dtype=np.int64))
 
 
 def current_generator(device: torch.device | str = "cpu") -> torch.Generator | None:

@@ -9,6 +9,7 @@ from crgnn.ops.blocks import ALL
 from crgnn.recipe import check_counts
 
 _EDGES_A_STEP, _MOST_STEPS = 1_000_000, 20
+_MOST_SMALL_NODES, _MOST_SMALL_ENTRIES = 2**11, 2**18
 # With fewer values in all the rows, or gathered in one product, a new order gains too little.
 _LEAST_VALUES, _LEAST_GATHERED = 2**22, 10**8
 
@@ -25,6 +26,11 @@ class Workload(NamedTuple):
     on_edges: bool = False  # Whether the examples are edges.
     negatives: int = 1  # Of each example.
     directed: bool = False
+
+    @property
+    def is_small(self) -> bool:
+        """Whether a pass over the whole graph costs no more than a mini-batch."""
+        return self.nodes <= _MOST_SMALL_NODES and self.entries <= _MOST_SMALL_ENTRIES
 
     def gains_from_renumbering(self, width: int) -> bool:
         """A GPU would finish many epochs while the host found the order."""

@@ -28,21 +28,23 @@ def kept_in(folder: Path | None) -> Iterator[None]:
         _folder.reset(token)
 
 
-def spacious(rows: int, columns: int, *, of_columns: int | None = None) -> np.ndarray:
-    """An uninitialised float32 matrix: in a file, if it or the one that it is part of is large."""
-    large = 4 * rows * (of_columns or columns) > LARGEST_IN_MEMORY
-    return in_a_file(rows, columns) if large else np.empty((rows, columns), np.float32)
+def spacious(
+    rows: int, columns: int, dtype: type = np.float32, *, of_columns: int | None = None
+) -> np.ndarray:
+    """An uninitialised matrix: in a file, if it or the one that it is part of is large."""
+    large = np.dtype(dtype).itemsize * rows * (of_columns or columns) > LARGEST_IN_MEMORY
+    return in_a_file(rows, columns, dtype) if large else np.empty((rows, columns), dtype)
 
 
-def in_a_file(rows: int, columns: int) -> np.ndarray:
+def in_a_file(rows: int, columns: int, dtype: type = np.float32) -> np.ndarray:
     """The file has no name, so it goes with the matrix, or with a killed process."""
-    size, place = 4 * rows * columns, _folder.get() or tempfile.gettempdir()
+    size, place = np.dtype(dtype).itemsize * rows * columns, _folder.get() or tempfile.gettempdir()
     what = f"a working file of {size / 1e9:,.2f} GB in {place}"
     with ExitStack() as stack:
         with writing(what, "set TMPDIR to another folder"):
             file = stack.enter_context(tempfile.TemporaryFile(dir=place))
             _reserve(file, size)
-        return np.memmap(file, np.float32, "r+", shape=(rows, columns))
+        return np.memmap(file, dtype, "r+", shape=(rows, columns))
 
 
 def _reserve(file: IO[bytes], size: int) -> None:

@@ -10,9 +10,11 @@ from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 from torch.nn.functional import cross_entropy, linear
 
-from crgnn.embedder import Embedder, on_device
+from crgnn.base_embedder import on_device
+from crgnn.embedder import Embedder
 from crgnn.features.sentences import encoding_text
 from crgnn.graph import Graph, Split, changed
+from crgnn.inference.panels import blocks_of
 from crgnn.inference.passes import Layerwise
 from crgnn.objectives import Batch, Encoder, Objective
 from crgnn.ops import SeedSequence
@@ -134,5 +136,5 @@ def fine_tune(
 
 @torch.no_grad()
 def _predicted(inference: Layerwise, classifier: _Classifier) -> np.ndarray:
-    blocks = inference.panels().blocks()
+    blocks = blocks_of(inference.panels())
     return torch.cat([classifier(z).argmax(dim=1) for z in blocks]).cpu().numpy()

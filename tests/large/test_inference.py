@@ -8,9 +8,8 @@ import torch
 
 from crgnn import Embedder, Graph
 from crgnn.graph import adjacency
-from crgnn.inference import panels
 from crgnn.io import outputs
-from crgnn.runtime import footprint, memory, scratch
+from crgnn.runtime import blocks, footprint, memory, scratch
 
 
 @pytest.fixture
@@ -20,7 +19,7 @@ def in_pieces(monkeypatch):
     def start():
         monkeypatch.setattr(footprint, "suits_whole", lambda *_, **__: False)
         monkeypatch.setattr(footprint, "_VALUES_A_PANEL", 1)
-        monkeypatch.setattr(panels, "_VALUES_A_BLOCK", 1)
+        monkeypatch.setattr(blocks, "_VALUES_A_BLOCK", 1)
         monkeypatch.setattr(outputs, "_CELLS_A_BATCH", 1000)
         monkeypatch.setattr(scratch, "LARGEST_IN_MEMORY", 0)
 
@@ -58,7 +57,7 @@ def test_vectors_stream_to_a_file(graph, in_pieces, tmp_path, monkeypatch, name)
     in_pieces()
     embedder = Embedder(dim=40, epochs=1, batch_size=99).fit(graph)
     z = embedder.transform(graph)
-    monkeypatch.setattr("crgnn.inference.read_out.Vectors.whole", None)
+    monkeypatch.setattr("crgnn.inference.vectors.Vectors.whole", None)
     embedder.transform_to(graph, tmp_path / name)
     read = {"z.npy": np.load, "z.parquet": pd.read_parquet, "z.csv.gz": pd.read_csv}[name]
     np.testing.assert_array_equal(np.asarray(read(tmp_path / name), np.float32)[:, -40:], z)

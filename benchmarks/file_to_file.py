@@ -1,0 +1,183 @@
+"""Accuracy against seconds, from a file of edges to a file of vectors: crgnn and its peers.
+
+Each contender is a fresh process with the same number of threads. A peer's package is installed in
+a virtual environment of its own, since they need different versions of NumPy.
+"""
+
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+import venv
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+import torch
+from matplotlib.figure import Figure
+from sklearn.preprocessing import normalize
+
+import crgnn
+from benchmarks.report import Report, new_parser
+from crgnn.graph import Split, changed
+from crgnn.paper.summary import markdown
+from crgnn.tasks import linear_probe
+
+DIM = 256
+GRAPHS = ["arxiv", "github", "cora"]
+# A peer's script, and the package that it needs.
+PEERS = {
+    "pycleora": ("cleora", "pycleora==3.2.1"),
+    "ProNE": ("prone", "nodevectors==0.1.23"),
+    "PecanPy": ("node2vec", "pecanpy==2.0.9"),
+    "DGI": ("dgi", None),
+}
+_PATIENCE_SECONDS = 100  # A contender gets no further turn once it has taken this long in all.
+_ROOT = Path(__file__).parents[1]
+
+
+def labelled_graph(name: str) -> crgnn.Graph | None:
+    """Without a public split, a tenth of the nodes train the probe and a tenth choose its C."""
+    if name not in ("arxiv", "github"):
+        return crgnn.load(name)
+    folder = Path(os.environ.get("CRGNN_DATA", ""), name.replace("arxiv", "arxiv-structure"))
+    if not folder.is_dir():
+        return None
+    if name == "github":
+        graph = crgnn.load(folder / "git_edges.csv", folder / "git_target.csv")
+        graph = crgnn.Graph(graph.edge_index, labels=graph.labels)
+    else:
+        labels = np.loadtxt(folder / "node-label.csv.gz", np.int64)
+        graph = crgnn.Graph(sp.load_npz(folder / "adj_full.npz") != 0, labels=labels)
+    order, tenth = np.random.default_rng(0).permutation(graph.num_nodes), graph.num_nodes // 10
+    return changed(graph, split=Split(*np.split(order, [tenth, 2 * tenth])))
+
+
+def python_with(package: str | None, environments: Path) -> str:
+    if package is None:
+        return sys.executable
+    folder = environments.resolve() / package.replace("==", "-")
+    if not (stamp := folder / "installed").exists():
+        venv.create(folder, with_pip=True)
+        subprocess.run([folder / "bin/pip", "install", "--quiet", package], check=True)
+        stamp.touch()
+    return str(folder / "bin/python")
+
+
+def write_inputs(graph: crgnn.Graph, edges: Path) -> None:
+    sources, targets = graph.edge_index.numpy()
+    np.savetxt(edges, np.c_[sources, targets][sources < targets], "%d", "\t")
+    if graph.features is not None:
+        sp.save_npz(edges.with_suffix(".npz"), sp.csr_array(graph.features), compressed=False)
+
+
+def commands(graph: crgnn.Graph, edges: Path, output: Path, options: Any) -> dict[str, list[Any]]:
+    """Each lacks its last word, the random seed."""
+    flags = ["--features", edges.with_suffix(".npz")] * (graph.features is not None)
+    flags += ["--dim", DIM, "--device", options.device, "-o", output, "--seed"]
+    found = {"crgnn": [sys.executable, "-m", "crgnn", "embed", edges, *flags]}
+    for name in options.peers:
+        script, package = PEERS[name]
+        if package or graph.features is not None:
+            python = python_with(package, options.environments)
+            found[name] = [python, "-m", f"benchmarks.peers.{script}", edges, output, DIM]
+    return found
+
+
+def seconds_of(command: list[Any]) -> float:
+    threads = str(torch.get_num_threads())
+    limits = {f"{name}_NUM_THREADS": threads for name in ("OMP", "OPENBLAS", "RAYON", "NUMBA")}
+    start = time.perf_counter()
+    done = subprocess.run(
+        list(map(str, command)), cwd=_ROOT, env=os.environ | limits, capture_output=True, text=True
+    )
+    if done.returncode:
+        sys.exit(done.stderr)
+    return time.perf_counter() - start
+
+
+def accuracy(output: Path, graph: crgnn.Graph) -> float:
+    """Validation nodes also choose whether each row is scaled to length 1."""
+    rows = np.load(output)
+    z = np.zeros((graph.num_nodes, rows.shape[1]), np.float32)
+    z[np.loadtxt(output.with_suffix(".ids.txt"), np.int64)] = rows
+    lengths = np.linalg.norm(rows, axis=1)
+    forms = [normalize(z), *[z / lengths.mean()] * bool(np.ptp(lengths) > 1e-3)]
+    return 100 * max((linear_probe(x, graph) for x in forms), key=lambda s: s.validation).test
+
+
+def rows_of(name: str, graph: crgnn.Graph, options: Any) -> Iterator[dict[str, Any]]:
+    with tempfile.TemporaryDirectory() as place:
+        edges, output = Path(place, "edges.tsv"), Path(place, "z.npy")
+        write_inputs(graph, edges)
+        contenders = commands(graph, edges, output, options)
+        runs: dict[str, list[tuple[float, float]]] = {contender: [] for contender in contenders}
+        for seed in range(options.seeds):
+            for contender, command in contenders.items():
+                if sum(seconds for seconds, _ in runs[contender]) <= _PATIENCE_SECONDS:
+                    runs[contender].append((seconds_of([*command, seed]), accuracy(output, graph)))
+    ours = statistics.median(seconds for seconds, _ in runs["crgnn"])
+    for contender, own in runs.items():
+        times, scores = zip(*own, strict=True)
+        median = statistics.median(times)
+        row = {"graph": name, "contender": contender, "runs": len(own), "median_s": median}
+        row |= {"least_s": min(times), "most_s": max(times), "times_crgnns": median / ours}
+        yield row | {"accuracy": statistics.mean(scores)}
+
+
+def summary_table(rows: list[dict[str, Any]]) -> str:
+    lines = [
+        [
+            f"{r['graph']}, {r['contender']}",
+            f"{r['median_s']:.1f} ({r['least_s']:.1f}–{r['most_s']:.1f})",
+            f"{r['times_crgnns']:.2f}",
+            f"{r['accuracy']:.1f}",
+            str(r["runs"]),
+        ]
+        for r in rows
+    ]
+    return markdown(["File to file", "Seconds", "Over crgnn's, ×", "Accuracy, %", "Runs"], lines)
+
+
+def draw(rows: list[dict[str, Any]], path: Path) -> None:
+    graphs = list(dict.fromkeys(row["graph"] for row in rows))
+    figure = Figure(figsize=(10, 3.2), layout="constrained")
+    for place, graph in enumerate(graphs, start=1):
+        axes = figure.add_subplot(1, len(graphs), place, title=graph, xscale="log")
+        for row in (row for row in rows if row["graph"] == graph):
+            point, name = (row["median_s"], row["accuracy"]), row["contender"]
+            colour = "tab:red" if name == "crgnn" else "dimgray"
+            axes.plot(*point, "o", color=colour)
+            label = f"{name}\n{point[0]:.{int(point[0] < 100)}f} s"
+            above: Any = {"xytext": (0, 6), "textcoords": "offset points", "ha": "center"}
+            axes.annotate(label, point, color=colour, fontsize=9, **above)
+        axes.margins(0.22, 0.25)
+        axes.xaxis.set_major_formatter("{x:g}")
+        axes.tick_params(which="minor", labelbottom=False)
+        axes.set_xlabel("Seconds from file to file")
+        axes.set_ylabel("Accuracy, %" * (place == 1))
+    figure.savefig(path, dpi=110)
+
+
+def main() -> None:
+    parser = new_parser(__doc__, GRAPHS)
+    parser.add_argument("--peers", nargs="*", choices=PEERS, default=list(PEERS))
+    parser.add_argument("--seeds", type=int, default=3, help="turns of each contender")
+    parser.add_argument("--environments", type=Path, default=Path("build/peers"))
+    options = parser.parse_args()
+    report = Report(options)
+    subprocess.run([sys.executable, "-m", "compileall", "-q", _ROOT / "crgnn"], check=True)
+    for name in options.graphs:
+        if (graph := labelled_graph(name)) is None:
+            report.note(f"{name} is left out, since $CRGNN_DATA lacks it")
+            continue
+        for row in rows_of(name, graph, options):
+            report.add(**row)
+
+
+if __name__ == "__main__":
+    main()

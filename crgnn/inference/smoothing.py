@@ -1,0 +1,89 @@
+"""Σ weights[k] Â^k z for the encoder's output z: whole, or along its principal directions.
+
+The sparse products take most of a large graph's time, and z is close to a linear map of the
+encoder's narrower input. With a basis V of that width, only z V is smoothed, in float16. The little
+that V misses stays as it is.
+"""
+
+import torch
+from torch import Tensor
+from torch.nn.functional import normalize
+
+from crgnn.features.rows import FeatureRows
+from crgnn.graph import Graph
+from crgnn.inference.panels import ByRows, Panels
+from crgnn.inference.passes import Inference
+from crgnn.objectives import Encoder
+from crgnn.ops.blocks import permutation_slice, sample_block
+from crgnn.ops.buffers import empty
+from crgnn.ops.product import dense_times
+from crgnn.ops.series import power_series
+from crgnn.recipe import Recipe
+from crgnn.runtime.blocks import row_blocks
+from crgnn.runtime.progress import Progress
+
+_FEWEST_ENTRIES = 1 << 19  # With fewer, smoothing every column takes a fraction of a second.
+_CACHE_LINE = 32  # Values of float16.
+_SAMPLED_NODES, _SAMPLED_NEIGHBOURS = 4096, 32
+
+
+def suits_a_basis(recipe: Recipe) -> bool:
+    return recipe.blended and recipe.layers == 1 and recipe.encoder_dim > _directions(recipe)
+
+
+def _directions(recipe: Recipe) -> int:
+    return -(-min(recipe.components, 128) // _CACHE_LINE) * _CACHE_LINE
+
+
+@torch.no_grad()
+def fit_basis(encoder: Encoder, prepared: Graph, recipe: Recipe, seed: int) -> Tensor | None:
+    """Width × directions, from a sample of the nodes. None if the graph is too small to gain."""
+    if prepared.topology.incoming.nnz < _FEWEST_ENTRIES or not suits_a_basis(recipe):
+        return None
+    count, device = prepared.num_nodes, prepared.device
+    nodes = permutation_slice(count, seed, 0, min(count, _SAMPLED_NODES))
+    block, nodes = sample_block(prepared.to("cpu").adjacency, nodes, _SAMPLED_NEIGHBOURS, seed)
+    x = FeatureRows(prepared, recipe, device).take(nodes)
+    z = normalize(encoder.module(x.to(device), block.to(device))).nan_to_num_()
+    vectors = torch.linalg.eigh(dense_times(z.T, z).double()).eigenvectors
+    return vectors.flip(1)[:, : _directions(recipe)].float().cpu().contiguous()
+
+
+def smoothed_whole(inference: Inference, recipe: Recipe) -> Panels:
+    z, weights = inference.panels(), recipe.smoothing
+    if weights != (1,) or recipe.components:
+        adjacency = inference.graph.adjacency.to(z.device)
+        norms = z.norms().clamp_(min=1e-12)[:, None] if recipe.components and z.width > 1 else 1
+        advance = Progress("smoothing", len(z.parts) * (len(weights) - 1)).advance
+        z.update(lambda panel: power_series(adjacency, panel / norms, weights, None, advance))
+    return z
+
+
+def smoothed_along(basis: Tensor, inference: Inference, recipe: Recipe) -> tuple[ByRows, Panels]:
+    """With the neighbours' terms, which are all that is stored."""
+    z, (own_weight, *weights) = inference.by_rows(), recipe.smoothing
+    basis, adjacency = basis.to(inference.device), inference.graph.adjacency.to(inference.device)
+    progress = Progress("smoothing", basis.shape[1] * len(weights))
+    shrink = len(recipe.smoothing)  # So that a hub's sums stay within float16's range.
+
+    def from_neighbours(columns: slice) -> Tensor:
+        onto = basis[:, columns] / shrink
+        panel = empty(onto, (z.nodes, onto.shape[1]), torch.float16)
+        for rows in row_blocks(z.nodes, z.width):
+            block = z.rows(rows)
+            lengths = torch.linalg.vector_norm(block, dim=1, keepdim=True).clamp_(min=1e-12)
+            torch.div(dense_times(block, onto), lengths, out=panel[rows])
+        return power_series(
+            adjacency, panel, (0, *weights), None, lambda: progress.advance(onto.shape[1])
+        )
+
+    terms, back = inference.build(basis.shape[1], from_neighbours, half=True), basis.T * shrink
+
+    def smoothed(rows: slice) -> Tensor:
+        block = z.rows(rows)
+        lengths = torch.linalg.vector_norm(block, dim=1, keepdim=True).clamp_(min=1e-12)
+        return dense_times(terms.rows(rows).float(), back).addcdiv_(
+            block, lengths, value=own_weight
+        )
+
+    return ByRows(z.nodes, z.width, smoothed), terms

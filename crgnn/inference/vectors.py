@@ -1,0 +1,72 @@
+"""The result, put together a slice of rows at a time, so that it can stream to a file."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from crgnn.inference.panels import ByRows, Panels
+from crgnn.runtime import memory, scratch
+from crgnn.runtime.blocks import row_blocks
+from crgnn.runtime.devices import running_on
+from crgnn.runtime.progress import counting
+
+_SHORTEST = 1e-12  # A shorter row is taken for zeros.
+
+
+class Part(NamedTuple):
+    matrix: ByRows | Panels
+    length: float | None = None  # That each row is scaled to.
+
+
+@dataclass
+class Vectors:
+    """The parts side by side. With `unit`, each row is then scaled to length 1."""
+
+    parts: list[Part]
+    unit: bool
+    device: torch.device
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.parts[0].matrix.nodes, sum(part.matrix.width for part in self.parts)
+
+    def __getitem__(self, rows: slice) -> np.ndarray:
+        out = np.empty((len(range(self.shape[0])[rows]), self.shape[1]), np.float32)
+        self._fill(out, rows)
+        return out
+
+    def whole(self) -> np.ndarray:
+        """In a nameless file, if it would take more than half of the free memory."""
+        size = 4 * self.shape[0] * self.shape[1]
+        fits = size <= scratch.LARGEST_IN_MEMORY or 2 * size <= memory.available_bytes()
+        z = np.empty(self.shape, np.float32) if fits else scratch.in_a_file(*self.shape)
+        for rows in counting("gathering the vectors", list(row_blocks(*self.shape))):
+            self._fill(z[rows], rows)
+        return z
+
+    def _fill(self, out: np.ndarray, rows: slice) -> None:
+        """All the scales are found first, so that each value is multiplied and stored once."""
+        with running_on(self.device):
+            pieces = [part.matrix.pieces(rows) for part in self.parts]
+            lengths = torch.stack([_lengths(own) for own in pieces])
+            scales = torch.ones_like(lengths)
+            for at, part in enumerate(self.parts):
+                if part.length is not None:
+                    scales[at] = part.length / lengths[at].clamp(min=_SHORTEST)
+            if self.unit and self.shape[1] > 1:  # One column would keep only its sign.
+                scales /= (scales * lengths).square_().sum(dim=0).sqrt_().clamp_(min=_SHORTEST)
+            on_host, start = torch.from_numpy(out), 0
+            z = on_host if scales.is_cpu else scales.new_empty(out.shape)
+            for own, scale in zip(pieces, scales, strict=True):
+                for piece in own:
+                    torch.mul(piece, scale[:, None], out=z[:, start : start + piece.shape[1]])
+                    start += piece.shape[1]
+            on_host.copy_(z)
+
+
+def _lengths(pieces: list[Tensor]) -> Tensor:
+    squares = [torch.linalg.vector_norm(piece, dim=1).square_() for piece in pieces]
+    return torch.stack(squares).sum(dim=0).sqrt_()

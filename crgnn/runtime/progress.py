@@ -1,0 +1,30 @@
+"""Progress of the phases that may last seconds, as lines in the log."""
+
+import logging
+import time
+from collections.abc import Collection, Iterator
+from typing import TypeVar
+
+T = TypeVar("T")
+_FIRST_LINE, _BETWEEN_LINES = 1, 5  # Seconds. A quick phase says nothing.
+
+_log = logging.getLogger(__name__)
+
+
+class Progress:
+    def __init__(self, phase: str, total: float) -> None:
+        self._phase, self._total, self._done = phase, total, 0.0
+        self._due = time.monotonic() + _FIRST_LINE
+
+    def advance(self, amount: float = 1) -> None:
+        self._done += amount
+        if time.monotonic() >= self._due and self._done < self._total:
+            _log.info("%s: %d%%", self._phase, 100 * self._done / self._total)
+            self._due = time.monotonic() + _BETWEEN_LINES
+
+
+def counting(phase: str, items: Collection[T]) -> Iterator[T]:
+    progress = Progress(phase, len(items))
+    for item in items:
+        yield item
+        progress.advance()
