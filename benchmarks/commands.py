@@ -8,18 +8,22 @@ import numpy as np
 import scipy.sparse as sp
 
 from benchmarks.graphs import GRAPHS, load_graph
-from benchmarks.peaks import watched_command
+from benchmarks.peaks import watched_python
 from benchmarks.report import Report, add_scale, new_parser
+
+
+_FORMATS = ("npy", "parquet", "csv")
 
 
 def main() -> None:
     parser = new_parser(__doc__, GRAPHS)
     add_scale(parser)
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=5)
     options = parser.parse_args()
     report = Report(options)
     with tempfile.TemporaryDirectory() as place:
-        commands: dict[str, list[object]] = {"--help": ["--help"]}
+        commands: dict[str, list[object]] = {"--help": ["-m", "crgnn", "--help"]}
+        commands["import torch"] = ["-c", "import torch"]
         for name in options.graphs:
             label, graph = load_graph(name, options.scale)
             edges, x = Path(place, f"{name}.npy"), Path(place, f"{name}-x.npz")
@@ -28,10 +32,11 @@ def main() -> None:
                 sp.save_npz(x, graph.features, compressed=False)
             else:
                 np.savez(x, np.asarray(graph.features))
-            flags = ["--features", x, "-o", Path(place, "z.npy"), "--device", report.device]
-            commands[f"embed, {label}"] = ["embed", edges, *flags]
+            embed = ["-m", "crgnn", "embed", edges, "--features", x, "--device", report.device]
+            for suffix in _FORMATS:
+                commands[f"embed {label} to .{suffix}"] = [*embed, "-o", f"{place}/z.{suffix}"]
         turns = [
-            [watched_command(*command, quiet=True) for command in commands.values()]
+            [watched_python(*command, quiet=True) for command in commands.values()]
             for _ in range(options.rounds)
         ]
     for command, runs in zip(commands, zip(*turns, strict=True), strict=True):

@@ -29,9 +29,9 @@ from crgnn.tasks import linear_probe
 
 DIM = 256
 GRAPHS = ["arxiv", "github", "cora"]
-# A peer's script, and the package that it needs.
+# A peer's script, and the packages that it needs.
 PEERS = {
-    "pycleora": ("cleora", "pycleora==3.2.1"),
+    "pycleora": ("cleora", "pycleora==3.2.1 numpy scipy"),
     "ProNE": ("prone", "nodevectors==0.1.23"),
     "PecanPy": ("node2vec", "pecanpy==2.0.9"),
     "DGI": ("dgi", None),
@@ -42,28 +42,30 @@ _ROOT = Path(__file__).parents[1]
 
 def labelled_graph(name: str) -> crgnn.Graph | None:
     """Without a public split, a tenth of the nodes train the probe and a tenth choose its C."""
-    if name not in ("arxiv", "github"):
-        return crgnn.load(name)
     folder = Path(os.environ.get("CRGNN_DATA", ""), name.replace("arxiv", "arxiv-structure"))
-    if not folder.is_dir():
+    if name not in ("arxiv", "github"):
+        graph = crgnn.load(name)
+    elif not folder.is_dir():
         return None
-    if name == "github":
+    elif name == "github":
         graph = crgnn.load(folder / "git_edges.csv", folder / "git_target.csv")
         graph = crgnn.Graph(graph.edge_index, labels=graph.labels)
     else:
         labels = np.loadtxt(folder / "node-label.csv.gz", np.int64)
         graph = crgnn.Graph(sp.load_npz(folder / "adj_full.npz") != 0, labels=labels)
+    if graph.split:
+        return graph
     order, tenth = np.random.default_rng(0).permutation(graph.num_nodes), graph.num_nodes // 10
     return changed(graph, split=Split(*np.split(order, [tenth, 2 * tenth])))
 
 
-def python_with(package: str | None, environments: Path) -> str:
-    if package is None:
+def python_with(packages: str | None, environments: Path) -> str:
+    if packages is None:
         return sys.executable
-    folder = environments.resolve() / package.replace("==", "-")
+    folder = environments.resolve() / packages.split()[0].replace("==", "-")
     if not (stamp := folder / "installed").exists():
         venv.create(folder, with_pip=True)
-        subprocess.run([folder / "bin/pip", "install", "--quiet", package], check=True)
+        subprocess.run([folder / "bin/pip", "install", "--quiet", *packages.split()], check=True)
         stamp.touch()
     return str(folder / "bin/python")
 
@@ -81,9 +83,9 @@ def commands(graph: crgnn.Graph, edges: Path, output: Path, options: Any) -> dic
     flags += ["--dim", DIM, "--device", options.device, "-o", output, "--seed"]
     found = {"crgnn": [sys.executable, "-m", "crgnn", "embed", edges, *flags]}
     for name in options.peers:
-        script, package = PEERS[name]
-        if package or graph.features is not None:
-            python = python_with(package, options.environments)
+        script, packages = PEERS[name]
+        if packages or graph.features is not None:
+            python = python_with(packages, options.environments)
             found[name] = [python, "-m", f"benchmarks.peers.{script}", edges, output, DIM]
     return found
 

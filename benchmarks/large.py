@@ -6,8 +6,9 @@ from pathlib import Path
 import numpy as np
 
 import crgnn
-from benchmarks.peaks import watched_command
+from benchmarks.peaks import watched_python
 from benchmarks.planted import planted, write_ogb, write_reddit
+from benchmarks.release import check_out
 from benchmarks.report import Report, add_scale, new_parser
 from crgnn.graph import Split
 from crgnn.tasks import linear_probe
@@ -21,8 +22,16 @@ def main() -> None:
     parser.add_argument("--folder", type=Path, default=Path("build/large"), help="20 GB of room")
     parser.add_argument("--flags", default="", help="for crgnn embed, as in --flags='--model lc'")
     parser.add_argument("--no-baselines", action="store_true")
+    parser.add_argument("--revision", help="run this commit's default too, such as a release's")
     options = parser.parse_args()
-    report = Report(options)
+    report, options.folder = Report(options), options.folder.resolve()
+    runs: dict[str, tuple[Path | None, list[str]]] = {"trained": (None, [])}
+    if not options.no_baselines:
+        runs["untrained"] = None, ["--epochs", "0"]
+    if options.revision:
+        runs[options.revision] = (other := options.folder / options.revision), []
+        if not any(other.glob("crgnn/_C*")):
+            check_out(options.revision, other, cuda=report.device.type == "cuda")
     for name in options.graphs:
         folder, output = options.folder / f"{name}-{options.scale:g}", options.folder / "z.npy"
         if not (kept := folder / "for-the-probe.npz").exists():
@@ -36,9 +45,9 @@ def main() -> None:
         parts = np.split(np.arange(len(known["y"])), known["sizes"].cumsum()[:2])
         scored = crgnn.Graph([], known["x"], labels=known["y"], split=Split(*parts))
         command = ["embed", folder, "-o", output, "--device", report.device, *options.flags.split()]
-        runs = {"trained": [], "untrained": ["--epochs", "0"]}
-        for label in list(runs)[: 1 if options.no_baselines else 2]:
-            printed, seconds, peak = watched_command(*command, *runs[label], "--json")
+        for label, (tree, flags) in runs.items():
+            words = ["-m", "crgnn", *command, *flags, "--json"]
+            printed, seconds, peak = watched_python(*words, tree=tree)
             result = json.loads(printed)
             scores = linear_probe(np.load(output, mmap_mode="r")[known["nodes"]], scored)
             report.add(

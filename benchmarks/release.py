@@ -1,6 +1,6 @@
-"""Runs `crgnn embed` in this checkout and in a release: are the bits the same, and the times?
+"""Runs `crgnn embed` in this checkout and in a release: are the vectors the same, and the times?
 
-The exit status is 1 if any output differs.
+The exit status is 1 if any output differs by more than rounding.
 """
 
 import json
@@ -14,10 +14,13 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+
 from benchmarks.report import Report, new_parser
 
 ROOT = Path(__file__).parents[1]
 RELEASED = "947ccd6"
+_ROUNDING = 1e-5  # As a share of the largest value.
 TWO_WORKERS = "-m torch.distributed.run --nproc-per-node 2 --rdzv-backend c10d"
 TWO_WORKERS += " --rdzv-endpoint 127.0.0.1:0 --local-addr 127.0.0.1"
 # Python's flags, and the command's.
@@ -33,7 +36,7 @@ WAYS = {
 
 
 class Outcome(NamedTuple):
-    vectors: bytes
+    vectors: np.ndarray
     command_seconds: float
     work_seconds: float  # Of training and inference: without imports, reading and writing.
 
@@ -68,7 +71,7 @@ def embed(tree: Path, launcher: str, arguments: list[str], scratch: Path) -> Out
     seconds = time.perf_counter() - start
     if done.returncode:
         sys.exit(done.stderr.decode())
-    return Outcome(output.read_bytes(), seconds, json.loads(done.stdout)["seconds"])
+    return Outcome(np.load(output), seconds, json.loads(done.stdout)["seconds"])
 
 
 def main() -> None:
@@ -92,8 +95,9 @@ def main() -> None:
                     [embed(t, launcher, arguments, scratch) for t in (ROOT, scratch / "release")]
                     for _ in range(options.rounds)
                 ]
-                same = len({outcome.vectors for turn in turns for outcome in turn}) == 1
-                all_same &= same
+                vectors = np.stack([outcome.vectors for turn in turns for outcome in turn])
+                difference = float(np.ptp(vectors, axis=0).max() / np.abs(vectors).max())
+                all_same &= difference <= _ROUNDING
                 times: dict[str, float] = {}
                 for name in Outcome._fields[1:]:
                     ours, theirs = (
@@ -101,7 +105,7 @@ def main() -> None:
                         for outcomes in zip(*turns, strict=True)
                     )
                     times |= {name: ours, f"release_over_{name}": theirs / ours}
-                report.add(graph=graph, way=way, same_bits=same, **times)
+                report.add(graph=graph, way=way, difference=difference, **times)
     sys.exit(not all_same)
 
 

@@ -6,9 +6,9 @@ import subprocess
 import sys
 from pathlib import Path
 
-from benchmarks import link_kernels, summary
+from benchmarks import file_to_file, link_kernels, summary
 
-PARTS = ("kernels", "link_kernels", "epoch", "commands")
+PARTS = ("kernels", "link_kernels", "epoch", "commands", "file_to_file")
 
 
 def main() -> None:
@@ -28,11 +28,13 @@ def main() -> None:
     rows: dict[str, list[summary.Row]] = {
         part: results[part]["rows"] if part in results else [] for part in PARTS
     }
-    tables = [*summary.tables(rows), link_kernels.summary_table(rows["link_kernels"])]
+    tables = [file_to_file.summary_table(rows["file_to_file"]), *summary.tables(rows)]
+    tables.append(link_kernels.summary_table(rows["link_kernels"]))
     text = "\n\n".join([*(result["machine"] for result in results.values()), *tables])
     (options.output / "summary.md").write_text(f"{text}\n")
     summary.draw(rows["epoch"], options.output / "epochs.png")
-    print(f"{text}\n\nThe rows, this summary and a chart are in {options.output}")
+    file_to_file.draw(rows["file_to_file"], options.output / "file_to_file.png")
+    print(f"{text}\n\nThe rows, this summary and the charts are in {options.output}")
 
 
 if __name__ == "__main__":

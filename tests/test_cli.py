@@ -81,3 +81,12 @@ def test_help_does_not_import_torch():
     assert "--preset" in done.stdout
     assert "typer" in imported
     assert not imported & {"torch", "numpy", "sklearn"}
+
+
+def test_embed_imports_only_what_it_uses(tmp_path):
+    words = ["embed", "generated", "--epochs", "1", "-o", tmp_path / "z.npy"]
+    command = [sys.executable, "-X", "importtime", "-m", "crgnn", *words]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    imported = {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
+    assert "torch" in imported
+    assert not imported & {"sklearn", "matplotlib", "torch._dynamo", "sympy"}

@@ -103,7 +103,7 @@ def test_a_wrong_kernel_keeps_training_off_the_card(cards, graph, monkeypatch):
         "ops.nce_loss = lambda *given, **named: 1.001 * right(*given, **named)\n"
         "kernel_check.main()"
     )
-    monkeypatch.setattr("crgnn.embedder.choose_device", choose_device)
+    monkeypatch.setattr("crgnn.base_embedder.choose_device", choose_device)
 
     def states():
         tensors = torch.get_rng_state().tolist(), np.random.get_state()[1].tolist()  # noqa: NPY002
@@ -206,8 +206,8 @@ def test_an_old_card_is_not_told_to_rebuild(cards, built, run, monkeypatch):
 
 def test_a_worker_takes_its_own_card_or_warns(cards, monkeypatch):
     graph = SimpleNamespace(device=CPU, to=lambda device: device)
-    monkeypatch.setattr("crgnn.embedder.Graph", SimpleNamespace)
-    monkeypatch.setattr("crgnn.embedder.choose_device", choose_device)
+    monkeypatch.setattr("crgnn.base_embedder.Graph", SimpleNamespace)
+    monkeypatch.setattr("crgnn.base_embedder.choose_device", choose_device)
     monkeypatch.setenv("LOCAL_RANK", "2")
     for asked, taken in (("auto", "cuda:2"), ("cuda", "cuda:2"), ("cuda:1",) * 2, ("cpu",) * 2):
         assert str(on_device(Embedder(device=asked, distributed=True), graph)) == taken

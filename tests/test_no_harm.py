@@ -104,7 +104,8 @@ def test_a_class_that_only_the_neighbours_columns_show_is_found():
 
 def test_only_edges_with_communities_cohere():
     def cohesion(edges):
-        return evidence.cohesion(Graph(edges).topology.undirected, np.random.default_rng(0))
+        graph = Graph(edges)
+        return evidence.cohesion(graph.topology.undirected, np.random.default_rng(0), graph.device)
 
     ring = np.arange(NODES)
     assert cohesion(RANDOM_EDGES) < 0.02

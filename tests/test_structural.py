@@ -38,9 +38,9 @@ def test_one_differing_node_keeps_the_features():
 
 
 def test_parts_that_no_landmark_is_near_are_told_apart(monkeypatch):
-    monkeypatch.setattr(structural, "_MOST_LANDMARKS", 70)
+    monkeypatch.setattr(structural, "_LANDMARKS_WITH_DEGREES", 70)
     pairs = Graph(np.arange(600).reshape(-1, 2).T)
-    x = structural.structural_features(pairs.topology.undirected, seed=0)
+    x = structural.structural_features(pairs.topology, seed=0)
     cosines = np.corrcoef(x)
     assert np.diag(cosines, 1)[::2].min() > 0.99
     assert np.quantile(cosines[np.triu_indices(600, 2)], 0.99) < 0.6

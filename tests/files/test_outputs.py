@@ -100,3 +100,14 @@ def test_a_replaced_file_keeps_its_permissions(tmp_path):
     with atomic_write(path) as file:
         file.write(b"new")
     assert (path.read_text(), path.stat().st_mode & 0o777) == ("new", 0o600)
+
+
+def test_text_gives_back_every_float32(tmp_path):
+    anything = np.random.default_rng(0).integers(0, 2**32, 200_000, np.uint32).view(np.float32)
+    tens = (10.0 ** np.arange(-45, 39)).astype(np.float32)
+    edges = [0, -0.0, np.inf, -np.inf, np.nan, np.finfo(np.float32).max, 0.1, 0.99999994]
+    around = [np.nextafter(tens, np.float32(way)) for way in (0, np.inf)]
+    z = np.concatenate([anything, tens, *around, np.float32(edges)]).reshape(-1, 4)
+    outputs.write_embeddings(tmp_path / "z.csv", np.arange(len(z)), z)
+    found = np.loadtxt(tmp_path / "z.csv", np.float32, delimiter=",", skiprows=1)[:, 1:]
+    np.testing.assert_array_equal(found, z)

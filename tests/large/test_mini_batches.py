@@ -7,6 +7,7 @@ import torch
 
 import crgnn
 from crgnn import Embedder, Graph, ops
+from crgnn.io.generated import generated_graph
 from crgnn.model import workload_of
 from crgnn.nn import GCN, LC, ContrastModel, Pairs, models
 from crgnn.ops.blocks import sample_block
@@ -111,9 +112,10 @@ def test_arguments_choose_the_batches():
     assert resolved(batch_size=7) == (7, (10, 10, 15), 20, True)
     assert resolved(fanouts=[4, -1], epochs=3) == (512, (4, -1), None, True)
     assert resolved(batch_size=7, layers=1, epochs=3, steps_per_epoch=2) == (7, (10,), 2, True)
-    assert resolved("default", fanouts=4, layers=2)[:2] == (1024, (4, 4))
+    assert resolved("default", fanouts=4, layers=2)[:2] == (512, (4, 4))
+    assert resolved("v1", fanouts=4) == (1024, (4,), 2, False)
     _, plan = resolve("default", "ml", batched=True)
-    assert [plan.with_steps_for(e).steps_per_epoch for e in (10, 5_000_000, 10**9)] == [2, 7, 20]
+    assert [plan.with_steps_for(e).steps_per_epoch for e in (10, 5_000_000, 10**9)] == [1, 6, 20]
 
 
 @pytest.mark.parametrize(
@@ -147,7 +149,19 @@ def test_the_choice_follows_the_memory_and_is_printed(run, monkeypatch):
             _, out, err = run(line)
         assert "so mini-batches are used" in err
         assert f"in mini-batches of {json.loads(out)['batch_size']:,} seeds" in err
-    assert json.loads(out)["batch_size"] < 1024
+    assert json.loads(out)["batch_size"] < 512
+
+
+@pytest.mark.parametrize("nodes", [300, 3000])
+def test_free_memory_does_not_change_the_defaults_vectors(monkeypatch, nodes):
+    graph = generated_graph(num_nodes=nodes, num_classes=3, num_features=90)
+    roomy = Embedder(dim=64, random_state=0)
+    wanted = roomy.fit_transform(graph)
+    monkeypatch.setattr(footprint, "suits_whole", lambda *_, **__: False)
+    tight = Embedder(dim=64, random_state=0)
+    np.testing.assert_allclose(tight.fit_transform(graph), wanted, atol=1e-5)
+    assert tight.settings_ == roomy.settings_
+    assert tight.settings_.batch_size == (0 if nodes == 300 else 512)
 
 
 def test_batches_do_not_shrink_where_the_inference_sets_the_peak(monkeypatch):
