@@ -21,20 +21,33 @@ _ALIGNMENT = 64
 _MOST_HELD = 2
 
 
+class _Lease(weakref.ref):  # type: ignore[type-arg]
+    """Refers to the bytes that are lent out. `weakref.finalize` would cost several microseconds."""
+
+    __slots__ = ("block", "pool")
+    block: np.ndarray
+    pool: "weakref.ref[_Pool]"
+
+    def end(self) -> None:
+        if pool := self.pool():
+            del pool.leases[id(self)]
+            pool.idle.append(self.block)
+
+
 class _Pool:
     def __init__(self) -> None:
         self.idle: list[np.ndarray] = []  # The longest idle first.
+        self.leases: dict[int, _Lease] = {}
         self._held_bytes = self._peak_bytes = 0
 
     def take(self, size: int) -> np.ndarray:
         """Bytes that come back to the pool when nothing refers to them any more."""
         # Eight sizes to each power of two, so that batches of similar sizes share blocks.
         step = 1 << (size.bit_length() - 4)
-        block = self._block(-(-size // step) * step + _ALIGNMENT)
-        start = -block.ctypes.data % _ALIGNMENT
-        lease = block[start : start + size]
-        weakref.finalize(lease, _give_back, weakref.ref(self), block)
-        return lease
+        block = self._block(-(-size // step) * step)
+        lease = _Lease(lent := block[:size], _Lease.end)
+        lease.block, lease.pool, self.leases[id(lease)] = block, weakref.ref(self), lease
+        return lent
 
     def _block(self, capacity: int) -> np.ndarray:
         for at in reversed(range(len(self.idle))):
@@ -46,12 +59,8 @@ class _Pool:
         while self._held_bytes > _MOST_HELD * self._peak_bytes:
             self._held_bytes -= self.idle.pop(0).size
         # NumPy asks Linux for huge pages, which also spares the gathers most TLB misses.
-        return np.empty(capacity, np.uint8)
-
-
-def _give_back(pool_ref: "weakref.ref[_Pool]", block: np.ndarray) -> None:
-    if pool := pool_ref():
-        pool.idle.append(block)
+        block = np.empty(capacity + _ALIGNMENT, np.uint8)
+        return block[-block.ctypes.data % _ALIGNMENT :][:capacity]
 
 
 _pool: ContextVar[_Pool | None] = ContextVar("pool", default=None)

@@ -49,7 +49,14 @@ using Words = VectorOf<uint32_t, kLanes<float>>::type;
 template <class T>
 CRGNN_INLINE Vec<T> widen(Stored<T> stored) {
   if constexpr (std::is_same_v<T, BFloat16>) {
+    // GCC would convert the two halves apart.
+#if defined(__AVX512F__)
+    return (Vec<T>)((Words)_mm512_maskz_cvtepu16_epi32(0xffff, (__m256i)stored) << 16);
+#elif defined(__AVX2__)
+    return (Vec<T>)((Words)_mm256_cvtepu16_epi32((__m128i)stored) << 16);
+#else
     return (Vec<T>)(__builtin_convertvector(stored, Words) << 16);
+#endif
   } else if constexpr (std::is_same_v<T, Half>) {
 #if defined(__AVX512F__)
     return _mm512_maskz_cvtph_ps(0xffff, (__m256i)stored);
