@@ -11,7 +11,6 @@ from benchmarks.graphs import GRAPHS, load_graph
 from benchmarks.peaks import watched_python
 from benchmarks.report import Report, add_scale, new_parser
 
-
 _FORMATS = ("npy", "parquet", "csv")
 
 

@@ -142,7 +142,7 @@ class Pipeline:
             _log.warning("the whole graph would take %.2f GB, so mini-batches are used", size)
             recipe, plan = arguments.resolve(batched=True)
         if arguments.overrides.get("steps_per_epoch") is None:
-            plan = plan.with_steps_for(self._graph.num_edges)
+            plan = plan.with_steps_for(self._graph.num_edges, recipe.blended)
         return recipe, footprint.with_batches_that_fit(work, recipe, plan) if free else plan
 
     def _prepare(self, recipe: Recipe, plan: Plan, seed: int) -> tuple[Setup, Graph]:

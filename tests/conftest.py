@@ -56,6 +56,12 @@ def _auto_is_the_cpu(monkeypatch):
     monkeypatch.setattr("crgnn.base_embedder.choose_device", choose)
 
 
+@pytest.fixture(autouse=True)
+def _no_progress(monkeypatch):
+    """What a command prints must not depend on how busy the machine is."""
+    monkeypatch.setattr("crgnn.runtime.progress._FIRST_LINE", 3600)
+
+
 @pytest.fixture
 def load_real():
     if not os.environ.get("CRGNN_DATA"):

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from benchmarks.training import OnWholeGraph
-from crgnn import Embedder, ops
+from crgnn import Embedder, Graph, ops
 from crgnn.nn import CO, LC, ML
 from crgnn.ops import _cpu, _native, cuda
 from crgnn.recipe import Recipe
@@ -51,6 +51,19 @@ def test_training_repeats_and_follows_the_cpu(graph, device, model, layers, monk
     assert embedder.loss_curve_ == pytest.approx(fit("cpu")[0].loss_curve_, rel=1e-3)
     moved = pickle.loads(pickle.dumps(embedder)).set_params(device="cpu")
     np.testing.assert_allclose(moved.transform(graph), z, atol=1e-5)
+
+
+@pytest.mark.parametrize("featureless", [False, True])
+def test_the_features_are_computed_on_the_card(graph, gpu, featureless, monkeypatch):
+    def refuse(_, kernel, *__):
+        raise AssertionError(f"{kernel} ran on the CPU")
+
+    graph = Graph(graph.edge_index) if featureless else graph
+    wanted = Embedder(epochs=0, random_state=0).fit_transform(graph)
+    monkeypatch.setitem(_native.LAUNCHERS, "cpu", refuse)
+    z = Embedder(epochs=0, random_state=0, device=gpu).fit_transform(graph)
+    # Principal components have no fixed sign, so the cosines between nodes are compared.
+    assert np.corrcoef((z @ z.T).ravel(), (wanted @ wanted.T).ravel())[0, 1] > 0.9
 
 
 @each_model

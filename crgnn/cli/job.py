@@ -29,6 +29,7 @@ from crgnn.io.vector_files import read_vectors
 from crgnn.ops.blocks import ALL
 from crgnn.runtime import scratch
 from crgnn.runtime.devices import choose_device
+from crgnn.runtime.progress import lasting
 from crgnn.runtime.workers import Workers, launched_count
 from crgnn.tables.contents import format_of
 from crgnn.tables.file_sets import name_of
@@ -125,9 +126,10 @@ class Job:
             self.embedder, fitted = self._kind(**self._training, random_state=run.seed), None
         self.embedder.device, self.embedder.distributed = run.device, self._distributed
         self.embedder.verbose = True
-        with needing_memory(f"reading {name_of(self._source)}"):
+        with needing_memory(phase := f"reading {name_of(self._source)}"):
             with scratch.kept_in(self._scratch_folder), self._reading_text() as workers:
-                self.graph = read_graph(self._source, LoadOptions(**reading), fitted)
+                with nullcontext() if workers else lasting(phase):  # A text model has its own bar.
+                    self.graph = read_graph(self._source, LoadOptions(**reading), fitted)
                 if workers and not fitted:  # Now, so that the summary tells of what is trained on.
                     self.graph = with_text_model(self.graph, self._training["text_model"], workers)
             summary = self.graph.summary

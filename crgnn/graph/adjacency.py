@@ -10,6 +10,7 @@ import torch
 
 from crgnn.ops.sparse import MAX_SIDE, SparseMatrix, unchecked_matrix
 from crgnn.runtime.memory import require_memory
+from crgnn.runtime.progress import counting
 from crgnn.wording import counted
 
 _BLOCK = 1 << 20
@@ -72,8 +73,8 @@ def row_sums(matrix: sp.csr_array) -> np.ndarray:
 def for_kernels(matrix: sp.csr_array, device: torch.device) -> SparseMatrix:
     """A canonical float32 matrix. On the host it shares the memory, so neither may change."""
     indptr, indices = matrix.indptr.astype(np.int64), matrix.indices.astype(np.int32, copy=False)
-    parts = map(torch.from_numpy, (indptr, indices, matrix.data))
-    return unchecked_matrix(*parts, matrix.shape[1]).to(device)  # type: ignore[call-arg]
+    parts = torch.from_numpy(indptr), torch.from_numpy(indices), torch.from_numpy(matrix.data)
+    return unchecked_matrix(*parts, matrix.shape[1]).to(device)
 
 
 def normalised(incoming: sp.csr_array, mean: bool, directed: bool) -> SparseMatrix:
@@ -82,7 +83,7 @@ def normalised(incoming: sp.csr_array, mean: bool, directed: bool) -> SparseMatr
     scale = 1 / degrees if mean else degrees**-0.5
     indptr = incoming.indptr + np.arange(nodes + 1, dtype=np.int64)
     indices, values = np.empty(indptr[-1], np.int32), np.empty(indptr[-1], np.float32)
-    for start, stop in _row_blocks(incoming):
+    for start, stop in counting("normalising the edges", list(_row_blocks(incoming))):
         loops = sp.eye_array(stop - start, nodes, k=start, dtype=np.float32, format="csr")
         looped, at = incoming[start:stop] + loops, slice(indptr[start], indptr[stop])
         scales = np.repeat(scale[start:stop], np.diff(looped.indptr))

@@ -64,7 +64,10 @@ class ReadOut:
     def apply(
         self, inference: Inference, recipe: Recipe, basis: Tensor | None, just_fitted: bool = True
     ) -> Vectors:
-        """With a `basis`, the encoder's output is smoothed along those directions alone."""
+        """With a `basis`, the encoder's output is smoothed along those directions alone.
+
+        Everything is then smoothed in float16, since memory sets the pace of a large product.
+        """
         z: ByRows | Panels
         with running_on(inference.device):
             if basis is None:
@@ -74,12 +77,12 @@ class ReadOut:
             _check(z, stored, rate_matters=just_fitted and recipe.epochs > 0)
             parts = [Part(z, self.encoder_weight if self.own_features else None)]
             if self.own_features > len(self.plain_columns):
-                parts.append(Part(self._own(inference, recipe), self.own_weight))
+                parts.append(Part(self._own(inference, recipe, basis is not None), self.own_weight))
             if self.plain_columns:
                 parts.append(Part(self._plain(inference)))
         return Vectors(parts, recipe.unit_output, inference.device)
 
-    def _own(self, inference: Inference, recipe: Recipe) -> Panels:
+    def _own(self, inference: Inference, recipe: Recipe, half: bool) -> Panels:
         graph, device, weights = inference.graph, inference.device, recipe.own_smoothing
         width = self.own_features - len(self.plain_columns)
         x, adjacency = np.asarray(graph.features)[:, self.own_start :], graph.adjacency.to(device)
@@ -87,13 +90,14 @@ class ReadOut:
         progress = Progress("smoothing the columns", width * (len(weights) - 1))
 
         def smoothed(columns: slice) -> Tensor:
-            panel = empty(trust, (len(x), columns.stop - columns.start))
+            shape = len(x), columns.stop - columns.start
+            panel = empty(trust, shape, torch.float16 if half else None)
             with warnings.catch_warnings(action="ignore"):  # A mapped file is read-only.
                 panel.copy_(torch.from_numpy(x[:, columns]))
             advance = partial(progress.advance, panel.shape[1])
             return power_series(adjacency, panel, weights, trust[columns], advance)
 
-        return inference.build(width, smoothed)
+        return inference.build(width, smoothed, half)
 
     def _plain(self, inference: Inference) -> ByRows:
         x, device = np.asarray(inference.graph.features), inference.device

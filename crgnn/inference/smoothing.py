@@ -5,7 +5,9 @@ encoder's narrower input. With a basis V of that width, only z V is smoothed, in
 that V misses stays as it is.
 """
 
+import numpy as np
 import torch
+from numpy.polynomial import chebyshev
 from torch import Tensor
 from torch.nn.functional import normalize
 
@@ -23,6 +25,7 @@ from crgnn.runtime.blocks import row_blocks
 from crgnn.runtime.progress import Progress
 
 _FEWEST_ENTRIES = 1 << 19  # With fewer, smoothing every column takes a fraction of a second.
+_MOST_RIPPLE = 0.03  # As a share of a node's own weight.
 _CACHE_LINE = 32  # Values of float16.
 _SAMPLED_NODES, _SAMPLED_NEIGHBOURS = 4096, 32
 
@@ -59,9 +62,21 @@ def smoothed_whole(inference: Inference, recipe: Recipe) -> Panels:
     return z
 
 
+def with_fewer_powers(weights: tuple[float, ...]) -> list[float]:
+    """Nearly the same polynomial on [-1, 1], where the eigenvalues of a symmetric Â lie.
+
+    This is Lanczos's economisation: its highest Chebyshev terms are small, and are dropped.
+    """
+    terms = chebyshev.poly2cheb(weights)
+    kept = np.count_nonzero(np.abs(terms[::-1]).cumsum() > _MOST_RIPPLE * weights[0])
+    return list(chebyshev.cheb2poly(terms[: max(kept, 1)]).tolist())
+
+
 def smoothed_along(basis: Tensor, inference: Inference, recipe: Recipe) -> tuple[ByRows, Panels]:
     """With the neighbours' terms, which are all that is stored."""
-    z, (own_weight, *weights) = inference.by_rows(), recipe.smoothing
+    symmetric = not (inference.graph.directed or recipe.mean)
+    own_weight, *weights = with_fewer_powers(recipe.smoothing) if symmetric else recipe.smoothing
+    z = inference.by_rows()
     basis, adjacency = basis.to(inference.device), inference.graph.adjacency.to(inference.device)
     progress = Progress("smoothing", basis.shape[1] * len(weights))
     shrink = len(recipe.smoothing)  # So that a hub's sums stay within float16's range.

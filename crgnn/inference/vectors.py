@@ -50,7 +50,7 @@ class Vectors:
     def _fill(self, out: np.ndarray, rows: slice) -> None:
         """All the scales are found first, so that each value is multiplied and stored once."""
         with running_on(self.device):
-            pieces = [part.matrix.pieces(rows) for part in self.parts]
+            pieces = [[p.float() for p in part.matrix.pieces(rows)] for part in self.parts]
             lengths = torch.stack([_lengths(own) for own in pieces])
             scales = torch.ones_like(lengths)
             for at, part in enumerate(self.parts):

@@ -21,7 +21,7 @@ _ALIGNMENT = 64
 _MOST_HELD = 2
 
 
-class _Lease(weakref.ref):  # type: ignore[type-arg]
+class _Lease(weakref.ref):
     """Refers to the bytes that are lent out. `weakref.finalize` would cost several microseconds."""
 
     __slots__ = ("block", "pool")

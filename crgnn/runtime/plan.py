@@ -8,7 +8,8 @@ import torch
 from crgnn.ops.blocks import ALL
 from crgnn.recipe import check_counts
 
-_EDGES_A_STEP, _MOST_STEPS = 1_000_000, 20
+_EDGES_A_STEP = 1_000_000
+_MOST_STEPS, _MOST_STEPS_BLENDED = 20, 4  # More gain the default nothing on validation nodes.
 _MOST_SMALL_NODES, _MOST_SMALL_ENTRIES = 2**11, 2**18
 # With fewer values in all the rows, or gathered in one product, a new order gains too little.
 _LEAST_VALUES, _LEAST_GATHERED = 2**22, 10**8
@@ -47,11 +48,12 @@ class Plan:
     def __post_init__(self) -> None:
         check_counts(self, batch_size=0, steps_per_epoch=1)
 
-    def with_steps_for(self, edges: int) -> Self:
+    def with_steps_for(self, edges: int, blended: bool) -> Self:
         """A sample says less of a large neighbourhood, so more edges need more steps."""
         if self.steps_per_epoch is None:
             return self
-        steps = min(self.steps_per_epoch + edges // _EDGES_A_STEP, _MOST_STEPS)
+        most = _MOST_STEPS_BLENDED if blended else _MOST_STEPS
+        steps = min(self.steps_per_epoch + edges // _EDGES_A_STEP, most)
         return replace(self, steps_per_epoch=steps)
 
     def describe(self, workers: int, mean: bool) -> str:

@@ -1,8 +1,10 @@
 """Progress of the phases that may last seconds, as lines in the log."""
 
 import logging
+import threading
 import time
 from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -21,6 +23,25 @@ class Progress:
         if time.monotonic() >= self._due and self._done < self._total:
             _log.info("%s: %d%%", self._phase, 100 * self._done / self._total)
             self._due = time.monotonic() + _BETWEEN_LINES
+
+
+@contextmanager
+def lasting(phase: str) -> Iterator[None]:
+    """For a phase whose length is not known, it tells the time so far."""
+    start, ended = time.monotonic(), threading.Event()
+
+    def report() -> None:
+        pause = 2 * _FIRST_LINE
+        while not ended.wait(pause):
+            _log.info("%s: %d s so far", phase, time.monotonic() - start)
+            pause = _BETWEEN_LINES
+
+    (thread := threading.Thread(target=report, daemon=True)).start()
+    try:
+        yield
+    finally:
+        ended.set()
+        thread.join()
 
 
 def counting(phase: str, items: Collection[T]) -> Iterator[T]:

@@ -1,7 +1,6 @@
 """Mini-batches. Each depends on the run's seed, its epoch, its step and its worker alone."""
 
 import itertools
-from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import cached_property
@@ -53,9 +52,15 @@ class MiniBatches:
         return min(every_example, self._plan.steps_per_epoch or every_example)
 
     def batches(self, examples: Tensor, epochs: range, skipped: int = 0) -> Batches:
-        """A thread prepares the next while the caller works on one."""
+        """On a CPU, a thread that sampled ahead would only take cores from the step."""
         steps = ((epoch, step) for epoch in epochs for step in range(self.steps(examples)))
-        made = self._made(examples.cpu(), itertools.islice(steps, skipped, None))
+        examples, remaining = examples.cpu(), itertools.islice(steps, skipped, None)
+        made = (self.batch(examples, *place) for place in remaining)
+        return made if self.workers.device.type == "cpu" else self.ahead(made)
+
+    def ahead(self, batches: Batches) -> Batches:
+        """A thread prepares the next while the caller works on one."""
+        made = _with_buffers(batches)
         with ThreadPoolExecutor(1, "crgnn-sampler") as thread:
             try:
                 upcoming = thread.submit(next, made, None)
@@ -64,11 +69,6 @@ class MiniBatches:
                     yield _moved(batch, self.workers.device)
             finally:
                 thread.submit(made.close)  # Its buffer pool belongs to that thread.
-
-    def _made(self, examples: Tensor, steps: Iterator[tuple[int, int]]) -> Batches:
-        with ops.reuse_buffers():
-            for epoch, step in steps:
-                yield self.batch(examples, epoch, step)
 
     def batch(self, examples: Tensor, epoch: int, step: int) -> Batch:
         """On the host."""
@@ -119,6 +119,11 @@ class MiniBatches:
         """With the nodes that are not adjacent to every other."""
         matrix = self._graph.undirected_adjacency if self._graph.directed else self._adjacency
         return matrix, (matrix.indptr.diff() < self._graph.num_nodes).nonzero()[:, 0]
+
+
+def _with_buffers(batches: Batches) -> Batches:
+    with ops.reuse_buffers():
+        yield from batches
 
 
 def _moved(batch: Batch, device: torch.device) -> Batch:

@@ -13,6 +13,7 @@ from crgnn.nn import GCN, LC, ContrastModel, Pairs, models
 from crgnn.ops.blocks import sample_block
 from crgnn.presets import resolve
 from crgnn.runtime import footprint, memory
+from crgnn.sampling.mini_batches import MiniBatches
 from crgnn.tasks import linear_probe
 
 
@@ -115,7 +116,9 @@ def test_arguments_choose_the_batches():
     assert resolved("default", fanouts=4, layers=2)[:2] == (512, (4, 4))
     assert resolved("v1", fanouts=4) == (1024, (4,), 2, False)
     _, plan = resolve("default", "ml", batched=True)
-    assert [plan.with_steps_for(e).steps_per_epoch for e in (10, 5_000_000, 10**9)] == [1, 6, 20]
+    steps = [plan.with_steps_for(e, True).steps_per_epoch for e in (10, 2_000_000, 10**9)]
+    assert steps == [1, 3, 4]
+    assert plan.with_steps_for(10**9, False).steps_per_epoch == 20
 
 
 @pytest.mark.parametrize(
@@ -162,6 +165,13 @@ def test_free_memory_does_not_change_the_defaults_vectors(monkeypatch, nodes):
     np.testing.assert_allclose(tight.fit_transform(graph), wanted, atol=1e-5)
     assert tight.settings_ == roomy.settings_
     assert tight.settings_.batch_size == (0 if nodes == 300 else 512)
+
+
+def test_sampling_ahead_as_for_a_gpu_changes_no_bit(graph, monkeypatch):
+    embedder = Embedder(dim=16, epochs=3, batch_size=50, steps_per_epoch=2, random_state=0)
+    wanted, in_turn = embedder.fit_transform(graph), MiniBatches.batches
+    monkeypatch.setattr(MiniBatches, "batches", lambda own, *rest: own.ahead(in_turn(own, *rest)))
+    np.testing.assert_array_equal(embedder.fit_transform(graph), wanted)
 
 
 def test_batches_do_not_shrink_where_the_inference_sets_the_peak(monkeypatch):
