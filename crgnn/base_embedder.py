@@ -118,8 +118,8 @@ class BaseEmbedder:
         model, infer = Pipeline(graph, arguments, workers).run()
         plain = {
             name: value
-            for name in sorted(inspect.signature(BaseEmbedder).parameters)
-            if isinstance(value := getattr(self, name), _PLAIN)
+            for name, value in self._arguments().items()
+            if isinstance(value, _PLAIN)
             and name not in ("device", "checkpoint", "distributed", "verbose")
         }
         plain["model"] = name_of(self.model)
@@ -163,8 +163,14 @@ class BaseEmbedder:
         self.fitted_model_ = model
         return self
 
+    def _arguments(self) -> dict[str, Any]:
+        return {
+            name: getattr(self, name) for name in sorted(inspect.signature(BaseEmbedder).parameters)
+        }
+
     def _check_fitted(self) -> None:
-        """`Embedder` raises scikit-learn's error here."""
+        if not hasattr(self, "fitted_model_"):
+            raise ValueError("the embedder is not fitted yet")
 
     @property
     def _model(self) -> Model:

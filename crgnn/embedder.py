@@ -35,7 +35,7 @@ class Embedder(BaseEmbedder, BaseEstimator):
         reg_weight: the weight of Contrast-Reg; 0 turns it off.
         patience: end a round after this many epochs without a lower loss, at its best weights.
         batch_size: the seeds of a step on each worker, or 0 for the whole graph. By default that
-            is chosen from the memory.
+            follows the graph's size, and with another preset or `epochs` the free memory too.
         fanouts: for each layer of a mini-batch, the neighbours to draw for a node; −1 is all.
         steps_per_epoch: end an epoch after this many mini-batches. With `epochs` alone, an epoch
             passes over every seed.
@@ -159,6 +159,9 @@ class Embedder(BaseEmbedder, BaseEstimator):
                 vectors = self.vectors(graph)
             if workers.rank == 0:
                 outputs.write_embeddings(path, graph.ids, vectors, types)
+
+    def _arguments(self) -> dict[str, Any]:
+        return dict(self.get_params(deep=False))  # A subclass has its own.
 
     def _check_fitted(self) -> None:
         check_is_fitted(self)

@@ -88,3 +88,13 @@ def test_arguments_that_were_set_after_fitting_are_not_saved(graph, path):
     loaded = Embedder.load(path, encoder=GAT(90, 8, 1))
     assert (loaded.model, loaded.layers) == ("ml", None)
     np.testing.assert_array_equal(loaded.transform(graph), saved.transform(graph))
+
+
+def test_a_subclass_opens_its_own_file(graph, path):
+    class Tagged(Embedder):
+        def __init__(self, model="ml", tag="", encoder=None):
+            super().__init__(model, dim=8, epochs=1, encoder=encoder)
+            self.tag = tag
+
+    Tagged(tag="first").fit(graph).save(path)
+    assert Tagged.load(path).tag == "first"

@@ -64,3 +64,18 @@ def test_tiny_graphs_give_finite_vectors_of_the_width_asked_for(graph, dim):
 def test_another_encoder_needs_features(graph):
     with pytest.raises(ValueError, match="another encoder needs node features"):
         Embedder(encoder=GCN(3, 4)).fit(Graph(graph.edge_index))
+
+
+def test_a_periodic_numbering_hides_no_part_of_the_graph(graph, monkeypatch):
+    monkeypatch.setattr("crgnn.runtime.blocks._SAMPLED_ROWS", 300)
+    even = 2 * graph.edge_index.numpy()
+    z = embed(Graph(np.hstack([even, even + 1]), num_nodes=600), dim=128, epochs=0)
+    scores = [linear_probe(z[start::2], graph).test for start in (0, 1)]
+    assert min(scores) > max(0.7, max(scores) - 0.1)
+
+
+def test_the_unit_of_the_weights_may_be_subnormal(graph):
+    weights = np.full(graph.edge_index.shape[1], 1e-44)
+    tiny = Graph(graph.edge_index, weights=weights)
+    found, wanted = (structural.structural_features(g.topology, 0) for g in (tiny, graph))
+    np.testing.assert_allclose(found, wanted, atol=1e-5)

@@ -19,7 +19,7 @@ from crgnn.graph.adjacency import row_sums
 from crgnn.ops.buffers import empty
 from crgnn.ops.product import dense_times
 from crgnn.ops.series import power_series
-from crgnn.runtime.blocks import row_blocks, sample_step
+from crgnn.runtime.blocks import row_blocks, sampled_rows
 from crgnn.runtime.memory import require_memory
 from crgnn.runtime.progress import Progress
 
@@ -117,7 +117,8 @@ def _with_median_loops(topology: Topology) -> tuple[ops.SparseMatrix, np.ndarray
     """
     edges = topology.undirected
     if topology.weighted:
-        edges = edges / np.median(edges.data)
+        weights = (edges.data.astype(float) / np.median(edges.data)).clip(1e-30, 1e30)
+        edges = sp.csr_array((weights.astype(np.float32), edges.indices, edges.indptr), edges.shape)
     if edges is not topology.incoming:
         topology = Topology(edges, directed=False).to(topology.device)
     return topology.adjacency, 1 + row_sums(edges)
@@ -129,11 +130,11 @@ def _components(panels: list[Tensor], whitening: float, device: torch.device) ->
     The directions come from a sample of the rows.
     """
 
-    def joined(rows: slice) -> Tensor:
+    def joined(rows: slice | np.ndarray) -> Tensor:
         return torch.cat([panel[rows] for panel in panels], dim=1).to(device).float()
 
     count = len(panels[0])
-    sample = joined(slice(None, None, sample_step(count)))
+    sample = joined(sampled_rows(count))
     squares, vectors = torch.linalg.eigh(dense_times(sample.T, sample).double())
     squares, vectors = squares.flip(0)[:WIDTH] * (count / len(sample)), vectors.flip(1)[:, :WIDTH]
     scales = squares.clamp(min=1e-6 * squares[0].item() + 1e-30) ** (-whitening / 2)

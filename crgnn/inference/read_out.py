@@ -13,13 +13,13 @@ from crgnn.features.blend import Blend
 from crgnn.graph import Graph
 from crgnn.inference.panels import ByRows, Panels, blocks_of
 from crgnn.inference.passes import Inference
-from crgnn.inference.smoothing import smoothed_along, smoothed_whole
+from crgnn.inference.smoothing import fits_float16, smoothed_along, smoothed_whole
 from crgnn.inference.trust import trust_in_edges
 from crgnn.inference.vectors import Part, Vectors
 from crgnn.ops.buffers import empty
 from crgnn.ops.series import power_series
 from crgnn.recipe import Recipe
-from crgnn.runtime.blocks import sample_step
+from crgnn.runtime.blocks import sampled_rows
 from crgnn.runtime.devices import running_on
 from crgnn.runtime.progress import Progress
 
@@ -40,7 +40,7 @@ class ReadOut:
     def of_blend(cls, prepared: Graph, recipe: Recipe, blend: Blend) -> Self:
         """The columns that vary most once they are weighed get the room beside the encoder's."""
         x, shares, start = np.asarray(prepared.features), blend.shares, blend.position_width
-        variances = x[:: sample_step(len(x))].var(axis=0, dtype=float)
+        variances = x[sampled_rows(len(x))].var(axis=0, dtype=float)
         gains, own = np.ones(blend.width), slice(start, start + blend.component_width)
         gains[:start] = shares.position**0.5 / blend.position_gains
         gains[own] = (shares.own / (shares.columns_read or 1)) ** 0.5
@@ -69,15 +69,16 @@ class ReadOut:
         Everything is then smoothed in float16, since memory sets the pace of a large product.
         """
         z: ByRows | Panels
+        half = basis is not None and fits_float16(inference.graph)
         with running_on(inference.device):
             if basis is None:
                 z = stored = smoothed_whole(inference, recipe)
             else:
-                z, stored = smoothed_along(basis, inference, recipe)
+                z, stored = smoothed_along(basis, inference, recipe, half)
             _check(z, stored, rate_matters=just_fitted and recipe.epochs > 0)
             parts = [Part(z, self.encoder_weight if self.own_features else None)]
             if self.own_features > len(self.plain_columns):
-                parts.append(Part(self._own(inference, recipe, basis is not None), self.own_weight))
+                parts.append(Part(self._own(inference, recipe, half), self.own_weight))
             if self.plain_columns:
                 parts.append(Part(self._plain(inference)))
         return Vectors(parts, recipe.unit_output, inference.device)

@@ -13,6 +13,7 @@ from torch.nn.functional import normalize
 
 from crgnn.features.rows import FeatureRows
 from crgnn.graph import Graph
+from crgnn.graph.adjacency import row_sums
 from crgnn.inference.panels import ByRows, Panels
 from crgnn.inference.passes import Inference
 from crgnn.objectives import Encoder
@@ -26,6 +27,7 @@ from crgnn.runtime.progress import Progress
 
 _FEWEST_ENTRIES = 1 << 19  # With fewer, smoothing every column takes a fraction of a second.
 _MOST_RIPPLE = 0.03  # As a share of a node's own weight.
+_HIGHEST_DEGREE = 1e7
 _CACHE_LINE = 32  # Values of float16.
 _SAMPLED_NODES, _SAMPLED_NEIGHBOURS = 4096, 32
 
@@ -72,7 +74,16 @@ def with_fewer_powers(weights: tuple[float, ...]) -> list[float]:
     return list(chebyshev.cheb2poly(terms[: max(kept, 1)]).tolist())
 
 
-def smoothed_along(basis: Tensor, inference: Inference, recipe: Recipe) -> tuple[ByRows, Panels]:
+def fits_float16(graph: Graph) -> bool:
+    """A power of Â can grow a value by the root of the highest weighted degree."""
+    edges = graph.topology.incoming
+    degrees = row_sums(edges) if graph.weighted else np.diff(edges.indptr)
+    return bool(degrees.max(initial=0) <= _HIGHEST_DEGREE)
+
+
+def smoothed_along(
+    basis: Tensor, inference: Inference, recipe: Recipe, half: bool
+) -> tuple[ByRows, Panels]:
     """With the neighbours' terms, which are all that is stored."""
     symmetric = not (inference.graph.directed or recipe.mean)
     own_weight, *weights = with_fewer_powers(recipe.smoothing) if symmetric else recipe.smoothing
@@ -83,7 +94,7 @@ def smoothed_along(basis: Tensor, inference: Inference, recipe: Recipe) -> tuple
 
     def from_neighbours(columns: slice) -> Tensor:
         onto = basis[:, columns] / shrink
-        panel = empty(onto, (z.nodes, onto.shape[1]), torch.float16)
+        panel = empty(onto, (z.nodes, onto.shape[1]), torch.float16 if half else None)
         for rows in row_blocks(z.nodes, z.width):
             block = z.rows(rows)
             lengths = torch.linalg.vector_norm(block, dim=1, keepdim=True).clamp_(min=1e-12)
@@ -92,7 +103,7 @@ def smoothed_along(basis: Tensor, inference: Inference, recipe: Recipe) -> tuple
             adjacency, panel, (0, *weights), None, lambda: progress.advance(onto.shape[1])
         )
 
-    terms, back = inference.build(basis.shape[1], from_neighbours, half=True), basis.T * shrink
+    terms, back = inference.build(basis.shape[1], from_neighbours, half), basis.T * shrink
 
     def smoothed(rows: slice) -> Tensor:
         block = z.rows(rows)

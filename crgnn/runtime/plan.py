@@ -60,7 +60,8 @@ class Plan:
         if not self.batch_size:
             return "on the whole graph"
         fanouts = ",".join("all" if k == ALL else str(k) for k in self.fanouts)
-        steps = f"up to {self.steps_per_epoch:,} steps" if self.steps_per_epoch else "every seed"
+        most = self.steps_per_epoch
+        steps = "every seed" if not most else "1 step" if most == 1 else f"up to {most:,} steps"
         return (
             f"{'GraphSAGE-GCN ' * mean}in mini-batches of {self.batch_size:,} seeds"
             + f" on each of {workers} workers" * (workers > 1)

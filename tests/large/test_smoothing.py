@@ -77,6 +77,14 @@ def test_a_hub_stays_within_float16(as_if_large):
     np.testing.assert_allclose(np.linalg.norm(fit(star)[1], axis=1), 1, atol=1e-5)
 
 
+def test_extreme_weights_keep_float32(graph, as_if_large):
+    as_if_large()
+    edges = np.hstack([graph.edge_index, [[300], [0]]])
+    weights = np.r_[np.ones(edges.shape[1] - 1), 1e30]
+    heavy = Graph(edges, torch.randn(301, 20), weights=weights, directed=True)
+    np.testing.assert_allclose(np.linalg.norm(fit(heavy)[1], axis=1), 1, atol=1e-5)
+
+
 @pytest.mark.parametrize("spoil", [torch.flatten, torch.Tensor.double, lambda basis: basis[1:]])
 def test_a_damaged_basis_is_named(graph, as_if_large, tmp_path, spoil):
     as_if_large()
