@@ -46,7 +46,7 @@ _PAPER_BY_RULE: dict[str | None, Recipe] = {
 }
 _V1_BATCHES = Plan(batch_size=1024, fanouts=(10,), steps_per_epoch=2)
 # The weights are few, so they need a budget of samples, and not passes over the graph.
-_DEFAULT_IN_BATCHES = replace(_DEFAULT, epochs=30, lr=6e-3)
+_DEFAULT_IN_BATCHES = replace(_DEFAULT, epochs=30)
 _DEFAULT_BATCHES = Plan(batch_size=512, fanouts=(10,), steps_per_epoch=1)
 # GraphSAGE-GCN, as the paper has it for Reddit and ogbn-products. It gives no length of training.
 _GRAPHSAGE = Recipe(512, epochs=50, lr=1e-3, layers=3, mean=True)
