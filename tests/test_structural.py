@@ -67,7 +67,7 @@ def test_another_encoder_needs_features(graph):
 
 
 def test_a_periodic_numbering_hides_no_part_of_the_graph(graph, monkeypatch):
-    monkeypatch.setattr("crgnn.runtime.blocks._SAMPLED_ROWS", 300)
+    monkeypatch.setattr(structural, "_SAMPLED_ROWS", 300)
     even = 2 * graph.edge_index.numpy()
     z = embed(Graph(np.hstack([even, even + 1]), num_nodes=600), dim=128, epochs=0)
     scores = [linear_probe(z[start::2], graph).test for start in (0, 1)]

@@ -33,7 +33,7 @@ _DEGREE_WEIGHT = 0.5
 _NOISE = 0.01
 _FEWEST_LANDMARKS, _MOST_VALUES = 256, 1 << 28
 _LANDMARKS, _LANDMARKS_WITH_DEGREES = 512, 1024
-_LANDMARKS_A_BLOCK = 128
+_LANDMARKS_A_BLOCK, _SAMPLED_ROWS = 128, 1 << 16
 
 
 def are_uninformative(x: Any) -> bool:
@@ -78,6 +78,7 @@ def _places(topology: Topology, seed: int, steps: int, most_landmarks: int) -> T
     count, rng, device = topology.num_nodes, np.random.default_rng(seed), topology.device
     wanted = min(count, most_landmarks, max(_MOST_VALUES // count, _FEWEST_LANDMARKS))
     needed = 2 * count * (wanted + 2 * _LANDMARKS_A_BLOCK + 6 * WIDTH)
+    needed += 8 * min(count, _SAMPLED_ROWS) * wanted
     require_memory("making structural features", needed + 8 * topology.incoming.nnz)
     adjacency, degrees = _with_median_loops(topology)
     shares, roots = degrees / degrees.sum(), np.sqrt(degrees)
@@ -134,7 +135,7 @@ def _components(panels: list[Tensor], whitening: float, device: torch.device) ->
         return torch.cat([panel[rows] for panel in panels], dim=1).to(device).float()
 
     count = len(panels[0])
-    sample = joined(sampled_rows(count))
+    sample = joined(sampled_rows(count, _SAMPLED_ROWS))
     squares, vectors = torch.linalg.eigh(dense_times(sample.T, sample).double())
     squares, vectors = squares.flip(0)[:WIDTH] * (count / len(sample)), vectors.flip(1)[:, :WIDTH]
     scales = squares.clamp(min=1e-6 * squares[0].item() + 1e-30) ** (-whitening / 2)

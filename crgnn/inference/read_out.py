@@ -23,6 +23,8 @@ from crgnn.runtime.blocks import sampled_rows
 from crgnn.runtime.devices import running_on
 from crgnn.runtime.progress import Progress
 
+_SAMPLED_ROWS = 1 << 14
+
 
 @dataclass(frozen=True)
 class ReadOut:
@@ -40,7 +42,7 @@ class ReadOut:
     def of_blend(cls, prepared: Graph, recipe: Recipe, blend: Blend) -> Self:
         """The columns that vary most once they are weighed get the room beside the encoder's."""
         x, shares, start = np.asarray(prepared.features), blend.shares, blend.position_width
-        variances = x[sampled_rows(len(x))].var(axis=0, dtype=float)
+        variances = x[sampled_rows(len(x), _SAMPLED_ROWS)].var(axis=0, dtype=float)
         gains, own = np.ones(blend.width), slice(start, start + blend.component_width)
         gains[:start] = shares.position**0.5 / blend.position_gains
         gains[own] = (shares.own / (shares.columns_read or 1)) ** 0.5

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 import numpy as np
 
 _VALUES_A_BLOCK = 1 << 21
-_SAMPLED_ROWS = 1 << 14
 
 
 def row_blocks(nodes: int, width: int) -> Iterator[slice]:
@@ -14,7 +13,7 @@ def row_blocks(nodes: int, width: int) -> Iterator[slice]:
     return (slice(start, min(start + step, nodes)) for start in range(0, max(nodes, 1), step))
 
 
-def sampled_rows(nodes: int) -> np.ndarray:
-    """Enough for the covariances of the columns. A stride could miss every second kind of node."""
+def sampled_rows(nodes: int, most: int) -> np.ndarray:
+    """The same random rows every time. A stride could miss every second kind of node."""
     rng = np.random.default_rng(0)
-    return np.sort(rng.choice(nodes, min(nodes, _SAMPLED_ROWS), replace=False))
+    return np.sort(rng.choice(nodes, min(nodes, most), replace=False))
