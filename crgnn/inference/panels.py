@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from crgnn.ops.buffers import empty
 from crgnn.runtime import scratch
 from crgnn.runtime.blocks import row_blocks
 from crgnn.runtime.footprint import CACHE_LINE, panel_width
@@ -67,6 +68,15 @@ class Panels:
 
 def blocks_of(matrix: ByRows | Panels) -> Iterator[Tensor]:
     return map(matrix.rows, row_blocks(matrix.nodes, matrix.width))
+
+
+def empty_panel(like: Tensor, nodes: int, width: int, half: bool) -> Tensor:
+    """In float16, columns of zeros fill up its last cache line, which makes a product quicker."""
+    if not half:
+        return empty(like, (nodes, width))
+    panel = empty(like, (nodes, width + -width % (2 * CACHE_LINE)), torch.float16)
+    panel[:, width:] = 0
+    return panel
 
 
 def build(nodes: int, width: int, compute: OfSlice, workers: Workers, half: bool = False) -> Panels:

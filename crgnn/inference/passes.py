@@ -8,7 +8,7 @@ from torch import Tensor
 
 from crgnn.features.rows import FeatureRows
 from crgnn.graph import Graph
-from crgnn.inference.panels import ByRows, OfSlice, Panels, build
+from crgnn.inference.panels import ByRows, OfSlice, Panels, build, empty_panel
 from crgnn.objectives import Batch, Encoder
 from crgnn.ops import SparseMatrix, spmm
 from crgnn.ops.buffers import empty
@@ -16,6 +16,7 @@ from crgnn.ops.sparse import identity_matrix
 from crgnn.recipe import Recipe
 from crgnn.runtime import scratch
 from crgnn.runtime.blocks import row_blocks
+from crgnn.runtime.progress import counting
 from crgnn.runtime.workers import Workers
 
 
@@ -36,7 +37,8 @@ class OnePass:
     def panels(self) -> Panels:
         return Panels([self.embed().float()], self.device)
 
-    by_rows = panels
+    def by_rows(self, half: bool) -> Panels:
+        return self.panels()
 
     def build(self, width: int, compute: OfSlice, half: bool = False) -> Panels:
         """Another matrix, from a function that gives some of its columns."""
@@ -66,22 +68,23 @@ class Layerwise:
             x = self.build(len(layer.bias), partial(_columns_of_layer, layer, x, adjacency))
         return x
 
-    def by_rows(self) -> ByRows:
+    def by_rows(self, half: bool) -> ByRows:
         """Of a GCN with one layer and dense features. Only Â X is stored, which is narrower."""
         (layer,), x, nodes = self._encoder.module.layers, self._rows, self.graph.num_nodes
         adjacency = self.graph.topology.layer_matrix(self._mean).to(self.device)
 
         def aggregate(columns: slice) -> Tensor:
-            panel = empty(layer.weight, (nodes, columns.stop - columns.start))
-            for rows in row_blocks(nodes, x.width):
-                panel[rows] = cast(Tensor, x.rows(rows))[:, columns]
-            return spmm(adjacency, panel)
+            count = columns.stop - columns.start
+            panel = empty_panel(layer.weight, nodes, count, half)
+            for rows in counting("encoding", list(row_blocks(nodes, x.width))):
+                panel[rows, :count] = cast(Tensor, x.rows(rows))[:, columns]
+            return spmm(adjacency, panel)[:, :count]
 
-        aggregated = self.build(x.width, aggregate)
+        aggregated = self.build(x.width, aggregate, half)
 
         @torch.no_grad()
         def embed(rows: slice) -> Tensor:
-            h = layer.project(aggregated.rows(rows))
+            h = layer.project(aggregated.rows(rows).float())
             return layer.aggregate(h, identity_matrix(len(h), h.device))
 
         return ByRows(nodes, len(layer.bias), embed)
@@ -97,6 +100,6 @@ def _columns_of_layer(
     layer: Any, x: FeatureRows | Panels, adjacency: SparseMatrix, columns: slice
 ) -> Tensor:
     h = empty(layer.weight, (adjacency.shape[1], columns.stop - columns.start))
-    for rows in row_blocks(len(h), x.width):
+    for rows in counting("encoding", list(row_blocks(len(h), x.width))):
         h[rows] = layer.project(x.rows(rows), columns)
     return layer.aggregate(h, adjacency, columns=columns)

@@ -11,12 +11,11 @@ from torch import Tensor
 
 from crgnn.features.blend import Blend
 from crgnn.graph import Graph
-from crgnn.inference.panels import ByRows, Panels, blocks_of
+from crgnn.inference.panels import ByRows, Panels, blocks_of, empty_panel
 from crgnn.inference.passes import Inference
 from crgnn.inference.smoothing import fits_float16, smoothed_along, smoothed_whole
 from crgnn.inference.trust import trust_in_edges
 from crgnn.inference.vectors import Part, Vectors
-from crgnn.ops.buffers import empty
 from crgnn.ops.series import power_series
 from crgnn.recipe import Recipe
 from crgnn.runtime.blocks import sampled_rows
@@ -93,12 +92,13 @@ class ReadOut:
         progress = Progress("smoothing the columns", width * (len(weights) - 1))
 
         def smoothed(columns: slice) -> Tensor:
-            shape = len(x), columns.stop - columns.start
-            panel = empty(trust, shape, torch.float16 if half else None)
+            count = columns.stop - columns.start
+            panel = empty_panel(trust, len(x), count, half)
             with warnings.catch_warnings(action="ignore"):  # A mapped file is read-only.
-                panel.copy_(torch.from_numpy(x[:, columns]))
-            advance = partial(progress.advance, panel.shape[1])
-            return power_series(adjacency, panel, weights, trust[columns], advance)
+                panel[:, :count] = torch.from_numpy(x[:, columns])
+            scales = torch.nn.functional.pad(trust[columns], (0, panel.shape[1] - count))
+            advance = partial(progress.advance, count)
+            return power_series(adjacency, panel, weights, scales, advance)[:, :count]
 
         return inference.build(width, smoothed, half)
 

@@ -23,7 +23,7 @@ from crgnn.ops.product import dense_times
 from crgnn.ops.series import power_series
 from crgnn.recipe import Recipe
 from crgnn.runtime.blocks import row_blocks
-from crgnn.runtime.progress import Progress
+from crgnn.runtime.progress import Progress, counting
 
 _FEWEST_ENTRIES = 1 << 19  # With fewer, smoothing every column takes a fraction of a second.
 _MOST_RIPPLE = 0.03  # As a share of a node's own weight.
@@ -87,7 +87,7 @@ def smoothed_along(
     """With the neighbours' terms, which are all that is stored."""
     symmetric = not (inference.graph.directed or recipe.mean)
     own_weight, *weights = with_fewer_powers(recipe.smoothing) if symmetric else recipe.smoothing
-    z = inference.by_rows()
+    z = inference.by_rows(half)
     basis, adjacency = basis.to(inference.device), inference.graph.adjacency.to(inference.device)
     progress = Progress("smoothing", basis.shape[1] * len(weights))
     shrink = len(recipe.smoothing)  # So that a hub's sums stay within float16's range.
@@ -95,7 +95,7 @@ def smoothed_along(
     def from_neighbours(columns: slice) -> Tensor:
         onto = basis[:, columns] / shrink
         panel = empty(onto, (z.nodes, onto.shape[1]), torch.float16 if half else None)
-        for rows in row_blocks(z.nodes, z.width):
+        for rows in counting("encoding", list(row_blocks(z.nodes, z.width))):
             block = z.rows(rows)
             lengths = torch.linalg.vector_norm(block, dim=1, keepdim=True).clamp_(min=1e-12)
             torch.div(dense_times(block, onto), lengths, out=panel[rows])

@@ -1,7 +1,6 @@
 """Graphs in the folders that OGB and DGL publish: ogbn-arxiv, ogbn-products and Reddit."""
 
 import zipfile
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -60,11 +59,9 @@ def _read_reddit(folder: Path) -> Parts:
 
 def _read_ogb(raw: Path) -> Parts:
     nodes, edges = (_count(raw / f"num-{kind}-list.csv.gz") for kind in ("node", "edge"))
-    with ThreadPoolExecutor(1) as thread:  # One file's decompression keeps one core busy.
-        ends = thread.submit(_numbers, raw / "edge.csv.gz", np.int32, edges, columns=2)
-        path = raw / "node-feat.csv.gz"
-        features = _numbers(path, np.float32, nodes) if path.exists() else None
-        parts = Parts(ends.result().T, nodes, features=features)
+    parts = Parts(_numbers(raw / "edge.csv.gz", np.int32, edges, columns=2).T, nodes)
+    if (path := raw / "node-feat.csv.gz").exists():
+        parts.features = _numbers(path, np.float32, nodes)
     if (path := raw / "node-label.csv.gz").exists():
         labels = _numbers(path, np.float64, nodes)
         parts.labels = labels[:, 0] if labels.shape[1] == 1 else labels

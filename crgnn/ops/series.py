@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
+import torch
 from torch import Tensor
 
 from crgnn.ops._arguments import Csr
@@ -22,11 +23,14 @@ def power_series(
     By Horner's rule, where each product adds its term before it stores a row. The result may be x.
     """
     arrays = Csr(matrix.indptr, matrix.indices, matrix.values, len(x))
-    total = x if weights[-1] == 1 and scales is None else weights[-1] * x
+    total, unit = x, weights[-1]  # The sum so far is their product, so that x is added as it is.
     for weight in reversed(weights[:-1]):
-        term = x if weight == 1 else weight * x if weight else None
-        source, total = total if scales is None else total.mul_(scales), empty(x, x.shape)
-        launch_spmm(arrays, source, total, addend=term)
+        ratio, unit = (unit / weight, weight) if weight else (1, unit)
+        if ratio != 1 or scales is not None:
+            factor = ratio if scales is None else (ratio * scales).to(x.dtype)
+            total = torch.mul(total, factor, out=empty(x, x.shape) if total is x else total)
+        source, total = total, empty(x, x.shape)
+        launch_spmm(arrays, source, total, addend=x if weight else None)
         del source  # Its memory serves the next product.
         after_product()
-    return total
+    return total if unit == 1 else unit * x if total is x else total.mul_(unit)
