@@ -89,7 +89,7 @@ def _numbers(
         raise FileNotFoundError(f"{path} is missing")
     if rows is not None and rows * _SHORTEST_ROW > path.stat().st_size:
         raise ValueError(f"{path} is too short for the {rows:,} rows that it should have")
-    reading = pyarrow.csv.ReadOptions(autogenerate_column_names=True, block_size=1 << 22)
+    reading = pyarrow.csv.ReadOptions(autogenerate_column_names=True, block_size=1 << 20)
     try:
         names = pyarrow.csv.open_csv(path, reading).schema.names
         if columns not in (None, len(names)):
