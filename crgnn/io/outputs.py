@@ -110,7 +110,8 @@ def write_embeddings(path: Path, ids: np.ndarray, z: Rows, types: NodeTypes | No
 def _write_embeddings(path: Path, keys: dict[str, np.ndarray], z: Rows) -> None:
     count, width = z.shape
     names = [*keys, *(f"z{at}" for at in range(width))]
-    slices = counting(f"writing {path}", list(_slices(count, len(names))))
+    room = 1 if format_of(path) in (".npy", ".parquet") else 4  # As text, a value is longer.
+    slices = counting(f"writing {path}", list(_slices(count, room * len(names))))
     blocks = (([k[rows] for k in keys.values()], z[rows]) for rows in slices)
     if id_file := id_file_of(path):
         with atomic_write(id_file) as id_lines, atomic_write(path) as file:
