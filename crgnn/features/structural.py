@@ -28,6 +28,8 @@ WIDTH = 64
 _STEPS = 10
 _COARSE_DIRECTIONS = 8
 _CHANCE = 0.1  # Visits count from this share of those that chance would give.
+# Where landmarks are few for the nodes, most are far, so faint visits must count. Chosen on arxiv's.
+_FAINT_CHANCE, _MOST_NODES_NEAR_LANDMARKS = 0.003, 1 << 16
 _DEGREE_BINS = 13
 _DEGREE_WEIGHT = 0.5
 _NOISE = 0.01
@@ -54,7 +56,9 @@ def structural_features(topology: Topology, seed: int) -> np.ndarray:
     bins = torch.arange(_DEGREE_BINS, device=topology.device)
     distances = octaves.clamp(max=_DEGREE_BINS - 1)[:, None] - bins
     degrees = _DEGREE_WEIGHT * normalize((1 - distances.abs()).relu())
-    both = torch.cat([_places(topology, seed, _STEPS, _LANDMARKS_WITH_DEGREES), degrees], dim=1)
+    both = torch.cat(
+        [_places(topology, seed, _STEPS, _LANDMARKS_WITH_DEGREES, _CHANCE), degrees], dim=1
+    )
     return _components([both - both.mean(dim=0)], 0, topology.device).cpu().numpy()
 
 
@@ -63,7 +67,8 @@ def positions_of(topology: Topology, seed: int, typed: bool = False) -> Tensor:
 
     With types, a walk needs two steps to reach a node like its first, so it is twice as long.
     """
-    places = _places(topology, seed, _STEPS * (1 + typed), _LANDMARKS)
+    chance = _CHANCE if topology.num_nodes <= _MOST_NODES_NEAR_LANDMARKS else _FAINT_CHANCE
+    places = _places(topology, seed, _STEPS * (1 + typed), _LANDMARKS, chance)
     rows = _components([places.sub_(places.mean(dim=0))], float(typed), topology.device).cpu()
     return normalize(rows * torch.from_numpy(favouring_the_coarse() ** 0.5) if typed else rows)
 
@@ -73,7 +78,9 @@ def favouring_the_coarse() -> np.ndarray:
     return (1 + (np.arange(WIDTH, dtype=np.float32) / _COARSE_DIRECTIONS) ** 4) ** -0.25
 
 
-def _places(topology: Topology, seed: int, steps: int, most_landmarks: int) -> Tensor:
+def _places(
+    topology: Topology, seed: int, steps: int, most_landmarks: int, chance: float
+) -> Tensor:
     """A walk's step is P = D^-1/2 Â D^1/2, so its powers need no other matrix than Â."""
     count, rng, device = topology.num_nodes, np.random.default_rng(seed), topology.device
     wanted = min(count, most_landmarks, max(_MOST_VALUES // count, _FEWEST_LANDMARKS))
@@ -85,7 +92,7 @@ def _places(topology: Topology, seed: int, steps: int, most_landmarks: int) -> T
     # Drawn by degree, without replacement.
     drawn = np.argsort(rng.exponential(size=count) / shares)[:wanted]
     # A logarithm follows, so the range of the visits matters and their digits do not.
-    heights = np.minimum(roots[drawn] / (shares[drawn] * _CHANCE), 1e30)
+    heights = np.minimum(roots[drawn] / (shares[drawn] * chance), 1e30)
     heights, to_mean = (
         torch.tensor(values, dtype=torch.bfloat16, device=device)
         for values in (heights, 1 / (roots[:, None] * steps))
