@@ -22,7 +22,7 @@ from matplotlib.figure import Figure
 from sklearn.preprocessing import normalize
 
 import crgnn
-from benchmarks.report import Report, new_parser
+from benchmarks.report import Report, add_scale, new_parser
 from crgnn.graph import Split, changed
 from crgnn.paper.summary import markdown
 from crgnn.tasks import linear_probe
@@ -167,11 +167,15 @@ def draw(rows: list[dict[str, Any]], path: Path) -> None:
 
 def main() -> None:
     parser = new_parser(__doc__, GRAPHS)
+    add_scale(parser)
     parser.add_argument("--peers", nargs="*", choices=PEERS, default=list(PEERS))
     parser.add_argument("--seeds", type=int, default=3, help="turns of each contender")
     parser.add_argument("--environments", type=Path, default=Path("build/peers"))
     options = parser.parse_args()
     report = Report(options)
+    if options.scale != 1:
+        report.note("file to file is left out, since --scale generates graphs that have no labels")
+        return
     subprocess.run([sys.executable, "-m", "compileall", "-q", _ROOT / "crgnn"], check=True)
     for name in options.graphs:
         if (graph := labelled_graph(name)) is None:

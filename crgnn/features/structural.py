@@ -28,7 +28,7 @@ WIDTH = 64
 _STEPS = 10
 _COARSE_DIRECTIONS = 8
 _CHANCE = 0.1  # Visits count from this share of those that chance would give.
-# Where landmarks are few for the nodes, most are far, so faint visits must count. Chosen on arxiv's.
+# Where landmarks are few, most are far, so faint visits must count. Chosen on arxiv's validation.
 _FAINT_CHANCE, _MOST_NODES_NEAR_LANDMARKS = 0.003, 1 << 16
 _DEGREE_BINS = 13
 _DEGREE_WEIGHT = 0.5
