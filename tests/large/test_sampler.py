@@ -119,11 +119,11 @@ def test_a_batch_of_edges_knows_which_of_its_nodes_are_adjacent(directed):
     assert not adjacent.all()
 
 
-def test_the_next_batch_is_made_while_this_one_is_in_use(monkeypatch):
+def test_sampling_ahead_makes_the_next_batch_while_this_one_is_in_use(monkeypatch):
     sampler, second = new_sampler(weighted_graph(61, 200), batch_size=10), threading.Event()
     make = sampler.batch
     monkeypatch.setattr(sampler, "batch", lambda *at: (at[2] and second.set(), make(*at))[1])
-    batches = sampler.batches(torch.arange(61), range(1))
+    batches = sampler.ahead(sampler.batches(torch.arange(61), range(1)))
     next(batches)
     assert second.wait(timeout=30)
     batches.close()
