@@ -150,13 +150,15 @@ def draw(rows: list[dict[str, Any]], path: Path) -> None:
     figure = Figure(figsize=(10, 3.2), layout="constrained")
     for place, graph in enumerate(graphs, start=1):
         axes = figure.add_subplot(1, len(graphs), place, title=graph, xscale="log")
-        for row in (row for row in rows if row["graph"] == graph):
+        own = sorted((row for row in rows if row["graph"] == graph), key=lambda r: r["accuracy"])
+        for row in own:
             point, name = (row["median_s"], row["accuracy"]), row["contender"]
             colour = "tab:red" if name == "crgnn" else "dimgray"
             axes.plot(*point, "o", color=colour)
             label = f"{name}\n{point[0]:.{int(point[0] < 100)}f} s"
-            above: Any = {"xytext": (0, 6), "textcoords": "offset points", "ha": "center"}
-            axes.annotate(label, point, color=colour, fontsize=9, **above)
+            offset = 0, -26 if row is own[0] else 6  # The lowest is labelled from below.
+            style: Any = {"textcoords": "offset points", "ha": "center", "fontsize": 9}
+            axes.annotate(label, point, offset, color=colour, **style)
         axes.margins(0.22, 0.25)
         axes.xaxis.set_major_formatter("{x:g}")
         axes.tick_params(which="minor", labelbottom=False)

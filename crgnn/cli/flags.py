@@ -81,7 +81,7 @@ class TrainingFlags:
     reg_weight: Annotated[float | None, _training("Weight of Contrast-Reg; 0 is off.")] = None
     patience: Annotated[int | None, _training("Epochs to wait for a lower loss.")] = None
     batch_size: Annotated[
-        int | None, _training("Seeds a step; 0 is the whole graph. By default as memory allows.")
+        int | None, _training("Seeds a step; 0 is the whole graph. By default the size decides.")
     ] = None
     fanouts: Annotated[
         str | None, _training("Neighbours to draw at each layer, or all.", metavar="10,10,15")

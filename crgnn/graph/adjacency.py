@@ -1,6 +1,7 @@
 """A graph's edges as CSR matrices. Temporaries are a block long, since edges may fill memory."""
 
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
 from typing import Any
 
@@ -10,10 +11,11 @@ import torch
 
 from crgnn.ops.sparse import MAX_SIDE, SparseMatrix, unchecked_matrix
 from crgnn.runtime.memory import require_memory
-from crgnn.runtime.progress import counting
+from crgnn.runtime.progress import Progress
 from crgnn.wording import counted
 
 _BLOCK = 1 << 20
+_MOST_THREADS = 8  # Each holds some 40 MB of temporaries.
 
 
 def merge_edges(
@@ -83,12 +85,20 @@ def normalised(incoming: sp.csr_array, mean: bool, directed: bool) -> SparseMatr
     scale = 1 / degrees if mean else degrees**-0.5
     indptr = incoming.indptr + np.arange(nodes + 1, dtype=np.int64)
     indices, values = np.empty(indptr[-1], np.int32), np.empty(indptr[-1], np.float32)
-    for start, stop in counting("normalising the edges", list(_row_blocks(incoming))):
+
+    def fill(block: tuple[int, int]) -> None:
+        start, stop = block
         loops = sp.eye_array(stop - start, nodes, k=start, dtype=np.float32, format="csr")
         looped, at = incoming[start:stop] + loops, slice(indptr[start], indptr[stop])
         scales = np.repeat(scale[start:stop], np.diff(looped.indptr))
         scales = scales if mean else scales * scale[looped.indices]
         indices[at], values[at] = looped.indices, scales * looped.data
+
+    blocks = list(_row_blocks(incoming))
+    progress = Progress("normalising the edges", len(blocks))
+    with ThreadPoolExecutor(min(torch.get_num_threads(), _MOST_THREADS)) as pool:
+        for _ in pool.map(fill, blocks):
+            progress.advance()
     parts = (torch.from_numpy(indptr), torch.from_numpy(indices), torch.from_numpy(values))
     return unchecked_matrix(*parts, nodes, symmetric=not (mean or directed))
 
