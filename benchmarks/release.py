@@ -59,10 +59,15 @@ def _own_kernels() -> Path:
     return next(ROOT.glob("crgnn/_C*"))
 
 
+def has_preset_v1(tree: Path) -> bool:
+    presets = tree / "crgnn/presets.py"  # Release 947ccd6 has no such file.
+    return presets.exists() and '"v1"' in presets.read_text()
+
+
 def embed(tree: Path, launcher: str, arguments: list[str], scratch: Path) -> Outcome:
     output = scratch / "z.npy"
     output.unlink(missing_ok=True)
-    if '"v1"' not in (tree / "crgnn/presets.py").read_text():  # It is the default there.
+    if not has_preset_v1(tree):  # It is the default there.
         arguments = ["default" if word == "v1" else word for word in arguments]
     command = [sys.executable, *launcher.split(), "-m", "crgnn", "embed", *arguments]
     start = time.perf_counter()
