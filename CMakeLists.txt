@@ -30,7 +30,7 @@ endfunction()
 # and that copy must run on every CPU.
 add_instruction_set(portable)
 # Vector instructions would not help these, so one copy serves.
-target_sources(portable PRIVATE csrc/host/sampler.cpp csrc/host/decimals.cpp)
+target_sources(portable PRIVATE csrc/host/sampler.cpp csrc/host/windows.cpp csrc/host/decimals.cpp)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64" AND NOT CRGNN_PORTABLE_ONLY)
   set(avx2_flags -mavx2 -mfma -mf16c)
   add_instruction_set(avx2 ${avx2_flags})

@@ -5,13 +5,10 @@ from pathlib import Path
 
 import numpy as np
 
-import crgnn
 from benchmarks.peaks import watched_python
-from benchmarks.planted import planted, write_ogb, write_reddit
+from benchmarks.planted import Probe, planted, write_ogb, write_reddit
 from benchmarks.release import check_out
 from benchmarks.report import Report, add_scale, new_parser
-from crgnn.graph import Split
-from crgnn.tasks import linear_probe
 
 _WRITERS = {"products": write_ogb, "reddit": write_reddit}
 
@@ -34,40 +31,23 @@ def main() -> None:
             check_out(options.revision, other, cuda=report.device.type == "cuda")
     for name in options.graphs:
         folder, output = options.folder / f"{name}-{options.scale:g}", options.folder / "z.npy"
-        if not (kept := folder / "for-the-probe.npz").exists():
+        if not (folder / Probe.FILE).exists():
             graph = planted(name, options.scale)
             _WRITERS[name](folder, graph)
-            nodes = np.concatenate(graph.split)
-            sizes = list(map(len, graph.split))
-            np.savez(kept, nodes=nodes, sizes=sizes, x=graph.features[nodes], y=graph.labels[nodes])
+            Probe.save(
+                folder, graph.split, graph.features[np.concatenate(graph.split)], graph.labels
+            )
             del graph
-        known = np.load(kept)
-        parts = np.split(np.arange(len(known["y"])), known["sizes"].cumsum()[:2])
-        scored = crgnn.Graph([], known["x"], labels=known["y"], split=Split(*parts))
+        probe = Probe(folder)
         command = ["embed", folder, "-o", output, "--device", report.device, *options.flags.split()]
         for label, (tree, flags) in runs.items():
             words = ["-m", "crgnn", *command, *flags, "--json"]
             printed, seconds, peak = watched_python(*words, tree=tree)
-            result = json.loads(printed)
-            scores = linear_probe(np.load(output, mmap_mode="r")[known["nodes"]], scored)
-            report.add(
-                graph=f"{result['nodes']:,} nodes, {result['edges']:,} edges",
-                vectors=label,
-                seconds=seconds,
-                peak_gb=peak / 1e9,
-                validation=100 * scores.validation,
-                test=100 * scores.test,
-            )
+            size = "{nodes:,} nodes, {edges:,} edges".format(**json.loads(printed))
+            scores = probe.scores(np.load(output, mmap_mode="r")[probe.nodes])
+            report.add(graph=size, vectors=label, seconds=seconds, peak_gb=peak / 1e9, **scores)
             output.unlink()
-        scores = linear_probe(known["x"], scored)
-        report.add(
-            graph="",
-            vectors="raw",
-            seconds="",
-            peak_gb="",
-            validation=100 * scores.validation,
-            test=100 * scores.test,
-        )
+        report.add(graph="", vectors="raw", seconds="", peak_gb="", **probe.scores(probe.features))
 
 
 if __name__ == "__main__":

@@ -8,11 +8,12 @@ if TYPE_CHECKING:
     from crgnn.embedder import Embedder
     from crgnn.graph import Graph
     from crgnn.io import load
+    from crgnn.preparing import prepare
 
 __version__ = "0.2.0"
-__all__ = ["Embedder", "Graph", "load", "nn", "objectives", "ops", "tasks"]
+__all__ = ["Embedder", "Graph", "load", "nn", "objectives", "ops", "prepare", "tasks"]
 
-_HOMES = {"Embedder": "embedder", "Graph": "graph", "load": "io"}
+_HOMES = {"Embedder": "embedder", "Graph": "graph", "load": "io", "prepare": "preparing"}
 
 
 def __getattr__(name: str) -> Any:

@@ -59,6 +59,11 @@ class Arguments:
         """A user's code may rely on the nodes' numbers, on values or on torch's generators."""
         return self.encoder is None and type(self.objective) in RULES.values()
 
+    @property
+    def can_leave_edges_on_disk(self) -> bool:
+        """LC compares all the embeddings and CO lists all the edges, so both load the graph."""
+        return self.all_built_in and self.family == "ml" and self.resolve(False)[0].blended
+
     def new_objective(self) -> Objective:
         objective: Any = copy.deepcopy(self.objective)
         return objective if isinstance(objective, Objective) else PairObjective(objective)

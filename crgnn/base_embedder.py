@@ -19,6 +19,7 @@ from crgnn.inference.vectors import Vectors
 from crgnn.io import load
 from crgnn.io.descriptions import Description, check_known
 from crgnn.io.loading import with_text_model
+from crgnn.io.prepared.graph import as_stored
 from crgnn.model import Model, Settings
 from crgnn.nn import ContrastModel
 from crgnn.objectives import Objective
@@ -40,6 +41,8 @@ def _of_model(field: str) -> Any:
 
 class BaseEmbedder:
     """All of `Embedder` that `crgnn embed` needs."""
+
+    _keeps_its_model = True
 
     encoder_: torch.nn.Module = _of_model("module")
     loss_curve_: list[float] = _of_model("loss_curve")
@@ -97,7 +100,8 @@ class BaseEmbedder:
             fit: train on the graph first, as `fit_transform` does.
 
         Returns:
-            An object whose slices, such as `z[1000:2000]`, are arrays.
+            An object whose slices, such as `z[1000:2000]`, are arrays. Of several workers on a
+            prepared graph, each gets the rows of its own shards.
         """
         if not fit:
             self._check_fitted()
@@ -112,10 +116,7 @@ class BaseEmbedder:
     def _fit(self, graph: Graph, workers: Workers) -> Callable[[], Vectors]:
         if self.text_model is not None:
             graph = with_text_model(graph, self.text_model, workers)
-        overrides = {name: getattr(self, name) for name in _OVERRIDES}
-        rest = self.encoder, self.random_state, self.checkpoint, self.verbose
-        arguments = Arguments(self.model, self.preset, overrides, *rest)
-        model, infer = Pipeline(graph, arguments, workers).run()
+        model, infer = Pipeline(graph, _arguments_of(self), workers, self._keeps_its_model).run()
         plain = {
             name: value
             for name, value in self._arguments().items()
@@ -193,6 +194,27 @@ class BaseEmbedder:
     def summary_(self) -> str:
         blend = self._model.features.blend
         return "\n".join(blend.findings) if blend else ""
+
+
+class OneRun(BaseEmbedder):
+    """Its model is used no further, so workers need not gather each other's positions."""
+
+    _keeps_its_model = False
+
+
+def _arguments_of(embedder: BaseEmbedder) -> Arguments:
+    overrides = {name: getattr(embedder, name) for name in _OVERRIDES}
+    rest = embedder.encoder, embedder.random_state, embedder.checkpoint, embedder.verbose
+    return Arguments(embedder.model, embedder.preset, overrides, *rest)
+
+
+def reads_from_disk(embedder: BaseEmbedder, graph: Graph, fit: bool) -> bool:
+    """Whether each of several workers would need only its shards, and get only their vectors."""
+    if not as_stored(graph):
+        return False
+    if fit:
+        return embedder.text_model is None and _arguments_of(embedder).can_leave_edges_on_disk
+    return embedder.fitted_model_.can_leave_edges_on_disk
 
 
 def on_device(embedder: BaseEmbedder, graph: Graph) -> Graph:

@@ -9,11 +9,14 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
-from crgnn.base_embedder import BaseEmbedder, on_device
+from crgnn.base_embedder import BaseEmbedder, on_device, reads_from_disk
 from crgnn.graph import Graph
 from crgnn.graph.indices import index_of
+from crgnn.inference.writing import write_vectors
 from crgnn.io import outputs
 from crgnn.io.files import claimed
+from crgnn.io.part_files import claimed_part
+from crgnn.io.prepared.graph import ids_to_write
 from crgnn.runtime import scratch
 
 
@@ -144,21 +147,30 @@ class Embedder(BaseEmbedder, BaseEstimator):
     def transform_to(self, graph: Graph, path: str | os.PathLike[str]) -> None:
         """Streams a graph's vectors to a file, with the nodes' ids.
 
-        They never lie in memory all at once. Of several workers, the first alone writes.
+        They never lie in memory all at once. Of several workers, the first alone writes, except
+        that on a prepared graph each writes its own part of a Parquet folder.
 
         Args:
             graph: as in `transform`.
             path: the file. Its suffix chooses one of `crgnn embed`'s formats.
         """
+        self._check_fitted()
         graph, path = on_device(self, graph), Path(path)
         with self._joined(graph) as workers, ExitStack() as claim:
-            types = graph.distinct_types
-            workers.from_first(lambda: outputs.check_embeddings_file(path, graph.ids, types))
-            workers.from_first(lambda: claim.enter_context(claimed(path, outputs.id_file_of(path))))
-            with scratch.kept_in(path.parent if workers.rank == 0 else None):
+            if in_parts := workers.count > 1 and reads_from_disk(self, graph, fit=False):
+                part = claimed_part(path, workers.rank, workers.count)
+                workers.each(lambda: claim.enter_context(part))
+            else:
+                types, files = graph.distinct_types, (path, outputs.id_file_of(path))
+                workers.from_first(
+                    lambda: outputs.check_embeddings_file(path, ids_to_write(graph), types)
+                )
+                workers.from_first(lambda: claim.enter_context(claimed(*files)))
+            writes = in_parts or workers.rank == 0
+            with scratch.kept_in(path.parent if writes else None):
                 vectors = self.vectors(graph)
-            if workers.rank == 0:
-                outputs.write_embeddings(path, graph.ids, vectors, types)
+            if writes:
+                write_vectors(path, vectors, graph)
 
     def _arguments(self) -> dict[str, Any]:
         return dict(self.get_params(deep=False))  # A subclass has its own.

@@ -5,7 +5,6 @@ from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 from typing import Any, Self
 
-import scipy.sparse as sp
 import torch
 from torch import Tensor
 
@@ -13,12 +12,13 @@ from crgnn.features import structural, typed
 from crgnn.features.pipeline import FeaturePipeline
 from crgnn.graph import Graph, fingerprints
 from crgnn.graph.matrices import form
-from crgnn.inference.passes import Layerwise, OnePass
+from crgnn.inference.passes import Layerwise, OnePass, room_for
 from crgnn.inference.read_out import ReadOut
 from crgnn.inference.smoothing import suits_a_basis
 from crgnn.inference.vectors import Vectors
 from crgnn.io.descriptions import check_known, check_tensors, check_types, places_in
 from crgnn.io.model_file import read_model, tensors_under, write_model
+from crgnn.io.prepared.graph import as_stored
 from crgnn.nn import GCN
 from crgnn.objectives import Encoder
 from crgnn.recipe import Recipe
@@ -188,6 +188,10 @@ class Model(Setup):
     task_tensors: dict[str, Tensor] = field(default_factory=dict)
     basis: Tensor | None = None  # Of a large graph: the only directions that are smoothed.
 
+    @property
+    def can_leave_edges_on_disk(self) -> bool:
+        return self.recipe.blended and not self.own_encoder
+
     def encode(self, graph: Graph) -> Graph:
         encoded = self.features.encode(graph)
         if encoded.num_features != self.num_features:
@@ -198,16 +202,18 @@ class Model(Setup):
         return encoded
 
     def vectors(self, graph: Graph, workers: Workers) -> Vectors:
-        if workers.count > 1:
-            fingerprint = fingerprints.of_edges_and_features(graph)
-            workers.check_same(fingerprint, "the workers were given different graphs")
-        encoded, recipe = self.encode(graph), self.recipe
-        work = workload_of(encoded)
-        whole = self.own_encoder or footprint.suits_one_pass(work, recipe, self.plan, workers.count)
-        if not whole:
-            footprint.check_fits(work, recipe, self.plan, whole=False, training=False)
-        with running_on(graph.device):
-            prepared = self.features.reduce(encoded)
+        if (stored := as_stored(graph)) and self.can_leave_edges_on_disk:
+            graph = stored.own_part(workers := workers.in_step())
+        elif workers.count > 1:
+            workers.check_same(fingerprint_of(graph), "the workers were given different graphs")
+        with room_for(graph):
+            encoded, recipe, plan = self.encode(graph), self.recipe, self.plan
+            work = workload_of(encoded)
+            whole = self.own_encoder or footprint.suits_one_pass(work, recipe, plan, workers.count)
+            if not whole:
+                footprint.check_fits(work, recipe, plan, whole=False, training=False)
+            with running_on(graph.device):
+                prepared = self.features.reduce(encoded)
         inputs = self.new_encoder(self.module, graph.device), prepared, recipe
         inference = OnePass(*inputs) if whole else Layerwise(*inputs, workers)
         return self.read_out.apply(inference, recipe, self.basis, just_fitted=False)
@@ -269,9 +275,16 @@ class Model(Setup):
         return cls(**parts, **fitted, module=module, made_with=made_with)
 
 
+def fingerprint_of(graph: Graph) -> str:
+    return (
+        stored.digest if (stored := as_stored(graph)) else fingerprints.of_edges_and_features(graph)
+    )
+
+
 def workload_of(graph: Graph) -> Workload:
-    x: Any = None if graph.distinct_types else graph.features
-    columns, nonzeros = graph.num_features or structural.WIDTH, x.nnz if sp.issparse(x) else None
+    topology, columns = graph.topology, graph.num_features or structural.WIDTH
     if graph.distinct_types:  # The types' components take the place of their features.
         columns = min(columns, typed.WIDEST) + structural.WIDTH
-    return Workload(graph.num_nodes, graph.topology.incoming.nnz, columns, nonzeros, graph.device)
+    nonzeros = None if graph.distinct_types else graph.node_data.nonzeros
+    work = Workload(graph.num_nodes, topology.entries, columns, nonzeros, graph.device)
+    return work._replace(stored_among=topology.share.workers.count * topology.is_stored)

@@ -13,13 +13,14 @@ from torch import Tensor
 from crgnn.arguments import Arguments
 from crgnn.features.pipeline import FeaturePipeline, Prepared
 from crgnn.features.structural import are_uninformative
-from crgnn.graph import Graph, changed, fingerprints
-from crgnn.inference.passes import Inference, Layerwise, OnePass
+from crgnn.graph import Graph, changed
+from crgnn.inference.passes import Inference, Layerwise, OnePass, room_for
 from crgnn.inference.read_out import ReadOut
 from crgnn.inference.smoothing import fit_basis
 from crgnn.inference.vectors import Vectors
 from crgnn.io.model_file import as_json
-from crgnn.model import Model, Setup, described_parts, workload_of
+from crgnn.io.prepared.graph import as_stored
+from crgnn.model import Model, Setup, described_parts, fingerprint_of, workload_of
 from crgnn.objectives import Objective
 from crgnn.recipe import Recipe
 from crgnn.runtime import footprint
@@ -33,6 +34,7 @@ from crgnn.sampling.mini_batches import MiniBatches
 from crgnn.training.checkpoint import Checkpoint, claimed_folder
 from crgnn.training.learner import Learner
 from crgnn.training.loop import train
+from crgnn.training.own_positions import OwnPositions
 from crgnn.training.position import Epoch
 from crgnn.training.progress import with_progress
 
@@ -42,13 +44,22 @@ _log = logging.getLogger(__name__)
 
 
 class Pipeline:
-    """The graph is on the workers' device. Every worker must run it, and each gets the result."""
+    """The graph is on the workers' device. Every worker must run it, and each gets the result.
 
-    def __init__(self, graph: Graph, arguments: Arguments, workers: Workers) -> None:
+    Of a prepared graph that stays on disk, each gets its own nodes' vectors. So it is with their
+    positions in the model, unless that is to be `whole`.
+    """
+
+    def __init__(
+        self, graph: Graph, arguments: Arguments, workers: Workers, whole: bool = True
+    ) -> None:
         if graph.num_nodes < 2:
             raise ValueError(f"training needs at least 2 nodes, not {graph.num_nodes}")
         self._graph, self._arguments, self._workers = graph, arguments, workers
-        self._objective = arguments.new_objective()
+        self._objective, self._whole = arguments.new_objective(), whole
+        self._stored = as_stored(graph) if arguments.can_leave_edges_on_disk else None
+        if self._stored:
+            self._workers = workers.in_step()
         if arguments.resolve(batched=workers.count > 1)[0].bfloat16:
             check_bfloat16(graph.device)
         self._checkpoint: Checkpoint | None = None
@@ -66,16 +77,19 @@ class Pipeline:
         if own is None:
             whole, training = not plan.batch_size, recipe.epochs > 0
             footprint.check_fits(self._work, recipe, plan, whole=whole, training=training)
+        if self._stored and plan.batch_size:
+            self._graph = self._stored.own_part(self._workers)
         _log.info("training %s", plan.describe(self._workers.count, recipe.mean))
         seed = self._settled("seed", lambda: draw_seed(self._arguments.random_state))
-        with torch.inference_mode(False), running_on(device):
+        with torch.inference_mode(False), running_on(device), room_for(self._graph):
             setup, prepared = self._prepare(recipe, plan, seed)
-        with torch.inference_mode(False), running_on(device):
+        with torch.inference_mode(False), running_on(device), room_for(self._graph):
             setup, learner = self._new_learner(setup, prepared, seed)
             inference, history = self._train(setup, learner, prepared)
-            basis = self._workers.from_first(
-                lambda: fit_basis(learner.encoder, prepared, setup.recipe, seed)
-            )
+            basis = self._agreed(lambda: fit_basis(learner.encoder, prepared, setup.recipe, seed))
+            if self._whole and (own_nodes := setup.features.positions) and own_nodes.are_partial:
+                positions = own_nodes.of_all_workers(prepared.topology.share)
+                setup = replace(setup, features=replace(setup.features, positions=positions))
         model = Model(
             **vars(setup),
             module=setup.new_module(own, learner.encoder.module.state_dict()),
@@ -90,7 +104,7 @@ class Pipeline:
         folder, workers = self._arguments.checkpoint, self._workers
         if folder is None and workers.count == 1:
             return
-        run = {"graph": fingerprints.of_edges_and_features(self._graph)}
+        run = {"graph": fingerprint_of(self._graph)}
         run |= self._arguments.identify()
         workers.check_same(as_json(run), "the workers were given different graphs or settings")
         if folder is None:
@@ -107,7 +121,13 @@ class Pipeline:
 
         Free memory, and the signs of principal components, differ between runs and machines.
         """
-        return self._resumed[name] if self._resumed else self._workers.from_first(settle)
+        return self._resumed[name] if self._resumed else self._agreed(settle)
+
+    def _agreed(self, find: Callable[[], T]) -> T:
+        """Where each worker has only some of the rows, all take part in finding it."""
+        if self._graph.topology.is_stored:
+            return self._graph.topology.share.agreed(find())
+        return self._workers.from_first(find)
 
     @property
     def _work(self) -> Workload:
@@ -117,6 +137,7 @@ class Pipeline:
             on_edges=family == "co",
             negatives=getattr(self._arguments.objective, "negatives", 1) if family else 1,
             directed=graph.directed,
+            stored_among=self._workers.count * bool(self._stored),
         )
 
     def _plan(self) -> tuple[Recipe, Plan]:
@@ -154,7 +175,12 @@ class Pipeline:
             by_products.append(prepared)
             return features
 
-        features = self._settled("features", fit)
+        if not graph.topology.is_stored:
+            features = self._settled("features", fit)
+        elif self._resumed:
+            features = self._own_positions(seed).restored(self._resumed["features"], graph)
+        else:
+            features = fit()  # The workers agree on each part as they go.
         prepared, num_features = by_products[0] if by_products else features.prepare(graph)
         read_out = self._settled("read_out", lambda: ReadOut.fit(prepared, recipe, features.blend))
         if blend := features.blend:
@@ -163,6 +189,10 @@ class Pipeline:
             )
             _log.info("%s", "\n".join(blend.findings))
         return Setup(recipe, plan, features, read_out, num_features), prepared
+
+    def _own_positions(self, seed: int) -> OwnPositions:
+        assert self._checkpoint
+        return OwnPositions(self._checkpoint, seed, self._workers)
 
     def _new_learner(self, setup: Setup, prepared: Graph, seed: int) -> tuple[Setup, Learner]:
         """The setup gets the width of a user's encoder, which only a call shows."""
@@ -182,8 +212,11 @@ class Pipeline:
         recipe, checkpoint = setup.recipe, self._checkpoint
         inference, sampler, embed = self._passes(setup, learner, graph)
         if checkpoint:
-            tensors, description = setup.describe()
-            checkpoint.start = tensors, description | {"seed": learner.generators.seed}
+            seed, kept = learner.generators.seed, setup
+            if graph.topology.is_stored:
+                kept = replace(setup, features=self._own_positions(seed).set_aside(setup.features))
+            tensors, description = kept.describe()
+            checkpoint.start = tensors, description | {"seed": seed}
         history = list(checkpoint.position.history) if checkpoint else []
         epochs = train(learner, sampler, embed, recipe, checkpoint, self._arguments.all_built_in)
         with closing(epochs):

@@ -6,6 +6,8 @@ from contextvars import ContextVar
 _MOST_LISTED = 30
 _LONGEST_QUOTED = 60
 
+SEE_PREPARE = "run `crgnn prepare` first, whose folder is embedded without loading it"
+
 as_flags = ContextVar("as_flags", default=False)
 
 

@@ -1,8 +1,9 @@
 // crgnn._C: one submodule of kernels for each instruction set that this CPU runs, `cuda` if it was
-// built, and `host` with the sampler and the writer of text.
+// built, and `host` with the sampler, the windows of a matrix on disk and the writer of text.
 #include "arguments.h"
 #include "host/decimals.h"
 #include "host/sampler.h"
+#include "host/windows.h"
 #include "kernels.h"
 #include "threads.h"
 
@@ -17,7 +18,8 @@ using namespace crgnn;
   kernels.def(#name, from_python(backend::name), nb::call_guard<nb::gil_scoped_release>());
 
 #define CRGNN_HOST(X) \
-  X(, sample_block) X(, induced_block) X(, permutation_slice) X(, write_decimals)
+  X(, sample_block)   \
+  X(, draw_ranks) X(, induced_block) X(, window_of) X(, permutation_slice) X(, write_decimals)
 
 #define CRGNN_BIND_BACKEND(isa, FUNCTIONS)            \
   {                                                   \

@@ -87,7 +87,8 @@ using PairOverlaps = void(Csr left, Csr middle, Csr right, Array pairs, Array we
 // column to col_sums. Both are float64 with two columns.
 using EntropyTile = void(Array tile, Array row_sums, Array col_sums);
 
-using RandomIntegers = void(Array seed, int64_t high, Array out);
+// The seed's draws first, first + 1, …
+using RandomIntegers = void(Array seed, int64_t high, int64_t first, Array out);
 using RandomPermutation = void(Array seed, Array out);
 
 // out = x[permutation], or out[permutation] = x if inverse is set.

@@ -6,6 +6,20 @@
 
 namespace crgnn {
 
+// Draws count ≤ size distinct numbers below size. Floyd's algorithm: every subset is equally
+// likely, in at most count draws at any size.
+CRGNN_INLINE void sample_ranks(const Random& random, int64_t first_draw, int64_t size,
+                               int64_t count, int64_t* ranks) {
+  for (int64_t j = 0; j < count; ++j) {
+    const int64_t last = ranks[j] = size - count + j;
+    if (count == size) continue;
+    const int64_t drawn = random.below(last + 1, first_draw + j);
+    int64_t at = 0;
+    while (at < j && ranks[at] != drawn) ++at;
+    if (at == j) ranks[j] = drawn;
+  }
+}
+
 // The columns of one row in ascending order, less the node's own.
 class Neighbours {
  public:
@@ -23,19 +37,11 @@ class Neighbours {
   CRGNN_INLINE int64_t place(int64_t i) const { return i + (loop_ && i >= below_); }
   CRGNN_INLINE int64_t loop_place() const { return below_; }
 
-  // The places of count ≤ size() distinct neighbours. Floyd's algorithm: every subset is equally
-  // likely, in at most count draws at any degree.
+  // The places of count ≤ size() distinct neighbours.
   CRGNN_INLINE void sample_places(const Random& random, int64_t first_draw, int64_t count,
                                   int64_t* places) const {
-    for (int64_t j = 0; j < count; ++j) {
-      const int64_t last = size_ - count + j;
-      places[j] = place(last);
-      if (count == size_) continue;
-      const int64_t drawn = place(random.below(last + 1, first_draw + j));
-      int64_t at = 0;
-      while (at < j && places[at] != drawn) ++at;
-      if (at == j) places[j] = drawn;
-    }
+    sample_ranks(random, first_draw, size_, count, places);
+    for (int64_t j = 0; j < count; ++j) places[j] = place(places[j]);
   }
 
   // Fills k picks with distinct neighbours, then with the node, and returns how many are the first.

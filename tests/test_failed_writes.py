@@ -122,7 +122,7 @@ def exhaust(*_, **__):
 @pytest.mark.parametrize(
     ("stage", "flags", "message"),
     [
-        ("crgnn.cli.job.read_graph", "", "reading e.csv: give the job more"),
+        ("crgnn.cli.job.read_graph", "", "reading e.csv: run `crgnn prepare` first"),
         ((Components, "fit"), "", "preparing the features: give the job more"),
         ((Step, "descend"), "", "training: lower --dim or train in small batches"),
         ((Step, "descend"), "--batch-size 4", "training: lower --dim or --batch-size, or"),

@@ -20,6 +20,7 @@ from crgnn.ops.sparse import unchecked_matrix
 from crgnn.recipe import Recipe
 from crgnn.runtime import footprint, memory
 from crgnn.runtime.plan import Plan, Workload
+from crgnn.wording import SEE_PREPARE
 from tests.large.processes import _CONTEXT
 
 CPU = torch.device("cpu")
@@ -119,7 +120,7 @@ def test_the_estimate_fits_the_cuda_kernels_tensors(case, emulator, monkeypatch)
     [
         (10**5, 10**4, "cpu", "lower dim=..."),
         (10**7, 16, "cpu", "train in mini-batches with batch_size=..."),
-        (10**8, 16, "cpu", "its 50,000,000 edges leave no room at any width"),
+        (10**8, 16, "cpu", f"its 50,000,000 edges leave no room at any width; {SEE_PREPARE}"),
         (10**8, 16, "cuda", "pass device='cpu'"),
     ],
 )

@@ -13,8 +13,9 @@ from crgnn.cli.classify import classify
 from crgnn.cli.cluster import cluster
 from crgnn.cli.doctor import doctor
 from crgnn.cli.embed import embed
-from crgnn.cli.flags import with_job_flags
+from crgnn.cli.flags import with_input_flags, with_job_flags
 from crgnn.cli.links import links
+from crgnn.cli.prepare import prepare
 from crgnn.cli.reproduce import reproduce
 from crgnn.cli.shortage import needing_memory
 from crgnn.cli.similar import similar
@@ -24,6 +25,7 @@ from crgnn.wording import as_flags
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
 for _command in (embed, classify, cluster, links):
     app.command()(with_job_flags(_command))
+app.command()(with_input_flags(prepare))
 app.command()(similar)
 app.command()(reproduce)
 app.command()(doctor)

@@ -17,18 +17,20 @@ def embed(
 ) -> None:
     """Write a vector for each node."""
     from crgnn.cli.job import Job
+    from crgnn.inference.writing import write_vectors
     from crgnn.io import outputs
 
     with Job(flags, output, outputs.EMBEDDING_FORMATS, shared=True, node_type=node_type) as job:
-        z: outputs.Rows = job.vectors()
+        z, types = job.vectors(), job.graph.distinct_types
+        rows = write_vectors(output, z, job.graph, node_type) if job.writes or job.in_parts else 0
         if not job.writes:
             return
-        z, (ids, types) = z if node_type is None else outputs.SomeRows(z, job.nodes), job.keys
-        outputs.write_embeddings(output, ids, z, types)
+        if job.in_parts:
+            job.save_model()  # Only now, since the others would not wait for it.
+            job.result["parts"] = z.share.workers.count
         run = "the saved model" if flags.run.from_model else f"{job.result['epochs']} epochs"
-        job.say(
-            f"wrote {output}: {z.shape[0]:,} x {z.shape[1]}, {run} in {job.result['seconds']:.1f} s"
-        )
+        shape = f"{rows:,} x {z.shape[1]}" + f" in {z.share.workers.count} parts" * job.in_parts
+        job.say(f"wrote {output}: {shape}, {run} in {job.result['seconds']:.1f} s")
         if id_file := outputs.id_file_of(output):
             job.say(
                 f"wrote {id_file}: the {'type and ' * bool(types)}id of each row", ids=str(id_file)

@@ -1,4 +1,4 @@
-"""The flags that embed, classify, cluster and links share."""
+"""The flags that several commands share."""
 
 import functools
 import gc
@@ -104,7 +104,7 @@ class RunFlags:
             "pattern of them; a .graphml, .gml, .gexf, .npy, .npz, .mat or .mtx file; or one of "
             "cora, citeseer, pubmed, wiki, computers, photo, blogcatalog, reddit, ogbn-arxiv, "
             "ogbn-products and generated, or a folder in Reddit's or OGB's layout; or a .toml "
-            "schema of several tables."
+            "schema of several tables; or a folder that crgnn prepare wrote."
         ),
     ]
     save_model: Annotated[Path | None, _run("Write the model to this file.")] = None
@@ -124,13 +124,22 @@ class Flags:
 
 
 def with_job_flags(command: Callable[..., None]) -> Callable[..., None]:
+    return _with_flags(command, Flags, RunFlags, InputFlags, TrainingFlags)
+
+
+def with_input_flags(command: Callable[..., None]) -> Callable[..., None]:
+    return _with_flags(command, lambda flags: flags, InputFlags)
+
+
+def _with_flags(
+    command: Callable[..., None], join: Callable[..., Any], *groups: Any
+) -> Callable[..., None]:
     """Shows Typer the shared flags in place of a command's first argument, which gets them."""
-    groups = (RunFlags, InputFlags, TrainingFlags)
 
     def run(**values: Any) -> None:
-        given: list[Any] = [g(**{f.name: values.pop(f.name) for f in fields(g)}) for g in groups]
+        given = [g(**{f.name: values.pop(f.name) for f in fields(g)}) for g in groups]
         _import_the_library()
-        command(Flags(*given), **values)
+        command(join(*given), **values)
 
     own = list(inspect.signature(command).parameters.values())[1:]
     shared = [p for group in groups for p in inspect.signature(group).parameters.values()]

@@ -1,6 +1,5 @@
 """The steps that the commands share. This imports torch, so a command imports it when it runs."""
 
-import csv
 import json
 import logging
 import os
@@ -8,7 +7,6 @@ import sys
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any, Self
 
@@ -16,8 +14,9 @@ import numpy as np
 import torch
 
 import crgnn
-from crgnn.base_embedder import BaseEmbedder, at_work, wanted_device
+from crgnn.base_embedder import BaseEmbedder, OneRun, at_work, reads_from_disk, wanted_device
 from crgnn.cli.flags import Flags
+from crgnn.cli.inputs import BY_TYPE, check_one_table_a_type, given_in, load_options
 from crgnn.cli.shortage import needing_memory
 from crgnn.graph import NodeTypes, chosen_nodes
 from crgnn.inference.vectors import Vectors
@@ -25,6 +24,9 @@ from crgnn.io import outputs
 from crgnn.io.files import check_outputs, claimed
 from crgnn.io.loading import input_files, read_graph, with_text_model
 from crgnn.io.options import LoadOptions
+from crgnn.io.part_files import claimed_part
+from crgnn.io.prepared.graph import ids_to_write
+from crgnn.io.prepared.layout import prepared_folder
 from crgnn.io.vector_files import read_vectors
 from crgnn.ops.blocks import ALL
 from crgnn.runtime import scratch
@@ -34,17 +36,17 @@ from crgnn.runtime.workers import Workers, launched_count
 from crgnn.tables.contents import format_of
 from crgnn.tables.file_sets import name_of
 from crgnn.training import checkpoint
-from crgnn.wording import option
-
-_BY_TYPE = ("nodes", "features", "labels")
+from crgnn.wording import SEE_PREPARE, option
 
 
 class Job:
     """Checks every output. Its `with` block claims them all, then reads the graph.
 
     Progress goes to standard error.
-    A `shared` job may run on several workers, of which the first alone `writes`. One that
-    `saves_later` calls `save_model` itself, once it has added to the model.
+
+    A `shared` job may run on several workers. The first alone `writes`, unless each has only its
+    own vectors and the output is `in_parts`. One that `saves_later` calls `save_model` itself, once
+    it has added to the model.
     """
 
     def __init__(
@@ -58,7 +60,8 @@ class Job:
     ) -> None:
         self._saves_later, self.node_type = saves_later, node_type
         run, given = flags.run, flags.input
-        self._kind: Any = BaseEmbedder if shared and not run.report else crgnn.Embedder
+        plain = BaseEmbedder if run.save_model else OneRun
+        self._kind: Any = plain if shared and not run.report else crgnn.Embedder
         self._distributed = distributed = launched_count() > 1
         if distributed and not shared:
             raise ValueError("only embed runs on several workers: save a model, then --from-model")
@@ -72,19 +75,17 @@ class Job:
             raise ValueError(f"the report is a page: end {run.report} in .html")
         if run.save_model and format_of(run.save_model) in outputs.EMBEDDING_FORMATS:
             raise ValueError(f"a model is no table: end {run.save_model} in .safetensors")
-        written = [output, output and outputs.id_file_of(output), run.save_model, run.report]
-        self._written = written * self.writes  # Another worker's machine may lack their folders.
         self._source = run.graph if run.graph[1:] else run.graph[0]
-        training, reading = _given(flags.training), _given(given)
-        tables: Any = {name: _by_type(name, reading[name]) for name in _BY_TYPE if name in reading}
-        self._tables = {name: reading[name] for name in tables}
-        others, reading = LoadOptions(**tables), reading | tables
+        training, reading, self._input = given_in(flags.training), load_options(given), given
+        # Whether that is a file or a folder of parts shows once the model is known.
+        self._output_waits = distributed and bool(prepared_folder(self._source))
+        files = [] if self._output_waits else [output, output and outputs.id_file_of(output)]
+        # Another worker's machine may lack their folders.
+        self._written, self.in_parts = [*files, run.save_model, run.report] * self.writes, False
+        others = LoadOptions(**{name: reading[name] for name in BY_TYPE if name in reading})
         saved = [run.from_model, run.vectors, run.vectors and outputs.id_file_of(run.vectors)]
-        check_outputs(self._written, inputs=[*input_files(self._source, others), *saved])
-        for name in (name for name in reading if name.endswith("_columns")):
-            reading[name] = [cell.strip() for row in csv.reader(reading[name]) for cell in row]
-        if "types" in reading:
-            reading["types"] = ",".join(reading["types"])
+        self._inputs = [*input_files(self._source, others), *saved]
+        check_outputs(self._written, self._inputs)
         if "fanouts" in training:
             training["fanouts"] = _fanouts(training["fanouts"])
         self._scratch_folder = output.parent if output and output.parent.is_dir() else None
@@ -109,11 +110,25 @@ class Job:
                 if self.writes:
                     claims.enter_context(checkpoint.claimed_folder(folder))
             self._read()
+            if self._output_waits:
+                claims.enter_context(self._claimed_output())
             self._claims = claims.pop_all()
         return self
 
     def __exit__(self, *_: object) -> None:
         self._claims.close()
+
+    def _claimed_output(self) -> AbstractContextManager[None]:
+        assert self.output
+        if self.in_parts:
+            if self.flags.report:
+                raise ValueError(
+                    "--report needs every node's vector: leave it out, or use one worker"
+                )
+            return claimed_part(self.output, int(os.environ["RANK"]), launched_count())
+        files = [self.output, outputs.id_file_of(self.output)] * self.writes
+        check_outputs(files, [*self._inputs, *self._written])
+        return claimed(*files)
 
     def _read(self) -> None:
         run, output, reading = self.flags, self.output, self._reading
@@ -121,12 +136,14 @@ class Job:
             with needing_memory(f"reading {run.from_model}"):
                 self.embedder = self._kind.load(run.from_model)
             fitted = self.embedder.fitted_model_.features
-            reading = {"directed": bool(fitted.directed), **reading}
+            if not prepared_folder(self._source):
+                reading = {"directed": bool(fitted.directed), **reading}
         else:
             self.embedder, fitted = self._kind(**self._training, random_state=run.seed), None
         self.embedder.device, self.embedder.distributed = run.device, self._distributed
         self.embedder.verbose = True
-        with needing_memory(phase := f"reading {name_of(self._source)}"):
+        advice = "" if prepared_folder(self._source) else SEE_PREPARE
+        with needing_memory(phase := f"reading {name_of(self._source)}", advice):
             with scratch.kept_in(self._scratch_folder), self._reading_text() as workers:
                 with nullcontext() if workers else lasting(phase):  # A text model has its own bar.
                     self.graph = read_graph(self._source, LoadOptions(**reading), fitted)
@@ -135,13 +152,13 @@ class Job:
             summary = self.graph.summary
         if self.writes:
             print(summary, file=sys.stderr)
-        for name in _BY_TYPE if self.graph.distinct_types else ():
-            if isinstance(reading.get(name), Path) and len(set(self._tables[name])) > 1:
-                raise ValueError(f"give {option(name)} once for each type, as TYPE=FILE")
+        if self.graph.distinct_types:
+            check_one_table_a_type(self._input, reading)
         if self.node_type is not None:
             self.graph.nodes_of_type(self.node_type)
-        if output:
-            outputs.check_ids(output, self.graph.ids, self.graph.distinct_types)
+        self.in_parts = self._distributed and reads_from_disk(self.embedder, self.graph, not fitted)
+        if output and not self.in_parts:
+            outputs.check_ids(output, ids_to_write(self.graph), self.graph.distinct_types)
         self.result: dict[str, Any] = {
             "graph": self._source,
             "output": output and str(output),
@@ -219,7 +236,7 @@ class Job:
             "loss": losses[-1] if losses else None,
             "seconds": time.perf_counter() - start,
         }
-        if not self._saves_later:
+        if not (self._saves_later or self.in_parts):
             self.save_model()
         return z
 
@@ -260,19 +277,6 @@ class Job:
                 )
             self.say(f"wrote {report}", report=str(report))
         print(json.dumps(self.result) if self.flags.as_json else "\n".join(self._lines))
-
-
-def _given(flags: Any) -> dict[str, Any]:
-    return {name: value for name, value in asdict(flags).items() if value not in (None, [])}
-
-
-def _by_type(name: str, values: list[str]) -> Path | dict[str, Path]:
-    """From FILE, or from TYPE=FILE for some types. A folder of partitions has an = too."""
-    typed = [v.partition("=") for v in values if "=" in v and not Path(v).exists()]
-    found = {key.strip(): Path(path) for key, _, path in typed if os.sep not in key}
-    if found and len(found) < len(values):
-        raise ValueError(f"give {option(name)} once for each type, as TYPE=FILE")
-    return found or Path(values[-1])
 
 
 def _fanouts(text: str) -> list[int]:

@@ -4,23 +4,27 @@ The matrix has the node's position, the principal components of its columns, and
 neighbours' components hop by hop, and its degree with theirs. docs/method.md has the formulas.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import chain, islice
 from typing import Self
 
 import numpy as np
-import scipy.sparse as sp
 import torch
 from torch import Tensor
 
-from crgnn import ops
 from crgnn.features.evidence import ColumnEvidence
 from crgnn.features.measurements import soft_bins
 from crgnn.features.structural import WIDTH, favouring_the_coarse
 from crgnn.graph import Graph
-from crgnn.graph.adjacency import for_kernels, row_sums
+from crgnn.graph.adjacency import Edges, multiplier, row_sums, share_of
+from crgnn.graph.matrices import as_panel
+from crgnn.ops.series import product
 from crgnn.recipe import Recipe
 from crgnn.runtime.blocks import row_blocks
+from crgnn.runtime.bounded import resting
 from crgnn.runtime.scratch import spacious
+from crgnn.runtime.shares import Share
 
 # Chosen on validation nodes.
 _FULL_WORTH = 0.35  # A part has its whole length from here.
@@ -136,7 +140,7 @@ class Blend:
         )
 
         context = self.context_of(graph, components)
-        variances, means = _variances_and_means(context)
+        variances, means = _variances_and_means(context, graph.topology.share)
         gains = np.empty(0)
         if shares.hops and columns:  # Each hop of a component varies as much as the component.
             own = np.tile(columns.variances[:_HOP_COMPONENTS] / columns.variances.sum(), _HOPS)
@@ -148,7 +152,7 @@ class Blend:
             role = np.sqrt(shares.role * hops / hops.sum() / 2 / (spreads + 1e-12))
             gains = np.concatenate([gains, role.ravel()])
         scaling = torch.tensor(np.stack([means, gains]), dtype=torch.float32)
-        return replace(self, context=scaling), context
+        return graph.topology.share.agreed(replace(self, context=scaling)), context
 
     @property
     def position_width(self) -> int:
@@ -199,37 +203,41 @@ class Blend:
 
     def context_of(self, graph: Graph, components: np.ndarray | None) -> np.ndarray:
         """Before it is centred and scaled."""
-        parts, device = (
-            [torch.empty(graph.num_nodes, 0, dtype=torch.float32, device="cpu")],
-            graph.device,
-        )
+        topology, parts = graph.topology, list[Iterator[Tensor]]()
+        out, device = resting(topology.share.size, self.context_width), graph.device
         if self.shares.hops and components is not None:
             leading = components[:, :_HOP_COMPONENTS]
-            parts += _hop_by_hop(graph.topology.incoming, leading, self.hops, device)[1:]
+            parts.append(
+                islice(_hop_by_hop(topology.incoming, leading, self.hops, device), 1, None)
+            )
         if self.shares.role:
-            edges = graph.topology.undirected
-            degrees = np.diff(edges.indptr)[:, None]
+            degrees = np.diff(topology.undirected.indptr)[topology.share.own, None]
             size = np.log1p(degrees, dtype=np.float32) / np.float32(np.log1p(self.highest_degree))
-            own = np.hstack([size, soft_bins(size, _DEGREE_BINS)])
-            parts += _hop_by_hop(edges, own, len(_DEGREE_HOPS) - 1, device)
-        return torch.cat(parts, dim=1).numpy()
+            own = resting(len(size), 1 + _DEGREE_BINS).numpy()
+            for rows in row_blocks(*own.shape):
+                own[rows] = np.hstack([size[rows], soft_bins(size[rows], _DEGREE_BINS)])
+            parts.append(_hop_by_hop(topology.undirected, own, len(_DEGREE_HOPS) - 1, device))
+        start = 0
+        for part in chain(*parts):
+            out[:, start : (start := start + part.shape[1])] = part
+        return out.numpy()
 
 
 def _hop_by_hop(
-    edges: sp.csr_array, values: np.ndarray, hops: int, device: torch.device
-) -> list[Tensor]:
+    edges: Edges, values: np.ndarray, hops: int, device: torch.device
+) -> Iterator[Tensor]:
     """The values, the mean of the neighbours' without the node itself, the mean of that, ..."""
-    totals = torch.tensor(row_sums(edges).clip(1e-30)[:, None], dtype=torch.float32, device=device)
-    matrix, found = for_kernels(edges, device), [torch.tensor(values, device=device)]
+    sums = row_sums(edges)[share_of(edges).own, None].clip(1e-30)
+    matrix, totals = multiplier(edges, device), torch.tensor(sums, dtype=torch.float32).to(device)
+    yield (found := as_panel(values, device))
     for _ in range(hops):
-        found.append(ops.spmm(matrix, found[-1]).div_(totals))
-    return [part.cpu() for part in found]
+        yield (found := product(matrix, found).div_(totals))
 
 
-def _variances_and_means(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _variances_and_means(x: np.ndarray, share: Share) -> tuple[np.ndarray, np.ndarray]:
     """Of the columns, in float64, with no copy of the whole."""
-    means, squares = x.mean(axis=0, dtype=float), np.zeros(x.shape[1])
+    means, squares = share.mean(x.mean(axis=0, dtype=float)), np.zeros(x.shape[1])
     for rows in row_blocks(len(x), 2 * x.shape[1] or 1):
         centred = x[rows] - means
         squares += np.einsum("ij,ij->j", centred, centred)
-    return squares / len(x), means
+    return share.sum(squares) / share.total, means

@@ -84,13 +84,12 @@ class Number:
     def width(self) -> int:
         return 1 + self.marks_gaps
 
-    def apply(self, column: Column) -> tuple[sp.sparray, int]:
+    def apply(self, column: Column) -> tuple[np.ndarray, int]:
         """The features, and the number of cells that were filled in."""
         values = column.dates if self.is_date else column.numbers
         gaps = np.isnan(values)
         scaled = (np.where(gaps, self.fill, values) - self.centre) / self.scale
-        block = np.stack([scaled, gaps][: self.width], axis=1, dtype=np.float32)
-        return sp.csc_array(block), int(gaps.sum())
+        return np.stack([scaled, gaps][: self.width], dtype=np.float32).T, int(gaps.sum())
 
 
 @dataclass(frozen=True)

@@ -53,8 +53,8 @@ class Components:
     ) -> Self:
         """With a number of `bins`, the measurements among the features are rescaled and binned."""
         rng = np.random.default_rng(seed)
-        if x.shape[0] > _SAMPLED_ROWS:
-            x = x[np.sort(rng.choice(x.shape[0], _SAMPLED_ROWS, replace=False))]
+        large = x.shape[0] > _SAMPLED_ROWS
+        x = x[np.sort(rng.choice(x.shape[0], _SAMPLED_ROWS, replace=False))] if large else x[:]
         x = in_best_form(x, SPARSE_TO_REDUCE)
         are_counts = _are_counts(x)
         measurements = None if are_counts or bins is None else Measurements.fit(x, bins, rng)
@@ -138,7 +138,7 @@ class Components:
         basis, offset = self.basis.to(device), self.offset.to(device)
         for start in counting("principal components", range(0, len(out), _ROWS_A_BLOCK)):
             rows = slice(start, start + _ROWS_A_BLOCK)
-            block = x if len(out) <= _ROWS_A_BLOCK else x[rows]
+            block = x if sp.issparse(x) and len(out) <= _ROWS_A_BLOCK else x[rows]
             block = self.measurements.apply(block) if self.measurements else block
             block = in_best_form(block, SPARSE_TO_REDUCE)
             block = block if self.are_counts else _clipped(block, self.bounds.numpy())

@@ -12,10 +12,12 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from crgnn import ops
 from crgnn.graph import Relation
-from crgnn.graph.adjacency import for_kernels, row_sums
+from crgnn.graph.adjacency import Edges, for_kernels, multiplier, row_sums, share_of
 from crgnn.graph.matrices import as_dense
+from crgnn.ops.buffers import empty
+from crgnn.ops.series import product
+from crgnn.runtime.blocks import row_blocks
 from crgnn.runtime.progress import counting
 
 SAMPLED_EDGES, _EDGES_A_BLOCK = 1 << 15, 2048
@@ -40,7 +42,7 @@ class ColumnEvidence(NamedTuple):
     def worth(self) -> float:
         return max(self.agreement, self.redundancy * self.breadth)
 
-    def for_other_components(self, reduced: np.ndarray) -> "ColumnEvidence":
+    def for_other_components(self, reduced: Any) -> "ColumnEvidence":
         """For the same columns after they were mixed with others, which all get one trust."""
         variances = reduced[:: -(-len(reduced) // _SAMPLED_ROWS)].var(axis=0, dtype=float) + 1e-20
         return self._replace(variances=variances, trust=np.full(len(variances), self.agreement))
@@ -52,22 +54,20 @@ def beyond_chance(found: Any, error: float) -> Any:
     return 1 - chance / np.maximum(np.square(found), chance)
 
 
-def sampled_edges(edges: sp.csr_array) -> tuple[np.ndarray, np.ndarray]:
+def sampled_edges(edges: Edges) -> tuple[np.ndarray, np.ndarray]:
     return _ends_at(edges, np.arange(0, edges.nnz, -(-edges.nnz // SAMPLED_EDGES) or 1))
 
 
-def _ends_at(edges: sp.csr_array, places: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _ends_at(edges: Edges, places: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return np.searchsorted(edges.indptr, places, "right") - 1, edges.indices[places]
 
 
-def of_columns(
-    x: Any, reduced: np.ndarray, edges: sp.csr_array, rng: np.random.Generator
-) -> ColumnEvidence:
+def of_columns(x: Any, reduced: Any, edges: Edges, rng: np.random.Generator) -> ColumnEvidence:
     """`reduced` has the principal components of x."""
     rows = np.sort(rng.permutation(x.shape[0])[:_SAMPLED_ROWS])
     ends = sampled_edges(edges)
     nodes, places = np.unique(np.concatenate([rows, *ends]), return_inverse=True)
-    reduced = reduced if len(nodes) == len(reduced) else reduced[nodes]
+    reduced = reduced[:] if len(nodes) == len(reduced) else reduced[nodes]
     sample, left, right = np.split(places, [len(rows), len(rows) + len(ends[0])])
     variances = reduced[sample].var(axis=0, dtype=np.float64) + 1e-20
     directions = variances.sum() ** 2 / np.square(variances).sum()
@@ -138,7 +138,7 @@ def _ranks(sample: np.ndarray) -> Tensor:
 
 
 def likeness_along(
-    relation: Relation, name: str, x: np.ndarray, places: np.ndarray, rng: np.random.Generator
+    relation: Relation, name: str, x: Any, places: np.ndarray, rng: np.random.Generator
 ) -> float:
     """How much more often than strangers two nodes that a relation brings together are the closer.
 
@@ -162,7 +162,7 @@ def likeness_along(
     return float(found * beyond_chance(found, len(left) ** -0.5))
 
 
-def cohesion(undirected: sp.csr_array, rng: np.random.Generator, device: torch.device) -> float:
+def cohesion(undirected: Edges, rng: np.random.Generator, device: torch.device) -> float:
     """How well the other edges predict some hidden ones. It is 0 in a random graph.
 
     It takes the direction, among those that are smoothest along the other edges, in which the
@@ -179,15 +179,27 @@ def cohesion(undirected: sp.csr_array, rng: np.random.Generator, device: torch.d
     degrees = torch.tensor(degrees, dtype=torch.float32, device=device)
     # Without the added mean, the smoothest directions of a sparse graph are its dangling chains.
     scales = (degrees + degrees.mean() + 1e-30).rsqrt()[:, None]
-    step, step_back = for_kernels(undirected, device), for_kernels(hidden, device)
-    x = torch.from_numpy(rng.standard_normal((nodes, _PROBES), np.float32)).to(device)
+    share, step = share_of(undirected), multiplier(undirected, device)
+    touched, numbered = np.unique(np.concatenate(ends), return_inverse=True)
+    among, own = share.among(touched)
+    step_back, scales = for_kernels(hidden[touched[among]][:, touched], device), scales[share.own]
+    x = empty(scales, (share.size, _PROBES))
+    for rows in row_blocks(nodes, _PROBES):  # Every worker draws them all, and keeps its own.
+        drawn = rng.standard_normal((rows.stop - rows.start, _PROBES), np.float32)
+        places, kept = share.among(np.arange(rows.start, rows.stop))
+        x[kept] = torch.from_numpy(drawn[places]).to(device)
     for taken in counting("testing the edges", range(1, _STEPS + 1)):
-        scaled = x * scales
-        x.add_(ops.spmm(step, scaled).sub_(ops.spmm(step_back, scaled)).mul_(scales), alpha=2)
+        scaled = torch.mul(x, scales, out=empty(x, x.shape))
+        moved = product(step, scaled)
+        moved[own] -= product(step_back, share.take(scaled, touched))
+        x.add_(moved.mul_(scales), alpha=2)
         if taken % _STEPS_BETWEEN_TURNS == 0:
-            squares, turn = torch.linalg.eigh((x.T @ x).double())
-            x = x @ (turn * squares.clamp(min=1e-6 * squares[-1].item()).rsqrt()).float()
-    shared, spread = _covariances(normalize(x).cpu().numpy(), *ends)
+            squares, turn = torch.linalg.eigh(share.sum(x.T @ x).double())
+            turn = (turn * squares.clamp(min=1e-6 * squares[-1].item()).rsqrt()).float()
+            x = torch.mm(x, share.agreed(turn), out=moved)
+        del scaled, moved
+    at_ends = normalize(share.take(x, touched)).cpu().numpy()
+    shared, spread = _covariances(at_ends, *np.split(numbered, 2))
     likeness = max((shared / spread).max(), 0)
     likeness *= beyond_chance(likeness, _WIDER_FOR_THE_BEST * count**-0.5)
     # A small graph gets the benefit of the doubt.

@@ -1,6 +1,5 @@
 """A graph's node table. It is encoded only when something asks for its features."""
 
-import copy
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -64,6 +63,12 @@ class NodeTable(NodeData):
         # One replaces the other, so that the features lie in memory once.
         self._content: _Parsed | Encoded = _Parsed(parse_columns(cells, kinds), matrix)
 
+    @classmethod
+    def of_encoded(cls, cells: Table, kinds: dict[int, Kind], content: Encoded) -> Self:
+        self = cls.__new__(cls)
+        self._cells, self._kinds, self._content = cells, kinds, content
+        return self
+
     @property
     def encoded(self) -> Encoded:
         """By an encoder that is fitted to this table, unless `encoded_by` gave it another."""
@@ -89,6 +94,14 @@ class NodeTable(NodeData):
         return self._cells
 
     @property
+    def kinds(self) -> dict[int, Kind]:
+        return self._kinds
+
+    @property
+    def notes(self) -> list[str]:
+        return self.encoded.notes
+
+    @property
     def has_text(self) -> bool:
         return Kind.TEXT in self._kinds.values()
 
@@ -109,16 +122,19 @@ class NodeTable(NodeData):
         return self._with(self._cells.take(nodes), Encoded(self.encoded.encoder, rows, []))
 
     def _with(self, cells: Table, content: Encoded) -> Self:
-        table = copy.copy(self)
-        table._cells, table._content = cells, content
-        return table
+        return self.of_encoded(cells, self._kinds, content)
 
     def _encode(self, encoder: TableEncoder | None, parsed: _Parsed, notes: list[str]) -> Encoded:
         if encoder is None:
             return Encoded(None, parsed.matrix, notes)
         x = encoder.apply(self._cells, parsed.columns, notes)
-        if parsed.matrix is not None:
-            blocks = [x, parsed.matrix]
-            dense = not any(map(sp.issparse, blocks))
-            x = np.hstack(blocks) if dense else sp.hstack(list(map(sp.csr_array, blocks)))
-        return Encoded(encoder, checked_features(x), notes)
+        return Encoded(encoder, with_matrix(x, parsed.matrix), notes)
+
+
+def with_matrix(encoded: Matrix, matrix: Matrix | None) -> Matrix:
+    """A table's features, then those that came as a matrix."""
+    if matrix is not None:
+        blocks = [encoded, matrix]
+        dense = not any(map(sp.issparse, blocks))
+        encoded = np.hstack(blocks) if dense else sp.hstack(list(map(sp.csr_array, blocks)))
+    return checked_features(encoded)

@@ -23,7 +23,6 @@ from crgnn.features.typed import Flattening, TypeFeatures, needs_flattening, oth
 from crgnn.features.weight_units import tamed, unit_of
 from crgnn.graph import Graph, changed, fingerprints, with_features
 from crgnn.graph.matrices import form
-from crgnn.graph.topology import Topology
 from crgnn.recipe import Recipe
 from crgnn.tables.ids import as_text, natural_order
 from crgnn.tables.table import folded
@@ -66,7 +65,7 @@ class FeaturePipeline:
             self, graph = replace(self, flattening=flattening), flattening.apply(graph)
         x: Any = graph.features
         most = max(recipe.components, recipe.own_features)
-        if are_uninformative(x):
+        if are_uninformative(x, share := graph.topology.share):
             lack = "has no features" if x is None else "has the same features on every node"
             _log.warning("the graph %s, so structural features are made from its edges", lack)
             if recipe.blended:
@@ -78,11 +77,11 @@ class FeaturePipeline:
             self = replace(self, table_encoder=encoder_of(graph.node_data))
         if recipe.components:
             components = (
-                Components.turning(x, most, seed, graph.device)
+                Components.turning(share.view(x), most, seed, graph.device)
                 if of_types
-                else Components.fit(x, most, seed, recipe.bins, graph.device)
+                else Components.fit(share.view(x), most, seed, recipe.bins, graph.device)
             )
-            self = replace(self, components=components)
+            self = replace(self, components=share.agreed(components))
             if recipe.blended:
                 return self._with_blend(graph, recipe, seed, of_types, said)
         return self, self.prepare(given)
@@ -96,22 +95,24 @@ class FeaturePipeline:
         said: list[str],
     ) -> tuple[Self, Prepared]:
         weighted = graph.weighted and not self.flattening
-        unit = unit_of(graph.topology.incoming.data) if weighted else None
+        unit = unit_of(graph.topology.typical_weights()) if weighted else None
         graph, rng = _with_tamed_weights(graph, unit), np.random.default_rng(seed)
         edges, components, types = graph.topology.undirected, self.components, graph.distinct_types
-        x, columns, reduced = graph.features, None, None
+        x, share, columns, reduced = graph.features, graph.topology.share, None, None
         if components:
             reduced = components.apply(x, graph.device)
             if of_types:
-                columns = of_types.for_other_components(reduced)
+                columns = of_types.for_other_components(share.view(reduced))
             else:
-                columns = evidence.of_columns(x, reduced, graph.topology.incoming, rng)
+                views = share.view(x), share.view(reduced)
+                columns = evidence.of_columns(*views, graph.topology.incoming, rng)
+            columns = share.agreed(columns)
         # Most edges of a flat table end in a leaf, so hiding them would test nothing.
         needed = columns and room_for_edges(columns) and not types
         cohesion = evidence.cohesion(edges, rng, graph.device) if needed else None
         tested = graph.num_edges >= evidence.FEWEST_TESTED_EDGES
-        degrees = np.diff(edges.indptr)
-        inequality = evidence.inequality_within(degrees, types.numbers if types else None)
+        inequality = evidence.inequality_within(np.diff(edges.indptr), types and types.numbers)
+        cohesion, inequality = share.agreed((cohesion, inequality))
         shares = Shares.by_evidence(
             columns, cohesion or float(bool(types)), inequality, recipe, bool(types)
         )
@@ -151,7 +152,7 @@ class FeaturePipeline:
         elif types := graph.distinct_types:
             raise ValueError(other_types([], list(types.names)))
         elif self.blend and (graph.weighted or self.blend.weight_unit):
-            unit = unit_of(graph.topology.incoming.data, self.blend.weight_unit)
+            unit = unit_of(graph.topology.typical_weights(), self.blend.weight_unit)
             graph = _with_tamed_weights(graph, unit)
         if self.structural is not None:
             order = _by_id(graph)
@@ -248,9 +249,7 @@ class FeaturePipeline:
 def _with_tamed_weights(graph: Graph, unit: float | None) -> Graph:
     if unit is None:
         return graph
-    edges = graph.topology.incoming.copy()
-    edges.data = tamed(edges.data, unit).astype(np.float32)
-    return changed(graph, topology=Topology(edges, graph.directed).to(graph.device))
+    return changed(graph, topology=graph.topology.with_weights(lambda own: tamed(own, unit)))
 
 
 def _by_id(graph: Graph) -> np.ndarray:

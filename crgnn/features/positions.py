@@ -2,12 +2,11 @@
 
 import json
 import logging
-from dataclasses import dataclass
-from typing import Self
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
-import scipy.sparse as sp
 import torch
 from torch import Tensor
 from torch.nn.functional import normalize
@@ -15,16 +14,19 @@ from torch.nn.functional import normalize
 from crgnn.features.evidence import sampled_edges
 from crgnn.features.structural import WIDTH, positions_of
 from crgnn.graph import Graph, Topology
-from crgnn.graph.adjacency import for_kernels, row_sums
-from crgnn.graph.matrices import form
-from crgnn.ops.series import power_series
+from crgnn.graph.adjacency import Edges, multiplier, row_sums, share_of
+from crgnn.graph.matrices import as_panel, form
+from crgnn.ops.series import product
+from crgnn.runtime.blocks import row_blocks, sampled_rows
+from crgnn.runtime.bounded import resting
+from crgnn.runtime.shares import Share
 from crgnn.tables.ids import as_text, places_in
 from crgnn.tables.table import TEXT
 from crgnn.wording import counted
 
 _TENSORS = ("ids", "rows", "likeness", "anchors", "guide")
 _ROUNDS = 3  # A new node may be linked to new nodes alone.
-_FEWEST_COMPARED = 20
+_FEWEST_COMPARED, _MOST_COMPARED = 20, 1 << 15
 _GUIDING_COMPONENTS, _GUIDING_HOPS, _RIDGE = 32, 4, 1e-3
 
 _log = logging.getLogger(__name__)
@@ -37,35 +39,61 @@ class Positions:
     likeness: float  # The mean cosine between the ends of the training graph's edges.
     anchors: Tensor  # A neighbour of each node, or the node itself.
     guide: Tensor  # The linear map that best gives a position from the surrounding components.
+    are_partial: bool = False  # Whether it has only this worker's nodes.
 
     @classmethod
     def fit(cls, graph: Graph, components: np.ndarray | None, seed: int) -> Self:
-        edges = graph.topology.undirected
-        rows = positions_of(graph.topology, seed, typed=bool(graph.distinct_types))
-        likeness = float(_cosines(rows, *sampled_edges(edges)).mean())
-        anchors, linked = np.arange(len(rows)), np.diff(edges.indptr) > 0
-        anchors[linked] = edges.indices[edges.indptr[:-1][linked]]
+        topology, share = graph.topology, graph.topology.share
+        rows = positions_of(topology, seed, typed=bool(graph.distinct_types))
+        likeness = _likeness(share.view(rows.numpy()), *sampled_edges(topology.undirected))
         guide = np.empty((0, WIDTH))
         if components is not None:
-            around = _surroundings(graph.topology, components)
-            squares = (around.T @ around).astype(float)
-            squares += _RIDGE * len(around) * np.eye(len(squares))
-            guide = np.linalg.solve(squares, around.T @ rows.numpy())
-        more = torch.from_numpy(anchors), torch.tensor(guide, dtype=torch.float32)
-        return cls(as_text(graph.ids), rows, likeness, *more)
+            around, sums = _surroundings(topology, components), 0.0
+            for own in row_blocks(share.size, WIDTH):
+                block = _with_a_constant(around[own])
+                sums += (block.T @ torch.cat([block, rows[own]], dim=1)).double().numpy()
+            squares, shared = np.hsplit(share.sum(sums), [-WIDTH])
+            guide = np.linalg.solve(squares + _RIDGE * share.total * np.eye(len(squares)), shared)
+        likeness, guide = share.agreed((likeness, guide))
+        return cls.of_no_nodes(likeness, torch.tensor(guide).float()).with_nodes(graph, rows)
+
+    @classmethod
+    def of_no_nodes(cls, likeness: float, guide: Tensor) -> Self:
+        anchors = guide.new_empty(0, dtype=torch.int64)
+        return cls(pa.array([], TEXT), guide.new_empty((0, WIDTH)), likeness, anchors, guide)
+
+    def with_nodes(self, graph: Graph, rows: Tensor) -> Self:
+        """Those of the training graph that this worker holds."""
+        edges, share = graph.topology.undirected, graph.topology.share
+        anchors = np.arange(share.own.start, share.own.stop)
+        linked = np.diff(edges.indptr)[share.own] > 0
+        anchors[linked] = edges.indices[edges.indptr[share.own][linked]]
+        nodes: Any = {"ids": as_text(graph.ids), "anchors": torch.from_numpy(anchors)}
+        return replace(self, **nodes, rows=rows, are_partial=share.is_spread)
+
+    def of_all_workers(self, share: Share) -> Self:
+        rows, anchors = (
+            torch.from_numpy(share.whole(t.numpy())) for t in (self.rows, self.anchors)
+        )
+        ids = pa.concat_arrays(share.workers.of_each(self.ids))
+        return replace(self, ids=ids, rows=rows, anchors=anchors, are_partial=False)
 
     def of(self, graph: Graph, components: np.ndarray | None) -> np.ndarray:
         """A known node's own, and for a new one its neighbours' mean.
 
         Failing that, the components suggest one. Without any, another graph is an error.
         """
-        ids, edges = as_text(graph.ids), graph.topology.undirected
-        places = np.arange(len(ids)) if ids.equals(self.ids) else places_in(ids, self.ids)
-        rows, placed = self.rows.numpy()[places], places >= 0
+        if self.are_partial:
+            return self.rows.numpy()
+        ids, edges, share = as_text(graph.ids), graph.topology.undirected, graph.topology.share
+        own = np.arange(len(ids)) if ids.equals(self.ids) else places_in(ids, self.ids).astype(int)
+        rows, placed, places = resting(len(own), WIDTH).numpy(), own >= 0, share.whole(own)
+        for block in row_blocks(*rows.shape):
+            rows[block] = self.rows.numpy()[own[block]]
         foreign = self._are_strangers(places, edges) or self._is_renumbered(
             graph.ids, places, edges
         )
-        if foreign or not placed.any():
+        if foreign or (places < 0).all():
             cause = "its edges do not fit the model's ids" if foreign else "all its ids are new"
             if components is None:
                 raise ValueError(
@@ -74,34 +102,37 @@ class Positions:
                 )
             _log.warning("this is another graph (%s), so positions come from its columns", cause)
             placed[:] = False
-        elif not placed.all():
-            placed = _place_new(rows, placed, edges)
-        if components is not None and not placed.all():
-            guessed = (
-                torch.from_numpy(_surroundings(graph.topology, components)[~placed]) @ self.guide
-            )
-            rows[~placed] = normalize(guessed).numpy()
+        elif (places < 0).any():
+            placed = _place_new(rows, placed, graph.topology)
+        if components is not None and share.workers.any(not placed.all()):
+            around = _surroundings(graph.topology, components)
+            for block in row_blocks(*rows.shape):
+                guessed = _with_a_constant(around[block][~placed[block]]) @ self.guide
+                rows[block][~placed[block]] = normalize(guessed).numpy()
         return rows
 
-    def _is_renumbered(self, ids: np.ndarray, places: np.ndarray, edges: sp.csr_array) -> bool:
+    def _is_renumbered(self, ids: Any, places: np.ndarray, edges: Edges) -> bool:
         """Row numbers shift when a node is removed. Most nodes then lack an edge that they had."""
-        if ids.dtype.kind not in "iu" or (ids != np.arange(len(places))).any():
+        share = share_of(edges)
+        whole = isinstance(ids, np.ndarray) and ids.dtype.kind in "iu"
+        if share.workers.any(not whole or (ids != np.arange(share.total)[share.own]).any()):
             return False
         known, now = np.flatnonzero(places >= 0), np.full(len(self.ids), -1)
         now[places[known]] = known
+        known = known[sampled_rows(len(known), _MOST_COMPARED)]
         anchors = now[self.anchors.numpy()[places[known]]]
         compared = (anchors >= 0) & (anchors != known)
         if not compared.any():
             return False
-        return bool((edges[known[compared], anchors[compared]] == 0).mean() > 0.5)
+        return bool(_are_linked(edges, known[compared], anchors[compared]).mean() < 0.5)
 
-    def _are_strangers(self, places: np.ndarray, edges: sp.csr_array) -> bool:
+    def _are_strangers(self, places: np.ndarray, edges: Edges) -> bool:
         """Two graphs may both number their nodes from 0."""
         left, right = (places[end] for end in sampled_edges(edges))
         both = (left >= 0) & (right >= 0)
         if both.sum() < _FEWEST_COMPARED or self.likeness <= 0:
             return False
-        return bool(_cosines(self.rows, left[both], right[both]).mean() < self.likeness / 4)
+        return _likeness(self.rows.numpy(), left[both], right[both]) < self.likeness / 4
 
     def describe(self) -> dict[str, Tensor]:
         ids = bytearray(json.dumps(self.ids.to_pylist(), separators=(",", ":")).encode())
@@ -134,34 +165,55 @@ class Positions:
         return cls(ids, parts["rows"], float(parts["likeness"]), parts["anchors"], parts["guide"])
 
 
-def _cosines(rows: Tensor, left: np.ndarray, right: np.ndarray) -> np.ndarray:
-    """One 0 if there are no pairs."""
-    values = rows.numpy()
-    return np.einsum("ij,ij->i", values[left], values[right]) if len(left) else np.zeros(1)
+def _likeness(rows: Any, left: np.ndarray, right: np.ndarray) -> float:
+    """The mean cosine of these pairs, or 0 if there are none."""
+    return float(np.einsum("ij,ij->i", rows[left], rows[right]).mean()) if len(left) else 0.0
 
 
-def _surroundings(topology: Topology, components: np.ndarray) -> np.ndarray:
-    """The leading components, averaged over a few hops, and a constant."""
+def _are_linked(edges: Edges, nodes: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """By a binary search in all their rows at once."""
+    low, high, found = edges.indptr[nodes], edges.indptr[nodes + 1], np.zeros(len(nodes), bool)
+    while len(left := np.flatnonzero(low < high)):
+        middle = low[left] + (high[left] - low[left]) // 2
+        met = edges.indices[middle]
+        found[left] |= met == others[left]
+        before = met < others[left]
+        low[left[before]], high[left[~before]] = middle[before] + 1, middle[~before]
+    return found
+
+
+def _surroundings(topology: Topology, components: np.ndarray) -> Tensor:
+    """The leading components, averaged over a few hops."""
     edges, device = topology.undirected, topology.device
-    matrix, totals = for_kernels(edges, device), torch.from_numpy(row_sums(edges) + 1).float()
-    mean = torch.tensor(components[:, :_GUIDING_COMPONENTS], device=device)
+    totals = torch.from_numpy(row_sums(edges)[topology.share.own, None] + 1).float().to(device)
+    matrix, mean = multiplier(edges, device), as_panel(components[:, :_GUIDING_COMPONENTS], device)
     for _ in range(_GUIDING_HOPS):
-        mean = power_series(matrix, mean, (1, 1)).div_(totals.to(device)[:, None])
-    return torch.nn.functional.pad(mean, (0, 1), value=1).cpu().numpy()
+        mean = product(matrix, mean, addend=mean).div_(totals)
+    return mean.cpu()
 
 
-def _place_new(rows: np.ndarray, known: np.ndarray, edges: sp.csr_array) -> np.ndarray:
+def _with_a_constant(rows: Tensor) -> Tensor:
+    return torch.nn.functional.pad(rows, (0, 1), value=1)
+
+
+def _place_new(rows: np.ndarray, known: np.ndarray, topology: Topology) -> np.ndarray:
     """Returns which nodes now have a position."""
-    new = np.flatnonzero(~known)
-    rows[new], into_new, placed = 0, edges[new], known.copy()
-    lonely = int((into_new @ known == 0).sum())
+    share, device, placed = topology.share, topology.device, known.copy()
+    matrix, rows[~known], lonely = multiplier(topology.undirected, device), 0, None
     for _ in range(_ROUNDS):
-        reached = ~placed[new] & (into_new @ placed > 0)
-        rows[new[reached]] = normalize(torch.from_numpy(into_new[reached] @ rows)).numpy()
-        placed[new[reached]] = True
+        neighbours = product(matrix, as_panel(placed[:, None], device))[:, 0].cpu().numpy()
+        reached = ~placed & (neighbours > 0)
+        lonely = (~placed & ~reached).sum() if lonely is None else lonely
+        if not share.workers.any(reached.any()):
+            break
+        sums = product(matrix, as_panel(rows, device))
+        for block in row_blocks(*rows.shape):
+            rows[block][reached[block]] = normalize(sums[block].cpu()[reached[block]]).numpy()
+        placed |= reached
+    new, lonely = share.sum(np.array([(~known).sum(), lonely]))
     _log.warning(
         "placed %s among the known ones; %s had no known neighbour",
-        counted(len(new), "new node"),
+        counted(new, "new node"),
         f"{lonely:,}",
     )
     return placed

@@ -51,26 +51,38 @@ class RelationWeights:
         typical = unit_of(np.hstack(scaled))
         return cls([replace(rule, scale=rule.scale / typical) for rule in rules])
 
-    def topology_of(self, graph: Graph) -> Topology:
-        """An edge between two types carries messages both ways, even in a directed graph."""
+    def rules_for(self, graph: Graph) -> list[RelationRule | None]:
+        """For each of its relations, or None if the model never saw it."""
         rules = {tuple(rule.key): rule for rule in self.rules}
         rules = {key[::-1]: rule for key, rule in rules.items()} | rules
         _check_known(graph, self.rules, [r for r in graph.relations if r.key not in rules])
-        counts, parts = _relations_of_types([rule.key for rule in self.rules]), []
-        for relation in (relation for relation in graph.relations if relation.key in rules):
-            edges, rule = relation.edges, rules[relation.key]
-            values = _normalised(relation, unit_of(edges.data, rule.unit), counts) * rule.scale
-            parts.append((values, edges.col, edges.row))
-            if not graph.directed or relation.source != relation.target:
-                parts.append((values, edges.row, edges.col))
-        values, *ends = (np.hstack(part) for part in zip(*parts, strict=True))
-        weights, shape = values.clip(1e-30, 1e30).astype(np.float32), (graph.num_nodes,) * 2
-        return Topology(sp.csr_array((weights, ends), shape), graph.directed).to(graph.device)
+        return [rules.get(relation.key) for relation in graph.relations]
+
+    @property
+    def counts(self) -> Counter[str]:
+        """Of each type's relations."""
+        return _relations_of_types([rule.key for rule in self.rules])
 
     def findings(self, graph: Graph) -> list[str]:
         named = zip(graph.relations, self.rules, strict=True)
         weights = abridged([f"{quoted(relation)} {rule.weight:.2f}" for relation, rule in named])
         return [f"weights of the relations: {weights}"] * (len(self.rules) > 1)
+
+
+def topology_of(graph: Graph, weights: RelationWeights) -> Topology:
+    """An edge between two types carries messages both ways, even in a directed graph."""
+    counts, parts = weights.counts, []
+    for relation, rule in zip(graph.relations, weights.rules_for(graph), strict=True):
+        if rule is None:
+            continue
+        edges = relation.edges
+        values = _normalised(relation, unit_of(edges.data, rule.unit), counts) * rule.scale
+        parts.append((values, edges.col, edges.row))
+        if not graph.directed or relation.source != relation.target:
+            parts.append((values, edges.row, edges.col))
+    values, *ends = (np.hstack(part) for part in zip(*parts, strict=True))
+    data, shape = values.clip(1e-30, 1e30).astype(np.float32), (graph.num_nodes,) * 2
+    return Topology(sp.csr_array((data, ends), shape), graph.directed).to(graph.device)
 
 
 def _check_known(graph: Graph, rules: list[RelationRule], unknown: list[Relation]) -> None:

@@ -23,6 +23,7 @@ class FeatureRows:
     def __init__(self, prepared: Graph, recipe: Recipe, device: torch.device) -> None:
         x: Any = prepared.features
         self._matrix = x[:, : recipe.components] if recipe.components else x
+        self._share = prepared.topology.share if prepared.topology.is_stored else None
         self._device, self._unit = device, recipe.unit_features
         self.width: int = self._matrix.shape[1]
         # All of a node's components have length 1 already, unless they were weighed.
@@ -33,13 +34,21 @@ class FeatureRows:
         return as_operand(self._matrix, self._device, dense=dense, unit_rows=self._unit)
 
     def rows(self, rows: slice) -> Tensor | SparseMatrix:
-        """On the device."""
+        """Of those that this worker holds. On the device."""
         if sp.issparse(self._matrix) or self._rescale:
-            return self.take(torch.arange(rows.start, rows.stop, device="cpu")).to(self._device)
+            return self._take_own(torch.arange(rows.start, rows.stop, device="cpu")).to(
+                self._device
+            )
         return self._dense[rows].to(self._device)
 
     def take(self, nodes: Tensor) -> Tensor | SparseMatrix:
         """On the host. For a GPU, dense rows are pinned, so that their copy need not wait."""
+        if self._share is None:
+            return self._take_own(nodes)
+        rows = torch.from_numpy(self._share.take(self._matrix, nodes.numpy()))
+        return _to_unit(rows) if self._rescale else rows
+
+    def _take_own(self, nodes: Tensor) -> Tensor | SparseMatrix:
         if sp.issparse(self._matrix):
             return as_operand(self._matrix[nodes.numpy()], nodes.device, unit_rows=self._rescale)
         x, shape = self._dense, (len(nodes), self.width)

@@ -8,20 +8,22 @@ nodes are exact sparse products, and their principal components serve as well.
 from typing import Any
 
 import numpy as np
-import scipy.sparse as sp
 import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
 from crgnn import ops
 from crgnn.graph import Topology
-from crgnn.graph.adjacency import row_sums
 from crgnn.ops.buffers import empty
 from crgnn.ops.product import dense_times
-from crgnn.ops.series import power_series
+from crgnn.ops.random import uniform_rows
+from crgnn.ops.series import power_series, product
 from crgnn.runtime.blocks import row_blocks, sampled_rows
+from crgnn.runtime.bounded import resting
+from crgnn.runtime.footprint import panel_width
 from crgnn.runtime.memory import require_memory
 from crgnn.runtime.progress import Progress
+from crgnn.runtime.shares import Share
 
 # Chosen on validation nodes of GitHub's developer graph, and of Cora and Citeseer without features.
 WIDTH = 64
@@ -35,18 +37,27 @@ _DEGREE_WEIGHT = 0.5
 _NOISE = 0.01
 _FEWEST_LANDMARKS, _MOST_VALUES = 256, 1 << 28
 _LANDMARKS, _LANDMARKS_WITH_DEGREES = 512, 1024
-_LANDMARKS_A_BLOCK, _SAMPLED_ROWS = 128, 1 << 16
+_LANDMARKS_A_BLOCK, _SAMPLED_ROWS, _COMPARED_ROWS = 128, 1 << 16, 4096
 
 
-def are_uninformative(x: Any) -> bool:
-    """Whether there are no features, or the same on every node: a shuffle would change nothing."""
+def are_uninformative(x: Any, share: Share | None = None) -> bool:
+    """Whether there are no features, or the same on every node: a shuffle would change nothing.
+
+    With a `share`, x has this worker's rows.
+    """
     if x is None:
         return True
-    if not sp.issparse(x):
-        return all((x[at : at + 4096] == x[0]).all() for at in range(0, len(x), 4096))
-    if np.ptp(np.diff(x.indptr)):
-        return False
-    return all(are_uninformative(part.reshape(x.shape[0], -1)) for part in (x.indices, x.data))
+    share = share or Share.all_of(x.shape[0])
+    if not share.total:
+        return True
+    first = share.take(x, np.zeros(1, int))
+
+    def differs(rows: slice) -> bool:
+        block = x[rows]
+        return bool((block != first[np.zeros(block.shape[0], int)]).sum())
+
+    blocks = (slice(at, at + _COMPARED_ROWS) for at in range(0, x.shape[0], _COMPARED_ROWS))
+    return not share.workers.any(any(map(differs, blocks)))
 
 
 def structural_features(topology: Topology, seed: int) -> np.ndarray:
@@ -59,7 +70,7 @@ def structural_features(topology: Topology, seed: int) -> np.ndarray:
     both = torch.cat(
         [_places(topology, seed, _STEPS, _LANDMARKS_WITH_DEGREES, _CHANCE), degrees], dim=1
     )
-    return _components([both - both.mean(dim=0)], 0, topology.device).cpu().numpy()
+    return _components([both - both.mean(dim=0)], 0, topology).cpu().numpy()
 
 
 def positions_of(topology: Topology, seed: int, typed: bool = False) -> Tensor:
@@ -69,8 +80,11 @@ def positions_of(topology: Topology, seed: int, typed: bool = False) -> Tensor:
     """
     chance = _CHANCE if topology.num_nodes <= _MOST_NODES_NEAR_LANDMARKS else _FAINT_CHANCE
     places = _places(topology, seed, _STEPS * (1 + typed), _LANDMARKS, chance)
-    rows = _components([places.sub_(places.mean(dim=0))], float(typed), topology.device).cpu()
-    return normalize(rows * torch.from_numpy(favouring_the_coarse() ** 0.5) if typed else rows)
+    places -= topology.share.mean(places.mean(dim=0))
+    rows = _components([places], float(typed), topology).cpu()
+    if typed:
+        rows *= torch.from_numpy(favouring_the_coarse() ** 0.5)
+    return normalize(rows, out=rows)
 
 
 def favouring_the_coarse() -> np.ndarray:
@@ -84,70 +98,69 @@ def _places(
     """A walk's step is P = D^-1/2 Â D^1/2, so its powers need no other matrix than Â."""
     count, rng, device = topology.num_nodes, np.random.default_rng(seed), topology.device
     wanted = min(count, most_landmarks, max(_MOST_VALUES // count, _FEWEST_LANDMARKS))
-    needed = 2 * count * (wanted + 2 * _LANDMARKS_A_BLOCK + 6 * WIDTH)
-    needed += 8 * min(count, _SAMPLED_ROWS) * wanted
-    require_memory("making structural features", needed + 8 * topology.incoming.nnz)
-    adjacency, degrees = _with_median_loops(topology)
-    shares, roots = degrees / degrees.sum(), np.sqrt(degrees)
+    share, at_once = topology.share, _LANDMARKS_A_BLOCK
+    if topology.is_stored:
+        at_once = min(at_once, 2 * panel_width(count, stored=True))
+    else:
+        needed = 2 * count * (wanted + 2 * at_once + 6 * WIDTH)
+        needed += 8 * min(count, _SAMPLED_ROWS) * wanted
+        require_memory("making structural features", needed + 8 * topology.entries)
+    adjacency, degrees = topology.with_median_loops()
+    shares = degrees / degrees.sum()
     # Drawn by degree, without replacement.
-    drawn = np.argsort(rng.exponential(size=count) / shares)[:wanted]
+    drawn = share.agreed(np.argsort(rng.exponential(size=count) / shares)[:wanted].copy())
     # A logarithm follows, so the range of the visits matters and their digits do not.
-    heights = np.minimum(roots[drawn] / (shares[drawn] * chance), 1e30)
+    heights = np.minimum(np.sqrt(degrees[drawn]) / (shares[drawn] * chance), 1e30)
     heights, to_mean = (
         torch.tensor(values, dtype=torch.bfloat16, device=device)
-        for values in (heights, 1 / (roots[:, None] * steps))
+        for values in (heights, 1 / (np.sqrt(degrees[share.own, None]) * steps))
     )
-    landmarks, visits = torch.from_numpy(drawn).to(device), []
-    progress = Progress("positions", steps * (-(-wanted // _LANDMARKS_A_BLOCK) + 1))
+    del degrees, shares
+    progress, visits = Progress("positions", steps * (wanted + WIDTH)), []
     with ops.reuse_buffers():
-        for rows, starts in zip(
-            *(t.split(_LANDMARKS_A_BLOCK) for t in (landmarks, heights)), strict=True
-        ):
-            total = empty(starts, (count, len(rows))).zero_()
+        for first in range(0, wanted, at_once):
+            columns, rows = share.among(landmarks := drawn[first : first + at_once])
+            starts, places = heights[first + columns], torch.tensor(np.stack([rows, columns]))
+            total, places = empty(starts, (share.size, len(landmarks))).zero_(), places.to(device)
             for _ in range(steps):
-                total[rows, torch.arange(len(rows), device=device)] += starts
-                total = ops.spmm(adjacency, total)
-                progress.advance()
-            visits.append(total.mul_(to_mean).log1p_().cpu())
+                total[places[0], places[1]] += starts
+                total = product(adjacency, total)
+                progress.advance(len(landmarks))
+            visits.append(resting(*total.shape, total.dtype).copy_(total.mul_(to_mean).log1p_()))
+        del total
         # This tells apart the parts of the graph that no landmark is near, and is lost elsewhere.
-        noise = ops.random_uniform((count, WIDTH), seed, device=device).sub_(0.5)
-        noise = noise.bfloat16().div_(to_mean)
-        noise = power_series(adjacency, noise, (0, *[1] * steps), after_product=progress.advance)
-        height = _NOISE * 12**0.5 / (steps * count**0.25)
-        return normalize(_components(visits, 0.5, device).addcmul_(noise, to_mean, value=height))
+        noise, blocks = empty(to_mean, (share.size, WIDTH)), list(row_blocks(share.size, WIDTH))
+        for own in blocks:
+            nodes = slice(share.own.start + own.start, share.own.start + own.stop)
+            draws = uniform_rows(nodes, WIDTH, seed, device).sub_(0.5).bfloat16()
+            torch.div(draws, to_mean[own], out=noise[own])
+        noise = power_series(
+            adjacency, noise, (0, *[1] * steps), after_product=lambda: progress.advance(WIDTH)
+        )
+        found, height = _components(visits, 0.5, topology), _NOISE * 12**0.5 / (steps * count**0.25)
+        for own in blocks:
+            found[own].addcmul_(noise[own], to_mean[own], value=height)
+        return normalize(found, out=found)
 
 
-def _with_median_loops(topology: Topology) -> tuple[ops.SparseMatrix, np.ndarray]:
-    """Â of the undirected edges, and the degrees that it was normalised by.
-
-    Self-loops keep a walk from swinging between the sides of a bipartite graph. Their weight is the
-    median, so that the unit of the weights does not matter.
-    """
-    edges = topology.undirected
-    if topology.weighted:
-        weights = (edges.data.astype(float) / np.median(edges.data)).clip(1e-30, 1e30)
-        edges = sp.csr_array((weights.astype(np.float32), edges.indices, edges.indptr), edges.shape)
-    if edges is not topology.incoming:
-        topology = Topology(edges, directed=False).to(topology.device)
-    return topology.adjacency, 1 + row_sums(edges)
-
-
-def _components(panels: list[Tensor], whitening: float, device: torch.device) -> Tensor:
+def _components(panels: list[Tensor], whitening: float, topology: Topology) -> Tensor:
     """U S^(1 − whitening) of a truncated SVD of the joined panels, padded with zeros to the width.
 
     The directions come from a sample of the rows.
     """
+    share, device = topology.share, topology.device
 
     def joined(rows: slice | np.ndarray) -> Tensor:
         return torch.cat([panel[rows] for panel in panels], dim=1).to(device).float()
 
-    count = len(panels[0])
-    sample = joined(sampled_rows(count, _SAMPLED_ROWS))
-    squares, vectors = torch.linalg.eigh(dense_times(sample.T, sample).double())
-    squares, vectors = squares.flip(0)[:WIDTH] * (count / len(sample)), vectors.flip(1)[:, :WIDTH]
+    sampled = sampled_rows(share.total, _SAMPLED_ROWS)
+    sample = joined(share.among(sampled)[1])
+    squares, vectors = torch.linalg.eigh(share.sum(dense_times(sample.T, sample)).double())
+    squares = squares.flip(0)[:WIDTH] * (share.total / len(sampled))
     scales = squares.clamp(min=1e-6 * squares[0].item() + 1e-30) ** (-whitening / 2)
-    turn = torch.nn.functional.pad(vectors * scales, (0, WIDTH - len(squares))).float()
-    out = empty(turn, (count, WIDTH))
-    for rows in row_blocks(count, sample.shape[1]):
+    turn = torch.nn.functional.pad(vectors.flip(1)[:, :WIDTH] * scales, (0, WIDTH - len(squares)))
+    turn = share.agreed(turn.float())
+    out = resting(share.size, WIDTH) if turn.is_cpu else turn.new_empty((share.size, WIDTH))
+    for rows in row_blocks(share.size, sample.shape[1]):
         out[rows] = dense_times(joined(rows), turn)
     return out

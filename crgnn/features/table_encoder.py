@@ -2,11 +2,13 @@
 
 import re
 from collections import defaultdict
-from dataclasses import asdict, dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 import scipy.sparse as sp
+import torch
 
 from crgnn.features.columns import WORD, Category, CategoryList, Column, Number, Text
 from crgnn.features.kinds import Kind
@@ -21,6 +23,7 @@ from crgnn.wording import counted, listed, option
 
 ColumnEncoder = Number | Category | CategoryList | Text | Sentences
 
+_EPSILON = np.finfo(float).eps
 _MOST_WORDS_OF_SHORT_TEXT, _SAMPLED_TEXTS = 20, 500
 _TYPES: dict[str, type[ColumnEncoder]] = {
     "number": Number,
@@ -75,7 +78,7 @@ class TableEncoder:
     @classmethod
     def fit(
         cls,
-        given: dict[int, Column],
+        given: Mapping[int, Column],
         kinds: dict[int, Kind],
         notes: list[str],
         text_model: TextModel | None = None,
@@ -123,30 +126,43 @@ class TableEncoder:
             raise ValueError(f"the model reads the node columns {listed(lacking)}, but {has}")
 
     def apply(self, table: Table, parsed: dict[int, Column], notes: list[str]) -> Matrix:
-        """Columns are found by name. Mostly zero features come out sparse."""
+        x, gaps = self.encode(table, parsed)
+        notes += self.notes_on(gaps)
+        return x
+
+    def encode(self, table: Table, parsed: dict[int, Column]) -> tuple[Matrix, list[int]]:
+        """With how many cells of each column it could not use.
+
+        Columns are found by name. Mostly zero features come out sparse.
+        """
         absent = [c.name for c in self.columns if folded(c.name) not in table.positions]
         for name in dict.fromkeys(map(vector_name, absent)):
             if folded(name) in table.positions:
                 table = with_elements(table, table.find(name))
         self.check_has_columns(table)
-        blocks, used, gaps = [], defaultdict(list), defaultdict(list)
+        blocks, gaps = [], []
         for column in self.columns:
             at = table.find(column.name)
             block, count = column.apply(parsed.get(at) or Column(table, at))
-            blocks.append(block.tocsc())
+            blocks.append(block)
+            gaps.append(count)
+        if self.intercept:
+            blocks.append(np.ones((len(table), 1), np.float32))
+        return _side_by_side(blocks), gaps
+
+    def notes_on(self, counts: Sequence[int]) -> list[str]:
+        notes, used, gaps = [], defaultdict(list), defaultdict(list)
+        for column, count in zip(self.columns, counts, strict=True):
             used[type(column)].append(column.name)
             if count:
                 gaps[type(column)].append((column.name, count))
-        if self.intercept:
-            blocks.append(sp.csc_array(np.ones((len(table), 1), np.float32)))
         for name, kind in _TYPES.items():
             if used[kind]:
                 notes.append(f"features ({name}): {listed(used[kind])}")
             if gaps[kind]:
                 names, counts = zip(*gaps[kind], strict=True)
                 notes.append(f"{listed(names)}: {_GAPS[kind].format(counted(sum(counts), 'cell'))}")
-        notes += [f"text model: {model}" for model in self.text_models]
-        return in_best_form(sp.hstack(blocks, format="csc"), SPARSE_TO_STORE)
+        return notes + [f"text model: {model}" for model in self.text_models]
 
     def describe(self) -> dict[str, Any]:
         kinds = {kind: name for name, kind in _TYPES.items()}
@@ -157,6 +173,13 @@ class TableEncoder:
     def from_description(cls, description: dict[str, Any]) -> Self:
         columns = [dict(column) for column in description["columns"]]
         return cls([_TYPES[c.pop("kind")](**c) for c in columns], description["intercept"])
+
+
+def _side_by_side(blocks: list[Any]) -> Matrix:
+    if any(map(sp.issparse, blocks)):
+        return in_best_form(sp.hstack(list(map(sp.csc_array, blocks)), "csc"), SPARSE_TO_STORE)
+    columns = torch.from_numpy(np.concatenate([block.T for block in blocks]))
+    return in_best_form(columns.T.contiguous().numpy(), SPARSE_TO_STORE)
 
 
 def names_read_by(encoder: TableEncoder | None) -> set[str]:
@@ -173,40 +196,36 @@ def _has_short_texts(column: Column) -> bool:
 
 
 def _fit_numbers(
-    columns: dict[int, Column], kinds: dict[int, Kind]
+    columns: Mapping[int, Column], kinds: dict[int, Kind]
 ) -> tuple[dict[int, Number], bool]:
     """The columns that vary, and whether any is more than 0 or 1.
 
     Those of 0 and 1 stay as they are. The others are standardised, unless together they are
     mostly zeros, as counts of words are: then they are only scaled, and stay sparse.
     """
-    fitted, graded = {}, {}
-    for at, kind in kinds.items():
-        values = columns[at].dates if kind is Kind.DATE else columns[at].numbers
+    fitted, if_sparse, if_dense, filled = {}, {}, {}, []
+    for at, kind in kinds.items():  # One at a time, since they may be read from a file.
+        column, is_date = columns[at], kind is Kind.DATE
+        values = column.dates if is_date else column.numbers
         gaps = np.isnan(values)
-        present = values[~gaps]
-        if not len(present) or (present.min() == present.max() and not gaps.any()):
+        present, has_gaps = values[~gaps], bool(gaps.any())
+        if not len(present) or (present.min() == present.max() and not has_gaps):
             continue
         if ((present == 0) | (present == 1)).all():
-            fill = float(np.median(present)) if gaps.any() else float(present.mean() > 0.5)
-            fitted[at] = Number(columns[at].name, kind is Kind.DATE, fill, 0, 1, bool(gaps.any()))
-        else:
-            graded[at] = values
-    if not graded:
+            fill = float(np.median(present)) if has_gaps else float(present.mean() > 0.5)
+            fitted[at] = Number(column.name, is_date, fill, 0, 1, has_gaps)
+            continue
+        fill = float(np.median(present, overwrite_input=True))
+        values = np.where(gaps, fill, values) if has_gaps else values
+        filled.append(np.count_nonzero(values) / len(values))
+        mean, deviation, largest = float(values.mean()), float(values.std()), np.abs(values).max()
+        # As scikit-learn's scalers, which leave alone what varies by rounding alone.
+        varies = deviation > len(values) * abs(mean) * _EPSILON
+        if_dense[at] = Number(
+            column.name, is_date, fill, mean, deviation if varies else 1.0, has_gaps
+        )
+        scale = float(largest) if largest >= 10 * _EPSILON else 1.0
+        if_sparse[at] = replace(if_dense[at], centre=0.0, scale=scale)
+    if not filled:
         return fitted, False
-    given = np.stack(list(graded.values())).T
-    have_gaps = np.isnan(given).any(axis=0)
-    from sklearn.impute import SimpleImputer  # A second, which only a node table needs.
-    from sklearn.preprocessing import MaxAbsScaler, StandardScaler
-
-    imputer = SimpleImputer(strategy="median", copy=False)
-    filled = imputer.fit_transform(given)
-    if np.count_nonzero(filled) < SPARSE_TO_STORE * filled.size:
-        centres, scales = np.zeros(len(graded)), MaxAbsScaler().fit(filled).scale_
-    else:
-        scaler = StandardScaler().fit(filled)
-        centres, scales = scaler.mean_, scaler.scale_
-    rules = (imputer.statistics_.tolist(), centres.tolist(), scales.tolist(), have_gaps.tolist())
-    for at, fill, centre, scale, marked in zip(graded, *rules, strict=True):
-        fitted[at] = Number(columns[at].name, kinds[at] is Kind.DATE, fill, centre, scale, marked)
-    return fitted, True
+    return fitted | (if_sparse if np.mean(filled) < SPARSE_TO_STORE else if_dense), True

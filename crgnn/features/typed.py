@@ -11,16 +11,22 @@ import numpy as np
 import scipy.sparse as sp
 from torch import Tensor
 
-from crgnn.features import evidence
+from crgnn.features import evidence, stored_relations
 from crgnn.features.components import Components
 from crgnn.features.evidence import ColumnEvidence
 from crgnn.features.node_table import encoded_for, encoder_of
-from crgnn.features.relation_weights import RelationRule, RelationWeights
+from crgnn.features.relation_weights import RelationRule, RelationWeights, topology_of
 from crgnn.features.structural import are_uninformative
 from crgnn.features.table_encoder import TableEncoder
-from crgnn.graph import DataByType, Graph, NodeData, changed, chosen_nodes
+from crgnn.graph import DataByType, Graph, NodeData, Topology, changed, chosen_nodes
+from crgnn.graph.adjacency import multiplier
+from crgnn.graph.matrices import as_panel
 from crgnn.graph.relations import ONE_TYPE
+from crgnn.ops.series import product
+from crgnn.runtime.blocks import row_blocks
+from crgnn.runtime.footprint import panel_width
 from crgnn.runtime.scratch import spacious
+from crgnn.runtime.shares import Share
 from crgnn.tables.ids import as_text
 from crgnn.wording import listed, option, quoted
 
@@ -64,34 +70,41 @@ class Flattening:
     def fit(cls, graph: Graph, seed: int) -> tuple[Self, ColumnEvidence | None]:
         """With the evidence on the type whose columns are worth most, if there are types."""
         rng, data, relations = np.random.default_rng(seed), graph.node_data, graph.relations
+        share, likeness = graph.topology.share, np.full(len(relations), np.nan)
         if not isinstance(data, DataByType):
-            likeness = np.full(len(relations), np.nan)
-            if not are_uninformative(x := graph.features):
-                reduced = Components.fit(x, _COMPARED_COMPONENTS, seed, _BINS).apply(x)
-                likeness = _likeness(graph, None, reduced, rng)
-            return cls(RelationWeights.fit(graph, likeness), {}), None
+            if not are_uninformative(x := graph.features, share):
+                components = Components.fit(share.view(x), _COMPARED_COMPONENTS, seed, _BINS)
+                reduced = share.agreed(components).apply(x)
+                likeness = _likeness(graph, None, share.view(reduced), rng)
+            return cls(_weights_of(graph, likeness), {}), None
 
-        given = {n: own for n, own in data.by_type.items() if not are_uninformative(own.features)}
+        shares = _shares_by_type(graph, data)
+        given = {
+            name: own
+            for name, own in data.by_type.items()
+            if not are_uninformative(own.features, shares[name])
+        }
         width = int(np.clip(WIDEST // (len(given) or 1), _NARROWEST_BLOCK, _WIDEST_BLOCK))
         types, found = dict.fromkeys(data.types.names, TypeFeatures()), {}
-        likeness = np.full(len(relations), np.nan)
         for name, own in given.items():
-            components = Components.fit(own.features, width, seed, _BINS, graph.device)
+            x = shares[name].view(own.features)
+            components = share.agreed(Components.fit(x, width, seed, _BINS, graph.device))
             types[name] = TypeFeatures(encoder_of(own), components)
-            reduced = components.apply(own.features, graph.device)
+            reduced = shares[name].view(components.apply(own.features, graph.device))
             along = _likeness(graph, name, reduced, rng)
             likeness, best = np.fmax(likeness, along), float(np.nanmax([*along, 0]))
-            alone = evidence.of_columns(own.features, reduced, sp.csr_array((1, 1)), rng)
+            alone = evidence.of_columns(x, reduced, sp.csr_array((1, 1)), rng)
             agreement = min(best / _FULL_LIKENESS, 1)
             redundancy = alone.redundancy * _WORTH_OF_REDUNDANCY
             found[name] = alone._replace(
                 agreement=agreement, certainty=float(best > 0), redundancy=redundancy
             )
+        found = share.agreed(found)
         worths = {name: max(e.worth * e.breadth**0.4, _LEAST_WORTH) for name, e in found.items()}
         for name, worth in worths.items():
             types[name] = replace(types[name], gain=float(worth / max(worths.values())) ** 0.5)
         worthiest = found[max(worths, key=worths.__getitem__)] if found else None
-        return cls(RelationWeights.fit(graph, likeness), types), worthiest
+        return cls(_weights_of(graph, likeness), types), worthiest
 
     @property
     def end_types(self) -> tuple[str, str] | None:
@@ -102,23 +115,35 @@ class Flattening:
     def apply(self, graph: Graph) -> Graph:
         """Its ids are unique, since each starts with its type."""
         self._check_types(graph)
-        flat = changed(graph, topology=self.relations.topology_of(graph), relations=())
+        flatten = stored_relations.topology_of if graph.topology.is_stored else topology_of
+        flat = changed(graph, topology=flatten(graph, self.relations), relations=())
         if not self.types:
             return flat
         assert graph.node_types
         flat.node_types = replace(graph.node_types, implied=False)
-        flat.ids = flat.node_types.qualified(as_text(graph.ids), "\t").to_numpy(False)
+        share = graph.topology.share
+        own_types = replace(flat.node_types, numbers=flat.node_types.numbers[share.own])
+        flat.ids = self.ids_of(graph)
         read = {name: own for name, own in self.types.items() if own.components}
         widths = [own.components.width for own in read.values() if own.components]
-        x, edges = spacious(graph.num_nodes, sum(widths)), flat.topology.undirected
+        x = spacious(share.size, sum(widths))
         for (name, own), end, width in zip(read.items(), np.cumsum(widths), widths, strict=True):
-            block = np.zeros((graph.num_nodes, width), np.float32)
-            is_own = flat.node_types.of_nodes == name
-            if is_own.any():
-                block[is_own] = own.gain * _components_of(name, own, graph.node_data)
-            x[:, end - width : end] = _spread(block, is_own, edges, len(self.types))
+            block, is_own = x[:, end - width : end], own_types.of_nodes == name
+            block[:], members = 0, np.flatnonzero(is_own)
+            if name in own_types.names and flat.node_types.counts[own_types.names.index(name)]:
+                found = _components_of(name, own, graph.node_data)
+                for rows in row_blocks(*found.shape):
+                    block[members[rows]] = own.gain * found[rows]
+            _spread(block, is_own, flat.topology, len(self.types))
         flat.node_data = NodeData(x if read else None)
         return flat
+
+    def ids_of(self, graph: Graph) -> Any:
+        if not (self.types and (types := graph.node_types)):
+            return graph.ids
+        own = replace(types, numbers=types.numbers[graph.topology.share.own])
+        ids = own.qualified(as_text(graph.ids), "\t")
+        return ids if graph.topology.is_stored else ids.to_numpy(zero_copy_only=False)
 
     def _check_types(self, graph: Graph) -> None:
         types = graph.node_types if self.types else graph.distinct_types
@@ -170,9 +195,7 @@ def _components_of(name: str, features: TypeFeatures, data: NodeData) -> np.ndar
         raise ValueError(f"the type {quoted(name)}: {error}") from None
 
 
-def _likeness(
-    graph: Graph, name: str | None, x: np.ndarray, rng: np.random.Generator
-) -> np.ndarray:
+def _likeness(graph: Graph, name: str | None, x: Any, rng: np.random.Generator) -> np.ndarray:
     """Along each relation, of the components x of one type, or of all the nodes."""
     places = np.zeros(graph.num_nodes, np.int32)
     places[chosen_nodes(graph, name)] = np.arange(len(x))
@@ -180,14 +203,31 @@ def _likeness(
     return np.fromiter(along, float)
 
 
-def _spread(block: np.ndarray, is_own: np.ndarray, edges: sp.csr_array, rounds: int) -> np.ndarray:
+def _shares_by_type(graph: Graph, data: DataByType) -> dict[str, Share]:
+    """A graph that is spread over workers has its types one after the other."""
+    counts = data.types.counts
+    places = zip(data.types.names, np.cumsum([0, *counts]).tolist(), counts, strict=False)
+    return {name: graph.topology.share.within(first, count) for name, first, count in places}
+
+
+def _weights_of(graph: Graph, likeness: np.ndarray) -> RelationWeights:
+    weights = graph.topology.share.agreed(RelationWeights.fit(graph, likeness))
+    return stored_relations.rescaled(weights, graph) if graph.topology.is_stored else weights
+
+
+def _spread(block: np.ndarray, is_own: np.ndarray, topology: Topology, rounds: int) -> None:
     """Each round gives the neighbours of the nodes that have values their mean."""
-    known = is_own.copy()
+    known, device, step = is_own.copy(), topology.device, panel_width(topology.num_nodes, True)
+    matrix = multiplier(topology.undirected, device)
     for _ in range(rounds):
-        totals = edges @ known
-        if not len(reached := np.flatnonzero((totals > 0) & ~known)):
+        totals = product(matrix, as_panel(known[:, None], device)).cpu().numpy()
+        reached = (totals[:, 0] > 0) & ~known
+        if not topology.share.workers.any(reached.any()):
             break
-        block[reached] = (edges[reached] @ block) / totals[reached, None].astype(np.float32)
-        known[reached] = True
-    block[~is_own] *= _BORROWED
-    return block
+        for start in range(0, block.shape[1], step):
+            sums = product(matrix, as_panel(panel := block[:, start : start + step], device))
+            for rows in row_blocks(*panel.shape):
+                new = reached[rows]
+                panel[rows][new] = sums[rows].cpu().numpy()[new] / totals[rows][new]
+        known |= reached
+    block *= np.where(is_own, 1, _BORROWED).astype(np.float32)[:, None]

@@ -3,16 +3,20 @@
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import scipy.sparse as sp
 import torch
 
+from crgnn.graph.stored_edges import StoredEdges, StoredMatrix
 from crgnn.ops.sparse import MAX_SIDE, SparseMatrix, unchecked_matrix
 from crgnn.runtime.memory import require_memory
 from crgnn.runtime.progress import Progress
+from crgnn.runtime.shares import Share
 from crgnn.wording import counted
+
+Edges: TypeAlias = sp.csr_array | StoredEdges
 
 _BLOCK = 1 << 20
 _MOST_THREADS = 8  # Each holds some 40 MB of temporaries.
@@ -53,17 +57,35 @@ def merge_edges(
         pattern = _pattern(keys[order[starts]], num_nodes)
         matrix = sp.csr_array((largest, *pattern), (num_nodes, num_nodes))
         matrix = matrix if directed else matrix + matrix.T
-    merged = "merged {}, each to its largest weight" if weights is not None else "merged {}"
-    changes: list[tuple[str, Any, str]] = [
-        (merged, given - distinct, "repeated edge" if directed else "repeated or reversed edge"),
+    gone = given - distinct, loops, len(rows) - loops - given
+    return matrix, describe_merging(*gone, weighted=weights is not None, directed=directed)
+
+
+def describe_merging(
+    repeats: Any, loops: Any, zeros: Any, *, weighted: bool, directed: bool
+) -> list[str]:
+    merged = "merged {}, each to its largest weight" if weighted else "merged {}"
+    changes = [
+        (merged, repeats, "repeated edge" if directed else "repeated or reversed edge"),
         ("dropped {}: every node gets one of weight 1", loops, "self-loop"),
-        ("dropped {} of weight 0", len(rows) - loops - given, "edge"),
+        ("dropped {} of weight 0", zeros, "edge"),
     ]
-    return matrix, [line.format(counted(count, noun)) for line, count, noun in changes if count]
+    return [line.format(counted(count, noun)) for line, count, noun in changes if count]
 
 
-def row_sums(matrix: sp.csr_array) -> np.ndarray:
+def share_of(edges: Edges) -> Share:
+    return edges.share if isinstance(edges, StoredEdges) else Share.all_of(edges.shape[0])
+
+
+def multiplier(edges: Edges, device: torch.device) -> SparseMatrix | StoredMatrix:
+    """The edges as they are, for `ops.series`."""
+    return StoredMatrix(edges) if isinstance(edges, StoredEdges) else for_kernels(edges, device)
+
+
+def row_sums(matrix: Edges) -> np.ndarray:
     """In float64."""
+    if isinstance(matrix, StoredEdges):
+        return matrix.row_sums()
     sums = np.zeros(matrix.shape[0])
     for start, stop in _row_blocks(matrix):
         bounds = matrix.indptr[start : stop + 1]

@@ -49,8 +49,11 @@ def _checked_sparse(matrix: Any) -> sp.coo_array:
     return sp.coo_array(matrix)
 
 
-def checked_features(features: Any) -> np.ndarray | sp.csr_array:
-    """A finite float32 copy; sparse ones in canonical CSR. A mapped float32 file stays mapped."""
+def checked_features(features: Any, first_row: int = 0) -> np.ndarray | sp.csr_array:
+    """A finite float32 copy; sparse ones in canonical CSR. A mapped float32 file stays mapped.
+
+    An error counts the rows from `first_row`.
+    """
     features = from_torch(features)
     mapped = isinstance(features, np.memmap) and features.dtype == np.float32
     mapped = mapped and features.flags.c_contiguous
@@ -76,7 +79,8 @@ def checked_features(features: Any) -> np.ndarray | sp.csr_array:
         else:
             row, column = divmod(at, x.shape[1])
         raise ValueError(
-            f"features must be finite in float32, but row {row}, column {column} is {values[at]}"
+            f"features must be finite in float32, but row {first_row + row}, column {column} is "
+            f"{values[at]}"
         )
     return x
 

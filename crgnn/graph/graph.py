@@ -14,7 +14,7 @@ from crgnn.graph.checks import checked_edges, checked_features, checked_ids, fro
 from crgnn.graph.matrices import Matrix, as_operand
 from crgnn.graph.node_data import NodeData
 from crgnn.graph.node_types import NodeTypes
-from crgnn.graph.relations import EdgeTimes, Relation
+from crgnn.graph.relations import EdgeTimes, Relation, relation_in_words
 from crgnn.graph.topology import Topology
 from crgnn.ops import SparseMatrix
 from crgnn.wording import abridged, counted, option, quoted
@@ -38,6 +38,7 @@ def _of_topology(name: str) -> Any:
     def assign(graph: "Graph", value: Any) -> None:
         graph.topology = copy.copy(graph.topology)
         setattr(graph.topology, name, value)
+        graph.topology.is_edited = True
 
     return property(lambda graph: getattr(graph.topology, name), assign)
 
@@ -213,12 +214,12 @@ class Graph:
     @property
     def num_edges(self) -> int:
         """Distinct edges without self-loops. An undirected edge counts once."""
-        return self.topology.incoming.nnz // (1 if self.directed else 2)
+        return self.topology.entries // (1 if self.directed else 2)
 
     @property
     def num_features(self) -> int:
         """The number of features, F, after a node table's columns are encoded."""
-        return sum(x.shape[1] for x in self.node_data.matrices)
+        return self.node_data.width
 
     @property
     def directed(self) -> bool:
@@ -238,10 +239,7 @@ class Graph:
     @property
     def summary(self) -> str:
         """What was read, merged, dropped, filled in and ignored: a line each."""
-        linked = np.diff(self.topology.incoming.indptr) > 0
-        if self.directed:
-            linked[self.topology.incoming.indices] = True
-        isolated = self.num_nodes - int(linked.sum())
+        isolated = self.topology.isolated
         kind = ("weighted " * self.weighted) + ("directed" if self.directed else "undirected")
         sizes = [
             counted(self.num_nodes, "node") + f" ({isolated:,} isolated)" * bool(isolated),
@@ -251,9 +249,14 @@ class Graph:
         lines = list(self.notes)
         if types := self.node_types:
             lines.append(f"types: {_sizes(zip(types.names, types.counts, strict=True))}")
-        if len(self.relations) > 1:
-            lines.append(f"relations: {_sizes((str(r), r.edges.nnz) for r in self.relations)}")
+        if len(relations := self._relation_sizes()) > 1:
+            lines.append(
+                f"relations: {_sizes((relation_in_words(*key), n) for key, n in relations)}"
+            )
         return "\n".join([*lines, ", ".join(sizes)])
+
+    def _relation_sizes(self) -> list[tuple[tuple[str, ...], int]]:
+        return [(relation.key, relation.edges.nnz) for relation in self.relations]
 
     @property
     def undirected_adjacency(self) -> SparseMatrix:

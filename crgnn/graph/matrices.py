@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from crgnn.ops import SparseMatrix
+from crgnn.ops.buffers import empty
 
 Matrix: TypeAlias = np.ndarray | sp.csr_array
 
@@ -35,6 +36,12 @@ def form(*shape: int, dtype: torch.dtype = torch.float32) -> Tensor:
 
 def as_dense(x: Any) -> np.ndarray:
     return x.toarray("C") if sp.issparse(x) else np.asarray(x)
+
+
+def as_panel(values: np.ndarray, device: torch.device) -> Tensor:
+    """A float32 copy to multiply by, in the ops' own memory."""
+    like = torch.empty(0, dtype=torch.float32, device=device)
+    return empty(like, values.shape).copy_(torch.from_numpy(values))
 
 
 def as_operand(

@@ -1,6 +1,7 @@
 """What is known of a graph's nodes, apart from their edges."""
 
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
@@ -23,6 +24,16 @@ class NodeData:
     def matrices(self) -> list[Matrix]:
         """The features as they are kept, which costs nothing."""
         return [] if self.features is None else [self.features]
+
+    @property
+    def width(self) -> int:
+        return sum(x.shape[1] for x in self.matrices)
+
+    @property
+    def nonzeros(self) -> int | None:
+        """Of the features, if they are sparse."""
+        x: Any = self.features
+        return x.nnz if sp.issparse(x) else None
 
     def take(self, nodes: np.ndarray) -> "NodeData":
         return NodeData(None if self.features is None else self.features[nodes])
@@ -48,6 +59,10 @@ class DataByType(NodeData):
     @property
     def matrices(self) -> list[Matrix]:
         return [x for data in self.by_type.values() for x in data.matrices]
+
+    @property
+    def width(self) -> int:
+        return sum(data.width for data in self.by_type.values())
 
     def take(self, nodes: np.ndarray) -> "DataByType":
         types, starts = self.types.take(nodes), np.cumsum([0, *self.types.counts])

@@ -6,6 +6,8 @@ from typing import NamedTuple, Self
 import numpy as np
 import scipy.sparse as sp
 
+from crgnn.graph.node_types import NodeTypes
+
 ONE_TYPE = "node"  # What a relation's ends are called in a graph without types.
 UNNAMED = "to"  # And a relation that was given no name, as in PyG.
 
@@ -48,6 +50,13 @@ class Relation:
         starts = np.flatnonzero(np.diff(pairs[order], prepend=-1))
         weights = np.maximum.reduceat(edges.data[kept][order], starts).astype(np.float32)
         return cls(*key, sp.coo_array((weights, tuple(ends[:, order[starts]])), edges.shape))
+
+    @classmethod
+    def between_sides(cls, sides: NodeTypes, undirected: sp.csr_array) -> Self:
+        edges = undirected.tocoo()
+        return cls(sides.names[0], UNNAMED, sides.names[1], edges).keep(
+            sides.numbers[edges.row] == 0
+        )
 
     @property
     def key(self) -> tuple[str, str, str]:

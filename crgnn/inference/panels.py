@@ -14,7 +14,7 @@ from torch import Tensor
 from crgnn.ops.buffers import empty
 from crgnn.runtime import scratch
 from crgnn.runtime.blocks import row_blocks
-from crgnn.runtime.footprint import CACHE_LINE, panel_width
+from crgnn.runtime.footprint import CACHE_LINE
 from crgnn.runtime.workers import Workers
 
 OfSlice = Callable[[slice], Tensor]
@@ -79,11 +79,13 @@ def empty_panel(like: Tensor, nodes: int, width: int, half: bool) -> Tensor:
     return panel
 
 
-def build(nodes: int, width: int, compute: OfSlice, workers: Workers, half: bool = False) -> Panels:
-    """From a function that gives some of the columns. With `half`, they are float16."""
+def build(
+    nodes: int, width: int, compute: OfSlice, workers: Workers, half: bool, most: int
+) -> Panels:
+    """From a function that gives `most` of the columns, or with `half` twice as many in float16."""
     shared_out = -(-width // (workers.count * CACHE_LINE)) * CACHE_LINE
     step, dtype = (
-        min(panel_width(nodes) * (1 + half), shared_out),
+        min(most * (1 + half), shared_out),
         np.float16 if half else np.float32,
     )
     columns = [slice(start, min(start + step, width)) for start in range(0, width, step)]

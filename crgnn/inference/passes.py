@@ -1,5 +1,6 @@
 """The encoder's output for every node, from all its neighbours: in one pass, or layer by layer."""
 
+from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property, partial
 from typing import Any, cast
 
@@ -10,12 +11,15 @@ from crgnn.features.rows import FeatureRows
 from crgnn.graph import Graph
 from crgnn.inference.panels import ByRows, OfSlice, Panels, build, empty_panel
 from crgnn.objectives import Batch, Encoder
-from crgnn.ops import SparseMatrix, spmm
+from crgnn.ops import SparseMatrix
 from crgnn.ops.buffers import empty
+from crgnn.ops.series import product
 from crgnn.ops.sparse import identity_matrix
 from crgnn.recipe import Recipe
 from crgnn.runtime import scratch
 from crgnn.runtime.blocks import row_blocks
+from crgnn.runtime.bounded import within_memory
+from crgnn.runtime.footprint import panel_width
 from crgnn.runtime.progress import counting
 from crgnn.runtime.workers import Workers
 
@@ -46,10 +50,19 @@ class OnePass:
 
 
 class Layerwise:
-    """A GCN a layer at a time and a panel at a time. The graph and features stay on the host."""
+    """A GCN a layer at a time and a panel at a time. The graph and features stay on the host.
+
+    Workers that each have the whole graph share out the panels. With stored edges, each computes
+    its own rows of every panel.
+    """
 
     def __init__(self, encoder: Encoder, prepared: Graph, recipe: Recipe, workers: Workers) -> None:
-        self._encoder, self._workers = encoder, workers
+        self._encoder, stored = encoder, prepared.topology.is_stored
+        self._workers = Workers(workers.device) if stored else workers
+        self._size, self._most = (
+            prepared.topology.share.size,
+            panel_width(prepared.num_nodes, stored),
+        )
         self.graph, self.device = prepared.to("cpu"), workers.device
         self._rows, self._mean = FeatureRows(prepared, recipe, workers.device), recipe.mean
 
@@ -65,12 +78,14 @@ class Layerwise:
         x: Any = self._rows
         adjacency = self.graph.topology.layer_matrix(self._mean).to(self.device)
         for layer in self._encoder.module.layers:
-            x = self.build(len(layer.bias), partial(_columns_of_layer, layer, x, adjacency))
+            x = self.build(
+                len(layer.bias), partial(_columns_of_layer, layer, x, adjacency, self._size)
+            )
         return x
 
     def by_rows(self, half: bool) -> ByRows:
         """Of a GCN with one layer and dense features. Only Â X is stored, which is narrower."""
-        (layer,), x, nodes = self._encoder.module.layers, self._rows, self.graph.num_nodes
+        (layer,), x, nodes = self._encoder.module.layers, self._rows, self._size
         adjacency = self.graph.topology.layer_matrix(self._mean).to(self.device)
 
         def aggregate(columns: slice) -> Tensor:
@@ -78,7 +93,7 @@ class Layerwise:
             panel = empty_panel(layer.weight, nodes, count, half)
             for rows in counting("encoding", list(row_blocks(nodes, x.width))):
                 panel[rows, :count] = cast(Tensor, x.rows(rows))[:, columns]
-            return spmm(adjacency, panel)[:, :count]
+            return product(adjacency, panel)[:, :count]
 
         aggregated = self.build(x.width, aggregate, half)
 
@@ -90,16 +105,29 @@ class Layerwise:
         return ByRows(nodes, len(layer.bias), embed)
 
     def build(self, width: int, compute: OfSlice, half: bool = False) -> Panels:
-        return build(self.graph.num_nodes, width, compute, self._workers, half)
+        return build(self._size, width, compute, self._workers, half, self._most)
 
 
 Inference = OnePass | Layerwise
 
 
+def room_for(graph: Graph) -> AbstractContextManager[None]:
+    """Around the work on a graph."""
+    return (
+        within_memory(graph.topology.share.workers) if graph.topology.is_stored else nullcontext()
+    )
+
+
 def _columns_of_layer(
-    layer: Any, x: FeatureRows | Panels, adjacency: SparseMatrix, columns: slice
+    layer: Any, x: FeatureRows | Panels, adjacency: Any, nodes: int, columns: slice
 ) -> Tensor:
-    h = empty(layer.weight, (adjacency.shape[1], columns.stop - columns.start))
+    h = empty(layer.weight, (nodes, columns.stop - columns.start))
     for rows in counting("encoding", list(row_blocks(len(h), x.width))):
         h[rows] = layer.project(x.rows(rows), columns)
-    return layer.aggregate(h, adjacency, columns=columns)
+    if isinstance(adjacency, SparseMatrix):
+        return layer.aggregate(h, adjacency, columns=columns)
+    h = product(adjacency, h)
+    for rows in row_blocks(*h.shape):
+        same = identity_matrix(rows.stop - rows.start, h.device)
+        h[rows] = layer.aggregate(h[rows], same, columns=columns)
+    return h

@@ -12,7 +12,7 @@ from torch import Tensor
 from crgnn.features.blend import Blend
 from crgnn.graph import Graph
 from crgnn.inference.panels import ByRows, Panels, blocks_of, empty_panel
-from crgnn.inference.passes import Inference
+from crgnn.inference.passes import Inference, room_for
 from crgnn.inference.smoothing import fits_float16, smoothed_along, smoothed_whole
 from crgnn.inference.trust import trust_in_edges
 from crgnn.inference.vectors import Part, Vectors
@@ -41,6 +41,7 @@ class ReadOut:
     def of_blend(cls, prepared: Graph, recipe: Recipe, blend: Blend) -> Self:
         """The columns that vary most once they are weighed get the room beside the encoder's."""
         x, shares, start = np.asarray(prepared.features), blend.shares, blend.position_width
+        x = prepared.topology.share.view(x)
         variances = x[sampled_rows(len(x), _SAMPLED_ROWS)].var(axis=0, dtype=float)
         gains, own = np.ones(blend.width), slice(start, start + blend.component_width)
         gains[:start] = shares.position**0.5 / blend.position_gains
@@ -71,7 +72,7 @@ class ReadOut:
         """
         z: ByRows | Panels
         half = basis is not None and fits_float16(inference.graph)
-        with running_on(inference.device):
+        with running_on(inference.device), room_for(inference.graph):
             if basis is None:
                 z = stored = smoothed_whole(inference, recipe)
             else:
@@ -82,7 +83,7 @@ class ReadOut:
                 parts.append(Part(self._own(inference, recipe, half), self.own_weight))
             if self.plain_columns:
                 parts.append(Part(self._plain(inference)))
-        return Vectors(parts, recipe.unit_output, inference.device)
+        return Vectors(parts, recipe.unit_output, inference.device, inference.graph.topology.share)
 
     def _own(self, inference: Inference, recipe: Recipe, half: bool) -> Panels:
         graph, device, weights = inference.graph, inference.device, recipe.own_smoothing

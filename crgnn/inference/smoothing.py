@@ -17,13 +17,14 @@ from crgnn.graph.adjacency import row_sums
 from crgnn.inference.panels import ByRows, Panels
 from crgnn.inference.passes import Inference
 from crgnn.objectives import Encoder
-from crgnn.ops.blocks import permutation_slice, sample_block
+from crgnn.ops.blocks import permutation_slice
 from crgnn.ops.buffers import empty
 from crgnn.ops.product import dense_times
 from crgnn.ops.series import power_series
 from crgnn.recipe import Recipe
 from crgnn.runtime.blocks import row_blocks
 from crgnn.runtime.progress import Progress, counting
+from crgnn.sampling.stored import sampled_rows_of
 
 _FEWEST_ENTRIES = 1 << 19  # With fewer, smoothing every column takes a fraction of a second.
 _MOST_RIPPLE = 0.03  # As a share of a node's own weight.
@@ -43,11 +44,11 @@ def _directions(recipe: Recipe) -> int:
 @torch.no_grad()
 def fit_basis(encoder: Encoder, prepared: Graph, recipe: Recipe, seed: int) -> Tensor | None:
     """Width × directions, from a sample of the nodes. None if the graph is too small to gain."""
-    if prepared.topology.incoming.nnz < _FEWEST_ENTRIES or not suits_a_basis(recipe):
+    if prepared.topology.entries < _FEWEST_ENTRIES or not suits_a_basis(recipe):
         return None
     count, device = prepared.num_nodes, prepared.device
     nodes = permutation_slice(count, seed, 0, min(count, _SAMPLED_NODES))
-    block, nodes = sample_block(prepared.to("cpu").adjacency, nodes, _SAMPLED_NEIGHBOURS, seed)
+    block, nodes = sampled_rows_of(prepared.to("cpu").adjacency, nodes, _SAMPLED_NEIGHBOURS, seed)
     x = FeatureRows(prepared, recipe, device).take(nodes)
     z = normalize(encoder.module(x.to(device), block.to(device))).nan_to_num_()
     vectors = torch.linalg.eigh(dense_times(z.T, z).double()).eigenvectors
@@ -60,7 +61,12 @@ def smoothed_whole(inference: Inference, recipe: Recipe) -> Panels:
         adjacency = inference.graph.adjacency.to(z.device)
         norms = z.norms().clamp_(min=1e-12)[:, None] if recipe.components and z.width > 1 else 1
         advance = Progress("smoothing", len(z.parts) * (len(weights) - 1)).advance
-        z.update(lambda panel: power_series(adjacency, panel / norms, weights, None, advance))
+
+        def smoothed(panel: Tensor) -> Tensor:
+            unit = torch.div(panel, norms, out=empty(panel, panel.shape))
+            return power_series(adjacency, unit, weights, None, advance)
+
+        z.update(smoothed)
     return z
 
 

@@ -12,6 +12,8 @@ from crgnn.runtime import memory, scratch
 from crgnn.runtime.blocks import row_blocks
 from crgnn.runtime.devices import running_on
 from crgnn.runtime.progress import counting
+from crgnn.runtime.shares import Share
+from crgnn.runtime.workers import in_contact
 
 _SHORTEST = 1e-12  # A shorter row is taken for zeros.
 
@@ -23,11 +25,15 @@ class Part(NamedTuple):
 
 @dataclass
 class Vectors:
-    """The parts side by side. With `unit`, each row is then scaled to length 1."""
+    """The parts side by side. With `unit`, each row is then scaled to length 1.
+
+    Its rows are those of this worker's `share`.
+    """
 
     parts: list[Part]
     unit: bool
     device: torch.device
+    share: Share
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -39,13 +45,16 @@ class Vectors:
         return out
 
     def whole(self) -> np.ndarray:
-        """In a nameless file, if it would take more than half of the free memory."""
+        """Every worker's rows. In a nameless file, if they would take half of the free memory."""
         size = 4 * self.shape[0] * self.shape[1]
         fits = size <= scratch.LARGEST_IN_MEMORY or 2 * size <= memory.available_bytes()
         z = np.empty(self.shape, np.float32) if fits else scratch.in_a_file(*self.shape)
         for rows in counting("gathering the vectors", list(row_blocks(*self.shape))):
             self._fill(z[rows], rows)
-        return z
+        if not self.share.is_spread:
+            return z
+        with in_contact():
+            return self.share.whole(z)
 
     def _fill(self, out: np.ndarray, rows: slice) -> None:
         """All the scales are found first, so that each value is multiplied and stored once."""

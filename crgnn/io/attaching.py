@@ -55,7 +55,7 @@ class Notes:
 def _notes_on(data: NodeData) -> list[str]:
     if isinstance(data, DataByType):
         return [f"{name}: {line}" for name, own in data.by_type.items() for line in _notes_on(own)]
-    return data.encoded.notes if isinstance(data, NodeTable) else []
+    return data.notes if isinstance(data, NodeTable) else []
 
 
 def attach(
@@ -64,11 +64,9 @@ def attach(
     """Gives the parts their feature matrix. Returns the labels, and the table's feature columns."""
     if options.features is not None:
         _attach_features(parts, options, notes)
-    labels = _outside_labels(parts, options, notes)
+    labels = outside_labels(parts, options, notes)
     if (table := parts.node_table) is None:
-        needs_table = ["nodes_header", *FEATURE_OPTIONS]
-        needs_table += ["id_column", "label_column"] * (options.labels is None)
-        options.refuse(needs_table, f"needs {option('nodes')}")
+        check_has_no_table(options)
         return labels, {}
     roles = assign_roles(table, parts.id_columns, options, labels, [] if fitted else notes)
     read = names_read_by(fitted.table_encoder) if fitted else set()
@@ -81,6 +79,12 @@ def attach(
     others = [n for at, n in enumerate(table.names) if at not in used and folded(n) not in read]
     notes += [f"ignored {listed(others)}: not read by the model"] * bool(others)
     return labels, {}
+
+
+def check_has_no_table(options: LoadOptions) -> None:
+    needs_table = ["nodes_header", *FEATURE_OPTIONS]
+    needs_table += ["id_column", "label_column"] * (options.labels is None)
+    options.refuse(needs_table, f"needs {option('nodes')}")
 
 
 def node_data_of(
@@ -144,13 +148,17 @@ def attach_nodes(parts: Parts, options: LoadOptions, notes: list[str]) -> None:
     parts.ids, parts.node_table = as_given(ids.combine_chunks(), [origin], table.source), table
 
 
-def _attach_features(parts: Parts, options: LoadOptions, notes: list[str]) -> None:
-    given, name = options.features, "the feature matrix"
+def check_rows_stay_known(options: LoadOptions) -> None:
     if options.unknown_nodes == "add" and options.nodes is not None:
         raise ValueError(
             f"{option('unknown_nodes', 'add')} would add nodes that have no row in "
             f"{option('features')}: list them in the node table"
         )
+
+
+def _attach_features(parts: Parts, options: LoadOptions, notes: list[str]) -> None:
+    given, name = options.features, "the feature matrix"
+    check_rows_stay_known(options)
     if is_path(given):
         given, name = arrays.read_features(Path(given).expanduser()), str(given)
     if parts.features is not None:
@@ -177,15 +185,18 @@ def _attach_features(parts: Parts, options: LoadOptions, notes: list[str]) -> No
 def _row_numbers(ids: np.ndarray, rows: int, name: str) -> np.ndarray:
     numbers = pc.index_in(as_text(ids), as_text(np.arange(rows)))
     if numbers.null_count:
-        example = quoted(ids[pc.index(numbers.is_null(), True).as_py()])
-        raise ValueError(
-            f"{name} has the rows 0 to {rows - 1}, and the id {example} is not one of them: list "
-            f"the ids of its rows in a table, and pass that as {option('nodes')}"
-        )
+        raise no_such_row(name, rows, ids[pc.index(numbers.is_null(), True).as_py()])
     return numbers.to_numpy()
 
 
-def _outside_labels(parts: Parts, options: LoadOptions, notes: list[str]) -> Labels | None:
+def no_such_row(name: str, rows: int, node: object) -> ValueError:
+    return ValueError(
+        f"{name} has the rows 0 to {rows - 1}, and the id {quoted(node)} is not one of them: list "
+        f"the ids of its rows in a table, and pass that as {option('nodes')}"
+    )
+
+
+def outside_labels(parts: Parts, options: LoadOptions, notes: list[str]) -> Labels | None:
     """Those that are not in the node table."""
     if is_instance(options.labels, "pandas", "Series"):
         options = replace(options, labels=options.labels.to_frame(options.labels.name or "label"))

@@ -1,8 +1,8 @@
 """An edge table's ends, weights, relations and times."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -13,13 +13,17 @@ from crgnn.io.ends import find_ends
 from crgnn.io.formats import for_adjacency_lists
 from crgnn.io.options import EDGE_COLUMN_OPTIONS, LoadOptions
 from crgnn.io.sides import are_crossed, with_ends_named_by_types
+from crgnn.runtime.blocks import sampled_rows
 from crgnn.tables import dates, names
 from crgnn.tables.evidence import UNIX_TIMES
 from crgnn.tables.headers import Columns, edges_have_header, settle_header
 from crgnn.tables.ids import id_cells
 from crgnn.tables.numbers import is_number, read_numbers
+from crgnn.tables.pieces import below, pieces_of
 from crgnn.tables.table import TEXT, Table
 from crgnn.wording import listed, option, quoted
+
+_TOP_ROWS = 1000
 
 
 class EdgeTable(NamedTuple):
@@ -32,6 +36,13 @@ class EdgeTable(NamedTuple):
     times: np.ndarray | None = None
     relations: pa.ChunkedArray | None = None  # The name of each row's.
     end_names: tuple[str, str] | None = None  # From the header.
+    # If these rows are only the head of larger tables: all the rows, in pieces of so many bytes.
+    pieces: Callable[[int], Iterator["EdgeTable"]] | None = None
+    expected_rows: int = 0
+
+    def in_pieces(self, size: int) -> Iterator["EdgeTable"]:
+        """The ids of a piece may be integers, where the file has those."""
+        return self.pieces(size) if self.pieces else iter([self])
 
     def one_end(self, side: int) -> "EdgeTable":
         origins, where = self.origins[side::2], lambda row, _: self.where(row, side)
@@ -72,6 +83,8 @@ def join_edges(tables: list[EdgeTable], notes: list[str]) -> EdgeTable:
         joined([table.times for table in tables], np.nan),
         relations,
         tables[0].end_names,
+        lambda size: (piece for table in tables for piece in table.in_pieces(size)),
+        sum(table.expected_rows for table in tables),
     )
 
 
@@ -100,32 +113,45 @@ def read_edges(
     notes.append(f"{table.description}; edges from {source} to {target}")
 
     others = [at for at in range(len(table.columns)) if at not in positions]
-    weights = times = relations = None
+    found: dict[str, int] = {}
     if (at := _find_relations(table, options, positions)) is not None:
-        relations = pc.if_else(pc.equal(table.text(at), ""), UNNAMED, table.text(at))
         notes.append(f"relations in {quoted(table.names[at])}")
-        others.remove(at)
+        others.remove(found.setdefault("relations", at))
     if options.time_column is not None:
-        times = _read_times(table, at := table.find(options.time_column))
+        at = table.find(options.time_column)
         notes.append(f"times: {quoted(table.names[at])}")
-        others.remove(at)
+        others.remove(found.setdefault("times", at))
     # A column that gave way to the ends is no weight either.
     later = [at for at in others if not moved or table.header or at > max(positions)]
     if (at := _find_weights(table, options, later)) is not None:
-        weights = _read_weights(table, at)
         notes.append(f"weights: {quoted(table.names[at])}")
-        others.remove(at)
+        others.remove(found.setdefault("weights", at))
     if others:
-        hint = f"; {option('weight_column')} names weights" * (weights is None and options.weights)
+        hint = f"; {option('weight_column')} names weights"
+        hint *= "weights" not in found and options.weights
         hint += for_adjacency_lists() * (not table.header and not moved)
         notes.append(f"ignored the edge columns {listed([table.names[at] for at in others])}{hint}")
-    origins = [table.columns[at].type for at in positions]
-    end_names = (table.names[positions[0]], table.names[positions[1]]) if table.header else None
 
-    def where(row: int, side: int) -> str:
-        return table.where(row, positions[side])
+    def edges_of(rows: Table, ends: list[pa.ChunkedArray], top: Table | None = None) -> EdgeTable:
+        joined, skipped = (rows, 0) if top is None else (below(top, rows), len(top))
+        cells: Any = {role: _READERS[role](joined, at)[skipped:] for role, at in found.items()}
+        return EdgeTable(
+            table.source,
+            ends,
+            cells.pop("weights", None),
+            origins=[table.columns[at].type for at in positions],
+            where=lambda row, side: rows.where(row, positions[side]),
+            end_names=tuple(table.names[at] for at in positions) if table.header else None,  # type: ignore[arg-type]
+            **cells,
+        )
 
-    return EdgeTable(table.source, ends, weights, origins, where, None, times, relations, end_names)
+    def pieces(size: int) -> Iterator[EdgeTable]:
+        top = table.take(sampled_rows(len(table), _TOP_ROWS))
+        for rows in pieces_of(table, size, notes):
+            yield edges_of(rows, [id_cells(rows, at, or_integers=True) for at in positions], top)
+
+    expected = table.expected_rows or len(table)
+    return edges_of(table, ends)._replace(pieces=pieces, expected_rows=expected)
 
 
 def _find_relations(table: Table, options: LoadOptions, ends: tuple[int, int]) -> int | None:
@@ -144,6 +170,11 @@ def _find_relations(table: Table, options: LoadOptions, ends: tuple[int, int]) -
     sample = cells[:100].to_pylist()
     worded = not any(is_number(cell) or dates.names_a_time(cell) for cell in sample)
     return between if worded and 2 * len(cells.unique()) <= len(cells) else None
+
+
+def _read_relations(table: Table, at: int) -> pa.ChunkedArray:
+    cells = pa.chunked_array([table.text(at).combine_chunks()])  # if_else may spoil sliced text.
+    return pc.if_else(pc.equal(cells, ""), UNNAMED, cells)
 
 
 def _read_times(table: Table, at: int) -> np.ndarray:
@@ -187,3 +218,6 @@ def _read_weights(table: Table, at: int) -> np.ndarray:
         fault = "is missing" if np.isnan(weights[row]) else f"{weights[row]:g} is negative"
         raise ValueError(f"{table.where(row, at)}: the weight {fault}{advice}")
     return weights
+
+
+_READERS = {"relations": _read_relations, "times": _read_times, "weights": _read_weights}

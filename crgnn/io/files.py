@@ -63,6 +63,21 @@ def claimed(*paths: Path | None, wait: bool = False) -> Iterator[None]:
 
 
 @contextmanager
+def claimed_in_a_folder(path: Path) -> Iterator[None]:
+    """Makes the folder first. A run that leaves nothing there takes away what it made."""
+    with writing(path):
+        made = [parent for parent in path.parents if not parent.exists()]
+        path.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        with claimed(path):
+            yield
+    finally:
+        for parent in made:
+            with suppress(OSError):
+                parent.rmdir()
+
+
+@contextmanager
 def _claimed(path: Path, wait: bool) -> Iterator[None]:
     check_writable(path)
     target = path.resolve()

@@ -25,7 +25,11 @@ from crgnn.wording import counted, listed, option, quoted
 
 
 def read_nodes(
-    table: Table, options: LoadOptions, known_nodes: Columns, notes: list[str]
+    table: Table,
+    options: LoadOptions,
+    known_nodes: Columns,
+    notes: list[str],
+    repeats: bool = False,
 ) -> KeyedTable:
     roles = ("id_column", "label_column", *FEATURE_OPTIONS)
     return read_keyed(
@@ -36,6 +40,7 @@ def read_nodes(
         header=options.nodes_header,
         id_column=options.id_column,
         wanted=[column for role in roles for column in options.columns(role)],
+        repeats=repeats,
     )
 
 
@@ -161,15 +166,19 @@ def _describe_unknown(edges: EdgeTable, nodes: KeyedTable, ends: np.ndarray, cou
     row = int(outside.any(axis=0).argmax())
     side = int(outside[:, row].argmax())
     example = quoted(edges.ends[side][row].as_py())
-    advice = f"pass {option('unknown_nodes', 'drop')} or {option('unknown_nodes', 'add')}"
-    if outside.all():
-        advice = f"the tables share no id; check {option('id_column')}"
-    better = column_with(nodes.table, edges.ends)
-    if better is not None and better != nodes.id_columns[0]:
-        name = quoted(nodes.table.names[better])
-        advice = f"if its ids are in {name}, name that with {option('id_column')}; else {advice}"
     return (
         f"{nodes.table.source} lacks {counted(count, 'node')}, on "
         f"{counted(int(outside.any(axis=0).sum()), 'edge')}, such as {example} "
-        f"({edges.where(row, side)}): {advice}"
+        f"({edges.where(row, side)}): {advice_on_unknown(nodes, edges.ends, bool(outside.all()))}"
     )
+
+
+def advice_on_unknown(nodes: KeyedTable, ends: Columns, are_all: bool) -> str:
+    advice = f"pass {option('unknown_nodes', 'drop')} or {option('unknown_nodes', 'add')}"
+    if are_all:
+        advice = f"the tables share no id; check {option('id_column')}"
+    better = column_with(nodes.table, ends)
+    if better is not None and better != nodes.id_columns[0]:
+        name = quoted(nodes.table.names[better])
+        advice = f"if its ids are in {name}, name that with {option('id_column')}; else {advice}"
+    return advice

@@ -87,19 +87,24 @@ def _without_repeats(table: Table, id_columns: tuple[int, ...], notes: list[str]
         return table
     firsts = np.unique(numbers, return_index=True)[1][numbers]
     repeats = np.flatnonzero(firsts != np.arange(len(table)))
+    check_repeats_agree(table, id_columns, repeats, firsts[repeats])
+    notes.append(f"{table.source}: dropped {counted(len(repeats), 'repeated row')}")
+    return table.keep(firsts == np.arange(len(table)))
+
+
+def check_repeats_agree(
+    table: Table, id_columns: tuple[int, ...], repeats: np.ndarray, firsts: np.ndarray
+) -> None:
+    """Each of the rows `repeats` has the id of that one of `firsts`."""
     for at in range(len(table.columns)):
         if at in id_columns or table.is_opaque(at):
             continue
-        differ = pc.not_equal(
-            *(canonical(table.text(at).take(r)) for r in (repeats, firsts[repeats]))
-        )
+        differ = pc.not_equal(*(canonical(table.text(at).take(r)) for r in (repeats, firsts)))
         if (found := pc.index(differ, True).as_py()) >= 0:
-            row = repeats[found]
-            earlier = table.where(firsts[row]).removeprefix(f"{table.source}, ")
+            node = id_cells(table, id_columns[0])[firsts[found]].as_py()
+            earlier = table.where(firsts[found]).removeprefix(f"{table.source}, ")
             raise ValueError(
-                f"{table.where(row)}: the id {quoted(ids[numbers[row]].as_py())} is also on "
-                f"{earlier}, with another {quoted(table.names[at])}; give each node one row, or "
-                f"name the ids with {option('id_column')}"
+                f"{table.where(repeats[found])}: the id {quoted(node)} is also on {earlier}, with "
+                f"another {quoted(table.names[at])}; give each node one row, or name the ids with "
+                f"{option('id_column')}"
             )
-    notes.append(f"{table.source}: dropped {counted(len(repeats), 'repeated row')}")
-    return table.keep(firsts == np.arange(len(table)))

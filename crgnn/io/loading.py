@@ -2,7 +2,7 @@
 
 import glob
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -15,22 +15,26 @@ from crgnn.features.node_table import NodeTable
 from crgnn.features.pipeline import FeaturePipeline
 from crgnn.features.text_model import TextModel
 from crgnn.graph import DataByType, EdgeTimes, Graph, Relation, changed
-from crgnn.graph.relations import ONE_TYPE, UNNAMED
+from crgnn.graph.relations import ONE_TYPE
 from crgnn.io import arrays, folders, formats, graph_files, named, sides
 from crgnn.io.attaching import Notes, attach, attach_nodes, node_data_of
+from crgnn.io.edge_table import EdgeTable
 from crgnn.io.from_tables import parts_of_tables, read_edge_tables
 from crgnn.io.objects import parts_of_object
 from crgnn.io.opening import open_keyed
 from crgnn.io.options import EDGE_TABLE_OPTIONS, Columns, LoadOptions
 from crgnn.io.parts import Parts
+from crgnn.io.prepared.graph import PreparedGraph
+from crgnn.io.prepared.layout import is_part_of_a_graph, prepared_folder
+from crgnn.io.schema import Schema
 from crgnn.io.schema_arguments import schema_of, schema_of_one_table
 from crgnn.io.schema_file import files_named_in, is_schema
 from crgnn.io.typed import read_typed
 from crgnn.runtime.workers import Workers
 from crgnn.tables.file_sets import files_of, is_path, name_of, names_files
 from crgnn.tables.sources import is_frame
-from crgnn.tables.table import Column
-from crgnn.wording import option
+from crgnn.tables.table import Column, Table
+from crgnn.wording import SEE_PREPARE, option
 
 
 def load(
@@ -76,7 +80,8 @@ def load(
             .json, .npy, .npz, .mat or .mtx file; a data frame of edges, 2 × E integers, a sparse
             adjacency, a NetworkX graph or a PyG Data. The named graphs are cora, citeseer, pubmed,
             wiki, computers, photo, blogcatalog, reddit, ogbn-arxiv, ogbn-products and generated,
-            and a folder in the layout of one of the large ones is read too. For several types of
+            and a folder in the layout of one of the large ones is read too, as is one that
+            `crgnn.prepare` wrote. For several types of
             node, pass a .toml schema or the same as a dict; a dict from (type, type) or (type,
             relation, type) to edges; or a PyG HeteroData.
         nodes: a table, its part files or a data frame with a row for each node: its id, then its
@@ -126,6 +131,49 @@ def load(
 
 def read_graph(source: Any, options: LoadOptions, fitted: FeaturePipeline | None = None) -> Graph:
     """With a model's `fitted` pipeline, a node table is read as that model reads it."""
+    if folder := prepared_folder(source):
+        options.refuse(
+            options.given(), "does not go with a prepared graph: give it to crgnn prepare"
+        )
+        return PreparedGraph(folder)
+    try:
+        return _read_graph(source, options, fitted)
+    except MemoryError as error:
+        if not names_files(source) or " memory" not in str(error):
+            raise
+        raise MemoryError(f"{error}; {SEE_PREPARE}") from None
+
+
+def holds_edge_tables(source: Any, options: LoadOptions) -> bool:
+    """Of a source that is no schema."""
+    return not (prepared_folder(source) or _is_name(source) or _reader(source, options))
+
+
+def check_options(options: LoadOptions) -> None:
+    if options.labels is None:
+        options.refuse(["labels_header"], f"needs {option('labels')}")
+        if options.nodes is None:
+            options.refuse(["unknown_nodes"], f"needs {option('nodes')} or {option('labels')}")
+
+
+def open_untyped(
+    source: Any, options: LoadOptions, notes: list[str], share_an_id: Callable[[EdgeTable], bool]
+) -> Schema | tuple[EdgeTable, Table | None]:
+    """Its edges and its node table, or a schema if the ends turn out to be of two types."""
+    table = None if options.nodes is None or options.by_type else open_keyed("node", options, notes)
+    edges = read_edge_tables(source, options, table, notes)
+    if options.types is None and (
+        types := sides.to_keep_apart(edges, options.by_type, notes, share_an_id)
+    ):
+        return schema_of_one_table(
+            edges, replace(options, types=types, nodes=table or options.nodes)
+        )
+    if options.by_type:
+        raise ValueError(f"nodes, features or labels by type need two {option('types')}")
+    return edges, table
+
+
+def _read_graph(source: Any, options: LoadOptions, fitted: FeaturePipeline | None) -> Graph:
     if _is_name(source):
         named.check_name(source)
         options.refuse(options.given(), f"does not apply to the named graph {source}")
@@ -135,23 +183,15 @@ def read_graph(source: Any, options: LoadOptions, fitted: FeaturePipeline | None
         options = replace(options, types=fitted.flattening.end_types)
     if schema := schema_of(source, options):
         return read_typed(schema, fitted, notes)
-    if options.labels is None:
-        options.refuse(["labels_header"], f"needs {option('labels')}")
-        if options.nodes is None:
-            options.refuse(["unknown_nodes"], f"needs {option('nodes')} or {option('labels')}")
-    by_type = any(isinstance(getattr(options, name), Mapping) for name in options.given())
+    check_options(options)
     if read := _reader(source, options):
-        if by_type:
+        if options.by_type:
             raise ValueError(f"nodes, features or labels by type need {option('types')}")
         parts, end_names = _read_whole(read, options, notes), None
     else:
-        table = None if options.nodes is None or by_type else open_keyed("node", options, notes)
-        edges = read_edge_tables(source, options, table, notes)
-        if options.types is None and (types := sides.to_keep_apart(edges, by_type, notes)):
-            options = replace(options, types=types, nodes=table or options.nodes)
-            return read_typed(schema_of_one_table(edges, options), fitted, notes)
-        if by_type:
-            raise ValueError(f"nodes, features or labels by type need two {option('types')}")
+        if isinstance(opened := open_untyped(source, options, notes, sides.share_an_id), Schema):
+            return read_typed(opened, fitted, notes)
+        edges, table = opened
         parts, end_names = parts_of_tables(edges, table, options, notes), edges.end_names
     labels, kinds = attach(parts, options, fitted, notes)
     name = name_of(source) if names_files(source) else None
@@ -160,7 +200,11 @@ def read_graph(source: Any, options: LoadOptions, fitted: FeaturePipeline | None
         graph.ids = parts.ids
     graph.node_data = node_data_of(parts.node_table, kinds, graph.features, fitted)
     if options.types is None and parts.relations is None:
-        graph.node_types = sides.implied(parts, end_names, read is None, notes)
+        graph.node_types = (
+            sides.marked_sides(parts)
+            if read
+            else sides.implied([parts.edges], graph.num_nodes, end_names, notes)
+        )
     _add_relations(graph, parts)
     if labels:
         graph.classes, graph.label_column = labels.classes, labels.column
@@ -175,9 +219,7 @@ def _add_relations(graph: Graph, parts: Parts) -> None:
         timed = ~np.isnan(parts.times)
         graph.edge_times = EdgeTimes(parts.edges[:, timed], parts.times[timed])
     if types := graph.node_types:
-        edges = graph.topology.undirected.tocoo()
-        both_ways = Relation(types.names[0], UNNAMED, types.names[1], edges)
-        graph.relations = (both_ways.keep(types.numbers[edges.row] == 0),)
+        graph.relations = (Relation.between_sides(types, graph.topology.undirected),)
     elif parts.relations is not None:
         graph.relations = tuple(
             Relation.merged((ONE_TYPE, name, ONE_TYPE), edges, graph.directed)
@@ -205,6 +247,8 @@ def with_text_model(graph: Graph, name: str | os.PathLike[str], workers: Workers
 def input_files(source: Any, options: LoadOptions) -> list[Path]:
     if _is_name(source):
         return options.files()
+    if folder := prepared_folder(source):
+        return [path for path in folder.rglob("*") if is_part_of_a_graph(path.relative_to(folder))]
     return files_of(source) + options.files() + files_named_in(source)
 
 

@@ -77,6 +77,11 @@ class LoadOptions:
             )
         return names[0], names[-1]
 
+    @property
+    def by_type(self) -> bool:
+        """Whether any option has a value for each type."""
+        return any(isinstance(getattr(self, name), Mapping) for name in self.given())
+
     def files(self) -> list[Path]:
         """Those that hold the nodes, the features and the labels."""
         # A list of labels is no list of paths.

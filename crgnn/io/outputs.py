@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import gzip
-import re
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -31,7 +30,7 @@ SEPARATORS = {".csv": ",", ".tsv": "\t"}
 WORD2VEC = (".txt", ".vec", ".w2v", ".emb")
 TABLE_FORMATS = (*SEPARATORS, ".parquet")
 EMBEDDING_FORMATS = (*TABLE_FORMATS, ".npy", *WORD2VEC)
-_CELLS_A_BATCH, _ROWS_IN_CACHE = 1 << 22, 64
+_CELLS_A_BATCH, _ROWS_IN_CACHE, _CELLS_AN_ID = 1 << 22, 64, 32
 # What a spreadsheet would run. -5, +4412 and @alice call nothing, and stay as typed. Apostrophes
 # count too, so that no two ids become one.
 FORMULA = r"^'*\s*(=|[-+@].*[(|!=*/^&]|[-+@].+\+)"
@@ -72,19 +71,20 @@ def id_file_of(path: Path) -> Path | None:
     return path.with_suffix(".ids.txt") if format_of(path) == ".npy" else None
 
 
-def check_ids(path: Path, ids: np.ndarray, types: NodeTypes | None = None) -> None:
+def check_ids(path: Path, ids: np.ndarray | pa.Array, types: NodeTypes | None = None) -> None:
     """Raises, before training, if the format cannot hold one of the ids."""
-    if ids.dtype.kind in "iu" and types is None:
+    if isinstance(ids, np.ndarray) and ids.dtype.kind in "iu" and types is None:
         return
     text = as_text(ids) if types is None else types.qualified(as_text(ids), ":")
-    if len(text.unique()) < len(text):
+    # Arrow's come from a prepared graph, whose ids are distinct.
+    if isinstance(ids, np.ndarray) and len(text.unique()) < len(text):
         raise ValueError(f"cannot write {path}: two nodes have ids that read alike as text")
     if format_of(path) in (".npy", *WORD2VEC):
-        breaks = re.compile(r"[\r\n]" if id_file_of(path) else r"\s|^$")
-        if (bad := next(filter(breaks.search, text.to_pylist()), None)) is not None:
+        breaks = r"[\r\n]" if id_file_of(path) else r"[\s\pZ\v\x1c-\x1f\x85]|^$"
+        if (at := pc.index(pc.match_substring_regex(text, breaks), True).as_py()) >= 0:
             raise ValueError(
                 f"cannot write {path}: its format has no way to hold the space in the id "
-                f"{quoted(bad)}; write .csv or .parquet"
+                f"{quoted(text[at].as_py())}; write .csv or .parquet"
             )
 
 
@@ -98,11 +98,13 @@ def key_columns(ids: np.ndarray, types: NodeTypes | None) -> dict[str, np.ndarra
     return {"id": ids} if types is None else {"type": types.of_nodes, "id": ids}
 
 
-def write_embeddings(path: Path, ids: np.ndarray, z: Rows, types: NodeTypes | None = None) -> None:
+def write_embeddings(
+    path: Path, ids: np.ndarray | pa.Array, z: Rows, types: NodeTypes | None = None
+) -> None:
     """A format with room for one key has type:id, and the file beside a .npy a tab between them."""
     if types and format_of(path) not in TABLE_FORMATS:
         keys = types.qualified(as_text(ids), "\t" if id_file_of(path) else ":")
-        ids, types = keys.to_numpy(zero_copy_only=False), None
+        ids, types = keys, None
     with claimed(path, id_file_of(path)):
         _write_embeddings(path, key_columns(ids, types), z)
 
@@ -115,7 +117,8 @@ def _write_embeddings(path: Path, keys: dict[str, np.ndarray], z: Rows) -> None:
     blocks = (([k[rows] for k in keys.values()], z[rows]) for rows in slices)
     if id_file := id_file_of(path):
         with atomic_write(id_file) as id_lines, atomic_write(path) as file:
-            id_lines.write("".join(f"{node}\n" for node in keys["id"].tolist()).encode())
+            for rows in _slices(count, _CELLS_AN_ID):
+                id_lines.write("".join(f"{node}\n" for node in keys["id"][rows].tolist()).encode())
             id_lines.flush()  # A full disk must show before either file is replaced.
             header = {"descr": "<f4", "fortran_order": False, "shape": (count, width)}
             np.lib.format.write_array_header_1_0(file, header)
@@ -257,7 +260,9 @@ def _batch(names: list[str], columns: list[np.ndarray]) -> pa.RecordBatch:
     return pa.record_batch(list(map(_to_arrow, columns)), names)
 
 
-def _to_arrow(values: np.ndarray) -> pa.Array:
+def _to_arrow(values: np.ndarray | pa.Array) -> pa.Array:
+    if isinstance(values, pa.Array):
+        return values
     if values.dtype.kind in "biuf":
         return pa.array(values)
     return pa.array([None if value is np.ma.masked else str(value) for value in values], TEXT)

@@ -1,6 +1,7 @@
 """Whether the two ends of the edges are two kinds of thing, where the user has not said."""
 
 import re
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -64,16 +65,21 @@ def are_crossed(end_names: tuple[str, str], options: LoadOptions) -> bool:
     return crossed > straight
 
 
-def to_keep_apart(edges: "EdgeTable", anyway: bool, notes: list[str]) -> tuple[str, str] | None:
+def share_an_id(edges: "EdgeTable") -> bool:
+    left, right = (canonical(end.unique()) for end in edges.ends)
+    return bool(pc.any(pc.is_in(left, right)).as_py())
+
+
+def to_keep_apart(
+    edges: "EdgeTable", anyway: bool, notes: list[str], overlap: Callable[["EdgeTable"], bool]
+) -> tuple[str, str] | None:
     """The types, if the header names two things and, unless `anyway`, an id is in both columns."""
     if edges.end_names is None:
         return None
     plainly = things.are_plainly_different(*edges.end_names)
     if not plainly and not things.may_be_different(*edges.end_names):
         return None
-    left, right = (canonical(end.unique()) for end in edges.ends)
-    shared = pc.sum(pc.is_in(left, right)).as_py()
-    types = _type_names(edges.end_names)
+    shared, types = overlap(edges), _type_names(edges.end_names)
     columns = " and ".join(map(quoted, edges.end_names))
     if plainly and (shared or anyway):
         notes.append(
@@ -90,19 +96,19 @@ def to_keep_apart(edges: "EdgeTable", anyway: bool, notes: list[str]) -> tuple[s
 
 
 def implied(
-    parts: Parts, end_names: tuple[str, str] | None, from_table: bool, notes: list[str]
+    pieces: Iterable[np.ndarray], nodes: int, end_names: tuple[str, str] | None, notes: list[str]
 ) -> NodeTypes | None:
-    """Two sides: of a table whose columns share no id, or as NetworkX marks them."""
-    if not from_table:
-        return marked_sides(parts)
-    assert parts.num_nodes is not None
-    is_end = np.zeros((2, parts.num_nodes), bool)
-    is_end[0, parts.edges[0]] = is_end[1, parts.edges[1]] = True
-    edges, sizes = parts.edges.shape[1], is_end.sum(axis=1)
+    """Two sides, if a table's columns share no id. Each piece is 2 × E node numbers."""
+    is_end, edges = np.zeros((2, nodes), bool), 0
+    for sources, targets in pieces:
+        is_end[0, sources] = is_end[1, targets] = True
+        if is_end[1, sources].any() or is_end[0, targets].any():
+            return None
+        edges += len(sources)
     named = end_names is not None and things.are_plainly_different(*end_names)
     # The edges of a tree of one level share no id either.
-    unlikely = edges >= _FEWEST_EDGES and edges > sizes.max()
-    if is_end.all(axis=0).any() or not (named or unlikely):
+    unlikely = edges >= _FEWEST_EDGES and edges > is_end.sum(axis=1).max()
+    if not (named or unlikely):
         return None
     types = _type_names(end_names)
     if not is_end.any(axis=0).all():

@@ -43,7 +43,7 @@ def read_typed(schema: Schema, fitted: FeaturePipeline | None, notes: list[str])
     edges: list[tuple[Key, Any]] = []
     for source in schema.edges:
         with schema.reading(source.place):
-            edges.append((source.key, _read_edges(source, notes)))
+            edges.append((source.key, read_edges_of(source, notes)))
     opened, tables = dict[str, Table](), dict[str, KeyedTable]()
     for name, own in schema.nodes.items():
         if own.options.nodes is not None:
@@ -76,7 +76,7 @@ def read_typed(schema: Schema, fitted: FeaturePipeline | None, notes: list[str])
     return _graph(nodes, edges, schema, notes)
 
 
-def _read_edges(source: EdgeSource, notes: list[str]) -> EdgeTable | Parts:
+def read_edges_of(source: EdgeSource, notes: list[str]) -> EdgeTable | Parts:
     edges, options = source.edges, source.options
     if isinstance(edges, EdgeTable | Parts):
         return edges
@@ -180,24 +180,30 @@ def _joined(matrices: list[sp.coo_array]) -> sp.coo_array:
     return sp.coo_array((data, (rows, cols)), matrices[0].shape)
 
 
-def _add_labels(graph: Graph, nodes: dict[str, _Nodes], starts: dict[str, int]) -> None:
-    labelled = {name: own.labels for name, own in nodes.items() if own.labels}
+def labels_of_types(
+    labelled: dict[str, Labels], starts: dict[str, int], nodes: int
+) -> Labels | None:
+    """The types share their classes."""
     if not labelled:
-        return
+        return None
     first, *others = labelled.values()
-    classes = list(
-        dict.fromkeys(c for labels in labelled.values() for c in labels.classes.tolist())
-    )
-    graph.classes = np.array(classes, object) if others else first.classes
-    places, pairs = {name: at for at, name in enumerate(classes)}, []
+    names = list(dict.fromkeys(c for labels in labelled.values() for c in labels.classes.tolist()))
+    places, pairs = {name: at for at, name in enumerate(names)}, []
     for name, labels in labelled.items():
         rows, own = labels.matrix.nonzero()
         pairs.append(
             (rows + starts[name], np.array([places[c] for c in labels.classes.tolist()])[own])
         )
     rows, numbers = np.hstack(pairs)
-    every = Labels.of_pairs(rows, numbers, graph.num_nodes, graph.classes, first.column)
-    graph.labels, graph.label_sets, graph.label_column = every.numbers, every.sets, every.column
+    classes = np.array(names, object) if others else first.classes
+    return Labels.of_pairs(rows, numbers, nodes, classes, first.column)
+
+
+def _add_labels(graph: Graph, nodes: dict[str, _Nodes], starts: dict[str, int]) -> None:
+    labelled = {name: own.labels for name, own in nodes.items() if own.labels}
+    if not (every := labels_of_types(labelled, starts, graph.num_nodes)):
+        return
+    graph.labels, graph.classes, graph.label_column, graph.label_sets = every
     splits = [
         [p + starts[n] for p in own.parts.split] for n, own in nodes.items() if own.parts.split
     ]

@@ -40,7 +40,12 @@ def references_in(table: Table, source: NodeSource, name: str) -> Columns:
 
 
 def with_ids(
-    table: Table, name: str, source: NodeSource, known: Columns, notes: list[str]
+    table: Table,
+    name: str,
+    source: NodeSource,
+    known: Columns,
+    notes: list[str],
+    repeats: bool = False,
 ) -> KeyedTable:
     """`known` are the columns, here or elsewhere, that refer to the type."""
     options, keys = source.options, [table.find(column) for column in source.keys]
@@ -51,7 +56,7 @@ def with_ids(
             options = replace(options, id_column=top[used[0]])
         elif keys and not known and not _starts_with_ids(table, keys):
             return _with_row_numbers(table, notes)
-    return read_nodes(table, options, known, notes)
+    return read_nodes(table, options, known, notes, repeats)
 
 
 def _starts_with_ids(table: Table, keys: list[int]) -> bool:

@@ -11,6 +11,7 @@ import pyarrow.csv
 import pyarrow.parquet
 
 from crgnn.io.outputs import EMBEDDING_FORMATS, FORMULA, SEPARATORS, WORD2VEC, id_file_of
+from crgnn.io.part_files import parts_in
 from crgnn.runtime.memory import require_memory
 from crgnn.tables.contents import check_is_file, format_of, read_bytes
 from crgnn.tables.ids import as_text, canonical
@@ -77,7 +78,7 @@ def read_vectors(path: str | os.PathLike[str]) -> VectorFile:
 
     Args:
         path: A .csv, .tsv or .parquet table, a .npy file with its id file beside it, or word2vec
-            text. Text may be gzipped.
+            text. Text may be gzipped, and Parquet may be a folder of several workers' parts.
 
     Returns:
         The ids as they were typed, their types, and the vectors.
@@ -89,7 +90,8 @@ def read_vectors(path: str | os.PathLike[str]) -> VectorFile:
     if format_of(path) not in EMBEDDING_FORMATS:
         formats = ", ".join(EMBEDDING_FORMATS)
         raise ValueError(f"cannot read vectors from {path}: its name must end in one of {formats}")
-    check_is_file(path)
+    if not (path.is_dir() and format_of(path) == ".parquet"):
+        check_is_file(path)
     try:
         if id_file := id_file_of(path):
             found = _read_array(path, id_file)
@@ -159,10 +161,15 @@ def _read_text(path: Path) -> VectorFile:
 
 
 def _read_parquet(path: Path) -> VectorFile:
-    with pyarrow.parquet.ParquetFile(path, memory_map=True) as file:
-        keys = _count_keys(file.schema_arrow.names)
-        require_memory(f"reading {path}", 8 * file.metadata.num_rows * file.metadata.num_columns)
-        table = file.read()
+    parts = parts_in(path) if path.is_dir() else [path]
+    sizes = (pyarrow.parquet.read_metadata(part) for part in parts)
+    require_memory(f"reading {path}", sum(8 * own.num_rows * own.num_columns for own in sizes))
+    tables = []
+    for part in parts:
+        with pyarrow.parquet.ParquetFile(part, memory_map=True) as file:
+            keys = _count_keys(file.schema_arrow.names)
+            tables.append(file.read())
+    table = pa.concat_tables(tables)
     *types, ids = (cells.cast(TEXT).combine_chunks() for cells in table.columns[:keys])
     if any(cells.null_count for cells in (*types, ids)):
         raise ValueError("a row has no id or no type")

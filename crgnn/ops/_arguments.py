@@ -3,12 +3,14 @@
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
 # In the order of DType in csrc/array.h, where 0 is an absent array.
 _DTYPES = (torch.float32, torch.float64, torch.float16, torch.bfloat16, torch.int32, torch.int64)
 _CODES = {dtype: code for code, dtype in enumerate(_DTYPES, start=1)}
+_NUMPY_CODES = {np.dtype(str(dtype)[6:]): _CODES[dtype] for dtype in _DTYPES if dtype.itemsize > 2}
 _ABSENT = (0, 0, 0, 0, 0)
 
 
@@ -56,4 +58,7 @@ def convert(arguments: tuple[Any, ...], alive: list[Tensor]) -> list[Any]:
             alive.append(x := argument.contiguous())
             rows, cols = (*x.shape, 1, 1)[:2]
             converted[at] = x.data_ptr(), rows, cols, _CODES[x.dtype], 0
+        elif isinstance(argument, np.ndarray):  # A list in a mapped file, which torch would refuse.
+            assert argument.strides == (argument.itemsize,) or not len(argument)
+            converted[at] = argument.ctypes.data, len(argument), 1, _NUMPY_CODES[argument.dtype], 0
     return converted

@@ -1,7 +1,8 @@
-"""The pieces of a mini-batch, made on the host. csrc/host/sampler.h has their contracts."""
+"""Pieces of a large matrix, made on the host. The headers in csrc/host have their contracts."""
 
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -24,6 +25,42 @@ def sample_block(
     key = seed_tensor(seed, "cpu")
     count = _run("sample_block", _csr(adjacency), nodes, fanout, mean, key, block, sources)
     return _matrix(block, count), sources[:count]
+
+
+def draw_ranks(degrees: Tensor, fanout: int, seed: Seed) -> tuple[Tensor, Tensor]:
+    """What `sample_block` draws: how many neighbours of each row, and which by their rank."""
+    fanout = MAX_SIDE if fanout == ALL else fanout
+    counts = degrees.clamp(max=fanout)
+    ranks = counts.new_empty(int(counts.sum()))
+    _run("draw_ranks", degrees, fanout, seed_tensor(seed, "cpu"), ranks)
+    return counts, ranks
+
+
+class Windows:
+    """Cuts blocks out of S (A + loop × I) S, where S has the `scales` on its diagonal."""
+
+    def __init__(self, nodes: int, loop: float, scales: np.ndarray | None) -> None:
+        self._nodes, self._loop = nodes, float(loop)
+        self._scales = None if scales is None else torch.from_numpy(scales)
+        self._room = torch.empty((2, 0), dtype=torch.int32, device="cpu")
+
+    def cut(
+        self,
+        first_row: int,
+        indptr: np.ndarray,
+        indices: np.ndarray,
+        weights: np.ndarray | None,
+        columns: slice,
+    ) -> SparseMatrix:
+        """From some rows of A. The next cut overwrites this one's entries."""
+        if (most := int(indptr[-1] - indptr[0]) + len(indptr)) > self._room.shape[1]:
+            self._room = self._room.new_empty((2, most))
+        kept, values = self._room[0], self._room[1].view(torch.float32)
+        starts = kept.new_empty(len(indptr), dtype=torch.int64)
+        rows, width = (indptr, indices, weights, self._nodes), columns.stop - columns.start
+        place, block = (first_row, columns.start), (starts, kept, values, width)
+        count = _run("window_of", rows, *place, self._loop, self._scales, block)
+        return unchecked_matrix(starts, kept[:count], values[:count], width)
 
 
 def induced_block(adjacency: SparseMatrix, nodes: Tensor) -> SparseMatrix:

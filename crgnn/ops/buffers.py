@@ -7,7 +7,7 @@ the next output of its size instead.
 
 import math
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 
@@ -16,6 +16,7 @@ import torch
 from torch import Tensor
 
 _SMALLEST_POOLED_BYTES = 1 << 18
+_SMALLEST_LARGE_BYTES = 1 << 25
 _ALIGNMENT = 64
 # Times the most that was in use at once: outputs of varying sizes leave blocks idle.
 _MOST_HELD = 2
@@ -58,12 +59,27 @@ class _Pool:
         self._peak_bytes = max(self._peak_bytes, in_use)
         while self._held_bytes > _MOST_HELD * self._peak_bytes:
             self._held_bytes -= self.idle.pop(0).size
-        # NumPy asks Linux for huge pages, which also spares the gathers most TLB misses.
-        block = np.empty(capacity + _ALIGNMENT, np.uint8)
-        return block[-block.ctypes.data % _ALIGNMENT :][:capacity]
+        return aligned(capacity)
+
+
+def aligned(size: int) -> np.ndarray:
+    """New bytes. NumPy asks Linux for huge pages, which spares the gathers most TLB misses."""
+    block = np.empty(size + _ALIGNMENT, np.uint8)
+    return block[-block.ctypes.data % _ALIGNMENT :][:size]
 
 
 _pool: ContextVar[_Pool | None] = ContextVar("pool", default=None)
+_large: ContextVar[Callable[[int], np.ndarray] | None] = ContextVar("large", default=None)
+
+
+@contextmanager
+def large_ones_from(allocate: Callable[[int], np.ndarray]) -> Iterator[None]:
+    """Inside `reuse_buffers`, large outputs then come from `allocate`, and none idles."""
+    token = _large.set(allocate)
+    try:
+        yield
+    finally:
+        _large.reset(token)
 
 
 @contextmanager
@@ -88,6 +104,7 @@ def empty(like: Tensor, shape: Sequence[int], dtype: torch.dtype | None = None) 
     if (pool := _pool.get()) and like.is_cpu and type(like) in (Tensor, torch.nn.Parameter):
         size = math.prod(shape) * dtype.itemsize
         if size >= _SMALLEST_POOLED_BYTES:
+            take = (size >= _SMALLEST_LARGE_BYTES and _large.get()) or pool.take
             # resize_ sets the shape without making a view, which autograd would restrict.
-            return torch.frombuffer(pool.take(size), dtype=dtype).resize_(shape)
+            return torch.frombuffer(take(size), dtype=dtype).resize_(shape)
     return like.new_empty(shape, dtype=dtype)

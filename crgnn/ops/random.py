@@ -67,7 +67,18 @@ def random_uniform(
     Returns:
         A float32 tensor.
     """
-    return (random_integers(_FLOAT_STEPS, shape, seed, device=device) + 1).float() / _FLOAT_STEPS
+    return _as_shares(random_integers(_FLOAT_STEPS, shape, seed, device=device))
+
+
+def uniform_rows(rows: slice, width: int, seed: Seed, device: Device) -> Tensor:
+    """These rows of any `random_uniform` of this width, without the others."""
+    out = empty(seed := seed_tensor(seed, device), (rows.stop - rows.start, width))
+    launch("random_integers", seed, _FLOAT_STEPS, rows.start * width, out.view(-1))
+    return _as_shares(out)
+
+
+def _as_shares(steps: Tensor) -> Tensor:
+    return (steps + 1).float() / _FLOAT_STEPS
 
 
 def random_permutation(size: int, seed: Seed = None, *, device: Device = None) -> Tensor:
@@ -107,7 +118,7 @@ class SeedSequence:
 @register
 def _random_integers(seed: Tensor, high: int, shape: Sequence[int]) -> Tensor:
     out = empty(seed, shape)
-    launch("random_integers", seed, high, out.view(-1))
+    launch("random_integers", seed, high, 0, out.view(-1))
     return out
 
 

@@ -8,7 +8,7 @@ from crgnn.ops.blocks import ALL
 from crgnn.recipe import Recipe
 from crgnn.runtime import memory, scratch
 from crgnn.runtime.plan import Plan, Workload
-from crgnn.wording import option
+from crgnn.wording import SEE_PREPARE, option
 
 # Matrices of nodes × width that are alive at the peak.
 _TO_TRAIN, _TO_TRAIN_A_FURTHER_LAYER, _TO_READ_OUT = 7, 5, 5
@@ -24,13 +24,18 @@ _SAFE_SHARE = 0.8  # Of the free memory.
 # Past this, a CPU's passes over the whole graph take far longer than mini-batches.
 MOST_FOR_WHOLE_ON_CPU = 4e9
 _SMALLEST_BATCH = 16
+# With stored edges: degrees, scales and their temporaries; and the samples that fit the features.
+_BYTES_A_STORED_NODE, _BYTES_OF_SAMPLES = 80, 1 << 27
 _VALUES_A_PANEL, _MOST_VALUES_IN_ONE_PASS = 5 << 25, 1 << 24
 CACHE_LINE, _WIDEST_PANEL = 16, 64  # Columns. A narrower gather wastes the rest of the line.
 
 
-def panel_width(nodes: int) -> int:
-    """It follows the size alone, so that the free memory changes no bit of the result."""
-    lines = _VALUES_A_PANEL // (nodes or 1) // CACHE_LINE
+def panel_width(nodes: int, stored: bool = False) -> int:
+    """It follows the size alone, so that the free memory changes no bit of the result.
+
+    Each panel takes a pass over `stored` edges, so those get wider ones.
+    """
+    lines = max(_VALUES_A_PANEL // (nodes or 1) // CACHE_LINE, 2 * stored)
     return max(CACHE_LINE, min(_WIDEST_PANEL, lines * CACHE_LINE))
 
 
@@ -51,6 +56,11 @@ def whole_bytes(work: Workload, recipe: Recipe, training: bool) -> int:
 
 def piecewise_bytes(work: Workload, recipe: Recipe, plan: Plan, training: bool) -> int:
     """Of inference by panels, and of any training in mini-batches."""
+    if work.is_stored and work.device.type == "cpu":  # Its panels go to files if they must.
+        values = _batch_values(work, recipe, plan) * training + _weights(work, recipe, training)
+        return 4 * values + _BYTES_A_STORED_NODE * work.nodes + _BYTES_OF_SAMPLES
+    if work.is_stored:  # The card holds this worker's rows of the panels, and no edges.
+        work = work._replace(nodes=-(-work.nodes // work.stored_among), entries=0)
     values = max(_panel_values(work, recipe), _batch_values(work, recipe, plan) if training else 0)
     needed = 4 * (values + _weights(work, recipe, training)) + 8 * (work.entries + 4 * work.nodes)
     if work.device.type == "cpu":  # Matrices too small for a file, and CO's list of edges.
@@ -74,6 +84,7 @@ def suits_one_pass(work: Workload, recipe: Recipe, plan: Plan, workers: int) -> 
     """
     quicker = work.device.type == "cuda" or work.nodes * recipe.dim <= _MOST_VALUES_IN_ONE_PASS
     wanted = not plan.batch_size or (recipe.blended and quicker)
+    wanted &= not work.is_stored
     return wanted and workers == 1 and suits_whole(work, recipe, training=False)
 
 
@@ -105,6 +116,7 @@ def check_fits(work: Workload, recipe: Recipe, plan: Plan, *, whole: bool, train
     if training and not advice:
         both = f"lower {option('dim')} and {batches} {option('batch_size')}"
         edges = f"its {work.entries // (2 - work.directed):,} edges leave no room at any width"
+        edges += f"; {SEE_PREPARE}" * (not work.is_stored)
         advice = both if bytes_for(narrow, small, False) <= free else edges
     job = f"{work.nodes:,} nodes at width {recipe.dim:,}"
     job += f" on {work.device}" * (work.device.type == "cuda")

@@ -27,6 +27,11 @@ class Workload(NamedTuple):
     on_edges: bool = False  # Whether the examples are edges.
     negatives: int = 1  # Of each example.
     directed: bool = False
+    stored_among: int = 0  # If the edges stay in their files, the workers that share them out.
+
+    @property
+    def is_stored(self) -> bool:
+        return self.stored_among > 0
 
     @property
     def is_small(self) -> bool:

@@ -16,6 +16,7 @@ from crgnn.runtime.disks import writing
 LARGEST_IN_MEMORY = 1 << 28  # Bytes.
 
 _folder: ContextVar[Path | None] = ContextVar("folder", default=None)
+_holders = ContextVar("holders", default=1)
 
 
 @contextmanager
@@ -28,11 +29,25 @@ def kept_in(folder: Path | None) -> Iterator[None]:
         _folder.reset(token)
 
 
+@contextmanager
+def shared_by(workers: int) -> Iterator[None]:
+    """Each matrix is then one of so many parts of a larger one."""
+    token = _holders.set(workers)
+    try:
+        yield
+    finally:
+        _holders.reset(token)
+
+
+def is_large(size: int) -> bool:
+    return size * _holders.get() > LARGEST_IN_MEMORY
+
+
 def spacious(
     rows: int, columns: int, dtype: type = np.float32, *, of_columns: int | None = None
 ) -> np.ndarray:
     """An uninitialised matrix: in a file, if it or the one that it is part of is large."""
-    large = np.dtype(dtype).itemsize * rows * (of_columns or columns) > LARGEST_IN_MEMORY
+    large = is_large(np.dtype(dtype).itemsize * rows * (of_columns or columns))
     return in_a_file(rows, columns, dtype) if large else np.empty((rows, columns), dtype)
 
 

@@ -1,6 +1,8 @@
 """The processes that share a run. With one, none of this talks to anything."""
 
 import atexit
+import functools
+import math
 import os
 import re
 import signal
@@ -8,10 +10,11 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import timedelta
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
+import numpy as np
 import torch
 import torch.distributed as dist
 from torch import Tensor
@@ -22,6 +25,7 @@ T = TypeVar("T")
 # gloo's errors are plain RuntimeErrors.
 _LOST = re.compile("by peer|Connection closed|Broken pipe|Timed out waiting|connectFullMesh")
 _LONGEST_WAIT = timedelta(hours=6)  # Worker 0 fits the features alone, and writes alone.
+_TIMEOUT_SECONDS = 120  # Where all work in step.
 _SECONDS_TO_LEAVE, _SECONDS_BETWEEN_LOOKS = 60, 0.01
 
 _in_step = True  # Whether this worker came to the end of the last work that it shared.
@@ -34,6 +38,11 @@ class Workers:
     device: torch.device
     rank: int = 0
     count: int = 1
+    group: Any = None  # torch's default one.
+
+    def in_step(self) -> Self:
+        """For work in which none waits long for another, so that silence means a lost worker."""
+        return self if self.count == 1 else replace(self, group=_timed_group(dist.group.WORLD))
 
     def from_first(self, make: Callable[[], T]) -> T:
         """Worker 0 calls `make`, and all get its result or its error."""
@@ -45,16 +54,43 @@ class Workers:
                 outcome[0] = make()
             except Exception as error:
                 outcome[1] = error
-        dist.broadcast_object_list(outcome, src=0, device=self.device)
+        dist.broadcast_object_list(outcome, src=0, group=self.group, device=self.device)
         if outcome[1] is not None:
             raise outcome[1]
         return outcome[0]
 
+    def each(self, work: Callable[[], object]) -> None:
+        """Every worker does it, and if one is refused, all get the first one's error."""
+        error = None
+        try:
+            work()
+        except (OSError, ValueError) as found:
+            error = found
+        if first := next(filter(None, self.of_each(error)), None):
+            raise error or first
+
+    def of_each(self, value: T) -> list[T]:
+        values = [value] * self.count
+        if self.count > 1:
+            dist.all_gather_object(values, value, self.group)
+        return values
+
     def sum(self, values: Tensor) -> Tensor:
         if self.count > 1:
             values = values.to(self.device, copy=True)
-            dist.all_reduce(values)
+            dist.all_reduce(values, group=self.group)
         return values
+
+    def exchange(self, x: Tensor, sent: np.ndarray, received: np.ndarray, out: Tensor) -> Tensor:
+        """x has `sent` rows for each worker in turn, and `out` gets `received` rows from each."""
+        room = out if out.device == self.device else torch.empty_like(out, device=self.device)
+        # As bytes, since gloo and NCCL each lack some types.
+        size = math.prod(x.shape[1:]) * x.dtype.itemsize
+        flat = (t.reshape(-1).view(torch.uint8) for t in (room, x.to(self.device)))
+        dist.all_to_all_single(
+            *flat, (size * received).tolist(), (size * sent).tolist(), self.group
+        )
+        return out if room is out else out.copy_(room)
 
     def any(self, flag: bool) -> bool:
         return flag if self.count == 1 else bool(self.sum(torch.tensor(int(flag))))
@@ -67,30 +103,40 @@ class Workers:
         """Overwrites everyone's values with the owner's."""
         if self.count > 1:
             on_device = values.to(self.device)
-            dist.broadcast(on_device, owner)
+            dist.broadcast(on_device, owner, self.group)
             if self.rank != owner:
                 values.copy_(on_device)
 
     def summing_gradients(self, module: torch.nn.Module) -> torch.nn.Module:
         if self.count == 1:
             return module
-        wrapped = torch.nn.parallel.DistributedDataParallel(module)
-        wrapped.register_comm_hook(self.count, _sum_in_order)
+        wrapped = torch.nn.parallel.DistributedDataParallel(module, process_group=self.group)
+        wrapped.register_comm_hook(self.group, _sum_each_gradient)
         return wrapped
 
 
-def _sum_in_order(count: int, bucket: dist.GradBucket) -> torch.futures.Future[Tensor]:
-    """An all-reduce adds in an order that follows DDP's buckets, which change after its first step.
-
-    A resumed run would then round otherwise than one that went on.
+def _sum_each_gradient(group: Any, bucket: dist.GradBucket) -> torch.futures.Future[Tensor]:
+    """An all-reduce adds in an order that follows a value's place, and DDP's buckets change after
+    its first step. A resumed run would then round otherwise than one that went on.
     """
-    parts = [torch.empty_like(bucket.buffer()) for _ in range(count)]
+    for work in [dist.all_reduce(own, group=group, async_op=True) for own in bucket.gradients()]:
+        work.wait()
+    summed = torch.futures.Future[Tensor]()
+    summed.set_result(bucket.buffer())
+    return summed
 
-    def add(gathered: torch.futures.Future[Any]) -> Tensor:
-        gathered.value()  # Raises if a worker is gone.
-        return sum(parts[1:], parts[0])
 
-    return dist.all_gather(parts, bucket.buffer(), async_op=True).get_future().then(add)
+def timeout_seconds() -> float:
+    text = os.environ.get("CRGNN_TIMEOUT") or str(_TIMEOUT_SECONDS)
+    if not text.isdecimal() or not int(text):
+        raise ValueError(f"CRGNN_TIMEOUT must be a whole number of seconds, not {text!r}")
+    return int(text)
+
+
+@functools.cache
+def _timed_group(world: dist.ProcessGroup) -> Any:
+    with _printing_to_standard_error():
+        return dist.new_group(timeout=timedelta(seconds=timeout_seconds()))
 
 
 def launched_count() -> int:
@@ -110,23 +156,34 @@ def joined(distributed: bool, device: torch.device, automatic: bool = False) -> 
 
     If one worker is on the CPU, so are all whose choice of a device was `automatic`.
     """
-    global _in_step
     if not distributed or not (dist.is_initialized() or launched_count() > 1):
         yield Workers(device)
         return
-    try:
+    with in_contact():
         workers = _join(device, automatic)
         yield workers
         workers.any(False)  # NCCL only queues its work, and no worker may leave before it is done.
+
+
+@contextmanager
+def in_contact() -> Iterator[None]:
+    """Around work that the workers share. A failed collective becomes a ConnectionError."""
+    global _in_step
+    try:
+        yield
         _in_step = True
     except BaseException as error:
         _in_step = False
         lost = isinstance(error, RuntimeError) and _LOST.search(str(error))
         if not lost and not isinstance(error, dist.DistError):
             raise
-        raise ConnectionError(
-            "lost contact with another worker, which may have been killed"
-        ) from error
+        cause = "which may have been killed"
+        if "Timed out" in str(error):
+            cause = (
+                "which was silent for too long: check the network, or if it is only slow, "
+                f"raise CRGNN_TIMEOUT from {timeout_seconds()} seconds"
+            )
+        raise ConnectionError(f"lost contact with another worker, {cause}") from error
 
 
 def _join(device: torch.device, automatic: bool) -> Workers:

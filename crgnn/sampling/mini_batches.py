@@ -13,7 +13,7 @@ from crgnn import ops
 from crgnn.features.rows import FeatureRows
 from crgnn.graph import Graph, changed
 from crgnn.ops import SparseMatrix
-from crgnn.ops.blocks import ALL, induced_block, permutation_slice, sample_block
+from crgnn.ops.blocks import ALL, induced_block, permutation_slice
 from crgnn.ops.checks import check_at_least
 from crgnn.ops.sparse import unchecked_matrix
 from crgnn.recipe import Recipe
@@ -21,6 +21,7 @@ from crgnn.runtime.plan import Plan
 from crgnn.runtime.workers import Workers
 from crgnn.sampling.batch import Batch, Batches
 from crgnn.sampling.part import sampled_part
+from crgnn.sampling.stored import sampled_rows_of
 
 
 class MiniBatches:
@@ -36,6 +37,8 @@ class MiniBatches:
     ) -> None:
         check_at_least("partners", partners, ALL)
         self._graph, self._rows = graph.to("cpu"), FeatureRows(graph, recipe, workers.device)
+        if graph.topology.is_stored:  # It has the ids of this worker's nodes alone.
+            self._graph = changed(self._graph, ids=np.broadcast_to(-1, graph.num_nodes))
         self._mean, self._plan, self._partners, self._seed = recipe.mean, plan, partners, seed
         self.workers, self._step_size = workers, plan.batch_size * workers.count
         self.round_seed: int | None = derived_seeds(1, seed)[0]
@@ -52,11 +55,17 @@ class MiniBatches:
         return min(every_example, self._plan.steps_per_epoch or every_example)
 
     def batches(self, examples: Tensor, epochs: range, skipped: int = 0) -> Batches:
-        """On a CPU, a thread that sampled ahead would only take cores from the step."""
+        """On a CPU, a thread that sampled ahead would only take cores from the step.
+
+        Where sampling is a collective, it must keep its place among those of the step.
+        """
         steps = ((epoch, step) for epoch in epochs for step in range(self.steps(examples)))
         examples, remaining = examples.cpu(), itertools.islice(steps, skipped, None)
         made = (self.batch(examples, *place) for place in remaining)
-        return made if self.workers.device.type == "cpu" else self.ahead(made)
+        if (device := self.workers.device).type == "cpu":
+            return made
+        spread = self._graph.topology.share.is_spread
+        return (_moved(batch, device) for batch in made) if spread else self.ahead(made)
 
     def ahead(self, batches: Batches) -> Batches:
         """A thread prepares the next while the caller works on one."""
@@ -84,7 +93,7 @@ class MiniBatches:
         part, nodes, numbered = find_part(chosen.long(), of_part)
         blocks = list[SparseMatrix]()
         for fanout, seed in zip(fanouts, of_hops, strict=True):
-            block, nodes = sample_block(self._adjacency, nodes, fanout, seed, mean=self._mean)
+            block, nodes = sampled_rows_of(self._adjacency, nodes, fanout, seed, self._mean)
             blocks.insert(0, block)
         x, types = self._rows.take(nodes), self._graph.distinct_types
         x_types = types and types.take(nodes.numpy())
@@ -93,7 +102,7 @@ class MiniBatches:
     def _around(self, chosen: Tensor, seed: int) -> tuple[Graph, Tensor, Tensor]:
         """The part, its nodes in the whole graph, and the examples by their numbers in the part."""
         centres, numbered = chosen.unique(return_inverse=True)
-        block, nodes = sample_block(self._adjacency, centres, self._partners, seed, mean=self._mean)
+        block, nodes = sampled_rows_of(self._adjacency, centres, self._partners, seed, self._mean)
         indptr = torch.cat([block.indptr, block.indptr[-1].expand(len(nodes) - len(centres))])
         square = unchecked_matrix(indptr, block.indices, block.values, len(nodes))
         return sampled_part(self._graph, nodes, square), nodes, numbered

@@ -3,11 +3,13 @@
 import gzip
 import io
 import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from crgnn.runtime.memory import require_memory
 
-_GZIP = b"\x1f\x8b"
+GZIP = b"\x1f\x8b"
 _CHUNK_BYTES = 1 << 26
 _MEMORY_PER_BYTE = 6  # The text, its cells with their offsets, and a trimmed copy of them.
 
@@ -33,16 +35,21 @@ def read_bytes(path: Path) -> bytes:
     check_is_file(path)
     require_memory(f"reading {path}", _MEMORY_PER_BYTE * path.stat().st_size)
     data = path.read_bytes()
-    if not data.startswith(_GZIP):
+    if not data.startswith(GZIP):
         return data
     unpacked = io.BytesIO()
+    with unpacking(path), gzip.open(io.BytesIO(data)) as file:
+        while unpacked.write(file.read(_CHUNK_BYTES)):
+            require_memory(f"reading {path}", _MEMORY_PER_BYTE * unpacked.tell())
+    return unpacked.getvalue()
+
+
+@contextmanager
+def unpacking(path: Path) -> Iterator[None]:
     try:
-        with gzip.open(io.BytesIO(data)) as file:
-            while unpacked.write(file.read(_CHUNK_BYTES)):
-                require_memory(f"reading {path}", _MEMORY_PER_BYTE * unpacked.tell())
+        yield
     except (EOFError, zlib.error, gzip.BadGzipFile) as error:
         raise ValueError(f"{path} is cut off or damaged ({error})") from None
-    return unpacked.getvalue()
 
 
 def format_of(path: Path) -> str:

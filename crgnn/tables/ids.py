@@ -20,9 +20,11 @@ BETWEEN_IDS = r"[\s,;:|\[\]{}'\"]+"  # In one cell, as in 0: 1 and [1, 2].
 Cells: TypeAlias = pa.Array | pa.ChunkedArray
 
 
-def id_cells(table: Table, at: int) -> pa.ChunkedArray:
-    """A column of ids as text."""
+def id_cells(table: Table, at: int, or_integers: bool = False) -> pa.ChunkedArray:
+    """A column of ids as text, or if that is allowed as the int64 that they fit."""
     cells = table.columns[at]
+    if or_integers and fits_int64(cells.type) and not cells.null_count:
+        return cells.cast(pa.int64())
     if pa.types.is_floating(cells.type):  # pandas turns integers into these beside a gap.
         exact = 2.0 ** (np.finfo(cells.type.to_pandas_dtype()).nmant + 1)
         spoilt = pc.or_(
@@ -39,6 +41,10 @@ def id_cells(table: Table, at: int) -> pa.ChunkedArray:
     if (row := pc.index(cells, "").as_py()) >= 0:
         raise ValueError(f"{table.where(row, at)}: the id is empty")
     return cells
+
+
+def fits_int64(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_integer(kind) and kind != pa.uint64())
 
 
 def encode(
@@ -138,16 +144,22 @@ def describe_oddities(ids: pa.Array) -> list[str]:
     return [f"kept apart the spellings of {counted(len(twins), 'id')}, such as {example}"]
 
 
-def as_given(ids: pa.Array, origins: list[pa.DataType], source: str) -> np.ndarray:
+def in_given_type(ids: pa.Array, origins: list[pa.DataType], source: str) -> pa.Array:
     """Integers if every column that they came from held integers, else text."""
     if origins and all(pa.types.is_integer(k) or pa.types.is_floating(k) for k in origins):
-        return ids.cast(pa.uint64() if pa.uint64() in origins else pa.int64()).to_numpy()
+        return ids.cast(pa.uint64() if pa.uint64() in origins else pa.int64())
     if (at := pc.index(pc.match_substring_regex(ids, r"[\r\n\x00]"), True).as_py()) >= 0:
         raise ValueError(f"{source}: the id {quoted(ids[at].as_py())} holds a line break or a NUL")
-    return ids.to_numpy(zero_copy_only=False)
+    return ids
 
 
-def as_text(ids: np.ndarray) -> pa.Array:
+def as_given(ids: pa.Array, origins: list[pa.DataType], source: str) -> np.ndarray:
+    return in_given_type(ids, origins, source).to_numpy(zero_copy_only=False)
+
+
+def as_text(ids: np.ndarray | pa.Array) -> pa.Array:
+    if isinstance(ids, pa.Array):
+        return ids.cast(TEXT)
     if ids.dtype.kind in "iu":
         return pa.array(ids).cast(TEXT)
     return pa.array(map(str, ids), TEXT, size=len(ids))

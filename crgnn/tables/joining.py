@@ -84,6 +84,8 @@ def _joined(parts: list[Table]) -> Table:
         locate=partial(_locate, starts, [replace(part, columns=[]) for part in parts]),
         first_place=0,
         places=None,
+        files=tuple(file for part in parts for file in part.files),
+        expected_rows=sum(part.expected_rows for part in parts),
     )
 
 

@@ -3,6 +3,8 @@
 import io
 import json
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -20,8 +22,8 @@ from crgnn.tables.names import is_id_name
 from crgnn.tables.table import TEXT, Table
 from crgnn.tables.text import read_text_table
 
-_PARQUET = b"PAR1"
-_JSON = (".json", ".jsonl", ".ndjson")
+PARQUET = b"PAR1"
+JSON = (".json", ".jsonl", ".ndjson")
 _JSON_BLOCK_BYTES = 1 << 24
 _MEMORY_PER_CELL = 24
 _NOT_TABLES = {
@@ -50,17 +52,21 @@ def read_table(
     path: Path, suffix: str, notes: list[str], *, keyed: bool, separator: str | None
 ) -> Table:
     """An empty file gives a table with no columns."""
-    for what, suffixes in _NOT_TABLES.items():
-        if suffix in suffixes:
-            raise ValueError(f"{path} is {what}")
+    check_is_a_table(path, suffix)
     data = read_bytes(path)
     if not data or data.isspace():
         return Table(str(path), [])
-    if (data.startswith(_PARQUET) and data.endswith(_PARQUET)) or suffix == ".parquet":
+    if (data.startswith(PARQUET) and data.endswith(PARQUET)) or suffix == ".parquet":
         return table_of(str(path), *_parquet_cells(path, data, keyed))
-    if suffix in _JSON:
-        return table_of(str(path), (keyed and _cells_by_id(data)) or _json_cells(path, data))
-    return read_text_table(path, data, separator, notes)
+    if suffix in JSON:
+        return table_of(str(path), (keyed and _cells_by_id(data)) or json_cells(path, data))
+    return read_text_table(path, data, separator, notes, partial(read_bytes, path))
+
+
+def check_is_a_table(path: Path, suffix: str) -> None:
+    for what, suffixes in _NOT_TABLES.items():
+        if suffix in suffixes:
+            raise ValueError(f"{path} is {what}")
 
 
 def table_of(source: str, named_cells: NamedCells, index_levels: int = 0) -> Table:
@@ -82,13 +88,26 @@ def _frame_cells(frame: Any, keyed: bool) -> tuple[NamedCells, int]:
 
 
 def _parquet_cells(path: Path, data: bytes, keyed: bool) -> tuple[NamedCells, int]:
-    try:
+    with reading_parquet(path):
         file = pyarrow.parquet.ParquetFile(pa.BufferReader(data))
         cell_count = file.metadata.num_rows * file.metadata.num_columns
         require_memory(f"reading {path}", _MEMORY_PER_CELL * cell_count)
         table = file.read()
+    return cells_of_parquet(table, keyed, 0, len(table))
+
+
+@contextmanager
+def reading_parquet(path: Path) -> Iterator[None]:
+    try:
+        yield
     except (pa.ArrowException, OSError) as error:
         raise ValueError(f"{path} is cut off, damaged or not Parquet ({error})") from None
+
+
+def cells_of_parquet(
+    table: pa.Table, keyed: bool, first: int, total: int
+) -> tuple[NamedCells, int]:
+    """The table starts at the row `first` of a file with `total` rows."""
     cells = list(zip(table.column_names, table.columns, strict=True))
     # pandas saves its index last, or as a range in the metadata.
     index = (table.schema.pandas_metadata or {}).get("index_columns", [])
@@ -96,12 +115,13 @@ def _parquet_cells(path: Path, data: bytes, keyed: bool) -> tuple[NamedCells, in
     for level in index:
         if isinstance(level, dict):
             numbers = range(level["start"], level["stop"], level["step"])
-            leading += [(str(level["name"] or ""), numbers)] * (len(numbers) == len(table))
+            own = numbers[first : first + len(table)]
+            leading += [(str(level["name"] or ""), own)] * (len(numbers) == total)
     rest = [(name, values) for name, values in cells if name not in index]
     return (leading + rest, len(leading)) if keyed or len(leading) > 1 else (rest, 0)
 
 
-def _json_cells(path: Path, data: bytes) -> NamedCells:
+def json_cells(path: Path, data: bytes) -> NamedCells:
     """From a record on each line, or from one list of records."""
     try:
         if data.lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"["):

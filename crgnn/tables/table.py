@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
@@ -46,6 +46,9 @@ class Table:
     places: np.ndarray | None = None  # Of every row, if they no longer follow each other.
     index_levels: int = 0  # A data frame's index comes first, and has no position.
     separator: str | None = None  # Of a text file, in words.
+    # If these rows are the head of a larger table: its files, and about how many rows they have.
+    files: tuple[Any, ...] = ()
+    expected_rows: int = 0
 
     def __len__(self) -> int:
         return len(self.columns[0]) if self.columns else 0
@@ -60,7 +63,8 @@ class Table:
     def description(self) -> str:
         cells = f", separated by {self.separator}" if self.separator else ""
         header = "" if self.header else ", no header"
-        return f"{self.source}: {counted(len(self), 'row')}{cells}{header}"
+        rows = f"about {self.expected_rows:,} rows" if self.files else counted(len(self), "row")
+        return f"{self.source}: {rows}{cells}{header}"
 
     @cached_property
     def positions(self) -> dict[str, list[int]]:
@@ -132,6 +136,11 @@ class Table:
         """The rows where a mask is true."""
         return self if wanted.all() else self.take(np.flatnonzero(wanted))
 
+    def slice(self, start: int, stop: int) -> Self:
+        places = None if self.places is None else self.places[start:stop]
+        columns = [cells[start:stop] for cells in self.columns]
+        return replace(self, columns=columns, first_place=self.first_place + start, places=places)
+
     def take(self, rows: np.ndarray) -> Self:
         origins = rows + self.first_place if self.places is None else self.places[rows]
         return replace(self, columns=[cells.take(rows) for cells in self.columns], places=origins)
@@ -149,9 +158,7 @@ class Table:
     def under_first_row(self) -> Self:
         """With the first row as the header. Its repeats, left by joining files, go too."""
         header = self.row(0)
-        places = None if self.places is None else self.places[1:]
-        columns = [cells[1:] for cells in self.columns]
-        body = replace(self, columns=columns, header=header, first_place=1, places=places)
+        body = replace(self.slice(1, len(self)), header=header)
         return body.keep(~body.rows_equal_to(header))
 
 

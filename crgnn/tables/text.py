@@ -5,7 +5,7 @@ import csv
 import io
 import itertools
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
@@ -16,13 +16,12 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from crgnn.tables import layout
-from crgnn.tables.contents import read_bytes
 from crgnn.tables.numbers import decimal_mark
 from crgnn.tables.table import TEXT, Table
 from crgnn.wording import counted, option, quoted
 
 _SAMPLED_LINES = 100
-_BLOCK_BYTES = 1 << 24  # Also the longest row.
+LONGEST_ROW = 1 << 24  # Bytes. Arrow parses blocks of this size.
 _ATTRIBUTES = re.compile(rb" \{(?:.*?'weight': ([^,}]+))?.*\}")
 _MOST_ROWS_IN_A_CELL = 4  # An address may have a few lines with a row's number of commas.
 
@@ -31,10 +30,15 @@ class UnevenRowsError(ValueError):
     """A row has another number of cells than the table."""
 
 
-def read_text_table(path: Path, data: bytes, separator: str | None, notes: list[str]) -> Table:
-    """Every cell as text. Unless the table has a header, its first row may still be one."""
+def read_text_table(
+    path: Path, data: bytes, separator: str | None, notes: list[str], again: Callable[[], bytes]
+) -> Table:
+    """Every cell as text. Unless the table has a header, its first row may still be one.
+
+    The data is read `again` only to find an error's line, so that a table need not keep it.
+    """
     with naming_faults(path, data):
-        return _read(path, data, separator, notes)
+        return _read(path, data, separator, notes, again)
 
 
 @contextmanager
@@ -54,7 +58,9 @@ def naming_faults(path: Path, data: bytes) -> Iterator[None]:
     raise ValueError(f"cannot read {path} as a table: {quoted(cause)}") from None
 
 
-def _read(path: Path, data: bytes, given: str | None, notes: list[str]) -> Table:
+def _read(
+    path: Path, data: bytes, given: str | None, notes: list[str], again: Callable[[], bytes]
+) -> Table:
     data = _plain(data)
     separator = layout.find_separator(head_of(data), given)
     if separator is None:
@@ -72,7 +78,7 @@ def _read(path: Path, data: bytes, given: str | None, notes: list[str]) -> Table
     first_line = found.rows[0].line
     columns = _parse(path, data, found, notes)
     decimal = decimal_mark((cell for row in found.rows for cell in row.cells), separator)
-    locate = partial(_locate, path, separator, found.width, first_line)
+    locate = partial(_locate, path, again, separator, found.width, first_line)
     table = Table(str(path), columns, found.header, decimal, locate=locate)
     if found.width > 1:
         table = replace(table, separator=layout.SEPARATORS[separator])
@@ -153,11 +159,9 @@ def _parse(
     names, has_quotes = [str(at) for at in range(found.width)], b'"' in data
     try:
         columns = pyarrow.csv.read_csv(
-            pa.py_buffer(
-                data if data.endswith(b"\n") or len(data) > _BLOCK_BYTES else data + b"\n"
-            ),
+            pa.py_buffer(data if data.endswith(b"\n") or len(data) > LONGEST_ROW else data + b"\n"),
             pyarrow.csv.ReadOptions(
-                skip_rows=first_line - 1, column_names=names, block_size=_BLOCK_BYTES
+                skip_rows=first_line - 1, column_names=names, block_size=LONGEST_ROW
             ),
             pyarrow.csv.ParseOptions(
                 delimiter=separator,
@@ -199,10 +203,10 @@ def _check_rows(path: Path, data: bytes, found: layout.Layout, notes: list[str])
                 if len(own) > _MOST_ROWS_IN_A_CELL:
                     raise ValueError(f"{message}; double a quote that is part of the text")
                 doubt = doubt or message
-        if (size := len("".join(own).encode())) > _BLOCK_BYTES:
+        if (size := len("".join(own).encode())) > LONGEST_ROW:
             raise ValueError(
                 f"{path}, line {line}: the row has {size / 2**20:,.0f} MB, and a row of a text "
-                f"table may have {_BLOCK_BYTES >> 20} MB; Parquet has no such limit"
+                f"table may have {LONGEST_ROW >> 20} MB; Parquet has no such limit"
             )
         if len(cells) != found.width and not _is_filler(own[0], found.separator):
             raise UnevenRowsError(
@@ -214,10 +218,11 @@ def _check_rows(path: Path, data: bytes, found: layout.Layout, notes: list[str])
         notes.append(doubt)
 
 
-def _locate(path: Path, separator: str, width: int, first_line: int, place: int) -> str | None:
-    """Read again only for an error, so that a table keeps neither its text nor its lines."""
+def _locate(
+    path: Path, read: Callable[[], bytes], separator: str, width: int, first_line: int, place: int
+) -> str | None:
     try:
-        lines = lines_of(_without_padding(_plain(read_bytes(path)), separator))
+        lines = lines_of(_without_padding(_plain(read()), separator))
         rows = layout.split_rows(
             itertools.islice(lines, first_line - 1, None), separator, first_line
         )

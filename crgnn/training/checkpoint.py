@@ -1,12 +1,13 @@
 """A run's whole state in one file, from which it goes on to the same bits."""
 
+import hashlib
 import json
 import logging
 import os
 import time
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -14,9 +15,8 @@ from typing import Any
 from torch import Tensor
 
 from crgnn.io.descriptions import Description, check_known, check_tensors, check_types
-from crgnn.io.files import claimed
+from crgnn.io.files import claimed_in_a_folder
 from crgnn.io.model_file import as_json, read_model, tensors_under, write_model
-from crgnn.runtime.disks import writing
 from crgnn.runtime.workers import Workers
 from crgnn.training.learner import Learner
 from crgnn.training.position import Epoch, Position
@@ -44,18 +44,8 @@ def file_in(folder: str | os.PathLike[str]) -> Path:
 
 @contextmanager
 def claimed_folder(folder: str | os.PathLike[str]) -> Iterator[None]:
-    """Makes it, and keeps other runs out. A run that saves nothing takes away what it made."""
-    path = file_in(folder)
-    with writing(path):
-        made = [parent for parent in path.parents if not parent.exists()]
-        path.parent.mkdir(parents=True, exist_ok=True)
-    try:
-        with claimed(path):
-            yield
-    finally:
-        for parent in made:
-            with suppress(OSError):
-                parent.rmdir()
+    with claimed_in_a_folder(file_in(folder)):
+        yield
 
 
 class Checkpoint:
@@ -78,6 +68,11 @@ class Checkpoint:
         self._saved_at = self._mark() if self._stored else None
         self._next_save = time.monotonic() + SECONDS_BETWEEN_SAVES
         self._signals = DeferredSignals()
+
+    def beside(self, name: str, seed: int) -> Path:
+        """A further file of this run, in the folder as this worker sees it."""
+        run = hashlib.sha256(as_json(self._run | {"seed": seed}).encode()).hexdigest()[:12]
+        return self._path.with_name(f"{run}-{name}")
 
     def before_examples(self, learner: Learner) -> None:
         """They may be every edge, so they are picked again from the state that gave them."""

@@ -17,10 +17,10 @@ void fill(const Array& out, int64_t draw_work, const Draw& draw) {
 
 }  // namespace
 
-void random_integers(Array seed, int64_t high, Array out) {
+void random_integers(Array seed, int64_t high, int64_t first, Array out) {
   if (high < 1) throw std::invalid_argument("high must be at least 1");
   const Random random(*seed.as<int64_t>(1), Purpose::integers);
-  fill(out, 16, [=](int64_t i) { return random.below(high, i); });
+  fill(out, 16, [=](int64_t i) { return random.below(high, first + i); });
 }
 
 void random_permutation(Array seed, Array out) {

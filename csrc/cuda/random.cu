@@ -3,13 +3,13 @@
 
 namespace crgnn::cuda {
 
-void random_integers(const Context& context, Array seed, int64_t high, Array out) {
+void random_integers(const Context& context, Array seed, int64_t high, int64_t first, Array out) {
   if (high < 1) throw std::invalid_argument("high must be at least 1");
   const int64_t count = out.rows * out.cols;
   const int64_t* key = seed.as<int64_t>(1);
   int64_t* draws = out.as<int64_t>(count);
   for_each(context, count, [=] __device__(int64_t i) {
-    draws[i] = Random(*key, Purpose::integers).below(high, i);
+    draws[i] = Random(*key, Purpose::integers).below(high, first + i);
   });
 }
 

@@ -121,6 +121,19 @@ int64_t sample_block(Csr matrix, Array nodes, int64_t fanout, bool mean, Array s
   return numbering.size();
 }
 
+void draw_ranks(Array degrees, int64_t fanout, Array seed, Array ranks) {
+  const int64_t* sizes = degrees.as<int64_t>(degrees.rows);
+  int64_t *drawn = ranks.as<int64_t>(ranks.rows), filled = 0;
+  const Random random(*seed.as<int64_t>(1), Purpose::neighbours);
+  for (int64_t i = 0; i < degrees.rows; ++i) {
+    const int64_t count = std::min(fanout, sizes[i]);
+    if (count < 0 || count > ranks.rows - filled) refuse(Mistake::indptr);
+    sample_ranks(random, i * fanout, sizes[i], count, drawn + filled);
+    filled += count;
+  }
+  if (filled != ranks.rows) refuse(Mistake::indptr);
+}
+
 void induced_block(Csr matrix, Array nodes, Csr block) {
   const Pattern a = pattern_of(matrix);
   const int64_t* ids = checked_nodes(nodes, a);

@@ -16,6 +16,10 @@ namespace crgnn::host {
 int64_t sample_block(Csr a, Array nodes, int64_t fanout, bool mean, Array seed, Csr block,
                      Array sources);
 
+// The draws of sample_block, for rows that are not at hand: of each row's `degrees` neighbours,
+// which at most `fanout` are taken. The rows' ranks follow each other.
+void draw_ranks(Array degrees, int64_t fanout, Array seed, Array ranks);
+
 // The rows and columns of a for distinct nodes, in their order. Call it without indices and values
 // to fill the block's indptr, then with them.
 void induced_block(Csr a, Array nodes, Csr block);

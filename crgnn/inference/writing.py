@@ -1,0 +1,59 @@
+"""A graph's vectors in a file, or in a part for each worker that has only its own."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from crgnn.graph import Graph
+from crgnn.inference.vectors import Vectors
+from crgnn.io import outputs, part_files
+from crgnn.io.prepared.graph import as_stored, ids_to_write
+from crgnn.runtime.workers import Workers, in_contact
+
+
+def write_vectors(path: Path, z: Vectors, graph: Graph, node_type: str | None = None) -> int:
+    """Returns the number of rows. If the vectors are spread, every worker must call it."""
+    share, types = z.share, graph.distinct_types
+    with in_contact():
+        stored = share.is_spread and as_stored(graph)
+        ids = stored.own_ids(share.workers) if stored else ids_to_write(graph)
+        rows: outputs.Rows = z
+        types = types and replace(types, numbers=types.numbers[share.own])
+        if node_type is not None:
+            chosen = share.among(graph.nodes_of_type(node_type))[1]
+            rows, ids, types = (
+                outputs.SomeRows(z, chosen),
+                ids.take(chosen),
+                types and types.take(chosen),
+            )
+        if not share.is_spread:
+            outputs.write_embeddings(path, ids, rows, types)
+            return len(ids)
+        workers = share.workers
+        workers.each(lambda: part_files.clear(path))
+        part = path / part_files.part_name(workers.rank, workers.count)
+        with _in_step(rows, workers) as paced:
+            outputs.write_embeddings(part, ids, paced, types)
+        counts = workers.of_each(len(ids))
+        workers.each(lambda: part_files.mark_complete(path, counts))
+        return sum(counts)
+
+
+class _Paced:
+    def __init__(self, rows: outputs.Rows, workers: Workers) -> None:
+        self._rows, self._workers, self.shape = rows, workers, rows.shape
+
+    def __getitem__(self, rows: slice, /) -> np.ndarray:
+        self._workers.any(True)
+        return self._rows[rows]
+
+
+@contextmanager
+def _in_step(rows: outputs.Rows, workers: Workers) -> Iterator[outputs.Rows]:
+    """The workers meet at every block, or one with a slow disk would be taken for lost."""
+    yield _Paced(rows, workers)
+    while workers.any(False):
+        pass

@@ -1,0 +1,59 @@
+"""One table of vectors as a folder of Parquet files, of which each worker writes one."""
+
+import json
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from crgnn.io.files import atomic_write, claimed_in_a_folder
+from crgnn.tables.contents import format_of
+from crgnn.wording import listed
+
+COMPLETE = "_SUCCESS"  # As Spark names it. Readers of Parquet skip such names.
+_PART = re.compile(r"part-\d{5}-of-\d{5}\.parquet")
+
+
+def part_name(rank: int, count: int) -> str:
+    return f"part-{rank:05d}-of-{count:05d}.parquet"
+
+
+@contextmanager
+def claimed_part(folder: Path, rank: int, count: int) -> Iterator[None]:
+    """Raises now what writing it would raise after a long run."""
+    if format_of(folder) != ".parquet":
+        raise ValueError(
+            f"cannot write {folder}: several workers on a prepared graph each write a part of a "
+            "Parquet folder, so end its name in .parquet"
+        )
+    if folder.exists() and not folder.is_dir():
+        raise ValueError(f"cannot write parts into {folder}: it is a file")
+    others = [path.name for path in folder.glob("[!._]*") if not _PART.fullmatch(path.name)]
+    if others:
+        raise ValueError(f"cannot write parts into {folder}: it holds {listed(sorted(others))}")
+    with claimed_in_a_folder(folder / part_name(rank, count)):
+        yield
+
+
+def clear(folder: Path) -> None:
+    """The mark goes first, so that a mixture of two runs' parts never has one."""
+    for path in [folder / COMPLETE, *(p for p in folder.iterdir() if _PART.fullmatch(p.name))]:
+        path.unlink(missing_ok=True)
+
+
+def mark_complete(folder: Path, rows: list[int]) -> None:
+    """Workers that share the folder all write the same."""
+    parts = {part_name(rank, len(rows)): count for rank, count in enumerate(rows)}
+    with atomic_write(folder / COMPLETE) as file:
+        file.write(json.dumps({"rows": parts}, indent=1).encode())
+
+
+def parts_in(folder: Path) -> list[Path]:
+    if not (folder / COMPLETE).is_file():
+        raise ValueError(f"it has no {COMPLETE}, so its run has not finished")
+    found = sorted(path for path in folder.iterdir() if _PART.fullmatch(path.name))
+    count = int(found[0].stem[-5:]) if found else 1
+    wanted = [folder / part_name(rank, count) for rank in range(count)]
+    if lacking := [path.name for path in wanted if path not in found]:
+        raise ValueError(f"it lacks {listed(lacking)}: copy each worker's part into it")
+    return wanted

@@ -1,0 +1,1 @@
+"""The folder that `crgnn prepare` writes, as a graph. docs/prepared.md describes its files."""

@@ -1,0 +1,147 @@
+"""The files of some of a prepared graph's shards, mapped."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet
+import scipy.sparse as sp
+
+from crgnn.graph.stored_edges import Rows, StoredEdges
+from crgnn.io.prepared.layout import DIGEST, MANIFEST, REMEDY, Manifest, shard_name, shards_of
+from crgnn.runtime.bounded import window_bytes
+from crgnn.runtime.paging import Stacked
+from crgnn.runtime.shares import Share
+from crgnn.runtime.workers import Workers
+from crgnn.tables.table import Table
+from crgnn.wording import counted, option
+
+
+@dataclass(frozen=True, eq=False)
+class Folder:
+    """It opens only the shards that belong to this worker, and each file when it is asked for."""
+
+    path: Path
+    manifest: Manifest
+    workers: Workers
+
+    @cached_property
+    def share(self) -> Share:
+        bounds, count = self.manifest.bounds, self.workers.count
+        if count >= len(bounds):
+            raise ValueError(
+                f"{self.path} has {counted(len(bounds) - 1, 'shard')} for {count} workers: "
+                f"prepare it with {option('shards', count)}"
+            )
+        starts = (bounds[shards_of(rank, count, len(bounds) - 1).start] for rank in range(count))
+        return Share((*starts, bounds[-1]), self.workers)
+
+    @cached_property
+    def shards(self) -> range:
+        workers = self.share.workers
+        own = shards_of(workers.rank, workers.count, len(self.manifest.bounds) - 1)
+        for name in map(shard_name, own):
+            if not (self.path / name).is_dir():
+                who = f"worker {workers.rank} of {workers.count}" if workers.count > 1 else "this"
+                needs = " to ".join(dict.fromkeys(map(shard_name, (own[0], own[-1]))))
+                raise FileNotFoundError(f"{self.path} lacks {name}, and {who} needs {needs}")
+            with self.opening(f"{name}/{DIGEST}") as path:
+                if path.read_text() != self.manifest.digest:
+                    raise ValueError(f"it is of another graph than {MANIFEST}")
+        return own
+
+    def has(self, name: str) -> bool:
+        return name in self.manifest.sizes
+
+    @contextmanager
+    def opening(self, name: str) -> Iterator[Path]:
+        path = self.path / name
+        try:
+            if (size := path.stat().st_size) != (wanted := self.manifest.sizes[name]):
+                raise ValueError(f"it has {size:,} bytes, not {wanted:,}")
+            yield path
+        except FileNotFoundError:
+            raise FileNotFoundError(f"there is no file {path}: copy it, or {REMEDY}") from None
+        except (ValueError, KeyError, EOFError, pa.ArrowInvalid) as error:
+            raise ValueError(f"{path} is damaged ({error}): copy it again, or {REMEDY}") from None
+
+    def edges(self) -> StoredEdges:
+        def rows(shard: int) -> Rows:
+            first, last = self.manifest.bounds[shard : shard + 2]
+            arrays = (self._array(shard, f"edges.{name}") for name in Rows._fields[1:])
+            found = Rows(first, *arrays)
+            with self.opening(f"{shard_name(shard)}/edges.indptr.npy"):
+                ends = len(found.indptr), found.indptr[0], found.indptr[-1]
+                if ends != (last - first + 1, 0, len(found.indices)):
+                    raise ValueError("it does not fit the shard")
+                if (np.diff(found.indptr) < 0).any():
+                    raise ValueError("it does not ascend")
+            return found
+
+        return StoredEdges(list(map(rows, self.shards)), self.share, window_bytes(self.workers))
+
+    def ids(self) -> list[pa.ChunkedArray]:
+        """For each type that these shards have nodes of."""
+        found = []
+        for at in range(len(self.manifest.types)):
+            chunks = []
+            for shard in self._shards_with(at):
+                with self.opening(f"{shard_name(shard)}/ids-{at}.arrow") as path:
+                    chunks += pa.ipc.open_file(pa.memory_map(str(path))).read_all()[0].chunks
+            found += [pa.chunked_array(chunks)] if chunks else []
+        return found
+
+    def features(self, at: int) -> Stacked | None:
+        """Of one type."""
+        stored = self.manifest.types[at]
+        if not stored.width:
+            return None
+
+        def of_shard(shard: int) -> Any:
+            if stored.nonzeros is None:
+                return self._array(shard, f"features-{at}.values")
+            parts = (
+                self._array(shard, f"features-{at}.{n}") for n in ("data", "indices", "indptr")
+            )
+            with self.opening(f"{shard_name(shard)}/features-{at}.indices.npy"):
+                data, indices, indptr = parts
+                if indptr[-1] < 2**31:  # Or SciPy would copy the indices to a wider type.
+                    indptr = indptr.astype(np.int32)
+                matrix = sp.csr_array((data, indices, indptr), (len(indptr) - 1, stored.width))
+                matrix.check_format()
+            return matrix
+
+        none = np.empty((0, stored.width), np.float32)
+        parts = list(map(of_shard, self._shards_with(at)))
+        return Stacked(parts or [none if stored.nonzeros is None else sp.csr_array(none)])
+
+    def groups_of_cells(self, at: int) -> Iterator[tuple[str, int, int]]:
+        """Each row group of a type's node table: its file, its place there and its rows."""
+        for shard in self._shards_with(at):
+            with self.opening(name := f"{shard_name(shard)}/cells-{at}.parquet") as path:
+                about = pyarrow.parquet.read_metadata(path)
+            yield from ((name, g, about.row_group(g).num_rows) for g in range(about.num_row_groups))
+
+    def cells(self, at: int, groups: list[tuple[str, int, int]]) -> Table:
+        stored, parts = self.manifest.types[at].table, []
+        assert stored
+        for name, group, _ in groups:
+            with self.opening(name) as path, pyarrow.parquet.ParquetFile(path) as file:
+                parts.append(file.read_row_group(group))
+        read_as = stored.header, stored.decimal, stored.day_first
+        columns = pa.concat_tables(parts).columns
+        return Table(stored.source, columns, *read_as, index_levels=stored.index_levels)
+
+    def _shards_with(self, at: int) -> list[int]:
+        return [own for own in self.shards if self.has(f"{shard_name(own)}/ids-{at}.arrow")]
+
+    def _array(self, shard: int, name: str) -> Any:
+        if not self.has(name := f"{shard_name(shard)}/{name}.npy"):
+            return None
+        with self.opening(name) as path:
+            return np.asarray(np.load(path, mmap_mode="r"))

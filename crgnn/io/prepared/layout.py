@@ -1,0 +1,123 @@
+"""The names of a prepared graph's files, and the manifest that describes them."""
+
+import json
+import re
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any, Self
+
+from crgnn.io.descriptions import Description, Unknown, check_types
+from crgnn.io.files import atomic_write
+from crgnn.tables.file_sets import is_path, names_files
+
+FORMAT = 1
+MANIFEST, UNFINISHED = "crgnn-graph.json", "_unfinished"
+LABELS, TIMES = "labels.npz", "times.parquet"
+DIGEST = "digest.txt"  # In each shard, so that those of two graphs are not taken for one.
+REMEDY = "run crgnn prepare again"
+_VERSION = "crgnn_prepared_format"
+_SHARD = re.compile(r"shard-\d{4}")
+_IN_A_SHARD = re.compile(
+    rf"{DIGEST}|(edges|features-\d+)\.\w+\.npy|ids-\d+\.arrow|cells-\d+\.parquet"
+)
+
+
+def shard_name(shard: int) -> str:
+    return f"shard-{shard:04d}"
+
+
+def shards_of(rank: int, workers: int, shards: int) -> range:
+    return range(shards * rank // workers, shards * (rank + 1) // workers)
+
+
+def is_part_of_a_graph(path: Path) -> bool:
+    """The path starts inside the folder."""
+    first, *rest = path.parts
+    if _SHARD.fullmatch(first):
+        return not rest or bool(_IN_A_SHARD.fullmatch("/".join(rest)))
+    return first in (MANIFEST, UNFINISHED, LABELS, TIMES)
+
+
+def prepared_folder(source: Any) -> Path | None:
+    """If the source is one, be it whole or not."""
+    if not names_files(source) or len(paths := [source] if is_path(source) else source) > 1:
+        return None
+    path = Path(paths[0]).expanduser()
+    if path.name == MANIFEST:
+        return path.parent
+    found = path.is_dir() and any(
+        entry.name in (MANIFEST, UNFINISHED) or (entry / DIGEST).is_file()
+        for pattern in (MANIFEST, UNFINISHED, "shard-*")
+        for entry in path.glob(pattern)
+    )
+    return path if found else None
+
+
+@dataclass(frozen=True)
+class StoredTable:
+    """How a node table was read. Its cells lie in the shards."""
+
+    source: str
+    header: list[str] | None
+    decimal: str | None
+    day_first: bool | None
+    index_levels: int
+    kinds: dict[str, str]  # By the column's place.
+    encoder: dict[str, Any] | None
+    notes: list[str]
+
+
+@dataclass(frozen=True)
+class StoredType:
+    name: str
+    count: int
+    width: int
+    nonzeros: int | None  # Of the features, if they are sparse.
+    table: StoredTable | None
+
+
+@dataclass(frozen=True)
+class Manifest:
+    digest: str  # Of the edges, features and ids.
+    bounds: list[int]  # The first node of each shard, and then the number of nodes.
+    directed: bool
+    weighted: bool
+    entries: int  # As `Topology` counts them.
+    isolated: int
+    types: list[StoredType]  # They follow each other.
+    sides: list[str] | None  # The names of two sides that only the edges showed.
+    relations: list[list[str]]
+    relation_sizes: list[int]
+    label_column: str | None
+    notes: list[str]
+    notes_on_edges: list[str]
+    sizes: dict[str, int]  # The bytes of every other file.
+
+    def write(self, folder: Path) -> None:
+        with atomic_write(folder / MANIFEST) as file:
+            fields = {_VERSION: FORMAT} | asdict(self)
+            file.write(json.dumps(fields, indent=1, default=lambda v: v.tolist()).encode())
+
+    @classmethod
+    def read(cls, folder: Path) -> Self:
+        if not (path := folder / MANIFEST).is_file():
+            if (folder / UNFINISHED).exists():
+                raise ValueError(f"crgnn prepare has not finished writing {folder}: {REMEDY}")
+            raise FileNotFoundError(f"{folder} has shards of a prepared graph, but no {MANIFEST}")
+        stored = Description.parse(path.read_bytes(), path, REMEDY)
+        with stored.reading():
+            if (version := stored.field(_VERSION, int)) > FORMAT:
+                raise Unknown(f"prepared format {version}")
+            types = [
+                StoredType(**own | {"table": own["table"] and StoredTable(**own["table"])})
+                for own in stored.field("types", list[dict])
+            ]
+            self = cls(
+                **{name: stored[name] for name in stored if name != _VERSION} | {"types": types}
+            )
+            check_types(self)
+            if self.bounds != sorted({0, *self.bounds[:-1], sum(own.count for own in types)}):
+                raise ValueError("'bounds' does not fit the numbers of nodes")
+            if any(len(key) != 3 for key in self.relations):
+                raise ValueError("a relation lacks its name or a type")
+        return self

@@ -1,0 +1,133 @@
+"""A node table in a working file, to be read a piece or a column at a time."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet
+
+from crgnn.preparing.workspace import Workspace
+from crgnn.runtime.blocks import sampled_rows
+from crgnn.runtime.progress import Progress
+from crgnn.tables.table import Table
+
+_FIRST_ROWS = 1000  # They show whether a column only counts the rows.
+
+
+class StagedTable:
+    """`pieces` gives the rows. It is called again only to find the place of a bad cell."""
+
+    def __init__(
+        self, pieces: Callable[[], Iterator[Table]], workspace: Workspace, expected_rows: int
+    ) -> None:
+        self._pieces, self._workspace, self.count = pieces, workspace, 0
+        self._bytes: Any = 0  # Of each column.
+
+        def counted() -> Iterator[pa.Table]:
+            progress = Progress("reading the nodes", expected_rows)
+            for piece in pieces():
+                self._form, self.count = replace(piece, columns=[]), self.count + len(piece)
+                self._bytes += np.array([cells.nbytes for cells in piece.columns])
+                yield as_arrow(piece)
+                progress.advance(len(piece))
+
+        self.path = workspace.staged("nodes", counted())
+
+    @property
+    def row_bytes(self) -> float:
+        return float(self._bytes.sum() / self.count)
+
+    @property
+    def widest_cell(self) -> float:
+        """The mean bytes of a cell in the largest column."""
+        return float(self._bytes.max() / self.count)
+
+    def pieces(self) -> Iterator[Table]:
+        first = 0
+        with pyarrow.parquet.ParquetFile(self.path) as file:
+            for group in range(file.num_row_groups):
+                yield (piece := self._table(file.read_row_group(group).columns, first))
+                first += len(piece)
+
+    def by_columns(self) -> Table:
+        """Unless it is small, each column is read when it is used, and not kept."""
+        file = pyarrow.parquet.ParquetFile(self.path)
+        if self._bytes.sum() <= self._workspace.piece_bytes:
+            return self._table(file.read().columns, 0)
+        return self._table(_Columns(file), 0)
+
+    def changed(self, change: Callable[[Table, int], Table]) -> "StagedTable":
+        """`change` gets each piece, and the number of its first row."""
+
+        def pieces() -> Iterator[Table]:
+            changed = (change(piece, piece.first_place) for piece in self.pieces())
+            return (piece for piece in changed if len(piece))
+
+        return StagedTable(pieces, self._workspace, self.count)
+
+    def keep(self, wanted: np.ndarray) -> "StagedTable":
+        if wanted.all():
+            return self
+        return self.changed(lambda piece, first: piece.keep(wanted[first : first + len(piece)]))
+
+    def take(self, rows: np.ndarray) -> Table:
+        """In memory. The rows ascend."""
+        parts = []
+        for piece in self.pieces():
+            inside = slice(*np.searchsorted(rows, piece.first_place + np.array([0, len(piece)])))
+            parts.append(as_arrow(piece).take(rows[inside] - piece.first_place))
+        columns = pa.concat_tables(parts).combine_chunks().columns
+        return replace(self._table(columns, 0), places=rows)
+
+    def sampled_rows(self, most: float) -> np.ndarray:
+        """With the first rows and the last."""
+        if self.count <= most:
+            return np.arange(self.count)
+        ends = [*range(min(_FIRST_ROWS, self.count)), self.count - 1]
+        return np.union1d(ends, sampled_rows(self.count, int(most)))
+
+    def padded(self, rows: int) -> "StagedTable":
+        """With so many empty rows at its end."""
+
+        def pieces() -> Iterator[Table]:
+            for piece in self.pieces():
+                yield piece
+            step = max(int(self._workspace.piece_bytes / (self.row_bytes or 1)), 1)
+            for start in range(0, rows, step):
+                empty = [pa.nulls(min(step, rows - start), cells.type) for cells in piece.columns]
+                yield self._table(
+                    [pa.chunked_array([cells]) for cells in empty], self.count + start
+                )
+
+        return StagedTable(pieces, self._workspace, self.count + rows) if rows else self
+
+    def _table(self, columns: Any, first: int) -> Table:
+        place: Any = {"locate": self._locate, "first_place": first, "places": None}
+        return replace(self._form, columns=columns, files=(), **place)
+
+    def _locate(self, place: int) -> str | None:
+        for piece in self._pieces():
+            if place < len(piece):
+                return piece.where(place)
+            place -= len(piece)
+        return None
+
+
+def as_arrow(table: Table) -> pa.Table:
+    """Its columns are named by their places, since a header may repeat a name."""
+    return pa.table(table.columns, list(map(str, range(len(table.columns)))))
+
+
+class _Columns(Sequence[pa.ChunkedArray]):
+    def __init__(self, file: pyarrow.parquet.ParquetFile) -> None:
+        self._count = len(file.schema_arrow)
+        self._read = lru_cache(2)(lambda at: file.read([str(at)])[0])
+
+    def __len__(self) -> int:
+        return self._count
+
+    def __getitem__(self, at: Any) -> Any:
+        return self._read(range(self._count)[at])

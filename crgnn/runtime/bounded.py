@@ -1,0 +1,66 @@
+"""A run on a graph that is larger than memory: its matrices go to files when memory is short."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from weakref import WeakValueDictionary
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from crgnn.ops import buffers
+from crgnn.runtime import memory, scratch
+from crgnn.runtime.workers import Workers
+
+SMALLEST_WINDOW = 1 << 26  # Bytes.
+
+_active = ContextVar("active", default=False)
+_in_files: WeakValueDictionary[int, np.ndarray] = WeakValueDictionary()  # By their addresses.
+
+
+@contextmanager
+def within_memory(workers: Workers) -> Iterator[None]:
+    """Where a matrix lies changes no bit of it, so this may follow the free memory."""
+    token = _active.set(True)
+    try:
+        with scratch.shared_by(workers.count), buffers.large_ones_from(_room_for_work):
+            yield
+    finally:
+        _active.reset(token)
+
+
+def resting(rows: int, columns: int, dtype: torch.dtype = torch.float32) -> Tensor:
+    """An uninitialised matrix on the host that is seldom read, and so makes way for others."""
+    size = rows * columns * dtype.itemsize
+    if not _active.get() or not scratch.is_large(size):
+        return torch.empty((rows, columns), dtype=dtype, device="cpu")
+    return torch.frombuffer(_in_a_file(size), dtype=dtype).view(rows, columns)
+
+
+def window_bytes(workers: Workers) -> int:
+    """How much of a matrix every worker can keep in memory to gather rows from. A power of two."""
+    size = max(SMALLEST_WINDOW, _free_for_one() // 3)
+    return min(workers.of_each(1 << (size.bit_length() - 1)))
+
+
+def in_memory(x: Tensor) -> Tensor:
+    """Gathering from a file would wait for the disk whenever the system had dropped a page."""
+    if x.untyped_storage().data_ptr() not in _in_files:
+        return x
+    return torch.frombuffer(buffers.aligned(x.nbytes), dtype=x.dtype).view(x.shape).copy_(x)
+
+
+def _room_for_work(size: int) -> np.ndarray:
+    return buffers.aligned(size) if 2 * size <= _free_for_one() else _in_a_file(size)
+
+
+def _in_a_file(size: int) -> np.ndarray:
+    room = scratch.in_a_file(size, 1, np.uint8)
+    _in_files[room.ctypes.data] = room
+    return room
+
+
+def _free_for_one() -> int:
+    return memory.available_bytes() // int(os.environ.get("LOCAL_WORLD_SIZE", 1))

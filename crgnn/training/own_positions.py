@@ -1,0 +1,60 @@
+"""The positions of a graph on disk, in a checkpoint's folder. Each worker keeps its own nodes'.
+
+They are too large to save with every checkpoint, and take too long to compute again.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+import torch
+
+from crgnn.features.pipeline import FeaturePipeline
+from crgnn.features.positions import Positions
+from crgnn.features.structural import WIDTH
+from crgnn.graph import Graph, changed
+from crgnn.io.files import atomic_write, claimed_in_a_folder
+from crgnn.runtime.blocks import row_blocks
+from crgnn.runtime.workers import Workers
+from crgnn.training.checkpoint import Checkpoint
+
+
+class OwnPositions:
+    def __init__(self, checkpoint: Checkpoint, seed: int, workers: Workers) -> None:
+        self._path = checkpoint.beside(f"positions-{workers.rank}.npy", seed)
+        self._workers, self._is_saved = workers, checkpoint.start is not None
+
+    def set_aside(self, features: FeaturePipeline) -> FeaturePipeline:
+        """Saves them, and returns the rest."""
+        if (own := features.positions) is None:
+            return features
+        if not self._is_saved:
+            self._workers.each(lambda: self._save(own.rows.numpy()))
+        return replace(features, positions=Positions.of_no_nodes(own.likeness, own.guide))
+
+    def restored(self, features: FeaturePipeline, graph: Graph) -> FeaturePipeline:
+        if (own := features.positions) is None:
+            return features
+        self._workers.each(lambda: self._load(graph))
+        ids = features.flattening.ids_of(graph) if features.flattening else graph.ids
+        positions = own.with_nodes(changed(graph, ids=ids), torch.from_numpy(self._load(graph)))
+        return replace(features, positions=positions)
+
+    def _save(self, rows: np.ndarray) -> None:
+        with claimed_in_a_folder(self._path), atomic_write(self._path) as file:
+            np.lib.format.write_array_header_1_0(
+                file, np.lib.format.header_data_from_array_1_0(rows)
+            )
+            for block in row_blocks(*rows.shape):
+                file.write(rows[block].data)
+
+    def _load(self, graph: Graph) -> np.ndarray:
+        try:
+            rows = np.load(self._path, mmap_mode="c")
+            if (rows.shape, rows.dtype) == ((graph.topology.share.size, WIDTH), np.float32):
+                return rows
+        except (FileNotFoundError, ValueError, EOFError):
+            pass
+        raise ValueError(
+            f"the checkpoint's {self._path} is missing or damaged: give this worker "
+            "the folder that it had, or delete the checkpoint"
+        )

@@ -1,0 +1,156 @@
+"""A graph that stays on disk gets the vectors that it would get in memory."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.sparse as sp
+import torch
+
+import crgnn
+from crgnn.graph.stored_edges import StoredEdges, StoredMatrix
+from crgnn.inference import smoothing
+from crgnn.io.prepared import folder
+from crgnn.ops import blocks, buffers
+from crgnn.ops.series import product
+from crgnn.runtime import bounded, scratch
+from crgnn.runtime.workers import Workers
+from crgnn.sampling.stored import sampled_rows_of
+from tests.prepared.conftest import GRAPHS, assert_same_cosines, shop
+
+SETTINGS = {"dim": 48, "batch_size": 64, "steps_per_epoch": 1, "epochs": 4, "random_state": 0}
+
+
+@pytest.fixture
+def on_disk(monkeypatch):
+    """Nothing may load the edges. Every matrix lies in a file, and a product has several windows."""
+
+    def refuse(self):
+        raise AssertionError("the edges were loaded")
+
+    def start():
+        monkeypatch.setattr(StoredEdges, "to_scipy", refuse)
+        monkeypatch.setattr(folder, "window_bytes", lambda workers: 20_000)
+        monkeypatch.setattr(scratch, "LARGEST_IN_MEMORY", 0)
+        monkeypatch.setattr(buffers, "_SMALLEST_POOLED_BYTES", 5000)
+        monkeypatch.setattr(buffers, "_SMALLEST_LARGE_BYTES", 5000)
+        monkeypatch.setattr(bounded, "_free_for_one", lambda: 0)
+
+    return start
+
+
+def stored_and_loaded(**options):
+    loaded = crgnn.load(shop()[0], **options)
+    part = crgnn.prepare(loaded, "prepared", shards=3).own_part(Workers(torch.device("cpu")))
+    return part.topology, loaded.topology
+
+
+@pytest.mark.parametrize("options", [{}, {"weights": False}, {"directed": True}], ids=str)
+def test_a_product_and_its_windows(options, on_disk, device):
+    on_disk()
+    stored, loaded = stored_and_loaded(**options)
+    x, addend = torch.randn(2, loaded.num_nodes, 24, dtype=torch.float32)
+    matrices = [
+        (stored.adjacency, loaded.adjacency),
+        (stored.with_median_loops()[0], loaded.with_median_loops()[0]),
+        (StoredMatrix(stored.undirected), crgnn.ops.SparseMatrix.from_scipy(loaded.undirected)),
+    ]
+    for ours, whole in matrices:
+        wanted = whole.to_dense().double() @ x.double() + addend
+        found = product(ours, x.to(device), addend.to(device))
+        torch.testing.assert_close(found.cpu().double(), wanted, atol=2e-5, rtol=1e-5)
+
+
+@pytest.mark.parametrize("fanout", [0, 3, blocks.ALL])
+def test_the_sampler_draws_what_it_would_in_memory(fanout):
+    stored, loaded = stored_and_loaded()
+    nodes = torch.randperm(loaded.num_nodes)[:50]
+    (ours, met), (theirs, wanted) = (
+        sampled_rows_of(topology.adjacency, nodes, fanout, seed=7) for topology in (stored, loaded)
+    )
+    assert met.tolist() == wanted.tolist()
+    torch.testing.assert_close(ours.to_dense(), theirs.to_dense())
+
+
+@pytest.mark.parametrize(
+    ("indices", "error"), [([1, 9], IndexError), ([-1, 2], IndexError), ([1], ValueError)]
+)
+def test_a_window_follows_no_bad_index(indices, error):
+    windows = blocks.Windows(4, 1, np.ones(4, np.float32))
+    with pytest.raises(error):
+        windows.cut(0, np.array([0, 2]), np.array(indices, np.int32), None, slice(0, 4))
+
+
+@pytest.mark.parametrize("name", GRAPHS)
+def test_a_fit_and_a_saved_model(name, on_disk, device, monkeypatch):
+    monkeypatch.setattr(smoothing, "_FEWEST_ENTRIES", 0 if len(name) % 2 else 1 << 30)
+    loaded = GRAPHS[name]()
+    crgnn.prepare(loaded, "prepared", shards=3)
+    wanted = (theirs := crgnn.Embedder(**SETTINGS, device=device)).fit_transform(loaded)
+    on_disk()
+    z = (ours := crgnn.Embedder(**SETTINGS, device=device)).fit_transform("prepared")
+    assert ours.summary_ == theirs.summary_
+    assert ours.loss_curve_ == pytest.approx(theirs.loss_curve_, rel=0.02)
+    assert_same_cosines(z, wanted)
+    np.testing.assert_allclose(theirs.transform("prepared"), wanted, atol=2e-3)
+    ours.save("m.safetensors")
+    np.testing.assert_allclose(crgnn.Embedder.load("m.safetensors").transform(loaded), z, atol=2e-3)
+
+
+def test_two_layers(on_disk):
+    loaded = GRAPHS["table"]()
+    crgnn.prepare(loaded, "prepared")
+    model = crgnn.Embedder(**SETTINGS, layers=2).fit(loaded)
+    on_disk()
+    z = crgnn.Embedder(**SETTINGS, layers=2).fit_transform("prepared")
+    assert_same_cosines(z, model.transform(loaded))
+
+
+@pytest.mark.parametrize("columns", [["id"], ["id", "age", "city"]], ids=["edges", "table"])
+def test_a_model_of_last_months_graph_reads_the_cells_and_places_new_nodes(columns, on_disk):
+    edges, nodes = shop()
+    now = crgnn.load(edges, nodes[columns])
+    old = nodes[columns][40:]
+    model = crgnn.Embedder(**SETTINGS).fit(crgnn.load(edges, old, unknown_nodes="drop"))
+    assert model.fitted_model_.features.positions
+    crgnn.prepare(edges, "prepared", nodes[columns], shards=3)
+    wanted = model.transform(now)
+    on_disk()
+    np.testing.assert_allclose(model.transform("prepared"), wanted, atol=1e-4)
+
+
+@pytest.mark.parametrize("other", [{"model": "lc"}, {"preset": "v1"}, {"batch_size": 0}], ids=str)
+def test_other_settings_load_the_graph(other):
+    loaded, settings = GRAPHS["table"](), {"dim": 16, "epochs": 2, "random_state": 0} | other
+    z = crgnn.Embedder(**settings).fit_transform(crgnn.prepare(loaded, "prepared"))
+    np.testing.assert_array_equal(z, crgnn.Embedder(**settings).fit_transform(loaded))
+
+
+def test_a_graph_that_is_made_from_a_prepared_one_has_its_own_edges():
+    loaded = GRAPHS["table"]()
+    prepared, hidden = crgnn.prepare(loaded, "prepared"), loaded.edge_index[:, ::3]
+    for change in (lambda g: g.without_edges(hidden), lambda g: g.subgraph(np.arange(0, 400, 2))):
+        z, wanted = (
+            crgnn.Embedder(**SETTINGS).fit_transform(change(g)) for g in (prepared, loaded)
+        )
+        np.testing.assert_array_equal(z, wanted)
+    assert sp.issparse(prepared.features)
+
+
+def test_every_command_takes_the_folder(run):
+    for frame, name in zip(shop(), ("edges.csv", "nodes.csv"), strict=True):
+        frame.to_csv(name, index=False)
+    status, out, log = run("prepare edges.csv --nodes nodes.csv --memory 1gb --shards 2 -o g")
+    assert (status, out.startswith("wrote g: 2 shards")) == (0, True), log
+    assert "400 nodes" in log.splitlines()[-1]
+    small = "--dim 16 --batch-size 64 --epochs 1"
+    for line in ("embed {} --report r.html", "classify {}", "cluster {} -k 4", "links {} -k 2"):
+        tables = []
+        for graph in ("g", "edges.csv --nodes nodes.csv"):
+            status, _, log = run(f"{line.format(graph)} {small} -o out.csv")
+            assert status == 0, log
+            tables.append(pd.read_csv("out.csv"))
+        assert tables[0]["id"].equals(tables[1]["id"])
+        assert list(tables[0]) == list(tables[1])
+    assert run(f"embed g {small} -o z.npy")[0] == run("similar z.npy n3")[0] == 0
+    assert "give it to crgnn prepare" in run("embed g --directed -o z.npy")[2]
+    assert "also an input" in run("embed g -o g/shard-0000/edges.indices.npy")[2]
