@@ -166,9 +166,7 @@ class StoredEdges:
         """In memory. Only for one worker."""
         kind = np.int32 if self.nnz < 2**31 else np.int64
         parts = self.data[:].copy(), self.indices[:].astype(kind, copy=False)
-        matrix = sp.csr_array((*parts, self.indptr.astype(kind)), self.shape)
-        matrix.check_format()  # SciPy trusts the indices, and these come from a file.
-        return matrix
+        return sp.csr_array((*parts, self.indptr.astype(kind)), self.shape)
 
 
 @dataclass(frozen=True, eq=False)

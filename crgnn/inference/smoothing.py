@@ -5,6 +5,8 @@ encoder's narrower input. With a basis V of that width, only z V is smoothed, in
 that V misses stays as it is.
 """
 
+from functools import partial
+
 import numpy as np
 import torch
 from numpy.polynomial import chebyshev
@@ -14,7 +16,7 @@ from torch.nn.functional import normalize
 from crgnn.features.rows import FeatureRows
 from crgnn.graph import Graph
 from crgnn.graph.adjacency import row_sums
-from crgnn.inference.panels import ByRows, Panels
+from crgnn.inference.panels import ByRows, Panels, empty_panel
 from crgnn.inference.passes import Inference
 from crgnn.objectives import Encoder
 from crgnn.ops.blocks import permutation_slice
@@ -34,7 +36,7 @@ _SAMPLED_NODES, _SAMPLED_NEIGHBOURS = 4096, 32
 
 
 def suits_a_basis(recipe: Recipe) -> bool:
-    return recipe.blended and recipe.layers == 1 and recipe.encoder_dim > _directions(recipe)
+    return recipe.blended and recipe.layers == 1 and recipe.encoder_dim > _CACHE_LINE
 
 
 def _directions(recipe: Recipe) -> int:
@@ -100,14 +102,13 @@ def smoothed_along(
 
     def from_neighbours(columns: slice) -> Tensor:
         onto = basis[:, columns] / shrink
-        panel = empty(onto, (z.nodes, onto.shape[1]), torch.float16 if half else None)
+        panel = empty_panel(onto, z.nodes, count := onto.shape[1], half)
         for rows in counting("encoding", list(row_blocks(z.nodes, z.width))):
             block = z.rows(rows)
             lengths = torch.linalg.vector_norm(block, dim=1, keepdim=True).clamp_(min=1e-12)
-            torch.div(dense_times(block, onto), lengths, out=panel[rows])
-        return power_series(
-            adjacency, panel, (0, *weights), None, lambda: progress.advance(onto.shape[1])
-        )
+            torch.div(dense_times(block, onto), lengths, out=panel[rows, :count])
+        advance = partial(progress.advance, count)
+        return power_series(adjacency, panel, (0, *weights), None, advance)[:, :count]
 
     terms, back = inference.build(basis.shape[1], from_neighbours, half), basis.T * shrink
 

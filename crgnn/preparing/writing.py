@@ -17,7 +17,8 @@ import scipy.sparse as sp
 
 from crgnn.graph.adjacency import describe_merging
 from crgnn.graph.matrices import as_dense
-from crgnn.io.prepared.layout import DIGEST, LABELS, TIMES, Manifest, StoredType, shard_name
+from crgnn.io.prepared.layout import LABELS, TIMES, Manifest, StoredType, shard_name
+from crgnn.io.prepared.layout import checksum_of
 from crgnn.preparing.contents import Contents, TypeContents
 from crgnn.preparing.edges import Merged
 from crgnn.preparing.workspace import Workspace, parquet_writer
@@ -74,8 +75,9 @@ def write_files(contents: Contents, folder: Path, shards: int, workspace: Worksp
         notes=contents.notes,
         notes_on_edges=contents.notes_on_edges + said,
         sizes={},
+        checksums={},
     )
-    return _sealed(manifest, folder, folders)
+    return _sealed(manifest, folder)
 
 
 class _Array:
@@ -242,24 +244,16 @@ def _without_objects(values: np.ndarray) -> np.ndarray:
     return found.astype(str) if found.dtype == object else found
 
 
-def _sealed(manifest: Manifest, folder: Path, shards: list[Path]) -> Manifest:
-    """With its digest and its files' sizes, once those are safe on the disk."""
-    read_as = (
-        manifest.directed,
-        manifest.relations,
-        [(own.name, own.count) for own in manifest.types],
-    )
-    digest = hashlib.sha256(json.dumps(read_as).encode())
-    for shard in counting("checking the files", shards):
-        for path in sorted(shard.iterdir()):
-            if path.suffix != ".parquet":  # Its bytes follow the version of Arrow.
-                with path.open("rb") as file:
-                    digest.update(hashlib.file_digest(file, "sha256").digest())
-    for shard in shards:
-        (shard / DIGEST).write_text(digest.hexdigest())
-    sizes = {}
-    for path in sorted(path for path in folder.rglob("*") if path.is_file()):
+def _sealed(manifest: Manifest, folder: Path) -> Manifest:
+    """With its digest and its files' checksums, once those are safe on the disk."""
+    sizes, checksums = {}, {}
+    for path in counting("checking the files", sorted(filter(Path.is_file, folder.rglob("*")))):
+        name = path.relative_to(folder).as_posix()
+        sizes[name], checksums[name] = path.stat().st_size, checksum_of(path)
         with path.open("rb") as file:
             os.fsync(file.fileno())
-        sizes[path.relative_to(folder).as_posix()] = path.stat().st_size
-    return replace(manifest, digest=digest.hexdigest(), sizes=sizes)
+    # Training reads no other file, and Parquet's bytes follow the version of Arrow.
+    read = {name: own for name, own in checksums.items() if name.endswith((".npy", ".arrow"))}
+    types = [(own.name, own.count) for own in manifest.types]
+    digest = hashlib.sha256(json.dumps([manifest.directed, manifest.relations, types, read]).encode())
+    return replace(manifest, digest=digest.hexdigest(), sizes=sizes, checksums=checksums)

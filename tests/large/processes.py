@@ -17,26 +17,35 @@ _CONTEXT = multiprocessing.get_context("forkserver")
 _CONTEXT.set_forkserver_preload(["crgnn.cli.job", "torch._dynamo"])
 
 
-def run_workers(folder, line, count=1, signalled=None):
-    """The status and the error output of each. `signalled` is a rank, a signal and a step."""
+def run_workers(folder, line, count=1, signalled=None, **environment):
+    """The status and the error output of each. `signalled` is a rank, a signal and a step.
+
+    With a list of folders, each worker runs in its own.
+    """
+    folders = folder if isinstance(folder, list) else [folder] * count
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
-    jobs = [(folder, line, rank, count, port, signalled) for rank in range(count)]
+    count = len(folders)
+    jobs = [(own, line, rank, count, port, signalled, environment) for rank, own in enumerate(folders)]
     workers = [_CONTEXT.Process(target=_work, args=job, daemon=True) for job in jobs]
     for worker in workers:
         worker.start()
+    for rank, worker in enumerate(workers):
+        is_stopped = signalled and signalled[:2] == (rank, signal.SIGSTOP)
+        worker.join(timeout=0 if is_stopped else 100)
     for worker in workers:
-        worker.join(timeout=100)
         worker.kill()
-    return [(w.exitcode, (folder / f"{rank}.log").read_text()) for rank, w in enumerate(workers)]
+        worker.join()
+    logs = ((own / f"{rank}.log").read_text() for rank, own in enumerate(folders))
+    return [(worker.exitcode, log) for worker, log in zip(workers, logs, strict=True)]
 
 
-def _work(folder, line, rank, count, port, signalled):
+def _work(folder, line, rank, count, port, signalled, environment):
     os.chdir(folder)
     sys.stdout = sys.stderr = open(f"{rank}.log", "w", buffering=1)  # noqa: SIM115
     place = {"RANK": rank, "WORLD_SIZE": count, "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": port}
-    os.environ |= {name: str(value) for name, value in place.items()}
+    os.environ |= {name: str(value) for name, value in place.items()} | environment
     os.environ["GLOO_SOCKET_IFNAME"] = socket.if_indextoname(1)  # Loopback.
     signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
     torch.set_num_threads(1)

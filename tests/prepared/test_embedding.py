@@ -22,7 +22,7 @@ SETTINGS = {"dim": 48, "batch_size": 64, "steps_per_epoch": 1, "epochs": 4, "ran
 
 @pytest.fixture
 def on_disk(monkeypatch):
-    """Nothing may load the edges. Every matrix lies in a file, and a product has several windows."""
+    """Nothing may load the edges. Every matrix lies in a file, and a product has many windows."""
 
     def refuse(self):
         raise AssertionError("the edges were loaded")

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -13,9 +13,10 @@ import pyarrow.parquet
 import scipy.sparse as sp
 
 from crgnn.graph.stored_edges import Rows, StoredEdges
-from crgnn.io.prepared.layout import DIGEST, MANIFEST, REMEDY, Manifest, shard_name, shards_of
+from crgnn.io.prepared.layout import MANIFEST, REMEDY, Manifest, checksum_of, shard_name, shards_of
 from crgnn.runtime.bounded import window_bytes
 from crgnn.runtime.paging import Stacked
+from crgnn.runtime.progress import counting
 from crgnn.runtime.shares import Share
 from crgnn.runtime.workers import Workers
 from crgnn.tables.table import Table
@@ -29,6 +30,7 @@ class Folder:
     path: Path
     manifest: Manifest
     workers: Workers
+    checked: set[str] = field(default_factory=set)  # The files whose checksums were right.
 
     @cached_property
     def share(self) -> Share:
@@ -50,9 +52,6 @@ class Folder:
                 who = f"worker {workers.rank} of {workers.count}" if workers.count > 1 else "this"
                 needs = " to ".join(dict.fromkeys(map(shard_name, (own[0], own[-1]))))
                 raise FileNotFoundError(f"{self.path} lacks {name}, and {who} needs {needs}")
-            with self.opening(f"{name}/{DIGEST}") as path:
-                if path.read_text() != self.manifest.digest:
-                    raise ValueError(f"it is of another graph than {MANIFEST}")
         return own
 
     def has(self, name: str) -> bool:
@@ -64,26 +63,22 @@ class Folder:
         try:
             if (size := path.stat().st_size) != (wanted := self.manifest.sizes[name]):
                 raise ValueError(f"it has {size:,} bytes, not {wanted:,}")
+            if name not in self.checked and checksum_of(path) != self.manifest.checksums[name]:
+                raise ValueError(f"its checksum is not that in {MANIFEST}")
+            self.checked.add(name)
             yield path
         except FileNotFoundError:
             raise FileNotFoundError(f"there is no file {path}: copy it, or {REMEDY}") from None
         except (ValueError, KeyError, EOFError, pa.ArrowInvalid) as error:
-            raise ValueError(f"{path} is damaged ({error}): copy it again, or {REMEDY}") from None
+            raise ValueError(f"{path} is damaged or of another graph ({error}): copy it again, or {REMEDY}") from None
 
     def edges(self) -> StoredEdges:
         def rows(shard: int) -> Rows:
-            first, last = self.manifest.bounds[shard : shard + 2]
             arrays = (self._array(shard, f"edges.{name}") for name in Rows._fields[1:])
-            found = Rows(first, *arrays)
-            with self.opening(f"{shard_name(shard)}/edges.indptr.npy"):
-                ends = len(found.indptr), found.indptr[0], found.indptr[-1]
-                if ends != (last - first + 1, 0, len(found.indices)):
-                    raise ValueError("it does not fit the shard")
-                if (np.diff(found.indptr) < 0).any():
-                    raise ValueError("it does not ascend")
-            return found
+            return Rows(self.manifest.bounds[shard], *arrays)
 
-        return StoredEdges(list(map(rows, self.shards)), self.share, window_bytes(self.workers))
+        shards = list(map(rows, counting("checking the edges", self.shards)))
+        return StoredEdges(shards, self.share, window_bytes(self.workers))
 
     def ids(self) -> list[pa.ChunkedArray]:
         """For each type that these shards have nodes of."""
@@ -108,16 +103,13 @@ class Folder:
             parts = (
                 self._array(shard, f"features-{at}.{n}") for n in ("data", "indices", "indptr")
             )
-            with self.opening(f"{shard_name(shard)}/features-{at}.indices.npy"):
-                data, indices, indptr = parts
-                if indptr[-1] < 2**31:  # Or SciPy would copy the indices to a wider type.
-                    indptr = indptr.astype(np.int32)
-                matrix = sp.csr_array((data, indices, indptr), (len(indptr) - 1, stored.width))
-                matrix.check_format()
-            return matrix
+            data, indices, indptr = parts
+            if indptr[-1] < 2**31:  # Or SciPy would copy the indices to a wider type.
+                indptr = indptr.astype(np.int32)
+            return sp.csr_array((data, indices, indptr), (len(indptr) - 1, stored.width))
 
         none = np.empty((0, stored.width), np.float32)
-        parts = list(map(of_shard, self._shards_with(at)))
+        parts = list(map(of_shard, counting("checking the features", self._shards_with(at))))
         return Stacked(parts or [none if stored.nonzeros is None else sp.csr_array(none)])
 
     def groups_of_cells(self, at: int) -> Iterator[tuple[str, int, int]]:

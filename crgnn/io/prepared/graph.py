@@ -1,6 +1,7 @@
 """A prepared folder as a graph: whole when something reads it, or as a worker's part on disk."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -154,7 +155,7 @@ class PreparedGraph(Graph):
 
     def own_ids(self, workers: Workers) -> Any:
         """Those of this worker's nodes: an array of integers, or an Arrow array of text."""
-        folder = Folder(self._folder.path, self._folder.manifest, workers)
+        folder = replace(self._folder, workers=workers)
         parts = folder.ids()
         kinds = {kind for own in workers.of_each({p.type for p in parts}) for kind in own}
         kind = kinds.pop() if len(kinds) == 1 else TEXT
@@ -164,7 +165,7 @@ class PreparedGraph(Graph):
     def own_part(self, workers: Workers) -> Graph:
         """It has the edges, features and ids of this worker's nodes, and leaves them on disk."""
         folder, types = (
-            Folder(self._folder.path, self._folder.manifest, workers),
+            replace(self._folder, workers=workers),
             self.distinct_types,
         )
         workers.check_same(self.digest, "the workers were given different graphs")

@@ -2,6 +2,7 @@
 
 import json
 import re
+import zlib
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -13,12 +14,11 @@ from crgnn.tables.file_sets import is_path, names_files
 FORMAT = 1
 MANIFEST, UNFINISHED = "crgnn-graph.json", "_unfinished"
 LABELS, TIMES = "labels.npz", "times.parquet"
-DIGEST = "digest.txt"  # In each shard, so that those of two graphs are not taken for one.
 REMEDY = "run crgnn prepare again"
 _VERSION = "crgnn_prepared_format"
 _SHARD = re.compile(r"shard-\d{4}")
 _IN_A_SHARD = re.compile(
-    rf"{DIGEST}|(edges|features-\d+)\.\w+\.npy|ids-\d+\.arrow|cells-\d+\.parquet"
+    rf"(edges|features-\d+)\.\w+\.npy|ids-\d+\.arrow|cells-\d+\.parquet"
 )
 
 
@@ -38,6 +38,14 @@ def is_part_of_a_graph(path: Path) -> bool:
     return first in (MANIFEST, UNFINISHED, LABELS, TIMES)
 
 
+def checksum_of(path: Path) -> int:
+    checksum, room = 0, memoryview(bytearray(1 << 20))
+    with path.open("rb", buffering=0) as file:
+        while count := file.readinto(room):
+            checksum = zlib.crc32(room[:count], checksum)
+    return checksum
+
+
 def prepared_folder(source: Any) -> Path | None:
     """If the source is one, be it whole or not."""
     if not names_files(source) or len(paths := [source] if is_path(source) else source) > 1:
@@ -46,7 +54,7 @@ def prepared_folder(source: Any) -> Path | None:
     if path.name == MANIFEST:
         return path.parent
     found = path.is_dir() and any(
-        entry.name in (MANIFEST, UNFINISHED) or (entry / DIGEST).is_file()
+        entry.name in (MANIFEST, UNFINISHED) or (entry / "edges.indptr.npy").is_file()
         for pattern in (MANIFEST, UNFINISHED, "shard-*")
         for entry in path.glob(pattern)
     )
@@ -91,7 +99,8 @@ class Manifest:
     label_column: str | None
     notes: list[str]
     notes_on_edges: list[str]
-    sizes: dict[str, int]  # The bytes of every other file.
+    sizes: dict[str, int]  # The bytes of every other file,
+    checksums: dict[str, int]  # and its CRC-32.
 
     def write(self, folder: Path) -> None:
         with atomic_write(folder / MANIFEST) as file:
