@@ -39,8 +39,12 @@ def prepare(
     print(prepared.summary, file=sys.stderr)
     manifest, seconds = Manifest.read(output.expanduser()), time.perf_counter() - start
     size, shards = sum(manifest.sizes.values()), len(manifest.bounds) - 1
-    result = {"graph": source, "output": str(output), "nodes": prepared.num_nodes}
+    result: dict[str, object] = {
+        "graph": source,
+        "output": str(output),
+        "nodes": prepared.num_nodes,
+    }
     result |= {"edges": prepared.num_edges, "features": prepared.num_features, "shards": shards}
-    result |= {"bytes": size, "seconds": seconds, "summary": prepared.summary.splitlines()}  # type: ignore[dict-item]
+    result |= {"bytes": size, "seconds": seconds, "summary": prepared.summary.splitlines()}
     line = f"wrote {output}: {counted(shards, 'shard')}, {size / 1e9:,.2f} GB in {seconds:.1f} s"
     print(json.dumps(result) if as_json else line)

@@ -111,7 +111,9 @@ class FeaturePipeline:
         needed = columns and room_for_edges(columns) and not types
         cohesion = evidence.cohesion(edges, rng, graph.device) if needed else None
         tested = graph.num_edges >= evidence.FEWEST_TESTED_EDGES
-        inequality = evidence.inequality_within(np.diff(edges.indptr), types and types.numbers)
+        inequality = evidence.inequality_within(
+            np.diff(edges.indptr), types.numbers if types else None
+        )
         cohesion, inequality = share.agreed((cohesion, inequality))
         shares = Shares.by_evidence(
             columns, cohesion or float(bool(types)), inequality, recipe, bool(types)

@@ -107,7 +107,9 @@ class Positions:
         if components is not None and share.workers.any(not placed.all()):
             around = _surroundings(graph.topology, components)
             for block in row_blocks(*rows.shape):
-                guessed = _with_a_constant(around[block][~placed[block]]) @ self.guide
+                guessed = (
+                    _with_a_constant(around[block][torch.from_numpy(~placed[block])]) @ self.guide
+                )
                 rows[block][~placed[block]] = normalize(guessed).numpy()
         return rows
 

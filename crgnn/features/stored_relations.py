@@ -73,7 +73,7 @@ def rescaled(weights: RelationWeights, graph: Graph) -> RelationWeights:
 
 def topology_of(graph: Graph, weights: RelationWeights) -> Topology:
     known = list(zip(graph.relations, weights.rules_for(graph), strict=True))
-    units = [unit_of(relation.edges.data, rule and rule.unit) for relation, rule in known]
+    units = [unit_of(relation.edges.data, rule.unit if rule else None) for relation, rule in known]
     normalised = _Normalised(graph, weights, units)
     # Of each kind of entry.
     scales = np.array([rule.scale if rule else 0 for _, rule in known]).repeat(2)

@@ -126,7 +126,8 @@ def _places(
                 total[places[0], places[1]] += starts
                 total = product(adjacency, total)
                 progress.advance(len(landmarks))
-            visits.append(resting(*total.shape, total.dtype).copy_(total.mul_(to_mean).log1p_()))
+            kept = resting(share.size, len(landmarks), total.dtype)
+            visits.append(kept.copy_(total.mul_(to_mean).log1p_()))
         del total
         # This tells apart the parts of the graph that no landmark is near, and is lost elsewhere.
         noise, blocks = empty(to_mean, (share.size, WIDTH)), list(row_blocks(share.size, WIDTH))

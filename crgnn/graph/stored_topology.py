@@ -1,5 +1,8 @@
 """The topology of a graph whose edges stay in their files."""
 
+# Properties take the place of attributes here.
+# mypy: disable-error-code="override"
+
 from collections.abc import Callable
 from functools import cached_property
 from typing import Any
@@ -44,7 +47,7 @@ class StoredTopology(Topology):
         return self.share.total
 
     @cached_property
-    def entries(self) -> int:  # type: ignore[override]
+    def entries(self) -> int:
         return int(self.incoming.nnz)
 
     @cached_property
@@ -52,11 +55,11 @@ class StoredTopology(Topology):
         return bool(self.incoming.weighted)
 
     @property
-    def incoming(self) -> Any:  # type: ignore[override]
+    def incoming(self) -> Any:
         return self.stored if self._is_plain else self._merged(self._weigh)
 
     @property
-    def undirected(self) -> Any:  # type: ignore[override]
+    def undirected(self) -> Any:
         return self._merged(self._weigh, self._weigh_reversed) if self.directed else self.incoming
 
     def _weigh_reversed(self, entries: Entries) -> np.ndarray:

@@ -177,9 +177,14 @@ def _attach_features(parts: Parts, options: LoadOptions, notes: list[str]) -> No
             parts.ids = as_text(parts.ids).to_numpy(zero_copy_only=False)
     elif parts.num_nodes is None:
         parts.num_nodes = rows
-    if rows != parts.num_nodes:
-        raise ValueError(f"{name} has {rows:,} rows, and the graph has {parts.num_nodes:,} nodes")
-    notes.append(f"features: {name}, {rows:,} x {columns:,}, {order}")
+    notes.append(describe_matrix(name, rows, columns, parts.num_nodes, order))
+
+
+def describe_matrix(name: str, rows: int, columns: int, nodes: int, order: str) -> str:
+    """Once it is seen to fit the graph."""
+    if rows != nodes:
+        raise ValueError(f"{name} has {rows:,} rows, and the graph has {nodes:,} nodes")
+    return f"features: {name}, {rows:,} x {columns:,}, {order}"
 
 
 def _row_numbers(ids: np.ndarray, rows: int, name: str) -> np.ndarray:

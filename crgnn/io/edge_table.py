@@ -132,6 +132,8 @@ def read_edges(
         hint += for_adjacency_lists() * (not table.header and not moved)
         notes.append(f"ignored the edge columns {listed([table.names[at] for at in others])}{hint}")
 
+    end_names = (table.names[positions[0]], table.names[positions[1]]) if table.header else None
+
     def edges_of(rows: Table, ends: list[pa.ChunkedArray], top: Table | None = None) -> EdgeTable:
         joined, skipped = (rows, 0) if top is None else (below(top, rows), len(top))
         cells: Any = {role: _READERS[role](joined, at)[skipped:] for role, at in found.items()}
@@ -141,7 +143,7 @@ def read_edges(
             cells.pop("weights", None),
             origins=[table.columns[at].type for at in positions],
             where=lambda row, side: rows.where(row, positions[side]),
-            end_names=tuple(table.names[at] for at in positions) if table.header else None,  # type: ignore[arg-type]
+            end_names=end_names,
             **cells,
         )
 

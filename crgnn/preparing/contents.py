@@ -73,7 +73,8 @@ def contents_of_graph(graph: Graph, workspace: Workspace) -> Contents:
     )
     contents.sides = None if types else graph.node_types
     if graph.labels is not None:
-        contents.labels = Labels(graph.labels, graph.classes, graph.label_column, graph.label_sets)  # type: ignore[arg-type]
+        classes: Any = graph.classes
+        contents.labels = Labels(graph.labels, classes, graph.label_column, graph.label_sets)
     if timed := graph.edge_times:
         columns = [*timed.pairs.astype(np.int32), timed.times]
         contents.times = workspace.staged(

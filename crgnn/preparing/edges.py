@@ -144,7 +144,8 @@ class Merged:
         return {name: values[kept] for name, values in found.items()}
 
     def _counted(self, found: dict[str, np.ndarray]) -> Entries:
-        pairs, weights, kinds = found["pair"], found.get("weight"), found.get("kind")
+        pairs, kinds = found["pair"], found.get("kind")
+        weights: Any = found.get("weight")  # None if all are 1.
         incoming = {name: found[name] for name in found if name != "kind"}
         if kinds is not None:
             inward = kinds % 2 == 0
@@ -155,7 +156,7 @@ class Merged:
             )
         self.entries += len(incoming["pair"])
         self.weighted |= weights is not None and bool((incoming["weight"] != 1).any())
-        return Entries(pairs >> 32, pairs.astype(np.int32), weights, kinds)  # type: ignore[arg-type]
+        return Entries(pairs >> 32, pairs.astype(np.int32), weights, kinds)
 
 
 def _merged(found: dict[str, np.ndarray]) -> dict[str, np.ndarray]:

@@ -1,6 +1,4 @@
-"""The numbers of one type's nodes, by `io/from_tables.py`'s rules: in the node table's order, then
-sorted. DuckDB holds the ids.
-"""
+"""The numbers of one type's nodes, as `io/from_tables.py` gives them, with the ids in DuckDB."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -20,7 +18,7 @@ _BITS_OF_A_ROW, _BYTES_AN_ID = 41, 64
 class Strangers(NamedTuple):
     """The ids that the edges have and the known ones lack."""
 
-    count: int
+    nodes: int
     example: str
     where: str
     are_all: bool  # Whether no end of an edge is a known id.

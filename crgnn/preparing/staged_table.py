@@ -37,8 +37,8 @@ class StagedTable:
         self.path = workspace.staged("nodes", counted())
 
     @property
-    def row_bytes(self) -> float:
-        return float(self._bytes.sum() / self.count)
+    def rows_a_piece(self) -> int:
+        return max(int(self._workspace.piece_bytes * self.count / (self._bytes.sum() or 1)), 1)
 
     @property
     def widest_cell(self) -> float:
@@ -59,19 +59,18 @@ class StagedTable:
             return self._table(file.read().columns, 0)
         return self._table(_Columns(file), 0)
 
-    def changed(self, change: Callable[[Table, int], Table]) -> "StagedTable":
-        """`change` gets each piece, and the number of its first row."""
+    def changed(self, change: Callable[[Table], Table]) -> "StagedTable":
+        """`change` gets each piece, whose `first_place` is the number of its first row."""
 
         def pieces() -> Iterator[Table]:
-            changed = (change(piece, piece.first_place) for piece in self.pieces())
-            return (piece for piece in changed if len(piece))
+            return filter(len, map(change, self.pieces()))
 
         return StagedTable(pieces, self._workspace, self.count)
 
     def keep(self, wanted: np.ndarray) -> "StagedTable":
         if wanted.all():
             return self
-        return self.changed(lambda piece, first: piece.keep(wanted[first : first + len(piece)]))
+        return self.changed(lambda piece: piece.keep(wanted[piece.first_place :][: len(piece)]))
 
     def take(self, rows: np.ndarray) -> Table:
         """In memory. The rows ascend."""
@@ -95,8 +94,7 @@ class StagedTable:
         def pieces() -> Iterator[Table]:
             for piece in self.pieces():
                 yield piece
-            step = max(int(self._workspace.piece_bytes / (self.row_bytes or 1)), 1)
-            for start in range(0, rows, step):
+            for start in range(0, rows, step := self.rows_a_piece):
                 empty = [pa.nulls(min(step, rows - start), cells.type) for cells in piece.columns]
                 yield self._table(
                     [pa.chunked_array([cells]) for cells in empty], self.count + start

@@ -17,8 +17,7 @@ import scipy.sparse as sp
 
 from crgnn.graph.adjacency import describe_merging
 from crgnn.graph.matrices import as_dense
-from crgnn.io.prepared.layout import LABELS, TIMES, Manifest, StoredType, shard_name
-from crgnn.io.prepared.layout import checksum_of
+from crgnn.io.prepared.layout import LABELS, TIMES, Manifest, StoredType, checksum_of, shard_name
 from crgnn.preparing.contents import Contents, TypeContents
 from crgnn.preparing.edges import Merged
 from crgnn.preparing.workspace import Workspace, parquet_writer
@@ -211,13 +210,13 @@ def _write_type(
     return StoredType(own.name, own.count, width, nonzeros if own.are_sparse else None, own.table)
 
 
-def _cut(pieces: Iterator[Any] | None, counts: list[int]) -> Iterator[Iterator[Any]]:
-    """The pieces of so many rows, again and again."""
+def _cut(pieces: Any, counts: list[int]) -> Iterator[Iterator[Any]]:
+    """The pieces of so many rows, again and again. None has no pieces."""
     held: list[Any] = []
 
     def take(count: int) -> Iterator[Any]:
         while count:
-            piece = held.pop() if held else next(pieces)  # type: ignore[arg-type]
+            piece = held.pop() if held else next(pieces)
             rows = piece.shape[0] if sp.issparse(piece) else len(piece)
             held.extend([piece[count:]] if rows > count else [])
             yield piece[:count]
@@ -255,5 +254,7 @@ def _sealed(manifest: Manifest, folder: Path) -> Manifest:
     # Training reads no other file, and Parquet's bytes follow the version of Arrow.
     read = {name: own for name, own in checksums.items() if name.endswith((".npy", ".arrow"))}
     types = [(own.name, own.count) for own in manifest.types]
-    digest = hashlib.sha256(json.dumps([manifest.directed, manifest.relations, types, read]).encode())
+    digest = hashlib.sha256(
+        json.dumps([manifest.directed, manifest.relations, types, read]).encode()
+    )
     return replace(manifest, digest=digest.hexdigest(), sizes=sizes, checksums=checksums)

@@ -7,7 +7,7 @@ with one worker, who holds every row, so the same code serves both.
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import pairwise
-from typing import Any, Self, TypeVar
+from typing import Any, Self, TypeVar, cast
 
 import numpy as np
 import scipy.sparse as sp
@@ -62,7 +62,7 @@ class Share:
         if not isinstance(value, Tensor) or not self.is_spread:
             return self.workers.from_first(lambda: value)
         self.workers.share(same := value.contiguous(), owner=0)
-        return same  # type: ignore[return-value]
+        return cast(T, same)
 
     def sum(self, values: Any) -> Any:
         """Of a tensor or an array, over the workers."""

@@ -86,10 +86,12 @@ class Workers:
         room = out if out.device == self.device else torch.empty_like(out, device=self.device)
         # As bytes, since gloo and NCCL each lack some types.
         size = math.prod(x.shape[1:]) * x.dtype.itemsize
-        flat = (t.as_strided([t.numel()], [1]).view(torch.uint8) for t in (room, x.to(self.device).contiguous()))
-        dist.all_to_all_single(
-            *flat, (size * received).tolist(), (size * sent).tolist(), self.group
+        target, source = (
+            t.as_strided([t.numel()], [1]).view(torch.uint8)
+            for t in (room, x.to(self.device).contiguous())
         )
+        sizes = (size * received).tolist(), (size * sent).tolist()
+        dist.all_to_all_single(target, source, *sizes, self.group)
         return out if room is out else out.copy_(room)
 
     def any(self, flag: bool) -> bool:

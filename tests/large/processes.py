@@ -27,7 +27,9 @@ def run_workers(folder, line, count=1, signalled=None, **environment):
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
     count = len(folders)
-    jobs = [(own, line, rank, count, port, signalled, environment) for rank, own in enumerate(folders)]
+    jobs = [
+        (own, line, rank, count, port, signalled, environment) for rank, own in enumerate(folders)
+    ]
     workers = [_CONTEXT.Process(target=_work, args=job, daemon=True) for job in jobs]
     for worker in workers:
         worker.start()

@@ -42,7 +42,12 @@ def with_line(name, number, text):
         ("edges.csv", 2500, "n1,n2,1,4", "edges.csv, line 2500: .* has 4 cells"),
         ("edges.csv", 2500, "n1,who,1", r"lacks 1 node.* 'who' \(edges.csv, line 2500, column 2"),
         ("nodes.csv", 390, "new,old,,,,,w", "nodes.csv, line 390, column 2 .* is not a number"),
-        ("nodes.csv", 402, "n7,1,,,,,w", r"line 402: the id 'n7' is also on line \d+, with another"),
+        (
+            "nodes.csv",
+            402,
+            "n7,1,,,,,w",
+            r"line 402: the id 'n7' is also on line \d+, with another",
+        ),
     ],
 )
 def test_a_bad_row_far_down_is_named_as_loading_names_it(files, name, line, text, cause):
@@ -54,7 +59,9 @@ def test_a_bad_row_far_down_is_named_as_loading_names_it(files, name, line, text
 
 
 def test_a_column_that_json_gains_later_is_not_lost(write):
-    rows = [{"source": at, "target": at + 1} for at in range(900)] + [{"source": 1, "target": 5, "weight": 2}]
+    rows = [{"source": at, "target": at + 1} for at in range(900)] + [
+        {"source": 1, "target": 5, "weight": 2}
+    ]
     with pytest.raises(ValueError, match="has 'weight', which the first rows lack"):
         crgnn.prepare(write("e.jsonl", "\n".join(map(json.dumps, rows))), "g")
 
@@ -76,7 +83,9 @@ def test_a_wrong_flag(files, run, flags, cause):
     assert sorted(os.listdir()) == ["edges.csv", "nodes.csv"]
 
 
-@pytest.mark.parametrize(("text", "size"), [("2GB", 2e9), ("1,5 gib", 1.5 * 2**30), ("800m", 8e8), (10**9, 1e9)])
+@pytest.mark.parametrize(
+    ("text", "size"), [("2GB", 2e9), ("1,5 gib", 1.5 * 2**30), ("800m", 8e8), (10**9, 1e9)]
+)
 def test_sizes_as_people_type_them(text, size):
     assert workspace.bytes_in(text) == size
 

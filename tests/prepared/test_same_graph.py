@@ -9,7 +9,7 @@ import pytest
 import scipy.sparse as sp
 
 import crgnn
-from crgnn.preparing import nodes as preparing_nodes
+from crgnn.preparing import encoding
 from tests.prepared.conftest import assert_same_graph, prepared_like_loaded, shop
 
 
@@ -200,7 +200,7 @@ def test_columns_too_long_for_memory_are_fitted_on_a_sample(monkeypatch):
     edges, nodes = shop(3000)
     with gzip.open("nodes.csv.gz", "wt") as file:
         nodes[["id", "age", "city", "label"]].to_csv(file, index=False)
-    monkeypatch.setattr(preparing_nodes, "_BYTES_A_ROW", 200_000)
+    monkeypatch.setattr(encoding, "_BYTES_A_ROW", 200_000)
     prepared, loaded = (
         crgnn.prepare(edges, "p", "nodes.csv.gz", memory="500MB"),
         crgnn.load(edges, "nodes.csv.gz"),

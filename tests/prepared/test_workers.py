@@ -68,7 +68,9 @@ def test_their_vectors_are_as_good(tmp_path):
     graph = crgnn.load("generated")
     succeed(places := machines(tmp_path, graph, 2), "embed g --dim 64 -o z.parquet")
     alone = crgnn.Embedder(dim=64, random_state=0).fit_transform(graph)
-    assert linear_probe(gathered(places).values, graph).test > linear_probe(alone, graph).test - 0.02
+    assert (
+        linear_probe(gathered(places).values, graph).test > linear_probe(alone, graph).test - 0.02
+    )
 
 
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGSTOP], ids=["killed", "silent"])

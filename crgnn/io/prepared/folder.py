@@ -70,7 +70,9 @@ class Folder:
         except FileNotFoundError:
             raise FileNotFoundError(f"there is no file {path}: copy it, or {REMEDY}") from None
         except (ValueError, KeyError, EOFError, pa.ArrowInvalid) as error:
-            raise ValueError(f"{path} is damaged or of another graph ({error}): copy it again, or {REMEDY}") from None
+            raise ValueError(
+                f"{path} is damaged or of another graph ({error}): copy it again, or {REMEDY}"
+            ) from None
 
     def edges(self) -> StoredEdges:
         def rows(shard: int) -> Rows:

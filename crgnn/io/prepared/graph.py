@@ -1,5 +1,8 @@
 """A prepared folder as a graph: whole when something reads it, or as a worker's part on disk."""
 
+# Properties take the place of attributes here.
+# mypy: disable-error-code="override"
+
 from collections.abc import Iterable
 from dataclasses import replace
 from functools import cached_property
@@ -48,7 +51,7 @@ class _Unread(Topology):
         return self.folder.manifest.isolated
 
     @property
-    def incoming(self) -> sp.csr_array:  # type: ignore[override]
+    def incoming(self) -> sp.csr_array:
         if not self._read:
             advice = "only the default preset with the model ml reads them from the disk"
             require_memory(f"loading the edges of {self.folder.path}", 12 * self.entries, advice)
@@ -84,7 +87,7 @@ class PreparedGraph(Graph):
         return None if self._folder.manifest.sides else super().distinct_types
 
     @cached_property
-    def node_types(self) -> NodeTypes | None:  # type: ignore[override]
+    def node_types(self) -> NodeTypes | None:
         manifest = self._folder.manifest
         if manifest.sides:
             return NodeTypes(tuple(manifest.sides), self._labels["sides"].astype(np.int32), True)
@@ -94,12 +97,12 @@ class PreparedGraph(Graph):
         return NodeTypes(tuple(own.name for own in types), numbers)
 
     @cached_property
-    def ids(self) -> np.ndarray:  # type: ignore[override]
+    def ids(self) -> np.ndarray:
         parts = [own.to_numpy() for own in self._folder.ids()]
         return np.concatenate(parts, dtype=object if len({p.dtype for p in parts}) > 1 else None)
 
     @cached_property
-    def relations(self) -> tuple[Relation, ...]:  # type: ignore[override]
+    def relations(self) -> tuple[Relation, ...]:
         manifest = self._folder.manifest
         if manifest.sides and self.node_types:
             return (Relation.between_sides(self.node_types, self.topology.undirected),)
@@ -119,7 +122,7 @@ class PreparedGraph(Graph):
         return list(zip(map(tuple, manifest.relations), manifest.relation_sizes, strict=True))
 
     @cached_property
-    def edge_times(self) -> EdgeTimes | None:  # type: ignore[override]
+    def edge_times(self) -> EdgeTimes | None:
         if not self._folder.has(TIMES):
             return None
         with self._folder.opening(TIMES) as path, pyarrow.parquet.ParquetFile(path) as file:
@@ -135,23 +138,24 @@ class PreparedGraph(Graph):
             return {n: a.astype(object) if a.dtype.kind == "U" else a for n, a in arrays.items()}
 
     @cached_property
-    def labels(self) -> np.ndarray | None:  # type: ignore[override]
+    def labels(self) -> np.ndarray | None:
         return self._labels.get("labels")
 
     @cached_property
-    def classes(self) -> np.ndarray | None:  # type: ignore[override]
+    def classes(self) -> np.ndarray | None:
         return self._labels.get("classes")
 
     @cached_property
-    def label_sets(self) -> sp.csr_array | None:  # type: ignore[override]
+    def label_sets(self) -> sp.csr_array | None:
         if (pairs := self._labels.get("sets")) is None:
             return None
         shape = self._folder.manifest.bounds[-1], len(self._labels["classes"])
         return sp.csr_array((np.ones(pairs.shape[1], bool), tuple(pairs)), shape)
 
     @cached_property
-    def split(self) -> Split | None:  # type: ignore[override]
-        return Split(*map(self._labels.get, Split._fields)) if "train" in self._labels else None  # type: ignore[arg-type]
+    def split(self) -> Split | None:
+        parts = [self._labels[name] for name in Split._fields if name in self._labels]
+        return Split(*parts) if parts else None
 
     def own_ids(self, workers: Workers) -> Any:
         """Those of this worker's nodes: an array of integers, or an Arrow array of text."""
@@ -212,6 +216,8 @@ def _relations_of(entries: Entries, manifest: Manifest) -> tuple[Relation, ...]:
     groups: Iterable[np.ndarray] = np.split(numbers.argsort(kind="stable"), sizes.cumsum())
     shape = (manifest.bounds[-1],) * 2
     return tuple(
-        Relation.merged(key, sp.coo_array((weights[own], tuple(ends[:, own])), shape), True)  # type: ignore[arg-type]
-        for key, own in zip(manifest.relations, groups, strict=False)
+        Relation.merged(
+            (source, name, target), sp.coo_array((weights[own], tuple(ends[:, own])), shape), True
+        )
+        for (source, name, target), own in zip(manifest.relations, groups, strict=False)
     )

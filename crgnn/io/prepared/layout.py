@@ -17,9 +17,7 @@ LABELS, TIMES = "labels.npz", "times.parquet"
 REMEDY = "run crgnn prepare again"
 _VERSION = "crgnn_prepared_format"
 _SHARD = re.compile(r"shard-\d{4}")
-_IN_A_SHARD = re.compile(
-    rf"(edges|features-\d+)\.\w+\.npy|ids-\d+\.arrow|cells-\d+\.parquet"
-)
+_IN_A_SHARD = re.compile(r"(edges|features-\d+)\.\w+\.npy|ids-\d+\.arrow|cells-\d+\.parquet")
 
 
 def shard_name(shard: int) -> str:
@@ -121,9 +119,8 @@ class Manifest:
                 StoredType(**own | {"table": own["table"] and StoredTable(**own["table"])})
                 for own in stored.field("types", list[dict])
             ]
-            self = cls(
-                **{name: stored[name] for name in stored if name != _VERSION} | {"types": types}
-            )
+            fields: Any = {name: stored[name] for name in stored if name != _VERSION}
+            self = cls(**fields | {"types": types})
             check_types(self)
             if self.bounds != sorted({0, *self.bounds[:-1], sum(own.count for own in types)}):
                 raise ValueError("'bounds' does not fit the numbers of nodes")

@@ -1,5 +1,8 @@
 """A prepared graph's features and node tables, whole or as a worker's rows in their files."""
 
+# Properties take the place of attributes here.
+# mypy: disable-error-code="override"
+
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -35,13 +38,13 @@ class _Matrix(NodeData):
         self._folder, self._at, self._stored = folder, at, folder.manifest.types[at]
 
     @cached_property
-    def _features(self) -> Any:  # type: ignore[override]
+    def _features(self) -> Any:
         if (x := self._folder.features(self._at)) is None:
             return None
         if (nonzeros := self._stored.nonzeros) is not None:
             require_memory(f"the features of {self._folder.path}", 16 * nonzeros)
             return x[:]
-        whole = scratch.spacious(*x.shape)  # type: ignore[arg-type]
+        whole = scratch.spacious(len(x), self.width)
         for rows in row_blocks(*whole.shape):
             whole[rows] = x[rows]
         return whole
@@ -57,7 +60,7 @@ class _Matrix(NodeData):
 
 class _OwnMatrix(_Matrix):
     @cached_property
-    def _features(self) -> Any:  # type: ignore[override]
+    def _features(self) -> Any:
         return self._folder.features(self._at)
 
 
@@ -72,15 +75,15 @@ class _Table(_Matrix, NodeTable):
             return encoder, {int(at): Kind[name] for at, name in table.kinds.items()}
 
     @property
-    def _kinds(self) -> dict[int, Kind]:  # type: ignore[override]
+    def _kinds(self) -> dict[int, Kind]:
         return self._rules[1]
 
     @cached_property
-    def _content(self) -> Encoded:  # type: ignore[override]
+    def _content(self) -> Encoded:
         return Encoded(self._rules[0], self._features, self.notes)
 
     @cached_property
-    def _cells(self) -> Table:  # type: ignore[override]
+    def _cells(self) -> Table:
         groups = list(self._folder.groups_of_cells(self._at))
         size = sum(self._folder.manifest.sizes[name] for name in {name for name, *_ in groups})
         require_memory(f"the node table of {self._folder.path}", 3 * size)
@@ -106,7 +109,7 @@ class _OwnTable(_OwnMatrix, _Table):
             rows = slice(first, first := first + group[-1])
             parts.append(_EncodedGroup(self, group, rows, encoder, (group[-1], width)))
         features = Stacked(parts or [np.empty((0, width), np.float32)]) if width else None
-        return NodeData(features)  # type: ignore[arg-type]
+        return NodeData(features)
 
     def encode_group(self, group: Any, rows: slice, encoder: TableEncoder | None) -> Any:
         own = self.encoded

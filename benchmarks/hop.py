@@ -1,0 +1,27 @@
+"""Under torchrun: so many hops on a prepared graph, for `benchmarks.spread` to watch."""
+
+import argparse
+from pathlib import Path
+
+import torch
+
+from crgnn.io.prepared.graph import PreparedGraph
+from crgnn.ops.series import power_series
+from crgnn.runtime.workers import joined
+
+WIDTH = 64  # In float16, as in a panel of a large graph.
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("graph", type=Path)
+    parser.add_argument("hops", type=int)
+    options = parser.parse_args()
+    with joined(True, torch.device("cpu")) as workers:
+        topology = PreparedGraph(options.graph).own_part(workers).topology
+        x = torch.randn(topology.share.size, WIDTH).half()
+        power_series(topology.adjacency, x, [1] * (1 + options.hops))
+
+
+if __name__ == "__main__":
+    main()
