@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -13,14 +13,17 @@ import torch
 from torch import Tensor
 
 from crgnn.ops.blocks import Windows
-from crgnn.ops.buffers import empty
+from crgnn.ops.buffers import aligned, empty
 from crgnn.ops.series import product
-from crgnn.runtime import bounded, scratch
+from crgnn.ops.sparse import identity_matrix
+from crgnn.runtime import scratch
+from crgnn.runtime.blocks import row_blocks
 from crgnn.runtime.paging import Stacked, read_in
 from crgnn.runtime.progress import counting
 from crgnn.runtime.shares import Share
 
 _ENTRIES_A_BLOCK, _ROWS_A_BLOCK = 1 << 21, 1 << 17
+_BYTES_A_STRIP, _LEAST_ENTRIES_A_STRIP = 1 << 28, 8  # Each strip reads and writes the sums again.
 
 
 class Entries(NamedTuple):
@@ -190,18 +193,43 @@ class StoredMatrix:
         The rows of x come a window at a time, and each window meets the entries in its columns.
         """
         edges, out = self.edges, empty(x, x.shape)
-        windows = Windows(edges.shape[1], self.loop, self.scales)
+        share, windows = edges.share, Windows(edges.shape[1], self.loop, self.scales)
         most = max(1, edges.window_bytes // (x.shape[1] * x.dtype.itemsize))
-        for columns, window in edges.share.in_turn(x, most):
-            window = bounded.in_memory(window)
+        for columns, window in share.in_turn(partial(self._scaled, x), most):
+            strips = self._strips(window)
             for block in _read_ahead(edges.blocks):
-                matrix = windows.cut(*block[:4], columns).to(x.device)
-                start = block.first - edges.share.own.start
-                rows = slice(start, start + matrix.shape[0])
-                product(matrix, window, None if addend is None else addend[rows], out[rows])
+                start = block.first - share.own.start
+                rows = slice(start, start + len(block.indptr) - 1)
+                so_far = None if addend is None else addend[rows]
+                for first, last in strips:
+                    strip = slice(columns.start + first, columns.start + last)
+                    matrix = windows.cut(*block[:4], strip).to(x.device)
+                    so_far = product(matrix, window[first:last], so_far, out[rows])
             addend = out
             del window
         return out
+
+    def _scaled(self, x: Tensor, rows: slice) -> Tensor:
+        """Those of S x, in memory: a gather from a file would wait for the disk."""
+        x, first = x[rows], self.edges.share.own.start + rows.start
+        if not x.is_cpu or not len(x):
+            scaled = torch.empty_like(x)
+        else:
+            scaled = torch.frombuffer(aligned(x.nbytes), dtype=x.dtype).view(x.shape)
+        if self.scales is None:
+            return scaled.copy_(x)
+        for own in row_blocks(*x.shape):
+            scales = torch.from_numpy(self.scales[first + own.start : first + own.stop])
+            diagonal = identity_matrix(len(scales), x.device).with_values(scales.to(x.device))
+            product(diagonal, x[own], out=scaled[own])
+        return scaled
+
+    def _strips(self, window: Tensor) -> list[tuple[int, int]]:
+        """A CPU gathers from a gigabyte at half the speed, as its page tables leave the cache."""
+        entries_a_row = self.edges.nnz * len(window) // self.edges.shape[0] ** 2
+        count = min(-(-window.nbytes // _BYTES_A_STRIP), entries_a_row // _LEAST_ENTRIES_A_STRIP)
+        count = max(count, 1) if window.is_cpu else 1
+        return list(pairwise(len(window) * at // count for at in range(count + 1)))
 
 
 def _read_ahead(blocks: list[Rows]) -> Iterator[Rows]:

@@ -37,7 +37,7 @@ def draw_ranks(degrees: Tensor, fanout: int, seed: Seed) -> tuple[Tensor, Tensor
 
 
 class Windows:
-    """Cuts blocks out of S (A + loop × I) S, where S has the `scales` on its diagonal."""
+    """Cuts blocks out of S (A + loop × I), where S has the `scales` on its diagonal."""
 
     def __init__(self, nodes: int, loop: float, scales: np.ndarray | None) -> None:
         self._nodes, self._loop = nodes, float(loop)

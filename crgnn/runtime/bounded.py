@@ -4,7 +4,6 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from weakref import WeakValueDictionary
 
 import numpy as np
 import torch
@@ -17,7 +16,6 @@ from crgnn.runtime.workers import Workers
 SMALLEST_WINDOW = 1 << 26  # Bytes.
 
 _active = ContextVar("active", default=False)
-_in_files: WeakValueDictionary[int, np.ndarray] = WeakValueDictionary()  # By their addresses.
 
 
 @contextmanager
@@ -45,21 +43,13 @@ def window_bytes(workers: Workers) -> int:
     return min(workers.of_each(1 << (size.bit_length() - 1)))
 
 
-def in_memory(x: Tensor) -> Tensor:
-    """Gathering from a file would wait for the disk whenever the system had dropped a page."""
-    if x.untyped_storage().data_ptr() not in _in_files:
-        return x
-    return torch.frombuffer(buffers.aligned(x.nbytes), dtype=x.dtype).view(x.shape).copy_(x)
-
-
 def _room_for_work(size: int) -> np.ndarray:
+    """In memory, if that leaves room for a window as large."""
     return buffers.aligned(size) if 2 * size <= _free_for_one() else _in_a_file(size)
 
 
 def _in_a_file(size: int) -> np.ndarray:
-    room = scratch.in_a_file(size, 1, np.uint8)
-    _in_files[room.ctypes.data] = room
-    return room
+    return scratch.in_a_file(size, 1, np.uint8)
 
 
 def _free_for_one() -> int:

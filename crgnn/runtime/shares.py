@@ -4,7 +4,7 @@ All the workers of a share must make the same calls in the same order. A graph i
 with one worker, who holds every row, so the same code serves both.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any, Self, TypeVar, cast
@@ -98,19 +98,20 @@ class Share:
         width = int(np.prod(own.shape[1:]))
         out = scratch.spacious(self.total, width, own.dtype.type).reshape(-1, *own.shape[1:])
         most = next(row_blocks(self.total, width)).stop
-        for rows, values in self.in_turn(torch.from_numpy(own), most):
+        for rows, values in self.in_turn(torch.from_numpy(own).__getitem__, most):
             out[rows] = values.numpy()
         return np.asarray(out)
 
-    def in_turn(self, own: Tensor, most: int) -> Iterator[tuple[slice, Tensor]]:
-        """All the rows, `most` at a time. Each piece is valid until the next is asked for.
+    def in_turn(self, own: Callable[[slice], Tensor], most: int) -> Iterator[tuple[slice, Tensor]]:
+        """All the rows, `most` at a time, from a function that gives some of this worker's.
 
-        In every turn each worker sends to one other and receives from one, so all links are busy.
+        Each piece is valid until the next is asked for. In every turn each worker sends to one
+        other and receives from one, so all the links are busy.
         """
         workers, longest = self.workers, max(b - a for a, b in pairwise(self.bounds))
-        room = own.new_empty((min(most, longest), *own.shape[1:])) if self.is_spread else own
         for start in range(0, longest, most):
-            piece = own[start : start + most]
+            piece = own(slice(start, start + most))
+            room = piece.new_empty((min(most, longest) * self.is_spread, *piece.shape[1:]))
             for distance in range(workers.count):
                 owner = (workers.rank - distance) % workers.count
                 first, last = self.bounds[owner] + start, self.bounds[owner + 1]
@@ -122,6 +123,7 @@ class Share:
                 )
                 if count:
                     yield slice(first, first + count), values
+            del piece, room, values
 
     def _exchange(self, x: Any, sent: np.ndarray, received: np.ndarray) -> Any:
         """x has so many rows for each worker, and the result so many from each."""

@@ -17,20 +17,32 @@ struct Cut {
   bool looped;
 };
 
+// With no branch to mispredict: a binary search down to a few vectors, which are then counted.
+int64_t count_below(const int32_t* sorted, int64_t size, int32_t limit) {
+  int64_t before = 0;
+  for (; size > 128; size -= size / 2)
+    before += (sorted[before + size / 2 - 1] < limit) * (size / 2);
+  int32_t among = 0;
+  for (int64_t i = 0; i < size; ++i) among += sorted[before + i] < limit;
+  return before + among;
+}
+
 Cut cut_of(const Pattern& a, int64_t row, int64_t node, int64_t first, int64_t last, bool loops) {
   a.check_row(row);
-  const int32_t *begin = a.indices + a.indptr[row], *end = a.indices + a.indptr[row + 1];
-  if (first > 0) begin = std::lower_bound(begin, end, first);
-  if (last < a.cols) end = std::lower_bound(begin, end, last);
+  const int64_t start = a.indptr[row], stop = a.indptr[row + 1];
+  const auto place = [&](int64_t column) {
+    return start + count_below(a.indices + start, stop - start, column);
+  };
+  const int64_t begin = first > 0 ? place(first) : start;
+  const int64_t end = last < a.cols ? std::max(begin, place(last)) : stop;
   const bool looped = loops && first <= node && node < last;
-  const int32_t* middle = looped ? std::lower_bound(begin, end, node) : end;
-  return {begin - a.indices, middle - a.indices, end - a.indices, looped};
+  return {begin, looped ? std::clamp(place(node), begin, end) : end, end, looped};
 }
 
 }  // namespace
 
-int64_t window_of(Csr matrix, int64_t first_row, int64_t first_column, double loop,
-                  Array scales, Csr block) {
+int64_t window_of(Csr matrix, int64_t first_row, int64_t first_column, double loop, Array scales,
+                  Csr block) {
   const Pattern a = pattern_of(matrix);
   const int64_t last_column = first_column + block.cols;
   if (first_row < 0 || a.rows > a.cols - first_row || first_column < 0 || block.cols < 0 ||
@@ -61,21 +73,20 @@ int64_t window_of(Csr matrix, int64_t first_row, int64_t first_column, double lo
       const float scale = diagonal ? diagonal[first_row + row] : 1;
       int64_t at = indptr[row];
       const auto copy = [&](int64_t from, int64_t to) {
-        for (int64_t e = from; e < to; ++e, ++at) {
-          indices[at] = uint32_t(a.indices[e]) - uint32_t(first_column);
-          values[at] = weights ? scale * weights[e] : scale;
+        const uint32_t first = first_column;
+        std::transform(a.indices + from, a.indices + to, indices + at,
+                       [=](uint32_t column) { return column - first; });
+        if (weights) {
+          std::transform(weights + from, weights + to, values + at,
+                         [=](float weight) { return scale * weight; });
+        } else {
+          std::fill_n(values + at, to - from, scale);
         }
+        at += to - from;
       };
       copy(cut.begin, cut.middle);
       if (cut.looped) indices[at] = first_row + row - first_column, values[at++] = scale * loop;
       copy(cut.middle, cut.end);
-    }
-    // A loop of its own, so that many of its cache misses are under way at once.
-    for (int64_t e = indptr[begin]; e < indptr[end]; ++e) {
-      if (uint32_t(indices[e]) >= block.cols) {
-        refuse(Mistake::column, indices[e] + first_column, a.cols);
-      }
-      if (diagonal) values[e] *= diagonal[first_column + indices[e]];
     }
   });
   return indptr[a.rows];

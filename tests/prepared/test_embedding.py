@@ -7,6 +7,7 @@ import scipy.sparse as sp
 import torch
 
 import crgnn
+from crgnn.graph import stored_edges
 from crgnn.graph.stored_edges import StoredEdges, StoredMatrix
 from crgnn.inference import smoothing
 from crgnn.io.prepared import folder
@@ -30,6 +31,8 @@ def on_disk(monkeypatch):
     def start():
         monkeypatch.setattr(StoredEdges, "to_scipy", refuse)
         monkeypatch.setattr(folder, "window_bytes", lambda workers: 20_000)
+        monkeypatch.setattr(stored_edges, "_BYTES_A_STRIP", 8000)
+        monkeypatch.setattr(stored_edges, "_LEAST_ENTRIES_A_STRIP", 2)
         monkeypatch.setattr(scratch, "LARGEST_IN_MEMORY", 0)
         monkeypatch.setattr(buffers, "_SMALLEST_POOLED_BYTES", 5000)
         monkeypatch.setattr(buffers, "_SMALLEST_LARGE_BYTES", 5000)
@@ -75,9 +78,9 @@ def test_the_sampler_draws_what_it_would_in_memory(fanout):
     ("indices", "error"), [([1, 9], IndexError), ([-1, 2], IndexError), ([1], ValueError)]
 )
 def test_a_window_follows_no_bad_index(indices, error):
-    windows = blocks.Windows(4, 1, np.ones(4, np.float32))
+    windows, rows = blocks.Windows(4, 1, None), (np.array([0, 2]), np.array(indices, np.int32))
     with pytest.raises(error):
-        windows.cut(0, np.array([0, 2]), np.array(indices, np.int32), None, slice(0, 4))
+        product(windows.cut(0, *rows, None, slice(0, 4)), torch.ones(4, 2))
 
 
 @pytest.mark.parametrize("name", GRAPHS)
