@@ -30,6 +30,7 @@ nav:
       - types.md
       - usage.md
       - large.md
+      - prepared.md
       - gpu.md
       - pytorch.md
   - Tasks:
