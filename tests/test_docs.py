@@ -23,7 +23,8 @@ def examples_in(page):
 
 
 @pytest.mark.parametrize(
-    "page", ["README.md", *(f"docs/{n}.md" for n in ("usage", "pytorch", "large", "prepared", "types"))]
+    "page",
+    ["README.md", *(f"docs/{n}.md" for n in ("usage", "pytorch", "large", "prepared", "types"))],
 )
 def test_the_python_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

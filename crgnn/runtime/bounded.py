@@ -13,7 +13,8 @@ from crgnn.ops import buffers
 from crgnn.runtime import memory, scratch
 from crgnn.runtime.workers import Workers
 
-SMALLEST_WINDOW = 1 << 26  # Bytes.
+_SMALLEST_WINDOW, _FOR_TEMPORARIES = 1 << 25, 1 << 28  # Bytes.
+_MATRICES = 16  # That a run keeps at once, at most.
 
 _active = ContextVar("active", default=False)
 
@@ -23,7 +24,10 @@ def within_memory(workers: Workers) -> Iterator[None]:
     """Where a matrix lies changes no bit of it, so this may follow the free memory."""
     token = _active.set(True)
     try:
-        with scratch.shared_by(workers.count), buffers.large_ones_from(_room_for_work):
+        with (
+            scratch.sparing_memory(_MATRICES * workers.count),
+            buffers.large_ones_from(_room_for_work),
+        ):
             yield
     finally:
         _active.reset(token)
@@ -39,7 +43,7 @@ def resting(rows: int, columns: int, dtype: torch.dtype = torch.float32) -> Tens
 
 def window_bytes(workers: Workers) -> int:
     """How much of a matrix every worker can keep in memory to gather rows from. A power of two."""
-    size = max(SMALLEST_WINDOW, _free_for_one() // 3)
+    size = max(_SMALLEST_WINDOW, _free_for_one() // 3)
     return min(workers.of_each(1 << (size.bit_length() - 1)))
 
 
@@ -53,4 +57,4 @@ def _in_a_file(size: int) -> np.ndarray:
 
 
 def _free_for_one() -> int:
-    return memory.available_bytes() // int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+    return memory.available_bytes() // int(os.environ.get("LOCAL_WORLD_SIZE", 1)) - _FOR_TEMPORARIES

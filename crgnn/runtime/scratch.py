@@ -16,7 +16,7 @@ from crgnn.runtime.disks import writing
 LARGEST_IN_MEMORY = 1 << 28  # Bytes.
 
 _folder: ContextVar[Path | None] = ContextVar("folder", default=None)
-_holders = ContextVar("holders", default=1)
+_factor = ContextVar("factor", default=1)
 
 
 @contextmanager
@@ -30,17 +30,17 @@ def kept_in(folder: Path | None) -> Iterator[None]:
 
 
 @contextmanager
-def shared_by(workers: int) -> Iterator[None]:
-    """Each matrix is then one of so many parts of a larger one."""
-    token = _holders.set(workers)
+def sparing_memory(times: int) -> Iterator[None]:
+    """A matrix then counts as so many times its size."""
+    token = _factor.set(times)
     try:
         yield
     finally:
-        _holders.reset(token)
+        _factor.reset(token)
 
 
 def is_large(size: int) -> bool:
-    return size * _holders.get() > LARGEST_IN_MEMORY
+    return size * _factor.get() > LARGEST_IN_MEMORY
 
 
 def spacious(
