@@ -17,7 +17,7 @@ def main() -> None:
     parser.add_argument("graph", type=Path)
     parser.add_argument("hops", type=int)
     options = parser.parse_args()
-    with joined(True, torch.device("cpu")) as workers:
+    with joined(True, torch.device("cpu"), in_step=True) as workers:
         topology = PreparedGraph(options.graph).own_part(workers).topology
         x = torch.randn(topology.share.size, WIDTH).half()
         power_series(topology.adjacency, x, [1] * (1 + options.hops))

@@ -5,7 +5,6 @@ Run it under a memory cap, as in `systemd-run --scope -p MemoryMax=8G python -m 
 
 import json
 import shutil
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -17,6 +16,7 @@ from benchmarks.peaks import watched_command
 from benchmarks.planted import Probe, write_parquet
 from benchmarks.report import Report, new_parser
 from crgnn.runtime.memory import available_bytes
+from crgnn.runtime.progress import repeating
 
 
 def planted_files(folder: Path, scale: float) -> Path:
@@ -39,18 +39,9 @@ def rows_of(path: Path, nodes: np.ndarray) -> np.ndarray:
 @contextmanager
 def watching_disk(folder: Path) -> Iterator[list[int]]:
     """The list gets the bytes in use above those at the start, twice a second."""
-    before, ended, used = shutil.disk_usage(folder).used, threading.Event(), [0]
-
-    def watch() -> None:
-        while not ended.wait(0.5):
-            used.append(shutil.disk_usage(folder).used - before)
-
-    (thread := threading.Thread(target=watch, daemon=True)).start()
-    try:
+    before, used = shutil.disk_usage(folder).used, [0]
+    with repeating(lambda: used.append(shutil.disk_usage(folder).used - before), seconds=0.5):
         yield used
-    finally:
-        ended.set()
-        thread.join()
 
 
 def main() -> None:

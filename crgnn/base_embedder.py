@@ -106,12 +106,12 @@ class BaseEmbedder:
         if not fit:
             self._check_fitted()
         graph = on_device(self, graph)
-        with self._joined(graph) as workers:
+        with self._joined(graph, fit) as workers:
             graph = graph.to(workers.device)
             return self._fit(graph, workers)() if fit else self._model.vectors(graph, workers)
 
-    def _joined(self, graph: Graph) -> AbstractContextManager[Workers]:
-        return at_work(self, graph.device)
+    def _joined(self, graph: Graph, fit: bool) -> AbstractContextManager[Workers]:
+        return at_work(self, graph.device, in_step=reads_from_disk(self, graph, fit))
 
     def _fit(self, graph: Graph, workers: Workers) -> Callable[[], Vectors]:
         if self.text_model is not None:
@@ -214,7 +214,7 @@ def reads_from_disk(embedder: BaseEmbedder, graph: Graph, fit: bool) -> bool:
         return False
     if fit:
         return embedder.text_model is None and _arguments_of(embedder).can_leave_edges_on_disk
-    return embedder.fitted_model_.can_leave_edges_on_disk
+    return bool(embedder.fitted_model_.reading_from_disk(graph))
 
 
 def on_device(embedder: BaseEmbedder, graph: Graph) -> Graph:
@@ -234,11 +234,13 @@ def wanted_device(
 
 
 @contextmanager
-def at_work(embedder: BaseEmbedder, device: torch.device) -> Iterator[Workers]:
+def at_work(
+    embedder: BaseEmbedder, device: torch.device, in_step: bool = False
+) -> Iterator[Workers]:
     """With the embedder's workers, which also encode any text that a text model must read."""
     automatic = str(embedder.device).lower() == "auto"
     with (
-        joined(embedder.distributed, device, automatic) as workers,
+        joined(embedder.distributed, device, automatic, in_step) as workers,
         encoding_text(workers, embedder.verbose),
     ):
         yield workers

@@ -79,7 +79,7 @@ class Embedder(BaseEmbedder, BaseEstimator):
             This embedder, fitted.
         """
         graph = on_device(self, graph)
-        with self._joined(graph) as workers:
+        with self._joined(graph, fit=True) as workers:
             self._fit(graph.to(workers.device), workers)
         return self
 
@@ -156,7 +156,7 @@ class Embedder(BaseEmbedder, BaseEstimator):
         """
         self._check_fitted()
         graph, path = on_device(self, graph), Path(path)
-        with self._joined(graph) as workers, ExitStack() as claim:
+        with self._joined(graph, fit=False) as workers, ExitStack() as claim:
             if in_parts := workers.count > 1 and reads_from_disk(self, graph, fit=False):
                 part = claimed_part(path, workers.rank, workers.count)
                 workers.each(lambda: claim.enter_context(part))

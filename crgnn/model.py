@@ -18,7 +18,7 @@ from crgnn.inference.smoothing import suits_a_basis
 from crgnn.inference.vectors import Vectors
 from crgnn.io.descriptions import check_known, check_tensors, check_types, places_in
 from crgnn.io.model_file import read_model, tensors_under, write_model
-from crgnn.io.prepared.graph import as_stored
+from crgnn.io.prepared.graph import PreparedGraph, as_stored
 from crgnn.nn import GCN
 from crgnn.objectives import Encoder
 from crgnn.recipe import Recipe
@@ -188,9 +188,10 @@ class Model(Setup):
     task_tensors: dict[str, Tensor] = field(default_factory=dict)
     basis: Tensor | None = None  # Of a large graph: the only directions that are smoothed.
 
-    @property
-    def can_leave_edges_on_disk(self) -> bool:
-        return self.recipe.blended and not self.own_encoder
+    def reading_from_disk(self, graph: Graph) -> PreparedGraph | None:
+        """The graph, if it is a prepared one whose edges can stay there."""
+        stored = as_stored(graph) if self.recipe.blended and not self.own_encoder else None
+        return stored if stored and (stored.has_relations or not self.features.flattening) else None
 
     def encode(self, graph: Graph) -> Graph:
         encoded = self.features.encode(graph)
@@ -202,8 +203,8 @@ class Model(Setup):
         return encoded
 
     def vectors(self, graph: Graph, workers: Workers) -> Vectors:
-        if (stored := as_stored(graph)) and self.can_leave_edges_on_disk:
-            graph = stored.own_part(workers := workers.in_step())
+        if stored := self.reading_from_disk(graph):
+            graph = stored.own_part(workers)
         elif workers.count > 1:
             workers.check_same(fingerprint_of(graph), "the workers were given different graphs")
         with room_for(graph):

@@ -58,8 +58,6 @@ class Pipeline:
         self._graph, self._arguments, self._workers = graph, arguments, workers
         self._objective, self._whole = arguments.new_objective(), whole
         self._stored = as_stored(graph) if arguments.can_leave_edges_on_disk else None
-        if self._stored:
-            self._workers = workers.in_step()
         if arguments.resolve(batched=workers.count > 1)[0].bfloat16:
             check_bfloat16(graph.device)
         self._checkpoint: Checkpoint | None = None

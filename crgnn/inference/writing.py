@@ -10,6 +10,7 @@ import numpy as np
 from crgnn.graph import Graph
 from crgnn.inference.vectors import Vectors
 from crgnn.io import outputs, part_files
+from crgnn.io.files import checksum_of
 from crgnn.io.prepared.graph import as_stored, ids_to_write
 from crgnn.runtime.workers import Workers, in_contact
 
@@ -37,9 +38,9 @@ def write_vectors(path: Path, z: Vectors, graph: Graph, node_type: str | None = 
         part = path / part_files.part_name(workers.rank, workers.count)
         with _in_step(rows, workers) as paced:
             outputs.write_embeddings(part, ids, paced, types)
-        counts = workers.of_each(len(ids))
-        workers.each(lambda: part_files.mark_complete(path, counts))
-        return sum(counts)
+        checksums = workers.of_each(checksum_of(part))
+        workers.each(lambda: part_files.mark_complete(path, checksums))
+        return sum(workers.of_each(len(ids)))
 
 
 class _Paced:

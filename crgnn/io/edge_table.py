@@ -1,6 +1,7 @@
 """An edge table's ends, weights, relations and times."""
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -13,17 +14,15 @@ from crgnn.io.ends import find_ends
 from crgnn.io.formats import for_adjacency_lists
 from crgnn.io.options import EDGE_COLUMN_OPTIONS, LoadOptions
 from crgnn.io.sides import are_crossed, with_ends_named_by_types
-from crgnn.runtime.blocks import sampled_rows
 from crgnn.tables import dates, names
 from crgnn.tables.evidence import UNIX_TIMES
 from crgnn.tables.headers import Columns, edges_have_header, settle_header
 from crgnn.tables.ids import id_cells
 from crgnn.tables.numbers import is_number, read_numbers
-from crgnn.tables.pieces import below, pieces_of
+from crgnn.tables.pieces import pieces_of
 from crgnn.tables.table import TEXT, Table
+from crgnn.tables.whole_columns import below, deciding_row, undecided_row
 from crgnn.wording import listed, option, quoted
-
-_TOP_ROWS = 1000
 
 
 class EdgeTable(NamedTuple):
@@ -134,9 +133,7 @@ def read_edges(
 
     end_names = (table.names[positions[0]], table.names[positions[1]]) if table.header else None
 
-    def edges_of(rows: Table, ends: list[pa.ChunkedArray], top: Table | None = None) -> EdgeTable:
-        joined, skipped = (rows, 0) if top is None else (below(top, rows), len(top))
-        cells: Any = {role: _READERS[role](joined, at)[skipped:] for role, at in found.items()}
+    def edges_of(rows: Table, ends: list[pa.ChunkedArray], cells: dict[str, Any]) -> EdgeTable:
         return EdgeTable(
             table.source,
             ends,
@@ -148,12 +145,47 @@ def read_edges(
         )
 
     def pieces(size: int) -> Iterator[EdgeTable]:
-        top = table.take(sampled_rows(len(table), _TOP_ROWS))
+        columns = {role: _InPieces(table, at, _READERS[role]) for role, at in found.items()}
         for rows in pieces_of(table, size, notes):
-            yield edges_of(rows, [id_cells(rows, at, or_integers=True) for at in positions], top)
+            ends = [id_cells(rows, at, or_integers=True) for at in positions]
+            yield edges_of(rows, ends, {role: own.read(rows) for role, own in columns.items()})
 
-    expected = table.expected_rows or len(table)
-    return edges_of(table, ends)._replace(pieces=pieces, expected_rows=expected)
+    head = edges_of(table, ends, {role: _READERS[role](table, at) for role, at in found.items()})
+    return head._replace(pieces=pieces, expected_rows=table.expected_rows or len(table))
+
+
+class _InPieces:
+    """Reads a column's pieces under the cells that have shown its form so far."""
+
+    def __init__(self, head: Table, at: int, read: Callable[[Table, int], Any]) -> None:
+        self._at, self._read = at, read
+        self._top = self._telling(head)
+
+    def read(self, piece: Table) -> Any:
+        top, at = self._top, self._at
+        values = self._read(joined := below(top, piece), at)
+        if len(top) and not np.array_equal(values[: len(top)], self._read(top, at)):
+            raise ValueError(
+                f"{top.where(0, at)}: {quoted(top.columns[at][0].as_py())} may have a decimal mark "
+                f"or one for thousands, and only later rows show which: pass {option('decimal')}"
+            )
+        self._top = self._telling(joined)
+        return values[len(top) :]
+
+    def _telling(self, table: Table) -> Table:
+        rows = []
+        if self._read is not _read_relations and not table.is_opaque(self._at):
+            is_date = self._read is _read_times and _has_dates(table.slice(0, 100), self._at)
+            rows = [undecided_row(table, self._at), deciding_row(table, self._at, is_date)]
+        found = table.take(np.array([row for row in rows if row is not None], np.int64))
+        # Without its lines, which would keep every piece in memory.
+        return replace(
+            found, locate=partial(_anywhere_in, table.source), first_place=0, places=None
+        )
+
+
+def _anywhere_in(source: str, place: int) -> str:
+    return source
 
 
 def _find_relations(table: Table, options: LoadOptions, ends: tuple[int, int]) -> int | None:
@@ -179,13 +211,17 @@ def _read_relations(table: Table, at: int) -> pa.ChunkedArray:
     return pc.if_else(pc.equal(cells, ""), UNNAMED, cells)
 
 
+def _has_dates(table: Table, at: int) -> bool:
+    return any(map(dates.has_shape_of_date, table.text(at)[:100].to_pylist()))
+
+
 def _read_times(table: Table, at: int) -> np.ndarray:
     """Numbers, such as years or Unix times, or dates."""
     cells = table.columns[at]
     if pa.types.is_timestamp(cells.type):
         times = cells.cast(pa.timestamp("us", cells.type.tz), safe=False).cast(pa.int64())
         times = times.to_numpy() / 1e6
-    elif any(map(dates.has_shape_of_date, table.text(at)[:100].to_pylist())):
+    elif _has_dates(table, at):
         times = dates.read_dates(table, at, to_the_second=True)
     else:
         times = read_numbers(table, at, "; a time is a number or a date")

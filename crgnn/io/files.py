@@ -8,6 +8,7 @@ import secrets
 import shutil
 import stat
 import threading
+import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -38,6 +39,15 @@ def check_writable(path: Path) -> None:
         raise FileNotFoundError(f"cannot write {path}: the folder {shown} does not exist")
     if not os.access(folder, os.W_OK | os.X_OK):
         raise PermissionError(f"cannot write {path}: the folder {shown} is read-only")
+
+
+def checksum_of(path: Path) -> int:
+    """CRC-32."""
+    checksum, room = 0, memoryview(bytearray(1 << 20))
+    with path.open("rb", buffering=0) as file:
+        while count := file.readinto(room):
+            checksum = zlib.crc32(room[:count], checksum)
+    return checksum
 
 
 def check_outputs(paths: Iterable[Path | None], inputs: Iterable[Path | None]) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from crgnn.io.files import atomic_write, claimed_in_a_folder
+from crgnn.io.files import atomic_write, checksum_of, claimed_in_a_folder
 from crgnn.tables.contents import format_of
 from crgnn.wording import listed
 
@@ -41,19 +41,24 @@ def clear(folder: Path) -> None:
         path.unlink(missing_ok=True)
 
 
-def mark_complete(folder: Path, rows: list[int]) -> None:
+def mark_complete(folder: Path, checksums: list[int]) -> None:
     """Workers that share the folder all write the same."""
-    parts = {part_name(rank, len(rows)): count for rank, count in enumerate(rows)}
+    parts = {part_name(rank, len(checksums)): own for rank, own in enumerate(checksums)}
     with atomic_write(folder / COMPLETE) as file:
-        file.write(json.dumps({"rows": parts}, indent=1).encode())
+        file.write(json.dumps({"crc32": parts}, indent=1).encode())
 
 
 def parts_in(folder: Path) -> list[Path]:
+    """Once they are seen to be those of one finished run."""
     if not (folder / COMPLETE).is_file():
         raise ValueError(f"it has no {COMPLETE}, so its run has not finished")
+    try:
+        wanted = dict(json.loads((folder / COMPLETE).read_bytes())["crc32"])
+    except (ValueError, KeyError, TypeError):
+        raise ValueError(f"its {COMPLETE} is not one that crgnn wrote") from None
     found = sorted(path for path in folder.iterdir() if _PART.fullmatch(path.name))
-    count = int(found[0].stem[-5:]) if found else 1
-    wanted = [folder / part_name(rank, count) for rank in range(count)]
-    if lacking := [path.name for path in wanted if path not in found]:
+    if lacking := sorted(wanted.keys() - {path.name for path in found}):
         raise ValueError(f"it lacks {listed(lacking)}: copy each worker's part into it")
-    return wanted
+    if others := [path.name for path in found if wanted.get(path.name) != checksum_of(path)]:
+        raise ValueError(f"{listed(others)}: damaged, or of another run than {COMPLETE}")
+    return found

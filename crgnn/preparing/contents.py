@@ -31,6 +31,7 @@ class TypeContents:
     count: int
     ids: Iterator[pa.Array]
     features: Iterator[Any] | None = None
+    width: int = 0
     are_sparse: bool = False
     table: StoredTable | None = None
     cells: Iterator[pa.Table] | None = None
@@ -90,7 +91,10 @@ def _of_type(name: str, data: NodeData, ids: np.ndarray) -> TypeContents:
     found = TypeContents(
         name, len(ids), iter([pa.array(given) if given.dtype.kind in "iu" else as_text(ids)])
     )
+    if len(as_text(ids).unique()) < len(ids):
+        raise ValueError("two nodes have ids that read alike as text, which is how they are stored")
     if (x := data.features) is not None:
+        found.width = x.shape[1]
         found.features, found.are_sparse = (
             (x[rows] for rows in row_blocks(*x.shape)),
             sp.issparse(x),

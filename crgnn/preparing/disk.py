@@ -1,16 +1,19 @@
-"""How much room on the disk a preparation will take, from the first rows of its tables."""
+"""How much room on the disk a preparation will take."""
 
 from pathlib import Path
 from typing import Any
 
+from crgnn.io import arrays
 from crgnn.io.edge_table import EdgeTable
+from crgnn.preparing.contents import Contents
+from crgnn.preparing.workspace import count_rows
+from crgnn.tables.contents import format_of
 from crgnn.tables.file_sets import is_path
 from crgnn.tables.ids import fits_int64
 from crgnn.tables.table import Table
 
 # At the step that needs most: the sort of an edge's two entries, beside its numbered ends.
-_BYTES_AN_EDGE, _BYTES_A_FURTHER_VALUE = 44, 28
-_COPIES_OF_A_NODE_TABLE = 3  # The working file, the cells and the features.
+_BYTES_AN_EDGE, _BYTES_TO_SORT, _BYTES_A_FURTHER_VALUE = 44, 28, 28
 
 
 def for_edges(head: EdgeTable, has_kinds: bool) -> float:
@@ -22,10 +25,22 @@ def for_edges(head: EdgeTable, has_kinds: bool) -> float:
 
 
 def for_nodes(head: Table) -> float:
-    a_row = sum(cells.nbytes for cells in head.columns) / max(len(head), 1)
-    return float(_COPIES_OF_A_NODE_TABLE * a_row * (head.expected_rows or len(head)))
+    """The working file, the cells, and a feature for each column."""
+    a_row = 2 * sum(cells.nbytes for cells in head.columns) / max(len(head), 1) + 4 * len(
+        head.columns
+    )
+    return float(a_row * (head.expected_rows or len(head)))
 
 
 def for_matrix(given: Any) -> int:
-    path = Path(given).expanduser() if is_path(given) else None
-    return path.stat().st_size if path and path.is_file() else 0
+    if not is_path(given) or not (path := Path(given).expanduser()).is_file():
+        return 0
+    return 4 * arrays.read_features(path).size if format_of(path) == ".npy" else path.stat().st_size
+
+
+def for_contents(contents: Contents) -> float:
+    """What is still to be written, once the edges are counted and the features' width is known."""
+    edges = contents.edges
+    an_edge = _BYTES_TO_SORT + _BYTES_A_FURTHER_VALUE * (edges.has_kinds + edges.has("weights"))
+    features = sum(4 * own.count * own.width for own in contents.types if not own.are_sparse)
+    return an_edge * sum(map(count_rows, edges.paths)) + features

@@ -13,8 +13,9 @@ from crgnn.features.table_encoder import TableEncoder, spread_vectors
 from crgnn.preparing.contents import TypeContents, stored_table
 from crgnn.preparing.matrix import GivenMatrix
 from crgnn.preparing.staged_table import StagedTable, as_arrow
-from crgnn.tables.pieces import below
+from crgnn.tables.numbers import holds_numbers
 from crgnn.tables.table import Table
+from crgnn.tables.whole_columns import below, deciding_row
 
 _TOP_ROWS = 500
 # Of the work on one column: for each row, and times the size of its cells.
@@ -38,7 +39,7 @@ def add_features(
     matrix: GivenMatrix | None,
 ) -> None:
     """With the table's cells. The encoder is fitted on the rows of `fitted`."""
-    top = fitted.take(fitted.sampled_rows(_TOP_ROWS))
+    top = staged.take(np.union1d(staged.sampled_rows(_TOP_ROWS), _deciding_rows(staged, kinds)))
     if Kind.VECTOR in kinds.values():
         is_whole, staged = fitted is staged, _with_elements(staged, top, kinds)
         fitted = staged if is_whole else _with_elements(fitted, top, kinds)
@@ -49,7 +50,19 @@ def add_features(
     contents.cells = map(as_arrow, staged.pieces())
     if encoder:
         contents.features = _encoded(staged, top, encoder, matrix, notes)
+        contents.width += encoder.width
         contents.are_sparse |= sp.issparse(encoder.encode(top, {})[0])
+
+
+def _deciding_rows(staged: StagedTable, kinds: dict[int, Kind]) -> np.ndarray:
+    rows, open_columns = [], [at for at, kind in kinds.items() if kind in (Kind.NUMBER, Kind.DATE)]
+    for piece in staged.pieces():
+        worded = (at for at in open_columns if not holds_numbers(piece.columns[at]))
+        found = {at: deciding_row(piece, at, kinds[at] is Kind.DATE) for at in worded}
+        rows += [piece.first_place + row for row in found.values() if row is not None]
+        if not (open_columns := [at for at, row in found.items() if row is None]):
+            break
+    return np.array(rows, np.int64)
 
 
 def _with_elements(staged: StagedTable, top: Table, kinds: dict[int, Kind]) -> StagedTable:

@@ -103,7 +103,11 @@ class Nodes:
             self.notes.append(
                 attaching.describe_matrix(x.name, x.rows, x.columns, self.count, order)
             )
-            contents.features, contents.are_sparse = x.pieces(), x.is_sparse
+            contents.features, contents.width, contents.are_sparse = (
+                x.pieces(),
+                x.columns,
+                x.is_sparse,
+            )
         labels = self._outside_labels()
         if self._rows:
             with lasting("fitting the columns"):

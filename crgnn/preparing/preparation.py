@@ -109,14 +109,25 @@ def _prepare(source: Any, options: LoadOptions, workspace: Workspace, shards: in
         if not sum(own.count for own in contents.types):
             raise ValueError("the graph has no nodes")
         manifest = write_files(contents, made, shards, workspace)
-    # Without a manifest the folder is no graph, so that goes first and comes last.
-    (folder / MANIFEST).unlink(missing_ok=True)
-    for old in folder.iterdir():
-        if old.name != UNFINISHED and is_part_of_a_graph(Path(old.name)):
-            old.rename(workspace.new_file(old.name))
-    for new in made.iterdir():
-        new.rename(folder / new.name)
-    manifest.write(folder)
+    manifest.write(made)
+    _put_in_place(made, folder, workspace)
+
+
+def _put_in_place(made: Path, folder: Path, workspace: Workspace) -> None:
+    """Without a manifest the folder is no graph, so that goes first and comes last."""
+    old = [p for p in folder.iterdir() if p.name != UNFINISHED and is_part_of_a_graph(Path(p.name))]
+    moves = [(p, workspace.new_file(p.name)) for p in sorted(old, key=lambda p: p.name != MANIFEST)]
+    moves += [
+        (p, folder / p.name) for p in sorted(made.iterdir(), key=lambda p: p.name == MANIFEST)
+    ]
+    try:
+        for source, target in moves:
+            source.rename(target)
+    except BaseException:
+        for source, target in reversed(moves):
+            if not source.exists():
+                target.rename(source)
+        raise
 
 
 def _contents(source: Any, options: LoadOptions, workspace: Workspace) -> Contents:

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet
 
 from crgnn.preparing.workspace import Workspace
 from crgnn.runtime.blocks import sampled_rows
@@ -25,16 +24,19 @@ class StagedTable:
     ) -> None:
         self._pieces, self._workspace, self.count = pieces, workspace, 0
         self._bytes: Any = 0  # Of each column.
-
-        def counted() -> Iterator[pa.Table]:
-            progress = Progress("reading the nodes", expected_rows)
+        self._path, self._offsets = workspace.new_file("nodes"), list[np.ndarray]()
+        progress = Progress("reading the nodes", expected_rows)
+        # An Arrow message for each column of each piece. Parquet would keep a kilobyte for each.
+        with self._path.open("wb") as file:
             for piece in pieces():
                 self._form, self.count = replace(piece, columns=[]), self.count + len(piece)
-                self._bytes += np.array([cells.nbytes for cells in piece.columns])
-                yield as_arrow(piece)
+                columns = [_storable(piece, at) for at in range(len(piece.columns))]
+                self._schemas = [own.schema for own in columns]
+                self._bytes += np.array([own.nbytes for own in columns])
+                self._offsets.append(
+                    np.cumsum([file.tell(), *(file.write(own.serialize()) for own in columns)])
+                )
                 progress.advance(len(piece))
-
-        self.path = workspace.staged("nodes", counted())
 
     @property
     def rows_a_piece(self) -> int:
@@ -47,17 +49,23 @@ class StagedTable:
 
     def pieces(self) -> Iterator[Table]:
         first = 0
-        with pyarrow.parquet.ParquetFile(self.path) as file:
-            for group in range(file.num_row_groups):
-                yield (piece := self._table(file.read_row_group(group).columns, first))
-                first += len(piece)
+        for offsets in self._offsets:
+            columns = [self._read(at, [offsets]) for at in range(len(self._schemas))]
+            yield (piece := self._table(columns, first))
+            first += len(piece)
 
     def by_columns(self) -> Table:
         """Unless it is small, each column is read when it is used, and not kept."""
-        file = pyarrow.parquet.ParquetFile(self.path)
-        if self._bytes.sum() <= self._workspace.piece_bytes:
-            return self._table(file.read().columns, 0)
-        return self._table(_Columns(file), 0)
+        columns = _Columns(len(self._schemas), lambda at: self._read(at, self._offsets))
+        return self._table(list(columns) if self.count <= self.rows_a_piece else columns, 0)
+
+    def _read(self, at: int, pieces: list[np.ndarray]) -> pa.ChunkedArray:
+        with pa.OSFile(str(self._path)) as file:
+            messages = (file.read_at(own[at + 1] - own[at], own[at]) for own in pieces)
+            batches = (
+                pa.ipc.read_record_batch(pa.py_buffer(own), self._schemas[at]) for own in messages
+            )
+            return pa.chunked_array([batch[0] for batch in batches])
 
     def changed(self, change: Callable[[Table], Table]) -> "StagedTable":
         """`change` gets each piece, whose `first_place` is the number of its first row."""
@@ -119,10 +127,19 @@ def as_arrow(table: Table) -> pa.Table:
     return pa.table(table.columns, list(map(str, range(len(table.columns)))))
 
 
+def _storable(table: Table, at: int) -> pa.RecordBatch:
+    """Nothing reads the cells of a column of records or bytes."""
+    cells = (
+        pa.nulls(len(table), pa.binary())
+        if table.is_opaque(at)
+        else table.columns[at].combine_chunks()
+    )
+    return pa.record_batch([cells], [""])
+
+
 class _Columns(Sequence[pa.ChunkedArray]):
-    def __init__(self, file: pyarrow.parquet.ParquetFile) -> None:
-        self._count = len(file.schema_arrow)
-        self._read = lru_cache(2)(lambda at: file.read([str(at)])[0])
+    def __init__(self, count: int, read: Callable[[int], pa.ChunkedArray]) -> None:
+        self._count, self._read = count, lru_cache(2)(read)
 
     def __len__(self) -> int:
         return self._count

@@ -4,9 +4,8 @@ import glob
 import itertools
 import re
 import shutil
-import threading
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +14,7 @@ import pyarrow.parquet
 import torch
 
 from crgnn.runtime import memory
-from crgnn.runtime.progress import Progress
+from crgnn.runtime.progress import Progress, repeating
 from crgnn.wording import option
 
 SMALLEST_MEMORY = 500 * 10**6
@@ -129,21 +128,15 @@ class Database:
         with self._showing(phase):
             yield from self._connection.sql(query).to_arrow_reader(rows)
 
-    @contextmanager
-    def _showing(self, phase: str) -> Iterator[None]:
-        progress, ended = Progress(phase, 100), threading.Event()
+    def _showing(self, phase: str) -> AbstractContextManager[None]:
+        progress, shown = Progress(phase, 100), 0.0
 
         def report() -> None:
-            shown = 0.0
-            while not ended.wait(0.5):
-                progress.advance(-shown + (shown := max(self._connection.query_progress(), shown)))
+            nonlocal shown
+            progress.advance(gained := max(self._connection.query_progress() - shown, 0))
+            shown += gained
 
-        (thread := threading.Thread(target=report, daemon=True)).start()
-        try:
-            yield
-        finally:
-            ended.set()
-            thread.join()
+        return repeating(report, seconds=0.5)
 
 
 def rows_of(*paths: Path) -> str:

@@ -17,7 +17,9 @@ import scipy.sparse as sp
 
 from crgnn.graph.adjacency import describe_merging
 from crgnn.graph.matrices import as_dense
-from crgnn.io.prepared.layout import LABELS, TIMES, Manifest, StoredType, checksum_of, shard_name
+from crgnn.io.files import checksum_of
+from crgnn.io.prepared.layout import LABELS, TIMES, Manifest, StoredSides, StoredType, shard_name
+from crgnn.preparing import disk
 from crgnn.preparing.contents import Contents, TypeContents
 from crgnn.preparing.edges import Merged
 from crgnn.preparing.workspace import Workspace, parquet_writer
@@ -25,13 +27,14 @@ from crgnn.runtime.memory import require_memory
 from crgnn.runtime.progress import Progress, counting
 from crgnn.wording import option
 
-_BYTES_A_NODE, _ROWS_A_GROUP = 24, 1 << 16
+_BYTES_A_NODE, _ROWS_A_GROUP, _PIECES_A_GROUP = 24, 1 << 16, 8
 
 
 def write_files(contents: Contents, folder: Path, shards: int, workspace: Workspace) -> Manifest:
     """All but the manifest."""
     edges, nodes = contents.edges, sum(own.count for own in contents.types)
     require_memory(f"preparing {nodes:,} nodes", _BYTES_A_NODE * nodes, f"raise {option('memory')}")
+    workspace.require_disk(disk.for_contents(contents))
     merged, indptr, columns = _sort(contents, nodes, workspace)
     bounds = _bounds(indptr, shards)
     folders = [folder / shard_name(at) for at in range(len(bounds) - 1)]
@@ -67,7 +70,7 @@ def write_files(contents: Contents, folder: Path, shards: int, workspace: Worksp
         entries=merged.entries,
         isolated=int((np.diff(indptr) == 0).sum()),
         types=types,
-        sides=list(contents.sides.names) if contents.sides else None,
+        sides=StoredSides.of(contents.sides) if contents.sides else None,
         relations=list(map(list, edges.relations)),
         relation_sizes=merged.relation_sizes.tolist(),
         label_column=contents.labels.column if contents.labels else None,
@@ -178,7 +181,7 @@ def _write_type(
     ):
         first = next(pieces)
         with parquet_writer(folder / f"cells-{at}.parquet", first.schema, "snappy") as file:
-            for cells in chain([first], pieces):
+            for cells in _joined(chain([first], pieces), _PIECES_A_GROUP * workspace.piece_bytes):
                 file.write_table(cells, _ROWS_A_GROUP)
     progress, names = Progress("encoding the features", own.count), ("data", "indices", "indptr")
     for (folder, _), pieces in zip(shards, _cut(own.features, counts), strict=False):
@@ -210,6 +213,18 @@ def _write_type(
     return StoredType(own.name, own.count, width, nonzeros if own.are_sparse else None, own.table)
 
 
+def _joined(tables: Iterator[pa.Table], size: int) -> Iterator[pa.Table]:
+    """Parquet's writer keeps a kilobyte for each column of each row group, so they must be few."""
+    held: list[pa.Table] = []
+    for table in tables:
+        held.append(table)
+        if sum(own.nbytes for own in held) >= size:
+            yield pa.concat_tables(held)
+            held.clear()
+    if held:
+        yield pa.concat_tables(held)
+
+
 def _cut(pieces: Any, counts: list[int]) -> Iterator[Iterator[Any]]:
     """The pieces of so many rows, again and again. None has no pieces."""
     held: list[Any] = []
@@ -230,8 +245,6 @@ def _write_labels(contents: Contents, path: Path) -> None:
     if labels := contents.labels:
         arrays |= {"labels": labels.numbers, "classes": labels.classes}
         arrays |= {} if labels.sets is None else {"sets": np.stack(labels.sets.nonzero())}
-    if contents.sides:
-        arrays["sides"] = contents.sides.numbers.astype(np.int8)
     if arrays := {name: values for name, values in arrays.items() if values is not None}:
         plain: Any = {n: _without_objects(values) for n, values in arrays.items()}
         np.savez_compressed(path, **plain)

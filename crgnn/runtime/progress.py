@@ -3,7 +3,7 @@
 import logging
 import threading
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from typing import TypeVar
 
@@ -28,15 +28,27 @@ class Progress:
 @contextmanager
 def lasting(phase: str) -> Iterator[None]:
     """For a phase whose length is not known, it tells the time so far."""
-    start, ended = time.monotonic(), threading.Event()
+    start = time.monotonic()
 
     def report() -> None:
-        pause = 2 * _FIRST_LINE
-        while not ended.wait(pause):
-            _log.info("%s: %d s so far", phase, time.monotonic() - start)
-            pause = _BETWEEN_LINES
+        _log.info("%s: %d s so far", phase, time.monotonic() - start)
 
-    (thread := threading.Thread(target=report, daemon=True)).start()
+    with repeating(report, _BETWEEN_LINES, first=2 * _FIRST_LINE):
+        yield
+
+
+@contextmanager
+def repeating(call: Callable[[], None], seconds: float, first: float = 0) -> Iterator[None]:
+    """In a thread, every so many seconds while the block runs."""
+    ended = threading.Event()
+
+    def repeat() -> None:
+        pause = first or seconds
+        while not ended.wait(pause):
+            call()
+            pause = seconds
+
+    (thread := threading.Thread(target=repeat, daemon=True)).start()
     try:
         yield
     finally:

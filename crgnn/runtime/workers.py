@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from datetime import timedelta
-from typing import Any, Self, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -28,7 +28,7 @@ _LONGEST_WAIT = timedelta(hours=6)  # Worker 0 fits the features alone, and writ
 _TIMEOUT_SECONDS = 120  # Where all work in step.
 _SECONDS_TO_LEAVE, _SECONDS_BETWEEN_LOOKS = 60, 0.01
 
-_in_step = True  # Whether this worker came to the end of the last work that it shared.
+_finished = True  # Whether this worker came to the end of the last work that it shared.
 
 
 @dataclass(frozen=True)
@@ -39,10 +39,6 @@ class Workers:
     rank: int = 0
     count: int = 1
     group: Any = None  # torch's default one.
-
-    def in_step(self) -> Self:
-        """For work in which none waits long for another, so that silence means a lost worker."""
-        return self if self.count == 1 else replace(self, group=_timed_group(dist.group.WORLD))
 
     def from_first(self, make: Callable[[], T]) -> T:
         """Worker 0 calls `make`, and all get its result or its error."""
@@ -136,9 +132,10 @@ def timeout_seconds() -> float:
 
 
 @functools.cache
-def _timed_group(world: dist.ProcessGroup) -> Any:
+def _timed_group(world: dist.ProcessGroup, wait: timedelta) -> Any:
+    """One for each default group, which a script may have started anew."""
     with _printing_to_standard_error():
-        return dist.new_group(timeout=timedelta(seconds=timeout_seconds()))
+        return dist.new_group(timeout=wait)
 
 
 def launched_count() -> int:
@@ -153,16 +150,22 @@ def own_gpu() -> torch.device | None:
 
 
 @contextmanager
-def joined(distributed: bool, device: torch.device, automatic: bool = False) -> Iterator[Workers]:
+def joined(
+    distributed: bool, device: torch.device, automatic: bool = False, in_step: bool = False
+) -> Iterator[Workers]:
     """In torch's default process group. It is started if there is none, and then stays.
 
-    If one worker is on the CPU, so are all whose choice of a device was `automatic`.
+    If one worker is on the CPU, so are all whose choice of a device was `automatic`. Where they
+    work `in_step`, none waits long for another, so a long silence means a lost worker.
     """
     if not distributed or not (dist.is_initialized() or launched_count() > 1):
         yield Workers(device)
         return
     with in_contact():
-        workers = _join(device, automatic)
+        wait = timedelta(seconds=timeout_seconds()) if in_step else _LONGEST_WAIT
+        workers = _join(device, automatic, wait)
+        if in_step:
+            workers = replace(workers, group=_timed_group(dist.group.WORLD, wait))
         yield workers
         workers.any(False)  # NCCL only queues its work, and no worker may leave before it is done.
 
@@ -170,12 +173,12 @@ def joined(distributed: bool, device: torch.device, automatic: bool = False) -> 
 @contextmanager
 def in_contact() -> Iterator[None]:
     """Around work that the workers share. A failed collective becomes a ConnectionError."""
-    global _in_step
+    global _finished
     try:
         yield
-        _in_step = True
+        _finished = True
     except BaseException as error:
-        _in_step = False
+        _finished = False
         lost = isinstance(error, RuntimeError) and _LOST.search(str(error))
         if not lost and not isinstance(error, dist.DistError):
             raise
@@ -188,9 +191,9 @@ def in_contact() -> Iterator[None]:
         raise ConnectionError(f"lost contact with another worker, {cause}") from error
 
 
-def _join(device: torch.device, automatic: bool) -> Workers:
-    store, rank, count = _meeting_place()
-    on_cpu = _ranks_that(device.type == "cpu", store, rank, count)
+def _join(device: torch.device, automatic: bool, wait: timedelta) -> Workers:
+    store, rank, count = _meeting_place(wait)
+    on_cpu = _ranks_that(device.type == "cpu", store, rank, count, wait)
     if on_cpu and device.type == "cuda":
         if not automatic:
             raise ValueError(f"cannot use {device}: worker {on_cpu[0]} is on the CPU")
@@ -205,11 +208,11 @@ def _join(device: torch.device, automatic: bool) -> Workers:
     return workers
 
 
-def _meeting_place() -> tuple[dist.Store, int, int]:
+def _meeting_place(wait: timedelta) -> tuple[dist.Store, int, int]:
     """With this worker's rank and their number."""
     if (group := dist.group.WORLD) is not None:
         return group.get_group_store(), group.rank(), group.size()
-    store, rank, count = next(dist.rendezvous("env://"))
+    store, rank, count = next(dist.rendezvous("env://", timeout=min(wait, dist.default_pg_timeout)))
     # torchrun keeps its store over a restart, with the dead workers' addresses. Machines may
     # count their restarts differently.
     if os.environ.get("LOCAL_WORLD_SIZE") == str(count):
@@ -217,15 +220,19 @@ def _meeting_place() -> tuple[dist.Store, int, int]:
     return store, rank, count
 
 
-def _ranks_that(flag: bool, store: dist.Store, rank: int, count: int) -> list[int]:
+def _ranks_that(flag: bool, store: dist.Store, rank: int, count: int, wait: timedelta) -> list[int]:
     """Through the store, since the answer decides which kind of group can be started."""
     turn = store.add(f"crgnn/turns/{rank}", 1)
     keys = [f"crgnn/flags/{turn}/{other}" for other in range(count)]
     store.set(keys[rank], str(int(flag)))
-    deadline = time.monotonic() + _LONGEST_WAIT.total_seconds()
+    deadline = time.monotonic() + wait.total_seconds()
     while not store.check(keys):  # Inside store.wait, Python would not handle torchrun's SIGTERM.
         if time.monotonic() > deadline:
-            raise dist.DistStoreError("a worker did not arrive")
+            late = next((at for at, key in enumerate(keys) if not store.check([key])), rank)
+            raise ConnectionError(
+                f"lost contact with worker {late}, which did not come in {wait.total_seconds():.0f} "
+                "seconds: see its log, or if it is only slow, raise CRGNN_TIMEOUT"
+            )
         time.sleep(_SECONDS_BETWEEN_LOOKS)
     return [other for other, key in enumerate(keys) if int(store.get(key))]
 
@@ -262,7 +269,7 @@ def _leave_nccl() -> None:
     """
     if not dist.is_initialized():
         return
-    if _in_step and not hasattr(sys, "last_value"):  # Python sets it for an uncaught exception.
+    if _finished and not hasattr(sys, "last_value"):  # Python sets it for an uncaught exception.
         dist.destroy_process_group()
     else:
         signal.signal(signal.SIGALRM, signal.SIG_DFL)

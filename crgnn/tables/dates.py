@@ -86,6 +86,13 @@ def read_dates(table: Table, at: int, to_the_second: bool = False) -> np.ndarray
     return times
 
 
+def show_their_order(cells: pa.ChunkedArray) -> np.ndarray:
+    """Which are a date only if the day comes first, or only if the month does."""
+    days = pc.replace_substring_regex(cells, _CLOCK, "").combine_chunks().dictionary_encode()
+    misfits = np.isnan([_readings(day) for day in days.dictionary.to_pylist()])
+    return (misfits.sum(axis=1) == 1)[days.indices.to_numpy()]
+
+
 def _readings(day: str) -> tuple[float, float]:
     """The start of a day in seconds, if the day comes before the month, and if after it."""
     if not has_shape_of_date(day):

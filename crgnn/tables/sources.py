@@ -73,10 +73,10 @@ def table_of(source: str, named_cells: NamedCells, index_levels: int = 0) -> Tab
     """From Arrow arrays or anything that converts to one. Vectors become a column an element."""
     header, columns = list[str](), list[pa.ChunkedArray]()
     for name, values in named_cells:
-        cells = _to_arrow(values)
+        cells = to_arrow(values)
         parts = _elements(cells)
         header += [element_name(name, at) for at in range(len(parts))] or [name.strip()]
-        columns += parts or [_plain(cells)]
+        columns += parts or [plain(cells)]
     return Table(source, columns, header, index_levels=index_levels)
 
 
@@ -171,13 +171,20 @@ def _cells_of_records(path: Path, data: bytes, parse: Callable[[], list[Any]]) -
     return [(name, [record.get(name) for record in records]) for name in names]
 
 
-def _to_arrow(values: Any) -> pa.ChunkedArray:
+def to_arrow(values: Any) -> pa.ChunkedArray:
     if not isinstance(values, pa.ChunkedArray):
         try:
             values = pa.array(values, from_pandas=True)
         except (pa.ArrowException, OverflowError):  # Mixed types, or very long integers.
             values = pa.array([_as_text(value) for value in values], TEXT)
     return values if isinstance(values, pa.ChunkedArray) else pa.chunked_array([values])
+
+
+def as_text_cells(cells: pa.ChunkedArray) -> pa.ChunkedArray:
+    """As they would be in a column of mixed types."""
+    if cells.type in (pa.string(), TEXT):
+        return cells.cast(TEXT)
+    return pa.chunked_array([pa.array(map(_as_text, cells.to_pylist()), TEXT)])
 
 
 def _as_text(value: Any) -> str | None:
@@ -189,15 +196,22 @@ def _is_list(kind: pa.DataType) -> bool:
     return isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType)
 
 
+def holds_vectors(kind: pa.DataType) -> bool:
+    """If their lengths agree."""
+    return _is_list(kind) and bool(pa.types.is_primitive(kind.value_type))
+
+
 def _elements(cells: pa.ChunkedArray) -> Sequence[pa.ChunkedArray]:
     """The columns of a column of numeric vectors of one length."""
-    if not _is_list(cells.type) or not pa.types.is_primitive(cells.type.value_type):
+    if not holds_vectors(cells.type):
         return []
     lengths = pc.list_value_length(cells).drop_null().unique().to_pylist()
+    if pa.types.is_fixed_size_list(cells.type):
+        lengths = [cells.type.list_size]
     return [pc.list_element(cells, at) for at in range(lengths[0])] if len(lengths) == 1 else []
 
 
-def _plain(cells: pa.ChunkedArray) -> pa.ChunkedArray:
+def plain(cells: pa.ChunkedArray) -> pa.ChunkedArray:
     if pa.types.is_dictionary(cells.type):
         cells = cells.cast(cells.type.value_type)
     if cells.type in (pa.string(), TEXT):

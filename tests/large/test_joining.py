@@ -82,7 +82,7 @@ def test_a_card_that_was_asked_for_is_not_given_up(tmp_path):
 def test_a_group_for_gpus_alone_is_named(monkeypatch):
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", socket.if_indextoname(1))
     dist.init_process_group("cuda:gloo", store=dist.HashStore(), rank=0, world_size=1)
-    monkeypatch.setattr(workers, "_in_step", True)
+    monkeypatch.setattr(workers, "_finished", True)
     try:
         with pytest.raises(ValueError, match="on the CPU, and the process group is cuda:gloo"):
             joined(True, CPU, automatic=True).__enter__()

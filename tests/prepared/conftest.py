@@ -70,6 +70,11 @@ def assert_same_graph(found, wanted):
         assert (ours.edges != theirs.edges).nnz == 0
 
 
+def two_sides():
+    edges = shop()[0]
+    return pd.DataFrame({"user": "u" + edges["source"], "item": "i" + edges["target"]})
+
+
 def _typed(directed):
     edges, nodes = shop()
     bought = pd.DataFrame(
@@ -83,7 +88,7 @@ def _typed(directed):
 
 GRAPHS = {
     "table": lambda: crgnn.load(*shop()),
-    "featureless": lambda: crgnn.load(shop()[0], weights=False),
+    "featureless": lambda: crgnn.load(two_sides()),
     "few columns": lambda: crgnn.load(shop()[0], shop()[1], feature_columns=["age", "city"]),
     "directed": lambda: crgnn.load(shop()[0], shop()[1], feature_columns="age", directed=True),
     "relations": lambda: crgnn.load(shop()[0], shop()[1], weights=False, relation_column="weight"),
@@ -92,6 +97,14 @@ GRAPHS = {
 }
 
 
-def assert_same_cosines(z, wanted):
-    """Rounding may turn principal components, and training then takes another path."""
-    assert np.corrcoef((z @ z.T).ravel(), (wanted @ wanted.T).ravel())[0, 1] > 0.98
+def assert_alike(z, wanted, model, other):
+    """Of two fits. Rounding may turn the positions' axes, and training then takes another path."""
+    assert model.summary_ == other.summary_
+    positions = [own.fitted_model_.features.positions for own in (model, other)]
+    assert _likeness(z, wanted) > (0.95 if any(positions) else 0.99)
+    if any(positions):
+        assert _likeness(*(own.rows.numpy() for own in positions)) > 0.995
+
+
+def _likeness(z, other):
+    return np.corrcoef((z @ z.T).ravel(), (other @ other.T).ravel())[0, 1]

@@ -3,7 +3,6 @@
 import numpy as np
 import pandas as pd
 import pytest
-import scipy.sparse as sp
 import torch
 
 import crgnn
@@ -16,7 +15,7 @@ from crgnn.ops.series import product
 from crgnn.runtime import bounded, scratch
 from crgnn.runtime.workers import Workers
 from crgnn.sampling.stored import sampled_rows_of
-from tests.prepared.conftest import GRAPHS, assert_same_cosines, shop
+from tests.prepared.conftest import GRAPHS, assert_alike, shop, two_sides
 
 SETTINGS = {"dim": 48, "batch_size": 64, "steps_per_epoch": 1, "epochs": 4, "random_state": 0}
 
@@ -91,9 +90,8 @@ def test_a_fit_and_a_saved_model(name, on_disk, device, monkeypatch):
     wanted = (theirs := crgnn.Embedder(**SETTINGS, device=device)).fit_transform(loaded)
     on_disk()
     z = (ours := crgnn.Embedder(**SETTINGS, device=device)).fit_transform("prepared")
-    assert ours.summary_ == theirs.summary_
     assert ours.loss_curve_ == pytest.approx(theirs.loss_curve_, rel=0.02)
-    assert_same_cosines(z, wanted)
+    assert_alike(z, wanted, ours, theirs)
     np.testing.assert_allclose(theirs.transform("prepared"), wanted, atol=2e-3)
     ours.save("m.safetensors")
     np.testing.assert_allclose(crgnn.Embedder.load("m.safetensors").transform(loaded), z, atol=2e-3)
@@ -104,8 +102,8 @@ def test_two_layers(on_disk):
     crgnn.prepare(loaded, "prepared")
     model = crgnn.Embedder(**SETTINGS, layers=2).fit(loaded)
     on_disk()
-    z = crgnn.Embedder(**SETTINGS, layers=2).fit_transform("prepared")
-    assert_same_cosines(z, model.transform(loaded))
+    z = (ours := crgnn.Embedder(**SETTINGS, layers=2)).fit_transform("prepared")
+    assert_alike(z, model.transform(loaded), ours, model)
 
 
 @pytest.mark.parametrize("columns", [["id"], ["id", "age", "city"]], ids=["edges", "table"])
@@ -136,7 +134,17 @@ def test_a_graph_that_is_made_from_a_prepared_one_has_its_own_edges():
             crgnn.Embedder(**SETTINGS).fit_transform(change(g)) for g in (prepared, loaded)
         )
         np.testing.assert_array_equal(z, wanted)
-    assert sp.issparse(prepared.features)
+    prepared.ids = np.arange(400)
+    crgnn.Embedder(**SETTINGS).fit(prepared).transform_to(prepared, "z.csv")
+    assert pd.read_csv("z.csv")["id"].tolist() == list(range(400))
+
+
+def test_a_model_with_types_on_two_implied_sides():
+    edges = two_sides()
+    model = crgnn.Embedder(**SETTINGS).fit(crgnn.load(edges, types=("user", "item")))
+    np.testing.assert_array_equal(
+        model.transform(crgnn.prepare(edges, "g")), model.transform(edges)
+    )
 
 
 def test_every_command_takes_the_folder(run):

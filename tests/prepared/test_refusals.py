@@ -1,5 +1,6 @@
 """Bad input, a full disk, a killed run and a damaged folder: a clear error, and nothing lost."""
 
+import itertools
 import json
 import os
 import re
@@ -58,12 +59,28 @@ def test_a_bad_row_far_down_is_named_as_loading_names_it(files, name, line, text
     assert sorted(os.listdir()) == ["edges.csv", "nodes.csv"]
 
 
-def test_a_column_that_json_gains_later_is_not_lost(write):
-    rows = [{"source": at, "target": at + 1} for at in range(900)] + [
-        {"source": 1, "target": 5, "weight": 2}
-    ]
-    with pytest.raises(ValueError, match="has 'weight', which the first rows lack"):
-        crgnn.prepare(write("e.jsonl", "\n".join(map(json.dumps, rows))), "g")
+def test_a_decimal_mark_that_shows_only_later_is_asked_for(write):
+    weights = ["2"] * 3000
+    weights[1000], weights[2900] = "1.250", "1,5"
+    write(
+        "e.tsv", "a\tb\tweight\n" + "".join(f"{n}\t{n + 1}\t{w}\n" for n, w in enumerate(weights))
+    )
+    with pytest.raises(ValueError, match=r"'1\.250' may have a decimal mark .* pass decimal="):
+        crgnn.prepare("e.tsv", "g")
+    assert_same_graph(crgnn.prepare("e.tsv", "g", decimal=","), crgnn.load("e.tsv"))
+
+
+def test_rows_that_end_in_carriage_returns_are_not_cut(write, monkeypatch):
+    monkeypatch.setattr("crgnn.tables.pieces.LONGEST_ROW", 1000)
+    with pytest.raises(ValueError, match="without a line feed"):
+        crgnn.prepare(write("e.csv", "".join(f"{n},{n + 1}\r" for n in range(3000))), "g")
+
+
+def test_ids_that_would_become_one():
+    graph = crgnn.Graph([[0], [1]])
+    graph.ids = np.array([1, "1"], object)
+    with pytest.raises(ValueError, match="read alike as text"):
+        crgnn.prepare(graph, "g")
 
 
 @pytest.mark.parametrize(
@@ -103,6 +120,14 @@ def test_too_little_disk_is_refused_before_the_edges_are_read(files, monkeypatch
         crgnn.prepare("edges.csv", "g")
 
 
+def test_the_disk_must_have_room_for_features_in_float32(files, monkeypatch):
+    monkeypatch.setattr(shutil, "disk_usage", lambda path: SimpleNamespace(free=1_000_000))
+    np.save("x.npy", x := np.ones((400, 1000), np.int8))
+    for source, options in (("edges.csv", {"features": "x.npy"}), (crgnn.Graph([], x), {})):
+        with pytest.raises(OSError, match="GB of disk"):
+            crgnn.prepare(source, "g", **options)
+
+
 def test_a_graph_too_large_to_load_names_the_command(files, run, monkeypatch):
     monkeypatch.setattr(memory, "ALWAYS_FITS", 0)
     monkeypatch.setattr(memory, "available_bytes", lambda: 1000)
@@ -139,6 +164,30 @@ def test_a_killed_run_leaves_the_earlier_graph_or_none(files):
     crgnn.prepare("edges.csv", "g", shards=2, directed=True)
     assert sorted(os.listdir("g")) == [MANIFEST, "shard-0000", "shard-0001"]
     assert crgnn.load("g").directed
+
+
+@pytest.mark.parametrize("renames", [1, 4, 6])
+def test_an_interrupted_replacement_keeps_the_earlier_graph(files, monkeypatch, renames):
+    crgnn.prepare("edges.csv", "g", shards=3)
+    rename, count = Path.rename, itertools.count()
+
+    def interrupted(path, target):
+        if next(count) == renames:
+            raise KeyboardInterrupt
+        return rename(path, target)
+
+    monkeypatch.setattr(Path, "rename", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        crgnn.prepare("edges.csv", "g", shards=3, directed=True)
+    assert_same_graph(crgnn.load("g"), crgnn.load("edges.csv"))
+
+
+def test_an_open_graph_does_not_read_the_one_that_replaced_it():
+    graph = crgnn.prepare(crgnn.Graph([[0], [1]], np.eye(4)), "g")
+    model = crgnn.Embedder(dim=4, batch_size=2, epochs=0).fit(graph)
+    crgnn.prepare(crgnn.Graph([[0], [1]], 2 * np.eye(4)), "g")
+    with pytest.raises(ValueError, match="of another graph"):
+        model.transform(graph)
 
 
 def test_a_users_file_in_the_folder_is_not_replaced(files):

@@ -1,6 +1,7 @@
 """A prepared folder holds what loading its files gives."""
 
 import gzip
+import json
 from pathlib import Path
 
 import numpy as np
@@ -187,13 +188,36 @@ def test_other_sources_are_loaded_first(write):
     assert_same_graph(crgnn.prepare(graph, "other"), graph)
 
 
-def test_a_last_piece_is_read_as_the_rest_of_its_column():
-    """By itself, its dates could start with the month, and its amounts could be thousands."""
-    edges, nodes = shop()
-    nodes = nodes.assign(joined="13/02/2024", amount=[f"{i},5" for i in range(400)])
-    nodes.loc[200:, ["joined", "amount"]] = "01/02/2024", "1,234"
+def test_one_cell_decides_for_its_whole_column():
+    """Without it, the dates could start with the month, and the amounts could be thousands."""
+    edges, nodes = shop(3000)
+    nodes = nodes[["id"]].assign(joined="01/02/2024", amount=["1,234", "7"] * 1500)
+    nodes.loc[2001, ["joined", "amount"]] = "13/02/2024", "1,5"
     nodes.to_parquet("nodes.parquet")
     prepared_like_loaded(edges, nodes="nodes.parquet")
+
+
+def test_lists_are_vectors_or_tags_by_the_whole_column():
+    edges, nodes = shop(3000)
+    lists = {
+        "late": [None] * 1500 + [[at / 7, 1.0 / (1 + at)] for at in range(1500)],
+        "tags": [[at % 5, 7] for at in range(2999)] + [[3]],
+        "uneven": [[0.5, at] for at in range(2999)] + [[3.0]],
+    }
+    nodes[["id"]].assign(**lists).to_parquet("nodes.parquet")
+    prepared_like_loaded(edges, nodes="nodes.parquet")
+
+
+def test_a_late_record_may_bring_a_column_or_a_type(write):
+    rows = [{"source": at, "target": at + 1, "weight": 1} for at in range(900)]
+    rows.append({"source": "007", "target": 5, "weight": 1.5, "note": "new"})
+    prepared_like_loaded(write("e.jsonl", "\n".join(map(json.dumps, rows))))
+
+
+def test_a_stray_quote_before_cells_of_several_lines(write):
+    rows = [f'{at},"{"some words" + chr(10)}more words {at % 9}"' for at in range(1, 2000)]
+    write("nodes.csv", "\n".join(["id,about", '0,5" disk', *rows]))
+    prepared_like_loaded(write("edges.csv", "a,b\n0,1\n1,2\n"), nodes="nodes.csv")
 
 
 def test_columns_too_long_for_memory_are_fitted_on_a_sample(monkeypatch):

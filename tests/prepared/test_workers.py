@@ -14,7 +14,7 @@ from crgnn.io.prepared.layout import MANIFEST, shard_name, shards_of
 from crgnn.io.vector_files import read_vectors
 from crgnn.tasks import linear_probe
 from tests.large.processes import run_workers
-from tests.prepared.conftest import GRAPHS, assert_same_cosines
+from tests.prepared.conftest import GRAPHS, assert_alike
 
 SMALL = "--dim 48 --batch-size 32 --epochs 6 --steps-per-epoch 2"
 
@@ -56,8 +56,7 @@ def test_they_train_and_infer_as_one_would(tmp_path, name, count):
     assert len(pd.read_parquet("z.parquet")) == graph.num_nodes
     np.testing.assert_allclose(vectors.values, model.transform(graph), atol=1e-4)
     alone = crgnn.Embedder(**model.get_params() | {"batch_size": 32 * count})
-    assert_same_cosines(vectors.values, alone.fit_transform(graph))
-    assert model.summary_ == alone.summary_
+    assert_alike(vectors.values, alone.fit_transform(graph), model, alone)
 
     alone.save("m.safetensors")
     succeed(places, "embed g --from-model ../m.safetensors -o z.parquet")
@@ -99,6 +98,9 @@ def test_workers_on_one_machine_share_the_folders(tmp_path):
     names = sorted(path.name for path in Path("z.parquet").iterdir())
     assert names == ["_SUCCESS", "part-00000-of-00002.parquet", "part-00001-of-00002.parquet"]
     assert len(read_vectors("z.parquet").ids) == len(graph.nodes_of_type("item"))
+    shutil.copy(Path("z.parquet", names[1]), Path("z.parquet", names[2]))
+    with pytest.raises(ValueError, match="of another run"):
+        read_vectors("z.parquet")
     Path("z.parquet", names[2]).unlink()
     with pytest.raises(ValueError, match="it lacks 'part-00001"):
         read_vectors("z.parquet")
@@ -119,3 +121,10 @@ def test_every_worker_reports_a_mistake(tmp_path):
     ):
         for status, log in run_workers(workers, line):
             assert (status, cause in log.splitlines()[-1]) == (1, True), log
+
+
+def test_a_worker_that_fails_before_they_meet_is_not_waited_for(tmp_path):
+    places = machines(tmp_path, GRAPHS["featureless"](), 2, shards=2)
+    shutil.rmtree(places[1] / "g")
+    (status, log), _ = run_workers(places, "embed g -o z.parquet", CRGNN_TIMEOUT="2")
+    assert (status, "lost contact" in log.splitlines()[-1]) == (1, True), log

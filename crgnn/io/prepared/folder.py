@@ -13,7 +13,8 @@ import pyarrow.parquet
 import scipy.sparse as sp
 
 from crgnn.graph.stored_edges import Rows, StoredEdges
-from crgnn.io.prepared.layout import MANIFEST, REMEDY, Manifest, checksum_of, shard_name, shards_of
+from crgnn.io.files import checksum_of
+from crgnn.io.prepared.layout import MANIFEST, REMEDY, Manifest, shard_name, shards_of
 from crgnn.runtime.bounded import window_bytes
 from crgnn.runtime.paging import Stacked
 from crgnn.runtime.progress import counting
@@ -30,7 +31,9 @@ class Folder:
     path: Path
     manifest: Manifest
     workers: Workers
-    checked: set[str] = field(default_factory=set)  # The files whose checksums were right.
+    checked: set[tuple[str, int, int]] = field(
+        default_factory=set
+    )  # The files whose checksums were right.
 
     @cached_property
     def share(self) -> Share:
@@ -61,11 +64,12 @@ class Folder:
     def opening(self, name: str) -> Iterator[Path]:
         path = self.path / name
         try:
-            if (size := path.stat().st_size) != (wanted := self.manifest.sizes[name]):
+            if (size := (found := path.stat()).st_size) != (wanted := self.manifest.sizes[name]):
                 raise ValueError(f"it has {size:,} bytes, not {wanted:,}")
-            if name not in self.checked and checksum_of(path) != self.manifest.checksums[name]:
+            version = name, found.st_ino, found.st_mtime_ns
+            if version not in self.checked and checksum_of(path) != self.manifest.checksums[name]:
                 raise ValueError(f"its checksum is not that in {MANIFEST}")
-            self.checked.add(name)
+            self.checked.add(version)
             yield path
         except FileNotFoundError:
             raise FileNotFoundError(f"there is no file {path}: copy it, or {REMEDY}") from None

@@ -73,10 +73,16 @@ class PreparedGraph(Graph):
 
     @property
     def is_as_stored(self) -> bool:
-        """Not so for a graph that was made from it, with other edges or features."""
+        """Not so for a graph that was made from it, with other edges, ids or features."""
         topology = self.topology
         is_own = isinstance(topology, _Unread) and not topology.is_edited
-        return is_own and self.node_data is self._own_data
+        has_own_ids = vars(self).get("ids") is vars(self).get("_own_ids")
+        return is_own and has_own_ids and self.node_data is self._own_data
+
+    @property
+    def has_relations(self) -> bool:
+        """Of its entries on disk, which those of two implied sides have not."""
+        return bool(self._folder.manifest.relations)
 
     @property
     def digest(self) -> str:
@@ -90,7 +96,7 @@ class PreparedGraph(Graph):
     def node_types(self) -> NodeTypes | None:
         manifest = self._folder.manifest
         if manifest.sides:
-            return NodeTypes(tuple(manifest.sides), self._labels["sides"].astype(np.int32), True)
+            return manifest.sides.of_nodes(manifest.bounds[-1])
         if len(types := manifest.types) == 1:
             return None
         numbers = np.arange(len(types), dtype=np.int32).repeat([own.count for own in types])
@@ -98,6 +104,10 @@ class PreparedGraph(Graph):
 
     @cached_property
     def ids(self) -> np.ndarray:
+        return self._own_ids
+
+    @cached_property
+    def _own_ids(self) -> np.ndarray:
         parts = [own.to_numpy() for own in self._folder.ids()]
         return np.concatenate(parts, dtype=object if len({p.dtype for p in parts}) > 1 else None)
 

@@ -1,5 +1,6 @@
 """The names of a prepared graph's files, and the manifest that describes them."""
 
+import base64
 import json
 import re
 import zlib
@@ -7,6 +8,9 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Self
 
+import numpy as np
+
+from crgnn.graph import NodeTypes
 from crgnn.io.descriptions import Description, Unknown, check_types
 from crgnn.io.files import atomic_write
 from crgnn.tables.file_sets import is_path, names_files
@@ -34,14 +38,6 @@ def is_part_of_a_graph(path: Path) -> bool:
     if _SHARD.fullmatch(first):
         return not rest or bool(_IN_A_SHARD.fullmatch("/".join(rest)))
     return first in (MANIFEST, UNFINISHED, LABELS, TIMES)
-
-
-def checksum_of(path: Path) -> int:
-    checksum, room = 0, memoryview(bytearray(1 << 20))
-    with path.open("rb", buffering=0) as file:
-        while count := file.readinto(room):
-            checksum = zlib.crc32(room[:count], checksum)
-    return checksum
 
 
 def prepared_folder(source: Any) -> Path | None:
@@ -83,6 +79,23 @@ class StoredType:
 
 
 @dataclass(frozen=True)
+class StoredSides:
+    """Two sides that only the edges showed."""
+
+    names: list[str]
+    bits: str  # One for each node, deflated, in base 64.
+
+    @classmethod
+    def of(cls, sides: NodeTypes) -> Self:
+        packed = zlib.compress(np.packbits(sides.numbers.astype(bool)).tobytes())
+        return cls(list(sides.names), base64.b64encode(packed).decode())
+
+    def of_nodes(self, count: int) -> NodeTypes:
+        packed = np.frombuffer(zlib.decompress(base64.b64decode(self.bits)), np.uint8)
+        return NodeTypes(tuple(self.names), np.unpackbits(packed)[:count].astype(np.int32), True)
+
+
+@dataclass(frozen=True)
 class Manifest:
     digest: str  # Of the edges, features and ids.
     bounds: list[int]  # The first node of each shard, and then the number of nodes.
@@ -91,7 +104,7 @@ class Manifest:
     entries: int  # As `Topology` counts them.
     isolated: int
     types: list[StoredType]  # They follow each other.
-    sides: list[str] | None  # The names of two sides that only the edges showed.
+    sides: StoredSides | None
     relations: list[list[str]]
     relation_sizes: list[int]
     label_column: str | None
@@ -120,7 +133,8 @@ class Manifest:
                 for own in stored.field("types", list[dict])
             ]
             fields: Any = {name: stored[name] for name in stored if name != _VERSION}
-            self = cls(**fields | {"types": types})
+            sides = fields["sides"] and StoredSides(**fields["sides"])
+            self = cls(**fields | {"types": types, "sides": sides})
             check_types(self)
             if self.bounds != sorted({0, *self.bounds[:-1], sum(own.count for own in types)}):
                 raise ValueError("'bounds' does not fit the numbers of nodes")
