@@ -33,7 +33,14 @@ class Machines:
 
     def set_link(self, rank: int, up: bool) -> None:
         """Off the bridge, its packets vanish, as they would behind a broken switch."""
-        _ip("-n", self.hub, "link", "set", f"to{rank}", *(["master", "br"] if up else ["nomaster"]))
+        _ip(
+            "-n",
+            self.hub,
+            "link",
+            "set",
+            f"to{rank}",
+            *(["master", "switch"] if up else ["nomaster"]),
+        )
 
     def run(
         self,
@@ -85,11 +92,11 @@ def machines(count: int) -> Iterator[Machines]:
     made = Machines(count)
     try:
         _ip("netns", "add", made.hub)
-        _ip("-n", made.hub, "link", "add", "br", "up", "type", "bridge")
+        _ip("-n", made.hub, "link", "add", "name", "switch", "up", "type", "bridge")
         for rank, name in enumerate(made.names):
             _ip("netns", "add", name)
             peer = ["type", "veth", "peer", "name", _LINK, "netns", name]
-            _ip("-n", made.hub, "link", "add", f"to{rank}", "up", "master", "br", *peer)
+            _ip("-n", made.hub, "link", "add", f"to{rank}", "up", "master", "switch", *peer)
             _ip("-n", name, "address", "add", f"{_SUBNET}.{rank + 1}/24", "dev", _LINK)
             for link in (_LINK, "lo"):
                 _ip("-n", name, "link", "set", link, "up")

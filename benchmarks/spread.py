@@ -144,10 +144,10 @@ def faults(report: Report, network: Machines, folder: Path) -> None:
 def main() -> None:
     parser = new_parser(__doc__, ["memory", "accuracy", "faults"])
     parser.add_argument("--workers", type=int, default=4)
-    parser.add_argument("--scale", type=float, default=0.2, help="of 10 million nodes")
+    parser.add_argument("--scale", type=float, default=0.1, help="of 10 million nodes")
     parser.add_argument("--featureless", action="store_true", help="leave out the node columns")
-    parser.add_argument("--seeds", type=int, default=5)
-    parser.add_argument("--folder", type=Path, default=Path("build/large"), help="15 GB of room")
+    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--folder", type=Path, default=Path("build/large"), help="5 GB of room")
     options = parser.parse_args()
     report = Report(options, "duckdb")
     with machines(options.workers) as network:

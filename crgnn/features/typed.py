@@ -142,7 +142,7 @@ class Flattening:
         if not (self.types and (types := graph.node_types)):
             return graph.ids
         own = replace(types, numbers=types.numbers[graph.topology.share.own])
-        ids = own.qualified(as_text(graph.ids), "\t")
+        ids = own.qualified(as_text(graph.ids))
         return ids if graph.topology.is_stored else ids.to_numpy(zero_copy_only=False)
 
     def _check_types(self, graph: Graph) -> None:

@@ -52,8 +52,8 @@ class NodeTypes:
     def take(self, nodes: np.ndarray) -> Self:
         return replace(self, numbers=self.numbers[nodes])
 
-    def qualified(self, ids: pa.Array, separator: str) -> pa.Array:
-        """Each id as text, after its type."""
+    def qualified(self, ids: pa.Array, separator: str = "\t") -> pa.Array:
+        """Each id as text, after its type. Saved models have a tab between them."""
         names = pa.array(self.names, ids.type).take(self.numbers)
         return pc.binary_join_element_wise(names, ids, pa.scalar(separator, ids.type))
 

@@ -18,15 +18,13 @@ from crgnn.preparing.encoding import add_features, rows_to_fit
 from crgnn.preparing.matrix import GivenMatrix
 from crgnn.preparing.node_rows import NodeRows, read_rows
 from crgnn.preparing.numbering import Numbering, Strangers
-from crgnn.preparing.workspace import Workspace
-from crgnn.runtime.memory import require_memory
+from crgnn.preparing.workspace import Workspace, require_room_for_nodes
 from crgnn.runtime.progress import lasting
 from crgnn.tables.ids import describe_oddities, in_given_type
 from crgnn.tables.table import TEXT, Table
 from crgnn.wording import counted, option, quoted
 
 _MOST_IDS_COMPARED = 1 << 20
-_BYTES_A_LABEL = 100  # For each node, while labels are found.
 
 
 class Nodes:
@@ -65,6 +63,8 @@ class Nodes:
             attaching.check_rows_stay_known(self._options)
             self._matrix = GivenMatrix(self._options.features, self._workspace.piece_bytes)
         if head is not None:
+            labelled = self._options.labels is not None or self._options.label_column is not None
+            require_room_for_nodes(head.expected_rows, labelled)  # Before any long work.
             self._rows = read_rows(head, find_ids, self.numbering, self._workspace, notes)
             return
         attaching.check_has_no_table(self._options)
@@ -122,15 +122,10 @@ class Nodes:
             origins = [table.columns[at].type, *(origins if self.numbering.added else [])]
         return (in_given_type(ids, origins, source) for ids in self.numbering.ids())
 
-    def _require_room_for_labels(self) -> None:
-        advice = f"raise {option('memory')}, or leave out the labels, which no training reads"
-        job = f"finding the labels of {self.count:,} nodes"
-        require_memory(job, _BYTES_A_LABEL * self.count, advice)
-
     def _outside_labels(self) -> Labels | None:
         if self._options.labels is None:
             return None
-        self._require_room_for_labels()
+        require_room_for_nodes(self.count, with_labels=True)
         ids = pa.chunked_array(list(self.numbering.ids()), TEXT).combine_chunks()
         return attaching.outside_labels(Parts(None, self.count, ids=ids), self._options, self.notes)
 
@@ -147,7 +142,7 @@ class Nodes:
             fitted.by_columns(), rows.sample.id_columns, self._options, outside, self.notes
         )
         if label is not None:
-            self._require_room_for_labels()
+            require_room_for_nodes(self.count, with_labels=True)
             labels = labels_of_column(staged.by_columns(), label)
         add_features(contents, staged, fitted, kinds, self._matrix)
         return labels

@@ -22,6 +22,7 @@ _OF_THE_PROGRAM = 300 * 10**6  # Python and its libraries.
 _UNITS = {"k": 1, "m": 2, "g": 3, "t": 4}
 _PIECES_IN_MEMORY, _LARGEST_PIECE = 64, 1 << 25  # Parsing makes a piece many times as large.
 _DATABASE_SHARE = 0.55  # DuckDB goes somewhat past its limit, and its results need room too.
+_BYTES_A_NODE, _BYTES_WITH_LABELS = 24, 100
 _BYTES_A_THREAD, _BYTES_A_RESULT_ROW = 1 << 27, 32
 
 
@@ -36,6 +37,14 @@ def bytes_in(size: str | int | None) -> int:
     if (number := int(float(found[1].replace(",", ".")) * unit)) < SMALLEST_MEMORY:
         raise ValueError(f"{option('memory', size)}: give at least {SMALLEST_MEMORY // 10**6}MB")
     return number
+
+
+def require_room_for_nodes(count: int, with_labels: bool = False) -> None:
+    advice = f"raise {option('memory')}" + ", or leave out the labels" * with_labels
+    job = f"preparing {count:,} nodes" + " with labels" * with_labels
+    memory.require_memory(
+        job, count * (_BYTES_WITH_LABELS if with_labels else _BYTES_A_NODE), advice
+    )
 
 
 class Workspace:

@@ -230,8 +230,8 @@ def _ranks_that(flag: bool, store: dist.Store, rank: int, count: int, wait: time
         if time.monotonic() > deadline:
             late = next((at for at, key in enumerate(keys) if not store.check([key])), rank)
             raise ConnectionError(
-                f"lost contact with worker {late}, which did not come in {wait.total_seconds():.0f} "
-                "seconds: see its log, or if it is only slow, raise CRGNN_TIMEOUT"
+                f"lost contact with worker {late}, which did not arrive in time: "
+                "see its log, or if it is only slow, raise CRGNN_TIMEOUT"
             )
         time.sleep(_SECONDS_BETWEEN_LOOKS)
     return [other for other, key in enumerate(keys) if int(store.get(key))]

@@ -14,7 +14,7 @@ def _in_small_pieces(monkeypatch, tmp_path):
     """So that small files take every path that large ones do."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(workspace, "_LARGEST_PIECE", 6000)
-    monkeypatch.setattr(stored_edges, "_ENTRIES_A_BLOCK", 1500)
+    monkeypatch.setattr(stored_edges, "_ENTRIES_A_BLOCK", 2500)
 
 
 def shop(nodes=400, edges=3000):

@@ -27,10 +27,10 @@ def on_disk(monkeypatch):
     def refuse(self):
         raise AssertionError("the edges were loaded")
 
-    def start():
+    def start(window_bytes=60_000):
         monkeypatch.setattr(StoredEdges, "to_scipy", refuse)
-        monkeypatch.setattr(folder, "window_bytes", lambda workers: 20_000)
-        monkeypatch.setattr(stored_edges, "_BYTES_A_STRIP", 8000)
+        monkeypatch.setattr(folder, "window_bytes", lambda workers: window_bytes)
+        monkeypatch.setattr(stored_edges, "_BYTES_A_STRIP", window_bytes // 2)
         monkeypatch.setattr(stored_edges, "_LEAST_ENTRIES_A_STRIP", 2)
         monkeypatch.setattr(scratch, "LARGEST_IN_MEMORY", 0)
         monkeypatch.setattr(buffers, "_SMALLEST_POOLED_BYTES", 5000)
@@ -48,7 +48,7 @@ def stored_and_loaded(**options):
 
 @pytest.mark.parametrize("options", [{}, {"weights": False}, {"directed": True}], ids=str)
 def test_a_product_and_its_windows(options, on_disk, device):
-    on_disk()
+    on_disk(window_bytes=20_000)
     stored, loaded = stored_and_loaded(**options)
     x, addend = torch.randn(2, loaded.num_nodes, 24, dtype=torch.float32)
     matrices = [

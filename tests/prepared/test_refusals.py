@@ -128,6 +128,13 @@ def test_the_disk_must_have_room_for_features_in_float32(files, monkeypatch):
             crgnn.prepare(source, "g", **options)
 
 
+def test_too_many_nodes_for_the_memory_are_refused_at_once(files, monkeypatch):
+    with_line("nodes.csv", 390, "a row,of another width")
+    monkeypatch.setattr(workspace, "_BYTES_A_NODE", 10**6)
+    with pytest.raises(MemoryError, match=r"nodes needs about .* raise memory="):
+        crgnn.prepare("edges.csv", "g", "nodes.csv", memory="500MB")
+
+
 def test_a_graph_too_large_to_load_names_the_command(files, run, monkeypatch):
     monkeypatch.setattr(memory, "ALWAYS_FITS", 0)
     monkeypatch.setattr(memory, "available_bytes", lambda: 1000)

@@ -34,7 +34,7 @@ _log = logging.getLogger(__name__)
 
 def keys_of(graph: Graph, nodes: np.ndarray) -> pa.Array:
     ids, types = as_text(graph.ids[nodes]), graph.distinct_types
-    return types.take(nodes).qualified(ids, "\t") if types else ids
+    return types.take(nodes).qualified(ids) if types else ids
 
 
 def data_of(graph: Graph, type_name: str | None) -> tuple[NodeData, Any]:
