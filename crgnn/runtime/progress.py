@@ -38,12 +38,14 @@ def lasting(phase: str) -> Iterator[None]:
 
 
 @contextmanager
-def repeating(call: Callable[[], None], seconds: float, first: float = 0) -> Iterator[None]:
+def repeating(
+    call: Callable[[], None], seconds: float, first: float | None = None
+) -> Iterator[None]:
     """In a thread, every so many seconds while the block runs."""
     ended = threading.Event()
 
     def repeat() -> None:
-        pause = first or seconds
+        pause = seconds if first is None else first
         while not ended.wait(pause):
             call()
             pause = seconds
