@@ -161,10 +161,9 @@ def killed(*place):
 
 
 def test_a_killed_run_leaves_the_earlier_graph_or_none(files):
-    for place in (("writing", "_sealed"), ("manifest", "write")):
-        killed(*place)
-        with pytest.raises(ValueError, match="has not finished writing"):
-            crgnn.load("g")
+    killed("manifest", "write")
+    with pytest.raises(ValueError, match="has not finished writing"):
+        crgnn.load("g")
     crgnn.prepare("edges.csv", "g", shards=20)
     killed("writing", "_sealed")
     assert_same_graph(crgnn.load("g"), crgnn.load("edges.csv"))

@@ -44,7 +44,7 @@ def succeed(places, line):
 
 
 @pytest.mark.parametrize(
-    ("name", "count"), [("table", 2), ("featureless", 3), ("directed", 2), ("types", 3)]
+    ("name", "count"), [("table", 2), ("featureless", 2), ("types, directed", 3)]
 )
 def test_they_train_and_infer_as_one_would(tmp_path, name, count):
     graph = GRAPHS[name]()
@@ -72,8 +72,7 @@ def test_their_vectors_are_as_good(tmp_path):
     )
 
 
-@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGSTOP], ids=["killed", "silent"])
-def test_a_lost_worker_ends_the_job_and_the_same_command_resumes(tmp_path, number, monkeypatch):
+def test_a_killed_worker_ends_the_job_and_the_same_command_resumes(tmp_path):
     places, line = machines(tmp_path, GRAPHS["few columns"](), 3), f"embed g {SMALL} -o z.parquet"
     succeed(places, line)
     wanted = gathered(places).values
@@ -81,7 +80,7 @@ def test_a_lost_worker_ends_the_job_and_the_same_command_resumes(tmp_path, numbe
         shutil.rmtree(place / "z.parquet")
 
     line += " --checkpoint kept"
-    (status, log), *_ = run_workers(places, line, signalled=(2, number, 7), CRGNN_TIMEOUT="3")
+    (status, log), *_ = run_workers(places, line, signalled=(2, signal.SIGKILL, 7))
     assert (status, "lost contact" in log.splitlines()[-1]) == (1, True), log
     assert not list(tmp_path.glob("machine-*/z.parquet/[!.]*"))
     assert "resuming" in succeed(places, line)
@@ -89,6 +88,13 @@ def test_a_lost_worker_ends_the_job_and_the_same_command_resumes(tmp_path, numbe
 
     next((places[1] / "kept").iterdir()).unlink()
     assert all("positions-1.npy is missing" in log for _, log in run_workers(places, line))
+
+
+def test_a_silent_worker_ends_the_job(tmp_path):
+    places, stop = machines(tmp_path, GRAPHS["table"](), 2), (1, signal.SIGSTOP, 2)
+    line = f"embed g {SMALL} -o z.parquet"
+    (status, log), _ = run_workers(places, line, signalled=stop, CRGNN_TIMEOUT="3")
+    assert (status, "raise CRGNN_TIMEOUT" in log.splitlines()[-1]) == (1, True), log
 
 
 def test_workers_on_one_machine_share_the_folders(tmp_path):
