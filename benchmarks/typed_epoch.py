@@ -49,7 +49,7 @@ class HeteroModel(torch.nn.Module):
 
     def __init__(self, graph: crgnn.Graph, dim: int, tuned: bool) -> None:
         super().__init__()
-        assert graph.node_types
+        assert graph.node_types.several
         device, whole = graph.device, graph.adjacency.to("cpu")
         parts = tuple(part.numpy() for part in (whole.values, whole.indices, whole.indptr))
         a = sp.csr_array(parts, whole.shape, copy=True)
@@ -115,7 +115,6 @@ def check_agreement(ours: OnWholeGraph, peer: HeteroModel) -> None:
         for target, source in zip(theirs, (weight.T, bias, slope, reg_weight), strict=True):
             target.copy_(source)
     rng, batch, types = copy.deepcopy(ours.learner.rng), ours.batch(), ours.graph.node_types
-    assert types
     r = ops.random_uniform(len(reg_weight), next(rng))
     drawn = batch.random_permutation(next(rng)), types.random_like(batch.examples, 1, next(rng))
     local = ({n: d.ravel()[nodes] - nodes[0] for n, nodes in peer.nodes.items()} for d in drawn)

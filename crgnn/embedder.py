@@ -161,7 +161,7 @@ class Embedder(BaseEmbedder, BaseEstimator):
                 part = claimed_part(path, workers.rank, workers.count)
                 workers.each(lambda: claim.enter_context(part))
             else:
-                types, files = graph.distinct_types, (path, outputs.id_file_of(path))
+                types, files = graph.node_types, (path, outputs.id_file_of(path))
                 workers.from_first(
                     lambda: outputs.check_embeddings_file(path, ids_to_write(graph), types)
                 )

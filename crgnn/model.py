@@ -284,8 +284,8 @@ def fingerprint_of(graph: Graph) -> str:
 
 def workload_of(graph: Graph) -> Workload:
     topology, columns = graph.topology, graph.num_features or structural.WIDTH
-    if graph.distinct_types:  # The types' components take the place of their features.
+    if graph.node_types.several:  # The types' components take the place of their features.
         columns = min(columns, typed.WIDEST) + structural.WIDTH
-    nonzeros = None if graph.distinct_types else graph.node_data.nonzeros
+    nonzeros = graph.node_data.of().nonzeros
     work = Workload(graph.num_nodes, topology.entries, columns, nonzeros, graph.device)
     return work._replace(stored_among=topology.share.workers.count * topology.is_stored)

@@ -145,7 +145,7 @@ class Pipeline:
         if arguments.encoder is not None:
             if plan.batch_size:
                 raise ValueError("mini-batches and several workers need the built-in encoder")
-            if self._graph.distinct_types:
+            if self._graph.node_types.several:
                 raise ValueError("a graph with several types needs the built-in encoder")
             if are_uninformative(self._graph.features):
                 raise ValueError("another encoder needs node features that differ between nodes")

@@ -28,7 +28,7 @@ def run(job: Job, with_probabilities: bool, vectors_only: bool) -> None:
     part = of_type(job.graph, job.node_type)
     known, result = numbered_labels(part, part.num_nodes), None
     if saved and known is None:
-        if job.node_type != saved.type and job.graph.distinct_types:
+        if job.node_type != saved.type and job.graph.node_types.several:
             raise ValueError(f"the saved classifier is for the type {quoted(saved.type)}")
         if vectors_only:
             raise ValueError("--vectors-only has no effect on a saved classifier")

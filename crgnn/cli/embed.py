@@ -21,7 +21,7 @@ def embed(
     from crgnn.io import outputs
 
     with Job(flags, output, outputs.EMBEDDING_FORMATS, shared=True, node_type=node_type) as job:
-        z, types = job.vectors(), job.graph.distinct_types
+        z, types = job.vectors(), job.graph.node_types
         rows = write_vectors(output, z, job.graph, node_type) if job.writes or job.in_parts else 0
         if not job.writes:
             return
@@ -33,6 +33,7 @@ def embed(
         job.say(f"wrote {output}: {shape}, {run} in {job.result['seconds']:.1f} s")
         if id_file := outputs.id_file_of(output):
             job.say(
-                f"wrote {id_file}: the {'type and ' * bool(types)}id of each row", ids=str(id_file)
+                f"wrote {id_file}: the {'type and ' * types.several}id of each row",
+                ids=str(id_file),
             )
         job.finish()

@@ -152,13 +152,13 @@ class Job:
             summary = self.graph.summary
         if self.writes:
             print(summary, file=sys.stderr)
-        if self.graph.distinct_types:
+        if self.graph.node_types.several:
             check_one_table_a_type(self._input, reading)
         if self.node_type is not None:
             self.graph.nodes_of_type(self.node_type)
         self.in_parts = self._distributed and reads_from_disk(self.embedder, self.graph, not fitted)
         if output and not self.in_parts:
-            outputs.check_ids(output, ids_to_write(self.graph), self.graph.distinct_types)
+            outputs.check_ids(output, ids_to_write(self.graph), self.graph.node_types)
         self.result: dict[str, Any] = {
             "graph": self._source,
             "output": output and str(output),
@@ -167,7 +167,7 @@ class Job:
             "features": self.graph.num_features,
             "summary": summary.splitlines(),
         }
-        if types := self.graph.node_types:
+        if types := self.graph.types_or_sets:
             self.result["types"] = dict(zip(types.names, types.counts, strict=True))
 
     @property
@@ -176,10 +176,9 @@ class Job:
         return chosen_nodes(self.graph, self.node_type)
 
     @property
-    def keys(self) -> tuple[np.ndarray, NodeTypes | None]:
+    def keys(self) -> tuple[np.ndarray, NodeTypes]:
         """Their ids and types."""
-        types = self.graph.distinct_types
-        return self.graph.ids[self.nodes], types and types.take(self.nodes)
+        return self.graph.ids[self.nodes], self.graph.node_types.take(self.nodes)
 
     def _reading_text(self) -> AbstractContextManager[Workers | None]:
         """A text model works while the graph is read, so it needs the device and workers early."""
@@ -208,9 +207,11 @@ class Job:
         return self._z
 
     def _saved_vectors(self, path: Path) -> np.ndarray:
-        types, start = self.graph.distinct_types, time.perf_counter()
+        types, start = self.graph.node_types, time.perf_counter()
         with needing_memory(f"reading {path}"):
-            z = read_vectors(path).rows_for(self.graph.ids, types.of_nodes if types else None)
+            z = read_vectors(path).rows_for(
+                self.graph.ids, types.of_nodes if types.several else None
+            )
         self.result |= {"structural": None, "findings": [], "dim": z.shape[1], "epochs": 0}
         self.result |= {"batch_size": None, "loss": None, "seconds": time.perf_counter() - start}
         return z

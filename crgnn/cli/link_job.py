@@ -155,7 +155,7 @@ class LinkJob:
                 found = tasks.links(self._z, graph, k=self._k, relation=relation)
             else:
                 found = self._ranker.suggest(graph, self._k)
-        sides = None if graph.distinct_types else graph.node_types
+        sides = graph.bipartite_sets
         if self._method == "cosine" and sides and relation is None:
             self._job.say(
                 "the cosine's lists are among all nodes; for lists across the two sides, as the "

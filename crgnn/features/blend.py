@@ -135,9 +135,7 @@ class Blend:
             per_component = np.stack([gains, columns.trust.clip(0) * columns.breadth])
         highest = int(np.diff(graph.topology.undirected.indptr).max())
         parts = torch.tensor(per_component, dtype=torch.float32), torch.empty(2, 0)
-        self = cls(
-            shares, findings, weight_unit, highest, *parts, _HOPS, bool(graph.distinct_types)
-        )
+        self = cls(shares, findings, weight_unit, highest, *parts, _HOPS, graph.node_types.several)
 
         context = self.context_of(graph, components)
         variances, means = _variances_and_means(context, graph.topology.share)

@@ -74,7 +74,7 @@ class FeaturePipeline:
             fingerprint = fingerprints.of_edges_and_ids(graph, order)
             self = replace(self, structural=x[order], fingerprint=fingerprint)
         else:
-            self = replace(self, table_encoder=encoder_of(graph.node_data))
+            self = replace(self, table_encoder=encoder_of(graph.node_data.of()))
         if recipe.components:
             components = (
                 Components.turning(share.view(x), most, seed, graph.device)
@@ -97,7 +97,7 @@ class FeaturePipeline:
         weighted = graph.weighted and not self.flattening
         unit = unit_of(graph.topology.typical_weights()) if weighted else None
         graph, rng = _with_tamed_weights(graph, unit), np.random.default_rng(seed)
-        edges, components, types = graph.topology.undirected, self.components, graph.distinct_types
+        edges, components, types = graph.topology.undirected, self.components, graph.node_types
         x, share, columns, reduced = graph.features, graph.topology.share, None, None
         if components:
             reduced = components.apply(x, graph.device)
@@ -108,15 +108,15 @@ class FeaturePipeline:
                 columns = evidence.of_columns(*views, graph.topology.incoming, rng)
             columns = share.agreed(columns)
         # Most edges of a flat table end in a leaf, so hiding them would test nothing.
-        needed = columns and room_for_edges(columns) and not types
+        needed = columns and room_for_edges(columns) and not types.several
         cohesion = evidence.cohesion(edges, rng, graph.device) if needed else None
         tested = graph.num_edges >= evidence.FEWEST_TESTED_EDGES
         inequality = evidence.inequality_within(
-            np.diff(edges.indptr), types.numbers if types else None
+            np.diff(edges.indptr), types.numbers if types.several else None
         )
         cohesion, inequality = share.agreed((cohesion, inequality))
         shares = Shares.by_evidence(
-            columns, cohesion or float(bool(types)), inequality, recipe, bool(types)
+            columns, cohesion or float(types.several), inequality, recipe, types.several
         )
         said = said + findings(columns, cohesion if tested else None, shares)
         blend, context = Blend.fit(graph, shares, columns, reduced, said, unit)
@@ -151,8 +151,8 @@ class FeaturePipeline:
             warnings.warn(difference, RuntimeWarning, stacklevel=6)
         if self.flattening:
             graph = self.flattening.apply(graph)
-        elif types := graph.distinct_types:
-            raise ValueError(other_types([], list(types.names)))
+        elif graph.node_types.several:
+            raise ValueError(other_types([], list(graph.node_types.names)))
         elif self.blend and (graph.weighted or self.blend.weight_unit):
             unit = unit_of(graph.topology.typical_weights(), self.blend.weight_unit)
             graph = _with_tamed_weights(graph, unit)
@@ -166,7 +166,7 @@ class FeaturePipeline:
             return with_features(graph, self.structural[np.argsort(order)])
         if self.positions and self.is_structural:
             return with_features(graph, self.positions.of(graph, None))
-        return changed(graph, node_data=encoded_for(graph.node_data, self.table_encoder))
+        return with_features(graph, encoded_for(graph.node_data.of(), self.table_encoder))
 
     def reduce(self, encoded: Graph) -> Graph:
         """With the principal components or the blend as its features, if the model has them."""
@@ -189,7 +189,7 @@ class FeaturePipeline:
         label = graph.label_column or ""
         reads_label = folded(label) in names_read_by(self.table_encoder)
         # The user may have named it as a feature of this very table.
-        if reads_label and encoder_of(graph.node_data) != self.table_encoder:
+        if reads_label and encoder_of(graph.node_data.of()) != self.table_encoder:
             yield f"the model reads {quoted(label)}, so scores on it are not fair"
 
     def describe(self) -> tuple[dict[str, Tensor], dict[str, Any]]:

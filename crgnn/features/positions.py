@@ -44,7 +44,7 @@ class Positions:
     @classmethod
     def fit(cls, graph: Graph, components: np.ndarray | None, seed: int) -> Self:
         topology, share = graph.topology, graph.topology.share
-        rows = positions_of(topology, seed, typed=bool(graph.distinct_types))
+        rows = positions_of(topology, seed, typed=graph.node_types.several)
         likeness = _likeness(share.view(rows.numpy()), *sampled_edges(topology.undirected))
         guide = np.empty((0, WIDTH))
         if components is not None:

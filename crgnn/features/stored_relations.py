@@ -34,9 +34,7 @@ class _Normalised:
             sums[:] = np.bincount(places, tamed(values, self._units[kinds // 2]), len(sums))
         self._roots = share.whole(np.sqrt(own, out=own))
         types = graph.node_types
-        names, counts = (
-            (types.names, types.counts) if types else ([graph.relations[0].source], [share.total])
-        )
+        names, counts = types.names if types.several else [graph.relations[0].source], types.counts
         self.meeting = {}  # For each type, how many of its nodes are in each relation.
         for name, roots in zip(names, np.split(self._roots, np.cumsum(counts)), strict=False):
             self.meeting[name] = np.count_nonzero(roots, axis=0)

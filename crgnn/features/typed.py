@@ -18,10 +18,10 @@ from crgnn.features.node_table import encoded_for, encoder_of
 from crgnn.features.relation_weights import RelationRule, RelationWeights, topology_of
 from crgnn.features.structural import are_uninformative
 from crgnn.features.table_encoder import TableEncoder
-from crgnn.graph import DataByType, Graph, NodeData, Topology, changed, chosen_nodes
+from crgnn.graph import DataByType, Graph, NodeData, Topology, changed, chosen_nodes, with_features
 from crgnn.graph.adjacency import multiplier
 from crgnn.graph.matrices import as_panel
-from crgnn.graph.relations import ONE_TYPE
+from crgnn.graph.node_types import ONE_TYPE
 from crgnn.ops.series import product
 from crgnn.runtime.blocks import row_blocks
 from crgnn.runtime.footprint import panel_width
@@ -38,7 +38,7 @@ _LEAST_WORTH, _FULL_LIKENESS = 0.03, 0.5
 
 
 def needs_flattening(graph: Graph) -> bool:
-    return bool(graph.distinct_types) or len(graph.relations) > 1
+    return graph.node_types.several or len(graph.relations) > 1
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,7 +71,7 @@ class Flattening:
         """With the evidence on the type whose columns are worth most, if there are types."""
         rng, data, relations = np.random.default_rng(seed), graph.node_data, graph.relations
         share, likeness = graph.topology.share, np.full(len(relations), np.nan)
-        if not isinstance(data, DataByType):
+        if not data.types.several:
             if not are_uninformative(x := graph.features, share):
                 components = Components.fit(share.view(x), _COMPARED_COMPONENTS, seed, _BINS)
                 reduced = share.agreed(components).apply(x)
@@ -119,10 +119,9 @@ class Flattening:
         flat = changed(graph, topology=flatten(graph, self.relations), relations=())
         if not self.types:
             return flat
-        assert graph.node_types
-        flat.node_types = replace(graph.node_types, implied=False)
+        flat.node_types, flat.bipartite_sets = graph.bipartite_sets or graph.node_types, None
         share = graph.topology.share
-        own_types = replace(flat.node_types, numbers=flat.node_types.numbers[share.own])
+        own_types = flat.node_types.take(share.own)
         flat.ids = self.ids_of(graph)
         read = {name: own for name, own in self.types.items() if own.components}
         widths = [own.components.width for own in read.values() if own.components]
@@ -135,19 +134,17 @@ class Flattening:
                 for rows in row_blocks(*found.shape):
                     block[members[rows]] = own.gain * found[rows]
             _spread(block, is_own, flat.topology, len(self.types))
-        flat.node_data = NodeData(x if read else None)
-        return flat
+        return with_features(flat, x if read else None)
 
     def ids_of(self, graph: Graph) -> Any:
-        if not (self.types and (types := graph.node_types)):
+        if not (self.types and (types := graph.types_or_sets)):
             return graph.ids
-        own = replace(types, numbers=types.numbers[graph.topology.share.own])
-        ids = own.qualified(as_text(graph.ids))
+        ids = types.take(graph.topology.share.own).qualified(as_text(graph.ids))
         return ids if graph.topology.is_stored else ids.to_numpy(zero_copy_only=False)
 
     def _check_types(self, graph: Graph) -> None:
-        types = graph.node_types if self.types else graph.distinct_types
-        names = list(types.names) if types else []
+        types = graph.types_or_sets if self.types else graph.node_types
+        names = list(types.names) if types and types.several else []
         if bool(names) != bool(self.types) or not set(names) <= self.types.keys():
             raise ValueError(other_types(list(self.types), names))
 
@@ -188,9 +185,9 @@ def other_types(known: list[str], given: list[str]) -> str:
     return f"the model was trained on {model}, and this graph has {graph}: see {flag}"
 
 
-def _components_of(name: str, features: TypeFeatures, data: NodeData) -> np.ndarray:
+def _components_of(name: str, features: TypeFeatures, data: DataByType) -> np.ndarray:
     try:
-        return features.of(data.by_type[name] if isinstance(data, DataByType) else NodeData(None))
+        return features.of(data.by_type.get(name, NodeData(None)))
     except ValueError as error:
         raise ValueError(f"the type {quoted(name)}: {error}") from None
 

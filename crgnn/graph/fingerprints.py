@@ -16,9 +16,9 @@ def of_edges_and_features(graph: Graph) -> str:
     digest = hashlib.sha256(f"{graph.directed} {graph.num_nodes} {graph.num_features}".encode())
     for matrix in [graph.topology.incoming, *graph.node_data.matrices]:
         _add(digest, matrix)
-    if types := graph.distinct_types:
+    if (types := graph.node_types).several:
         digest.update(repr(types.names).encode() + types.numbers.astype("<i4").tobytes())
-    for relation in graph.relations if types or len(graph.relations) > 1 else ():
+    for relation in graph.relations if types.several or len(graph.relations) > 1 else ():
         digest.update(repr(relation.key).encode())
         _add(digest, relation.edges.tocsr())
     return digest.hexdigest()

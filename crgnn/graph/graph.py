@@ -1,18 +1,18 @@
 """A validated graph."""
 
 import copy
-from collections.abc import Iterable
-from typing import Any, NamedTuple, Self, TypeVar
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple, Self, TypedDict, TypeVar, Unpack
 
 import numpy as np
 import scipy.sparse as sp
 import torch
 from torch import Tensor
 
-from crgnn.graph.adjacency import merge_edges
 from crgnn.graph.checks import checked_edges, checked_features, checked_ids, from_torch
 from crgnn.graph.matrices import Matrix, as_operand
-from crgnn.graph.node_data import NodeData
+from crgnn.graph.merging import merge_edges
+from crgnn.graph.node_data import DataByType, NodeData
 from crgnn.graph.node_types import NodeTypes
 from crgnn.graph.relations import EdgeTimes, Relation, relation_in_words
 from crgnn.graph.topology import Topology
@@ -32,6 +32,20 @@ class Split(NamedTuple):
     @classmethod
     def checked(cls, parts: tuple[Any, Any, Any], num_nodes: int) -> Self:
         return cls(*(checked_ids("split", part, num_nodes) for part in parts))
+
+
+class OptionalParts(TypedDict, total=False):
+    labels: np.ndarray | None
+    classes: np.ndarray | None
+    label_column: str | None
+    label_sets: sp.csr_array | None
+    split: Split | None
+    relations: tuple[Relation, ...]
+    edge_times: EdgeTimes | None
+    bipartite_sets: NodeTypes | None
+    notes: Sequence[str]
+    notes_on_edges: Sequence[str]
+    schema: dict[str, Any] | None
 
 
 def _of_topology(name: str) -> Any:
@@ -80,10 +94,21 @@ class Graph:
     mean_adjacency: SparseMatrix = _of_topology("mean_adjacency")
     edge_index: Tensor = _of_topology("edge_index")
     edge_weight: Tensor = _of_topology("edge_weight")
-    node_types: NodeTypes | None = None
+    topology: Topology
+    node_types: NodeTypes  # Those that the model and the files of vectors tell apart.
+    node_data: DataByType
+    ids: np.ndarray
+    labels: np.ndarray | None = None
+    classes: np.ndarray | None = None
+    label_column: str | None = None
     label_sets: sp.csr_array | None = None
+    split: Split | None = None
     relations: tuple[Relation, ...] = ()
     edge_times: EdgeTimes | None = None
+    bipartite_sets: NodeTypes | None = None  # Of a graph of one type, if its data showed two.
+    notes: Sequence[str] = ()  # The summary's lines before those on the features,
+    notes_on_edges: Sequence[str] = ()  # and after them.
+    schema: dict[str, Any] | None = None  # How it was read, as JSON.
 
     def __init__(
         self,
@@ -105,12 +130,27 @@ class Graph:
             if table is not None and table.shape[:1] != (num_nodes,):
                 raise ValueError(f"{name} of shape {table.shape} do not fit {num_nodes} nodes")
         self.split = None if split is None else Split.checked(split, num_nodes)
-        incoming, notes = merge_edges(targets, sources, weights, num_nodes, directed)
-        self.topology, self.node_data = Topology(incoming, directed), NodeData(features)
-        self.notes: Iterable[str] = notes
-        self.ids: np.ndarray = np.arange(num_nodes)
-        self.classes: np.ndarray | None = None
-        self.label_column: str | None = None
+        incoming, self.notes_on_edges = merge_edges(targets, sources, weights, num_nodes, directed)
+        self.topology, self.ids = Topology(incoming, directed), np.arange(num_nodes)
+        self.node_data = DataByType.plain(NodeData(features), num_nodes)
+        self.node_types = self.node_data.types
+
+    @classmethod
+    def from_parts(
+        cls,
+        topology: Topology,
+        node_types: NodeTypes,
+        node_data: dict[str, NodeData],
+        ids: np.ndarray,
+        **others: Unpack[OptionalParts],
+    ) -> Self:
+        """For crgnn's own readers, whose parts are checked already."""
+        self = cls.__new__(cls)
+        self.topology, self.node_types, self.ids = topology, node_types, ids
+        self.node_data = DataByType(node_types, node_data)
+        for name, part in others.items():
+            setattr(self, name, part)
+        return self
 
     def subgraph(self, nodes: Any) -> "Graph":
         """Returns the graph that some nodes induce, with their ids, features and labels.
@@ -157,7 +197,7 @@ class Graph:
             return ~np.ravel(gone[sources, targets]) if len(sources) else np.empty(0, bool)
 
         topology = Topology(edges - edges.multiply(gone), self.directed)
-        rest = changed(self, topology=topology, notes=[])
+        rest = changed(self, topology=topology, notes=(), notes_on_edges=())
         rest.relations = tuple(r.keep(stay(r.edges.row, r.edges.col)) for r in self.relations)
         if timed := self.edge_times:
             kept = stay(*timed.pairs)
@@ -173,21 +213,21 @@ class Graph:
         Returns:
             Their numbers, which are their rows of the vectors.
         """
-        if self.node_types is None:
+        if (types := self.types_or_sets) is None:
             raise ValueError(
                 f"the graph has no type {quoted(name)}, nor any: see {option('types')}"
             )
-        return self.node_types.members(name)
+        return types.members(name)
 
     @property
     def types(self) -> np.ndarray | None:
         """Each node's type, or None in a graph without types."""
-        return None if self.node_types is None else self.node_types.of_nodes
+        return types.of_nodes if (types := self.types_or_sets) else None
 
     @property
-    def distinct_types(self) -> NodeTypes | None:
-        """Those that the model and the files of vectors tell apart."""
-        return None if self.node_types and self.node_types.implied else self.node_types
+    def types_or_sets(self) -> NodeTypes | None:
+        """What a user can choose nodes by: several types, or else the bipartite sets."""
+        return self.node_types if self.node_types.several else self.bipartite_sets
 
     def to(self, device: torch.device | str) -> Self:
         """Moves the graph's tensors to a device.
@@ -246,8 +286,8 @@ class Graph:
             counted(self.num_edges, f"{kind} edge"),
             counted(self.num_features, "feature"),
         ]
-        lines = list(self.notes)
-        if types := self.node_types:
+        lines = [*self.notes, *self.node_data.notes, *self.notes_on_edges]
+        if types := self.types_or_sets:
             lines.append(f"types: {_sizes(zip(types.names, types.counts, strict=True))}")
         if len(relations := self._relation_sizes()) > 1:
             lines.append(
@@ -299,13 +339,21 @@ def chosen_nodes(graph: Graph, type_name: str | None) -> np.ndarray:
     return np.arange(graph.num_nodes) if type_name is None else graph.nodes_of_type(type_name)
 
 
-def with_features(graph: Graph, checked: Matrix) -> Graph:
-    return changed(graph, node_data=NodeData(checked))
+def with_features(graph: Graph, checked: Matrix | NodeData | None) -> Graph:
+    """All the nodes get the same columns, whatever their types."""
+    data = checked if isinstance(checked, NodeData) else NodeData(checked)
+    return changed(graph, node_data=DataByType.plain(data, graph.num_nodes))
 
 
-def part_of(graph: Graph, nodes: np.ndarray, topology: Topology, node_data: NodeData) -> Graph:
+def part_of(
+    graph: Graph, nodes: np.ndarray, topology: Topology, node_data: NodeData | DataByType
+) -> Graph:
+    if isinstance(node_data, NodeData):
+        node_data = DataByType.plain(node_data, len(nodes))
     labels = None if graph.labels is None else graph.labels[nodes]
     of_nodes = {"node_data": node_data, "ids": graph.ids[nodes], "labels": labels, "split": None}
     of_nodes["label_sets"] = None if graph.label_sets is None else graph.label_sets[nodes]
-    of_nodes["node_types"] = graph.node_types and graph.node_types.take(nodes)
-    return changed(graph, topology=topology, notes=[], relations=(), edge_times=None, **of_nodes)
+    of_nodes["node_types"] = graph.node_types.take(nodes)
+    of_nodes["bipartite_sets"] = graph.bipartite_sets and graph.bipartite_sets.take(nodes)
+    of_nodes |= dict.fromkeys(("notes", "notes_on_edges", "relations"), ())
+    return changed(graph, topology=topology, edge_times=None, **of_nodes)

@@ -10,11 +10,11 @@ from crgnn.wording import counted, quoted
 
 
 def index_of(graph: Graph, type_name: str | None = None) -> Any:
-    """Their ids, under their types where those are distinct."""
+    """Their ids, under their types if there are several."""
     import pandas as pd
 
-    nodes, types = chosen_nodes(graph, type_name), graph.distinct_types
-    if types is None:
+    nodes, types = chosen_nodes(graph, type_name), graph.node_types
+    if not types.several:
         return pd.Index(graph.ids[nodes], name="id", tupleize_cols=False)
     return pd.MultiIndex.from_arrays(
         [types.of_nodes[nodes], graph.ids[nodes]], names=["type", "id"]

@@ -1,4 +1,4 @@
-"""Which kind of thing each node is, and random draws that stay within a kind."""
+"""Each node's type, and random draws that stay within a type."""
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -13,6 +13,7 @@ from torch import Tensor
 from crgnn import ops
 from crgnn.wording import listed, quoted
 
+ONE_TYPE = "node"  # The type of a plain graph's nodes.
 _ANY = 2**62
 
 
@@ -26,13 +27,28 @@ class _Groups(NamedTuple):
 class NodeTypes:
     names: tuple[str, ...]
     numbers: np.ndarray  # Each node's place among the names.
-    # Two sides that only the data showed. No id is on both, so the vectors and their files are
-    # those of a graph of one type.
-    implied: bool = False
     _groups: dict[torch.device, _Groups] = field(default_factory=dict, init=False, repr=False)
+
+    @classmethod
+    def one(cls, count: int, name: str = ONE_TYPE) -> Self:
+        """It takes no memory for each node."""
+        return cls((name,), np.broadcast_to(np.int32(0), count))
+
+    @classmethod
+    def in_turn(cls, counts: dict[str, int]) -> Self:
+        """The nodes of each type follow those of the one before."""
+        if len(counts) == 1:
+            return cls.one(sum(counts.values()), *counts)
+        return cls(tuple(counts), np.arange(len(counts), dtype=np.int32).repeat([*counts.values()]))
+
+    @property
+    def several(self) -> bool:
+        return len(self.names) > 1
 
     @cached_property
     def counts(self) -> list[int]:
+        if not self.several:
+            return [len(self.numbers)]
         return np.bincount(self.numbers, minlength=len(self.names)).tolist()
 
     @cached_property
@@ -49,16 +65,22 @@ class NodeTypes:
     def members(self, name: str) -> np.ndarray:
         return np.flatnonzero(self.numbers == self.names.index(self.find(name)))
 
-    def take(self, nodes: np.ndarray) -> Self:
+    def take(self, nodes: np.ndarray | slice) -> Self:
+        if not self.several and not isinstance(nodes, slice):
+            return self.one(len(nodes), *self.names)
         return replace(self, numbers=self.numbers[nodes])
 
     def qualified(self, ids: pa.Array, separator: str = "\t") -> pa.Array:
-        """Each id as text, after its type. Saved models have a tab between them."""
+        """Ids as text, made unique by their types. Saved models have a tab between the two."""
+        if not self.several:
+            return ids
         names = pa.array(self.names, ids.type).take(self.numbers)
         return pc.binary_join_element_wise(names, ids, pa.scalar(separator, ids.type))
 
     def random_permutation(self, seed: Tensor) -> Tensor:
         """Each node's place goes to a node of its type."""
+        if not self.several:
+            return ops.random_permutation(len(self.numbers), seed)
         members = self._on(seed.device).members
         seeds = ops.random_integers(_ANY, len(self.names), seed)
         shuffled = [
@@ -69,6 +91,8 @@ class NodeTypes:
 
     def random_like(self, nodes: Tensor, count: int, seed: Tensor) -> Tensor:
         """For each of the nodes, `count` uniform draws from its type."""
+        if not self.several:
+            return ops.random_integers(len(self.numbers), (len(nodes), count), seed)
         members, starts, sizes = self._on(nodes.device)
         draws = ops.random_integers(_ANY, (len(nodes), count), seed)
         return members[starts[nodes, None] + draws % sizes[nodes, None]]

@@ -6,10 +6,10 @@ from typing import NamedTuple, Self
 import numpy as np
 import scipy.sparse as sp
 
-from crgnn.graph.node_types import NodeTypes
+from crgnn.graph.merging import merge_relation
+from crgnn.graph.node_types import ONE_TYPE, NodeTypes
 
-ONE_TYPE = "node"  # What a relation's ends are called in a graph without types.
-UNNAMED = "to"  # And a relation that was given no name, as in PyG.
+UNNAMED = "to"  # The name of a relation that was given none, as in PyG.
 
 
 def relation_in_words(source: str, name: str, target: str) -> str:
@@ -41,15 +41,7 @@ class Relation:
     @classmethod
     def merged(cls, key: tuple[str, str, str], edges: sp.coo_array, directed: bool) -> Self:
         """By the graph's rule: an edge that is given twice has its largest weight."""
-        kept = (edges.row != edges.col) & (edges.data > 0)
-        ends, count = np.stack([edges.row[kept], edges.col[kept]]), edges.shape[0]
-        if key[0] == key[2] and not directed:
-            ends.sort(axis=0)
-        pairs = ends[0].astype(np.int64) * count + ends[1]
-        order = pairs.argsort()
-        starts = np.flatnonzero(np.diff(pairs[order], prepend=-1))
-        weights = np.maximum.reduceat(edges.data[kept][order], starts).astype(np.float32)
-        return cls(*key, sp.coo_array((weights, tuple(ends[:, order[starts]])), edges.shape))
+        return cls(*key, merge_relation(edges, symmetric=key[0] == key[2] and not directed))
 
     @classmethod
     def between_sides(cls, sides: NodeTypes, undirected: sp.csr_array) -> Self:

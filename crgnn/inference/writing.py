@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -17,19 +16,14 @@ from crgnn.runtime.workers import Workers, in_contact
 
 def write_vectors(path: Path, z: Vectors, graph: Graph, node_type: str | None = None) -> int:
     """Returns the number of rows. If the vectors are spread, every worker must call it."""
-    share, types = z.share, graph.distinct_types
+    share, types = z.share, graph.node_types.take(z.share.own)
     with in_contact():
         stored = share.is_spread and as_stored(graph)
         ids = stored.own_ids(share.workers) if stored else ids_to_write(graph)
         rows: outputs.Rows = z
-        types = types and replace(types, numbers=types.numbers[share.own])
         if node_type is not None:
             chosen = share.among(graph.nodes_of_type(node_type))[1]
-            rows, ids, types = (
-                outputs.SomeRows(z, chosen),
-                ids.take(chosen),
-                types and types.take(chosen),
-            )
+            rows, ids, types = outputs.SomeRows(z, chosen), ids.take(chosen), types.take(chosen)
         if not share.is_spread:
             outputs.write_embeddings(path, ids, rows, types)
             return len(ids)

@@ -1,8 +1,6 @@
 """The node table, features and labels of a graph's nodes, or of those of one type."""
 
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
-from itertools import chain
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -14,7 +12,7 @@ import scipy.sparse as sp
 from crgnn.features.kinds import Kind
 from crgnn.features.node_table import NodeTable
 from crgnn.features.table_encoder import TableEncoder, names_read_by
-from crgnn.graph import DataByType, NodeData
+from crgnn.graph import NodeData
 from crgnn.graph.checks import checked_edges, checked_features
 from crgnn.io import arrays
 from crgnn.io.from_tables import read_nodes
@@ -38,24 +36,6 @@ class FittedColumns(Protocol):
 
     @property
     def table_encoder(self) -> TableEncoder | None: ...
-
-
-@dataclass
-class Notes:
-    """The lines on a node table's features need its encoders, so they wait until they are read."""
-
-    before: list[str]
-    data: NodeData
-    after: Iterable[str]
-
-    def __iter__(self) -> Iterator[str]:
-        return chain(self.before, _notes_on(self.data), self.after)
-
-
-def _notes_on(data: NodeData) -> list[str]:
-    if isinstance(data, DataByType):
-        return [f"{name}: {line}" for name, own in data.by_type.items() for line in _notes_on(own)]
-    return data.notes if isinstance(data, NodeTable) else []
 
 
 def attach(

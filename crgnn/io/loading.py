@@ -14,10 +14,10 @@ import scipy.sparse as sp
 from crgnn.features.node_table import NodeTable
 from crgnn.features.pipeline import FeaturePipeline
 from crgnn.features.text_model import TextModel
-from crgnn.graph import DataByType, EdgeTimes, Graph, Relation, changed
-from crgnn.graph.relations import ONE_TYPE
+from crgnn.graph import DataByType, EdgeTimes, Graph, Relation, changed, with_features
+from crgnn.graph.node_types import ONE_TYPE
 from crgnn.io import arrays, folders, formats, graph_files, named, sides
-from crgnn.io.attaching import Notes, attach, attach_nodes, node_data_of
+from crgnn.io.attaching import attach, attach_nodes, node_data_of
 from crgnn.io.edge_table import EdgeTable
 from crgnn.io.from_tables import parts_of_tables, read_edge_tables
 from crgnn.io.objects import parts_of_object
@@ -198,9 +198,9 @@ def _read_graph(source: Any, options: LoadOptions, fitted: FeaturePipeline | Non
     graph = parts.graph(labels.numbers if labels else None, name, options.directed)
     if parts.ids is not None:
         graph.ids = parts.ids
-    graph.node_data = node_data_of(parts.node_table, kinds, graph.features, fitted)
+    graph = with_features(graph, node_data_of(parts.node_table, kinds, graph.features, fitted))
     if options.types is None and parts.relations is None:
-        graph.node_types = (
+        graph.bipartite_sets = (
             sides.marked_sides(parts)
             if read
             else sides.implied([parts.edges], graph.num_nodes, end_names, notes)
@@ -209,8 +209,8 @@ def _read_graph(source: Any, options: LoadOptions, fitted: FeaturePipeline | Non
     if labels:
         graph.classes, graph.label_column = labels.classes, labels.column
         graph.label_sets = labels.sets
-        graph.notes = [labels.describe(), *graph.notes]
-    graph.notes = Notes(notes, graph.node_data, graph.notes)
+        graph.notes_on_edges = [labels.describe(), *graph.notes_on_edges]
+    graph.notes = notes
     return graph
 
 
@@ -218,7 +218,7 @@ def _add_relations(graph: Graph, parts: Parts) -> None:
     if parts.times is not None:
         timed = ~np.isnan(parts.times)
         graph.edge_times = EdgeTimes(parts.edges[:, timed], parts.times[timed])
-    if types := graph.node_types:
+    if types := graph.bipartite_sets:
         graph.relations = (Relation.between_sides(types, graph.topology.undirected),)
     elif parts.relations is not None:
         graph.relations = tuple(
@@ -229,8 +229,7 @@ def _add_relations(graph: Graph, parts: Parts) -> None:
 
 def with_text_model(graph: Graph, name: str | os.PathLike[str], workers: Workers) -> Graph:
     """A copy whose text columns a sentence-transformers model has encoded, as its summary says."""
-    data = graph.node_data
-    by_type = data.by_type if isinstance(data, DataByType) else {ONE_TYPE: data}
+    by_type = graph.node_data.by_type
     tables = {n: own for n, own in by_type.items() if isinstance(own, NodeTable) and own.has_text}
     if not tables:
         raise ValueError(
@@ -239,9 +238,7 @@ def with_text_model(graph: Graph, name: str | os.PathLike[str], workers: Workers
         )
     model = workers.from_first(lambda: TextModel.find(name))
     by_type = by_type | {n: table.with_text_model(model) for n, table in tables.items()}
-    data = DataByType(data.types, by_type) if isinstance(data, DataByType) else by_type[ONE_TYPE]
-    notes = replace(graph.notes, data=data) if isinstance(graph.notes, Notes) else graph.notes
-    return changed(graph, node_data=data, notes=notes)
+    return changed(graph, node_data=DataByType(graph.node_data.types, by_type))
 
 
 def input_files(source: Any, options: LoadOptions) -> list[Path]:

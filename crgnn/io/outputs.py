@@ -73,7 +73,7 @@ def id_file_of(path: Path) -> Path | None:
 
 def check_ids(path: Path, ids: np.ndarray | pa.Array, types: NodeTypes | None = None) -> None:
     """Raises, before training, if the format cannot hold one of the ids."""
-    if isinstance(ids, np.ndarray) and ids.dtype.kind in "iu" and types is None:
+    if isinstance(ids, np.ndarray) and ids.dtype.kind in "iu" and not (types and types.several):
         return
     text = as_text(ids) if types is None else types.qualified(as_text(ids), ":")
     # Arrow's come from a prepared graph, whose ids are distinct.
@@ -95,14 +95,14 @@ def check_embeddings_file(path: Path, ids: np.ndarray, types: NodeTypes | None) 
 
 
 def key_columns(ids: np.ndarray, types: NodeTypes | None) -> dict[str, np.ndarray]:
-    return {"id": ids} if types is None else {"type": types.of_nodes, "id": ids}
+    return {"type": types.of_nodes, "id": ids} if types and types.several else {"id": ids}
 
 
 def write_embeddings(
     path: Path, ids: np.ndarray | pa.Array, z: Rows, types: NodeTypes | None = None
 ) -> None:
     """A format with room for one key has type:id, and the file beside a .npy a tab between them."""
-    if types and format_of(path) not in TABLE_FORMATS:
+    if types and types.several and format_of(path) not in TABLE_FORMATS:
         keys = types.qualified(as_text(ids), "\t" if id_file_of(path) else ":")
         ids, types = keys, None
     with claimed(path, id_file_of(path)):

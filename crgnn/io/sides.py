@@ -121,7 +121,7 @@ def implied(
         f"the two columns share no id, so they are the sides {listed(types)}; "
         f"{_as_option(types)} also gives each its own features, and the files a type column"
     )
-    return NodeTypes(types, is_end[1].astype(np.int32), implied=True)
+    return NodeTypes(types, is_end[1].astype(np.int32))
 
 
 def marked_sides(parts: Parts) -> NodeTypes | None:
@@ -139,7 +139,7 @@ def marked_sides(parts: Parts) -> NodeTypes | None:
         return None
     sides = pc.equal(cells, values[1]).to_numpy().astype(np.int32)
     across = (sides[parts.edges[0]] != sides[parts.edges[1]]).all()
-    return NodeTypes(tuple(values), sides, implied=True) if across else None
+    return NodeTypes(tuple(values), sides) if across else None
 
 
 def _type_names(end_names: tuple[str, str] | None) -> tuple[str, str]:

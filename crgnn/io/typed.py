@@ -13,7 +13,7 @@ from crgnn.features.pipeline import FeaturePipeline
 from crgnn.graph import DataByType, EdgeTimes, Graph, NodeData, NodeTypes, Relation, Split
 from crgnn.graph.checks import checked_edges, checked_features, from_torch
 from crgnn.io import arrays, foreign_keys, formats, typed_tables
-from crgnn.io.attaching import FittedColumns, Notes, attach, node_data_of
+from crgnn.io.attaching import FittedColumns, attach, node_data_of
 from crgnn.io.edge_table import EdgeTable, join_edges
 from crgnn.io.from_tables import keep_edges, number_nodes, read_edge_tables
 from crgnn.io.keyed_table import KeyedTable
@@ -161,14 +161,10 @@ def _graph(
     ids: Any = [own.parts.ids for own in nodes.values()]
     kinds = {own.dtype for own in ids if len(own)}
     graph.ids = np.concatenate([o for o in ids if len(o)], dtype=object if len(kinds) > 1 else None)
-    if len(nodes) > 1:
-        types = NodeTypes(tuple(nodes), np.arange(len(nodes), dtype=np.int32).repeat(counts))
-        graph.node_types = types
-        graph.node_data = DataByType(types, {name: own.data for name, own in nodes.items()})
-    else:
-        (graph.node_data,) = (own.data for own in nodes.values())
+    graph.node_types = NodeTypes.in_turn(dict(zip(nodes, counts, strict=True)))
+    graph.node_data = DataByType(graph.node_types, {name: own.data for name, own in nodes.items()})
     _add_labels(graph, nodes, starts)
-    graph.notes = Notes(notes, graph.node_data, graph.notes)
+    graph.notes = notes
     return graph
 
 

@@ -96,13 +96,6 @@ class ContrastModel(torch.nn.Module):
         raise NotImplementedError(f"{type(self).__name__} must define pairs()")
 
 
-def _random_nodes(graph: Graph, nodes: int, like: Tensor, count: int, rng: SeedSequence) -> Tensor:
-    """A negative has its positive's type, or the type alone would tell them apart."""
-    if types := graph.distinct_types:
-        return types.random_like(like, count, next(rng))
-    return ops.random_integers(nodes, (len(like), count), next(rng))
-
-
 class _MaybeBilinear(ContrastModel):
     """With `bilinear`, a learned square weight stands between the two sides of each product."""
 
@@ -127,7 +120,7 @@ class ML(_MaybeBilinear):
         self.bilinear, self.negatives = bilinear, negatives
 
     def pairs(self, graph: Graph, z: Tensor, seeds: Tensor, rng: SeedSequence) -> Pairs:
-        negatives = _random_nodes(graph, len(z), seeds, self.negatives, rng)
+        negatives = graph.node_types.random_like(seeds, self.negatives, next(rng))
         if self.bilinear:
             context = ops.spmm(graph.adjacency, times(z, self.weight))
             return Pairs(seeds, seeds, negatives, anchor_z=context)
@@ -171,7 +164,8 @@ class LC(_MaybeBilinear):
         # An isolated node's row holds itself.
         places = ops.random_integers(2**62, len(seeds), next(rng)) % counts.clamp(min=1)
         positives = closest.gather(1, places[:, None])[:, 0]
-        negatives = _random_nodes(graph, len(z), positives, self.negatives, rng)
+        # A negative has its positive's type, or the type alone would tell them apart.
+        negatives = graph.node_types.random_like(positives, self.negatives, next(rng))
         anchor_z = times(z, self.weight) if self.bilinear else None
         return Pairs(seeds, positives, negatives, anchor_z)
 
@@ -203,7 +197,7 @@ class CO(ContrastModel):
 
     def pairs(self, graph: Graph, z: Tensor, seeds: Tensor, rng: SeedSequence) -> Pairs:
         positives, anchors = seeds
-        if types := graph.distinct_types:
+        if (types := graph.node_types).several:
             others = types.random_like(anchors, 1, next(rng))[:, 0]
             negatives = types.random_like(positives, self.negatives, next(rng))
             return Pairs(anchors, positives, negatives, negative_anchors=others)

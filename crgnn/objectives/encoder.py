@@ -111,7 +111,7 @@ class Encoder(torch.nn.Module):
         x = FeatureRows(prepared, recipe, prepared.device).all(dense=not self._fused)
         takes_matrix, topology = self._takes_matrix, prepared.topology
         edges = topology.layer_matrix(recipe.mean) if takes_matrix else prepared.edge_index
-        return Batch(prepared, x, edges, x_types=prepared.distinct_types)
+        return Batch(prepared, x, edges, x_types=prepared.node_types)
 
     @torch.no_grad()
     def embed(self, batch: Batch) -> Tensor:

@@ -12,9 +12,7 @@ import scipy.sparse as sp
 from crgnn.features.kinds import Kind
 from crgnn.features.node_table import NodeTable
 from crgnn.features.table_encoder import TableEncoder
-from crgnn.graph import DataByType, Graph, NodeData, NodeTypes, Split
-from crgnn.graph.relations import ONE_TYPE
-from crgnn.io.attaching import Notes
+from crgnn.graph import Graph, NodeData, NodeTypes, Split
 from crgnn.io.labels import Labels
 from crgnn.io.prepared.layout import StoredTable
 from crgnn.preparing.edges import NumberedEdges
@@ -47,6 +45,7 @@ class Contents:
     split: Split | None = None
     sides: NodeTypes | None = None
     times: Path | None = None  # Parquet, with an edge's two ends and its time.
+    schema: dict[str, Any] | None = None
 
 
 def stored_table(
@@ -61,18 +60,16 @@ def stored_table(
 
 def contents_of_graph(graph: Graph, workspace: Workspace) -> Contents:
     """Of one that is in memory."""
-    data, types = graph.node_data, graph.distinct_types
-    if types and (np.diff(types.numbers) < 0).any():
+    data, types = graph.node_data, graph.node_data.types
+    if types.several and (np.diff(types.numbers) < 0).any():
         raise ValueError("the nodes of each type must follow each other, as crgnn.load has them")
-    by_type = data.by_type if types and isinstance(data, DataByType) else {ONE_TYPE: data}
-    ids = np.split(graph.ids, np.cumsum(types.counts if types else [], dtype=int))
-    found = [_of_type(*named, own) for named, own in zip(by_type.items(), ids, strict=False)]
-    notes = graph.notes
-    before, after = (notes.before, notes.after) if isinstance(notes, Notes) else ([], notes)
+    ids = np.split(graph.ids, np.cumsum(types.counts, dtype=int))
+    found = [_of_type(*named, own) for named, own in zip(data.by_type.items(), ids, strict=False)]
+    before, after = graph.notes, graph.notes_on_edges
     contents = Contents(
         found, _edges_of(graph, workspace), list(before), list(after), split=graph.split
     )
-    contents.sides = None if types else graph.node_types
+    contents.sides, contents.schema = graph.bipartite_sets, graph.schema
     if graph.labels is not None:
         classes: Any = graph.classes
         contents.labels = Labels(graph.labels, classes, graph.label_column, graph.label_sets)
@@ -106,7 +103,7 @@ def _of_type(name: str, data: NodeData, ids: np.ndarray) -> TypeContents:
 
 
 def _edges_of(graph: Graph, workspace: Workspace) -> NumberedEdges:
-    relations = () if graph.node_types and not graph.distinct_types else graph.relations
+    relations = () if graph.bipartite_sets else graph.relations
     incoming = graph.topology.incoming
     matrices = [own.edges for own in relations]
     matrices = matrices or [

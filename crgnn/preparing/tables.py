@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from crgnn.graph import NodeTypes
-from crgnn.graph.relations import ONE_TYPE, UNNAMED
+from crgnn.graph.node_types import ONE_TYPE
+from crgnn.graph.relations import UNNAMED
 from crgnn.io import sides, typed_tables
 from crgnn.io.edge_table import EdgeTable
 from crgnn.io.loading import check_options, holds_edge_tables, open_untyped

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from crgnn.graph.adjacency import describe_merging
+from crgnn.graph.merging import describe_merging
 from crgnn.io.files import checksum_of
 from crgnn.io.prepared.layout import LABELS, TIMES, Manifest, StoredSides, shard_name
 from crgnn.preparing import disk
@@ -53,6 +53,7 @@ def write_files(contents: Contents, folder: Path, shards: int, workspace: Worksp
         notes_on_edges=contents.notes_on_edges + said,
         sizes={},
         checksums={},
+        schema=contents.schema,
     )
     return _sealed(manifest, folder)
 

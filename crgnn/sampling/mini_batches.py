@@ -95,8 +95,7 @@ class MiniBatches:
         for fanout, seed in zip(fanouts, of_hops, strict=True):
             block, nodes = sampled_rows_of(self._adjacency, nodes, fanout, seed, self._mean)
             blocks.insert(0, block)
-        x, types = self._rows.take(nodes), self._graph.distinct_types
-        x_types = types and types.take(nodes.numpy())
+        x, x_types = self._rows.take(nodes), self._graph.node_types.take(nodes.numpy())
         return Batch(part, x, blocks, numbered, size, (last - first) / size, of_step, x_types)
 
     def _around(self, chosen: Tensor, seed: int) -> tuple[Graph, Tensor, Tensor]:

@@ -6,7 +6,7 @@ import numpy as np
 import scipy.sparse as sp
 from torch import Tensor
 
-from crgnn.graph import Graph, NodeData, Topology, part_of
+from crgnn.graph import DataByType, Graph, NodeData, Topology, part_of
 from crgnn.graph.matrices import Matrix
 from crgnn.ops import SparseMatrix
 
@@ -31,7 +31,7 @@ class _SampledTopology(Topology):
 
 
 class _RowsOnDemand(NodeData):
-    def __init__(self, whole: NodeData, nodes: np.ndarray) -> None:
+    def __init__(self, whole: DataByType, nodes: np.ndarray) -> None:
         self._whole, self._nodes = whole, nodes
 
     @cached_property

@@ -15,9 +15,9 @@ from crgnn.wording import counted, quoted
 
 
 def labelled_type(graph: Graph) -> str | None:
-    """The only type that has labels, where the types are distinct."""
-    types, labels = graph.distinct_types, numbered_labels(graph, graph.num_nodes)
-    if types is None or labels is None:
+    """The only type that has labels, among several."""
+    types, labels = graph.node_types, numbered_labels(graph, graph.num_nodes)
+    if not types.several or labels is None:
         return None
     found = np.unique(types.numbers[labels.matrix.nonzero()[0]])
     return types.names[found[0]] if len(found) == 1 else None

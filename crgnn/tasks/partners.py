@@ -43,7 +43,7 @@ class Links(_Fields):
             zip(("id", "partner"), [graph.ids[e] for e in ends] if graph else ends, strict=True)
         )
         columns |= {"rank": self.ranks, "score": self.scores}
-        if graph and (types := graph.distinct_types):
+        if graph and (types := graph.node_types).several:
             columns |= {"type": types.of_nodes[ends[0]], "partner_type": types.of_nodes[ends[1]]}
         return columns
 
@@ -72,7 +72,7 @@ def links(z: Any, graph: Graph, *, k: int = 10, relation: RelationName = None) -
     z = in_node_order(z, graph)
     edges = Edges.of(graph, relation)
     nodes, targets = edges.sources, edges.targets
-    if relation is None and not graph.distinct_types:
+    if relation is None and not graph.node_types.several:
         nodes = targets = np.arange(graph.num_nodes)
     k = check_links(k, len(nodes), len(targets))
     unit = normalize(np.asarray(z, np.float32))

@@ -15,7 +15,7 @@ import numpy as np
 
 from crgnn.embedder import Embedder
 from crgnn.features.node_table import NodeTable
-from crgnn.graph import DataByType, Graph, NodeData, chosen_nodes
+from crgnn.graph import DataByType, Graph, chosen_nodes
 from crgnn.io.files import atomic_write, check_writable
 from crgnn.io.node_names import find_names
 from crgnn.objectives.encoder import WATCHED_NODES
@@ -141,10 +141,10 @@ def _comparison(
             untrained.encoder_ = embedder.fitted_model_.new_module(embedder.encoder)
             rows["Untrained encoder"] = scores(untrained.transform(graph))
         _say(graph, "scoring the features")
-        if has_own and (embedder is None or graph.distinct_types):
+        if has_own and (embedder is None or graph.node_types.several):
             rows["Raw features"] = scores(graph.features)
         elif embedder is not None:
-            name = "The neighbours' features" if graph.distinct_types else "Raw features"
+            name = "The neighbours' features" if graph.node_types.several else "Raw features"
             name = "Structural features alone" if embedder.structural_ else name
             rows[name] = scores(embedder.fitted_model_.encode(graph).features)
     return (
@@ -155,10 +155,7 @@ def _comparison(
 
 
 def _has_features(graph: Graph, type_name: str | None) -> bool:
-    data = graph.node_data
-    if isinstance(data, DataByType) and type_name is not None:
-        data = data.by_type[data.types.find(type_name)]
-    return bool(data.matrices)
+    return bool((graph.node_data if type_name is None else graph.node_data.of(type_name)).matrices)
 
 
 def _training(embedder: Embedder) -> str:
@@ -191,7 +188,7 @@ def _map(
     if found := numbered_labels(part if clusters is None else clusters, len(nodes)):
         groups = found.numbers
         legend = [str(name) if clusters is None else f"cluster {name}" for name in found.classes]
-    types = part.node_types
+    types = part.types_or_sets
     if types and np.count_nonzero(types.counts) > 1 and not found:
         groups, legend = types.numbers, list(types.names)
     degrees = np.diff(graph.topology.undirected.indptr)[nodes]
@@ -204,7 +201,7 @@ def _map(
     ids, names = list(map(str, part.ids[shown])), _names(graph.node_data, nodes[shown])
     # Numbers say nothing to a reader.
     captions = names if any(names) or all(map(str.isdecimal, ids)) else ids
-    if types and not types.implied:
+    if types and part.node_types.several:
         ids = [f"{kind} {node}" for kind, node in zip(types.of_nodes[shown], ids, strict=True)]
     ids = [f"{name} ({node})" if name else node for name, node in zip(names, ids, strict=True)]
     which = "every node" if len(shown) == len(nodes) else f"a sample of {len(shown):,} nodes"
@@ -216,17 +213,15 @@ def _map(
     )
 
 
-def _names(data: NodeData, nodes: np.ndarray, thing: str = "") -> list[str]:
+def _names(data: DataByType, nodes: np.ndarray) -> list[str]:
     """From a node table's column of names or titles. Empty where there is none."""
     names = np.full(len(nodes), "", object)
-    if isinstance(data, DataByType):
-        for type_name, own in data.by_type.items():
-            members = data.types.members(type_name)
-            among = np.isin(nodes, members)
-            names[among] = _names(own, np.searchsorted(members, nodes[among]), type_name)
-    elif isinstance(data, NodeTable):
-        table = data.cells
+    for type_name, own in data.by_type.items():
+        if not isinstance(own, NodeTable):
+            continue
+        table, members = own.cells, data.types.members(type_name)
         readable = (at for at in range(len(table.columns)) if not table.is_opaque(at))
-        if (at := find_names(table.names, readable, thing)) is not None:
-            return table.text(at).take(nodes).to_pylist()
+        if (at := find_names(table.names, readable, type_name * data.types.several)) is not None:
+            among = np.isin(nodes, members)
+            names[among] = table.text(at).take(np.searchsorted(members, nodes[among])).to_pylist()
     return names.tolist()

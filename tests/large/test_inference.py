@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from crgnn import Embedder, Graph
-from crgnn.graph import adjacency
+from crgnn.graph import adjacency, merging
 from crgnn.io import outputs
 from crgnn.runtime import blocks, footprint, memory, scratch
 
@@ -89,6 +89,7 @@ def test_no_room_for_working_files_is_one_line(run, in_pieces, monkeypatch, tmp_
 @pytest.mark.parametrize("weighted", [False, True])
 def test_edges_merged_in_blocks_equal_a_dense_matrix(monkeypatch, directed, weighted):
     monkeypatch.setattr(adjacency, "_BLOCK", 7)
+    monkeypatch.setattr(merging, "_BLOCK", 7)
     edges, weights = torch.randint(30, (2, 400)), torch.rand(400) if weighted else torch.ones(400)
     graph = Graph(edges, weights=weights, num_nodes=33, directed=directed)
     a = (

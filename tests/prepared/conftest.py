@@ -62,7 +62,7 @@ def assert_same_graph(found, wanted):
         np.testing.assert_array_equal(as_dense(found.features), as_dense(wanted.features))
     for name in ("types", "labels", "classes", "split", "edge_times"):
         np.testing.assert_equal(getattr(found, name), getattr(wanted, name), err_msg=name)
-    assert bool(found.distinct_types) == bool(wanted.distinct_types)
+    assert found.node_types.names == wanted.node_types.names
     assert (found.label_sets is None) == (wanted.label_sets is None)
     assert wanted.label_sets is None or (found.label_sets != wanted.label_sets).nnz == 0
     assert [own.key for own in found.relations] == [own.key for own in wanted.relations]

@@ -223,7 +223,7 @@ def with_a_far_neighbour():
 @pytest.mark.parametrize(
     ("damage", "cause"),
     [
-        (edited(crgnn_prepared_format=2), "newer release.* prepared format 2"),
+        (edited(crgnn_prepared_format=99), "newer release.* prepared format 99"),
         (edited(sharding="new"), "newer release.* 'sharding'"),
         (edited(bounds=[0, 5]), "is damaged: 'bounds'"),
         (edited(directed="no"), "is damaged: 'directed'"),

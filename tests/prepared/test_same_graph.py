@@ -154,8 +154,8 @@ def test_the_last_row_may_decide_the_types(last_row):
     rows = [f"u{user},p{product}\n" for user, product in purchases().iloc[:, :2].to_numpy()]
     Path("edges.csv").write_text("user_id,product_id\n" + "".join(rows) + last_row)
     prepared, _ = prepared_like_loaded("edges.csv")
-    assert prepared.node_types.names == ("user", "product")
-    assert bool(prepared.distinct_types) == bool(last_row)
+    assert prepared.types_or_sets.names == ("user", "product")
+    assert prepared.node_types.several == bool(last_row)
 
 
 @pytest.mark.parametrize("keys", ["", 'keys = { city = "city" }'], ids=["in pieces", "whole"])

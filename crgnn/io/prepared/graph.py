@@ -18,7 +18,6 @@ import torch
 from crgnn.graph import EdgeTimes, Graph, NodeTypes, Relation, Split, Topology, changed
 from crgnn.graph.stored_edges import Entries, StoredEdges
 from crgnn.graph.stored_topology import StoredTopology
-from crgnn.io.attaching import Notes
 from crgnn.io.prepared.folder import Folder
 from crgnn.io.prepared.layout import LABELS, TIMES, Manifest
 from crgnn.io.prepared.nodes import node_data_in
@@ -68,8 +67,10 @@ class PreparedGraph(Graph):
         manifest = Manifest.read(path)
         self._folder = Folder(path.absolute(), manifest, Workers(torch.device("cpu")))
         self.topology, self.label_column = _Unread(self._folder), manifest.label_column
-        self.node_data = self._own_data = node_data_in(self._folder, self.distinct_types, True)
-        self.notes = Notes(manifest.notes, self.node_data, manifest.notes_on_edges)
+        self.node_types = NodeTypes.in_turn({own.name: own.count for own in manifest.types})
+        self.node_data = self._own_data = node_data_in(self._folder, self.node_types, True)
+        self.notes, self.notes_on_edges = manifest.notes, manifest.notes_on_edges
+        self.schema = manifest.schema
 
     @property
     def is_as_stored(self) -> bool:
@@ -88,19 +89,10 @@ class PreparedGraph(Graph):
     def digest(self) -> str:
         return self._folder.manifest.digest
 
-    @property
-    def distinct_types(self) -> NodeTypes | None:
-        return None if self._folder.manifest.sides else super().distinct_types
-
     @cached_property
-    def node_types(self) -> NodeTypes | None:
+    def bipartite_sets(self) -> NodeTypes | None:
         manifest = self._folder.manifest
-        if manifest.sides:
-            return manifest.sides.of_nodes(manifest.bounds[-1])
-        if len(types := manifest.types) == 1:
-            return None
-        numbers = np.arange(len(types), dtype=np.int32).repeat([own.count for own in types])
-        return NodeTypes(tuple(own.name for own in types), numbers)
+        return manifest.sides.of_nodes(manifest.bounds[-1]) if manifest.sides else None
 
     @cached_property
     def ids(self) -> np.ndarray:
@@ -114,8 +106,8 @@ class PreparedGraph(Graph):
     @cached_property
     def relations(self) -> tuple[Relation, ...]:
         manifest = self._folder.manifest
-        if manifest.sides and self.node_types:
-            return (Relation.between_sides(self.node_types, self.topology.undirected),)
+        if self.bipartite_sets:
+            return (Relation.between_sides(self.bipartite_sets, self.topology.undirected),)
         if not manifest.relations:
             return ()
         require_memory(
@@ -178,13 +170,10 @@ class PreparedGraph(Graph):
 
     def own_part(self, workers: Workers) -> Graph:
         """It has the edges, features and ids of this worker's nodes, and leaves them on disk."""
-        folder, types = (
-            replace(self._folder, workers=workers),
-            self.distinct_types,
-        )
+        folder, types = replace(self._folder, workers=workers), self.node_types
         workers.check_same(self.digest, "the workers were given different graphs")
         workers.each(lambda: folder.shards)
-        edges, flattened = folder.edges(), types or len(folder.manifest.relations) > 1
+        edges, flattened = folder.edges(), types.several or len(folder.manifest.relations) > 1
         topology = StoredTopology(edges, self.directed).to(self.device)
         topology.weighted, topology.entries = self.weighted, self.topology.entries
         return changed(
@@ -192,9 +181,8 @@ class PreparedGraph(Graph):
             topology=topology,
             node_data=node_data_in(folder, types, whole=False),
             ids=self.own_ids(workers),
-            node_types=types,
             relations=_relations_of(_sample_of(edges), folder.manifest) if flattened else (),
-            **dict.fromkeys(("labels", "label_sets", "split", "edge_times")),
+            **dict.fromkeys(("labels", "label_sets", "split", "edge_times", "bipartite_sets")),
         )
 
 

@@ -15,7 +15,7 @@ from crgnn.io.descriptions import Description, Unknown, check_types
 from crgnn.io.files import atomic_write
 from crgnn.tables.file_sets import is_path, names_files
 
-FORMAT = 1
+FORMAT = 2
 MANIFEST, UNFINISHED = "crgnn-graph.json", "_unfinished"
 LABELS, TIMES = "labels.npz", "times.parquet"
 REMEDY = "run crgnn prepare again"
@@ -61,8 +61,8 @@ class StoredTable:
 
     source: str
     header: list[str] | None
-    decimal: str | None
-    day_first: bool | None
+    decimal: str | dict[str, str] | None  # For all the columns, or by their names.
+    day_first: bool | dict[str, bool] | None
     index_levels: int
     kinds: dict[str, str]  # By the column's place.
     encoder: dict[str, Any] | None
@@ -92,7 +92,7 @@ class StoredSides:
 
     def of_nodes(self, count: int) -> NodeTypes:
         packed = np.frombuffer(zlib.decompress(base64.b64decode(self.bits)), np.uint8)
-        return NodeTypes(tuple(self.names), np.unpackbits(packed)[:count].astype(np.int32), True)
+        return NodeTypes(tuple(self.names), np.unpackbits(packed)[:count].astype(np.int32))
 
 
 @dataclass(frozen=True)
@@ -112,6 +112,7 @@ class Manifest:
     notes_on_edges: list[str]
     sizes: dict[str, int]  # The bytes of every other file,
     checksums: dict[str, int]  # and its CRC-32.
+    schema: dict[str, Any] | None = None  # How the graph was read. Format 1 has none.
 
     def write(self, folder: Path) -> None:
         with atomic_write(folder / MANIFEST) as file:

@@ -23,12 +23,12 @@ from crgnn.runtime.paging import Stacked
 from crgnn.tables.table import Table
 
 
-def node_data_in(folder: Folder, types: NodeTypes | None, whole: bool) -> NodeData:
+def node_data_in(folder: Folder, types: NodeTypes, whole: bool) -> DataByType:
     kinds = (_Matrix, _Table) if whole else (_OwnMatrix, _OwnTable)
     found: dict[str, NodeData] = {
         own.name: kinds[bool(own.table)](folder, at) for at, own in enumerate(folder.manifest.types)
     }
-    return DataByType(types, found) if types and len(found) > 1 else found.popitem()[1]
+    return DataByType(types, found)
 
 
 class _Matrix(NodeData):

@@ -14,7 +14,7 @@ from torch import Tensor
 from crgnn.embedder import Embedder
 from crgnn.features.node_table import encoded_for
 from crgnn.features.table_encoder import TableEncoder
-from crgnn.graph import DataByType, Graph, NodeData, chosen_nodes
+from crgnn.graph import Graph, NodeData, chosen_nodes
 from crgnn.io.model_file import as_json, tensors_under
 from crgnn.tables.ids import as_text, places_in
 from crgnn.tables.table import TEXT
@@ -33,16 +33,13 @@ _log = logging.getLogger(__name__)
 
 
 def keys_of(graph: Graph, nodes: np.ndarray) -> pa.Array:
-    ids, types = as_text(graph.ids[nodes]), graph.distinct_types
-    return types.take(nodes).qualified(ids) if types else ids
+    return graph.node_types.take(nodes).qualified(as_text(graph.ids[nodes]))
 
 
 def data_of(graph: Graph, type_name: str | None) -> tuple[NodeData, Any]:
     """The raw columns that a type has, and which of their rows are its nodes'."""
-    data = graph.node_data
-    if not isinstance(data, DataByType):
-        return data, slice(None) if type_name is None else graph.nodes_of_type(type_name)
-    return data.by_type[data.types.find(type_name)] if type_name else NodeData(None), slice(None)
+    is_set = type_name is not None and not graph.node_data.types.several
+    return graph.node_data.of(type_name), chosen_nodes(graph, type_name) if is_set else slice(None)
 
 
 @dataclass(frozen=True, eq=False)

@@ -36,7 +36,7 @@ class Edges:
         if graph.relations or relation is not None:
             chosen, backwards = find_relation(graph, relation)
             ends = chosen.source, chosen.target
-            if graph.node_types:
+            if graph.types_or_sets:
                 sources, targets = map(graph.nodes_of_type, ends[::-1] if backwards else ends)
             edges = chosen.edges.T if backwards else chosen.edges
             mutual = ends[0] == ends[1] and not graph.directed

@@ -29,7 +29,7 @@ def read(
     shared = {n: options[n] for n in _SHARED_OPTIONS.split() if options.get(n) is not None}
     chosen = find_relation(graph, relation)[0] if graph.relations else None
     members, known = [np.arange(graph.num_nodes)] * 2, as_text(graph.ids)
-    if chosen and graph.distinct_types:
+    if chosen and graph.node_types.several:
         shared["types"] = chosen.source, chosen.target
         members = [graph.nodes_of_type(name) for name in shared["types"]]
     ends = zip(members, _ends(path, known, chosen, shared), strict=True)

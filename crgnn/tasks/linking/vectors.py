@@ -14,7 +14,6 @@ from crgnn import ops
 from crgnn.features.components import Components
 from crgnn.features.structural import are_uninformative
 from crgnn.graph import Graph
-from crgnn.graph.node_data import DataByType
 from crgnn.tasks.linking.edges import Edges
 from crgnn.tasks.linking.nearest import Nearest
 from crgnn.tasks.linking.rows import blocks, operand, scaled
@@ -37,9 +36,7 @@ class Features:
     @classmethod
     def of(cls, graph: Graph, seed: int) -> Self | None:
         data, count = graph.node_data, graph.num_nodes
-        parts = [(np.arange(count), data)]
-        if isinstance(data, DataByType):
-            parts = [(graph.nodes_of_type(name), own) for name, own in data.by_type.items()]
+        parts = [(data.types.members(name), own) for name, own in data.by_type.items()]
         given = [
             (nodes, own.features) for nodes, own in parts if not are_uninformative(own.features)
         ]
