@@ -24,7 +24,7 @@ from crgnn.io.objects import parts_of_object
 from crgnn.io.opening import open_keyed
 from crgnn.io.options import EDGE_TABLE_OPTIONS, Columns, LoadOptions
 from crgnn.io.parts import Parts
-from crgnn.io.prepared.graph import PreparedGraph
+from crgnn.io.prepared.graph import open_prepared
 from crgnn.io.prepared.layout import is_part_of_a_graph, prepared_folder
 from crgnn.io.schema import Schema
 from crgnn.io.schema_arguments import schema_of, schema_of_one_table
@@ -135,7 +135,7 @@ def read_graph(source: Any, options: LoadOptions, fitted: FeaturePipeline | None
         options.refuse(
             options.given(), "does not go with a prepared graph: give it to crgnn prepare"
         )
-        return PreparedGraph(folder)
+        return open_prepared(folder)
     try:
         return _read_graph(source, options, fitted)
     except MemoryError as error:

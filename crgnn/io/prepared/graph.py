@@ -219,3 +219,7 @@ def _relations_of(entries: Entries, manifest: Manifest) -> tuple[Relation, ...]:
         )
         for (source, name, target), own in zip(manifest.relations, groups, strict=False)
     )
+
+
+def open_prepared(path: Path) -> Graph:
+    return PreparedGraph(path)
