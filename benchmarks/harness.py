@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from crgnn.ops import buffers
+from crgnn import ops
 from crgnn.training.loop import STEPS_BETWEEN_READS
 
 # A GPU works behind the host, so a sample there is many calls and then one wait: as many as the
@@ -42,9 +42,8 @@ def check_close(ours: Any, wanted: Any, tolerance: float, names: str) -> None:
 
 def pooled(run: Run) -> Run:
     """Inside a `reuse_buffers` of its own, which lasts from call to call."""
-    context = contextvars.Context()
-    context.run(buffers._pool.set, buffers._Pool())
-    return partial(context.run, run)
+    with ops.reuse_buffers():
+        return partial(contextvars.copy_context().run, run)
 
 
 def on_one_thread(run: Run) -> Run:

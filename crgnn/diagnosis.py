@@ -1,4 +1,4 @@
-"""What this installation is, and whether its kernels agree with their twins on this machine."""
+"""What this installation is, and whether its kernels give the right results on this machine."""
 
 import platform
 from typing import Any

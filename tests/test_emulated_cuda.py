@@ -51,7 +51,7 @@ def test_a_planted_mistake_is_caught(tmp_path, header, right, wrong, complaint):
     kernel = source / "cuda/contrast_reg.cu"
     kernel.write_text("#define PLANTED\n" + kernel.read_text())
 
-    test = "tests/ops/test_against_twins.py::test_values_and_gradients_at_awkward_widths"
+    test = "tests/ops/test_against_reference.py::test_values_and_gradients_at_awkward_widths"
     status, output = run_tests(build(source), f"{test}[emulated-reg]")
     assert status != 0
     assert complaint in output, output

@@ -30,7 +30,7 @@ def _as_text(report: dict[str, Any]) -> str:
     for device in report["devices"]:
         right = sum(not failures for failures in device["ops"].values())
         verdict = (
-            device["obstacle"] or f"{right} of {len(device['ops'])} ops agree with their twins"
+            device["obstacle"] or f"{right} of {len(device['ops'])} ops agree with the reference"
         )
         lines.append(f"{device['device']} ({device['name']}): {verdict}")
         lines += [f"  {failure}" for failures in device["ops"].values() for failure in failures]

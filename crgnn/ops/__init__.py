@@ -1,15 +1,15 @@
-"""Fused kernels as PyTorch ops. Each has a plain-PyTorch twin in `crgnn.ops.reference`."""
+"""Fused kernels as PyTorch ops. Each has a reference implementation in `crgnn.ops.reference`."""
 
 from crgnn.ops import reference
 from crgnn.ops._cpu import instruction_set
 from crgnn.ops.buffers import reuse_buffers
-from crgnn.ops.contrast_reg import contrast_reg_loss
+from crgnn.ops.contrast_reg_loss import contrast_reg_loss
 from crgnn.ops.cuda import defer_checks
 from crgnn.ops.entropy import similarity_entropy
 from crgnn.ops.linear_contrast_reg import linear_contrast_reg
-from crgnn.ops.links import dense_product_topk, pair_overlaps, sparse_product_topk
 from crgnn.ops.nce import nce_loss
 from crgnn.ops.neighbours import sample_neighbours, sample_non_neighbours, topk_neighbours
+from crgnn.ops.pair_scores import dense_product_topk, pair_overlaps, sparse_product_topk
 from crgnn.ops.random import SeedSequence, random_integers, random_permutation, random_uniform
 from crgnn.ops.shuffle import shuffle_rows
 from crgnn.ops.softmax import softmax_loss

@@ -29,17 +29,24 @@ class Window(NamedTuple):
     columns: Tensor
 
 
-def common_device(arguments: Iterable[Any]) -> torch.device:
-    devices = set()
+def shapes_only(x: Tensor) -> bool:
+    """Whether x has no values, as a meta tensor and torch.compile's fake tensors have none."""
+    return x.is_meta or (type(x) is not Tensor and x.untyped_storage().device.type == "meta")
+
+
+def common_device(arguments: Iterable[Any]) -> torch.device | None:
+    """None where the tensors have no values."""
+    tensors = []
     for argument in arguments:
         if isinstance(argument, tuple):
-            devices.update([part.device for part in argument if isinstance(part, Tensor)])
+            tensors += [part for part in argument if isinstance(part, Tensor)]
         elif argument is not None and isinstance(argument, Tensor):
-            devices.add(argument.device)
+            tensors.append(argument)
+    devices = {x.device for x in tensors}
     if len(devices) > 1:
         names = " and ".join(sorted(map(str, devices)))
         raise ValueError(f"the inputs are on different devices: {names}")
-    return devices.pop()
+    return None if shapes_only(tensors[-1]) else devices.pop()
 
 
 def convert(arguments: tuple[Any, ...], alive: list[Tensor]) -> list[Any]:

@@ -7,13 +7,14 @@ the next output of its size instead.
 
 import math
 import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from contextvars import ContextVar
 
 import numpy as np
 import torch
 from torch import Tensor
+
+from crgnn.ops.scope import Allocator, current_scope, scope_with
 
 _SMALLEST_POOLED_BYTES = 1 << 18
 _SMALLEST_LARGE_BYTES = 1 << 25
@@ -68,43 +69,32 @@ def aligned(size: int) -> np.ndarray:
     return block[-block.ctypes.data % _ALIGNMENT :][:size]
 
 
-_pool: ContextVar[_Pool | None] = ContextVar("pool", default=None)
-_large: ContextVar[Callable[[int], np.ndarray] | None] = ContextVar("large", default=None)
-
-
 @contextmanager
-def large_ones_from(allocate: Callable[[int], np.ndarray]) -> Iterator[None]:
-    """Inside `reuse_buffers`, large outputs then come from `allocate`, and none idles."""
-    token = _large.set(allocate)
-    try:
-        yield
-    finally:
-        _large.reset(token)
-
-
-@contextmanager
-def reuse_buffers() -> Iterator[None]:
+def reuse_buffers(allocate: Allocator | None = None) -> Iterator[None]:
     """Lets the ops recycle the memory of their dead outputs. Put it around a training loop.
 
     Memory is reused only after the last tensor that shares it is gone, so results stay valid,
     inside the block and after it. It holds at most twice what the outputs needed at once, and
-    frees idle memory when the block ends.
+    frees idle memory when the block ends. The block applies to the calling thread alone.
+
+    Args:
+        allocate: takes a number of bytes and returns a uint8 array of that size, such as a mapped
+            file. Outputs of 32 MB or more then come from it and are not recycled, in inner blocks
+            too.
     """
-    token = _pool.set(_pool.get() or _Pool())
-    try:
+    outer = current_scope()
+    with scope_with(pooled=outer.pooled or _Pool().take, large=allocate or outer.large):
         yield
-    finally:
-        _pool.reset(token)
 
 
 def empty(like: Tensor, shape: Sequence[int], dtype: torch.dtype | None = None) -> Tensor:
     """An uninitialised contiguous tensor on like's device, by default of like's type."""
-    dtype = dtype or like.dtype
+    dtype, (pooled, large, _) = dtype or like.dtype, current_scope()
     # The type test leaves out the fake tensors that torch.compile traces with.
-    if (pool := _pool.get()) and like.is_cpu and type(like) in (Tensor, torch.nn.Parameter):
+    if pooled and like.is_cpu and type(like) in (Tensor, torch.nn.Parameter):
         size = math.prod(shape) * dtype.itemsize
         if size >= _SMALLEST_POOLED_BYTES:
-            take = (size >= _SMALLEST_LARGE_BYTES and _large.get()) or pool.take
+            take = large if large and size >= _SMALLEST_LARGE_BYTES else pooled
             # resize_ sets the shape without making a view, which autograd would restrict.
             return torch.frombuffer(take(size), dtype=dtype).resize_(shape)
     return like.new_empty(shape, dtype=dtype)

@@ -21,9 +21,7 @@ def as_type(x: Tensor, dtype: torch.dtype) -> Tensor:
 
 def check_no_tangent(x: Tensor) -> None:
     """torch would drop the tangent without a word, which reads as a derivative of zero."""
-    if forward_ad._current_level < 0 or torch.compiler.is_compiling():  # noqa: SLF001
-        return
-    if forward_ad.unpack_dual(x).tangent is not None:
+    if not torch.compiler.is_compiling() and forward_ad.unpack_dual(x).tangent is not None:
         raise RuntimeError("crgnn's ops have no forward-mode derivative; use crgnn.ops.reference")
 
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +10,7 @@ from torch import Tensor
 
 from crgnn.ops._arguments import convert
 from crgnn.ops._extension import _C
+from crgnn.ops.scope import current_scope, scope_with
 from crgnn.wording import option
 
 kernels: Any = getattr(_C, "cuda", None)
@@ -25,9 +25,6 @@ NOT_BUILT = (
 
 # Words of the CUDA errors that another build would cure, unlike a busy or full card.
 _BUILD_MISMATCHES = ("kernel image", "device function", "symbol", "driver version", "PTX")
-
-# Inside defer_checks: the devices to ask for errors when it ends.
-_unchecked: ContextVar[set[torch.device] | None] = ContextVar("unchecked", default=None)
 
 
 def architectures() -> list[int]:
@@ -84,7 +81,7 @@ def launch(device: torch.device, kernel: str, arguments: tuple[Any, ...], check:
     if kernels is None:
         raise RuntimeError(NOT_BUILT)
     _call(device, kernel, *arguments)
-    if (unchecked := _unchecked.get()) is not None:
+    if (unchecked := current_scope().unchecked) is not None:
         unchecked.add(device)
     elif check:
         _raise_fault(device)
@@ -97,15 +94,14 @@ def defer_checks() -> Iterator[None]:
     An op that is given indices otherwise waits for its kernel, to raise an error for a bad one.
     Here the error comes when the block ends. No kernel follows a bad index either way.
     """
-    if _unchecked.get() is not None:
+    if current_scope().unchecked is not None:
         yield
         return
     devices: set[torch.device] = set()
-    token = _unchecked.set(devices)
     try:
-        yield
+        with scope_with(unchecked=devices):
+            yield
     finally:
-        _unchecked.reset(token)
         for device in devices:
             _raise_fault(device)
 

@@ -5,7 +5,8 @@ import math
 import torch
 from torch import Tensor
 
-from crgnn.ops._native import launch, register, shapes_only
+from crgnn.ops._arguments import shapes_only
+from crgnn.ops._native import launch, register
 from crgnn.ops.checks import check_matrix, index_list, sum_dtype
 from crgnn.ops.product import multiply
 
@@ -43,7 +44,7 @@ def tile_side(device: torch.device) -> int:
 @register
 def _similarity_entropy(z: Tensor) -> Tensor:
     rows = z.shape[0]
-    if shapes_only():  # Tracing the loop over tiles would fix the number of rows.
+    if shapes_only(z):  # Tracing the loop over tiles would fix the number of rows.
         return z.new_empty(rows, dtype=sum_dtype(z))
     unit = _unit_rows(z)
     sums = unit.new_zeros((rows, 2), dtype=torch.float64)
@@ -64,7 +65,7 @@ def _similarity_entropy(z: Tensor) -> Tensor:
 @register
 def _sampled_entropy(z: Tensor, sample: Tensor) -> Tensor:
     rows = z.shape[0]
-    if shapes_only():
+    if shapes_only(z):
         return z.new_empty(rows, dtype=sum_dtype(z))
     others, sums = _unit_rows(sample).T.contiguous(), z.new_zeros((rows, 2), dtype=torch.float64)
     step = max(1, tile_side(z.device) ** 2 // len(sample))

@@ -9,8 +9,8 @@ from collections.abc import Iterator, Sequence
 import torch
 from torch import Tensor
 
-from crgnn.ops._arguments import Csr
-from crgnn.ops._native import launch, register, register_gradient, shapes_only
+from crgnn.ops._arguments import Csr, shapes_only
+from crgnn.ops._native import launch, register, register_gradient
 from crgnn.ops.buffers import empty
 from crgnn.ops.checks import check_matrix, per_channel
 from crgnn.ops.product import dense_times, multiply
@@ -93,7 +93,7 @@ def _linear_contrast_reg(
     # The clean view's row first, then the corrupted view's.
     losses, sums = bias.new_zeros(2), bias.new_zeros((4, width))
     own_losses, own_sums = torch.empty_like(losses), torch.empty_like(sums)
-    for at, identity, h in () if shapes_only() else _blocks(z, bias):
+    for at, identity, h in () if shapes_only(z) else _blocks(z, bias):
         share = len(h) / rows  # The kernels take means over the block.
         multiply(x[at], weight, h)
         launch_spmm(identity, h, z[at], bias=bias, slope=slope)
@@ -131,7 +131,7 @@ def _linear_backward(
     """The clean view's gradients: of x, of the weight, and of the bias and the slopes."""
     grad_x, grad_weight = empty(x, x.shape if of_x else (0,)), bias.new_zeros(weight.shape)
     sums = bias.new_zeros((2, z.shape[1]))
-    if shapes_only():
+    if shapes_only(z):
         return grad_x, grad_weight, sums
     # With slopes above zero, z can stand in for the pre-activation. Else that is computed again, as
     # on a GPU, where reading the slopes would mean waiting.

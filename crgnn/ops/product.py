@@ -6,7 +6,8 @@ import torch
 from torch import Tensor
 
 from crgnn.ops import _cpu
-from crgnn.ops._native import register, shapes_only
+from crgnn.ops._arguments import shapes_only
+from crgnn.ops._native import register
 from crgnn.ops.buffers import empty
 from crgnn.ops.sparse import SparseMatrix
 from crgnn.ops.spmm import spmm
@@ -60,4 +61,4 @@ class _Product(torch.autograd.Function):
 @register
 def _product(a: Tensor, b: Tensor) -> Tensor:
     out = empty(a, (a.shape[0], b.shape[1]))
-    return out if shapes_only() else multiply(a, b, out)
+    return out if shapes_only(a) else multiply(a, b, out)

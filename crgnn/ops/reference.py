@@ -1,6 +1,6 @@
-"""A plain-PyTorch twin of every op, with the same arguments and results.
+"""A reference implementation of every op in plain PyTorch, with the same arguments and results.
 
-The twins are the specification that the kernels are tested against: simple, slow and hungry for
+These are the specification that the kernels are tested against: simple, slow and hungry for
 memory. No op ever falls back to one. The samplers give the kernels' own draws.
 """
 

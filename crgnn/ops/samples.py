@@ -1,4 +1,4 @@
-"""One list of calls of every op. `crgnn doctor` and the tests compare them with their twins."""
+"""One list of calls of every op. `crgnn doctor` and the tests compare them with `ops.reference`."""
 
 from collections.abc import Callable
 from types import ModuleType
@@ -20,7 +20,7 @@ class Call(NamedTuple):
     kwargs: dict[str, Any]
 
     def on(self, module: ModuleType) -> Tensors:
-        """The op's results as a tuple, from the kernels or from their twins."""
+        """The op's results as a tuple, from the kernels or from their reference implementations."""
         result = getattr(module, self.op)(*self.args, **self.kwargs)
         return result if isinstance(result, tuple) else (result,)
 
@@ -71,7 +71,7 @@ def _eighths(values: Tensor) -> Tensor:
     """Sums of their products need no rounding, in whatever order a device adds them.
 
     Rounding would now and then flip one of PReLU's signs or two of top-k's neighbours, and a
-    healthy kernel would then be far from its twin.
+    healthy kernel would then be far from its reference implementation.
     """
     return ((8 * values.detach()).round() / 8).requires_grad_(values.requires_grad)
 
@@ -216,7 +216,7 @@ def kernel(call: Call) -> Tensors:
     return call.on(ops)
 
 
-def twin(call: Call) -> Tensors:
+def reference(call: Call) -> Tensors:
     return call.on(ops.reference)
 
 

@@ -42,6 +42,8 @@ def spmm(
     slope = None if slope is None else per_channel("slope", slope, x)
     if permutation is not None:
         permutation = index_list("permutation", permutation, x.shape[0])
+    if bias is slope is permutation is None and not needs_gradient(x, matrix.values):
+        return _spmm_scatter(x, None, *parts[:3])  # It has no autograd wrapper to go through.
     keep_pre = slope is not None and needs_gradient(x, bias, slope, matrix.values)
     return _spmm(x, bias, slope, permutation, *parts, keep_pre)[0]
 

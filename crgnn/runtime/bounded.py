@@ -26,7 +26,7 @@ def within_memory(workers: Workers) -> Iterator[None]:
     try:
         with (
             scratch.sparing_memory(_MATRICES * workers.count),
-            buffers.large_ones_from(_room_for_work),
+            buffers.reuse_buffers(allocate=_room_for_work),
         ):
             yield
     finally:

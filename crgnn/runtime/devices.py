@@ -8,6 +8,7 @@ from pathlib import Path
 import torch
 
 from crgnn.ops import cuda, reuse_buffers
+from crgnn.ops.scope import Allocator
 from crgnn.runtime.gpu_verdicts import verdict_on
 
 
@@ -65,11 +66,11 @@ def check_bfloat16(device: torch.device) -> None:
 
 
 @contextmanager
-def running_on(device: torch.device) -> Iterator[None]:
+def running_on(device: torch.device, allocate: Allocator | None = None) -> Iterator[None]:
     # A caller's autocast would keep its cast of the first weights for the whole run.
     with (
         torch.autocast("cpu", enabled=False),
         torch.autocast(device.type, enabled=False),
-        reuse_buffers(),
+        reuse_buffers(allocate),
     ):
         yield

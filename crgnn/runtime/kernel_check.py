@@ -1,4 +1,4 @@
-"""Whether a device's kernels give their twins' values and gradients.
+"""Whether a device's kernels give the values and gradients of their reference implementations.
 
 `python -m crgnn.runtime.kernel_check DEVICE` prints the verdict as JSON.
 """
@@ -17,13 +17,13 @@ from crgnn.ops.samples import (
     calls,
     kernel,
     long_calls,
+    reference,
     results_and_gradients,
     sampler_calls,
-    twin,
 )
 from crgnn.runtime.generators import seeded
 
-# The largest ‖ours − twin‖ / ‖twin‖ that rounding explains. Integers must be equal.
+# The largest relative error that rounding explains. Integers must be equal.
 TOLERANCES = {torch.float64: 1e-11, torch.float32: 1e-5, torch.float16: 3e-3, torch.bfloat16: 2e-2}
 _SLACK_FOR_LONG_SUMS = 30  # Rounding grows with their length. One lost row is still far more.
 _TRAINED_IN = (torch.float32, torch.bfloat16)
@@ -39,7 +39,7 @@ class Sample(NamedTuple):
 
 
 class Verdict(NamedTuple):
-    ops: dict[str, list[str]]  # For each op, the samples on which it is not its twin.
+    ops: dict[str, list[str]]  # For each op, the samples on which it differs from the reference.
     obstacle: str | None = None  # Why the check did not reach its end.
     lasting: bool = True  # Whether it tells of the kernels, and not of the moment.
 
@@ -97,7 +97,7 @@ def _stored_as(call: Call, dtype: torch.dtype) -> Call:
 
 
 def _difference(call: Call, tolerance: float, device: torch.device) -> str | None:
-    expected = results_and_gradients(call.map(Tensor.double), twin)
+    expected = results_and_gradients(call.map(Tensor.double), reference)
     ours = [result.cpu() for result in results_and_gradients(call.to(device), kernel)]
     for result, wanted in zip(ours, expected, strict=True):
         error_norm = (result.double() - wanted).norm()

@@ -52,7 +52,7 @@ built_for() {
     "$1" -c 'import json, sys; print(*json.load(sys.stdin)["cuda_architectures"], sep=",")'
 }
 
-# The kernels against their twins, and the sampler.
+# The kernels against their reference implementations, and the sampler.
 kernel_tests=(
   -q -m "not slow" tests/ops tests/large/test_sampler.py
   --ignore tests/ops/test_torch_integration.py

@@ -39,7 +39,7 @@ def new_sampler(graph, rank=0, count=1, **arguments):
     st.booleans(),
     st.booleans(),
 )
-def test_blocks_equal_their_twins(size, count, fanout, mean, directed):
+def test_blocks_equal_the_reference(size, count, fanout, mean, directed):
     graph = weighted_graph(*size, directed)
     adjacency = graph.mean_adjacency if mean else graph.adjacency
     nodes = torch.randperm(graph.num_nodes)[:count]

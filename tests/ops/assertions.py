@@ -5,9 +5,9 @@ import torch
 from crgnn.ops.samples import (
     calls,
     kernel,
+    reference,
     results_and_gradients,
     sampler_calls,
-    twin,
 )
 
 
@@ -15,8 +15,8 @@ def all_calls():
     return calls() | sampler_calls()
 
 
-def assert_matches_twin(call):
-    ours, expected = (results_and_gradients(call, run) for run in (kernel, twin))
+def assert_matches_reference(call):
+    ours, expected = (results_and_gradients(call, run) for run in (kernel, reference))
     torch.testing.assert_close(ours, expected, rtol=1e-10, atol=1e-11)
 
 

@@ -1,5 +1,7 @@
 import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import torch
 
 from crgnn import ops
@@ -48,3 +50,24 @@ def test_outputs_of_many_sizes_do_not_pile_up():
     finally:
         tracemalloc.stop()
     assert x.nbytes <= held < 2.5 * x.nbytes
+
+
+def test_large_outputs_come_from_the_given_allocator_in_inner_blocks_too():
+    def allocate(size):
+        given.append(np.empty(size, np.uint8))
+        return given[-1]
+
+    given, x = [], torch.ones(8192, 1024)
+    with ops.reuse_buffers(allocate), ops.reuse_buffers():
+        large, _ = ops.shuffle_rows(x), ops.shuffle_rows(x[:4096])
+    ops.shuffle_rows(x)
+    assert [block.ctypes.data for block in given] == [large.data_ptr()]
+
+
+def test_a_block_leaves_other_threads_alone():
+    def refuse(size):
+        raise AssertionError("another thread's allocator was used")
+
+    x = torch.ones(8192, 1024)
+    with ops.reuse_buffers(refuse), ThreadPoolExecutor(1) as pool:
+        assert pool.submit(ops.shuffle_rows, x).result().equal(x)

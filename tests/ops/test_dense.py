@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from crgnn import ops
 from crgnn.ops import _cpu
 from crgnn.ops.product import times
-from crgnn.ops.samples import Call, calls, kernel, results_and_gradients, twin
-from tests.ops.assertions import assert_matches_twin, assert_same_bits
+from crgnn.ops.samples import Call, calls, kernel, reference, results_and_gradients
+from tests.ops.assertions import assert_matches_reference, assert_same_bits
 
 linear = importlib.import_module("crgnn.ops.linear_contrast_reg")
 sides = st.integers(0, 20) | st.integers(60, 300)
@@ -48,9 +48,9 @@ def test_times_has_the_values_and_gradients_of_torchs_product(layout):
 def test_several_blocks_of_rows(backend, monkeypatch, name):
     monkeypatch.setattr(linear, "_CPU_BLOCK", 5 * 19)
     call = calls(rows=13, width=19)[name].map(lambda t: t + 0.01 * torch.rand_like(t))
-    assert_matches_twin(call)
+    assert_matches_reference(call)
     single = results_and_gradients(call.map(torch.Tensor.float), kernel)
-    expected = results_and_gradients(call, twin)
+    expected = results_and_gradients(call, reference)
     torch.testing.assert_close(single, expected, rtol=1e-4, atol=1e-5, check_dtype=False)
 
 
@@ -58,7 +58,7 @@ def test_several_blocks_of_rows(backend, monkeypatch, name):
 def test_some_inputs_need_no_gradient(frozen):
     args = calls()["linear-rising"].args
     args = tuple(a.detach() if at in frozen else a for at, a in enumerate(args))
-    assert_matches_twin(Call("linear_contrast_reg", args, {}))
+    assert_matches_reference(Call("linear_contrast_reg", args, {}))
 
 
 @pytest.mark.parametrize("used", [0, 1], ids=["embeddings", "loss"])

@@ -7,8 +7,8 @@ import torch
 
 from crgnn import ops
 from crgnn.ops import SparseMatrix
-from crgnn.ops.samples import Call, kernel, random_matrix, twin
-from tests.ops.assertions import assert_matches_twin, assert_same_bits
+from crgnn.ops.samples import Call, kernel, random_matrix, reference
+from tests.ops.assertions import assert_matches_reference, assert_same_bits
 
 pytestmark = pytest.mark.usefixtures("backend")
 each_type = pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
@@ -23,9 +23,9 @@ def whole_numbers(matrix, low, high, dtype=torch.float64):
     return matrix.with_values(torch.randint(low, high + 1, (matrix.nnz,)).to(dtype))
 
 
-def assert_equals_twin(op, *args, **kwargs):
+def assert_equals_reference(op, *args, **kwargs):
     call = Call(op, args, kwargs)
-    assert_same_bits(kernel(call), twin(call))
+    assert_same_bits(kernel(call), reference(call))
 
 
 @each_type
@@ -37,15 +37,15 @@ def test_sparse_topk_with_ties_zeros_and_negative_sums(dtype, values):
     right = whole_numbers(random_matrix(40, 1100, 0.04), *values, dtype)
     exclude = random_matrix(8, 1100, 0.3)
     for k in (1, 20, 70):
-        assert_equals_twin("sparse_product_topk", left, right, k, exclude=exclude)
+        assert_equals_reference("sparse_product_topk", left, right, k, exclude=exclude)
 
 
 @pytest.mark.parametrize("k", [400, 900])
 def test_more_places_than_are_ranked_by_counting(k):
     scores = torch.randint(1, 50, (1, 880)).double()
     one = torch.ones(1, 1, dtype=torch.float64)
-    assert_equals_twin("sparse_product_topk", *map(SparseMatrix.from_torch, (one, scores)), k)
-    assert_equals_twin("dense_product_topk", one, scores.T, k)
+    assert_equals_reference("sparse_product_topk", *map(SparseMatrix.from_torch, (one, scores)), k)
+    assert_equals_reference("dense_product_topk", one, scores.T, k)
 
 
 def test_a_few_terms_among_many_columns():
@@ -56,15 +56,15 @@ def test_a_few_terms_among_many_columns():
     )
     exclude = random_matrix(20, 700)
     options = {"middle": middle, "exclude": exclude}
-    assert_matches_twin(Call("sparse_product_topk", (left, right, 12), options))
+    assert_matches_reference(Call("sparse_product_topk", (left, right, 12), options))
 
 
 @pytest.mark.parametrize("hubs", [0, 2])
 def test_sparse_topk_of_real_values(hubs):
     shapes = (30, 50), (50, 70), (70, 300)
     left, middle, right = (random_matrix(*shape, 0.04, hubs) for shape in shapes)
-    assert_matches_twin(Call("sparse_product_topk", (middle, right, 7), {}))
-    assert_matches_twin(Call("sparse_product_topk", (left, right, 7), {"middle": middle}))
+    assert_matches_reference(Call("sparse_product_topk", (middle, right, 7), {}))
+    assert_matches_reference(Call("sparse_product_topk", (left, right, 7), {"middle": middle}))
 
 
 def test_a_sum_of_zero_is_reached_and_the_other_places_are_unfilled():
@@ -80,7 +80,7 @@ def test_scores_that_are_not_finite():
     ours = ops.sparse_product_topk(sparse([[1]]), sparse([scores]), 32)
     assert ours[0].tolist() == [[*range(3, 150, 5), 0, 5]]
     assert_same_bits(ops.dense_product_topk(torch.ones(1, 1), ids(scores)[:, None], 32), ours)
-    assert_equals_twin("dense_product_topk", torch.ones(1, 1), ids(scores)[:, None], 100)
+    assert_equals_reference("dense_product_topk", torch.ones(1, 1), ids(scores)[:, None], 100)
 
 
 @each_type
@@ -90,9 +90,9 @@ def test_dense_topk_with_ties(dtype, order):
     if order != "random":  # Every item then displaces an earlier one, or none does.
         items = items[:1] * (torch.arange(500)[:, None] if order == "rising" else items[:, :1] ** 0)
     for k in (1, 40):
-        assert_equals_twin("dense_product_topk", queries, items, k)
+        assert_equals_reference("dense_product_topk", queries, items, k)
     exclude = random_matrix(4, 500, 0.3, hubs=1)
-    assert_equals_twin("dense_product_topk", queries, items, 20, exclude=exclude)
+    assert_equals_reference("dense_product_topk", queries, items, 20, exclude=exclude)
 
 
 def test_equal_items_tie_wherever_they_lie():
@@ -110,7 +110,9 @@ def test_overlaps_of_hubs_and_short_rows(grouped, through):
     pairs = torch.cartesian_prod(torch.arange(9), torch.arange(11)).T
     pairs = pairs if grouped else pairs[:, torch.randperm(99)]
     weights = torch.randn(600, 3, dtype=torch.float64)
-    assert_matches_twin(Call("pair_overlaps", (left, right, pairs, weights), {"middle": middle}))
+    assert_matches_reference(
+        Call("pair_overlaps", (left, right, pairs, weights), {"middle": middle})
+    )
 
 
 def test_overlaps_give_the_usual_heuristics():

@@ -5,8 +5,8 @@ import torch
 
 from crgnn import ops
 from crgnn.ops import nce
-from crgnn.ops.samples import Call, calls, kernel, random_matrix, results_and_gradients, twin
-from tests.ops.assertions import assert_matches_twin, assert_same_bits
+from crgnn.ops.samples import Call, calls, kernel, random_matrix, reference, results_and_gradients
+from tests.ops.assertions import assert_matches_reference, assert_same_bits
 
 
 @pytest.mark.parametrize("width", [65, 128, 203])
@@ -17,14 +17,14 @@ def test_the_gradient_by_panels_equals_that_in_one_piece(device, monkeypatch, wi
     monkeypatch.setattr(nce, "_MOST_VALUES_A_PANEL", 1)
     assert_same_bits(results_and_gradients(call, kernel), whole)
     if dtype == torch.float64:
-        torch.testing.assert_close(whole, results_and_gradients(call, twin))
+        torch.testing.assert_close(whole, results_and_gradients(call, reference))
 
 
 def test_an_anchor_matrix_may_be_rectangular_or_learned(backend):
     z, *lists = calls()["nce"].args
     square = random_matrix(17, 17)
     for matrix in (random_matrix(13, 17), square.with_values(square.values.requires_grad_())):
-        assert_matches_twin(Call("nce_loss", (z, *lists), {"anchor_matrix": matrix}))
+        assert_matches_reference(Call("nce_loss", (z, *lists), {"anchor_matrix": matrix}))
 
 
 def test_mistaken_anchor_matrices_are_named():
@@ -45,4 +45,4 @@ def test_far_more_pairs_than_rows(backend, negatives):
     z = (torch.randn(300, 9, dtype=torch.float64) / 2).requires_grad_()
     anchors, positives, others, *wrong = torch.randint(300, (5, 6000))
     lists = (anchors, positives, torch.stack(wrong, dim=1)[:, :negatives])
-    assert_matches_twin(Call("nce_loss", (z, *lists), {"negative_anchors": others}))
+    assert_matches_reference(Call("nce_loss", (z, *lists), {"negative_anchors": others}))

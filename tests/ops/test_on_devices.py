@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from crgnn import ops
-from crgnn.ops.samples import Call, calls, kernel, results_and_gradients, twin
+from crgnn.ops.samples import Call, calls, kernel, reference, results_and_gradients
 from tests.ops.assertions import all_calls, assert_same_bits
 
 each_call = pytest.mark.parametrize("name", list(all_calls()))
@@ -27,11 +27,11 @@ def delayed(grad):
 
 
 @each_call
-def test_results_are_on_the_inputs_device_and_equal_the_twins(device, name):
+def test_results_are_on_the_inputs_device_and_equal_the_reference(device, name):
     call = all_calls()[name]
     results = results_and_gradients(call.to(device), kernel)
     assert {result.device for result in results} == {device}
-    torch.testing.assert_close(results, results_and_gradients(call, twin), check_device=False)
+    torch.testing.assert_close(results, results_and_gradients(call, reference), check_device=False)
 
 
 @pytest.mark.parametrize("name", list(calls()))
@@ -50,7 +50,7 @@ def test_more_items_than_one_grid_has_groups(device):
         ("nce_loss", (z[:50].detach().requires_grad_(), *lists)),
     ]:
         call = Call(op, args, {})
-        torch.testing.assert_close(run(call.to(device)), results_and_gradients(call, twin))
+        torch.testing.assert_close(run(call.to(device)), results_and_gradients(call, reference))
 
 
 def test_entropy_over_more_than_one_gpu_tile(gpu):

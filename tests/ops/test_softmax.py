@@ -5,7 +5,7 @@ import torch
 
 from crgnn import ops
 from crgnn.ops.samples import Call, kernel, results_and_gradients
-from tests.ops.assertions import assert_matches_twin, assert_same_bits
+from tests.ops.assertions import assert_matches_reference, assert_same_bits
 
 pytestmark = pytest.mark.usefixtures("backend")
 ids = torch.tensor
@@ -22,8 +22,8 @@ def call(rows, width, pairs, negatives, temperature=0.5, dtype=torch.float64):
     [(9, 5, 200, 1), (9, 5, 20, 0), (9, 5, 0, 4), (40, 6, 30, 512), (3000, 3, 900, 17)],
     ids=["one-negative", "no-negatives", "no-pairs", "repeated-negatives", "few-pairs"],
 )
-def test_against_the_twin(sizes):
-    assert_matches_twin(call(*sizes))
+def test_against_the_reference(sizes):
+    assert_matches_reference(call(*sizes))
 
 
 def test_equal_logits_give_the_log_of_their_number():
@@ -33,7 +33,7 @@ def test_equal_logits_give_the_log_of_their_number():
 
 def test_huge_logits_give_a_finite_loss_and_gradient():
     sample = call(30, 8, 50, 20, temperature=1e-4)
-    assert_matches_twin(sample)
+    assert_matches_reference(sample)
     narrow = results_and_gradients(sample.map(torch.Tensor.float), kernel)
     assert all(result.isfinite().all() for result in narrow)
 
@@ -57,7 +57,7 @@ def test_many_chunks_give_the_same_bits_on_any_number_of_threads(backend):
     finally:
         torch.set_num_threads(threads)
     assert_same_bits(*results)
-    assert_matches_twin(sample.map(torch.Tensor.double))
+    assert_matches_reference(sample.map(torch.Tensor.double))
 
 
 @pytest.mark.parametrize("bad", [-1, 5])

@@ -4,7 +4,7 @@ import torch
 
 from crgnn import Graph, ops
 from crgnn.ops.samples import Call, calls, random_matrix
-from tests.ops.assertions import assert_matches_twin, assert_same_bits
+from tests.ops.assertions import assert_matches_reference, assert_same_bits
 
 pytestmark = pytest.mark.usefixtures("backend")
 
@@ -20,7 +20,7 @@ def test_an_asymmetric_matrix_equals_its_dense_form():
 
 @pytest.mark.parametrize("name", ["spmm", "spmm-learned-values", "fused-shuffled"])
 def test_feature_like_matrices_which_are_multiplied_in_panels(name):
-    assert_matches_twin(calls(rows=170, cols=190, width=513, density=0.3)[name])
+    assert_matches_reference(calls(rows=170, cols=190, width=513, density=0.3)[name])
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.bfloat16])
@@ -68,10 +68,10 @@ def test_one_result_of_the_fused_op_can_be_left_unused(used):
 
 def test_learned_values_are_read_afresh_after_an_update():
     call = calls()["spmm-learned-values"]
-    assert_matches_twin(call)
+    assert_matches_reference(call)
     with torch.no_grad():
         call.args[0].values.mul_(-2)
-    assert_matches_twin(call)
+    assert_matches_reference(call)
 
 
 @pytest.mark.parametrize("unfrozen_later", [False, True])
@@ -81,7 +81,7 @@ def test_values_that_are_frozen_for_a_while_leave_no_stale_transpose(unfrozen_la
         matrix = matrix.with_values(torch.nn.Parameter(matrix.values, requires_grad=False))
     for learning in (False, True, False):
         matrix.values.requires_grad_(learning)
-        assert_matches_twin(Call("spmm", (matrix, x), {}))
+        assert_matches_reference(Call("spmm", (matrix, x), {}))
         if learning:
             matrix.values.data.mul_(-2)
 
@@ -90,7 +90,7 @@ def test_a_transpose_built_in_inference_mode_serves_training():
     call = calls()["spmm"]
     with torch.inference_mode():
         call.args[0].transpose()
-    assert_matches_twin(call)
+    assert_matches_reference(call)
 
 
 @pytest.mark.slow

@@ -128,12 +128,12 @@ def test_a_forward_mode_derivative_is_refused(name):
 
 
 @each_call
-def test_a_twin_has_the_signature_of_its_op(name):
+def test_a_reference_has_the_signature_of_its_op(name):
     op = all_calls()[name].op
     assert inspect.signature(getattr(ops.reference, op)) == inspect.signature(getattr(ops, op))
 
 
-def test_a_twin_without_a_seed_draws_from_torchs_generator_as_the_op_does():
+def test_a_reference_without_a_seed_draws_from_torchs_generator_as_the_op_does():
     def two_shuffles(module):
         torch.manual_seed(3)
         return [module.shuffle_rows(torch.arange(50.0)[:, None]) for _ in range(2)]

@@ -6,14 +6,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from crgnn import ops
-from crgnn.ops.samples import calls, kernel, results_and_gradients, sampler_calls, twin
-from tests.ops.assertions import all_calls, assert_matches_twin, assert_same_bits
+from crgnn.ops.samples import calls, kernel, reference, results_and_gradients, sampler_calls
+from tests.ops.assertions import all_calls, assert_matches_reference, assert_same_bits
 
 pytestmark = pytest.mark.usefixtures("backend")
 each_call = pytest.mark.parametrize("name", list(calls()))
 
 
-def test_every_public_op_has_a_sample_and_a_twin():
+def test_every_public_op_has_a_sample_and_a_reference():
     functions = {name for name in ops.__all__ if inspect.isfunction(getattr(ops, name))}
     assert functions - {"reuse_buffers", "defer_checks"} == {
         call.op for call in all_calls().values()
@@ -23,7 +23,7 @@ def test_every_public_op_has_a_sample_and_a_twin():
 @each_call
 def test_values_and_gradients_at_awkward_widths(name):
     for width in (1, 3, 17, 100, 264, 513):
-        assert_matches_twin(calls(width=width)[name])
+        assert_matches_reference(calls(width=width)[name])
 
 
 @each_call
@@ -33,23 +33,25 @@ def test_values_and_gradients_at_awkward_widths(name):
     ids=["no-edges", "no-rows", "nothing", "no-columns", "no-width"],
 )
 def test_empty_inputs(name, sizes):
-    assert_matches_twin(calls(**sizes)[name])
+    assert_matches_reference(calls(**sizes)[name])
 
 
 @each_call
 def test_inputs_large_enough_for_several_threads(name):
-    assert_matches_twin(calls(rows=400, cols=350, width=150, density=0.03)[name])
+    assert_matches_reference(calls(rows=400, cols=350, width=150, density=0.03)[name])
 
 
 @each_call
 def test_hubs(name):
     for width in (2, 40):
-        assert_matches_twin(calls(rows=300, cols=700, width=width, density=0.002, hubs=3)[name])
+        assert_matches_reference(
+            calls(rows=300, cols=700, width=width, density=0.002, hubs=3)[name]
+        )
 
 
 @pytest.mark.parametrize("name", list(sampler_calls()))
-def test_samplers_give_the_draws_of_their_twins(name):
-    assert_matches_twin(sampler_calls()[name])
+def test_samplers_give_the_draws_of_the_reference(name):
+    assert_matches_reference(sampler_calls()[name])
 
 
 @given(
@@ -61,7 +63,7 @@ def test_samplers_give_the_draws_of_their_twins(name):
 def test_any_shape(rows, cols, width, density):
     torch.manual_seed(width)
     for call in calls(rows, cols, width, density).values():
-        assert_matches_twin(call)
+        assert_matches_reference(call)
 
 
 @each_call
@@ -72,7 +74,7 @@ def test_narrow_types_are_close_to_float64(name, dtype, tolerance):
     for width in (3, 100, 264, 513):
         call = calls(width=width)[name].map(lambda t: t.to(dtype))
         ours = results_and_gradients(call, kernel)
-        expected = results_and_gradients(call.map(torch.Tensor.double), twin)
+        expected = results_and_gradients(call.map(torch.Tensor.double), reference)
         for result, wanted in zip(ours, expected, strict=True):
             assert (result.double() - wanted).norm() <= tolerance * wanted.double().norm()
 
