@@ -11,9 +11,10 @@ from crgnn.tasks import linear_probe
 
 def main() -> None:
     parser = new_parser(__doc__, ["cora"])
-    parser.add_argument("--preset", choices=["paper", "default", "v1"], default="paper")
+    parser.add_argument("--preset", choices=["paper", "default"], default="paper")
     parser.add_argument("--models", nargs="+", default=["lc", "ml", "co"])
     parser.add_argument("--seeds", type=int, default=10, help="run seeds 0 to this, exclusive")
+    parser.add_argument("--epochs", type=int, help="in place of the preset's")
     parser.add_argument("--nodes", choices=["test", "validation"], default="test")
     parser.add_argument("--dtype", help="beside float32, in place of the baselines")
     options = parser.parse_args()
@@ -24,7 +25,10 @@ def main() -> None:
         scores = []
         for seed in range(options.seeds):
             embedder = crgnn.Embedder(
-                preset=options.preset, random_state=seed, device=report.device
+                preset=options.preset,
+                epochs=options.epochs,
+                random_state=seed,
+                device=report.device,
             )
             z = embedder.set_params(**arguments).fit_transform(graph)
             result = linear_probe(z, graph, split_seed=seed, **probe)

@@ -55,7 +55,7 @@ def pyg_steps(graph: Graph, recipe: Recipe, plan: Plan, small: Graph) -> dict[st
 def main() -> None:
     parser = new_parser(__doc__, ["products"])
     add_scale(parser)
-    parser.add_argument("--preset", choices=["default", "v1", "paper"], default="default")
+    parser.add_argument("--preset", choices=["default", "paper"], default="default")
     parser.add_argument("--rounds", type=int, default=3, help="turns of each contender")
     parser.add_argument("--no-peer", action="store_true")
     options = parser.parse_args()

@@ -19,7 +19,7 @@ from benchmarks.pyg_dgi import PygDGI
 from benchmarks.report import Report, new_parser
 from crgnn.graph import Topology, changed
 from crgnn.paper.graphs import paper_graph
-from crgnn.paper.node_scores import tuned_probe
+from crgnn.paper.protocols import NODE_TASKS
 
 _FORMS = {  # Whether X is sparse, and whether one product serves both views.
     "dense X": (False, False),
@@ -54,7 +54,7 @@ def main() -> None:
     report, ratios = Report(options, "torch_geometric"), []
 
     def accuracy(z: np.ndarray) -> float:
-        return statistics.mean(tuned_probe(z, graph)["tuned"])
+        return statistics.mean(NODE_TASKS["tuned-probe"](z, graph)["tuned"])
 
     for name in options.graphs:
         graph, ours, theirs, epochs = paper_graph(name), [], [], []

@@ -15,7 +15,7 @@ from crgnn.nn import GCN, LC, ContrastReg
 from crgnn.objectives import Batch, Encoder
 from crgnn.runtime.generators import seeded
 from crgnn.tasks import linear_probe
-from crgnn.tasks.figures import in_two_dimensions
+from crgnn.tasks.layout import layout
 
 EPOCHS, DIM = 300, 512
 _RATE, _EPOCHS_A_POINT, _MAPPED_NODES = 3e-3, 10, 800
@@ -78,15 +78,15 @@ class Run:
         return normalize(z) if self.variant.temperature else z
 
 
-def trace(graph: Graph, variant: Variant) -> dict[str, list[float]]:
+def trace(graph: Graph, variant: Variant) -> dict[str, list[tuple[int, float]]]:
+    """Each series has pairs of an epoch and a value."""
     run, series = Run(graph, variant), defaultdict(list)
     for epoch, loss in enumerate(run.epochs(), start=1):
-        series["loss"].append(loss)
+        series["loss"].append((epoch, loss))
         if epoch == 1 or epoch % _EPOCHS_A_POINT == 0:
             z = run.embed()
             alike, unlike = class_products(z, torch.as_tensor(graph.labels))
             point = {
-                "epoch": epoch,
                 "norm_mean": z.norm(dim=1).mean().item(),
                 "norm_variance": z.norm(dim=1).var().item(),
                 "alike": alike,
@@ -95,7 +95,7 @@ def trace(graph: Graph, variant: Variant) -> dict[str, list[float]]:
                 "accuracy": 100 * linear_probe(z.numpy(), graph, Cs=[1]).test,
             }
             for name, value in point.items():
-                series[name].append(value)
+                series[name].append((epoch, value))
     return series
 
 
@@ -107,20 +107,23 @@ def class_products(z: Tensor, labels: Tensor) -> tuple[float, float]:
     return alike.item(), ((sums.sum() - sums.trace()) / (len(z) ** 2 - sizes @ sizes)).item()
 
 
-def views_before_and_after(graph: Graph) -> dict[str, Any]:
-    """t-SNE of z W and z̃ W on a sample, around a training of Contrast-Reg alone."""
+def views_before_and_after(graph: Graph) -> dict[str, list[tuple[int, float, float]]]:
+    """Maps z W and z̃ W on a sample, around a training of Contrast-Reg alone.
+
+    A point is a class and two coordinates. The corrupted view's class is −1.
+    """
     assert graph.labels is not None
     x: Any = graph.feature_tensor(dense=True)
-    run = Run(graph, Variant("", reg=True, nce=False))
-    nodes = np.random.default_rng(0).permutation(graph.num_nodes)[:_MAPPED_NODES]
+    run, rng = Run(graph, Variant("", reg=True, nce=False)), np.random.default_rng(0)
+    nodes = rng.permutation(graph.num_nodes)[:_MAPPED_NODES]
+    classes = graph.labels[nodes].tolist() + [-1] * len(nodes)
 
     @torch.no_grad()
-    def layout() -> list[list[float]]:
-        shuffled = ops.shuffle_rows(x, 0)
-        corrupted = run.encoder.module(shuffled, graph.adjacency)
+    def points() -> list[tuple[int, float, float]]:
+        corrupted = run.encoder.module(ops.shuffle_rows(x, 0), graph.adjacency)
         views = (torch.cat([run.embed()[nodes], corrupted[nodes]]) @ run.reg.weight).numpy()
-        return in_two_dimensions(views).tolist()
+        return list(zip(classes, *layout(views, rng).T.tolist(), strict=True))
 
-    before = layout()
+    before = points()
     list(run.epochs())
-    return {"labels": graph.labels[nodes].tolist(), "before": before, "after": layout()}
+    return {"before": before, "after": points()}

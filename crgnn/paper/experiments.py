@@ -10,10 +10,10 @@ import torch
 from crgnn.io.named import LARGE
 from crgnn.paper.figures import draw_figures
 from crgnn.paper.other_graphs import WITH_TEXT_MODEL
+from crgnn.paper.result_tables import TABLES, Table
 from crgnn.paper.runner import run_missing
 from crgnn.paper.store import Store
 from crgnn.paper.summary import summarise
-from crgnn.paper.tables import TABLES, Table
 from crgnn.paper.theorem import try_theorem
 from crgnn.runtime.devices import choose_device
 

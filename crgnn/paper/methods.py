@@ -4,15 +4,19 @@ import importlib
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
+from unittest import mock
 
 import numpy as np
 import scipy.sparse as sp
 
 from crgnn import ops
-from crgnn.graph import Graph
-from crgnn.paper import ablation
+from crgnn.arguments import Arguments
+from crgnn.features import evidence
+from crgnn.graph import Graph, with_features
 from crgnn.paper.authors import authors_embedder, with_authors_scaling
+from crgnn.pipeline import Pipeline
 from crgnn.runtime.generators import seeded
+from crgnn.runtime.workers import Workers
 
 
 class Trial(NamedTuple):
@@ -38,16 +42,41 @@ def _authors(kind: str, trial: Trial, **changes: Any) -> np.ndarray:
     return with_authors_scaling(trial.name, trial.graph, embedder.fit_transform)
 
 
-def _default(trial: Trial, embed: Any = ablation.changed_default, **overrides: Any) -> np.ndarray:
-    return embed(trial.graph.to(trial.device), trial.seed, **overrides)
+def _default(trial: Trial, **overrides: Any) -> np.ndarray:
+    """Any field of the recipe may be overridden, not only those that `Embedder` takes."""
+    graph = trial.graph.to(trial.device)
+    arguments = Arguments(overrides=overrides, random_state=trial.seed)
+    _, infer = Pipeline(graph, arguments, Workers(graph.device)).run()
+    return infer().whole()
+
+
+def _unweighted(trial: Trial) -> np.ndarray:
+    """Negated features hold the same facts, and are not taken for counts."""
+    x = trial.graph.features
+    return _default(trial if x is None else trial._replace(graph=with_features(trial.graph, -x)))
+
+
+def _unadapted(trial: Trial) -> np.ndarray:
+    def constant(*arguments: Any) -> evidence.ColumnEvidence:
+        found = measure(*arguments)
+        return found._replace(
+            trust=np.ones_like(found.trust), agreement=0.25, certainty=1, redundancy=0, breadth=0.5
+        )
+
+    measure = evidence.of_columns
+    with (
+        mock.patch.object(evidence, "of_columns", constant),
+        mock.patch.object(evidence, "cohesion", return_value=1),
+    ):
+        return _default(trial)
 
 
 def _baseline(name: str, trial: Trial, scaled: bool = False) -> np.ndarray:
     embed = importlib.import_module(f"crgnn.paper.baselines.{name}").embed
     with seeded(trial.seed), ops.reuse_buffers():
-        return (
-            with_authors_scaling(trial.name, trial.graph, embed) if scaled else embed(trial.graph)
-        )
+        if scaled:
+            return with_authors_scaling(trial.name, trial.graph, embed)
+        return embed(trial.graph)
 
 
 def _raw(trial: Trial) -> np.ndarray:
@@ -63,7 +92,7 @@ METHODS = {
     "untrained": Method(
         "Untrained encoder", partial(_authors, "ml", epochs=0), pretrains=("ml", {"epochs": 0})
     ),
-    "gcn": Method("GCN, supervised", partial(_baseline, "gcn"), _PYG, supervised=True),
+    "gcn": Method("GCN, supervised", partial(_baseline, "supervised_gcn"), _PYG, supervised=True),
     "gcn-neg": Method("GCN-neg", partial(_baseline, "gcn_neg"), _PYG),
     "node2vec": Method("node2vec", partial(_baseline, "node2vec"), "gensim"),
     "dgi": Method("DGI", partial(_baseline, "dgi", scaled=True), _PYG),
@@ -82,7 +111,6 @@ METHODS = {
     "lc-random-seeds": Method("LC, random seeds", partial(_authors, "lc-random-seeds")),
     "lc-all-seeds": Method("LC, all nodes as seeds", partial(_authors, "lc-all-seeds")),
     "default": Method("Default", _default),
-    "v1": Method("Preset v1", partial(_default, preset="v1")),
     "default-untrained": Method("Default, untrained", partial(_default, epochs=0)),
     "default-no-reg": Method("No Contrast-Reg", partial(_default, reg_weight=0)),
     "default-unsmoothed": Method(
@@ -93,12 +121,10 @@ METHODS = {
         "No own features or components",
         partial(_default, components=0, own_features=0, blended=False),
     ),
-    "default-unweighted": Method(
-        "No weighting of counts", partial(_default, embed=ablation.unweighted)
-    ),
+    "default-unweighted": Method("No weighting of counts", _unweighted),
     "default-no-hops": Method("No hops apart", partial(_default, hop_weight=0)),
     "default-no-position": Method("No position", partial(_default, position_weight=0)),
     "default-no-role": Method("No degrees", partial(_default, role_weight=0)),
     "default-no-bins": Method("No bins", partial(_default, bins=0)),
-    "default-unadapted": Method("No evidence", partial(_default, embed=ablation.unadapted)),
+    "default-unadapted": Method("No evidence", _unadapted),
 }

@@ -8,24 +8,15 @@ from contextlib import ExitStack
 from typing import NamedTuple
 
 from crgnn.io.files import InUse
-from crgnn.paper import node_scores
+from crgnn.paper import protocols
 from crgnn.paper.authors import authors_embedder
 from crgnn.paper.graphs import PUBLIC_SPLITS, paper_graph
-from crgnn.paper.link_scores import link_auc
 from crgnn.paper.methods import METHODS, Trial
-from crgnn.paper.pretraining import fine_tuned
+from crgnn.paper.result_tables import Column, Table
 from crgnn.paper.store import Store
-from crgnn.paper.tables import Column, Table
 from crgnn.tasks import split_edges
 
 _log = logging.getLogger(__name__)
-_NODE_TASKS = {
-    "fixed-probe": node_scores.fixed_probe,
-    "tuned-probe": node_scores.tuned_probe,
-    "ranking-probe": node_scores.ranking_probe,
-    "several-labels-probe": node_scores.several_labels_probe,
-    "k-means": node_scores.k_means,
-}
 
 
 class _Training(NamedTuple):
@@ -45,7 +36,7 @@ def run_missing(tables: list[Table], store: Store, runs: int | None, device: str
             for column in table.columns:
                 for seed in range(_number_of_runs(method, column, runs or table.runs)):
                     if not store.has(column.graph, method, column.task, seed):
-                        own_task = column.task * (column.task not in _NODE_TASKS)
+                        own_task = column.task * (column.task not in protocols.NODE_TASKS)
                         missing[_Training(seed, column.graph, method, own_task)].add(column.task)
     _check_installed({training.method for training in missing})
     queue, number = deque((training, False) for training in sorted(missing)), 0
@@ -73,7 +64,7 @@ def _number_of_runs(method: str, column: Column, asked: int | None) -> int:
     links = column.task == "links"
     papers = 25 if links else 10 if column.graph in PUBLIC_SPLITS else 5
     if METHODS[method].deterministic:
-        return min(asked or papers, node_scores.SPLITS if links else 1)
+        return min(asked or papers, protocols.SPLITS if links else 1)
     return asked or papers
 
 
@@ -95,14 +86,14 @@ def _run(training: _Training, tasks: list[str], store: Store, device: str) -> No
         kind, changes = method.pretrains
         embedder = authors_embedder(kind, name, batched=True)
         embedder.set_params(random_state=seed, device=device, **changes)
-        results = [fine_tuned(embedder, name, graph, seed)]
+        results = [protocols.fine_tuned(embedder, name, graph, seed)]
     elif own_task == "links":
-        split = split_edges(graph, random_state=seed % node_scores.SPLITS)
-        results = [link_auc(method.embed(trial._replace(graph=split.train)), split)]
+        split = split_edges(graph, random_state=seed % protocols.SPLITS)
+        results = [protocols.link_auc(method.embed(trial._replace(graph=split.train)), split)]
     elif method.supervised:
-        results = [node_scores.supervised(lambda g: method.embed(trial._replace(graph=g)), graph)]
+        results = [protocols.supervised(lambda g: method.embed(trial._replace(graph=g)), graph)]
     else:
         z = method.embed(trial)
-        results = [_NODE_TASKS[task](z, graph) for task in tasks]
+        results = [protocols.NODE_TASKS[task](z, graph) for task in tasks]
     for task, scores in zip(tasks, results, strict=True):
         store.put(scores, name, method_name, task, seed)

@@ -1,18 +1,19 @@
 """Finished runs on disk, so that an interrupted reproduction goes on where it stopped."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import AbstractContextManager
 from itertools import count, takewhile
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
+
+from pydantic import Field, FiniteFloat, TypeAdapter, ValidationError
 
 import crgnn
-from crgnn.io.descriptions import Description
 from crgnn.io.files import atomic_write, claimed
 from crgnn.runtime.disks import writing
 
-Check = Callable[[Description], object]  # It raises if a result is of no use to its reader.
+Result = dict[str, list[Any]]  # Named series of numbers.
 
 
 class Store:
@@ -31,28 +32,36 @@ class Store:
         """Around the making of a result, so that no other process makes it too."""
         return claimed(self._path(key), wait=wait)
 
-    def put(self, result: Any, *key: object) -> None:
+    def put(self, result: Result, *key: object) -> None:
         with atomic_write(self._path(key)) as file:
             file.write(json.dumps(result).encode())
 
-    def get(self, check: Check, *key: object) -> dict[str, Any]:
+    def get(self, kind: Any, names: Collection[str], *key: object) -> Result:
+        """A result must have the series of these names, with values of this type."""
         path = self._path(key)
-        result = Description.parse(path.read_bytes(), path, "delete it to run it again")
-        with result.reading():
-            check(result)
+        form = TypeAdapter[Result](dict[str, Annotated[list[kind], Field(min_length=1)]])
+        try:
+            result = form.validate_json(path.read_bytes(), strict=True)
+            faults = [f"it lacks {name!r}" for name in names if name not in result]
+        except ValidationError as error:
+            faults = [": ".join([*map(repr, e["loc"][:1]), e["msg"]]) for e in error.errors()]
+        if faults:
+            raise ValueError(f"{path} is damaged: {faults[0]}; delete it to run it again")
         return result
 
-    def get_or_make(self, make: Callable[[], Any], check: Check, *key: object) -> dict[str, Any]:
+    def get_or_make(
+        self, make: Callable[[], Result], kind: Any, names: Collection[str], *key: object
+    ) -> Result:
         if not self.has(*key):
             with self.claimed(*key, wait=True):
                 if not self.has(*key):
                     self.put(make(), *key)
-        return self.get(check, *key)
+        return self.get(kind, names, *key)
 
-    def runs(self, check: Check, *key: object) -> list[dict[str, Any]]:
-        """Run 0 and those that follow it without a gap."""
+    def runs(self, metric: str, *key: object) -> list[Result]:
+        """The scores of run 0, and of the runs that follow it without a gap."""
         numbers = takewhile(lambda run: self.has(*key, run), count())
-        return [self.get(check, *key, run) for run in numbers]
+        return [self.get(FiniteFloat, [metric], *key, run) for run in numbers]
 
     def _path(self, key: tuple[object, ...]) -> Path:
         return self._runs / f"{'.'.join(map(str, key))}.json"

@@ -1,15 +1,12 @@
 """A table's stored runs, as numbers and as Markdown."""
 
-import math
 import statistics
-from functools import partial
 from typing import Any
 
-from crgnn.io.descriptions import Description
 from crgnn.paper.methods import METHODS
 from crgnn.paper.published import quoted_figure
+from crgnn.paper.result_tables import Column, Table
 from crgnn.paper.store import Store
-from crgnn.paper.tables import Column, Table
 
 LEGEND = (
     "A cell is our mean ± deviation in %, (the number of seeds, × the splits if several), and "
@@ -36,7 +33,7 @@ def markdown(headings: list[str], rows: list[list[str]]) -> str:
 
 
 def _cell(method: str, column: Column, store: Store) -> dict[str, Any]:
-    stored = store.runs(partial(_check_scores, column.metric), column.graph, method, column.task)
+    stored = store.runs(column.metric, column.graph, method, column.task)
     runs = [run[column.metric] for run in stored]
     values = [value for run in runs for value in run]
     plain = column.metric.removesuffix("_pca")
@@ -57,13 +54,6 @@ def _cell(method: str, column: Column, store: Store) -> dict[str, Any]:
         "quoted": quoted and {"mean": quoted[0], "deviation": quoted[1]},
         "falls_short": bool(quoted and best < quoted[0] - 1),
     }
-
-
-def _check_scores(metric: str, run: Description) -> None:
-    for name in (metric, *run):
-        scores = run.field(name, list[float])
-        if not scores or not all(map(math.isfinite, scores)):
-            raise ValueError(f"{name!r} is not one or more finite scores")
 
 
 def _as_text(cell: dict[str, Any]) -> str:

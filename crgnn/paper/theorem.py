@@ -11,8 +11,6 @@ import torch
 from torch import Tensor
 
 from crgnn import ops
-from crgnn.graph import Graph
-from crgnn.io.descriptions import Description
 from crgnn.paper.curves import VARIANTS, Run
 from crgnn.paper.graphs import paper_graph
 from crgnn.paper.store import Store
@@ -47,33 +45,24 @@ def synthetic(across: Callable[[Tensor], Tensor]) -> Iterator[tuple[Tensor, Tens
         yield torch.stack([along, across(along)], dim=1), torch.tensor([length, 0])
 
 
-def _in_training(graph: Graph) -> Iterator[tuple[Tensor, Tensor]]:
-    run = Run(graph, VARIANTS["reg"])
+def _in_training() -> Iterator[tuple[Tensor, Tensor]]:
+    run = Run(paper_graph("cora"), VARIANTS["reg"])
     for epoch, _ in enumerate(run.epochs()):
         z, v = run.embed(), run.reg.direction(epoch).detach()
         if (covered := z @ v >= _LEAST_PRODUCT).sum() >= _POINTS:
             yield z[covered], v
 
 
-def _count() -> dict[str, dict[str, int]]:
+def _outcomes() -> dict[str, list[bool]]:
     cases = {name: synthetic(across) for name, across in ACROSS.items()}
-    cases["LC on Cora: at each epoch, the nodes with z · v ≥ 1.5"] = _in_training(
-        paper_graph("cora")
-    )
+    cases["LC on Cora: at each epoch, the nodes with z · v ≥ 1.5"] = _in_training()
     with seeded(0):
-        outcomes = {name: [variance_falls(*t) for t in trials] for name, trials in cases.items()}
-    return {name: {"trials": len(fell), "fell": sum(fell)} for name, fell in outcomes.items()}
-
-
-def _check_counts(counts: Description) -> None:
-    for case in (*ACROSS, *counts):
-        count = counts.field(case, dict[str, int])
-        if not 0 <= count["fell"] <= count["trials"]:
-            raise ValueError(f"{case!r} fell more often than it was tried")
+        return {name: [variance_falls(*t) for t in trials] for name, trials in cases.items()}
 
 
 def try_theorem(store: Store) -> dict[str, Any]:
-    counts = store.get_or_make(_count, _check_counts, "theorem")
-    rows = [[name, str(count["trials"]), str(count["fell"])] for name, count in counts.items()]
+    outcomes = store.get_or_make(_outcomes, bool, ACROSS, "theorem-trials")
+    counts = {name: {"trials": len(fell), "fell": sum(fell)} for name, fell in outcomes.items()}
+    rows = [[name, *map(str, count.values())] for name, count in counts.items()]
     text = markdown(["Vectors", "Trials", "The variance fell"], rows)
     return {"title": "Theorem 5.2", "cases": counts, "text": text}

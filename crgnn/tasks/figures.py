@@ -89,17 +89,3 @@ def _captions(points: np.ndarray, captions: Sequence[str]) -> list[str]:
         if len(texts) == _MOST_CAPTIONS:
             break
     return texts
-
-
-def in_two_dimensions(z: np.ndarray) -> np.ndarray:
-    """By t-SNE, as the paper's figures are."""
-    from sklearn.decomposition import PCA
-    from sklearn.manifold import TSNE
-
-    if not np.ptp(z, axis=0).any():
-        return np.zeros((len(z), 2))
-    reduced = PCA(min(50, *z.shape), random_state=0).fit_transform(z)
-    if len(z) < 10 or reduced.shape[1] < 3:
-        return np.pad(reduced, ((0, 0), (0, 1)))[:, :2]
-    perplexity = min(30, (len(z) - 1) / 3)
-    return TSNE(perplexity=perplexity, max_iter=500, random_state=0).fit_transform(reduced)

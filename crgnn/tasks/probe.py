@@ -1,19 +1,22 @@
 """The quality of embeddings: how well a linear classifier does on them with few labels."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import get_scorer
+from sklearn.multiclass import OneVsRestClassifier
 
 from crgnn.graph import Graph, Split
 from crgnn.tasks.labels import rows_of_type
 
-_ITERATIONS = 150
-_TRAIN_PER_CLASS = 20
-_VALIDATION_PER_CLASS = 30
+Scorer = str | Callable[[Any, Any, np.ndarray], float]  # As in scikit-learn.
+
+CS = (0.1, 1, 10, 100)
+_ITERATIONS = 150  # The limit is part of the paper's protocol.
+_TRAIN_PER_CLASS, _VALIDATION_PER_CLASS = 20, 30
 
 
 class ProbeScores(NamedTuple):
@@ -31,12 +34,7 @@ class ProbeScores(NamedTuple):
 
 
 def linear_probe(
-    z: Any,
-    graph: Graph,
-    *,
-    Cs: Sequence[float] = (0.1, 1, 10, 100),
-    split_seed: int = 0,
-    type: str | None = None,
+    z: Any, graph: Graph, *, Cs: Sequence[float] = CS, split_seed: int = 0, type: str | None = None
 ) -> ProbeScores:
     """Scores logistic regression on z, with C chosen on the validation nodes.
 
@@ -56,25 +54,46 @@ def linear_probe(
     if not isinstance(graph, Graph):
         raise TypeError(f"the probe needs a graph with labels, not a {graph.__class__.__name__}")
     z, graph = rows_of_type(z, graph, type)
-    if graph.labels is None:
+    if (labels := graph.labels) is None:
         raise ValueError("the probe needs a graph with labels")
-    if z.shape[0] != graph.num_nodes:
-        raise ValueError(f"z has {z.shape[0]} rows, but the graph has {graph.num_nodes} nodes")
-    labels = graph.labels
     if labels.ndim != 1:
         raise ValueError(f"the probe needs one label a node, not labels of shape {labels.shape}")
-    train, validation, test = labelled_split(
-        graph.split or random_split(labels, split_seed), labels
-    )
-    with warnings.catch_warnings():
-        # The limit on iterations is part of the paper's protocol.
-        warnings.simplefilter("ignore", ConvergenceWarning)
-        probes = [
-            LogisticRegression(C=C, max_iter=_ITERATIONS).fit(z[train], labels[train]) for C in Cs
-        ]
-    scores = [float(probe.score(z[validation], labels[validation])) for probe in probes]
-    best = int(np.argmax(scores))
-    return ProbeScores(scores[best], float(probes[best].score(z[test], labels[test])), Cs[best])
+    split = labelled_split(graph.split or random_split(labels, split_seed), labels)
+    ((validation, test, best),) = probe(logistic_models(labels, Cs), z, labels, split, ["accuracy"])
+    return ProbeScores(validation, test, Cs[best])
+
+
+def probe(
+    models: list[Any], z: Any, y: np.ndarray, split: Split, scorers: Sequence[Scorer]
+) -> list[tuple[float, float, int]]:
+    """For each scorer: the validation and test scores of the best model, and that model's index.
+
+    A single model needs no validation nodes.
+    """
+    train, validation, test = ((z[part], y[part]) for part in split)
+    with warnings.catch_warnings(action="ignore"):  # Of the iterations, and of absent labels.
+        fitted = [model.fit(*train) for model in models]
+    results = []
+    for score in map(get_scorer, scorers):
+        tried = [score(m, *validation) if len(split.validation) else np.nan for m in fitted]
+        best = int(np.argmax(tried))
+        results.append((float(tried[best]), float(score(fitted[best], *test)), best))
+    return results
+
+
+def logistic_models(y: np.ndarray, Cs: Sequence[float]) -> list[Any]:
+    models = [LogisticRegression(C=C, max_iter=_ITERATIONS) for C in Cs]
+    return models if y.ndim == 1 else [OneVsRestClassifier(model) for model in models]
+
+
+def top_labels_f1(model: Any, z: Any, y: np.ndarray, macro: bool = False) -> float:
+    """Micro-F1 or macro-F1, where a node with n labels is given its n best-scoring classes."""
+    scores = getattr(model, "predict_proba", model.predict)(z).reshape(y.shape)
+    chosen = (-scores).argsort(axis=1, kind="stable").argsort(axis=1) < y.sum(axis=1)[:, None]
+    right, true, claimed = (x.sum(axis=0) for x in (chosen * y, y, chosen))
+    if macro:
+        return float(np.mean(2 * right[true > 0] / (true + claimed)[true > 0]))
+    return float(right.sum() / true.sum())
 
 
 def labelled_split(split: Split, labels: np.ndarray) -> Split:

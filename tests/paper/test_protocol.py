@@ -9,8 +9,7 @@ from crgnn.paper.authors import with_authors_scaling
 from crgnn.paper.baselines.descent import descend
 from crgnn.paper.curves import class_products
 from crgnn.paper.graphs import paper_graph
-from crgnn.paper.link_scores import link_auc
-from crgnn.paper.node_scores import fixed_probe, tuned_probe
+from crgnn.paper.protocols import NODE_TASKS, link_auc
 from crgnn.paper.theorem import variance_falls
 from crgnn.tasks import split_edges
 
@@ -61,8 +60,8 @@ def test_the_fixed_probe_keeps_c_at_1(graph):
     labels = (np.arange(300) % 10 == 0).astype(int)
     split = np.split(np.arange(300), 3)
     graph, faint = Graph(graph.edge_index, labels=labels, split=split), 0.2 * labels[:, None]
-    assert fixed_probe(faint, graph) == {"accuracy": [90]}
-    assert tuned_probe(faint, graph) == {"tuned": [100]}
+    assert NODE_TASKS["fixed-probe"](faint, graph) == {"accuracy": [90]}
+    assert NODE_TASKS["tuned-probe"](faint, graph) == {"tuned": [100]}
 
 
 def test_the_authors_scale_citeseers_features_and_two_graphs_vectors(graph):

@@ -6,10 +6,10 @@ from pathlib import Path
 import pytest
 
 from crgnn.paper import runner
-from crgnn.paper.link_scores import link_auc
 from crgnn.paper.methods import METHODS, Method, Trial
+from crgnn.paper.protocols import link_auc
+from crgnn.paper.result_tables import TABLES
 from crgnn.paper.store import Store
-from crgnn.paper.tables import TABLES
 from crgnn.tasks import split_edges
 
 pytestmark = pytest.mark.usefixtures("miniature")
@@ -100,11 +100,12 @@ def test_a_damaged_run_is_named(run):
     run(line)
     (path,) = Path("reproduction").glob("*/*.json")
     for text, cause in (
-        ("{", "cut off"),
-        ("[1]", "not an object"),
+        ("{", "JSON"),
+        ("[1]", "object"),
         ("{}", "it lacks 'accuracy'"),
-        ('{"accuracy": 80}', "'accuracy' is '80'"),
-        ('{"accuracy": []}', "one or more finite scores"),
+        ('{"accuracy": 80}', "'accuracy'"),
+        ('{"accuracy": []}', "'accuracy'"),
+        ('{"accuracy": [NaN]}', "finite"),
     ):
         path.write_text(text)
         status, _, err = run(line)
@@ -144,7 +145,7 @@ def test_the_figures_and_the_theorem(run):
     equal, _, adverse, _ = theorem["cases"].values()
     assert equal["fell"] == equal["trials"] > 0
     assert adverse["fell"] < adverse["trials"]
-    for ending, experiment in (("theorem", "theorem"), ("curves", "figures")):
+    for ending, experiment in (("trials", "theorem"), ("trace", "figures")):
         for path in Path("reproduction").glob(f"*/*{ending}.json"):
             path.write_text("{}")
         assert f"{ending}.json is damaged: it lacks" in run(f"reproduce {experiment}")[2]

@@ -1,6 +1,6 @@
 """Graphical Mutual Information (Peng et al. 2020), from its definition.
 
-A bilinear critic tells a node's own and its neighbours' features from a stranger's, given the
+A bilinear critic tells a node's own and its neighbours' features from a random node's, given the
 node's vector, and products of vectors tell edges from other pairs. The sums over neighbours and
 over pairs are sampled, one a node at each step.
 """
@@ -30,11 +30,11 @@ def embed(graph: Graph) -> np.ndarray:
         z = encoder(x, graph.adjacency)
         keys = times(x, critic)
         neighbours = ops.sample_neighbours(graph.adjacency, 1)[0][:, 0]
-        strangers = torch.randint(len(nodes), (2 * len(nodes),))
+        negatives = torch.randint(len(nodes), (2 * len(nodes),))
         of_features = ops.nce_loss(
-            keys, nodes.repeat(2), torch.cat([nodes, neighbours]), strangers, anchor_z=z
+            keys, nodes.repeat(2), torch.cat([nodes, neighbours]), negatives, anchor_z=z
         )
-        return 2 * of_features + ops.nce_loss(z, nodes, neighbours, strangers[: len(nodes)])
+        return 2 * of_features + ops.nce_loss(z, nodes, neighbours, negatives[: len(nodes)])
 
     descend(torch.nn.ParameterList([*encoder.parameters(), critic]), loss, _RATE, EPOCHS, _PATIENCE)
     return encoder(x, graph.adjacency).detach().numpy()

@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+from crgnn.paper.methods import METHODS
+
 
 class Column(NamedTuple):
     heading: str
@@ -33,7 +35,7 @@ _OTHER_KINDS = [
     *_by_graph("chameleon actor", "tuned-probe", "tuned"),
     Column("Amazon-fraud, AP", "amazon-fraud", "ranking-probe", "ap"),
     *_by_graph("airports", "tuned-probe", "tuned"),
-    Column("Words, Micro-F1", "words", "several-labels-probe", "micro-f1"),
+    Column("Words, Micro-F1", "words", "multilabel-probe", "micro-f1"),
     *_by_graph("titles titles-minilm", "tuned-probe", "tuned"),
 ]
 
@@ -91,7 +93,7 @@ TABLES = {
         )
     ],
     "default": [
-        Table(title, ["raw", "v1", "default-untrained", "default"], columns, runs=10)
+        Table(title, ["raw", "default-untrained", "default"], columns, runs=10)
         for title, columns in {
             "The default: accuracy, with C chosen on validation nodes": _by_graph(
                 f"{_SIX} blogcatalog", "tuned-probe", "tuned"
@@ -104,30 +106,10 @@ TABLES = {
     "ablation": [
         Table(
             "The default less one part: accuracy, with C chosen on validation nodes",
-            [
-                "default",
-                "default-untrained",
-                "default-no-reg",
-                "default-unsmoothed",
-                "default-no-own",
-                "default-no-components",
-                "default-unweighted",
-                "default-no-hops",
-                "default-no-position",
-                "default-no-role",
-                "default-no-bins",
-                "default-unadapted",
-                "raw",
-            ],
-            [
-                *_by_graph("cora citeseer pubmed wiki photo blogcatalog", "tuned-probe", "tuned"),
-                *_by_graph("cora-rewired cora-noise", "tuned-probe", "tuned"),
-                *(
-                    c
-                    for c in _OTHER_KINDS
-                    if c.graph in ("minesweeper", "amazon-fraud", "airports")
-                ),
-            ],
+            [*(method for method in METHODS if method.startswith("default")), "raw"],
+            _by_graph("cora citeseer pubmed wiki photo blogcatalog", "tuned-probe", "tuned")
+            + _by_graph("cora-rewired cora-noise", "tuned-probe", "tuned")
+            + [c for c in _OTHER_KINDS if c.graph in ("minesweeper", "amazon-fraud", "airports")],
             runs=10,
         )
     ],
