@@ -7,7 +7,6 @@ import numpy as np
 
 from benchmarks.peaks import watched_python
 from benchmarks.planted import Probe, planted, write_ogb, write_reddit
-from benchmarks.release import check_out
 from benchmarks.report import Report, add_scale, new_parser
 
 _WRITERS = {"products": write_ogb, "reddit": write_reddit}
@@ -19,16 +18,11 @@ def main() -> None:
     parser.add_argument("--folder", type=Path, default=Path("build/large"), help="20 GB of room")
     parser.add_argument("--flags", default="", help="for crgnn embed, as in --flags='--model lc'")
     parser.add_argument("--no-baselines", action="store_true")
-    parser.add_argument("--revision", help="run this commit's default too, such as a release's")
     options = parser.parse_args()
     report, options.folder = Report(options), options.folder.resolve()
-    runs: dict[str, tuple[Path | None, list[str]]] = {"trained": (None, [])}
+    runs: dict[str, list[str]] = {"trained": []}
     if not options.no_baselines:
-        runs["untrained"] = None, ["--epochs", "0"]
-    if options.revision:
-        runs[options.revision] = (other := options.folder / options.revision), []
-        if not any(other.glob("crgnn/_C*")):
-            check_out(options.revision, other, cuda=report.device.type == "cuda")
+        runs["untrained"] = ["--epochs", "0"]
     for name in options.graphs:
         folder, output = options.folder / f"{name}-{options.scale:g}", options.folder / "z.npy"
         if not (folder / Probe.FILE).exists():
@@ -40,9 +34,9 @@ def main() -> None:
             del graph
         probe = Probe(folder)
         command = ["embed", folder, "-o", output, "--device", report.device, *options.flags.split()]
-        for label, (tree, flags) in runs.items():
+        for label, flags in runs.items():
             words = ["-m", "crgnn", *command, *flags, "--json"]
-            printed, seconds, peak = watched_python(*words, tree=tree)
+            printed, seconds, peak = watched_python(*words)
             size = "{nodes:,} nodes, {edges:,} edges".format(**json.loads(printed))
             scores = probe.scores(np.load(output, mmap_mode="r")[probe.nodes])
             report.add(graph=size, vectors=label, seconds=seconds, peak_gb=peak / 1e9, **scores)

@@ -47,12 +47,11 @@ def watched_command(*arguments: object, quiet: bool = False) -> Watched:
     return watched_python("-m", "crgnn", *arguments, quiet=quiet)
 
 
-def watched_python(*arguments: object, quiet: bool = False, tree: Path | None = None) -> Watched:
-    """`-m` puts the working folder first on the path, so another `tree` runs its own code."""
+def watched_python(*arguments: object, quiet: bool = False) -> Watched:
     start, peak = time.perf_counter(), 0
     command = [sys.executable, *map(str, arguments)]
     progress = subprocess.DEVNULL if quiet else None
-    with psutil.Popen(command, stdout=subprocess.PIPE, stderr=progress, cwd=tree) as process:
+    with psutil.Popen(command, stdout=subprocess.PIPE, stderr=progress) as process:
         while process.poll() is None:
             memory = process.memory_info()
             peak = max(peak, memory.rss - getattr(memory, "shared", 0))

@@ -5,6 +5,7 @@ Give each release a new folder in tests/fixtures, and never write to an earlier 
 
 import contextlib
 import io
+import json
 import shutil
 import signal
 import subprocess
@@ -15,13 +16,31 @@ from pathlib import Path
 import numpy as np
 
 import crgnn
-from tests.release import runs
+from tests.release import runs, surface
 
 
 class Interrupting(io.StringIO):
     def write(self, text):
         if text.startswith("epoch 6/"):
             signal.raise_signal(signal.SIGINT)
+
+
+def record_surface(folder):
+    paths = surface.documented_paths(Path(crgnn.__file__).resolve().parents[1] / "docs")
+    pinned = {
+        "names": {name: s for path in paths for name, s in surface.documented(path).items()},
+        "flags": surface.flags(),
+        "json": {command: surface.json_keys(command) for command in surface.COMMANDS},
+    }
+    write_surface(folder, pinned)
+
+
+def write_surface(folder, pinned):
+    sections = (
+        f'"{section}": {{\n' + ",\n".join(json.dumps({n: v})[1:-1] for n, v in rows.items()) + "\n}"
+        for section, rows in pinned.items()
+    )
+    (folder / "surface.json").write_text("{" + ",\n".join(sections) + "}\n")
 
 
 def record_runs(folder):
@@ -59,5 +78,5 @@ if __name__ == "__main__":
     target.mkdir()
     signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
     with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
-        for record in (record_runs, record_vector_files, record_tasks):
+        for record in (record_surface, record_runs, record_vector_files, record_tasks):
             record(target)

@@ -1,11 +1,12 @@
-"""What a program can rely on: names, arguments, flags and the keys of JSON results."""
+"""What the manual shows: names, arguments, attributes, flags and the keys of JSON results."""
 
 import contextlib
-import dataclasses
-import importlib
 import inspect
 import io
 import json
+import re
+from functools import reduce
+from pathlib import Path
 
 import numpy as np
 import typer
@@ -14,10 +15,6 @@ import crgnn
 from crgnn.cli import app
 from crgnn.io.generated import generated_graph
 
-MODULES = ["crgnn", "crgnn.io", "crgnn.nn", "crgnn.ops", "crgnn.ops.reference", "crgnn.tasks"]
-# Pickled modules and tuples name these, and so do imports that an editor wrote.
-PATHS = ["crgnn.embedder.Embedder", "crgnn.graph.Graph", "crgnn.graph.Split", "crgnn.cli.main"]
-PATHS += ["crgnn.nn.gcn.GCN", "crgnn.nn.models.LC", "crgnn.nn.contrast_reg.ContrastReg"]
 SMALL = "g.npz --dim 8 --epochs 1"
 COMMANDS = {
     "embed": f"{SMALL} -o z.npy --save-model m.safetensors --report r.html",
@@ -30,16 +27,13 @@ COMMANDS = {
 
 
 def find(path):
-    module, _, name = path.rpartition(".")
-    return getattr(importlib.import_module(module), name)
+    return reduce(getattr, path.split(".")[1:], crgnn)
 
 
-def public_paths():
-    yield from PATHS
-    for name in MODULES:
-        module = importlib.import_module(name)
-        own = [n for n, value in vars(module).items() if getattr(value, "__module__", "") == name]
-        yield from (f"{name}.{n}" for n in getattr(module, "__all__", own) if n[0] != "_")
+def documented_paths(docs):
+    for page in sorted(Path(docs, "reference").glob("*.md")):
+        for path in re.findall(r"^::: (.+)", page.read_text(), re.MULTILINE):
+            yield re.sub(r"(\.\w+)\1$", r"\1", path)  # crgnn.ops.spmm.spmm is crgnn.ops.spmm.
 
 
 def arguments(function):
@@ -51,27 +45,34 @@ def arguments(function):
     ]
 
 
-def signatures(path):
-    """Of a function, or of a class and each public member that crgnn gives it."""
+def documented(path):
+    """The arguments of a function, or those of a class and its members. An attribute has None."""
     value = find(path)
-    found = {path: arguments(value) if callable(value) else []}
-    for owner in getattr(value, "__mro__", []):
-        for name in vars(owner) if owner.__module__.startswith("crgnn") else []:
-            if not name.startswith("_") and not name.startswith("set_"):
+    if not inspect.isclass(value):
+        return {path: arguments(value)}
+    text = f"{inspect.getdoc(value)}\n\n{value.__init__.__doc__}"
+    found = {path: arguments(value) if "Args:" in text else None}  # Nobody builds a result.
+    section = re.search(r"^Attributes:\n((?:    .*\n)+)", text, re.MULTILINE)
+    for name in re.findall(r"^    (\w+):", section[1] if section else "", re.MULTILINE):
+        found[f"{path}:{name}"] = None
+    for owner in _own_classes(value):
+        for name, member in vars(owner).items():
+            is_code = callable(member) or hasattr(member, "func") or hasattr(member, "__func__")
+            if name[0] != "_" and (is_code or isinstance(member, property)) and member.__doc__:
                 member = getattr(value, name)
-                found[f"{path}:{name}"] = arguments(member) if callable(member) else []
+                found[f"{path}:{name}"] = arguments(member) if callable(member) else None
     return found
 
 
-def attributes():
-    """Those of objects, which their classes do not show."""
-    graph = crgnn.load("generated")
-    fitted = crgnn.Embedder(dim=8, epochs=1).fit(graph)
-    objects = {"Graph": graph, "Embedder": fitted, "LC": crgnn.nn.LC(), "ML": crgnn.nn.ML()}
-    found = {kind: [n for n in dir(o) if n[0] != "_"] for kind, o in objects.items()}
-    inherited = dir(crgnn.nn.ContrastModel.__mro__[-2]())
-    found = {kind: [n for n in names if n not in inherited] for kind, names in found.items()}
-    return found | {"settings_": sorted(dataclasses.asdict(fitted.settings_))}
+def has_attribute(kind, name):
+    """Also one that only its objects have."""
+    sources = (inspect.getsource(owner) for owner in _own_classes(kind))
+    assigned = re.compile(rf"^    {name}: |self\.{name}\b.* = ", re.MULTILINE)
+    return hasattr(kind, name) or any(map(assigned.search, sources))
+
+
+def _own_classes(kind):
+    return [owner for owner in kind.__mro__ if owner.__module__.startswith("crgnn")]
 
 
 def flags():

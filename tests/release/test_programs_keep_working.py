@@ -35,10 +35,12 @@ def test_a_changed_signature_is_noticed():
 
 
 def test_names_and_arguments(pinned):
-    paths = {name.partition(":")[0] for name in pinned["signatures"]}
-    now = {name: s for path in paths for name, s in surface.signatures(path).items()}
-    assert not pinned["signatures"].keys() - now.keys()
-    assert not [name for name, then in pinned["signatures"].items() if not accepts(now[name], then)]
+    for name, then in pinned["names"].items():
+        path, _, member = name.partition(":")
+        value = surface.find(path)
+        assert not member or surface.has_attribute(value, member), name
+        if then is not None:
+            assert accepts(surface.arguments(getattr(value, member, value)), then), name
 
 
 def test_the_keywords_of_load():
@@ -51,11 +53,10 @@ def test_the_keywords_of_load():
     assert crgnn.load("generated", **defaults).num_nodes == 3000
 
 
-@pytest.mark.parametrize("section", ["attributes", "flags"])
-def test_attributes_and_flags(pinned, section):
-    now = getattr(surface, section)()
-    for owner, names in pinned[section].items():
-        assert not set(names) - set(now[owner]), owner
+def test_flags(pinned):
+    now = surface.flags()
+    for command, flags in pinned["flags"].items():
+        assert not set(flags) - set(now[command]), command
 
 
 @pytest.mark.parametrize("command", surface.COMMANDS)
