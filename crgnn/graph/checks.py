@@ -27,9 +27,9 @@ def from_torch(value: Any) -> Any:
         value = value.float()
     if value.layout == torch.strided:
         return value.numpy()
-    # _values and _indices keep repeated entries apart, for the merge rule.
+    # Repeated entries must stay apart for the merge rule, and only torch's pickled form has them.
     coo = value.to_sparse_coo()
-    values, indices = coo._values(), coo._indices()  # noqa: SLF001
+    indices, values, *_ = coo.__reduce_ex__(2)[1][1]
     return sp.coo_array((values.numpy(), tuple(indices.numpy())), shape=coo.shape)
 
 

@@ -38,7 +38,7 @@ class Encoder(torch.nn.Module):
         self.in_features, self.dim = in_features, dim
         # A subclass with its own forward method is not what forward_with_reg computes.
         self._fused = type(module).forward is GCN.forward
-        uncompiled = getattr(module, "_orig_mod", module)
+        uncompiled = getattr(inspect.unwrap(module.forward), "__self__", module)
         self._takes_matrix = isinstance(uncompiled, GCN)
         argument = inspect.signature(uncompiled.forward).parameters.get("edge_weight")
         self._takes_weights = argument is not None

@@ -58,7 +58,7 @@ class Learner(torch.nn.Module):
 
     def forward(self, batch: Batch) -> Tensor:
         parts = self.encoder, batch, self.rng
-        edits = _edits_of(batch.x) if self._checked else 0
+        watch = _watching(batch.x) if self._checked else None
         # A cached cast of the weights would outlive their update in a CUDA graph.
         with (
             torch.autocast(self.device.type, torch.bfloat16, cache_enabled=False)
@@ -70,19 +70,26 @@ class Learner(torch.nn.Module):
             else:
                 loss = self.objective.loss(*parts)
         if self._checked:
-            _check_step(loss, input_changed=_edits_of(batch.x) != edits)
+            _check_step(loss, watch)
         return loss + self.reg_weight * reg_loss if self.reg_weight else loss
 
 
-def _edits_of(x: object) -> int:
-    return getattr(x, "_version", 0)
+def _watching(x: object) -> Tensor | None:
+    """A product that autograd refuses to differentiate once x was changed in place."""
+    if not isinstance(x, Tensor):
+        return None
+    return (x.new_ones((), requires_grad=True) * x[:0].detach()).sum()
 
 
-def _check_step(loss: object, input_changed: bool) -> None:
+def _check_step(loss: object, watch: Tensor | None) -> None:
     if not isinstance(loss, Tensor) or loss.ndim or not loss.requires_grad:
         raise ValueError("loss() must return a tensor of shape () that has a gradient")
-    if input_changed:
-        raise ValueError("loss() changed batch.x in place, and later steps read it: clone it")
+    try:
+        if watch is not None:
+            watch.backward()
+    except RuntimeError:
+        message = "loss() changed batch.x in place, and later steps read it: clone it"
+        raise ValueError(message) from None
 
 
 def _checked_examples(examples: object, graph: Graph) -> Tensor:

@@ -1,8 +1,6 @@
 """Algorithm 1."""
 
-import logging
 import math
-import time
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing, nullcontext
 from itertools import islice
@@ -12,6 +10,7 @@ from torch import Tensor
 
 from crgnn import ops
 from crgnn.recipe import Recipe
+from crgnn.runtime.progress import Progress
 from crgnn.sampling.batch import Batch, Sampler
 from crgnn.training.checkpoint import Checkpoint
 from crgnn.training.learner import Learner
@@ -20,9 +19,6 @@ from crgnn.training.replay import LARGEST_REPLAYED, Replayed
 from crgnn.training.step import Step, is_asynchronous
 
 STEPS_BETWEEN_READS = 16  # Reading a loss makes the host wait for a GPU.
-_SECONDS_BETWEEN_LINES = 30  # Within a long epoch.
-
-_log = logging.getLogger(__name__)
 
 
 def train(
@@ -55,7 +51,7 @@ def train(
         step = Step(learner, loss_of, lr / 2 if index else lr, patience is not None, sampler.exact)
         run = Replayed(step) if may_replay and queued and small else step
         span = range(epochs * index // rounds, epochs * (index + 1) // rounds)
-        steps, last_line = sampler.steps(examples), time.monotonic()
+        steps, progress = sampler.steps(examples), None
         with (
             checkpoint.watching(step) if checkpoint else nullcontext(),
             closing(sampler.batches(examples, span[position.epochs :], position.steps)) as batches,
@@ -70,11 +66,12 @@ def train(
                     if position.steps == steps:
                         step.end_epoch(epoch.loss)
                         position.add_epoch(epoch)
-                        last_line = time.monotonic()
                         yield epoch
-                    elif time.monotonic() - last_line > _SECONDS_BETWEEN_LINES:
-                        last_line, place = time.monotonic(), (epoch.number, position.steps, steps)
-                        _log.info("epoch %d, step %d/%d: loss %.4f", *place, epoch.loss)
+                        progress = None
+                    else:  # An epoch may be long.
+                        name = f"epoch {epoch.number}"
+                        progress = progress or Progress(name, steps, done=position.steps - 1)
+                        progress.advance(note=f"loss {epoch.loss:.4f}")
                 if checkpoint:
                     checkpoint.between_steps(step)
         step.restore_best()

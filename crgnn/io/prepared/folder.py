@@ -131,7 +131,7 @@ class Folder:
         for name, group, _ in groups:
             with self.opening(name) as path, pyarrow.parquet.ParquetFile(path) as file:
                 parts.append(file.read_row_group(group))
-        read_as: tuple[Any, Any, Any] = stored.header, stored.decimal, stored.day_first
+        read_as = stored.header, stored.decimal, stored.day_first
         columns = pa.concat_tables(parts).columns
         return Table(stored.source, columns, *read_as, index_levels=stored.index_levels)
 

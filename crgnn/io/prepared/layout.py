@@ -4,7 +4,7 @@ import base64
 import json
 import re
 import zlib
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
@@ -61,12 +61,13 @@ class StoredTable:
 
     source: str
     header: list[str] | None
-    decimal: str | dict[str, str] | None  # For all the columns, or by their names.
-    day_first: bool | dict[str, bool] | None
+    decimal: str | None
+    day_first: bool | None
     index_levels: int
     kinds: dict[str, str]  # By the column's place.
     encoder: dict[str, Any] | None
     notes: list[str]
+    formats: dict[str, str] = field(default_factory=dict)  # How cells are parsed, by column name.
 
 
 @dataclass(frozen=True)
