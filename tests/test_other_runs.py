@@ -155,6 +155,6 @@ def test_a_file_system_with_no_locks_is_still_written(run, monkeypatch, number):
         raise OSError(number, os.strerror(number))
 
     monkeypatch.setattr(fcntl, "flock", no_locks)
-    status, _, err = run(f"embed {QUICK} -o z.csv")
+    with pytest.warns(RuntimeWarning, match="cannot lock z.csv"):
+        status, _, _ = run(f"embed {QUICK} -o z.csv")
     assert (status, Path("z.csv").exists(), hidden()) == (0, True, [])
-    assert err.count("cannot lock z.csv") == 1

@@ -1,27 +1,20 @@
 """Writing a file whole or not at all, and keeping other runs off it."""
 
 import hashlib
-import io
-import logging
 import os
 import secrets
 import shutil
 import stat
-import threading
+import warnings
 import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import Any, BinaryIO
-from weakref import WeakValueDictionary
+from typing import BinaryIO
 
 import filelock
 
 from crgnn.runtime.disks import NO_ROOM, writing
-
-_log = logging.getLogger(__name__)
-# By process, thread and file: a run may claim again what it holds.
-_locks: WeakValueDictionary[tuple[int, int, Path], filelock.BaseFileLock] = WeakValueDictionary()
 
 
 class InUse(OSError):
@@ -90,23 +83,18 @@ def claimed_in_a_folder(path: Path) -> Iterator[None]:
 @contextmanager
 def _claimed(path: Path, wait: bool) -> Iterator[None]:
     check_writable(path)
-    target = path.resolve()
-    lock_file = _beside(target, ".lock")
-    # A soft lock would outlive a killed run. The mode lets another user take over its file.
-    new = filelock.FileLock(lock_file, mode=0o666, thread_local=False, fallback_to_soft=False)
-    lock = _locks.setdefault(_owner(target), new)
+    lock = _lock_of(target := path.resolve())
     try:
         lock.acquire(blocking=wait)
     except filelock.Timeout:
-        raise InUse(
-            f"another run is writing {path}: wait for it to end, or name another place"
-        ) from None
+        advice = "wait for it to end, or name another place"
+        raise InUse(f"another run is writing {path}: {advice}") from None
     except OSError as error:
         if error.errno in NO_ROOM:
             with writing(path):
                 raise
-        if lock is new:  # Or the outer claim has said so.
-            _log.warning("cannot lock %s against other runs: %s", path, error.strerror or error)
+        message = f"cannot lock {path} against other runs: {error.strerror or error}"
+        warnings.warn(message, RuntimeWarning, stacklevel=1)
     try:
         if lock.lock_counter == 1:
             with writing(path):  # A killed run's may hold gigabytes.
@@ -115,12 +103,15 @@ def _claimed(path: Path, wait: bool) -> Iterator[None]:
     finally:
         if lock.lock_counter <= 1:
             with suppress(OSError):  # Before the release, or it might be the next run's.
-                lock_file.unlink()
+                os.unlink(lock.lock_file)
         lock.release()
 
 
-def _owner(target: Path) -> tuple[int, int, Path]:
-    return os.getpid(), threading.get_ident(), target
+def _lock_of(target: Path) -> filelock.BaseFileLock:
+    """As a singleton, it lets a thread claim again what it holds."""
+    # A soft lock would outlive a killed run. The mode lets another user take over its file.
+    lock_file = _beside(target, ".lock")
+    return filelock.FileLock(lock_file, mode=0o666, is_singleton=True, fallback_to_soft=False)
 
 
 def _beside(target: Path, suffix: str) -> Path:
@@ -135,33 +126,19 @@ def atomic_write(path: Path) -> Iterator[BinaryIO]:
     check_writable(path)
     target = path.resolve()
     # The next claim deletes the plain name, so a writer that holds none needs a name of its own.
-    lock = _locks.get(_owner(target))
-    own = "" if lock and lock.is_locked else f"-{secrets.token_hex(8)}"
+    own = "" if _lock_of(target).is_locked else f"-{secrets.token_hex(8)}"
     partial = _beside(target, f"{own}.partial")
     with writing(path):
-        file = io.BufferedWriter(_Partial(partial, path))
-    try:
-        with writing(path), suppress(FileNotFoundError):
-            shutil.copymode(target, partial)
-        yield file
-        file.flush()
-        with writing(path):
+        file = partial.open("xb")
+        try:
+            with suppress(FileNotFoundError):
+                shutil.copymode(target, partial)
+            yield file
+            file.flush()
             os.fsync(file.fileno())
             file.close()
             partial.replace(target)
-    finally:
-        with suppress(OSError):  # It must not hide the error that ended the block.
-            file.close()
-        partial.unlink(missing_ok=True)
-
-
-class _Partial(io.FileIO):
-    """Its errors name the file that it will become. A block's other errors are not about that."""
-
-    def __init__(self, partial: Path, path: Path) -> None:
-        super().__init__(partial, "xb")
-        self._path = path
-
-    def write(self, content: Any) -> int:
-        with writing(self._path):
-            return super().write(content)
+        finally:
+            with suppress(OSError):  # It must not hide the error that ended the block.
+                file.close()
+            partial.unlink(missing_ok=True)

@@ -1,6 +1,7 @@
 """Public graphs by name."""
 
 import pickle
+from collections import defaultdict
 from importlib import resources
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,7 @@ import scipy.sparse as sp
 from crgnn.graph import Graph, Split
 from crgnn.io import folders
 from crgnn.io.arrays import read_arrays
-from crgnn.io.download import RemoteFile, fetch, fetch_archive
+from crgnn.io.download import fetch, fetch_archive
 from crgnn.io.generated import generated_graph
 from crgnn.io.labels import labels_of_array
 
@@ -22,6 +23,15 @@ _GRAPH_DATA = "EdisonLeeeee/GraphData/raw/9df4e769b53b6bf953c4227cda0f8b653ffbb8
 
 _PLANETOID_PICKLES = ("allx", "ally", "tx", "ty", "y", "graph")
 _PLANETOID_VALIDATION_NODES = 500
+# All that those pickles may build, by the names of Python 2's time.
+_PLANETOID_CLASSES = {
+    "scipy.sparse.csr.csr_matrix": sp.csr_matrix,
+    "numpy.core.multiarray._reconstruct": np.empty(0).__reduce__()[0],
+    "numpy.ndarray": np.ndarray,
+    "numpy.dtype": np.dtype,
+    "collections.defaultdict": defaultdict,
+    "__builtin__.list": list,
+}
 # The name of each file in a data folder, and at its source.
 _NPZ_FILES = {
     "computers": ("amazon_electronics_computers.npz", "amazon_cs.npz"),
@@ -65,27 +75,15 @@ def check_name(name: str) -> str:
 def fetch_files(dataset: str, sources: dict[str, str]) -> list[Path]:
     """From each file's name and its path on the host. checksums.txt must list the name."""
     lines = resources.files("crgnn.io").joinpath("checksums.txt").read_text().splitlines()
-    checksums = {name: digest for digest, name in map(str.split, lines)}
-    files = [RemoteFile(name, f"{_HOST}/{at}", checksums[name]) for name, at in sources.items()]
-    return list(fetch(dataset, files).values())
+    sha256 = {name: digest for digest, name in map(str.split, lines)}
+    return fetch(dataset, [(name, f"{_HOST}/{at}", sha256[name]) for name, at in sources.items()])
 
 
 class _PlanetoidUnpickler(pickle.Unpickler):
-    """Builds arrays, lists and dictionaries, and refuses every other class."""
-
     def find_class(self, module: str, name: str) -> Any:
-        if (module, name) == ("scipy.sparse.csr", "csr_matrix"):
-            return sp.csr_matrix
-        if (module, name) == ("numpy.core.multiarray", "_reconstruct"):
-            return np.empty(0).__reduce__()[0]  # Its module differs between NumPy 1 and 2.
-        if f"{module}.{name}" in (
-            "numpy.ndarray",
-            "numpy.dtype",
-            "collections.defaultdict",
-            "__builtin__.list",
-        ):
-            return super().find_class(module, name)
-        raise pickle.UnpicklingError(f"a Planetoid file may not hold {module}.{name}")
+        if (qualified := f"{module}.{name}") not in _PLANETOID_CLASSES:
+            raise pickle.UnpicklingError(f"a Planetoid file may not hold {qualified}")
+        return _PLANETOID_CLASSES[qualified]
 
 
 def _unpickle(path: Path) -> Any:

@@ -4,17 +4,16 @@ from __future__ import annotations
 
 import gzip
 import warnings
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack
 from dataclasses import dataclass
-from itertools import chain
+from itertools import chain, repeat
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, Protocol, Self
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.csv
 
 from crgnn.io.files import atomic_write, check_outputs, claimed
 from crgnn.runtime.progress import counting
@@ -34,6 +33,9 @@ _CELLS_A_BATCH, _ROWS_IN_CACHE, _CELLS_AN_ID = 1 << 22, 64, 32
 # What a spreadsheet would run. -5, +4412 and @alice call nothing, and stay as typed. Apostrophes
 # count too, so that no two ids become one.
 FORMULA = r"^'*\s*(=|[-+@].*[(|!=*/^&]|[-+@].+\+)"
+_NEEDS_QUOTES = '[",\t\r\n]'
+
+_Chunk = tuple[list[pa.Array], np.ndarray]  # Some rows' cells, and their vectors.
 
 
 class Rows(Protocol):
@@ -103,161 +105,113 @@ def write_embeddings(
 ) -> None:
     """A format with room for one key has type:id, and the file beside a .npy a tab between them."""
     if types and types.several and format_of(path) not in TABLE_FORMATS:
-        keys = types.qualified(as_text(ids), "\t" if id_file_of(path) else ":")
-        ids, types = keys, None
-    with claimed(path, id_file_of(path)):
-        _write_embeddings(path, key_columns(ids, types), z)
+        ids, types = types.qualified(as_text(ids), "\t" if id_file_of(path) else ":"), None
+    with claimed(path, id_file := id_file_of(path)):
+        if id_file:
+            _write_array(path, id_file, ids, z)
+        else:
+            write_table(path, key_columns(ids, types), z)
 
 
-def _write_embeddings(path: Path, keys: dict[str, np.ndarray], z: Rows) -> None:
-    count, width = z.shape
-    names = [*keys, *(f"z{at}" for at in range(width))]
-    room = 1 if format_of(path) in (".npy", ".parquet") else 4  # As text, a value is longer.
-    slices = counting(f"writing {path}", list(_slices(count, room * len(names))))
-    blocks = (([k[rows] for k in keys.values()], z[rows]) for rows in slices)
-    if id_file := id_file_of(path):
-        with atomic_write(id_file) as id_lines, atomic_write(path) as file:
-            for rows in _slices(count, _CELLS_AN_ID):
-                id_lines.write("".join(f"{node}\n" for node in keys["id"][rows].tolist()).encode())
-            id_lines.flush()  # A full disk must show before either file is replaced.
-            header = {"descr": "<f4", "fortran_order": False, "shape": (count, width)}
+def _write_array(path: Path, id_file: Path, ids: np.ndarray | pa.Array, z: Rows) -> None:
+    with atomic_write(id_file) as lines:
+        for rows in _slices(len(ids), _CELLS_AN_ID):
+            lines.write("".join(f"{node}\n" for node in ids[rows].tolist()).encode())
+        lines.flush()  # A full disk must show before either file is replaced.
+        with atomic_write(path) as file:
+            header = {"descr": "<f4", "fortran_order": False, "shape": tuple(z.shape)}
             np.lib.format.write_array_header_1_0(file, header)
-            for _, block in blocks:
-                file.write(np.ascontiguousarray(block, "<f4").data)
-    elif format_of(path) == ".parquet":
-        batches = (_batch(names, [*own, *_transposed(block)]) for own, block in blocks)
-        _write_parquet(path, batches, list(keys))
+            for rows in counting(f"writing {path}", _slices(*z.shape)):
+                file.write(np.ascontiguousarray(z[rows], "<f4").data)
+
+
+def write_table(path: Path, columns: Mapping[str, np.ndarray], z: Rows | None = None) -> None:
+    """The columns of z follow the others. A masked value is an empty cell."""
+    z = np.empty((len(next(iter(columns.values()))), 0)) if z is None else z
+    count, width = z.shape
+    names, is_text = [*columns, *(f"z{at}" for at in range(width))], format_of(path) != ".parquet"
+    slices = _slices(count, len(names) * (4 if is_text else 1))  # As text, a value is longer.
+    chunks = (
+        ([_to_arrow(own[rows]) for own in columns.values()], z[rows])
+        for rows in counting(f"writing {path}", slices)
+    )
+    if is_text:
+        _write_text(path, (count, width) if format_of(path) in WORD2VEC else names, chunks)
     else:
-        _write_lines(path, names, z.shape, blocks)
+        _write_parquet(path, names, chunks, packed=list(columns))
 
 
-def _transposed(block: np.ndarray) -> np.ndarray:
-    """A few rows at a time, which stay in the cache while their columns are read."""
-    columns = np.empty(block.shape[::-1], block.dtype)
-    for start in range(0, len(block), _ROWS_IN_CACHE):
-        columns[:, start : start + _ROWS_IN_CACHE] = block[start : start + _ROWS_IN_CACHE].T
-    return columns
-
-
-def _write_lines(
-    path: Path,
-    names: list[str],
-    shape: tuple[int, ...],
-    blocks: Iterator[tuple[list[np.ndarray], np.ndarray]],
-) -> None:
-    from crgnn.ops.decimals import decimal_rows  # It imports torch.
-
-    is_table, separator = format_of(path) in SEPARATORS, SEPARATORS.get(format_of(path), " ")
-    with _Escaping(path) as escaping, _text_file(path) as text:
-        text.write(separator.join(map(str, names if is_table else shape)).encode())
-        for keys, block in blocks:
-            cells = list(map(_to_arrow, keys))
-            cells = escaping.quoted(cells) if is_table else cells
-            joined = pc.binary_join_element_wise(
-                *(column.cast(TEXT) for column in cells), pa.scalar(separator, TEXT)
-            )
-            starts = (b"\n" + key for key in joined.cast(pa.large_binary()).to_pylist())
-            rows = decimal_rows(block, separator)
-            text.write(b"".join(chain.from_iterable(zip(starts, rows, strict=True))))
-        text.write(b"\n")
-
-
-def write_table(path: Path, columns: Mapping[str, np.ndarray]) -> None:
-    """A masked value is an empty cell."""
-    names, count = list(columns), len(next(iter(columns.values())))
-    parts = ([values[rows] for values in columns.values()] for rows in _slices(count, len(names)))
-    batches = (_batch(names, part) for part in parts)
-    if format_of(path) == ".parquet":
-        _write_parquet(path, batches, names)
-        return
-    separator = SEPARATORS[format_of(path)]
-    with _Escaping(path) as escaping, _text_file(path) as text:
-        text.write(f"{separator.join(names)}\n".encode())
-        for batch in batches:
-            quoting = "needed" if _needs_quotes(batch.columns) else "none"
-            style = pyarrow.csv.WriteOptions(
-                include_header=False, delimiter=separator, quoting_style=quoting
-            )
-            pyarrow.csv.write_csv(pa.record_batch(escaping.safe(batch.columns), names), text, style)
-
-
-def _write_parquet(path: Path, batches: Iterator[pa.RecordBatch], packed: list[str]) -> None:
+def _write_parquet(path: Path, names: list[str], chunks: Iterator[_Chunk], packed: list) -> None:
     """Only the `packed` columns get compression and statistics, which do nothing for vectors."""
-    import pyarrow.parquet
+    from pyarrow.parquet import ParquetWriter
 
+    batches = (pa.record_batch([*cells, *_columns_of(z)], names) for cells, z in chunks)
     first = next(batches)
     options = {"compression": dict.fromkeys(packed, "snappy"), "write_statistics": packed}
     with (
         atomic_write(path) as file,
-        pyarrow.parquet.ParquetWriter(
-            file, first.schema, use_dictionary=False, **options
-        ) as writer,
+        ParquetWriter(file, first.schema, use_dictionary=False, **options) as writer,
     ):
         for batch in chain([first], batches):
             writer.write_batch(batch)
 
 
-def _needs_quotes(columns: list[pa.Array]) -> bool:
-    texts = (cells for cells in columns if cells.type == TEXT)
-    return any(pc.any(pc.match_substring_regex(cells, '[",\t\r\n]')).as_py() for cells in texts)
+def _columns_of(z: np.ndarray) -> np.ndarray:
+    """Transposed a few rows at a time, which stay in the cache while their columns are read."""
+    columns = np.empty(z.shape[::-1], z.dtype)
+    for start in range(0, len(z), _ROWS_IN_CACHE):
+        columns[:, start : start + _ROWS_IN_CACHE] = z[start : start + _ROWS_IN_CACHE].T
+    return columns
 
 
-class _Escaping:
-    """Keeps a spreadsheet from running text cells, and tells of those when its block ends."""
+def _write_text(path: Path, header: Iterable[object], chunks: Iterator[_Chunk]) -> None:
+    separator, escaped = SEPARATORS.get(format_of(path), " "), 0
+    with ExitStack() as stack:
+        file: Any = stack.enter_context(atomic_write(path))
+        if path.suffix.lower() == ".gz":
+            file = stack.enter_context(gzip.GzipFile("", "wb", 1, file, mtime=0))
+        file.write(separator.join(map(str, header)).encode() + b"\n")
+        for columns, z in chunks:
+            if format_of(path) in SEPARATORS:
+                pairs = [_escaped(cells) for cells in columns]
+                columns, escaped = [own for own, _ in pairs], escaped + sum(n for _, n in pairs)
+            file.write(_lines([cells.cast(TEXT).fill_null("") for cells in columns], z, separator))
+    if escaped:
+        warnings.warn(
+            f"{path}: put a ' before {counted(escaped, 'cell')} that a spreadsheet would run as a "
+            "formula; .parquet keeps them as typed",
+            RuntimeWarning,
+            stacklevel=3,
+        )
 
-    def __init__(self, path: Path) -> None:
-        self._path, self._count = path, 0
 
-    def __enter__(self) -> Self:
-        return self
+def _lines(columns: list[pa.Array], z: np.ndarray, separator: str) -> bytes:
+    joined = pc.binary_join_element_wise(*columns, pa.scalar(separator, TEXT))
+    cells = joined.cast(pa.large_binary()).to_numpy(zero_copy_only=False)
+    if not z.shape[1]:
+        return b"\n".join([*cells, b""])
+    from crgnn.ops.decimals import decimal_rows  # It imports torch.
 
-    def __exit__(self, error: type | None, *_: object) -> None:
-        if self._count and error is None:
-            warnings.warn(
-                f"{self._path}: put a ' before {counted(self._count, 'cell')} that a spreadsheet "
-                "would run as a formula; .parquet keeps them as typed",
-                RuntimeWarning,
-                stacklevel=3,
-            )
+    return b"".join(chain.from_iterable(zip(cells, decimal_rows(z, separator), repeat(b"\n"))))
 
-    def safe(self, columns: list[pa.Array]) -> list[pa.Array]:
-        def escaped(cells: pa.Array) -> pa.Array:
-            self._count += pc.sum(pc.match_substring_regex(cells, FORMULA)).as_py() or 0
-            return pc.replace_substring_regex(cells, FORMULA, r"'\0", max_replacements=1)
 
-        return [escaped(cells) if cells.type == TEXT else cells for cells in columns]
-
-    def quoted(self, columns: list[pa.Array]) -> list[pa.Array]:
-        """As Arrow's writer does, it quotes all text if any needs it."""
-        if not _needs_quotes(columns := self.safe(columns)):
-            return columns
+def _escaped(cells: pa.Array) -> tuple[pa.Array, int]:
+    """As CSV needs them, and how many a spreadsheet would have run."""
+    if cells.type != TEXT:
+        return cells, 0
+    if formulas := pc.sum(pc.match_substring_regex(cells, FORMULA)).as_py() or 0:
+        cells = pc.replace_substring_regex(cells, FORMULA, r"'\0", max_replacements=1)
+    if pc.any(pc.match_substring_regex(cells, _NEEDS_QUOTES)).as_py():
         mark, nothing = pa.scalar('"', TEXT), pa.scalar("", TEXT)
-        return [
-            pc.binary_join_element_wise(mark, pc.replace_substring(cells, '"', '""'), mark, nothing)
-            if cells.type == TEXT
-            else cells
-            for cells in columns
-        ]
+        doubled = pc.replace_substring(cells, '"', '""')
+        cells = pc.binary_join_element_wise(mark, doubled, mark, nothing)
+    return cells, formulas
 
 
-@contextmanager
-def _text_file(path: Path) -> Iterator[IO[bytes] | gzip.GzipFile]:
-    with atomic_write(path) as file:
-        if path.suffix.lower() != ".gz":
-            yield file
-            return
-        with gzip.GzipFile("", "wb", compresslevel=1, fileobj=file, mtime=0) as packed:
-            yield packed
-
-
-def _slices(rows: int, columns: int) -> Iterator[slice]:
+def _slices(rows: int, columns: int) -> list[slice]:
     """At least one, so that a table without rows still has its columns."""
     step = max(1, _CELLS_A_BATCH // columns)
-    return (slice(start, start + step) for start in range(0, max(rows, 1), step))
-
-
-def _batch(names: list[str], columns: list[np.ndarray]) -> pa.RecordBatch:
-    return pa.record_batch(list(map(_to_arrow, columns)), names)
+    return [slice(start, start + step) for start in range(0, max(rows, 1), step)]
 
 
 def _to_arrow(values: np.ndarray | pa.Array) -> pa.Array:

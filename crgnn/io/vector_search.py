@@ -1,18 +1,18 @@
 """The nearest rows of a file of vectors. It is no part of `tasks`, which imports torch."""
 
-import unicodedata
+from collections import defaultdict
 from typing import NamedTuple
+from unicodedata import normalize
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from crgnn.io.vector_files import VectorFile
+from crgnn.io.vector_files import VectorFile, text_array
 from crgnn.tables.ids import canonical
 from crgnn.wording import listed, option, quoted
 
 _SCORES_AT_ONCE = 1 << 24
-_MOST_SCANNED = 8  # More ids than this are worth a dict of them all.
 
 
 class Nearest(NamedTuple):
@@ -32,20 +32,19 @@ def rows_of_type(file: VectorFile, name: str) -> np.ndarray:
     alike = [own for own in names if own.casefold() == name.strip().casefold()]
     if name not in names and len(alike) != 1:
         raise ValueError(f"the vectors have no type {quoted(name)}; they have {listed(names)}")
-    return _equal(file.types, name if name in names else alike[0])
+    return _rows_among(file.types, [name] if name in names else alike)
 
 
 def find_rows(file: VectorFile, keys: list[str], preferred_type: str | None) -> np.ndarray:
     """A key is an id or type:id. An id that several types have is that of the preferred type."""
-    ids, index = canonical(file.ids), dict[str, list[int]]()
-    for row, node in enumerate(ids.to_pylist() if len(keys) > _MOST_SCANNED else ()):
-        index.setdefault(node, []).append(row)
+    ids, index = canonical(file.ids), defaultdict(list)
+    spellings = [normalize("NFD", own) for key in keys for own in (key, key.partition(":")[2])]
+    for row in _rows_among(ids, spellings).tolist():
+        index[ids[row].as_py()].append(row)
 
-    def rows_of(node: str, type_name: str | None = None) -> list[int]:
-        node = unicodedata.normalize("NFD", node)
-        rows = index.get(node, []) if index else _equal(ids, node).tolist()
-        wanted = type_name and type_name.strip().casefold()
-        return [row for row in rows if wanted is None or type_of(row).casefold() == wanted]
+    def rows_of(node: str, type_name: str = "") -> list[int]:
+        rows, wanted = index[normalize("NFD", node)], type_name.strip().casefold()
+        return [row for row in rows if not type_name or type_of(row).casefold() == wanted]
 
     def type_of(row: int) -> str:
         return "" if file.types is None else file.types[row].as_py()
@@ -67,13 +66,9 @@ def find_rows(file: VectorFile, keys: list[str], preferred_type: str | None) -> 
     return np.array(found)
 
 
-def _equal(cells: pa.Array, text: str) -> np.ndarray:
-    """By a pattern and DLPack, since a scalar and `to_numpy` would import pandas."""
-    pattern = "".join(
-        f"\\x{{{ord(letter):x}}}" for letter in text.encode(errors="replace").decode()
-    )
-    rows = pc.indices_nonzero(pc.match_substring_regex(cells, rf"^{pattern}\z"))
-    return np.from_dlpack(rows).astype(np.int64)
+def _rows_among(cells: pa.Array, texts: list[str]) -> np.ndarray:
+    """By DLPack, since `to_numpy` would import pandas."""
+    return np.from_dlpack(pc.indices_nonzero(pc.is_in(cells, text_array(texts)))).astype(np.int64)
 
 
 def nearest(values: np.ndarray, rows: np.ndarray, k: int, among: np.ndarray | None) -> Nearest:

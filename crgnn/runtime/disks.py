@@ -15,6 +15,8 @@ def writing(what: object, otherwise: str = "write elsewhere") -> Iterator[None]:
     try:
         yield
     except OSError as error:
+        if "cannot write" in str(error):  # An inner block has named its own file.
+            raise
         message = f"cannot write {what}: {error.strerror or error}"
         if error.errno is None:
             raise type(error)(message) from None
