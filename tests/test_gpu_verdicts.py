@@ -12,7 +12,7 @@ import torch
 
 from crgnn import Embedder, ops
 from crgnn.base_embedder import on_device
-from crgnn.ops import cuda
+from crgnn.ops import cuda, samples
 from crgnn.runtime import gpu_verdicts, kernel_check
 from crgnn.runtime.devices import choose_device
 from crgnn.runtime.kernel_check import Verdict
@@ -98,10 +98,10 @@ def test_a_verdict_is_of_one_card_driver_and_build(cards, changed, monkeypatch, 
 def test_a_wrong_kernel_keeps_training_off_the_card(cards, graph, monkeypatch):
     """The real check, on a CPU kernel with a small mistake."""
     cards.run(
-        "from crgnn import ops; from crgnn.runtime import kernel_check\n"
+        "import runpy; from crgnn import ops\n"
         "right, sys.argv[1] = ops.nce_loss, 'cpu'\n"
         "ops.nce_loss = lambda *given, **named: 1.001 * right(*given, **named)\n"
-        "kernel_check.main()"
+        "runpy.run_module('crgnn.runtime.kernel_check', run_name='__main__')"
     )
     monkeypatch.setattr("crgnn.base_embedder.choose_device", choose_device)
 
@@ -156,8 +156,8 @@ def test_a_crash_tells_of_the_kernels_and_a_full_card_does_not(error, lasting, m
     def fail(*given, **named):
         raise RuntimeError(f"CUDA error: {error}\nMore advice")
 
-    monkeypatch.setattr(kernel_check, "calls", lambda *given, **named: {})
-    monkeypatch.setattr(kernel_check, "long_calls", lambda device: {})
+    monkeypatch.setattr(samples, "calls", lambda *given, **named: {})
+    monkeypatch.setattr(samples, "long_calls", lambda device: {})
     monkeypatch.setattr(ops, "random_uniform", fail)
     verdict = kernel_check.check_kernels(CPU)
     assert (verdict.passed, verdict.lasting) == (False, lasting)

@@ -29,10 +29,8 @@ def _as_text(report: dict[str, Any]) -> str:
     ]
     for device in report["devices"]:
         right = sum(not failures for failures in device["ops"].values())
-        verdict = (
-            device["obstacle"] or f"{right} of {len(device['ops'])} ops agree with the reference"
-        )
-        lines.append(f"{device['device']} ({device['name']}): {verdict}")
+        agreeing = f"{right} of {len(device['ops'])} ops agree with their reference implementations"
+        lines.append(f"{device['device']} ({device['name']}): {device['obstacle'] or agreeing}")
         lines += [f"  {failure}" for failures in device["ops"].values() for failure in failures]
     if len(report["devices"]) == 1:
         lines.append("torch finds no GPU")

@@ -32,8 +32,6 @@ def embed(
         shape = f"{rows:,} x {z.shape[1]}" + f" in {z.share.workers.count} parts" * job.in_parts
         job.say(f"wrote {output}: {shape}, {run} in {job.result['seconds']:.1f} s")
         if id_file := outputs.id_file_of(output):
-            job.say(
-                f"wrote {id_file}: the {'type and ' * types.several}id of each row",
-                ids=str(id_file),
-            )
+            keys = "type and id" if types.several else "id"
+            job.say(f"wrote {id_file}: the {keys} of each row", ids=str(id_file))
         job.finish()

@@ -1,13 +1,12 @@
 """What to say when memory runs out though the estimates allowed the job."""
 
-import errno
 import re
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-# torch's CPU allocator has no exception class of its own, and torch is not imported here.
-_OF_TORCH = re.compile("(allocate|out of) memory|bad_alloc")
+# The words of ENOMEM, and of torch's allocators, whose CPU one has no exception class.
+_SHORTAGE = re.compile("(allocate|out of) memory|bad_alloc", re.IGNORECASE)
 _FEATURES = "crgnn.features.pipeline"
 
 
@@ -17,7 +16,8 @@ def needing_memory(doing: str, advice: str = "") -> Iterator[None]:
     try:
         yield
     except (MemoryError, RuntimeError, OSError) as error:
-        if not _is_unexplained_shortage(error):
+        is_ours = type(error) is MemoryError and " memory" in str(error)  # Others speak of bytes.
+        if is_ours or not (isinstance(error, MemoryError) or _SHORTAGE.search(str(error))):
             raise
         frames = traceback.walk_tb(error.__traceback__)
         if any(frame.f_globals.get("__name__") == _FEATURES for frame, _ in frames):
@@ -27,11 +27,3 @@ def needing_memory(doing: str, advice: str = "") -> Iterator[None]:
         remedies = filter(None, (advice, "use --device cpu" if on_gpu else "give the job more"))
         message = f"out of {'GPU ' * on_gpu}memory while {doing}: {', or '.join(remedies)}"
         raise MemoryError(message) from None
-
-
-def _is_unexplained_shortage(error: Exception) -> bool:
-    if isinstance(error, MemoryError):  # Ours speak of memory, and the libraries' of bytes.
-        return type(error) is not MemoryError or " memory" not in str(error)
-    if isinstance(error, OSError):
-        return error.errno == errno.ENOMEM
-    return bool(_OF_TORCH.search(str(error)))

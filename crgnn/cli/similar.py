@@ -38,42 +38,38 @@ def similar(
     """List the nodes whose saved vectors are nearest to those of some ids."""
     import numpy as np
 
-    from crgnn.io import outputs, vector_search
-    from crgnn.io.files import check_outputs, claimed
+    from crgnn.io import files, outputs, vector_files, vector_search
 
     tables = [_type_and_path(table) for table in nodes or ()]
     if not tables and (name_column, id_column, nodes_header) != (None, None, None):
         raise ValueError("--name-column, --id-column and --nodes-header need a table: pass --nodes")
     if output:
         outputs.check_format(output, outputs.TABLE_FORMATS)
-        check_outputs([output], inputs=[vectors, *(path for _, path in tables)])
-    file = _read(vectors, typed=bool(node_type or any(name for name, _ in tables)))
+        files.check_outputs([output], inputs=[vectors, *(path for _, path in tables)])
+    file = vector_files.read_vectors(vectors, typed=bool(node_type or any(t for t, _ in tables)))
     among = None if node_type is None else vector_search.rows_of_type(file, node_type)
     rows = vector_search.find_rows(file, list(dict.fromkeys(ids)), node_type)
     found = vector_search.nearest(file.values, rows, k, among)
 
-    names = _names(file, tables, node_type, id_column, name_column, nodes_header)
     columns: dict[str, list[Any]] = {}
     for key, prefix, own in (("id", "", found.rows), ("partner", "partner_", found.partners)):
         if file.types is not None:
             columns[f"{prefix}type"] = [file.types[row].as_py() for row in own.tolist()]
         columns[key] = [file.ids[row].as_py() for row in own.tolist()]
     columns |= {"rank": found.ranks.tolist(), "score": found.scores.astype(float).round(6).tolist()}
-    if names is not None:
+    if tables:
+        names = _names(file, tables, node_type, id_column, name_column, nodes_header)
         columns["name"] = names[found.rows].tolist()
         columns["partner_name"] = names[found.partners].tolist()
 
     if output:
         kinds: dict[str, Any] = {"rank": int, "score": float}
-        with claimed(output):
-            arrays: dict[str, np.ndarray] = {
-                name: np.array(c, kinds.get(name, object)) for name, c in columns.items()
-            }
+        arrays = {name: np.array(own, kinds.get(name, object)) for name, own in columns.items()}
+        with files.claimed(output):
             outputs.write_table(output, arrays)
     if as_json:
-        pairs = [
-            dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)
-        ]
+        records = zip(*columns.values(), strict=True)
+        pairs = [dict(zip(columns, record, strict=True)) for record in records]
         print(json.dumps({"output": output and str(output), "similar": pairs}))
     elif output:
         print(f"wrote {output}: {counted(len(found.rows), 'row')} of {', '.join(columns)}")
@@ -86,27 +82,10 @@ def _type_and_path(table: str) -> tuple[str | None, Path]:
     return (name, Path(path)) if equals and not Path(table).exists() else (None, Path(table))
 
 
-def _read(path: Path, typed: bool) -> VectorFile:
-    """A colon in a word2vec key may be the id's own, so it ends a type only if one is asked for."""
-    import pyarrow.compute as pc
-
-    from crgnn.io.outputs import WORD2VEC
-    from crgnn.io.vector_files import VectorFile, read_vectors, split_keys
-    from crgnn.tables.contents import format_of
-
-    file = read_vectors(path)
-    if typed and format_of(path) in WORD2VEC and pc.all(pc.match_substring(file.ids, ":")).as_py():
-        types, ids = split_keys(file.ids, ":")
-        return VectorFile(ids, types, file.values)
-    return file
-
-
 def _names(
     file: VectorFile, tables: list[tuple[str | None, Path]], node_type: str | None, *reading: Any
-) -> np.ndarray | None:
+) -> np.ndarray:
     """Of every row, and empty where no table has one."""
-    if not tables:
-        return None
     import numpy as np
 
     from crgnn.io.node_names import read_names
@@ -132,7 +111,6 @@ def _aligned(columns: dict[str, list[Any]]) -> str:
         cells = [name, *(f"{value:.4f}" if name == "score" else str(value) for value in values)]
         cells = ["".join(c if c.isprintable() else " " for c in cell) for cell in cells]
         width = max(map(len, cells))
-        padded.append(
-            [c.rjust(width) if name in ("rank", "score") else c.ljust(width) for c in cells]
-        )
+        pad = str.rjust if name in ("rank", "score") else str.ljust
+        padded.append([pad(cell, width) for cell in cells])
     return "\n".join("  ".join(row).rstrip() for row in zip(*padded, strict=True))

@@ -36,21 +36,15 @@ class _Stream:
             raise OSError(f"cannot write to standard output: {self._error.strerror}")
 
     def write(self, text: str) -> int:
-        with self._noting_errors():
+        try:
             self._stream.write(text)
-        self.flush()
+            self._stream.flush()
+        except OSError as error:
+            self._error = self._error or error
+            # Later writes go there, and so does what Python flushes as it exits.
+            with suppress(OSError), open(os.devnull, "w") as nowhere:
+                os.dup2(nowhere.fileno(), self._stream.fileno())
         return len(text)
 
     def flush(self) -> None:
-        with self._noting_errors():
-            self._stream.flush()
-
-    @contextmanager
-    def _noting_errors(self) -> Iterator[None]:
-        try:
-            yield
-        except OSError as error:
-            self._error = self._error or error
-            # Python flushes the stream's buffer once more as it exits.
-            with suppress(OSError), open(os.devnull, "w") as nowhere:
-                os.dup2(nowhere.fileno(), self._stream.fileno())
+        self.write("")

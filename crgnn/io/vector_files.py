@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet
 
-from crgnn.io.outputs import EMBEDDING_FORMATS, FORMULA, SEPARATORS, id_file_of
+from crgnn.io.outputs import EMBEDDING_FORMATS, FORMULA, SEPARATORS, WORD2VEC, id_file_of
 from crgnn.io.part_files import parts_in
 from crgnn.runtime.memory import require_memory
 from crgnn.tables.contents import check_is_file, format_of, read_bytes
@@ -55,8 +55,11 @@ class VectorFile(NamedTuple):
         return np.ascontiguousarray(self.values[rows])
 
 
-def read_vectors(path: str | os.PathLike[str]) -> VectorFile:
-    """Reads a file, or a folder of Parquet parts, that `crgnn embed` wrote."""
+def read_vectors(path: str | os.PathLike[str], typed: bool = False) -> VectorFile:
+    """Reads a file, or a folder of Parquet parts, that `crgnn embed` wrote.
+
+    A colon in a word2vec key may be the id's own, so it ends a type only if `typed` says so.
+    """
     path = Path(path)
     if format_of(path) not in EMBEDDING_FORMATS:
         formats = ", ".join(EMBEDDING_FORMATS)
@@ -78,7 +81,7 @@ def read_vectors(path: str | os.PathLike[str]) -> VectorFile:
         # Arrow quotes the whole of a bad row.
         reason = "".join(filter(str.isprintable, str(error)[:200]))
         raise ValueError(f"cannot read vectors from {path}: {reason}") from None
-    return found
+    return _split_keys(found, ":") if typed and format_of(path) in WORD2VEC else found
 
 
 def _read_array(path: Path, id_file: Path) -> VectorFile:
@@ -88,13 +91,11 @@ def _read_array(path: Path, id_file: Path) -> VectorFile:
     if values.ndim != 2 or values.dtype.kind not in "fiu":
         raise ValueError(f"it holds {values.dtype} of shape {values.shape}, not rows of numbers")
     text = read_bytes(id_file).decode("utf-8-sig").replace("\r\n", "\n").removesuffix("\n")
-    lines, types = pc.split_pattern(text_array([text]), "\n").flatten(), None
+    lines = pc.split_pattern(text_array([text]), "\n").flatten()
     if len(lines) != len(values):
         ids = counted(len(lines), "id")
         raise ValueError(f"it has {len(values):,} rows, but {id_file} has {ids}")
-    if pc.all(pc.match_substring(lines, "\t")).as_py():
-        types, lines = split_keys(lines, "\t")
-    return VectorFile(lines, types, np.asarray(values, np.float32))
+    return _split_keys(VectorFile(lines, None, np.asarray(values, np.float32)), "\t")
 
 
 def text_array(texts: list[str]) -> pa.Array:
@@ -104,10 +105,12 @@ def text_array(texts: list[str]) -> pa.Array:
     return pa.Array.from_buffers(TEXT, len(data), [None, *map(pa.py_buffer, buffers)])
 
 
-def split_keys(keys: pa.Array, separator: str) -> tuple[pa.Array, pa.Array]:
-    """The types and the ids of keys that all have the separator between them."""
-    parts = pc.extract_regex(keys, f"(?s)^(?P<type>.*?){separator}(?P<id>.*)")
-    return parts.field("type"), parts.field("id")
+def _split_keys(file: VectorFile, separator: str) -> VectorFile:
+    """Into types and ids, if every key has the separator."""
+    if not pc.all(pc.match_substring(file.ids, separator)).as_py():
+        return file
+    parts = pc.extract_regex(file.ids, f"(?s)^(?P<type>.*?){separator}(?P<id>.*)")
+    return VectorFile(parts.field("id"), parts.field("type"), file.values)
 
 
 def _read_text(path: Path) -> pa.Table:

@@ -1,5 +1,6 @@
 """Where a run happens."""
 
+import re
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,18 +15,13 @@ from crgnn.runtime.gpu_verdicts import verdict_on
 
 def choose_device(requested: str | torch.device, preferred: torch.device) -> torch.device:
     """The device that was asked for, if it works. "auto" tries `preferred`, if that is a GPU."""
-    name = str(requested).lower()
-    automatic = name == "auto"
-    if automatic and preferred.type == "cpu":
-        name = "cuda" if torch.cuda.is_available() else "cpu"
-    elif automatic:
-        name = str(preferred)
-    kind, _, number = name.partition(":")
+    if automatic := (name := str(requested).lower()) == "auto":
+        name = "cuda" if preferred.type == "cpu" and torch.cuda.is_available() else str(preferred)
     if name == "cpu":
         return torch.device("cpu")
-    if name != "cuda" and not (kind == "cuda" and number.isdecimal() and int(number) < 128):
+    if not (parts := re.fullmatch(r"cuda(?::(\d+))?", name)) or int(parts[1] or 0) >= 128:
         raise ValueError(f"device must be 'auto', 'cpu', 'cuda' or 'cuda:N', not {name!r}")
-    device = torch.device(f"cuda:{int(number)}" if number else "cuda")
+    device = torch.device(f"cuda:{int(parts[1])}" if parts[1] else "cuda")
     if not (obstacle := _obstacle(device)):
         return device
     if not automatic:

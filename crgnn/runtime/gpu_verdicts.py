@@ -10,7 +10,6 @@ import json
 import logging
 import os
 import re
-import secrets
 import subprocess
 import sys
 from contextlib import suppress
@@ -23,14 +22,13 @@ from crgnn.runtime.kernel_check import Verdict
 
 _CHECK = ("-m", "crgnn.runtime.kernel_check")
 _LONGEST_CHECK_SECONDS = 180  # A driver may first have to compile the kernels for a newer card.
-_TOO_SLOW = "the check of the kernels took over"
 # TF32 rounds the factors of torch's own products to 10 bits, which is no fault of a kernel.
 # With the first variable cuBLAS uses none, whatever it is asked for.
 WITHOUT_TF32 = {"NVIDIA_TF32_OVERRIDE": "0", "TORCH_ALLOW_TF32_CUBLAS_OVERRIDE": "0"}
 _MAPPED_FILES = Path("/proc/self/maps")
 
 _log = logging.getLogger(__name__)
-_known: dict[str, Verdict] = {}  # So that a cache that cannot be written costs one check a process.
+_known: dict[Path, Verdict] = {}  # So that a process checks once even if it cannot write the cache.
 
 
 def verdict_on(device: torch.device, *, refresh: bool = False) -> Verdict:
@@ -40,47 +38,46 @@ def verdict_on(device: torch.device, *, refresh: bool = False) -> Verdict:
     """
     # The current device of the other process is 0.
     device = torch.device("cuda", torch.cuda.current_device()) if device.index is None else device
-    key = _key(device)
-    if not refresh and (kept := _known.get(key) or _read(key)):
-        _known[key] = kept
-        return kept
+    file = cache_folder() / f"{_key(device)}.json"
+    with suppress(OSError):
+        if refresh:
+            _known.pop(file, None)
+            file.unlink()
+        elif kept := _known.get(file) or _parsed(file.read_text("latin-1")):
+            return kept
     _log.info("checking the kernels on %s", device)
-    verdict = check_apart(device)
+    try:
+        verdict = _check_apart(device)
+    except subprocess.TimeoutExpired:  # A process waits that long only once.
+        obstacle = f"the check of the kernels took over {_LONGEST_CHECK_SECONDS} seconds"
+        return _known.setdefault(file, Verdict({}, obstacle, lasting=False))
+    except OSError as error:
+        return Verdict({}, f"the check of the kernels did not finish: {error}", lasting=False)
     if verdict.lasting:
-        _known[key] = verdict
-        _write(key, verdict)
-    elif refresh:  # An earlier pass is no longer to be trusted, and costs little to earn again.
-        _known.pop(key, None)
-        with suppress(OSError):
-            _file(key).unlink()
-    if (verdict.obstacle or "").startswith(_TOO_SLOW):  # A process waits that long only once.
-        _known[key] = verdict
+        _known[file] = verdict
+        try:
+            file.parent.mkdir(parents=True, exist_ok=True)
+            file.write_text(json.dumps(verdict._asdict()))  # Half a file reads as no verdict.
+        except OSError as error:
+            _log.warning("the next run will check the kernels again: %s", error)
     return verdict
 
 
-def check_apart(device: torch.device) -> Verdict:
+def _check_apart(device: torch.device) -> Verdict:
     # "" is the working folder, which may have changed since crgnn was imported from it.
     path = os.pathsep.join(str(folder or Path(__file__).parents[2]) for folder in sys.path)
-    try:
-        done = subprocess.run(
-            [sys.executable, "-P", *_CHECK, str(device)],
-            env=os.environ | WITHOUT_TF32 | {"PYTHONPATH": path},
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            text=True,
-            errors="replace",
-            timeout=_LONGEST_CHECK_SECONDS,
-        )
-    except subprocess.TimeoutExpired:
-        return Verdict({}, f"{_TOO_SLOW} {_LONGEST_CHECK_SECONDS} seconds", lasting=False)
-    except OSError as error:
-        cause = str(error)
-    else:
-        if verdict := next(filter(None, map(_parsed, done.stdout.splitlines())), None):
-            return verdict
-        last_words = done.stderr.strip().splitlines()[-1:]
-        cause = ": ".join([f"its process ended with status {done.returncode}", *last_words])
-    return Verdict({}, f"the check of the kernels did not finish: {cause}", lasting=False)
+    done = subprocess.run(
+        [sys.executable, "-P", *_CHECK, str(device)],
+        env=os.environ | WITHOUT_TF32 | {"PYTHONPATH": path},
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        errors="replace",
+        timeout=_LONGEST_CHECK_SECONDS,
+    )
+    if verdict := next(filter(None, map(_parsed, done.stdout.splitlines())), None):
+        return verdict
+    last_words = done.stderr.strip().splitlines()[-1:]
+    raise OSError(": ".join([f"its process ended with status {done.returncode}", *last_words]))
 
 
 def cache_folder() -> Path:
@@ -90,16 +87,11 @@ def cache_folder() -> Path:
 
 
 def _key(device: torch.device) -> str:
-    card = torch.cuda.get_device_properties(device)
-    parts = card.name, str(card.uuid), _driver(), torch.__version__, torch.version.cuda, _build()
+    card, driver = torch.cuda.get_device_properties(device), []
+    with suppress(OSError):  # Its library's name ends in its whole version, which CUDA never gives.
+        driver = sorted(set(re.findall(r"/\S*libcuda\.so\S*", _MAPPED_FILES.read_text("latin-1"))))
+    parts = card.name, str(card.uuid), driver, torch.__version__, torch.version.cuda, _build()
     return hashlib.sha256(repr(parts).encode()).hexdigest()
-
-
-def _driver() -> list[str]:
-    """The name of its library ends in its whole version, which no call of CUDA's gives."""
-    with suppress(OSError):
-        return sorted(set(re.findall(r"/\S*libcuda\.so\S*", _MAPPED_FILES.read_text("latin-1"))))
-    return []
 
 
 @functools.cache
@@ -110,16 +102,6 @@ def _build() -> list[str]:
     return [hashlib.sha256(file.read_bytes()).hexdigest() for file in files]
 
 
-def _file(key: str) -> Path:
-    return cache_folder() / f"{key}.json"
-
-
-def _read(key: str) -> Verdict | None:
-    with suppress(OSError):
-        return _parsed(_file(key).read_text("latin-1"))
-    return None
-
-
 def _parsed(text: str) -> Verdict | None:
     """None for anything but a whole verdict. One that names no op and no obstacle is not."""
     with suppress(ValueError, TypeError, AttributeError):
@@ -127,17 +109,3 @@ def _parsed(text: str) -> Verdict | None:
         if all(isinstance(failures, list) for failures in verdict.ops.values()):
             return verdict if verdict.ops or verdict.obstacle else None
     return None
-
-
-def _write(key: str, verdict: Verdict) -> None:
-    """Whole or not at all, since several workers may share a card or a home folder."""
-    target = _file(key)
-    partial = target.with_suffix(f".{secrets.token_hex(8)}.partial")
-    try:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        partial.write_text(json.dumps(verdict._asdict()))
-        partial.replace(target)
-    except OSError as error:
-        _log.warning("the next run will check the kernels again: %s", error)
-        with suppress(OSError):
-            partial.unlink()

@@ -3,24 +3,17 @@
 `python -m crgnn.runtime.kernel_check DEVICE` prints the verdict as JSON.
 """
 
+import itertools
 import json
 import re
 import sys
+from collections.abc import Iterator
+from operator import methodcaller
 from typing import NamedTuple
 
 import torch
-from torch import Tensor
 
-from crgnn.ops import cuda
-from crgnn.ops.samples import (
-    Call,
-    calls,
-    kernel,
-    long_calls,
-    reference,
-    results_and_gradients,
-    sampler_calls,
-)
+from crgnn.ops import cuda, samples
 from crgnn.runtime.generators import seeded
 
 # The largest relative error that rounding explains. Integers must be equal.
@@ -28,14 +21,9 @@ TOLERANCES = {torch.float64: 1e-11, torch.float32: 1e-5, torch.float16: 3e-3, to
 _SLACK_FOR_LONG_SUMS = 30  # Rounding grows with their length. One lost row is still far more.
 _TRAINED_IN = (torch.float32, torch.bfloat16)
 # Rows that are not aligned and rows that are; then rows that span several tiles of columns.
-_TYPES_BY_WIDTH = {19: tuple(TOLERANCES), 136: tuple(TOLERANCES), 67: _TRAINED_IN, 520: _TRAINED_IN}
+_TYPES_AT = {19: tuple(TOLERANCES), 136: tuple(TOLERANCES), 67: _TRAINED_IN, 520: _TRAINED_IN}
 # CUDA's words for a kernel's own fault. A full or busy device fails in too many ways to list.
 _CRASH = re.compile("illegal|misaligned|launch failure|invalid configuration|device-side assert")
-
-
-class Sample(NamedTuple):
-    call: Call
-    tolerance: float
 
 
 class Verdict(NamedTuple):
@@ -56,12 +44,12 @@ def check_kernels(device: torch.device) -> Verdict:
     """In this process. For a GPU, `gpu_verdicts` runs it in another."""
     if device.type == "cuda" and (obstacle := cuda.obstacle(device)):
         return Verdict({}, obstacle, lasting=False)
-    samples = labelled_samples(device)
-    ops: dict[str, list[str]] = {call.op: [] for call, _ in samples.values()}
-    for label, (call, tolerance) in samples.items():
+    with seeded(0):
+        labelled = list(_labelled_samples(device))
+    ops: dict[str, list[str]] = {call.op: [] for _, call, _ in labelled}
+    for label, call, tolerance in labelled:
         try:
-            if difference := _difference(call, tolerance, device):
-                ops[call.op].append(f"{label}: {difference}")
+            _compare(call, tolerance, device)
         except (IndexError, ValueError) as error:
             ops[call.op].append(f"{label}: {error}")
         except RuntimeError as error:  # After a kernel has crashed, every call on its card fails.
@@ -71,47 +59,29 @@ def check_kernels(device: torch.device) -> Verdict:
     return Verdict(ops)
 
 
-def labelled_samples(device: torch.device) -> dict[str, Sample]:
-    with seeded(0):
-        samples = {name: Sample(call, 0) for name, call in sampler_calls().items()}
-        for width, dtypes in _TYPES_BY_WIDTH.items():
-            samples |= _in_types(calls(40, 45, width, hubs=1), f"width {width}", *dtypes)
-        # Many blocks, hubs that are split, and more terms than one block sorts.
-        samples |= _in_types(calls(700, 750, 40, density=0.02, hubs=2), "large", torch.float32)
-        long = _in_types(long_calls(device), "long", torch.float32, slack=_SLACK_FOR_LONG_SUMS)
-    return samples | long
+def _labelled_samples(device: torch.device) -> Iterator[tuple[str, samples.Call, float]]:
+    """With the tolerance of each."""
+    yield from ((name, call, 0) for name, call in samples.sampler_calls().items())
+    sizes = {f"width {w}": (samples.calls(40, 45, w, hubs=1), t) for w, t in _TYPES_AT.items()}
+    # Many blocks, hubs that are split, and more terms than one block sorts.
+    sizes["large"] = samples.calls(700, 750, 40, density=0.02, hubs=2), (torch.float32,)
+    sizes["long"] = samples.long_calls(device), (torch.float32,)
+    for size, (calls, dtypes) in sizes.items():
+        for (name, call), dtype in itertools.product(calls.items(), dtypes):
+            tolerance = TOLERANCES[dtype] * (_SLACK_FOR_LONG_SUMS if size == "long" else 1)
+            yield f"{name}, {size}, {dtype}", call.map(methodcaller("to", dtype)), tolerance
 
 
-def _in_types(
-    named: dict[str, Call], size: str, *dtypes: torch.dtype, slack: float = 1
-) -> dict[str, Sample]:
-    return {
-        f"{name}, {size}, {dtype}": Sample(_stored_as(call, dtype), slack * TOLERANCES[dtype])
-        for name, call in named.items()
-        for dtype in dtypes
-    }
-
-
-def _stored_as(call: Call, dtype: torch.dtype) -> Call:
-    return call.map(lambda tensor: tensor.to(dtype))
-
-
-def _difference(call: Call, tolerance: float, device: torch.device) -> str | None:
-    expected = results_and_gradients(call.map(Tensor.double), reference)
-    ours = [result.cpu() for result in results_and_gradients(call.to(device), kernel)]
+def _compare(call: samples.Call, tolerance: float, device: torch.device) -> None:
+    expected = samples.results_and_gradients(call.map(torch.Tensor.double), samples.reference)
+    ours = samples.results_and_gradients(call.to(device), samples.kernel)
     for result, wanted in zip(ours, expected, strict=True):
-        error_norm = (result.double() - wanted).norm()
-        allowed = tolerance * wanted.norm() if wanted.is_floating_point() else 0
-        if not error_norm <= allowed:
-            return f"off by a relative {(error_norm / wanted.double().norm()).item():.2g}"
-    return None
-
-
-def main() -> None:
-    verdict = check_kernels(torch.device(sys.argv[1]))
-    print(json.dumps(verdict._asdict()), flush=True)
-    sys.exit(0 if verdict.passed else 1)
+        error, norm = (result.cpu().double() - wanted).norm(), wanted.double().norm()
+        if not error <= (tolerance * norm if wanted.is_floating_point() else 0):
+            raise ValueError(f"off by a relative {(error / norm).item():.2g}")
 
 
 if __name__ == "__main__":
-    main()
+    verdict = check_kernels(torch.device(sys.argv[1]))
+    print(json.dumps(verdict._asdict()), flush=True)
+    sys.exit(0 if verdict.passed else 1)
