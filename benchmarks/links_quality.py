@@ -19,10 +19,12 @@ import torch
 import crgnn
 from benchmarks.report import Report, new_parser
 from crgnn.graph import changed
-from crgnn.tasks import LinkRanker, link_evaluation
-from crgnn.tasks.linking import evaluation, given_edges
-from crgnn.tasks.linking.edges import Edges
-from crgnn.tasks.partners import Links, as_links
+from crgnn.tasks import LinkRanker
+from crgnn.tasks.linking import given_edges
+from crgnn.tasks.linking import link_evaluation as evaluation
+from crgnn.tasks.linking.edge_split import Hidden, hide
+from crgnn.tasks.linking.link_edges import Edges
+from crgnn.tasks.linking.link_lists import Links, as_links
 
 _FILES = {
     "yeast": "yeast/Krogan-2006.txt",
@@ -39,7 +41,7 @@ TUNED_ALS = {
 
 
 class Case(NamedTuple):
-    hidden: evaluation.Hidden
+    hidden: Hidden
     k: int = 10
     score: str = "recall"
 
@@ -59,18 +61,18 @@ def gowalla() -> tuple[crgnn.Graph, np.ndarray]:
 def case_of(name: str, seed: int) -> Case:
     if name == "gowalla":
         graph, test = gowalla()
-        return Case(evaluation.hide(graph, None, 0.1, test, seed), k=20)
+        return Case(hide(graph, None, 0.1, test, seed), k=20)
     if name.startswith("movielens"):
         folder = data_folder() / "movielens"
         films = {"film": folder / "movies.csv"} if "films" in name else None
         graph = crgnn.load(
             folder / "ratings.csv", films, types=("user", "film"), time_column="timestamp"
         )
-        hidden = evaluation.hide(graph, None, 0.2, None, seed)
+        hidden = hide(graph, None, 0.2, None, seed)
         train = hidden.train if "times" in name else changed(hidden.train, edge_times=None)
         return Case(hidden._replace(train=train), score="precision")
     graph = crgnn.load(data_folder() / _FILES[name] if name in _FILES else name)
-    return Case(evaluation.hide(graph, None, 0.1, None, seed))
+    return Case(hide(graph, None, 0.1, None, seed))
 
 
 def als(graph: crgnn.Graph, k: int, **settings: Any) -> Callable[[], Links]:
@@ -100,11 +102,12 @@ def scores_of(name: str, seed: int, ranker_alone: bool) -> dict[str, float]:
 
     def scored(links: Links) -> evaluation.ListScores:
         wanted = np.isin(links.nodes, nodes)
-        return evaluation.score_lists(Links(*(x[wanted] for x in links)), truth, nodes, k)
+        kept: Any = (x[wanted] for x in (links.nodes, links.partners, links.ranks, links.scores))
+        return evaluation.score_lists(Links(*kept), truth, nodes, k)
 
     if ranker_alone:
         return {"ranker": 100 * getattr(scored(ranker.suggest(train, k, nodes=nodes)), score)}
-    embed = partial(link_evaluation.fresh_vectors, train, None, hidden.name, seed)
+    embed = partial(evaluation.fresh_vectors, hidden, None, seed)
     methods = evaluation.evaluate_on(hidden, ranker, embed, k, seed).methods
     if train.num_features:
         blind = LinkRanker(vectors=False, random_state=seed).fit(train)

@@ -23,10 +23,10 @@ from benchmarks.peaks import watched_command
 from benchmarks.report import Report, new_parser
 from crgnn import ops
 from crgnn.tasks.linking.candidates import CANDIDATES
-from crgnn.tasks.linking.edges import Edges
+from crgnn.tasks.linking.link_edges import Edges
+from crgnn.tasks.linking.link_vectors import LinkVectors, NodeFeatures
 from crgnn.tasks.linking.nearest import Nearest
-from crgnn.tasks.linking.rows import operand
-from crgnn.tasks.linking.vectors import Features, LinkVectors
+from crgnn.tasks.linking.sparse_rows import operand
 
 _GROUP, _GROUPS_A_REGION, _EDGES_A_NODE, _COLUMNS = 50, 40, 5, 32
 _QUERIES = 10_000
@@ -99,7 +99,7 @@ def time_index(report: Report, sizes: list[int]) -> None:
     rng = np.random.default_rng(0)
     for count in sizes:
         graph = crgnn.Graph(*generated(count))
-        edges, features = Edges.of(graph), Features.of(graph, 0)
+        edges, features = Edges.of(graph), NodeFeatures.of(graph, 0)
         assert features
         z = LinkVectors(features, edges, rng).trained
         nearest, nodes = Nearest(z, edges.targets), rng.choice(count, _QUERIES, replace=False)

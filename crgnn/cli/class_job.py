@@ -1,103 +1,83 @@
 """The steps of crgnn classify."""
 
-import math
-from typing import Any
-
 import numpy as np
 
 from crgnn.cli.job import Job
+from crgnn.cli.score_lines import score_lines
 from crgnn.io.labels import Labels
-from crgnn.tasks import Classification, Classifier, classification
-from crgnn.tasks.labels import labelled_type, numbered_labels, of_type
+from crgnn.tasks import Classification, Classifier, classify
+from crgnn.tasks.classification.node_classes import by_class, check_classes, predictions
+from crgnn.tasks.task_nodes import TaskNodes, labelled_type
 from crgnn.wording import counted, quoted
 
-_SHOWN_CLASSES = 12
-_CLEARLY = 0.005
-_MEASURES = {
-    "accuracy": "accuracy",
-    "macro_f1": "macro-F1",
-    "average_precision": "average precision",
-}
+_SHOWN_CLASSES, _CLEARLY = 12, 0.005
 
 
 def run(job: Job, with_probabilities: bool, vectors_only: bool) -> None:
     """Labels in the graph train a classifier. Without any, a saved model's is used."""
     saved = Classifier.saved_with(job.embedder) if job.flags.from_model else None
-    asked = job.node_type
-    job.node_type = asked or labelled_type(job.graph) or (saved.type if saved else None)
-    part = of_type(job.graph, job.node_type)
-    known, result = numbered_labels(part, part.num_nodes), None
-    if saved and known is None:
-        if job.node_type != saved.type and job.graph.node_types.several:
+    graph, asked, result = job.graph, job.node_type, None
+    nodes = TaskNodes.of(graph, asked or labelled_type(graph) or (saved.type if saved else None))
+    if saved and nodes.labels is None:
+        if nodes.type != saved.type and graph.node_types.several:
             raise ValueError(f"the saved classifier is for the type {quoted(saved.type)}")
         if vectors_only:
             raise ValueError("--vectors-only has no effect on a saved classifier")
         if not job.output:
             raise ValueError("with no labels there is nothing to score: pass --output")
-        job.node_type = saved.type
-        classifier, chances = saved, saved.probabilities(job.embed(), job.graph)
-        job.say(f"labelled {counted(len(chances), 'node')} with the saved classifier", held_out=0)
+        classifier, probabilities = saved, saved.probabilities(job.embed(), graph)
+        labelled = counted(len(probabilities), "node")
+        job.say(f"labelled {labelled} with the saved classifier", held_out=0)
     else:
-        if asked and known is None and job.graph.labels is not None:
+        if asked and nodes.labels is None and graph.labels is not None:
             raise ValueError(f"no node of the type {quoted(asked)} has a label")
-        classification.check_classes(part, part.num_nodes)
-        options: Any = {"type": job.node_type, "random_state": job.flags.seed}
-        result = classification.classify(
-            job.embed(), job.graph, vectors_only=vectors_only, **options
-        )
-        classifier, chances = result.classifier, result.probabilities
+        check_classes(nodes)
+        z, seed = job.embed(), job.flags.seed
+        result = classify(z, graph, type=nodes.type, vectors_only=vectors_only, random_state=seed)
+        classifier, probabilities = result.classifier, result.probabilities
         _say_scores(job, result)
+    job.node_type = classifier.type
     if job.flags.save_model:
         classifier.save_with(job.embedder)
         job.save_model()
-    guesses = classification.predictions(classifier, chances)
-    columns = {"class": _joined(guesses) if classifier.several else guesses}
-    columns |= {"probability": chances.max(axis=1), "given_label": _given(known, len(chances))}
-    job.write_by_node(
-        columns
-        | (classification.by_class(classifier.classes, chances) if with_probabilities else {})
-    )
+    classes = predictions(classifier, probabilities)
+    columns = {"class": _joined(classes) if classifier.several else classes}
+    columns["probability"] = probabilities.max(axis=1)
+    columns["given_label"] = _given(nodes.labels, len(classes))
+    columns |= by_class(classifier.classes, probabilities) if with_probabilities else {}
+    job.write_by_node(columns)
     job.finish(classification=result)
 
 
 def _say_scores(job: Job, result: Classification) -> None:
-    several, table = result.classifier.several, result.per_class
-    measures = _MEASURES
-    if several:
-        measures = {"micro_f1": "micro-F1"} | {n: w for n, w in measures.items() if n != "accuracy"}
-    lead = next(iter(measures))
-    rows = [
-        dict(zip(table, row, strict=True))
-        for row in zip(*(c.tolist() for c in table.values()), strict=True)
-    ]
+    key, word = ("micro_f1", "micro-F1") if result.classifier.several else ("accuracy",) * 2
+    words = {key: word, "macro_f1": "macro-F1", "average_precision": "average precision"}
+    columns = zip(*(column.tolist() for column in result.per_class.values()), strict=True)
+    classes = [dict(zip(result.per_class, row, strict=True)) for row in columns]
     job.say(
-        f"{measures[lead]} {result.scores[lead]:.1%} and macro-F1 {result.macro_f1:.1%}, on "
+        f"{word} {result.scores[key]:.1%} and macro-F1 {result.macro_f1:.1%}, on "
         f"{result.held_out:,} held-out nodes",
         **result.scores,
         held_out=result.held_out,
         baselines=result.baselines,
-        per_class=[{n: None if _is_nan(v) else v for n, v in row.items()} for row in rows],
+        per_class=[{n: v if v == v else None for n, v in row.items()} for row in classes],  # NaN.
     )
-    for name, scores in {"crgnn": result.scores, **result.baselines}.items():
-        job.say(f"  {name:<33}" + "".join(f"  {w} {scores[n]:6.1%}" for n, w in measures.items()))
-    for measure, words in measures.items():
-        name, scores = max(result.baselines.items(), key=lambda baseline: baseline[1][measure])
-        if scores[measure] > result.scores[measure] + _CLEARLY:
-            both = f"{scores[measure]:.1%} against {result.scores[measure]:.1%}"
-            job.say(f"in {words}, {name} did better: {both}")
-    largest = sorted(rows, key=lambda row: -row["held_out"])[:_SHOWN_CLASSES]
-    job.say("by class:" if len(largest) == len(rows) else "the largest classes; --json has all:")
+    methods = {"crgnn": result.scores, **result.baselines}
+    rows = {name: {w: scores[k] for k, w in words.items()} for name, scores in methods.items()}
+    job.say("\n".join(score_lines(rows, 34)))
+    for measure, ours in rows["crgnn"].items():
+        best = max(rows, key=lambda name: rows[name][measure])
+        if (theirs := rows[best][measure]) > ours + _CLEARLY:
+            job.say(f"in {measure}, {best} did better: {theirs:.1%} against {ours:.1%}")
+    largest = sorted(classes, key=lambda row: -row["held_out"])[:_SHOWN_CLASSES]
+    job.say("by class:" if len(largest) == len(classes) else "the largest classes; --json has all:")
     for row in largest:
-        shares = {n: "     -" if _is_nan(row[n]) else f"{row[n]:6.1%}" for n in list(row)[1:4]}
-        cells = "".join(f"  {name.replace('_', ' ')} {share}" for name, share in shares.items())
-        job.say(f"  {quoted(row['class']):<20}{cells}  on {counted(row['held_out'], 'node')}")
+        scores = {n.replace("_", " "): row[n] for n in ("precision", "recall", "average_precision")}
+        (line,) = score_lines({quoted(row["class"]): scores}, 21)
+        job.say(f"{line}  on {counted(row['held_out'], 'node')}")
 
 
-def _is_nan(value: Any) -> bool:
-    return isinstance(value, float) and math.isnan(value)
-
-
-def _joined(sets: Any) -> np.ndarray:
+def _joined(sets: np.ndarray | list[np.ndarray]) -> np.ndarray:
     return np.array(["|".join(map(str, own)) for own in sets], object)
 
 

@@ -1,7 +1,7 @@
 """crgnn cluster"""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -11,6 +11,7 @@ from crgnn.wording import counted
 _K = "Run k-means with this many clusters."
 _METHOD = "k-means on the vectors, or communities of the edges; auto chooses without labels."
 _RESOLUTION = "Find communities at this resolution: higher gives smaller ones."
+_SCORES = {"accuracy": "Accuracy", "nmi": "NMI", "macro_f1": "Macro-F1", "ami": "AMI"}
 
 
 def cluster(
@@ -23,39 +24,26 @@ def cluster(
 ) -> None:
     """Group the nodes, with k-means or as communities."""
     from crgnn.cli.job import Job
-    from crgnn.tasks import clustering
+    from crgnn.tasks.clustering import node_clusters
 
     with Job(flags, output, node_type=node_type) as job:
-        method = clustering.check_method(method, k, resolution, len(job.nodes))
-        result = clustering.cluster(
-            job.embed(),
-            job.graph,
-            k=k,
-            method=method,
-            resolution=resolution,
-            type=node_type,
-            random_state=flags.run.seed,
-        )
+        method = node_clusters.check_method(method, k, resolution, len(job.nodes))
+        how: dict[str, Any] = {"k": k, "method": method, "resolution": resolution}
+        z, seed = job.embed(), flags.run.seed
+        result = node_clusters.cluster(z, job.graph, **how, type=node_type, random_state=seed)
         line, row = counted(result.k, "cluster"), f"k-means, k = {result.k}"
         if result.method == "communities":
             line += f": communities at resolution {result.resolution:g}"
             row = counted(result.k, "community", "communities")
         elif not k:
             line += ", chosen by silhouette" + ": the most that it tries" * result.at_limit
-        how = {name: getattr(result, name) for name in ("k", "method", "resolution", "at_limit")}
-        job.say(line, **how)
+        job.say(line, **{name: getattr(result, name) for name in (*how, "at_limit")})
         tables = {}
         if result.accuracy is not None:
-            scores = {"Accuracy": result.accuracy, "NMI": result.nmi, "Macro-F1": result.macro_f1}
-            scores |= {} if result.ami is None else {"AMI": result.ami}
-            job.say(
-                "against the labels: "
-                + ", ".join(f"{n} {score:.1%}" for n, score in scores.items()),
-                accuracy=result.accuracy,
-                nmi=result.nmi,
-                macro_f1=result.macro_f1,
-                ami=result.ami,
-            )
+            found = {key: getattr(result, key) for key in _SCORES}
+            scores = {_SCORES[key]: score for key, score in found.items() if score is not None}
+            shown = ", ".join(f"{name} {score:.1%}" for name, score in scores.items())
+            job.say(f"against the labels: {shown}", **found)
             tables["Clusters against the labels"] = {row: scores}
         job.write_by_node({"cluster": result.clusters})
         job.finish(clusters=result.clusters, tables=tables)

@@ -1,6 +1,6 @@
 """The steps of crgnn links. Each model is trained when a step first needs it, and at most once."""
 
-import sys
+import logging
 import time
 from dataclasses import asdict
 from functools import cached_property
@@ -9,39 +9,31 @@ from pathlib import Path
 import numpy as np
 from sklearn.preprocessing import normalize
 
-from crgnn import tasks
 from crgnn.cli.flags import Flags
 from crgnn.cli.job import Job
+from crgnn.cli.score_lines import Table, score_lines
 from crgnn.cli.shortage import needing_memory
 from crgnn.graph import Graph
-from crgnn.tasks.edge_split import CannotSplit
-from crgnn.tasks.link_evaluation import fresh_vectors
-from crgnn.tasks.linking import evaluation, given_edges
-from crgnn.tasks.linking.edges import Edges
-from crgnn.tasks.linking.ranker import OtherInputs
-from crgnn.tasks.partners import check_links
+from crgnn.tasks import LinkRanker, SuggestionEvaluation, explain_links, links
+from crgnn.tasks.linking import given_edges
+from crgnn.tasks.linking.edge_split import CannotSplit, hide
+from crgnn.tasks.linking.link_edges import Edges
+from crgnn.tasks.linking.link_evaluation import evaluate_on, fresh_vectors
+from crgnn.tasks.linking.link_lists import check_links
 from crgnn.wording import counted, option
-
-Table = dict[str, dict[str, float]]
 
 _NAMES = {"ranker": "learned ranker", "cosine": "plain cosine"}
 _NAMES |= {"resource_allocation": "resource allocation", "popularity": "popularity"}
 _SPLITS = {"random": "drawn at random", "time": "the latest", "given": "given"}
+_log = logging.getLogger(__name__)
 
 
 class LinkJob:
     def __init__(self, job: Job, flags: Flags, method: str, relation: str | None, k: int) -> None:
-        self._job, self._flags, self._graph, self._method, self._k = (
-            job,
-            flags,
-            job.graph,
-            method,
-            k,
-        )
+        self._job, self._flags, self._method, self._k = job, flags, method, k
         self._start = time.perf_counter()
-        self._saved = tasks.LinkRanker.saved_with(job.embedder) if flags.run.from_model else None
-        if self._saved and relation is not None and relation != self._saved.relation:
-            self._saved = None
+        saved = LinkRanker.saved_with(job.embedder) if flags.run.from_model else None
+        self._saved = saved if saved and relation in (None, saved.relation) else None
         self._relation = self._saved.relation if self._saved else relation
         edges = Edges.of(job.graph, self._relation)
         if job.output:
@@ -49,137 +41,102 @@ class LinkJob:
         job.result["method"] = method
 
     @cached_property
-    def _z(self) -> np.ndarray:
-        return self._job.embed()
-
-    @cached_property
-    def _ranker(self) -> tasks.LinkRanker:
+    def _ranker(self) -> LinkRanker:
         if self._saved:
             try:
-                self._saved.check_fits(self._graph)
+                self._saved.check_fits(self._job.graph)
                 return self._saved
-            except OtherInputs as difference:
-                _progress(str(difference))
+            except ValueError as difference:
+                _log.warning("%s", difference)
         elif self._flags.run.from_model:
-            _progress("the saved model has no scorer for these links")
-        _progress("learning to rank, from edges that are hidden in turn")
-        return self._new_ranker(self._graph)
+            _log.warning("the saved model has no scorer for these links")
+        _log.info("learning to rank, from edges that are hidden in turn")
+        return self._new_ranker(self._job.graph)
 
-    def _new_ranker(self, graph: Graph) -> tasks.LinkRanker:
+    def _new_ranker(self, graph: Graph) -> LinkRanker:
         with needing_memory("learning to rank"):
-            return tasks.LinkRanker(self._relation, random_state=self._flags.run.seed).fit(graph)
+            return LinkRanker(self._relation, random_state=self._flags.run.seed).fit(graph)
 
     def evaluate(self, share: float, test_file: Path | None) -> dict[str, Table]:
-        job, seed, given = self._job, self._flags.run.seed, None
+        job, run, given = self._job, self._flags.run, None
         if test_file:
             reading = asdict(self._flags.input)
-            given, unknown = given_edges.read(test_file, self._graph, self._relation, reading)
+            given, unknown = given_edges.read(test_file, job.graph, self._relation, reading)
             if unknown:
                 job.say(f"left out {counted(unknown, 'test edge')} with an id that the graph lacks")
         try:
-            hidden = evaluation.hide(self._graph, self._relation, share, given, seed)
+            hidden = hide(job.graph, self._relation, share, given, run.seed)
         except CannotSplit as error:
             raise ValueError(f"{error}; --no-evaluate skips the evaluation") from None
-        whole, ranker = hidden.train is self._graph, None
-        if not whole and (self._flags.run.from_model or self._flags.run.vectors):
-            raise ValueError("the graph has some of the test edges, and so may what was saved")
+        whole, ranker = hidden.train is job.graph, None
         if not whole:
-            _progress(f"training without {counted(hidden.pairs.shape[1], 'edge')}, to evaluate")
+            if run.from_model or run.vectors:
+                raise ValueError("the graph has some of the test edges, and so may what was saved")
+            _log.info("training without %s, to evaluate", counted(hidden.pairs.shape[1], "edge"))
         if self._method == "ranker":
             ranker = self._ranker if whole else self._new_ranker(hidden.train)
 
         def embed() -> np.ndarray:
             if whole:
-                return normalize(self._z)
+                return normalize(job.embed())
             with job.embedding():
-                return fresh_vectors(hidden.train, job.embedder, hidden.name, seed)
+                return fresh_vectors(hidden, job.embedder, run.seed)
 
         with needing_memory("evaluating", "pass --no-evaluate"):
-            result = evaluation.evaluate_on(hidden, ranker, embed, self._k, seed)
-        return self._say_lists(result) | self._say_pairs(result)
+            return self._say(evaluate_on(hidden, ranker, embed, self._k, run.seed))
 
-    def _say_lists(self, result: tasks.SuggestionEvaluation) -> dict[str, Table]:
-        k, methods, hidden = result.k, result.methods, result.pairs.held_out
-        heading = (
-            f"{counted(hidden, 'hidden edge')} ({_SPLITS[result.split]}), "
-            f"in the lists of {counted(result.nodes, 'node')}"
-        )
+    def _say(self, result: SuggestionEvaluation) -> dict[str, Table]:
+        job, k, pairs, ours = self._job, result.k, result.pairs, self._method
+        hidden = f"{counted(pairs.held_out, 'hidden edge')} ({_SPLITS[result.split]})"
+        of_lists = f"{hidden}, in the lists of {counted(result.nodes, 'node')}"
         columns = f"Recall@{k}", f"NDCG@{k}", f"Precision@{k}"
-        rows = {_NAMES[n]: dict(zip(columns, row, strict=True)) for n, row in methods.items()}
-        self._say_table(heading, rows)
-        best = max(methods, key=lambda name: (methods[name].recall, name == self._method))
-        if best != self._method:
-            advice = ""
-            if "cosine" in (best, self._method):
-                advice = f": try --method {'cosine' if best == 'cosine' else 'ranker'}"
-            self._job.say(
-                f"{_NAMES[best]} beats the {_NAMES[self._method]} on this graph, with a recall of "
-                f"{methods[best].recall:.1%} against {methods[self._method].recall:.1%}{advice}"
+        lists = {_NAMES[n]: dict(zip(columns, s, strict=True)) for n, s in result.methods.items()}
+        job.say("\n".join([f"{of_lists}:", *score_lines(lists, 20)]))
+        recall = {name: scores.recall for name, scores in result.methods.items()}
+        if (best := max(recall, key=lambda name: (recall[name], name == ours))) != ours:
+            other = "ranker" if ours == "cosine" else "cosine"
+            advice = f": try --method {other}" * ("cosine" in (best, ours))
+            job.say(
+                f"{_NAMES[best]} beats the {_NAMES[ours]} on this graph, with a recall of "
+                f"{recall[best]:.1%} against {recall[ours]:.1%}{advice}"
             )
-        lists = {"split": result.split, "nodes": result.nodes, "k": k, "best": best}
-        lists |= {name: scores._asdict() for name, scores in methods.items()}
-        pairs = {n: getattr(result.pairs, n)._asdict() for n in ("embeddings", "adamic_adar")}
-        self._job.result["evaluation"] = {"lists": lists} | result.pairs._asdict() | pairs
-        return {heading: rows}
-
-    def _say_pairs(self, result: tasks.SuggestionEvaluation) -> dict[str, Table]:
-        pairs = result.pairs
-        heading = f"{pairs.held_out:,} held-out edges against as many other pairs"
-        rows = {
-            name: dict(zip(("AUC", "AP", f"Hits@{pairs.k}"), values, strict=True))
-            for name, values in (
-                ("plain cosine", pairs.embeddings),
-                ("Adamic-Adar", pairs.adamic_adar),
-            )
-        }
-        self._say_table(heading, rows)
-        return {heading: rows}
-
-    def _say_table(self, heading: str, rows: Table) -> None:
-        self._job.say(f"{heading}:")
-        for name, row in rows.items():
-            scores = "  ".join(f"{column} {score:6.1%}" for column, score in row.items())
-            self._job.say(f"  {name:<20} {scores}")
+        of_pairs = f"{pairs.held_out:,} held-out edges against as many other pairs"
+        columns = "AUC", "AP", f"Hits@{pairs.k}"
+        both = {"plain cosine": pairs.embeddings, "Adamic-Adar": pairs.adamic_adar}
+        aucs = {name: dict(zip(columns, scores, strict=True)) for name, scores in both.items()}
+        said = {"split": result.split, "nodes": result.nodes, "k": k, "best": best}
+        said |= {name: scores._asdict() for name, scores in result.methods.items()}
+        nested = {name: getattr(pairs, name)._asdict() for name in ("embeddings", "adamic_adar")}
+        evaluation = {"lists": said} | pairs._asdict() | nested
+        job.say("\n".join([f"{of_pairs}:", *score_lines(aucs, 20)]), evaluation=evaluation)
+        return {of_lists: lists, of_pairs: aucs}
 
     def save_model(self) -> None:
         """Fits the embedder, which a report needs too, and saves it if that is wanted."""
-        self._z  # noqa: B018
+        self._job.embed()
         if self._flags.run.save_model and self._method == "ranker":
             self._ranker.save_with(self._job.embedder)
         self._job.save_model()
 
     def write(self, with_reasons: bool) -> None:
-        graph, relation = self._graph, self._relation
+        job, graph, relation = self._job, self._job.graph, self._relation
         with needing_memory("listing partners", "ask for a smaller k"):
             if self._method == "cosine":
-                found = tasks.links(self._z, graph, k=self._k, relation=relation)
+                found = links(job.embed(), graph, k=self._k, relation=relation)
             else:
                 found = self._ranker.suggest(graph, self._k)
-        sides = graph.bipartite_sets
-        if self._method == "cosine" and sides and relation is None:
-            self._job.say(
-                "the cosine's lists are among all nodes; for lists across the two sides, as the "
-                f"evaluation scores them, pass --type {sides.names[0]}"
+        if self._method == "cosine" and graph.bipartite_sets and relation is None:
+            job.say(
+                "the cosine's lists are among all nodes; for lists across the two bipartite sets, "
+                f"as the evaluation scores them, pass --type {graph.bipartite_sets.names[0]}"
             )
-        columns = found.to_columns()
-        if with_reasons:
-            columns["reason"] = tasks.explain_links(found, graph, relation=relation)
-        self._job.write_table(columns)
-        self._describe_training()
-
-    def _describe_training(self) -> None:
-        """The ranker needs no encoder, but the result has the same keys with or without one."""
-        result = self._job.result
-        if "dim" in result:
-            return
-        result |= {"structural": not self._graph.num_features, "findings": [], "epochs": 0}
-        result |= dict.fromkeys(("dim", "batch_size", "loss"))
-        result["seconds"] = time.perf_counter() - self._start
-        given = asdict(self._flags.training) | {"text_model": None}
-        unused = [name for name, value in given.items() if value is not None]
-        if unused and not result.get("evaluation"):
-            _progress(f"{option(unused[0])} had no effect: the ranker trains vectors of its own")
-
-
-def _progress(line: str) -> None:
-    print(line, file=sys.stderr)
+        reasons = {"reason": explain_links(found, graph, relation=relation)} if with_reasons else {}
+        job.write_table(found.to_columns() | reasons)
+        if "dim" not in job.result:  # No encoder was trained, but the result has the same keys.
+            job.result |= {"structural": not graph.num_features, "findings": [], "epochs": 0}
+            job.result |= dict.fromkeys(("dim", "batch_size", "loss"))
+            job.result["seconds"] = time.perf_counter() - self._start
+            given = asdict(self._flags.training) | {"text_model": None}
+            unused = [option(name) for name, value in given.items() if value is not None]
+            if unused and not job.result.get("evaluation"):
+                _log.warning("%s had no effect: the ranker trains vectors of its own", unused[0])

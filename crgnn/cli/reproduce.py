@@ -10,24 +10,20 @@ _EXPERIMENTS = (
     "Any of table2, table3, table4, table5, table6, curriculum, default, ablation, figures and "
     "theorem; by default all."
 )
+_GRAPHS = "Only these; the large ones run only if named."
+_METHODS = "Only these methods."
+_DEVICE = "For crgnn's models: auto, cpu, cuda or cuda:N."
 _RUNS = "Seeds for each cell; by default the paper's number. Earlier runs are shown too."
 _OUTPUT = "A folder for the figures, and for the finished runs, which are not repeated."
 
 
 def reproduce(
     experiments: Annotated[list[str] | None, typer.Argument(help=_EXPERIMENTS)] = None,
-    graphs: Annotated[
-        list[str] | None,
-        typer.Option(help="Only these; the large ones run only if named.", metavar="A,B"),
-    ] = None,
-    methods: Annotated[
-        list[str] | None, typer.Option(help="Only these methods.", metavar="A,B")
-    ] = None,
+    graphs: Annotated[list[str] | None, typer.Option(help=_GRAPHS, metavar="A,B")] = None,
+    methods: Annotated[list[str] | None, typer.Option(help=_METHODS, metavar="A,B")] = None,
     runs: Annotated[int | None, typer.Option(min=1, max=1000, help=_RUNS)] = None,
     output: Annotated[Path, typer.Option("--output", "-o", help=_OUTPUT)] = Path("reproduction"),
-    device: Annotated[
-        str, typer.Option(help="For crgnn's models: auto, cpu, cuda or cuda:N.")
-    ] = "auto",
+    device: Annotated[str, typer.Option(help=_DEVICE)] = "auto",
     as_json: Annotated[bool, typer.Option("--json", help="Print the result as JSON.")] = False,
 ) -> None:
     """Run the paper's experiments, and print the results beside the paper's."""
@@ -35,10 +31,6 @@ def reproduce(
     from crgnn.paper.summary import LEGEND
 
     results = reproduce(experiments or [], graphs or [], methods or [], output, runs, device)
-    if as_json:
-        print(
-            json.dumps({"results": [{k: v for k, v in r.items() if k != "text"} for r in results]})
-        )
-        return
-    parts = [f"{result['title']}\n\n{result['text']}" for result in results]
-    print(*parts, *[LEGEND] * any("cells" in result for result in results), sep="\n\n")
+    texts = [f"{result['title']}\n\n{result.pop('text')}" for result in results]
+    texts += [LEGEND] * any("cells" in result for result in results)
+    print(json.dumps({"results": results}) if as_json else "\n\n".join(texts))

@@ -15,7 +15,7 @@ from crgnn.nn import GCN, LC, ContrastReg
 from crgnn.objectives import Batch, Encoder
 from crgnn.runtime.generators import seeded
 from crgnn.tasks import linear_probe
-from crgnn.tasks.layout import layout
+from crgnn.tasks.report.map_layout import layout
 
 EPOCHS, DIM = 300, 512
 _RATE, _EPOCHS_A_POINT, _MAPPED_NODES = 3e-3, 10, 800

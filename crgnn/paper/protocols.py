@@ -15,7 +15,7 @@ from crgnn.graph import Graph, Split, changed
 from crgnn.runtime.generators import seeded
 from crgnn.tasks import EdgeSplit, cluster, fine_tune
 from crgnn.tasks import probe as probing
-from crgnn.tasks.link_evaluation import score_links
+from crgnn.tasks.linking.link_evaluation import score_links
 from crgnn.tasks.probe import CS, Scorer
 
 Scores = dict[str, list[float]]

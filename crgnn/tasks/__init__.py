@@ -1,17 +1,23 @@
 """Uses of embeddings."""
 
-from crgnn.tasks.classification import Classification, classify
-from crgnn.tasks.classifying.classifier import Classifier
-from crgnn.tasks.clustering import Clustering, DetailedClustering, cluster
-from crgnn.tasks.edge_split import EdgeSplit, split_edges
-from crgnn.tasks.fine_tuning import FineTuning, fine_tune
-from crgnn.tasks.link_evaluation import LinkEvaluation, LinkScores, evaluate_links
-from crgnn.tasks.linking.evaluation import ListScores, SuggestionEvaluation, evaluate_suggestions
+from crgnn.tasks.classification.classifier import Classifier
+from crgnn.tasks.classification.fine_tuning import FineTuning, fine_tune
+from crgnn.tasks.classification.node_classes import Classification, classify
+from crgnn.tasks.clustering.node_clusters import Clustering, DetailedClustering, cluster
+from crgnn.tasks.linking.edge_split import EdgeSplit, split_edges
+from crgnn.tasks.linking.link_evaluation import (
+    LinkEvaluation,
+    LinkScores,
+    ListScores,
+    SuggestionEvaluation,
+    evaluate_links,
+    evaluate_suggestions,
+)
+from crgnn.tasks.linking.link_lists import Links, links
 from crgnn.tasks.linking.ranker import LinkRanker
 from crgnn.tasks.linking.reasons import explain_links
-from crgnn.tasks.partners import Links, links
 from crgnn.tasks.probe import ProbeScores, linear_probe
-from crgnn.tasks.report import write_report
+from crgnn.tasks.report.page import write_report
 
 __all__ = [
     "Classification",

@@ -10,7 +10,7 @@ from sklearn.metrics import get_scorer
 from sklearn.multiclass import OneVsRestClassifier
 
 from crgnn.graph import Graph, Split
-from crgnn.tasks.labels import rows_of_type
+from crgnn.tasks.task_nodes import task_inputs
 
 Scorer = str | Callable[[Any, Any, np.ndarray], float]  # As in scikit-learn.
 
@@ -44,7 +44,7 @@ def linear_probe(
     Args:
         z: a vector for each node.
         graph: a graph with labels. Nodes labelled −1 are left out.
-        Cs: the values of C to try. `Cs=[1]` is the paper's probe.
+        Cs: the values of C to try; by default 0.1, 1, 10 and 100. The paper's probe has `[1]`.
         split_seed: the random seed of the split, if the graph has none.
         type: in a graph with types, score only the nodes of this type.
 
@@ -53,12 +53,11 @@ def linear_probe(
     """
     if not isinstance(graph, Graph):
         raise TypeError(f"the probe needs a graph with labels, not a {graph.__class__.__name__}")
-    z, graph = rows_of_type(z, graph, type)
-    if (labels := graph.labels) is None:
-        raise ValueError("the probe needs a graph with labels")
-    if labels.ndim != 1:
-        raise ValueError(f"the probe needs one label a node, not labels of shape {labels.shape}")
-    split = labelled_split(graph.split or random_split(labels, split_seed), labels)
+    if graph.labels is None or graph.labels.ndim != 1:
+        raise ValueError("the probe needs a graph with labels, and one label a node")
+    z, nodes = task_inputs(z, graph, type)
+    z, labels = nodes.rows(z), nodes.rows(graph.labels)
+    split = labelled_split(nodes.split or random_split(labels, split_seed), labels)
     ((validation, test, best),) = probe(logistic_models(labels, Cs), z, labels, split, ["accuracy"])
     return ProbeScores(validation, test, Cs[best])
 

@@ -18,6 +18,8 @@ def test_a_few_labels_give_every_node_its_class():
     assert result.predicted.tolist() == names.tolist()
     np.testing.assert_allclose(result.probabilities.sum(axis=1), 1, atol=1e-5)
     assert result.probability.min() > 0.9
+    accuracy, _, _, _, _, _, probabilities = result
+    assert (accuracy, probabilities is result.probabilities) == (1, True)
 
 
 def test_the_scores_are_from_nodes_that_the_classifier_has_not_seen():
@@ -70,7 +72,7 @@ def test_cluster_scores_by_hand():
         pytest.approx((6 / 7 + 2 / 3) / 3),
         pytest.approx((6 / 7 + 1 / 2) / 3),
     )
-    assert cluster(Z, Y, k=4)[2:] == pytest.approx((1, 1, 1))
+    assert tuple(cluster(Z, Y, k=4))[2:] == pytest.approx((1, 1, 1))
     with pytest.raises(ValueError, match="k must be from 1 to the number of nodes, 7"):
         cluster(z, k=8)
 

@@ -7,7 +7,7 @@ import scipy.sparse as sp
 
 import crgnn
 from crgnn.tasks import Clustering, cluster
-from crgnn.tasks.communities import code_length
+from crgnn.tasks.clustering.communities import code_length
 
 
 def planted(groups, size, features=False):

@@ -8,16 +8,17 @@ import torch
 import crgnn
 from crgnn import Embedder, Graph
 from crgnn.tasks import LinkRanker, Links, evaluate_suggestions, explain_links, split_edges
-from crgnn.tasks.linking import evaluation, lessons, rows
-from crgnn.tasks.linking.edges import Edges
-from crgnn.tasks.linking.vectors import Features
+from crgnn.tasks.linking import link_evaluation, sparse_rows, training_examples
+from crgnn.tasks.linking.edge_split import hide
+from crgnn.tasks.linking.link_edges import Edges
+from crgnn.tasks.linking.link_vectors import NodeFeatures
 
 UNTRAINED = Embedder(dim=8, epochs=0, random_state=0)
 
 
 @pytest.fixture(autouse=True)
-def _few_lessons(monkeypatch):
-    monkeypatch.setattr(lessons, "_LISTS", 1000)
+def _few_examples(monkeypatch):
+    monkeypatch.setattr(training_examples, "_LISTS", 1000)
 
 
 @pytest.fixture
@@ -31,6 +32,7 @@ def within_groups(rng, nodes, size, edges):
 
 
 def as_set(pairs):
+    pairs = (pairs.nodes, pairs.partners) if isinstance(pairs, Links) else pairs
     return set(zip(*np.asarray(pairs[:2]).tolist(), strict=True))
 
 
@@ -69,10 +71,14 @@ def test_it_learns_a_rule_that_no_baseline_knows(rng):
 
 
 def test_nothing_leaks_in_a_random_graph(rng):
-    """Not into the lessons, where a leak makes one signal foretell the edge, nor into the test."""
+    """Not into the examples, where one feature would foretell the edge, nor into the test."""
     graph = Graph(rng.integers(300, size=(2, 2000)), rng.normal(size=(300, 32)))
-    _, (signals, _, credit) = lessons.lessons_of(Edges.of(graph), Features.of(graph, 0), rng)
-    deviations = (signals - signals.mean(dim=2, keepdim=True)) / (signals.std(dim=(0, 2))[:, None])
+    _, (features, _, credit) = training_examples.training_examples(
+        Edges.of(graph), NodeFeatures.of(graph, 0), rng
+    )
+    deviations = (features - features.mean(dim=2, keepdim=True)) / (
+        features.std(dim=(0, 2))[:, None]
+    )
     assert deviations.transpose(1, 2)[credit > 0].mean(dim=0).abs().max() < 0.25
     result = evaluate_suggestions(graph, None, UNTRAINED, test=0.2)
     assert result.methods["ranker"].recall == pytest.approx(10 / 290, abs=0.025)
@@ -118,10 +124,10 @@ def test_times_favour_a_users_latest_taste(rng):
     table["time"] = np.tile(np.arange(16), 150)
     graph = crgnn.load(table.sample(frac=1, random_state=0), types="user,item", time_column="time")
     found = suggested(graph, k=3)
-    users, items = (graph.ids[nodes].astype(int) for nodes in found[:2])
+    users, items = (graph.ids[nodes].astype(int) for nodes in (found.nodes, found.partners))
     assert np.mean(items // 12 == tastes[users, 1]) > 0.85
 
-    hidden = evaluation.hide(graph, None, 0.25, None, 0)
+    hidden = hide(graph, None, 0.25, None, 0)
     assert as_set(graph.ids[hidden.pairs].astype(int)) == as_set(table[table.time >= 12].T.values)
     assert hidden.train.edge_times.times.max() == 11
 
@@ -137,7 +143,9 @@ def shop(rng):
 
 def test_a_user_gets_new_items_and_other_relations_count(shop):
     found, (buys, views) = suggested(shop, k=3), (r.edges.nonzero() for r in shop.relations)
-    assert set(map(tuple, shop.types[np.stack(found[:2])].T)) == {("user", "item")}
+    assert set(map(tuple, shop.types[np.stack((found.nodes, found.partners))].T)) == {
+        ("user", "item")
+    }
     assert len(found.nodes) == 300
     assert not as_set(found) & as_set(buys)
     assert len(as_set(found) & as_set(views)) > 0.8 * len(as_set(views) - as_set(buys))
@@ -166,7 +174,7 @@ def test_a_scorer_is_saved_with_the_model_and_checked(rng, tmp_path):
     embedder.save(tmp_path / "model")
     loaded = Embedder.load(tmp_path / "model")
     again = LinkRanker.saved_with(loaded)
-    np.testing.assert_array_equal(again.suggest(graph), ranker.suggest(graph))
+    np.testing.assert_equal(*(r.suggest(graph).to_columns() for r in (again, ranker)))
     with pytest.raises(ValueError, match=r"features; this graph has undirected edges$"):
         again.suggest(Graph(edges))
 
@@ -181,15 +189,15 @@ def test_a_scorer_is_saved_with_the_model_and_checked(rng, tmp_path):
 
 
 def test_a_hubs_row_is_thinned_and_the_others_are_kept(monkeypatch):
-    monkeypatch.setattr(rows, "_WIDEST_HUB", 4)
+    monkeypatch.setattr(sparse_rows, "_WIDEST_HUB", 4)
     matrix = np.array([range(1, 9), [0] * 8, [0, 5, 0, 6, 7, 0, 0, 0]])
     wanted = np.vstack([matrix[0] * (matrix[0] % 2), matrix[1:]])
-    np.testing.assert_array_equal(rows.thinned(sp.csr_array(matrix)).toarray(), wanted)
+    np.testing.assert_array_equal(sparse_rows.thinned(sp.csr_array(matrix)).toarray(), wanted)
 
 
 def test_looking_up_entries(rng):
     dense = rng.random((9, 40)) * (rng.random((9, 40)) < np.linspace(0, 1, 9)[::-1, None])
-    found = rows.values_at(
+    found = sparse_rows.values_at(
         sp.csr_array(dense), np.arange(9)[:, None], np.tile(range(-1, 40), (9, 1))
     )
     np.testing.assert_array_equal(found, np.pad(dense, [(0, 0), (1, 0)]))
@@ -197,10 +205,10 @@ def test_looking_up_entries(rng):
 
 def test_the_scores_of_lists():
     """Node 0 finds one of two edges, in second place, and node 1 its one. Node 2 has no list."""
-    truth = rows.from_pairs(np.array([[0, 0, 1, 2], [3, 4, 3, 3]]), 5)
+    truth = sparse_rows.from_pairs(np.array([[0, 0, 1, 2], [3, 4, 3, 3]]), 5)
     found = Links(*np.array([[0, 0, 1, 1], [1, 4, 3, 4], [1, 2, 1, 2], [0, 0, 0, 0]]))
     second = 1 / np.log2(3)
-    assert evaluation.score_lists(found, truth, np.arange(3), 2) == pytest.approx(
+    assert link_evaluation.score_lists(found, truth, np.arange(3), 2) == pytest.approx(
         (1.5 / 3, (second / (1 + second) + 1) / 3, 1 / 3)
     )
 
@@ -208,7 +216,7 @@ def test_the_scores_of_lists():
 def test_resource_allocation_equals_networkxs():
     karate, nodes = nx.karate_club_graph(), np.arange(34)
     edges = Edges.of(crgnn.load(karate))
-    partners, scores = evaluation.resource_allocation(edges, nodes, edges.taken(nodes), 34)
+    partners, scores = link_evaluation.resource_allocation(edges, nodes, edges.taken(nodes), 34)
     found = {(u, v): s for u in nodes for v, s in zip(partners[u], scores[u], strict=True) if v > u}
     wanted = {tuple(sorted(pair)): s for *pair, s in nx.resource_allocation_index(karate) if s}
     assert found == pytest.approx(wanted)
@@ -245,9 +253,9 @@ def test_reasons():
 
 @pytest.mark.slow
 def test_cora_reaches_its_target(load_real, monkeypatch):
-    monkeypatch.setattr(lessons, "_LISTS", 3000)
+    monkeypatch.setattr(training_examples, "_LISTS", 3000)
     split = split_edges(load_real("cora"), validation=0)
     truth = Edges.of(split.train).matrix_of(split.test)
     nodes = np.flatnonzero(np.diff(truth.indptr))
     found = LinkRanker().fit(split.train).suggest(split.train, nodes=nodes)
-    assert evaluation.score_lists(found, truth, nodes, 10).recall > 0.54
+    assert link_evaluation.score_lists(found, truth, nodes, 10).recall > 0.54

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 import crgnn
 from crgnn import Embedder, Graph
-from crgnn.tasks import evaluate_links, link_evaluation, links, partners, split_edges
-from crgnn.tasks.linking import nearest
+from crgnn.tasks import evaluate_links, links, split_edges
+from crgnn.tasks.linking import link_evaluation, link_lists, nearest
 
 
 def pairs(array):
@@ -19,7 +19,7 @@ def pairs(array):
 
 @pytest.mark.parametrize("k", [3, 1000])
 def test_partners_are_the_closest_nodes_with_no_edge_either_way(monkeypatch, k):
-    monkeypatch.setattr(partners, "_NODES_A_BLOCK", 64)
+    monkeypatch.setattr(link_lists, "_NODES_A_BLOCK", 64)
     rng = np.random.default_rng(0)
     z, edges = rng.normal(size=(150, 5)), rng.integers(150, size=(2, 2000))
     found = links(z, Graph(edges, num_nodes=150, directed=True), k=k)
@@ -48,7 +48,7 @@ def test_the_index_finds_nearly_the_same_partners(clustered, monkeypatch):
     z, graph, exact = clustered
     monkeypatch.setattr(nearest, "_PROBES", 3)
     rough = links(z, graph)
-    found, wanted = (set(zip(*result[:2], strict=True)) for result in (rough, exact))
+    found, wanted = (set(zip(r.nodes, r.partners, strict=True)) for r in (rough, exact))
     assert len(found) == len(wanted) == len(rough.nodes)
     assert 0.9 < len(found & wanted) / len(wanted) < 1
     assert not found & set(zip(*graph.edge_index.numpy(), strict=True))

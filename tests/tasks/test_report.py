@@ -7,7 +7,7 @@ from sklearn.manifold import trustworthiness
 
 import crgnn
 from crgnn.tasks import classify, write_report
-from crgnn.tasks.layout import layout
+from crgnn.tasks.report.map_layout import layout
 
 RNG = np.random.default_rng(0)
 Y = np.arange(200) % 20

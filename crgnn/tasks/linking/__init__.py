@@ -1,1 +1,1 @@
-"""Suggesting links in two stages: a node's candidates, then a scorer that the graph has taught."""
+"""Suggesting new edges, and evaluating the suggestions. Start reading at ranker.py."""

@@ -14,7 +14,7 @@ from crgnn.io.from_tables import read_edge_tables
 from crgnn.io.options import LoadOptions
 from crgnn.tables.ids import as_text, places_in
 from crgnn.tables.sources import table_of
-from crgnn.tasks.linking.edges import Edges, RelationName, find_relation
+from crgnn.tasks.linking.link_edges import Edges, RelationName, find_relation
 
 _SHARED_OPTIONS = "format source_column target_column relation_column header separator"
 

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from crgnn import ops
-from crgnn.tasks.linking.rows import blocks, operand, values_at
+from crgnn.tasks.linking.sparse_rows import blocks, operand, values_at
 
 MOST_EXACT = 50_000  # Items. Even among more, a search of up to this² pairs is exact.
 _PROBES = 16
@@ -39,9 +39,7 @@ class Nearest:
         if count > MOST_EXACT and in_all * count > MOST_EXACT**2 and self._index is not None:
             places, cosines = self._roughly(queries, taken, k)
         else:
-            places, cosines = ops.dense_product_topk(
-                queries, self._items, k, exclude=operand(taken)
-            )
+            places, cosines = self._exactly(queries, taken, k)
         return torch.where(places < 0, -1, self._nodes[places]), cosines
 
     @cached_property
@@ -50,16 +48,11 @@ class Nearest:
         try:
             import faiss
         except ImportError:
-            message = (
-                f"comparing every pair of {len(items):,} vectors is slow: "
-                "pip install 'crgnn[index]' adds an index"
-            )
-            warnings.warn(message, RuntimeWarning, stacklevel=2)
+            slow = f"comparing every pair of {len(items):,} vectors is slow"
+            warnings.warn(f"{slow}: pip install 'crgnn[index]' adds an index", RuntimeWarning, 2)
             return None
-        lists = int(_LISTS_A_ROOT * len(items) ** 0.5)
-        index: Any = faiss.index_factory(
-            items.shape[1], f"IVF{lists},Flat", faiss.METRIC_INNER_PRODUCT
-        )
+        lists, width = int(_LISTS_A_ROOT * len(items) ** 0.5), items.shape[1]
+        index: Any = faiss.index_factory(width, f"IVF{lists},Flat", faiss.METRIC_INNER_PRODUCT)
         index.cp.min_points_per_centroid, index.cp.niter = 1, _ROUNDS
         sample = np.random.default_rng(0).permutation(len(items))[: _SAMPLED_A_LIST * lists]
         index.train(items[sample])
@@ -67,6 +60,9 @@ class Nearest:
             index.add(items[at])
         index.nprobe = _PROBES
         return index
+
+    def _exactly(self, queries: Tensor, taken: sp.csr_array, k: int) -> tuple[Tensor, Tensor]:
+        return ops.dense_product_topk(queries, self._items, k, exclude=operand(taken))
 
     def _roughly(self, queries: Tensor, taken: sp.csr_array, k: int) -> tuple[Tensor, Tensor]:
         """The index knows nothing of what is taken, so it is asked for that many more."""
@@ -83,7 +79,6 @@ class Nearest:
                 places[rows] = np.take_along_axis(found, first, axis=1)
                 cosines[rows] = np.take_along_axis(scores, first, axis=1)
         if len(short := np.flatnonzero(places[:, -1] < 0)):  # The lists that it probed ran out.
-            exclude = operand(taken[short])
-            exact = ops.dense_product_topk(queries[short], self._items, k, exclude=exclude)
+            exact = self._exactly(queries[short], taken[short], k)
             places[short], cosines[short] = (x.numpy() for x in exact)
         return torch.from_numpy(places), torch.from_numpy(cosines)

@@ -14,18 +14,14 @@ from crgnn.graph import Graph
 from crgnn.graph.checks import checked_ids
 from crgnn.graph.matrices import form
 from crgnn.io.descriptions import check_tensors
-from crgnn.io.model_file import tensors_under
 from crgnn.runtime.generators import draw_seed
 from crgnn.tasks.linking.candidates import Candidates
-from crgnn.tasks.linking.edges import Edges, RelationName
-from crgnn.tasks.linking.lessons import lessons_of
+from crgnn.tasks.linking.link_edges import Edges, RelationName
+from crgnn.tasks.linking.link_lists import Links, as_links, check_links
+from crgnn.tasks.linking.link_vectors import NodeFeatures
 from crgnn.tasks.linking.scorer import Scorer
-from crgnn.tasks.linking.vectors import Features
-from crgnn.tasks.partners import Links, as_links, check_links
-
-
-class OtherInputs(ValueError):
-    """The scorer was fitted on another kind of graph."""
+from crgnn.tasks.linking.training_examples import training_examples
+from crgnn.tasks.saved_tasks import load_task, save_task
 
 
 class LinkRanker(BaseEstimator):
@@ -67,7 +63,7 @@ class LinkRanker(BaseEstimator):
         edges, self.seed_ = Edges.of(graph, self.relation), draw_seed(self.random_state)
         rng, features = np.random.default_rng(self.seed_), self._features(graph)
         with _training():
-            self.scorer_ = Scorer.fit(*lessons_of(edges, features, rng), rng)
+            self.scorer_ = Scorer.fit(*training_examples(edges, features, rng), rng)
         self.inputs_ = _inputs(edges, features)
         return self
 
@@ -84,31 +80,25 @@ class LinkRanker(BaseEstimator):
                 relation.
 
         Returns:
-            The lists. A score is the chance that this is the node's next partner, if one of its
-            candidates is.
+            The lists. A score is the probability that this is the node's next partner, if one of
+            its candidates is.
         """
         edges, features = self._read(graph)
         nodes = edges.sources if nodes is None else _checked_sources(nodes, edges)
         k = check_links(k, len(nodes), len(edges.targets))
-        partners, scores = (
-            np.empty((len(nodes), k), np.int64),
-            np.empty((len(nodes), k), np.float32),
-        )
+        partners, start = np.empty((len(nodes), k), np.int64), 0
+        scores = np.empty_like(partners, np.float32)
         with _training():
             stage = Candidates(edges, features, np.random.default_rng(self.seed_))
-        start = 0
         with torch.no_grad(), torch.autocast("cpu", enabled=False):
             for lists in stage.of(nodes, k, strangers):
-                shares, places = self.scorer_.shares(lists).topk(k)
-                at = slice(start, start := start + len(shares))
-                partners[at], scores[at] = (
-                    lists.candidates.gather(1, places).numpy(),
-                    shares.numpy(),
-                )
+                best, places = self.scorer_.probabilities(lists).topk(k)
+                at = slice(start, start := start + len(best))
+                partners[at], scores[at] = lists.candidates.gather(1, places).numpy(), best.numpy()
         return as_links(nodes, partners, scores, graph, self.relation)
 
-    def _features(self, graph: Graph) -> Features | None:
-        return Features.of(graph, self.seed_) if self.vectors else None
+    def _features(self, graph: Graph) -> NodeFeatures | None:
+        return NodeFeatures.of(graph, self.seed_) if self.vectors else None
 
     def check_fits(self, graph: Graph) -> None:
         """Checks that the fitted scorer can be applied to a graph.
@@ -121,11 +111,11 @@ class LinkRanker(BaseEstimator):
         """
         self._read(graph)
 
-    def _read(self, graph: Graph) -> tuple[Edges, Features | None]:
+    def _read(self, graph: Graph) -> tuple[Edges, NodeFeatures | None]:
         check_is_fitted(self)
         edges, features = Edges.of(graph, self.relation), self._features(graph)
         if (inputs := _inputs(edges, features)) != self.inputs_:
-            raise OtherInputs(f"the scorer was fitted on {self.inputs_}; this graph has {inputs}")
+            raise ValueError(f"the scorer was fitted on {self.inputs_}; this graph has {inputs}")
         return edges, features
 
     def save_with(self, embedder: Embedder) -> None:
@@ -135,13 +125,9 @@ class LinkRanker(BaseEstimator):
             embedder: a fitted embedder.
         """
         check_is_fitted(self)
-        check_is_fitted(embedder)
-        own = self.scorer_.tensors | {
-            "inputs": _as_bytes(self.inputs_),
-            "relation": _as_bytes(_as_text(self.relation)),
-            "seed": torch.tensor(self.seed_),
-        }
-        embedder.fitted_model_.task_tensors.update({f"links.{n}": t for n, t in own.items()})
+        name = self.relation if isinstance(self.relation, str) else ",".join(self.relation or ())
+        parts = {"inputs": self.inputs_, "relation": name, "seed": torch.tensor(self.seed_)}
+        save_task(embedder, "links", self.scorer_.tensors | parts)
 
     @classmethod
     def saved_with(cls, embedder: Embedder) -> Self | None:
@@ -153,24 +139,19 @@ class LinkRanker(BaseEstimator):
         Returns:
             The fitted ranker, or None if there is none.
         """
-        check_is_fitted(embedder)
-        if not (own := tensors_under("links", embedder.fitted_model_.task_tensors)):
-            return None
-        try:
-            texts = {n: form(own[n].numel(), dtype=torch.uint8) for n in ("inputs", "relation")}
-            check_tensors({name: own[name] for name in texts}, texts)
-            inputs, relation = (own.pop(name).numpy().tobytes().decode() for name in texts)
-            shapes = Scorer.shapes(own["unit"].numel())
-            forms = {name: form(*shape) for name, shape in shapes.items()}
-            check_tensors(own, forms | {"seed": form(dtype=torch.int64)})
-            if own["seed"] < 0 or not all(tensor.isfinite().all() for tensor in own.values()):
-                raise ValueError("it has values out of range")
-        except (KeyError, ValueError) as error:
-            cause = f"it lacks the tensor {error}" if isinstance(error, KeyError) else error
-            raise ValueError(f"the model's scorer of links is damaged: {cause}") from None
+        return load_task(embedder, "links", "scorer of links", cls._from_parts)
+
+    @classmethod
+    def _from_parts(cls, parts: dict[str, Any]) -> Self:
+        inputs, relation = parts.pop("inputs"), parts.pop("relation")
+        if not (isinstance(inputs, str) and isinstance(relation, str)):
+            raise ValueError("its description is not text")
+        forms = {name: form(*shape) for name, shape in Scorer.shapes(parts["unit"].numel()).items()}
+        check_tensors(parts, forms | {"seed": form(dtype=torch.int64)})
+        if parts["seed"] < 0 or not all(tensor.isfinite().all() for tensor in parts.values()):
+            raise ValueError("it has values out of range")
         self = cls(relation or None, vectors="features" in inputs)
-        self.inputs_, self.seed_ = inputs, int(own.pop("seed"))
-        self.scorer_ = Scorer(own)
+        self.inputs_, self.seed_, self.scorer_ = inputs, int(parts.pop("seed")), Scorer(parts)
         return self
 
 
@@ -188,12 +169,12 @@ def _checked_sources(nodes: Any, edges: Edges) -> np.ndarray:
     return nodes
 
 
-def _inputs(edges: Edges, features: Features | None) -> str:
-    """All that decides which signals there are."""
+def _inputs(edges: Edges, features: NodeFeatures | None) -> str:
+    """All that decides which pair features there are. Saved models hold these words."""
     kinds = {
-        "edges between two sides": edges.two_sided,
-        "undirected edges": edges.mutual,
-        "directed edges": not (edges.two_sided or edges.mutual),
+        "edges between two sides": edges.bipartite,
+        "undirected edges": edges.undirected,
+        "directed edges": not (edges.bipartite or edges.undirected),
         "other relations": edges.others is not None,
         "weights": edges.weights is not None,
         "times": edges.times is not None,
@@ -201,11 +182,3 @@ def _inputs(edges: Edges, features: Features | None) -> str:
         "counts of words": features is not None and features.words is not None,
     }
     return ", ".join(kind for kind, given in kinds.items() if given)
-
-
-def _as_text(relation: RelationName) -> str:
-    return relation if isinstance(relation, str) else ",".join(relation or ())
-
-
-def _as_bytes(text: str) -> torch.Tensor:
-    return torch.tensor(list(text.encode()), dtype=torch.uint8)

@@ -9,10 +9,10 @@ from crgnn.features.structural import are_uninformative
 from crgnn.graph import Graph
 from crgnn.graph.indices import rows_in
 from crgnn.optional import is_instance
-from crgnn.tasks.linking.edges import Edges, RelationName
-from crgnn.tasks.linking.rows import blocks, scaled, spans, values_at
-from crgnn.tasks.linking.walks import Side
-from crgnn.tasks.partners import Links
+from crgnn.tasks.linking.link_edges import Edges, RelationName
+from crgnn.tasks.linking.link_lists import Links
+from crgnn.tasks.linking.sparse_rows import blocks, scaled, spans, values_at
+from crgnn.tasks.linking.walks import Endpoints
 from crgnn.wording import counted
 
 _NAMED = 3
@@ -26,7 +26,7 @@ def explain_links(
     """Gives, for each suggestion, the most direct evidence that the graph has for it.
 
     That is an edge the other way or of another relation; else shared neighbours; else partners of
-    the node that are like the suggested one; else peers of the node that have it. The scorer weighs
+    the node that are like the suggested one; else similar nodes that have it. The scorer weighs
     more than this.
 
     Args:
@@ -50,7 +50,7 @@ def explain_links(
     reasons = np.full(len(links.nodes), "", object)
     pairs = np.stack([links.nodes, links.partners])
     reasons[values_at(neighbours, *pairs) > 0] = "already linked by another relation"
-    if not edges.two_sided:
+    if not edges.bipartite:
         reasons[values_at(transposed, *pairs) > 0] = "already links back"
 
     def explain(left: sp.csr_array, right: sp.csr_array, wording: str) -> None:
@@ -62,8 +62,8 @@ def explain_links(
                 reasons[rows[row]] = wording.format(counted(count, "neighbour"), named)
 
     explain(rare_first, neighbours, "shares {0}: {1}")
-    explain(partners, Side(transposed, partners).peers, "like its partners: {1}")
-    explain(Side(partners, transposed).peers, transposed, "a partner of nodes like it: {1}")
+    explain(partners, Endpoints(transposed, partners).nearest, "like its partners: {1}")
+    explain(Endpoints(partners, transposed).nearest, transposed, "a partner of nodes like it: {1}")
     rest, popularity = reasons == "", edges.popularity
     has_features = not all(map(are_uninformative, graph.node_data.matrices))
     reasons[rest] = "suits its features" if has_features else "no direct evidence"
@@ -88,8 +88,7 @@ def _shared(
         weights = walked.data[entries] * values_at(searched, pairs[1 - side, rows], columns)
         rows, columns, weights = (x[weights > 0] for x in (rows, columns, weights))
         columns = columns[np.lexsort((-weights, rows))]
-        for row, start, count in zip(
-            *np.unique(rows, return_index=True, return_counts=True), strict=True
-        ):
+        groups = np.unique(rows, return_index=True, return_counts=True)
+        for row, start, count in zip(*groups, strict=True):
             found.append((row, count, columns[start : start + min(count, _NAMED)]))
     return found

@@ -1,6 +1,7 @@
-"""What short walks say of a pair of nodes."""
+"""Candidates and pair features from short walks."""
 
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
@@ -9,19 +10,26 @@ from torch import Tensor
 
 from crgnn import ops
 from crgnn.runtime.memory import require_memory
-from crgnn.tasks.linking.edges import Edges
-from crgnn.tasks.linking.rows import blocks, from_lists, operand, scaled, thinned, with_values
+from crgnn.tasks.linking.link_edges import Edges
+from crgnn.tasks.linking.sparse_rows import (
+    blocks,
+    from_lists,
+    operand,
+    scaled,
+    thinned,
+    with_values,
+)
 
-_MOST_PEERS, _FEWEST_PEERS, _PEERS_IN_ALL = 100, 16, 1 << 26
+_MOST_NEAREST, _FEWEST_NEAREST, _NEAREST_IN_ALL = 100, 16, 1 << 26
 _ROWS_A_BLOCK = 1 << 15
-_BYTES_A_PEER = 20
-_MOST_REACHED = 200  # Walks of five steps go on from the best ends of those of three.
+_BYTES_AN_ENTRY = 20
+_MOST_REACHED = 200  # Walks of five steps go on from the best endpoints of those of three.
 _SHARPNESS = 3
 _OWN_MEMORY, _SHARED_MEMORY = 10, 0.15  # In a source's edges, and as a share of all edges.
 
 
-class Side:
-    """The nodes at one end of some edges, and each one's peers: those with the most alike rows."""
+class Endpoints:
+    """The sources or the targets of some edges, and each one's nearest neighbours by their rows."""
 
     def __init__(self, rows: sp.csr_array, transposed: sp.csr_array) -> None:
         self.rows, self._transposed = rows, transposed
@@ -29,11 +37,11 @@ class Side:
         self.operand = operand(rows)
 
     @cached_property
-    def peers(self) -> sp.csr_array:
+    def nearest(self) -> sp.csr_array:
         """By the cosine of two rows, in which a busy neighbour counts for less."""
         count, roots = len(self.degrees), self.degrees**-0.5
-        most = int(np.clip(_PEERS_IN_ALL // count, _FEWEST_PEERS, _MOST_PEERS))
-        require_memory("finding each node's peers", _BYTES_A_PEER * most * count)
+        most = int(np.clip(_NEAREST_IN_ALL // count, _FEWEST_NEAREST, _MOST_NEAREST))
+        require_memory("finding each node's nearest neighbours", _BYTES_AN_ENTRY * most * count)
         back = scaled(thinned(self._transposed), _sums(self._transposed).clip(min=1) ** -0.5, roots)
         right, selves, parts = operand(back), sp.eye_array(count, format="csr"), []
         for at in blocks(count, _ROWS_A_BLOCK):
@@ -44,12 +52,12 @@ class Side:
 
     @cached_property
     def votes(self) -> ops.SparseMatrix:
-        return operand(self.peers)
+        return operand(self.nearest)
 
     @cached_property
     def sharp_votes(self) -> ops.SparseMatrix:
-        """The closest peers decide these."""
-        return operand(with_values(self.peers, self.peers.data**_SHARPNESS))
+        """The very nearest decide these."""
+        return operand(with_values(self.nearest, self.nearest.data**_SHARPNESS))
 
     @cached_property
     def discounts(self) -> Tensor:
@@ -64,9 +72,9 @@ class Side:
         traits = {
             "degree": _sums(self.rows),
             "neighbours' degree": self.rows @ others / self.degrees,
-            "peers": _sums(self.peers),
-            "closest peers": _sums(with_values(self.peers, self.sharp_votes.values.numpy())),
-            "linked peers": linked[:, 0],
+            "nearest": _sums(self.nearest),
+            "very nearest": _sums(with_values(self.nearest, self.sharp_votes.values.numpy())),
+            "linked nearest": linked[:, 0],
         }
         return {name: torch.as_tensor(values) for name, values in traits.items()}
 
@@ -80,11 +88,11 @@ class Walks:
     """
 
     def __init__(self, matrix: sp.csr_array, edges: Edges, wider: bool = False) -> None:
-        symmetric = wider or edges.mutual
+        symmetric = wider or edges.undirected
         transposed = matrix if symmetric else sp.csr_array(matrix.T)
-        self.source = Side(matrix, transposed)
-        self.target = self.source if symmetric else Side(transposed, matrix)
-        self.closed, self.wider = wider or not edges.two_sided, wider
+        self.source = Endpoints(matrix, transposed)
+        self.target = self.source if symmetric else Endpoints(transposed, matrix)
+        self.closed, self.wider = wider or not edges.bipartite, wider
         self._is_target = edges.is_target
 
     @cached_property
@@ -93,8 +101,8 @@ class Walks:
         step, wanted = thinned(self.source.rows), self._is_target
         out, into = self.source.degrees, self.target.degrees
         steps = {
-            "peers' partners": scaled(step, out**-0.25, wanted * into**-0.1),
-            "partners' peers": scaled(self.target.peers, None, wanted * into**0.25),
+            "nearest's partners": scaled(step, out**-0.25, wanted * into**-0.1),
+            "partners' nearest": scaled(self.target.nearest, None, wanted * into**0.25),
         }
         if self.closed:
             steps["partners' partners"] = scaled(step, 1 / out, wanted)
@@ -108,15 +116,15 @@ class Walks:
 
     def candidates(self, nodes: np.ndarray, taken: ops.SparseMatrix, count: int) -> list[Tensor]:
         """Several lists for each node, best first and padded with −1."""
-        partners, peers = operand(self.source.rows[nodes]), operand(self.source.peers[nodes])
+        partners, nearest = operand(self.source.rows[nodes]), operand(self.source.nearest[nodes])
         lists = []
         for name, step in self._last_steps.items():
-            first = peers if name == "peers' partners" else partners
+            first = nearest if name == "nearest's partners" else partners
             columns, values = ops.sparse_product_topk(first, step, count, exclude=taken)
             lists.append(columns.masked_fill_(values <= 0, -1))
         return lists
 
-    def signals(self, nodes: np.ndarray, candidates: Tensor) -> dict[str, Tensor]:
+    def pair_features(self, nodes: np.ndarray, candidates: Tensor) -> dict[str, Tensor]:
         """Each has the candidates' shape, and none is negative."""
         source, target, shape = self.source, self.target, candidates.shape
         own = torch.from_numpy(nodes)[:, None].expand(shape)
@@ -125,22 +133,16 @@ class Walks:
         found = {f"own {name}": values[own] for name, values in source.traits.items()}
         found |= {f"its {name}": values[candidates] for name, values in target.traits.items()}
 
-        def add(
-            name: str,
-            left: ops.SparseMatrix,
-            right: ops.SparseMatrix,
-            weights: Tensor,
-            pairs: Tensor = pairs,
-        ) -> None:
+        def add(name: str, left: Any, right: Any, weights: Tensor, pairs: Tensor = pairs) -> None:
             sums = ops.pair_overlaps(left, right, pairs, weights)
             found.update({f"{name} {at}": x.view(shape) for at, x in enumerate(sums.unbind(1))})
 
         ones, of_sources, of_targets = self._weights
-        add("peers' partners", source.votes, target.operand, of_sources)
-        add("partners' peers", source.operand, target.votes, of_targets)
-        add("closest peers' partners", source.sharp_votes, target.operand, ones)
-        add("partners' closest peers", source.operand, target.sharp_votes, ones)
-        best = ops.sparse_product_topk(operand(source.peers[nodes]), self._onward, _MOST_REACHED)
+        add("nearest's partners", source.votes, target.operand, of_sources)
+        add("partners' nearest", source.operand, target.votes, of_targets)
+        add("very nearest's partners", source.sharp_votes, target.operand, ones)
+        add("partners' very nearest", source.operand, target.sharp_votes, ones)
+        best = ops.sparse_product_topk(operand(source.nearest[nodes]), self._onward, _MOST_REACHED)
         reached = from_lists(*best, len(ones))
         add("five steps", operand(reached), target.votes, ones, by_row.flatten(1))
         if self.closed:
@@ -164,7 +166,7 @@ class Walks:
 def matrices_of(edges: Edges) -> dict[str, sp.csr_array]:
     """The relation, and each other way to read the graph. The scorer learns what each is worth."""
     found = {"plain": edges.partners}
-    if edges.others is not None or not (edges.mutual or edges.two_sided):
+    if edges.others is not None or not (edges.undirected or edges.bipartite):
         found["all"] = edges.neighbours
     if edges.weights is not None:
         # Roots, in units of the median: a few large payments must not drown the other edges.
@@ -172,7 +174,7 @@ def matrices_of(edges: Edges) -> dict[str, sp.csr_array]:
         roots = np.sqrt(edges.weights.astype(float) / unit).clip(1e-3, 1e3)
         found["weighted"] = edges.matrix_of(edges.pairs, roots)
     if edges.times is not None:
-        own = np.exp(-edges.ages(by_source=True) / _OWN_MEMORY) if edges.two_sided else 0
+        own = np.exp(-edges.ages(by_source=True) / _OWN_MEMORY) if edges.bipartite else 0
         shared = np.exp(-edges.ages(by_source=False) / (_SHARED_MEMORY * max(len(edges), 1)))
         found["recent"] = edges.matrix_of(edges.pairs, 2 * own + shared)
     return found

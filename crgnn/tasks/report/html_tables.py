@@ -5,7 +5,7 @@ from html import escape
 
 import numpy as np
 
-from crgnn.tasks.classification import Classification
+from crgnn.tasks.classification.node_classes import Classification
 
 _MOST_CLASSES, _MOST_CONFUSED = 30, 15
 _MOST_LETTERS_ACROSS = 60
@@ -22,13 +22,8 @@ def score_table(rows: Scores) -> str:
 
 
 def classification_section(result: Classification) -> str:
-    methods = {"crgnn": result.scores, **result.baselines}
-    titled = {
-        name[:1].upper() + name[1:] if name != "crgnn" else name: {
-            _title(key): score for key, score in scores.items()
-        }
-        for name, scores in methods.items()
-    }
+    methods = {"crgnn": result.scores} | {n.capitalize(): s for n, s in result.baselines.items()}
+    titled = {name: {_title(key): s for key, s in own.items()} for name, own in methods.items()}
     return (
         f"<h2>Classification</h2><p>Each row is scored on the same {result.held_out:,} held-out "
         f"nodes.</p>{score_table(titled)}{_per_class(result.per_class)}{_confusion(result)}"
@@ -37,14 +32,10 @@ def classification_section(result: Classification) -> str:
 
 def _per_class(columns: Mapping[str, np.ndarray]) -> str:
     keys, sizes = ("precision", "recall", "average_precision"), columns["held_out"]
-    shown = _largest(sizes, _MOST_CLASSES)
-    rows = [
-        (
-            columns["class"][at],
-            [*(_share(columns[key][at]) for key in keys), f"<td>{sizes[at]:,}</td>"],
-        )
-        for at in shown
-    ]
+    shown, rows = _largest(sizes, _MOST_CLASSES), []
+    for at in shown:
+        cells = [*(_share(columns[key][at]) for key in keys), f"<td>{sizes[at]:,}</td>"]
+        rows.append((columns["class"][at], cells))
     note = f"<p>These are the {len(shown)} largest of {len(sizes):,} classes.</p>"
     table = _table([*map(_title, keys), "Held out"], rows)
     return f"<h2>Each class</h2>{note * (len(shown) < len(sizes))}{table}"

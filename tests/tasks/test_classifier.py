@@ -1,21 +1,21 @@
 import json
 import os
 
+import lightgbm
 import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse as sp
 import torch
-from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import average_precision_score, f1_score, precision_recall_fscore_support
 
 import crgnn
 from crgnn import Graph
 from crgnn.tasks import Classifier, classify
-from crgnn.tasks.classifying.linear import Linear
-from crgnn.tasks.classifying.scores import Scores
-from crgnn.tasks.classifying.trees import Trees
+from crgnn.tasks.boosted_trees import BoostedTrees
+from crgnn.tasks.classification.class_scores import class_scores
+from crgnn.tasks.classification.logistic_regression import LogisticRegression as OurRegression
 from tests.types.shops import planted_edges
 
 NODES = 300
@@ -32,29 +32,36 @@ def one_hot(labels):
 @pytest.mark.parametrize("form", [np.asarray, sp.csr_array])
 def test_the_regression_is_scikit_learns(form):
     z = (NOISE + 5 + Y[:, None] * 0.3).astype(np.float32)
-    ours = Linear.fit(form(z), one_hot(Y), False, 1, None, lambda: None).logits(form(z))
+    ours = OurRegression.fit(form(z), one_hot(Y), False, 1, None).logits(form(z))
     theirs = LogisticRegression(tol=1e-8, max_iter=1000).fit(z, Y).predict_proba(z)
     np.testing.assert_allclose(ours.softmax(dim=1), theirs, atol=0.03)
 
 
-def test_the_trees_plain_numbers_give_scikit_learns_scores(monkeypatch):
-    fitted, fit = [], HistGradientBoostingClassifier.fit
-    monkeypatch.setattr(
-        HistGradientBoostingClassifier, "fit", lambda s, *a: fitted.append(s) or fit(s, *a)
-    )
-    trees = Trees.fit(NOISE, one_hot((NOISE[:, 0] * NOISE[:, 1] > 0.5).astype(int)), False, 0)
-    other = RNG.normal(size=(50, 8))
-    np.testing.assert_allclose(
-        trees.logits(other, False).exp(), fitted[0].predict_proba(other), atol=1e-5
-    )
+@pytest.mark.parametrize("objective", ["binary", "regression"])
+def test_the_trees_plain_numbers_give_lightgbms_predictions(monkeypatch, objective):
+    """The last two targets are constant, so their boosting stops after one round."""
+    fitted, train = [], lightgbm.train
+    monkeypatch.setattr(lightgbm, "train", lambda *a: fitted.append(train(*a)) or fitted[-1])
+    targets = np.c_[NOISE[:, 0] * NOISE[:, 1] > 0.5, Y == 0, np.ones(NODES), np.zeros(NODES)]
+    trees = BoostedTrees.fit(NOISE, targets, objective, 0)
+    x = np.r_[NOISE, np.random.default_rng(1).normal(size=(50, 8))]
+    wanted = np.transpose([booster.predict(x, raw_score=True) for booster in fitted])
+    np.testing.assert_allclose(trees.predict(x), wanted, atol=1e-5)
+    assert wanted[:, 2].min() > 0.99 > 0.01 > wanted[:, 3].max()
+
+
+def test_trees_on_constant_columns_give_the_mean():
+    trees = BoostedTrees.fit(np.ones((NODES, 2)), Y[:, None], "regression", 0)
+    np.testing.assert_allclose(trees.predict(np.zeros((1, 2))), [[Y.mean()]])
 
 
 def test_the_scores_are_scikit_learns():
-    chances = np.random.default_rng(1).integers(1, 9, (NODES, 3)) + np.eye(3)[Y] * 3 + [0, 0.1, 0.2]
-    truth, guesses = np.eye(3, dtype=bool)[Y], chances.argmax(axis=1)
-    overall, per_class = Scores.of(chances, truth, several=False)
+    noise = np.random.default_rng(1).integers(1, 9, (NODES, 3))
+    probabilities = noise + np.eye(3)[Y] * 3 + [0, 0.1, 0.2]
+    truth, guesses = np.eye(3, dtype=bool)[Y], probabilities.argmax(axis=1)
+    overall, per_class = class_scores(probabilities, truth, multilabel=False)
     precision, recall, *_ = precision_recall_fscore_support(Y, guesses)
-    by_rank = average_precision_score(truth, chances, average=None)
+    by_rank = average_precision_score(truth, probabilities, average=None)
     np.testing.assert_allclose(list(per_class.values())[:3], [precision, recall, by_rank])
     assert overall["macro_f1"] == pytest.approx(f1_score(Y, guesses, average="macro"))
 
@@ -168,12 +175,12 @@ def test_a_saved_classifier_labels_next_weeks_graph(run, weeks):
     np.testing.assert_allclose(again, pd.read_csv("c1.csv").filter(like="probability_"), atol=1e-4)
 
 
-def test_known_labels_are_not_spread_from_strangers_with_their_ids():
+def test_known_labels_are_not_spread_from_other_nodes_with_their_ids():
     z = np.eye(3)[Y] + 0.4 * NOISE[:, :3]
     classifier = classify(z, Graph(ALIKE, labels=Y)).classifier
     order = np.random.default_rng(4).permutation(NODES)
-    chances = classifier.probabilities(z[order], Graph(order.argsort()[ALIKE]))
-    assert (chances.argmax(axis=1) == Y[order]).mean() > 0.85
+    probabilities = classifier.probabilities(z[order], Graph(order.argsort()[ALIKE]))
+    assert (probabilities.argmax(axis=1) == Y[order]).mean() > 0.85
 
 
 def test_every_task_takes_saved_vectors(run, weeks):

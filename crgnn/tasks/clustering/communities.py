@@ -1,7 +1,4 @@
-"""Communities: Leiden's method on the edges, weighted by the vectors at their ends."""
-
-import logging
-from typing import NamedTuple
+"""Communities: Leiden's method on the edges, weighted by the vectors at their endpoints."""
 
 import graspologic_native  # type: ignore[import-untyped]
 import numpy as np
@@ -10,26 +7,18 @@ from scipy.special import entr
 
 from crgnn.graph import Graph
 from crgnn.runtime.memory import require_memory
-from crgnn.wording import counted
 
-_log = logging.getLogger(__name__)
 _LEAST_COSINE = 0.05  # So that no edge is lost, and no node with it.
 _DEGREE_POWER = 0.75
 _VALUES_AT_ONCE = 1 << 19
 _BYTES_AN_ENTRY = 100
 _PATIENCE = 2
-_SLOW_ENTRIES = 200_000
-
-
-class Communities(NamedTuple):
-    numbers: np.ndarray  # Each node's. A node without edges has one of its own.
-    resolution: float
 
 
 def find_communities(
     z: np.ndarray, graph: Graph, resolution: float | None, random_state: int | None
-) -> Communities:
-    """Without a resolution, takes the power of two with the shortest code by the map equation."""
+) -> tuple[np.ndarray, float]:
+    """Each node's community, and the resolution: by default the map equation's best power of 2."""
     entries = graph.topology.undirected.nnz
     if not entries:
         raise ValueError("communities need edges, and the graph has none")
@@ -37,23 +26,23 @@ def find_communities(
     edges = weighted_edges(z, graph)
     seed = int(np.random.default_rng(random_state).integers(2**32))
     if resolution is not None:
-        return Communities(_leiden(edges, resolution, seed), resolution)
-    best = Communities(_leiden(edges, 1.0, seed), 1.0)
-    shortest = code_length(edges, best.numbers)
+        return _leiden(edges, resolution, seed), resolution
+    best, resolution = _leiden(edges, 1.0, seed), 1.0
+    shortest = code_length(edges, best)
     for factor in (2, 0.5):
         tried, misses = 1.0, 0
         while misses < _PATIENCE:
             numbers = _leiden(edges, tried := tried * factor, seed)
             misses += 1
             if (length := code_length(edges, numbers)) < shortest - 1e-9:
-                best, shortest, misses = Communities(numbers, tried), length, 0
-        if best.resolution > 1:
+                best, resolution, shortest, misses = numbers, tried, length, 0
+        if resolution > 1:
             break
-    return best
+    return best, resolution
 
 
 def weighted_edges(z: np.ndarray, graph: Graph) -> sp.csr_array:
-    """Each weight times cosine² / (the product of the ends' degrees)^¾.
+    """Each weight times cosine² / (the product of the endpoints' degrees)^¾.
 
     Without the degrees, a hub's many loose edges would join the tight groups around it.
     """
@@ -74,10 +63,10 @@ def weighted_edges(z: np.ndarray, graph: Graph) -> sp.csr_array:
 
 def code_length(edges: sp.csr_array, numbers: np.ndarray) -> float:
     """The map equation (Rosvall and Bergstrom 2008): nats a step to describe a random walk."""
-    flow, ends = edges.data / edges.data.sum(), edges.tocoo()
-    sources, count = numbers[ends.row], numbers.max() + 1
-    exits = np.bincount(sources, flow * (sources != numbers[ends.col]), count)
-    within = entr(np.bincount(ends.row, flow)).sum()
+    flow, pairs = edges.data / edges.data.sum(), edges.tocoo()
+    sources, count = numbers[pairs.row], numbers.max() + 1
+    exits = np.bincount(sources, flow * (sources != numbers[pairs.col]), count)
+    within = entr(np.bincount(pairs.row, flow)).sum()
     within -= entr(exits + np.bincount(sources, flow, count)).sum()
     return float(within + 2 * entr(exits).sum() - entr(exits.sum()))
 
@@ -88,10 +77,6 @@ def _leiden(edges: sp.csr_array, resolution: float, seed: int) -> np.ndarray:
     _, found = graspologic_native.leiden_csr(
         *parts, nodes, resolution=float(resolution), iterations=2, seed=seed
     )
-    numbers = np.arange(nodes) + nodes
+    numbers = np.arange(nodes) + nodes  # A node without edges has a community of its own.
     numbers[list(found)] = list(found.values())
-    numbers = np.unique(numbers, return_inverse=True)[1]
-    if edges.nnz > _SLOW_ENTRIES:
-        count = counted(int(numbers.max()) + 1, "community", "communities")
-        _log.info("resolution %g: %s", resolution, count)
-    return numbers
+    return np.unique(numbers, return_inverse=True)[1]

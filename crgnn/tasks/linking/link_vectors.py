@@ -1,4 +1,4 @@
-"""Vectors for links: the nodes' features, smoothed, and mapped so that an edge's ends are close."""
+"""Vectors for links: the nodes' features, smoothed, and mapped so that linked nodes are close."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -14,9 +14,9 @@ from crgnn import ops
 from crgnn.features.components import Components
 from crgnn.features.structural import are_uninformative
 from crgnn.graph import Graph
-from crgnn.tasks.linking.edges import Edges
+from crgnn.tasks.linking.link_edges import Edges
 from crgnn.tasks.linking.nearest import Nearest
-from crgnn.tasks.linking.rows import blocks, operand, scaled
+from crgnn.tasks.linking.sparse_rows import blocks, operand, scaled
 from crgnn.training.adam import Adam
 
 _WIDEST, _NARROWEST, _VALUES_IN_ALL = 128, 32, 1 << 26
@@ -27,7 +27,7 @@ _PAIRS_A_BLOCK, _ROWS_A_BLOCK = 1 << 11, 1 << 16
 
 
 @dataclass(frozen=True, eq=False)
-class Features:
+class NodeFeatures:
     """What no edge has touched, so that it serves whichever edges are hidden."""
 
     components: Tensor  # Each type has columns of its own.
@@ -36,32 +36,27 @@ class Features:
     @classmethod
     def of(cls, graph: Graph, seed: int) -> Self | None:
         data, count = graph.node_data, graph.num_nodes
-        parts = [(data.types.members(name), own) for name, own in data.by_type.items()]
-        given = [
-            (nodes, own.features) for nodes, own in parts if not are_uninformative(own.features)
-        ]
+        parts = [(data.types.members(name), own.features) for name, own in data.by_type.items()]
+        given = [(nodes, x) for nodes, x in parts if not are_uninformative(x)]
         if not given:
             return None
         room = int(np.clip(_VALUES_IN_ALL // count, _NARROWEST, _WIDEST))
-        fits = [
-            Components.fit(x, max(room // len(given), _NARROWEST), seed, _BINS) for _, x in given
-        ]
+        width = max(room // len(given), _NARROWEST)
+        fits = [Components.fit(x, width, seed, _BINS) for _, x in given]
         components, start = np.zeros((count, sum(fit.width for fit in fits)), np.float32), 0
         for (nodes, x), fit in zip(given, fits, strict=True):
             components[nodes, start : start + fit.width] = fit.apply(x)
             start += fit.width
         words = None
         if len(parts) == 1 and fits[0].are_counts:
-            words = operand(
-                sp.csr_array(TfidfTransformer().fit_transform(sp.csr_array(given[0][1])))
-            )
+            words = operand(sp.csr_array(TfidfTransformer().fit_transform(sp.csr_array(x))))
         return cls(torch.from_numpy(components), words)
 
 
 class LinkVectors:
     """Three for each node: its own components, its neighbours' mean, and the trained vector."""
 
-    def __init__(self, features: Features, edges: Edges, rng: np.random.Generator) -> None:
+    def __init__(self, features: NodeFeatures, edges: Edges, rng: np.random.Generator) -> None:
         x, self._words = features.components, features.words
         looped = edges.neighbours + sp.eye_array(len(x), dtype=np.float32, format="csr")
         mean = operand(scaled(looped, 1 / np.diff(looped.indptr)))
@@ -77,7 +72,7 @@ class LinkVectors:
         self._all[:, 2] = self.trained = smooth
         self.nearest = Nearest(smooth, edges.targets)
 
-    def signals(self, nodes: np.ndarray, candidates: Tensor) -> dict[str, Tensor]:
+    def pair_features(self, nodes: np.ndarray, candidates: Tensor) -> dict[str, Tensor]:
         """The cosine of each of a node's three vectors with each of a candidate's."""
         (rows, count), own = candidates.shape, torch.from_numpy(nodes)
         cosines = torch.empty(rows, 3, count * 3, dtype=self._all.dtype)
@@ -114,7 +109,7 @@ class _Head:
         alone = int(_ALONE * size)
         for _ in range(min(_MOST_STEPS, _EPOCHS * len(edges) // _BATCH)):
             pairs = edges.pairs[:, rng.integers(len(edges), size=size)]
-            if edges.mutual:
+            if edges.undirected:
                 pairs = rng.permuted(pairs, axis=0)
             nodes = torch.from_numpy(np.concatenate([*pairs, rng.choice(edges.targets, size)]))
             z = self(torch.cat([x[nodes[:alone]], smooth[nodes[alone:]]]))

@@ -24,8 +24,8 @@ from crgnn.runtime.generators import Generators, current_generator, draw_seed
 from crgnn.runtime.plan import Plan
 from crgnn.runtime.workers import Workers
 from crgnn.sampling.mini_batches import MiniBatches
-from crgnn.tasks.labels import numbered_labels
 from crgnn.tasks.probe import labelled_split
+from crgnn.tasks.task_nodes import TaskNodes
 from crgnn.training.learner import Learner
 from crgnn.training.loop import train
 
@@ -42,7 +42,7 @@ class FineTuning(NamedTuple):
         epoch: the number of that epoch.
     """
 
-    predicted: np.ndarray  # A class for every node of the graph.
+    predicted: np.ndarray
     validation: float
     test: float
     epoch: int
@@ -65,6 +65,11 @@ class _Classifier(Objective):
 
     def forward(self, z: Tensor) -> Tensor:
         return linear(z, self.weight, self.bias)
+
+    @torch.no_grad()
+    def predict(self, inference: Layerwise) -> np.ndarray:
+        blocks = blocks_of(inference.panels())
+        return torch.cat([self(z).argmax(dim=1) for z in blocks]).cpu().numpy()
 
     def loss(self, encoder: Encoder, batch: Batch, rng: SeedSequence) -> Tensor:
         truth = torch.as_tensor(batch.graph.labels, device=batch.graph.device)
@@ -103,7 +108,7 @@ def fine_tune(
     if epochs < 1:
         raise ValueError(f"epochs must be at least 1, not {epochs}")
     model, graph = embedder.fitted_model_, on_device(embedder, graph)
-    labels = numbered_labels(graph, graph.num_nodes)
+    labels = TaskNodes.of(graph).labels
     if labels is None or (given := graph.split if split is None else split) is None:
         raise ValueError("fine-tuning needs labels, and a split: the graph's own, or split=...")
     known, validation, test = labelled_split(Split.checked(given, graph.num_nodes), labels.numbers)
@@ -126,15 +131,9 @@ def fine_tune(
         best = FineTuning(np.empty(0), -1, 0, 0)
         with closing(train(learner, sampler, inference.embed, recipe)) as finished:
             for number in (epoch.number for epoch in finished if epoch.number in checked):
-                predicted = _predicted(inference, classifier)
+                predicted = classifier.predict(inference)
                 right = predicted == labels.numbers
                 if (score := float(right[validation].mean())) > best.validation:
                     classes = labels.classes[predicted]
                     best = FineTuning(classes, score, float(right[test].mean()), number)
     return best
-
-
-@torch.no_grad()
-def _predicted(inference: Layerwise, classifier: _Classifier) -> np.ndarray:
-    blocks = blocks_of(inference.panels())
-    return torch.cat([classifier(z).argmax(dim=1) for z in blocks]).cpu().numpy()

@@ -1,11 +1,13 @@
-"""Holding edges out."""
+"""Holding edges out: at random, by time, or as given."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from crgnn.graph import Graph
-from crgnn.tasks.linking.edges import Edges, RelationName
+from crgnn.graph.checks import checked_ids
+from crgnn.tasks.linking.link_edges import Edges, RelationName
+from crgnn.tasks.linking.sparse_rows import values_at
 
 
 class CannotSplit(ValueError):
@@ -15,7 +17,7 @@ class CannotSplit(ValueError):
 class EdgeSplit(NamedTuple):
     """What `split_edges` drew. No pair is in two of the parts.
 
-    Pairs are 2 × n node numbers, with the smaller above, or the source if there are two sides.
+    Pairs are 2 × n node numbers. The smaller is above, or the source if the types differ.
 
     Attributes:
         train: the same nodes and features, with neither direction of a held-out pair.
@@ -69,6 +71,61 @@ def split_edges(
     return EdgeSplit(graph.without_edges(held), *parts)
 
 
+class Hidden(NamedTuple):
+    """Test edges, and the graph without them."""
+
+    split: str
+    name: str  # Of what is hidden, for a checkpoint's folder.
+    relation: RelationName
+    train: Graph
+    pairs: np.ndarray
+    negatives: np.ndarray
+
+
+def hide_at_random(graph: Graph, relation: RelationName, test: float, seed: int | None) -> Hidden:
+    split = split_edges(graph, validation=0, test=test, random_state=seed, relation=relation)
+    name = f"{test:g}-of-the-edges-seed-{seed}"
+    return Hidden("random", name, relation, split.train, split.test, split.test_negatives)
+
+
+def hide(graph: Graph, relation: RelationName, test: float, given: Any, seed: int | None) -> Hidden:
+    """The given edges; else the latest, if the edges have times; else a random share."""
+    edges = Edges.of(graph, relation)
+    if not 0 < test < 1:
+        raise ValueError(f"the share of the edges to hide must be between 0 and 1, not {test}")
+    if given is not None:
+        split, name, pairs = "given", "the-test-edges", _checked_pairs(given, edges)
+        known = pairs[:, values_at(edges.partners, *pairs) > 0]
+        train = graph.without_edges(known) if known.size else graph
+    elif edges.times is not None:
+        split, name, pairs = "time", f"the-latest-{test:g}", edges.pairs[:, edges.latest(test)]
+        if not pairs.size:
+            raise CannotSplit(f"there are too few edges to hide the latest {test:.0%} of them")
+        train = graph.without_edges(pairs)
+    else:
+        split, name, _, train, pairs, _ = hidden = hide_at_random(graph, relation, test, seed)
+        if edges.undirected or edges.bipartite:
+            return hidden
+        both = np.hstack([pairs, pairs[::-1]])  # Each direction that a pair has is to be found.
+        pairs = both[:, values_at(edges.partners, *both) > 0]
+    negatives = PairNumbers(edges).without_edge(pairs, np.random.default_rng(seed))
+    return Hidden(split, name, relation, train, pairs, negatives)
+
+
+def _checked_pairs(given: Any, edges: Edges) -> np.ndarray:
+    """Distinct, without loops, and from a source to a target."""
+    pairs = checked_ids("test_edges", given, edges.num_nodes)
+    if pairs.shape[:-1] != (2,):
+        raise ValueError(f"test_edges must be 2 × n node numbers, not of shape {pairs.shape}")
+    pairs = edges.oriented(pairs[:, pairs[0] != pairs[1]])
+    if not (np.isin(pairs[0], edges.sources).all() and edges.is_target[pairs[1]].all()):
+        raise ValueError("some test edges join other types than those that are suggested")
+    if not pairs.size:
+        raise ValueError("there are no test edges")
+    keys = np.unique(pairs[0].astype(np.int64) * edges.num_nodes + pairs[1])
+    return np.stack(np.divmod(keys, edges.num_nodes))
+
+
 class PairNumbers:
     """A number for each unordered pair of nodes that an edge of the relation could join."""
 
@@ -78,12 +135,12 @@ class PairNumbers:
         self._places[0, edges.sources] = np.arange(rows)
         self._places[1, edges.targets] = np.arange(len(edges.targets))
         # Row u has every target, or within one type those after u.
-        self._firsts = np.zeros(rows, np.int64) if edges.two_sided else np.arange(1, rows + 1)
+        self._firsts = np.zeros(rows, np.int64) if edges.bipartite else np.arange(1, rows + 1)
         self._starts = np.concatenate([[0], np.cumsum(len(edges.targets) - self._firsts)])
 
     def of(self, pairs: np.ndarray) -> np.ndarray:
         """Distinct and sorted, without those of pairs that do not fit."""
-        pairs = self._edges.oriented(pairs) if self._edges.two_sided else np.sort(pairs, axis=0)
+        pairs = self._edges.oriented(pairs) if self._edges.bipartite else np.sort(pairs, axis=0)
         places = np.take_along_axis(self._places, pairs, axis=1)
         rows, columns = places[:, (places >= 0).all(axis=0)]
         numbers = np.sort(self._starts[rows] + columns - self._firsts[rows])

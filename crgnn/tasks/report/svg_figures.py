@@ -29,14 +29,10 @@ def curve(values: Sequence[float], title: str) -> str:
     for share in (0, 0.5, 1) if span else (0,):
         y = bottom - (bottom - top) * share
         parts.append(f'<line x1="{left}" x2="{right}" y1="{y}" y2="{y}"/>')
-        parts.append(
-            f'<text x="{left - 6}" y="{y + 4}" text-anchor="end">{low + share * span:.3g}</text>'
-        )
-    parts.append(f'<text x="{left}" y="{bottom + 18}">epoch 1</text>')
+        parts.append(_text(left - 6, y + 4, f"{low + share * span:.3g}", "end"))
+    parts.append(_text(left, bottom + 18, "epoch 1"))
     if len(values) > 1:
-        parts.append(
-            f'<text x="{right}" y="{bottom + 18}" text-anchor="end">{len(values):,}</text>'
-        )
+        parts.append(_text(right, bottom + 18, f"{len(values):,}", "end"))
     # The first point comes twice, so that a single epoch is a dot.
     points = " ".join(f"{x:.1f},{y:.1f}" for x, y in zip([xs[0], *xs], [ys[0], *ys], strict=True))
     alt = f"{title}: from {values[0]:.3g} to {values[-1]:.3g} over {len(values)} epochs"
@@ -85,7 +81,11 @@ def _captions(points: np.ndarray, captions: Sequence[str]) -> list[str]:
         x, y = min(max(x, half), _SIDE - half), max(y - 5, _LINE)
         if caption and all(abs(y - v) > 2 * _LINE or abs(x - u) > half + h for u, v, h in taken):
             taken.append((x, y, half))
-            texts.append(f'<text x="{x:.1f}" y="{y:.1f}">{escape(caption)}</text>')
+            texts.append(_text(x, y, caption, "middle"))
         if len(texts) == _MOST_CAPTIONS:
             break
     return texts
+
+
+def _text(x: float, y: float, text: str, anchor: str = "start") -> str:
+    return f'<text x="{x:.1f}" y="{y:.1f}" text-anchor="{anchor}">{escape(text)}</text>'

@@ -8,7 +8,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from crgnn.graph import Graph, Relation
-from crgnn.tasks.linking.rows import from_pairs, values_at, with_values
+from crgnn.tasks.linking.sparse_rows import from_pairs, values_at, with_values
 from crgnn.wording import listed, quoted
 
 RelationName: TypeAlias = str | tuple[str, ...] | None
@@ -23,7 +23,9 @@ class Edges:
     num_nodes: int
     sources: np.ndarray
     targets: np.ndarray
-    mutual: bool  # Whether u → v is also v → u. Each pair is then listed once, the smaller above.
+    undirected: (
+        bool  # Whether u → v is also v → u. Each pair is then listed once, the smaller above.
+    )
     pairs: np.ndarray  # 2 × E.
     weights: np.ndarray | None
     times: np.ndarray | None  # When each pair first occurred; −∞ if that is not known.
@@ -35,24 +37,23 @@ class Edges:
         sources = targets = np.arange(count)
         if graph.relations or relation is not None:
             chosen, backwards = find_relation(graph, relation)
-            ends = chosen.source, chosen.target
+            types = chosen.source, chosen.target
             if graph.types_or_sets:
-                sources, targets = map(graph.nodes_of_type, ends[::-1] if backwards else ends)
+                sources, targets = map(graph.nodes_of_type, types[::-1] if backwards else types)
             edges = chosen.edges.T if backwards else chosen.edges
-            mutual = ends[0] == ends[1] and not graph.directed
+            undirected = types[0] == types[1] and not graph.directed
             if rest := [r.edges for r in graph.relations if r is not chosen]:
                 others = _both_ways(np.hstack([np.stack([e.row, e.col]) for e in rest]), count)
         else:
-            mutual, incoming = not graph.directed, graph.topology.incoming
-            edges = sp.triu(incoming, format="coo") if mutual else incoming.T.tocoo()
+            undirected, incoming = not graph.directed, graph.topology.incoming
+            edges = sp.triu(incoming, format="coo") if undirected else incoming.T.tocoo()
         pairs = np.stack([edges.row, edges.col])
-        if mutual:
+        if undirected:
             pairs.sort(axis=0)
         weights = edges.data if edges.nnz and np.ptp(edges.data) else None
-        self = cls(count, sources, targets, mutual, pairs, weights, None, others)
-        return (
-            replace(self, times=self._first_times(*graph.edge_times)) if graph.edge_times else self
-        )
+        self = cls(count, sources, targets, undirected, pairs, weights, None, others)
+        timed = graph.edge_times
+        return replace(self, times=self._first_times(*timed)) if timed else self
 
     def _first_times(self, pairs: np.ndarray, times: np.ndarray) -> np.ndarray | None:
         numbers = from_pairs(self.pairs, self.num_nodes).astype(np.int64)
@@ -67,7 +68,7 @@ class Edges:
         return self.pairs.shape[1]
 
     @property
-    def two_sided(self) -> bool:
+    def bipartite(self) -> bool:
         return self.sources is not self.targets and not np.array_equal(self.sources, self.targets)
 
     @cached_property
@@ -76,14 +77,14 @@ class Edges:
 
     def oriented(self, pairs: np.ndarray) -> np.ndarray:
         """Turned as this relation's are, where their order says nothing."""
-        if self.mutual:
+        if self.undirected:
             return np.sort(pairs, axis=0)
-        return np.where(self.is_target[pairs[0]], pairs[::-1], pairs) if self.two_sided else pairs
+        return np.where(self.is_target[pairs[0]], pairs[::-1], pairs) if self.bipartite else pairs
 
     def matrix_of(self, pairs: np.ndarray, values: np.ndarray | None = None) -> sp.csr_array:
         """Row u holds u's partners among these pairs."""
         matrix = from_pairs(pairs, self.num_nodes, values)
-        return matrix + matrix.T if self.mutual else matrix
+        return matrix + matrix.T if self.undirected else matrix
 
     @cached_property
     def partners(self) -> sp.csr_array:
@@ -92,8 +93,12 @@ class Edges:
     @cached_property
     def neighbours(self) -> sp.csr_array:
         """The pattern of every edge of the graph, in both directions."""
-        own = self.partners if self.mutual else _both_ways(self.pairs, self.num_nodes)
+        own = self.partners if self.undirected else _both_ways(self.pairs, self.num_nodes)
         return own if self.others is None else own.maximum(self.others)
+
+    @cached_property
+    def by_popularity(self) -> np.ndarray:
+        return self.targets[(-self.popularity[self.targets]).argsort(kind="stable")]
 
     @cached_property
     def popularity(self) -> np.ndarray:
@@ -129,9 +134,9 @@ class Edges:
         return ages
 
     def latest(self, share: float) -> np.ndarray:
-        """A mask of each source's latest edges if there are two sides, else of the graph's."""
-        counts = np.bincount(self.pairs[0])[self.pairs[0]] if self.two_sided else len(self)
-        return self.ages(self.two_sided) < np.minimum(np.round(share * counts), counts - 1)
+        """A mask of each source's latest edges in a bipartite relation, else of the graph's."""
+        counts = np.bincount(self.pairs[0])[self.pairs[0]] if self.bipartite else len(self)
+        return self.ages(self.bipartite) < np.minimum(np.round(share * counts), counts - 1)
 
 
 def find_relation(graph: Graph, name: RelationName) -> tuple[Relation, bool]:

@@ -1,6 +1,7 @@
-"""Each node's partners by the cosine of their vectors."""
+"""Lists of suggested links, and the plain way to make them: by the cosine of the vectors."""
 
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -8,43 +9,39 @@ from sklearn.preprocessing import normalize
 
 from crgnn.graph import Graph
 from crgnn.runtime.memory import require_memory
-from crgnn.tasks.frames import in_node_order
-from crgnn.tasks.linking.edges import Edges, RelationName
+from crgnn.tasks.linking.link_edges import Edges, RelationName
 from crgnn.tasks.linking.nearest import Nearest
-from crgnn.tasks.linking.rows import blocks
+from crgnn.tasks.linking.sparse_rows import blocks
+from crgnn.tasks.task_nodes import task_inputs
 
 _NODES_A_BLOCK = 1 << 15
 
 
-class _Fields(NamedTuple):
-    nodes: np.ndarray
-    partners: np.ndarray
-    ranks: np.ndarray  # From 1.
-    scores: np.ndarray  # Cosines, or a `LinkRanker`'s chances.
-
-
-class Links(_Fields):
+@dataclass(eq=False)
+class Links:
     """Suggested links: a row for each, ordered by node and then by rank.
 
     Attributes:
         nodes: the number of the node that gets the suggestion. `Graph.ids` turns it into an id.
         partners: the number of the suggested node.
         ranks: the suggestion's place in its node's list, from 1.
-        scores: cosines, or a `LinkRanker`'s chances.
+        scores: cosines, or a `LinkRanker`'s probabilities.
     """
 
+    nodes: np.ndarray
+    partners: np.ndarray
+    ranks: np.ndarray
+    scores: np.ndarray
     graph: Graph | None = None
     relation: RelationName = None
 
     def to_columns(self) -> dict[str, np.ndarray]:
         """The `id`, `partner`, `rank` and `score`, and with types `type` and `partner_type`."""
-        graph, ends = self.graph, [self.nodes, self.partners]
-        columns = dict(
-            zip(("id", "partner"), [graph.ids[e] for e in ends] if graph else ends, strict=True)
-        )
-        columns |= {"rank": self.ranks, "score": self.scores}
-        if graph and (types := graph.node_types).several:
-            columns |= {"type": types.of_nodes[ends[0]], "partner_type": types.of_nodes[ends[1]]}
+        graph, pairs = self.graph, np.stack([self.nodes, self.partners])
+        ids, partners = graph.ids[pairs] if graph else pairs
+        columns = {"id": ids, "partner": partners, "rank": self.ranks, "score": self.scores}
+        if graph and graph.node_types.several:
+            columns["type"], columns["partner_type"] = graph.node_types.of_nodes[pairs]
         return columns
 
     def to_frame(self) -> Any:
@@ -69,16 +66,13 @@ def links(z: Any, graph: Graph, *, k: int = 10, relation: RelationName = None) -
     Returns:
         The lists, with cosines as their scores.
     """
-    z = in_node_order(z, graph)
-    edges = Edges.of(graph, relation)
+    z, edges = task_inputs(z, graph)[0], Edges.of(graph, relation)
     nodes, targets = edges.sources, edges.targets
     if relation is None and not graph.node_types.several:
         nodes = targets = np.arange(graph.num_nodes)
     k = check_links(k, len(nodes), len(targets))
-    unit = normalize(np.asarray(z, np.float32))
-    return as_links(
-        nodes, *closest(unit, edges, nodes, targets, k, strangers=True), graph, relation
-    )
+    lists = closest(normalize(z), edges, nodes, targets, k, strangers=True)
+    return as_links(nodes, *lists, graph, relation)
 
 
 def closest(
@@ -93,17 +87,10 @@ def closest(
     return partners, scores.clip(-1, 1)
 
 
-def as_links(
-    nodes: np.ndarray,
-    partners: np.ndarray,
-    scores: np.ndarray,
-    graph: Graph | None = None,
-    relation: RelationName = None,
-) -> Links:
+def as_links(nodes: np.ndarray, partners: np.ndarray, scores: np.ndarray, *source: Any) -> Links:
+    """From tables with a row for each node, padded with −1. `source` is the graph and relation."""
     rows, places = np.nonzero(partners >= 0)
-    found = Links(nodes[rows], partners[rows, places], places + 1, scores[rows, places])
-    found.graph, found.relation = graph, relation
-    return found
+    return Links(nodes[rows], partners[rows, places], places + 1, scores[rows, places], *source)
 
 
 def check_links(k: int, nodes: int, targets: int) -> int:

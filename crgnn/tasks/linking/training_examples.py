@@ -7,20 +7,20 @@ import scipy.sparse as sp
 import torch
 
 from crgnn.tasks.linking.candidates import Candidates
-from crgnn.tasks.linking.edges import Edges
-from crgnn.tasks.linking.rows import scaled, values_at
-from crgnn.tasks.linking.scorer import Lessons
-from crgnn.tasks.linking.vectors import Features
+from crgnn.tasks.linking.link_edges import Edges
+from crgnn.tasks.linking.link_vectors import NodeFeatures
+from crgnn.tasks.linking.scorer import Examples
+from crgnn.tasks.linking.sparse_rows import scaled, values_at
 
 _HIDDEN = 0.1
 _STRIPPED = 0.02  # The share of the nodes that lose all their edges, to stand for new ones.
 _LISTS, _MOST_ROUNDS, _MOST_ROUNDS_IN_TIME = 12_000, 10, 4
 
 
-def lessons_of(
-    edges: Edges, features: Features | None, rng: np.random.Generator
-) -> tuple[tuple[str, ...], Lessons]:
-    """With the signals' names. A small graph gives several rounds, each with other edges hidden.
+def training_examples(
+    edges: Edges, features: NodeFeatures | None, rng: np.random.Generator
+) -> tuple[tuple[str, ...], Examples]:
+    """With the pair features' names. A small graph gives several rounds, with other edges hidden.
 
     All that depends on edges is made afresh in each round, the vectors too, so none leaks.
     """
@@ -32,16 +32,16 @@ def lessons_of(
             truth = truth + lost
         counts = np.diff(truth.indptr)
         nodes = np.sort(rng.permutation(np.flatnonzero(counts))[:room])
-        # Even with nothing hidden, one list names the signals.
+        # Even with nothing hidden, one list names the pair features.
         for lists in Candidates(rest, features, rng).of(nodes if len(nodes) else edges.sources[:1]):
             found = values_at(truth, lists.nodes[:, None], lists.candidates.numpy()) > 0
             credit = torch.from_numpy(found / counts[lists.nodes, None].clip(min=1)).float()
             useful, names = credit.any(dim=1), lists.names
-            parts.append((lists.signals[useful], lists.candidates[useful] >= 0, credit[useful]))
+            parts.append((lists.features[useful], lists.candidates[useful] >= 0, credit[useful]))
         room -= len(nodes)
         if room < _LISTS // 10:
             break
-    return names, Lessons(*(torch.cat(column) for column in zip(*parts, strict=True)))
+    return names, Examples(*(torch.cat(column) for column in zip(*parts, strict=True)))
 
 
 def _rounds(edges: Edges, rng: np.random.Generator) -> Iterator[tuple[Edges, np.ndarray]]:
@@ -69,7 +69,7 @@ def _with_new_nodes(edges: Edges, rng: np.random.Generator) -> tuple[Edges, sp.c
 
 
 def _without(edges: Edges, hidden: np.ndarray, rng: np.random.Generator) -> Edges:
-    """Half of the pairs keep an edge back, or one of another relation, which is a good sign.
+    """Half of the pairs keep an edge back, or one of another relation, which is good evidence.
 
     The others do not, or a relation that repeats this one would leave nothing else to learn.
     """

@@ -1,0 +1,63 @@
+"""Gradient-boosted trees, fitted by LightGBM and kept as plain numbers."""
+
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from crgnn.graph.matrices import as_dense
+
+_MOST_ROWS, _ROWS_A_BLOCK = 100_000, 4096
+_DEPTH, _ROUNDS = 5, 100
+_SETTINGS = {"max_depth": _DEPTH, "feature_fraction_bynode": 0.3, "lambda_l2": 1}
+_SETTINGS |= {"min_data_in_bin": 1, "use_missing": False, "verbose": -1}
+_SETTINGS |= {"deterministic": True, "force_col_wise": True}  # One seed gives the same trees.
+
+
+class BoostedTrees(NamedTuple):
+    """All the trees' nodes in one list. A leaf is both of its own children."""
+
+    roots: Tensor  # Outputs × rounds.
+    columns: Tensor
+    thresholds: Tensor
+    children: Tensor  # The left ones above the right.
+    values: Tensor
+
+    @classmethod
+    def fit(cls, x: np.ndarray, targets: np.ndarray, objective: str, seed: int) -> Self:
+        """An output for each column of `targets`, by one of LightGBM's objectives."""
+        import lightgbm
+
+        rows = np.random.default_rng(seed).permutation(len(x))[:_MOST_ROWS]
+        settings = _SETTINGS | {"objective": objective, "seed": seed}
+        settings["min_data_in_leaf"] = int(np.clip(len(rows) // 20, 2, 20))
+        settings["num_threads"] = min(torch.get_num_threads(), 1 + len(rows) // _ROWS_A_BLOCK)
+        data, nodes = lightgbm.Dataset(x[rows], free_raw_data=False), list[Any]()
+
+        def add(node: dict[str, Any]) -> int:
+            below = [add(node[side]) for side in ("left_child", "right_child") if side in node]
+            split = node.get("split_feature", 0), node.get("threshold", 0)
+            nodes.append((*split, node.get("leaf_value", 0), *(below or [len(nodes)] * 2)))
+            return len(nodes) - 1
+
+        roots, empty = [], add({})
+        for target in map(np.array, targets[rows].T):
+            trees = lightgbm.train(settings, data.set_label(target), _ROUNDS).dump_model()
+            own = [add(tree["tree_structure"]) for tree in trees["tree_info"]]
+            roots.append(own + [empty] * (_ROUNDS - len(own)))  # It stops if no split helps.
+        table = torch.tensor(nodes, dtype=torch.float64).T
+        return cls(torch.tensor(roots), table[0].long(), table[1], table[3:].long(), table[2])
+
+    def predict(self, x: Any) -> Tensor:
+        """Rows × outputs: the sums of the leaves, which are logits for a binary objective."""
+        sums = torch.empty(x.shape[0], len(self.roots), dtype=torch.float32)
+        for start in range(0, len(sums), _ROWS_A_BLOCK):
+            rows = slice(start, start + _ROWS_A_BLOCK)
+            block = torch.tensor(as_dense(x[rows]), dtype=torch.float64)
+            at = self.roots.ravel().expand(len(block), -1)
+            for _ in range(_DEPTH):
+                goes_right = block.gather(1, self.columns[at]) > self.thresholds[at]
+                at = self.children[goes_right.long(), at]
+            sums[rows] = self.values[at].unflatten(1, self.roots.shape).sum(dim=2)
+        return sums

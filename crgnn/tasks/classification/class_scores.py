@@ -1,0 +1,37 @@
+"""Scores of predicted classes, overall and class by class."""
+
+import numpy as np
+
+
+def decided(probabilities: np.ndarray, multilabel: bool) -> np.ndarray:
+    """A node gets its likeliest class, and if multilabel also every other above one half."""
+    chosen = (probabilities > 0.5) & multilabel
+    chosen[np.arange(len(probabilities)), probabilities.argmax(axis=1)] = True
+    return chosen
+
+
+def class_scores(
+    probabilities: np.ndarray, y: np.ndarray, multilabel: bool
+) -> tuple[dict[str, float], dict[str, np.ndarray]]:
+    """Overall, and by class. The means are over the classes that some of these nodes have."""
+    chosen = decided(probabilities, multilabel)
+    right, claimed, sizes = (x.sum(axis=0) for x in (chosen & y, chosen, y))
+    present, by_rank = sizes > 0, _average_precision(probabilities, y)
+    with np.errstate(invalid="ignore"):  # A class that is never given or never true has NaN.
+        per_class = {"precision": right / claimed, "recall": right / sizes}
+    overall = {
+        "accuracy": float((chosen == y).all(axis=1).mean()),
+        "macro_f1": float((2 * right[present] / (claimed + sizes)[present]).mean()),
+        "micro_f1": float(2 * right.sum() / (claimed + sizes).sum()),
+        "average_precision": float(by_rank[present].mean()),
+    }
+    return overall, per_class | {"average_precision": by_rank, "held_out": sizes}
+
+
+def _average_precision(probabilities: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """scikit-learn's, which would take seconds to check its input for thousands of classes."""
+    found = np.full(y.shape[1], np.nan)
+    for at in np.flatnonzero(y.any(axis=0)):
+        every, true = np.sort(-probabilities[:, at]), np.sort(-probabilities[y[:, at], at])
+        found[at] = (true.searchsorted(true, "right") / every.searchsorted(true, "right")).mean()
+    return found

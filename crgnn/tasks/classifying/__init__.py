@@ -1,1 +1,0 @@
-"""The parts of `classify`: three ways to guess a class, and their mixture."""

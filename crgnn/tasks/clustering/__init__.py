@@ -1,0 +1,5 @@
+"""Groups of nodes, by k-means or as communities."""
+
+from crgnn.tasks.clustering.node_clusters import Clustering, DetailedClustering, cluster
+
+__all__ = ["Clustering", "DetailedClustering", "cluster"]

@@ -1,0 +1,190 @@
+"""Groups of similar nodes."""
+
+import math
+import operator
+import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from scipy.optimize import linear_sum_assignment
+from sklearn import metrics
+from sklearn.cluster import KMeans
+from sklearn.exceptions import ConvergenceWarning
+
+from crgnn.graph.matrices import as_dense
+from crgnn.runtime.memory import require_memory
+from crgnn.runtime.progress import lasting
+from crgnn.tasks.clustering.communities import find_communities
+from crgnn.tasks.task_nodes import TaskNodes, task_inputs
+from crgnn.wording import listed, option, quoted
+
+METHODS = ("auto", "kmeans", "communities")
+_CANDIDATES = (*range(2, 13), 14, 16, 20, 25, 32, 40, 50)
+_SAMPLED_NODES = 3000
+_RESTARTS = 10
+_FINE_K, _FEWEST_IN_FINE = 200, 5
+# The silhouette of that many clusters, as a share of the best candidate's, from which communities
+# are chosen. They see features only through the weights, so a graph with features needs more.
+_FINE_SHARE, _FINE_SHARE_WITH_FEATURES = 0.5, 1.1
+_MOST_AMI_TERMS = 10**8
+
+
+@dataclass(eq=False)
+class Clustering:
+    """What `cluster` found. Scores are in [0, 1], on the labelled nodes, or None without labels.
+
+    Attributes:
+        clusters: each node's cluster, numbered from 0 by falling size.
+        k: the number of clusters.
+        accuracy: the accuracy under the best one-to-one match of clusters and classes.
+        nmi: the normalised mutual information of clusters and classes.
+        macro_f1: the mean of the classes' F1, under the same match.
+    """
+
+    clusters: np.ndarray
+    k: int
+    accuracy: float | None = None
+    nmi: float | None = None
+    macro_f1: float | None = None
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter((self.clusters, self.k, self.accuracy, self.nmi, self.macro_f1))
+
+
+@dataclass(eq=False)
+class DetailedClustering(Clustering):
+    """A `Clustering` and how it was made. It unpacks as the five attributes of a `Clustering`.
+
+    Attributes:
+        method: "kmeans" or "communities".
+        resolution: That of the communities, or None.
+        at_limit: Whether k was chosen, and is the most that k-means tries.
+        ami: The mutual information with the labels, adjusted for chance, since NMI grows with the
+            number of clusters. None without labels, or if it would take minutes.
+    """
+
+    method: str = "kmeans"
+    resolution: float | None = None
+    at_limit: bool = False
+    ami: float | None = None
+    _nodes: TaskNodes = field(repr=False, kw_only=True)
+
+    def to_frame(self) -> Any:
+        """Each node's `cluster`, indexed by id."""
+        return self._nodes.frame({"cluster": self.clusters})
+
+
+def cluster(
+    z: Any,
+    labels: Any = None,
+    *,
+    k: int | None = None,
+    method: str = "auto",
+    resolution: float | None = None,
+    type: str | None = None,
+    random_state: int | None = 0,
+) -> DetailedClustering:
+    """Groups the nodes, by k-means on the vectors or as communities of the graph.
+
+    Args:
+        z: The nodes' vectors, one a row: an array, or a data frame indexed by id.
+        labels: The graph, which communities need for its edges, or a label for each node as for
+            `classify`. Labels only score the result, and choose nothing.
+        k: Runs k-means with this many clusters. Otherwise k-means takes the k from 2 to 50 with
+            the best silhouette on a sample, and warns if that is 50.
+        method: "kmeans"; "communities", for Leiden's method on the edges weighted by the vectors;
+            or "auto", which takes communities if the vectors form many small groups.
+        resolution: Finds communities at this resolution. A higher one gives smaller communities.
+            By default the map equation chooses it.
+        type: With the graph, groups only the nodes `graph.nodes_of_type(type)`.
+        random_state: The random seed.
+
+    Returns:
+        Each node's cluster, their number and, given labels, the scores. Accuracy and F1 are under
+        the best one-to-one match of clusters and classes.
+    """
+    whole, nodes = task_inputs(z, labels, type)
+    z, found = nodes.rows(whole := as_dense(whole)), nodes.labels
+    method, at_limit = check_method(method, k, resolution, len(z)), False
+    require_memory("clustering", 2 * z.nbytes)
+    with lasting("clustering"):
+        if k is None and method != "communities":
+            k = _choose_k(z, nodes, method == "auto", random_state)
+            at_limit = k == _CANDIDATES[-1]
+        if k is not None:
+            method, k = "kmeans", operator.index(k)
+            clusters = KMeans(k, n_init=_RESTARTS, random_state=random_state).fit_predict(z)
+        elif nodes.graph:
+            numbers, resolution = find_communities(whole, nodes.graph, resolution, random_state)
+            present, clusters = np.unique(nodes.rows(numbers), return_inverse=True)
+            method, k = "communities", len(present)
+        else:
+            raise TypeError("communities need the graph in place of the labels")
+    if at_limit:
+        advice = f"pass a larger {option('k')}, or {option('method', 'communities')}"
+        message = f"the choice of k stopped at its limit of {k}, and there may be more clusters"
+        warnings.warn(f"{message}: {advice}", RuntimeWarning, stacklevel=2)
+    clusters = np.argsort(np.argsort(-np.bincount(clusters, minlength=k), kind="stable"))[clusters]
+    # Nodes with several labels are not scored.
+    scores = _scores(clusters, found.numbers) if found and found.numbers.max() >= 0 else {}
+    return DetailedClustering(
+        clusters, k, **scores, method=method, resolution=resolution, at_limit=at_limit, _nodes=nodes
+    )
+
+
+def check_method(method: str, k: int | None, resolution: float | None, num_nodes: int) -> str:
+    """The method that these arguments mean. Raises what `cluster` would, without any vectors."""
+    if (name := str(method).lower().replace("-", "")) not in METHODS:
+        raise ValueError(f"the method must be one of {listed(METHODS)}, not {quoted(method)}")
+    communities = name == "communities" or resolution is not None
+    if communities and (name == "kmeans" or k is not None):
+        uses = f"{option('k')} is for k-means, and {option('resolution')} is for communities"
+        raise ValueError(uses)
+    if resolution is not None and not 0 < resolution < math.inf:
+        raise ValueError(f"the resolution must be a number above 0, not {resolution}")
+    if communities:
+        return "communities"
+    if k is None and num_nodes < 3:
+        raise ValueError(f"choosing k needs at least 3 nodes, not {num_nodes}")
+    if k is not None and not 1 <= k <= num_nodes:
+        raise ValueError(f"k must be from 1 to the number of nodes, {num_nodes:,}, not {k}")
+    return name if k is None else "kmeans"
+
+
+def _choose_k(z: np.ndarray, nodes: TaskNodes, auto: bool, random_state: int | None) -> int | None:
+    """By the silhouette of a sample. With `auto`, None says that communities suit the graph."""
+    z = z[np.random.default_rng(random_state).permutation(len(z))[:_SAMPLED_NODES]]
+    distinct, distances = len(np.unique(z, axis=0)), metrics.pairwise_distances(z)
+
+    def silhouette(k: int, starts: int = 3) -> float:
+        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+            clusters = KMeans(k, n_init=starts, random_state=random_state).fit_predict(z)
+        apart = len(set(clusters)) > 1
+        return metrics.silhouette_score(distances, clusters, metric="precomputed") if apart else -1
+
+    tried = [(k, silhouette(k)) for k in _CANDIDATES if k <= min(distinct, max(2, len(z) // 2))]
+    k, best = max(tried, key=operator.itemgetter(1), default=(1, -1))
+    many, graph = min(_FINE_K, distinct // _FEWEST_IN_FINE), nodes.graph
+    if not auto or not graph or many <= _CANDIDATES[-1]:
+        return k
+    has_edges = np.median(nodes.rows(np.diff(graph.topology.undirected.indptr))) > 0
+    share = _FINE_SHARE_WITH_FEATURES if graph.num_features else _FINE_SHARE
+    return None if has_edges and silhouette(many, starts=1) >= share * best else k
+
+
+def _scores(clusters: np.ndarray, labels: np.ndarray) -> dict[str, Any]:
+    y, given = labels[labels >= 0], clusters[labels >= 0]
+    require_memory("matching clusters and classes", 16 * int(given.max() + 1) * len(np.unique(y)))
+    counts = metrics.cluster.contingency_matrix(y, given)
+    classes, matches = linear_sum_assignment(counts, maximize=True)
+    right = counts[classes, matches]
+    f1 = 2 * right / (counts.sum(axis=1)[classes] + counts.sum(axis=0)[matches])
+    scores = {"accuracy": right.sum() / len(y), "macro_f1": f1.sum() / len(counts)}
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "The number of unique classes")
+        scores["nmi"] = metrics.normalized_mutual_info_score(y, given)
+        if len(y) * min(counts.shape) <= _MOST_AMI_TERMS:
+            scores["ami"] = metrics.adjusted_mutual_info_score(y, given)
+    return {name: float(score) for name, score in scores.items()}

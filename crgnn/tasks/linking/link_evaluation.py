@@ -1,0 +1,242 @@
+"""How well hidden edges are found: in lists of suggestions, and among other pairs."""
+
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy.sparse as sp
+import torch
+from sklearn.base import clone
+from sklearn.metrics import average_precision_score, roc_auc_score
+from sklearn.preprocessing import normalize
+
+from crgnn import ops
+from crgnn.embedder import Embedder
+from crgnn.graph import Graph
+from crgnn.tasks.linking.candidates import most_popular
+from crgnn.tasks.linking.edge_split import Hidden, hide, hide_at_random
+from crgnn.tasks.linking.link_edges import Edges, RelationName
+from crgnn.tasks.linking.link_lists import Links, as_links, check_links, closest
+from crgnn.tasks.linking.ranker import LinkRanker
+from crgnn.tasks.linking.sparse_rows import blocks, operand, scaled, values_at, with_values
+
+_VALUES_A_BLOCK = 1 << 22
+_MOST_NODES = 10_000  # Of a split that is drawn here. Their mean is then within about 0.4 points.
+
+
+class LinkScores(NamedTuple):
+    """How well one method tells held-out edges from other pairs. Scores are in [0, 1].
+
+    Attributes:
+        auc: the area under the ROC curve.
+        ap: the average precision.
+        hits: the share of the edges that score strictly above the k-th best of the other pairs.
+    """
+
+    auc: float
+    ap: float
+    hits: float
+
+
+class LinkEvaluation(NamedTuple):
+    """What `evaluate_links` found.
+
+    Attributes:
+        embeddings: the scores of the vectors' cosine.
+        adamic_adar: the scores of Adamic-Adar, on the same pairs.
+        held_out: the number of held-out edges, and of other pairs.
+        k: the k of Hits@k.
+    """
+
+    embeddings: LinkScores
+    adamic_adar: LinkScores
+    held_out: int
+    k: int
+
+
+class ListScores(NamedTuple):
+    """How good one method's lists are, as means over the nodes that have hidden edges.
+
+    Attributes:
+        recall: the share of a node's hidden edges that are in its list of k, in [0, 1].
+        ndcg: the normalised discounted cumulative gain, which also rewards an early place.
+        precision: the number of those edges, divided by k.
+    """
+
+    recall: float
+    ndcg: float
+    precision: float
+
+
+class SuggestionEvaluation(NamedTuple):
+    """What `evaluate_suggestions` found.
+
+    Attributes:
+        methods: the scores of "ranker", "cosine", "resource_allocation" and "popularity".
+        split: how the hidden edges were chosen: "random", "time" or "given".
+        nodes: how many nodes got lists.
+        k: the length of a list.
+        pairs: the AUC and the like, on the same hidden edges.
+    """
+
+    methods: dict[str, ListScores]
+    split: str
+    nodes: int
+    k: int
+    pairs: LinkEvaluation
+
+
+def evaluate_links(
+    graph: Graph,
+    embedder: Embedder | None = None,
+    *,
+    k: int = 10,
+    test: float = 0.1,
+    random_state: int | None = 0,
+    relation: RelationName = None,
+) -> LinkEvaluation:
+    """Trains a new copy of an embedder without some edges, and scores those edges by cosine.
+
+    Adamic-Adar gets the same remaining edges and the same pairs, which `split_edges` draws. No
+    degree, message or structural feature sees a held-out edge.
+
+    Args:
+        graph: the graph.
+        embedder: the embedder whose arguments to use; by default `Embedder()`.
+        k: the k of Hits@k. It is lowered to half the number of held-out edges if it is more.
+        test: the share of the edges to hold out.
+        random_state: the random seed of the split, and of the default embedder.
+        relation: the kind of edge to hold out, as in `LinkRanker`.
+
+    Returns:
+        The scores of both methods.
+    """
+    check_links(k, 1, 1)
+    hidden = hide_at_random(graph, relation, test, random_state)
+    return score_pairs(fresh_vectors(hidden, embedder, random_state), hidden, k)
+
+
+def evaluate_suggestions(
+    graph: Graph,
+    ranker: LinkRanker | None = None,
+    embedder: Embedder | None = None,
+    *,
+    k: int = 10,
+    test: float = 0.1,
+    test_edges: Any = None,
+    random_state: int | None = 0,
+) -> SuggestionEvaluation:
+    """Hides edges, fits new copies of a ranker and an embedder without them, and scores the lists.
+
+    Args:
+        graph: if it has `edge_times`, its latest edges are hidden; else they are drawn at random.
+        ranker: it also says which relation is scored.
+        embedder: for the plain cosine.
+        k: the length of a node's list, which is chosen from all nodes of the right type.
+        test: the share to hide. With times and two types, it is the share of each source's edges.
+        test_edges: 2 × n node numbers to score instead. Any that the graph has are removed from it.
+        random_state: of the split, and of the default ranker and embedder.
+
+    Returns:
+        The scores of the ranker's lists, and of three simpler methods'.
+    """
+    ranker = LinkRanker(random_state=random_state) if ranker is None else clone(ranker)
+    check_links(k, 1, 1)
+    hidden = hide(graph, ranker.relation, test, test_edges, random_state)
+    embed = partial(fresh_vectors, hidden, embedder, random_state)
+    return evaluate_on(hidden, ranker.fit(hidden.train), embed, k, random_state)
+
+
+def evaluate_on(
+    hidden: Hidden, ranker: LinkRanker | None, embed: Callable[[], Any], k: int, seed: int | None
+) -> SuggestionEvaluation:
+    """The ranker is that of `hidden.train`, and `embed` gives that graph's vectors at length 1."""
+    edges = Edges.of(hidden.train, hidden.relation)
+    truth = edges.matrix_of(hidden.pairs)
+    nodes = scored_nodes(hidden, truth, seed)
+    # A pair that is hidden here loses all its edges, so one that has any cannot be right.
+    strangers = hidden.split != "given"
+    taken, length = edges.taken(nodes, strangers), check_links(k, len(nodes), len(edges.targets))
+    popular = most_popular(edges, taken, length).numpy()
+    lists = {}
+    if ranker is not None:
+        lists["ranker"] = ranker.suggest(hidden.train, k, nodes=nodes, strangers=strangers)
+    z = embed()  # Only now, so that it does not share the memory with the ranker's work.
+    lists |= {
+        "cosine": as_links(nodes, *closest(z, edges, nodes, edges.targets, length, strangers)),
+        "resource_allocation": as_links(nodes, *resource_allocation(edges, nodes, taken, length)),
+        "popularity": as_links(nodes, popular, popular),
+    }
+    methods = {name: score_lists(found, truth, nodes, k) for name, found in lists.items()}
+    pairs = score_pairs(z, hidden, k)
+    return SuggestionEvaluation(methods, hidden.split, len(nodes), k, pairs)
+
+
+def fresh_vectors(hidden: Hidden, embedder: Embedder | None, seed: int | None) -> np.ndarray:
+    """Of length 1, from a new copy of the embedder that is fitted without the hidden edges."""
+    embedder = Embedder(random_state=seed) if embedder is None else clone(embedder)
+    if embedder.checkpoint is not None:  # Its own folder is for the graph with every edge.
+        embedder.set_params(checkpoint=Path(embedder.checkpoint, f"without-{hidden.name}"))
+    return normalize(embedder.vectors(hidden.train, fit=True).whole(), copy=False)
+
+
+def scored_nodes(hidden: Hidden, truth: sp.csr_array, seed: int | None) -> np.ndarray:
+    nodes = np.flatnonzero(np.diff(truth.indptr))
+    if hidden.split == "given":
+        return nodes
+    return np.sort(np.random.default_rng(seed).permutation(nodes)[:_MOST_NODES])
+
+
+def score_lists(found: Links, truth: sp.csr_array, nodes: np.ndarray, k: int) -> ListScores:
+    """Row u of `truth` holds u's hidden edges. Each of the nodes has some, and may have no list."""
+    hits = values_at(truth, found.nodes, found.partners) > 0
+    counts = np.diff(truth.indptr)[found.nodes[hits]]
+    ideal = np.cumsum(1 / np.log2(2 + np.arange(min(k, truth.shape[1]))))
+    gains = 1 / np.log2(1 + found.ranks[hits]) / ideal[counts.clip(max=len(ideal)) - 1]
+    totals = (1 / counts).sum(), gains.sum(), hits.sum() / k
+    return ListScores(*(float(total / len(nodes)) for total in totals))
+
+
+def score_pairs(z: np.ndarray, hidden: Hidden, k: int) -> LinkEvaluation:
+    """The rows of z have length 1."""
+    held_out, pairs = hidden.pairs.shape[1], np.hstack([hidden.pairs, hidden.negatives])
+    k = min(k, max(1, held_out // 2))  # Any scores at all beat the very worst of the others.
+    parts = blocks(pairs.shape[1], max(1, _VALUES_A_BLOCK // z.shape[1]))
+    cosines = np.concatenate([np.einsum("ij,ij->i", *z[pairs[:, at]]) for at in parts])
+    both = cosines, adamic_adar(hidden.train, pairs)
+    ours, theirs = (score_links(scores[:held_out], scores[held_out:], k) for scores in both)
+    return LinkEvaluation(ours, theirs, held_out, k)
+
+
+def score_links(positives: np.ndarray, negatives: np.ndarray, k: int) -> LinkScores:
+    """Ties earn nothing: constant scores have the AUC and AP of chance, and no hits."""
+    scores = np.concatenate([positives, negatives])
+    truth = np.arange(len(scores)) < len(positives)
+    return LinkScores(
+        float(roc_auc_score(truth, scores)),
+        float(average_precision_score(truth, scores)),
+        float(np.mean(positives > np.partition(negatives, -k)[-k])),
+    )
+
+
+def adamic_adar(graph: Graph, pairs: np.ndarray) -> np.ndarray:
+    """Σ 1 / log(degree) over each pair's common neighbours, without weights or directions."""
+    edges = graph.topology.undirected
+    neighbours = operand(with_values(edges, np.ones(edges.nnz, np.float32)))
+    worth = 1 / np.log(np.diff(edges.indptr).clip(min=2))  # A common neighbour has two or more.
+    endpoints, weights = torch.from_numpy(pairs), torch.from_numpy(worth)[:, None]
+    return ops.pair_overlaps(neighbours, neighbours, endpoints, weights)[:, 0].numpy()
+
+
+def resource_allocation(
+    edges: Edges, nodes: np.ndarray, taken: sp.csr_array, k: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Σ 1 / degree over common neighbours. A bipartite graph has none, so it takes three steps."""
+    links = edges.neighbours
+    spread = scaled(links, 1 / np.diff(links.indptr).clip(min=1))
+    left, right = operand(links[nodes]), operand(scaled(spread, None, edges.is_target))
+    middle = operand(spread) if edges.bipartite else None
+    partners, sums = ops.sparse_product_topk(left, right, k, middle=middle, exclude=operand(taken))
+    return partners.masked_fill_(sums <= 0, -1).numpy(), sums.numpy()

@@ -1,0 +1,1 @@
+"""The HTML report. Start reading at page.py."""

@@ -1,0 +1,123 @@
+"""What every task starts from: its nodes, their vectors and their labels, matched by id."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from crgnn.graph import Graph, Split, chosen_nodes
+from crgnn.graph.checks import from_torch
+from crgnn.graph.indices import index_of, places_by_text, rows_in
+from crgnn.io.labels import Labels, labels_of_array
+from crgnn.optional import is_instance
+from crgnn.tables.sources import is_frame
+from crgnn.wording import counted, quoted
+
+
+@dataclass(frozen=True, eq=False)
+class TaskNodes:
+    """All the nodes, or those of one type. The labels and the split number them from 0."""
+
+    graph: Graph | None
+    type: str | None
+    numbers: np.ndarray  # In the whole graph.
+    given_labels: Any = None  # If there is no graph.
+    frame_index: Any = None  # Likewise.
+
+    @classmethod
+    def of(cls, graph: Graph, type_name: str | None = None) -> "TaskNodes":
+        return cls(graph, type_name, chosen_nodes(graph, type_name))
+
+    def rows(self, x: Any) -> Any:
+        return x if self.type is None else x[self.numbers]
+
+    @cached_property
+    def labels(self) -> Labels | None:
+        """With only the classes that these nodes have. It is None if they have none."""
+        graph, count = self.graph, len(self.numbers)
+        if (given := graph.labels if graph else self.given_labels) is None:
+            return None
+        if not graph or graph.classes is None:
+            if (found := labels_of_array(self.rows(given), count)) is None:
+                raise ValueError(f"labels must hold one label for each of the {count} nodes")
+        else:
+            found = Labels(given, graph.classes, None, graph.label_sets)
+            if self.type is not None:
+                rows, numbers = self.rows(found.matrix).nonzero()
+                present, numbers = np.unique(numbers, return_inverse=True)
+                found = Labels.of_pairs(rows, numbers, count, graph.classes[present], None)
+        return found if len(found.classes) else None
+
+    @property
+    def split(self) -> Split | None:
+        split = self.graph.split if self.graph else None
+        if split is None or self.type is None:
+            return split
+        return Split(*(np.flatnonzero(np.isin(self.numbers, part)) for part in split))
+
+    def frame(self, columns: dict[str, Any]) -> Any:
+        import pandas as pd
+
+        index = index_of(self.graph, self.type) if self.graph else self.frame_index
+        return pd.DataFrame(columns, index=index)
+
+
+def task_inputs(z: Any, labels: Any, type_name: str | None = None) -> tuple[Any, TaskNodes]:
+    """Every node's vector in float32, and the task's nodes. `labels` may be a graph."""
+    graph = labels if isinstance(labels, Graph) else None
+    if (index := z.index if is_frame(z) else None) is not None:
+        z = z.to_numpy()[rows_in(index, graph) if graph else slice(None)]
+    z = from_torch(z)
+    z = sp.csr_array(z, dtype=np.float32) if sp.issparse(z) else np.asarray(z, np.float32)
+    if z.ndim != 2 or not z.shape[1] or not np.isfinite(z.sum(dtype=float)):
+        raise ValueError("z must be a matrix of finite numbers, with a row for each node")
+    if graph:
+        if z.shape[0] != graph.num_nodes:
+            raise ValueError(f"z has {z.shape[0]} rows, but the graph has {graph.num_nodes} nodes")
+        return z, TaskNodes.of(graph, type_name)
+    if type_name is not None:
+        raise TypeError("type=... needs the graph in place of the labels")
+    labels = _as_series(labels) if is_frame(labels) else labels
+    if is_instance(labels, "pandas", "Series"):
+        labels = _in_row_order(labels, index)
+    return z, TaskNodes(None, None, np.arange(z.shape[0]), labels, index)
+
+
+def labelled_type(graph: Graph) -> str | None:
+    """The only type that has labels, among several."""
+    types = graph.node_types
+    if not types.several or (labels := TaskNodes.of(graph).labels) is None:
+        return None
+    found = np.unique(types.numbers[labels.matrix.nonzero()[0]])
+    return types.names[found[0]] if len(found) == 1 else None
+
+
+def _as_series(labels: Any) -> Any:
+    """From a frame with one column of labels, or with a column of 0 and 1 for each class."""
+    if labels.shape[1] == 1:
+        return labels.iloc[:, 0]
+    if not labels.isin([0, 1]).all(axis=None):
+        raise ValueError("a frame of labels must have one column, or one of 0 and 1 for each class")
+    return labels.astype(bool).apply(lambda row: list(labels.columns[row]), axis=1)
+
+
+def _in_row_order(labels: Any, index: Any) -> Any:
+    if index is None:
+        if list(labels.index) == list(range(len(labels))):
+            return labels
+        raise ValueError(
+            "the labels' index is not 0, 1, 2, …: pass z as a frame indexed by id too, or "
+            "labels.reindex(graph.ids).to_numpy(), or labels.to_numpy() if they are in node order"
+        )
+    rows = places_by_text(index, labels.index)
+    if (rows < 0).any():
+        raise ValueError(
+            f"the labels' index has {counted(int((rows < 0).sum()), 'id')} that z lacks, such as "
+            f"{quoted(labels.index[rows.argmin()])}"
+        )
+    sets: list[list[Any]] = [[] for _ in index]  # An id may come several times.
+    for row, own in zip(rows, labels.astype(object).where(labels.notna(), None), strict=True):
+        sets[row] += list(own) if isinstance(own, list | tuple | set | np.ndarray) else [own]
+    return sets if max(map(len, sets)) > 1 else [own[0] if own else None for own in sets]
