@@ -130,7 +130,7 @@ def contenders(given: crgnn.Graph, device: torch.device, compiled: bool) -> dict
     prepared = model.features.reduce(model.encode(given))
     x = FeatureRows(prepared, model.recipe, prepared.device).all(dense=True)
     graph = with_features(prepared, np.asarray(x)).to(device)
-    dim = model.settings.encoder_dim
+    dim = model.recipe.encoder_dim
     recipe = replace(model.recipe, dim=dim, own_features=0, components=0, unit_features=False)
     ours = partial(OnWholeGraph, graph, ML(), recipe)
     peers = {"HeteroConv": HeteroModel(graph, dim, tuned=False)}

@@ -4,39 +4,41 @@ import inspect
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from operator import attrgetter
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 import torch
 
-from crgnn import presets
 from crgnn.arguments import RULES, Arguments, name_of, options_of
 from crgnn.features.sentences import encoding_text
 from crgnn.graph import Graph
 from crgnn.inference.vectors import Vectors
 from crgnn.io import load
-from crgnn.io.descriptions import Description, check_known
 from crgnn.io.loading import with_text_model
+from crgnn.io.model_file import write_model
 from crgnn.io.prepared.graph import as_stored
-from crgnn.model import Model, Settings
+from crgnn.io.stored_json import check_known, reading
+from crgnn.model import Model
 from crgnn.nn import ContrastModel
 from crgnn.objectives import Objective
 from crgnn.pipeline import Pipeline
+from crgnn.recipe import Recipe
 from crgnn.runtime.devices import choose_device
+from crgnn.runtime.plan import Plan
 from crgnn.runtime.workers import Workers, joined, own_gpu
 
 _OVERRIDES: tuple[str, ...] = ("dim", "layers", "epochs", "lr", "reg_weight", "patience")
 _OVERRIDES += ("batch_size", "fanouts", "steps_per_epoch", "dtype")
-_PLAIN = (str, int, float, np.generic, list, tuple, np.ndarray)  # Arguments that a file keeps.
+_PLAIN = (str, int, float, np.generic, list, tuple, np.ndarray)  # Arguments that a file keeps,
+_NOT_SAVED = {"device", "checkpoint", "distributed", "verbose"}  # but for these.
 
 
-def _of_model(field: str) -> Any:
-    def assign(self: "BaseEmbedder", value: Any) -> None:
-        self.fitted_model_ = replace(self._model, **{field: value})
-
-    return property(lambda self: getattr(self._model, field), assign)
+@dataclass(frozen=True)
+class Settings(Plan, Recipe):
+    """A recipe and its plan as one record."""
 
 
 class BaseEmbedder:
@@ -44,10 +46,11 @@ class BaseEmbedder:
 
     _keeps_its_model = True
 
-    encoder_: torch.nn.Module = _of_model("module")
-    loss_curve_: list[float] = _of_model("loss_curve")
-    norm_curve_: list[tuple[float, float]] = _of_model("norm_curve")
-    n_features_in_: int = _of_model("num_features")
+    encoder_ = property(attrgetter("_model.module"))
+    loss_curve_ = property(attrgetter("_model.loss_curve"))
+    norm_curve_ = property(attrgetter("_model.norm_curve"))
+    n_features_in_ = property(attrgetter("_model.num_features"))
+    structural_ = property(attrgetter("_model.features.is_structural"))
 
     def __init__(
         self,
@@ -103,31 +106,26 @@ class BaseEmbedder:
             An object whose slices, such as `z[1000:2000]`, are arrays. Of several workers on a
             prepared graph, each gets the rows of its own shards.
         """
-        if not fit:
-            self._check_fitted()
+        model = None if fit else self._model
         graph = on_device(self, graph)
         with self._joined(graph, fit) as workers:
             graph = graph.to(workers.device)
-            return self._fit(graph, workers)() if fit else self._model.vectors(graph, workers)
+            return model.vectors(graph, workers) if model else self._fit(graph, workers)()
 
     def _joined(self, graph: Graph, fit: bool) -> AbstractContextManager[Workers]:
         return at_work(self, graph.device, in_step=reads_from_disk(self, graph, fit))
 
     def _fit(self, graph: Graph, workers: Workers) -> Callable[[], Vectors]:
+        schema = graph.schema
+        names = inspect.signature(type(self)).parameters.keys() - _NOT_SAVED  # A subclass's own.
+        saved = {n: v for n in sorted(names) if isinstance(v := getattr(self, n, None), _PLAIN)}
+        saved["model"] = name_of(self.model)
         if self.text_model is not None:
             graph = with_text_model(graph, self.text_model, workers)
+            saved["text_model"] = os.fspath(self.text_model)
         model, infer = Pipeline(graph, _arguments_of(self), workers, self._keeps_its_model).run()
-        plain = {
-            name: value
-            for name, value in self._arguments().items()
-            if isinstance(value, _PLAIN)
-            and name not in ("device", "checkpoint", "distributed", "verbose")
-        }
-        plain["model"] = name_of(self.model)
-        if self.text_model is not None:
-            plain["text_model"] = os.fspath(self.text_model)
-        made_with = {"arguments": plain, "model_options": options_of(self.model)}
-        self.fitted_model_ = replace(model, made_with=made_with)
+        options = options_of(self.model)
+        self.fitted_model_ = replace(model, arguments=saved, model_options=options, schema=schema)
         return infer
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -136,7 +134,7 @@ class BaseEmbedder:
         Args:
             path: the file.
         """
-        self._model.save(Path(path))
+        write_model(Path(path), self._model)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str], *, encoder: torch.nn.Module | None = None) -> Self:
@@ -153,53 +151,43 @@ class BaseEmbedder:
             ValueError: if the file is damaged, or comes from a newer release.
         """
         model = Model.load(Path(path), encoder)
-        with Description(model.made_with, Path(path)).reading():
-            self = cls(**model.made_with["arguments"], encoder=encoder)
-            if (options := model.made_with["model_options"]) is not None:
-                check_known("model", [name_of(self.model)], RULES)
-                self.model = RULES[name_of(self.model)](**options)
-        is_earlier = model.recipe.smoothing == presets.resolve("v1", None)[0].smoothing
-        if is_earlier and str(self.preset or "default").lower() == "default":
-            self.preset = "v1"  # It was the default then.
+        with reading(Path(path)):
+            self = _built(cls, model.arguments | {"encoder": encoder})
+            if model.model_options is not None:
+                check_known("model", [model.arguments["model"]], RULES)
+                self.model = _built(RULES[model.arguments["model"]], model.model_options)
         self.fitted_model_ = model
         return self
 
-    def _arguments(self) -> dict[str, Any]:
-        return {
-            name: getattr(self, name) for name in sorted(inspect.signature(BaseEmbedder).parameters)
-        }
-
-    def _check_fitted(self) -> None:
-        if not hasattr(self, "fitted_model_"):
-            raise ValueError("the embedder is not fitted yet")
-
     @property
     def _model(self) -> Model:
-        self._check_fitted()
+        if not hasattr(self, "fitted_model_"):
+            from sklearn.exceptions import NotFittedError
+
+            raise NotFittedError("the embedder is not fitted yet: call fit, or load a saved one")
         return self.fitted_model_
 
     @property
     def settings_(self) -> Settings:
-        return self._model.settings
-
-    @settings_.setter
-    def settings_(self, settings: Settings) -> None:
-        self.fitted_model_ = replace(self._model, **settings.parts())
-
-    @property
-    def structural_(self) -> bool:
-        return self._model.features.is_structural
+        return Settings(**vars(self._model.recipe), **vars(self._model.plan))
 
     @property
     def summary_(self) -> str:
-        blend = self._model.features.blend
-        return "\n".join(blend.findings) if blend else ""
+        joined = self._model.features.concatenation
+        return "\n".join(joined.findings) if joined else ""
 
 
 class OneRun(BaseEmbedder):
     """Its model is used no further, so workers need not gather each other's positions."""
 
     _keeps_its_model = False
+
+
+def _built(kind: type, arguments: dict[str, Any]) -> Any:
+    known = inspect.signature(kind).parameters
+    if all(parameter.kind is not parameter.VAR_KEYWORD for parameter in known.values()):
+        check_known("argument", arguments, known)
+    return kind(**arguments)
 
 
 def _arguments_of(embedder: BaseEmbedder) -> Arguments:

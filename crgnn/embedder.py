@@ -7,7 +7,6 @@ from typing import Any, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator
-from sklearn.utils.validation import check_is_fitted
 
 from crgnn.base_embedder import BaseEmbedder, on_device, reads_from_disk
 from crgnn.graph import Graph
@@ -29,8 +28,7 @@ class Embedder(BaseEmbedder, BaseEstimator):
     Args:
         model: "ml", "lc" or "co"; a `crgnn.nn.ContrastModel` such as `LC(rounds=3)`; or a loss of
             your own, as a `crgnn.objectives.Objective`.
-        preset: "default", "paper", or "v1", which was the default before. It fills in the next nine
-            arguments where they are None.
+        preset: "default" or "paper". It fills in the next nine arguments where they are None.
         dim: the width of the embeddings.
         layers: the depth of the GCN.
         epochs: run exactly this many, unless `patience` is given too. 0 is the untrained encoder.
@@ -67,6 +65,8 @@ class Embedder(BaseEmbedder, BaseEstimator):
         summary_: what the default found in the graph, and how it weighed the vectors' parts.
         fitted_model_: all of these as one object, whose other members may change in any release.
     """
+
+    _output = "default"
 
     def fit(self, graph: Graph, y: None = None) -> Self:
         """Trains on a graph. Its labels are not read.
@@ -106,7 +106,6 @@ class Embedder(BaseEmbedder, BaseEstimator):
         Returns:
             An N × dim float32 array in the order of `graph.ids`, or a frame after `set_output`.
         """
-        check_is_fitted(self)
         graph = on_device(self, graph)
         return self._as_output(self.vectors(graph).whole(), graph)
 
@@ -122,9 +121,11 @@ class Embedder(BaseEmbedder, BaseEstimator):
         """
         if transform not in (None, "default", "pandas"):
             raise ValueError(f"transform must be 'default' or 'pandas', not {transform!r}")
-        if transform is not None:
-            self._sklearn_output_config = {"transform": transform}  # `clone` copies this name.
+        self._output = transform or self._output
         return self
+
+    def __sklearn_clone__(self) -> Self:
+        return super().__sklearn_clone__().set_output(transform=self._output)
 
     def get_feature_names_out(self, input_features: None = None) -> np.ndarray:
         """Names the vectors' columns.
@@ -138,7 +139,7 @@ class Embedder(BaseEmbedder, BaseEstimator):
         return np.array([f"z{at}" for at in range(self.settings_.dim)], object)
 
     def _as_output(self, z: np.ndarray, graph: Graph) -> Any:
-        if getattr(self, "_sklearn_output_config", {}).get("transform") != "pandas":
+        if self._output != "pandas":
             return z
         import pandas as pd
 
@@ -154,7 +155,6 @@ class Embedder(BaseEmbedder, BaseEstimator):
             graph: as in `transform`.
             path: the file. Its suffix chooses one of `crgnn embed`'s formats.
         """
-        self._check_fitted()
         graph, path = on_device(self, graph), Path(path)
         with self._joined(graph, fit=False) as workers, ExitStack() as claim:
             if in_parts := workers.count > 1 and reads_from_disk(self, graph, fit=False):
@@ -171,9 +171,3 @@ class Embedder(BaseEmbedder, BaseEstimator):
                 vectors = self.vectors(graph)
             if writes:
                 write_vectors(path, vectors, graph)
-
-    def _arguments(self) -> dict[str, Any]:
-        return dict(self.get_params(deep=False))  # A subclass has its own.
-
-    def _check_fitted(self) -> None:
-        check_is_fitted(self)

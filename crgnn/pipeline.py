@@ -5,22 +5,22 @@ from collections.abc import Callable
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from functools import partial
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import torch
 from torch import Tensor
 
 from crgnn.arguments import Arguments
-from crgnn.features.pipeline import FeaturePipeline, Prepared
+from crgnn.features.pipeline import FeaturePipeline
 from crgnn.features.structural import are_uninformative
 from crgnn.graph import Graph, changed
 from crgnn.inference.passes import Inference, Layerwise, OnePass, room_for
-from crgnn.inference.read_out import ReadOut
+from crgnn.inference.postprocessing import PostProcessing
 from crgnn.inference.smoothing import fit_basis
 from crgnn.inference.vectors import Vectors
 from crgnn.io.model_file import as_json
 from crgnn.io.prepared.graph import as_stored
-from crgnn.model import Model, Setup, described_parts, fingerprint_of, workload_of
+from crgnn.model import Model, Setup, fingerprint_of, workload_of
 from crgnn.objectives import Objective
 from crgnn.recipe import Recipe
 from crgnn.runtime import footprint
@@ -34,8 +34,8 @@ from crgnn.sampling.mini_batches import MiniBatches
 from crgnn.training.checkpoint import Checkpoint, claimed_folder
 from crgnn.training.learner import Learner
 from crgnn.training.loop import train
-from crgnn.training.own_positions import OwnPositions
 from crgnn.training.position import Epoch
+from crgnn.training.position_files import PositionFile
 from crgnn.training.progress import with_progress
 
 T = TypeVar("T")
@@ -61,7 +61,6 @@ class Pipeline:
         if arguments.resolve(batched=workers.count > 1)[0].bfloat16:
             check_bfloat16(graph.device)
         self._checkpoint: Checkpoint | None = None
-        self._resumed: dict[str, Any] = {}
 
     def run(self) -> tuple[Model, Callable[[], Vectors]]:
         """The model, and a function that infers the graph's vectors."""
@@ -71,16 +70,29 @@ class Pipeline:
 
     def _fit(self) -> tuple[Model, Callable[[], Vectors]]:
         own, device = self._arguments.encoder, self._graph.device
-        recipe, plan = self._settled("plan", self._plan)
+        # A resumed run keeps what it settled, which free memory or rounding might change.
+        if resumed := self._checkpoint.state if self._checkpoint else None:
+            recipe, plan, seed = resumed.setup.recipe, resumed.setup.plan, resumed.seed
+        else:
+            recipe, plan = self._agreed(self._plan)
+            seed = self._agreed(lambda: draw_seed(self._arguments.random_state))
+        if self._stored and not recipe.blended:  # The checkpoint's settings need the whole graph.
+            if self._workers.count > 1:
+                raise ValueError("workers cannot resume this checkpoint from a prepared graph")
+            self._stored = None
         if own is None:
             whole, training = not plan.batch_size, recipe.epochs > 0
             footprint.check_fits(self._work, recipe, plan, whole=whole, training=training)
         if self._stored and plan.batch_size:
             self._graph = self._stored.own_part(self._workers)
         _log.info("training %s", plan.describe(self._workers.count, recipe.mean))
-        seed = self._settled("seed", lambda: draw_seed(self._arguments.random_state))
         with torch.inference_mode(False), running_on(device), room_for(self._graph):
-            setup, prepared = self._prepare(recipe, plan, seed)
+            if resumed:
+                setup, prepared = self._resume(resumed.setup, seed)
+            else:
+                setup, prepared = self._prepare(recipe, plan, seed)
+        if setup.features.concatenation:
+            _log.info("%s", "\n".join(setup.features.concatenation.findings))
         with torch.inference_mode(False), running_on(device), room_for(self._graph):
             setup, learner = self._new_learner(setup, prepared, seed)
             inference, history = self._train(setup, learner, prepared)
@@ -92,34 +104,24 @@ class Pipeline:
             **vars(setup),
             module=setup.new_module(own, learner.encoder.module.state_dict()),
             own_encoder=None if own is None else type(own).__name__,
+            basis=basis,
             loss_curve=[epoch.loss for epoch in history],
             norm_curve=[(epoch.norm_mean, epoch.norm_variance) for epoch in history],
-            basis=basis,
+            arguments={},
+            model_options=None,
+            task_tensors={},
         )
-        return model, partial(setup.read_out.apply, inference, setup.recipe, basis)
+        return model, partial(setup.postprocessing.apply, inference, setup.recipe, basis)
 
     def _open_checkpoint(self, claim: ExitStack) -> None:
         folder, workers = self._arguments.checkpoint, self._workers
         if folder is None and workers.count == 1:
             return
-        run = {"graph": fingerprint_of(self._graph)}
-        run |= self._arguments.identify()
+        run = {"graph": fingerprint_of(self._graph)} | self._arguments.identify()
         workers.check_same(as_json(run), "the workers were given different graphs or settings")
-        if folder is None:
-            return
-        workers.from_first(lambda: claim.enter_context(claimed_folder(folder)))
-        self._checkpoint = Checkpoint(folder, run, workers)
-        if start := self._checkpoint.start:
-            parts = described_parts(*start)
-            self._resumed = parts | {"plan": (parts["recipe"], parts["plan"])}
-            self._resumed |= {"seed": start[1]["seed"], "components": parts["recipe"].components}
-
-    def _settled(self, name: str, settle: Callable[[], T]) -> T:
-        """As the checkpoint has it, or as the first worker finds it for all.
-
-        Free memory, and the signs of principal components, differ between runs and machines.
-        """
-        return self._resumed[name] if self._resumed else self._agreed(settle)
+        if folder is not None:
+            workers.from_first(lambda: claim.enter_context(claimed_folder(folder)))
+            self._checkpoint = Checkpoint(folder, run, workers, Setup)
 
     def _agreed(self, find: Callable[[], T]) -> T:
         """Where each worker has only some of the rows, all take part in finding it."""
@@ -166,31 +168,30 @@ class Pipeline:
 
     def _prepare(self, recipe: Recipe, plan: Plan, seed: int) -> tuple[Setup, Graph]:
         """With the graph, whose features are now those that the encoder reads."""
-        graph, by_products = changed(self._graph), list[Prepared]()
+        graph, by_products = changed(self._graph), list[Graph]()
 
         def fit() -> FeaturePipeline:
             features, prepared = FeaturePipeline.fit(graph, recipe, seed)
             by_products.append(prepared)
             return features
 
-        if not graph.topology.is_stored:
-            features = self._settled("features", fit)
-        elif self._resumed:
-            features = self._own_positions(seed).restored(self._resumed["features"], graph)
-        else:
-            features = fit()  # The workers agree on each part as they go.
-        prepared, num_features = by_products[0] if by_products else features.prepare(graph)
-        read_out = self._settled("read_out", lambda: ReadOut.fit(prepared, recipe, features.blend))
-        if blend := features.blend:
-            recipe = replace(
-                recipe, components=self._settled("components", partial(blend.read, recipe))
-            )
-            _log.info("%s", "\n".join(blend.findings))
-        return Setup(recipe, plan, features, read_out, num_features), prepared
+        # On a stored graph, the workers agree on each part as they go.
+        features = fit() if graph.topology.is_stored else self._workers.from_first(fit)
+        prepared = by_products[0] if by_products else features.prepare(graph)
+        joined = features.concatenation
+        after = self._agreed(lambda: PostProcessing.fit(prepared, recipe, joined))
+        if joined:
+            recipe = replace(recipe, components=joined.read(recipe), own_features=after.width)
+        width = features.num_inputs or prepared.num_features
+        return Setup(recipe, plan, features, after, width), prepared
 
-    def _own_positions(self, seed: int) -> OwnPositions:
-        assert self._checkpoint
-        return OwnPositions(self._checkpoint, seed, self._workers)
+    def _resume(self, setup: Setup, seed: int) -> tuple[Setup, Graph]:
+        graph, features = changed(self._graph), setup.features
+        if self._checkpoint and graph.topology.is_stored:
+            features = PositionFile(self._checkpoint, seed, self._workers).restored(features, graph)
+        prepared = features.prepare(graph)
+        width = features.num_inputs or prepared.num_features
+        return replace(setup, features=features, num_features=width), prepared
 
     def _new_learner(self, setup: Setup, prepared: Graph, seed: int) -> tuple[Setup, Learner]:
         """The setup gets the width of a user's encoder, which only a call shows."""
@@ -209,12 +210,11 @@ class Pipeline:
     def _train(self, setup: Setup, learner: Learner, graph: Graph) -> tuple[Inference, list[Epoch]]:
         recipe, checkpoint = setup.recipe, self._checkpoint
         inference, sampler, embed = self._passes(setup, learner, graph)
-        if checkpoint:
-            seed, kept = learner.generators.seed, setup
+        if checkpoint and not checkpoint.state:
+            seed, features = learner.generators.seed, setup.features
             if graph.topology.is_stored:
-                kept = replace(setup, features=self._own_positions(seed).set_aside(setup.features))
-            tensors, description = kept.describe()
-            checkpoint.start = tensors, description | {"seed": seed}
+                features = PositionFile(checkpoint, seed, self._workers).set_aside(features)
+            checkpoint.begin(seed, replace(setup, features=features))
         history = list(checkpoint.position.history) if checkpoint else []
         epochs = train(learner, sampler, embed, recipe, checkpoint, self._arguments.all_built_in)
         with closing(epochs):

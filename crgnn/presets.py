@@ -11,25 +11,17 @@ from crgnn.runtime.plan import Plan
 from crgnn.wording import option
 
 # Chosen on validation nodes and edges.
-_V1 = Recipe(
+_DEFAULT = Recipe(
     512,
     epochs=50,
     lr=3e-3,
-    reg_weight=2.0,
     components=128,
     unit_features=True,
-    smoothing=(1,) * 9,
-    own_features=192,
-    own_smoothing=(1, 1, 1),
-    own_weight=0.75,
-    unit_output=True,
-)
-_DEFAULT = replace(
-    _V1,
-    reg_weight=1.0,
     smoothing=(1,) * 13,
+    own_features=192,
     own_smoothing=(1,) * 4,
     own_weight=0.85,
+    unit_output=True,
     blended=True,
     hop_weight=2.5,
     position_weight=0.6,
@@ -72,13 +64,13 @@ def resolve(
     batched = batched or bool(of_batches) or given.get("batch_size", 0) != 0
     if preset is None or str(preset).lower() == "default":
         recipe, plan = _DEFAULT_IN_BATCHES if batched else _DEFAULT, _DEFAULT_BATCHES
-    elif str(preset).lower() == "v1":
-        recipe, plan = _V1, _V1_BATCHES
     elif str(preset).lower() == "paper":
         recipe = _GRAPHSAGE if batched else _PAPER_BY_RULE.get(rule, _PAPER)
         plan = _GRAPHSAGE_BATCHES
     else:
-        raise ValueError(f"preset must be 'default', 'v1' or 'paper', not {preset!r}")
+        step = f": use {option('preset', 'default')}, which also resumes a checkpoint of v1"
+        is_v1 = str(preset).lower() == "v1"
+        raise ValueError(f"preset must be 'default' or 'paper', not {preset!r}{step * is_v1}")
     changes = dict(given)
     if "epochs" in given:  # epochs=N alone means exactly N, and whole ones.
         changes = {"patience": None, "steps_per_epoch": None} | given

@@ -1,4 +1,4 @@
-"""What to compute: a preset with the user's arguments applied. Nothing in it is fitted."""
+"""What to compute: a preset with the user's arguments applied."""
 
 import math
 from dataclasses import dataclass
@@ -7,7 +7,7 @@ from numbers import Integral, Real
 
 @dataclass(frozen=True)
 class Recipe:
-    """The defaults are the plain method, so a saved model that lacks a field behaves as before."""
+    """The defaults are the paper's plain method."""
 
     dim: int
     epochs: int
@@ -20,7 +20,7 @@ class Recipe:
     smoothing: tuple[float, ...] = (1,)  # Output Σ smoothing[k] Â^k z.
     own_features: int = 0  # Up to this many of the `dim` outputs are principal components,
     own_smoothing: tuple[float, ...] = (1,)  # smoothed likewise,
-    own_weight: float = 1.0  # and at least this many times as long as the encoder's part.
+    own_weight: float = 1.0  # and at most this long.
     unit_output: bool = False  # Scale each output vector to length 1.
     bfloat16: bool = False  # Of the matrices in a step. Weights, sums and outputs are float32.
     mean: bool = False  # A layer takes the mean over a node and its neighbours, in place of Â.
@@ -30,7 +30,8 @@ class Recipe:
     hop_weight: float = 0.0  # The neighbours' components, hop by hop.
     position_weight: float = 0.0
     role_weight: float = 0.0  # The degrees of a node and its neighbours.
-    bins: int | None = None  # Tame the tails of measurements, and give a few this many bins each.
+    bins: int | None = None  # Rescale measurements, and give a few this many bins each.
+    adaptive: bool = True  # False gives every graph the same evidence, for the ablation.
 
     def __post_init__(self) -> None:
         check_counts(self, dim=1, layers=1, epochs=0, patience=1)
@@ -39,6 +40,8 @@ class Recipe:
             if not isinstance(value, Real) or not 0 <= float(value) < math.inf:
                 raise ValueError(f"{name} must be finite and not negative, not {value!r}")
             object.__setattr__(self, name, float(value))
+        if not self.smoothing or not self.own_smoothing:
+            raise ValueError("smoothing and own_smoothing need a weight each")
 
     @property
     def encoder_dim(self) -> int:

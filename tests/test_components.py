@@ -8,7 +8,6 @@ from sklearn.preprocessing import normalize
 from crgnn import Embedder, Graph
 from crgnn.features import components
 from crgnn.features.components import Components
-from crgnn.inference.trust import edge_agreement
 
 
 def reduced(x, most=8):
@@ -57,21 +56,6 @@ def test_a_column_in_large_units_does_not_drown_the_others():
     assert reduced(x).std(axis=0)[2:].min() > 0.05
 
 
-def test_v1_trusts_edges_as_far_as_their_ends_agree():
-    x = np.random.default_rng(0).normal(size=(20_000, 2)) * [2, 1]
-    order = x[:, 0].argsort()
-    alike, random = (Graph([nodes[1:], nodes[:-1]], x) for nodes in (order, np.arange(len(x))))
-    assert edge_agreement(alike) == pytest.approx([1, 0], abs=0.02)
-    assert edge_agreement(random) == pytest.approx([0, 0], abs=0.02)
-    assert edge_agreement(Graph([], x)).tolist() == [0, 0]
-    trusting, wary = (
-        Embedder(preset="v1", dim=8, epochs=0).fit(g).settings_ for g in (alike, random)
-    )
-    assert trusting.own_trust[1:] == pytest.approx((1, 0), abs=0.2)
-    assert 0.75 < trusting.own_weight < 1.5
-    assert (wary.own_trust, wary.own_weight) == ((0, 0, 0), 3)
-
-
 def test_a_change_reaches_thirteen_hops_and_no_further():
     rng, nodes = np.random.default_rng(0), np.arange(60)
     x = rng.normal(size=(60, 4)).cumsum(axis=0)
@@ -81,29 +65,7 @@ def test_a_change_reaches_thirteen_hops_and_no_further():
     assert np.flatnonzero((changed != z).any(axis=1)).max() == 13
 
 
-def test_a_few_random_edges_earn_no_trust_by_chance():
-    rng = np.random.default_rng(0)
-    graphs = (Graph(rng.integers(60, size=(2, 80)), rng.normal(size=(60, 10))) for _ in range(10))
-    assert {Embedder(preset="v1", dim=8, epochs=0).fit(g).settings_.own_weight for g in graphs} == {
-        3
-    }
-
-
 @pytest.mark.parametrize("dim", [1, 2, 3])
 def test_narrow_vectors_still_tell_the_nodes_apart(graph, dim):
     z = Embedder(dim=dim, epochs=2, random_state=0).fit_transform(graph)
     assert len(np.unique(z.round(5), axis=0)) > 250
-
-
-@pytest.mark.parametrize(("same_class", "weight"), [(0.9, 1.5), (0.1, 3)])
-def test_a_faint_likeness_counts_among_many_neighbours(same_class, weight):
-    rng = np.random.default_rng(0)
-    labels, sources = np.arange(2000) % 10, rng.integers(2000, size=150_000)
-    shifts = np.where(rng.random(len(sources)) < same_class, 0, rng.integers(1, 10, len(sources)))
-    targets = (sources + shifts + 10 * rng.integers(200, size=len(sources))) % 2000
-    x = rng.normal(size=(2000, 100)) + 0.12 * rng.normal(size=(10, 100))[labels]
-    x[:, :8] = 3 * rng.normal(size=(2000, 8))
-    settings = (
-        Embedder(preset="v1", epochs=0, random_state=0).fit(Graph([sources, targets], x)).settings_
-    )
-    assert settings.own_weight == pytest.approx(weight, abs=0.15)

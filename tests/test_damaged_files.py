@@ -2,6 +2,8 @@
 
 import copy
 import json
+import re
+import shutil
 from functools import reduce
 from operator import getitem
 
@@ -15,15 +17,15 @@ import crgnn
 from crgnn import Embedder, Graph
 from crgnn.nn import LC
 from crgnn.training import checkpoint
+from tests.release.runs import FIXTURES
 
 NODES = np.arange(12)
 EDGES = np.stack([NODES, (5 * NODES + 1) % 12])
 # What the user gave. A model opens whatever it is, and a checkpoint compares it with this run's.
 AS_GIVEN = ("arguments", "model_options", "run")
-# Earlier files lack these.
-OPTIONAL = {"norm_curve", "inputs", "directed", "weighted", "preparation", "fingerprint"}
-OPTIONAL |= {"components_of_counts", "bfloat16"}
-HELD_AS = {"seeds": "examples"}
+# Groups of tensors, whose names are no fields.
+WEIGHTS = ("module", "round_start", "learner", "step")
+OPTIONAL = {"schema", "notice"}
 
 
 def table_graph():
@@ -67,9 +69,9 @@ class Stored:
 def _places(value, place=()):
     inner = value.items() if isinstance(value, dict) else enumerate(value)
     for key, item in inner:
-        if isinstance(value, dict):
+        if isinstance(value, dict) and not key.startswith("crgnn:"):
             yield (*place, key)
-        if isinstance(item, dict | list) and key not in AS_GIVEN:
+        if isinstance(item, dict | list) and key not in AS_GIVEN + WEIGHTS:
             yield from _places(item, (*place, key))
 
 
@@ -93,7 +95,9 @@ def test_a_missing_field_is_named(stored):
         name = place[-1]
         if name not in OPTIONAL:
             del parent[name]
-            assert stored.error(description).startswith(f"is damaged: it lacks {name!r}"), place
+            error = stored.error(description)
+            assert error.startswith("is damaged: "), place
+            assert name in error or "does not fit" in error, place
 
 
 @pytest.mark.parametrize("wrong", ["text", [None]])
@@ -105,13 +109,13 @@ def test_a_field_of_another_type_is_named(stored, wrong):
         parent[name] = wrong
         error = stored.error(description)
         assert error.startswith("is damaged: "), place
-        assert HELD_AS.get(name, name) in error, place
+        assert name in error, place
 
 
 def test_a_setting_out_of_its_range_is_named(stored):
     description = copy.deepcopy(stored.description)
-    description["settings"]["epochs"] = -1
-    assert stored.error(description).startswith("is damaged: epochs must be")
+    description.get("setup", description)["recipe"]["epochs"] = -1
+    assert re.match("is damaged: .*epochs must be", stored.error(description))
 
 
 def test_an_unknown_field_is_from_a_newer_release(stored):
@@ -134,7 +138,7 @@ def test_an_unknown_argument_or_option_is_from_a_newer_release(stored):
 
 def test_a_higher_format_or_an_unknown_kind_or_tensor_is_from_a_newer_release(stored):
     (key,) = stored.metadata.keys() - {"description"}
-    assert stored.error(**{key: "3"}).endswith("format 3: upgrade crgnn")
+    assert stored.error(**{key: "99"}).endswith("format 99: upgrade crgnn")
     assert stored.error(**{key: "one"}).startswith("is damaged: there is no")
     for group in {"", *(name.rpartition(".")[0] + "." for name in stored.tensors)}:
         error = stored.error(tensors=stored.tensors | {f"{group}novel": torch.ones(1)})
@@ -143,7 +147,9 @@ def test_a_higher_format_or_an_unknown_kind_or_tensor_is_from_a_newer_release(st
         if place[-1] == "kind":
             parent["kind"] = "hologram"
             error = stored.error(description)
-            assert "newer release, for this one does not know 'hologram'" in error
+            assert (
+                "newer release, for this one does not know the kind of column 'hologram'" in error
+            )
 
 
 def test_a_missing_or_misshapen_tensor_is_named(stored):
@@ -152,7 +158,20 @@ def test_a_missing_or_misshapen_tensor_is_named(stored):
         for changed in ({}, {name: tensor[None]}, {name: tensor.to(torch.int16)}):
             error = stored.error(tensors=others | changed)
             assert error.startswith("is damaged: "), name
-            assert name.removeprefix("inputs.") in error
+            assert name.rpartition(".")[2] in error
+
+
+@pytest.mark.parametrize("name", ["947ccd6/structural", "017a80e/typed"])
+def test_a_file_of_an_earlier_format_opens_or_is_named(name, tmp_path):
+    path = shutil.copy(FIXTURES / f"{name}.model.safetensors", tmp_path / "m.safetensors")
+    stored = Stored(path, lambda: Embedder.load(path))
+    for description, parent, place in stored.fields():
+        parent[place[-1]] = [None]
+        assert stored.error(description), place
+        del parent[place[-1]]
+        assert stored.error(description) or place[0] != "settings" or place[1] == "bfloat16"
+    for name in stored.tensors:
+        assert stored.error(tensors={n: t for n, t in stored.tensors.items() if n != name}), name
 
 
 @pytest.mark.parametrize("description", [[], 7])

@@ -6,7 +6,6 @@ import pytest
 import torch
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
-from torch.nn.functional import normalize
 from torch_geometric.nn import GAT, GCNConv
 
 from crgnn import Embedder, Graph, ops
@@ -47,20 +46,15 @@ def test_epochs_runs_exactly_that_many(graph, model, epochs):
     assert len(small(model, preset="paper", epochs=epochs, lr=0).fit(graph).loss_curve_) == epochs
 
 
-def test_the_earlier_presets_read_out(graph):
-    def encode(embedder, x):
-        return embedder.encoder_(x, graph.adjacency).detach()
+def test_the_paper_preset_gives_the_encoders_output(graph):
+    paper = small(preset="paper").fit(graph)
+    z = paper.encoder_(graph.feature_tensor(dense=True), graph.adjacency).detach()
+    np.testing.assert_allclose(paper.transform(graph), z, atol=1e-6)
 
-    paper, default = small(preset="paper").fit(graph), small(preset="v1").fit(graph)
-    x = graph.feature_tensor(dense=True)
-    np.testing.assert_allclose(paper.transform(graph), encode(paper, x), atol=1e-6)
-    components = torch.tensor(default.fitted_model_.features.components.apply(graph.features))
-    powers = [graph.adjacency.to_dense().matrix_power(hops) for hops in range(9)]
-    encoded = normalize(sum(powers) @ normalize(encode(default, components)))
-    trust = torch.tensor(default.settings_.own_trust)
-    own = normalize(sum(powers[hops] @ components[:, :8] * trust**hops for hops in range(3)))
-    expected = normalize(torch.cat([encoded, default.settings_.own_weight * own], dim=1))
-    np.testing.assert_allclose(default.transform(graph), expected, atol=1e-5)
+
+def test_the_preset_v1_is_refused_with_the_upgrade_step(graph):
+    with pytest.raises(ValueError, match="not 'v1': use preset='default'"):
+        small(preset="v1").fit(graph)
 
 
 def test_a_fitted_model_follows_another_graphs_edges(graph):

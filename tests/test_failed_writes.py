@@ -15,7 +15,7 @@ import torch
 
 from crgnn import Embedder, Graph
 from crgnn.features.components import Components
-from crgnn.inference.read_out import ReadOut
+from crgnn.inference.postprocessing import PostProcessing
 from crgnn.runtime import scratch
 from crgnn.training.step import Step
 from tests.files.samples import EDGES, NODES
@@ -126,7 +126,11 @@ def exhaust(*_, **__):
         ((Components, "fit"), "", "preparing the features: give the job more"),
         ((Step, "descend"), "", "training: lower --dim or train in small batches"),
         ((Step, "descend"), "--batch-size 4", "training: lower --dim or --batch-size, or"),
-        ((ReadOut, "apply"), "--from-model m.safetensors", "applying m.safetensors: give the"),
+        (
+            (PostProcessing, "apply"),
+            "--from-model m.safetensors",
+            "applying m.safetensors: give the",
+        ),
     ],
 )
 def test_advice_on_memory_fits_the_stage_that_lacked_it(run, monkeypatch, stage, flags, message):

@@ -4,7 +4,10 @@ import numpy as np
 import pytest
 
 from crgnn import Embedder, Graph
-from crgnn.features import evidence
+from crgnn.arguments import Arguments
+from crgnn.features import graph_statistics
+from crgnn.pipeline import Pipeline
+from crgnn.runtime.workers import Workers
 from crgnn.tasks import linear_probe
 
 NODES, CLASSES, HARM = 1500, 3, 0.015
@@ -97,15 +100,27 @@ def test_a_class_that_only_the_neighbours_columns_show_is_found():
     labels = (np.random.default_rng(0).random(1600) < 0.5).astype(int)
     counts = np.bincount(edges.ravel(), labels[edges[::-1].ravel()])
     graph = Graph(edges, counts[:, None], labels=labels, split=np.split(cells.ravel(), [800, 1000]))
-    new, old = (Embedder(preset=p, dim=64, epochs=10, random_state=0) for p in ("default", "v1"))
-    scores = [linear_probe(embedder.fit_transform(graph), graph).test for embedder in (new, old)]
+    ours, plain = (
+        Embedder(preset=p, dim=64, epochs=10, random_state=0) for p in ("default", "paper")
+    )
+    scores = [linear_probe(embedder.fit_transform(graph), graph).test for embedder in (ours, plain)]
     assert scores[0] > max(scores[1] + 0.03, 0.75)
+
+
+def test_the_ablation_gives_every_graph_the_same_evidence():
+    arguments = Arguments(overrides={"dim": 16, "epochs": 0, "adaptive": False}, random_state=0)
+    for edges in (CLASS_EDGES, RANDOM_EDGES):
+        graph = Graph(edges, np.eye(CLASSES)[LABELS])
+        model, _ = Pipeline(graph, arguments, Workers(graph.device)).run()
+        assert "0.25 of 1" in model.features.concatenation.findings[0]
 
 
 def test_only_edges_with_communities_cohere():
     def cohesion(edges):
         graph = Graph(edges)
-        return evidence.cohesion(graph.topology.undirected, np.random.default_rng(0), graph.device)
+        return graph_statistics.cohesion(
+            graph.topology.undirected, np.random.default_rng(0), graph.device
+        )
 
     ring = np.arange(NODES)
     assert cohesion(RANDOM_EDGES) < 0.02

@@ -90,6 +90,15 @@ def test_arguments_that_were_set_after_fitting_are_not_saved(graph, path):
     np.testing.assert_array_equal(loaded.transform(graph), saved.transform(graph))
 
 
+def test_the_graphs_schema_is_saved_and_is_no_part_of_a_checkpoint(graph, path, tmp_path):
+    embedder = Embedder(dim=8, epochs=1, checkpoint=tmp_path / "run")
+    assert embedder.fit(graph).fitted_model_.schema is None
+    graph.schema = {"edges": [{"table": "e.csv", "header": None, "types": ["a", "b"]}]}
+    embedder.fit(graph).save(path)
+    assert Embedder.load(path).fitted_model_.schema == graph.schema
+    assert Embedder.load(FIXTURES / "format1.safetensors").fitted_model_.schema is None
+
+
 def test_a_subclass_opens_its_own_file(graph, path):
     class Tagged(Embedder):
         def __init__(self, model="ml", tag="", encoder=None):

@@ -11,14 +11,14 @@ from torch.nn.functional import normalize
 
 from crgnn import ops
 from crgnn.features.measurements import Measurements
+from crgnn.features.shapes import check_shape
 from crgnn.graph.adjacency import for_kernels
-from crgnn.graph.matrices import SPARSE_TO_REDUCE, as_dense, form, in_best_form
+from crgnn.graph.matrices import SPARSE_TO_REDUCE, as_dense, in_best_form
 from crgnn.ops.product import times
 from crgnn.runtime.progress import counting
 from crgnn.runtime.scratch import spacious
 
 _CPU = torch.device("cpu")
-_STORED = ("bounds", "weights", "basis", "offset")
 _SAMPLED_ROWS = 1 << 16
 _ROWS_A_BLOCK = 1 << 16
 _POWER_STEPS, _SPARE_DIRECTIONS = 3, 16
@@ -46,6 +46,12 @@ class Components:
     basis: Tensor
     offset: Tensor
     measurements: Measurements | None = None  # They change x first.
+
+    def __post_init__(self) -> None:
+        check_shape("basis", self.basis, None, None)
+        check_shape("bounds", self.bounds, 2, 0 if self.are_counts else len(self.basis))
+        check_shape("weights", self.weights, len(self.basis))
+        check_shape("offset", self.offset, self.width)
 
     @classmethod
     def fit(
@@ -77,51 +83,13 @@ class Components:
         return cls(are_counts, *scaling, basis, offset.float(), measurements)
 
     @classmethod
-    def turning(cls, x: np.ndarray, most: int, seed: int, device: torch.device) -> Self:
+    def rotating(cls, x: np.ndarray, most: int, seed: int, device: torch.device) -> Self:
         """For features that are prepared already: nothing is clipped, weighed or centred."""
         rng, columns = np.random.default_rng(seed), x.shape[1]
         sample = x[np.sort(rng.permutation(len(x))[:_SAMPLED_ROWS])]
         basis = _principal_directions(sample, torch.zeros(columns), most, rng, device)[0]
         bounds = torch.tensor([[-_LARGEST], [_LARGEST]]).repeat(1, columns)
         return cls(False, bounds, torch.ones(columns), basis, torch.zeros(basis.shape[1]))
-
-    def describe(self) -> tuple[dict[str, Tensor], dict[str, Any]]:
-        """As tensors and JSON."""
-        tensors = {f"components.{name}": getattr(self, name) for name in _STORED}
-        fields: dict[str, Any] = {"components_of_counts": self.are_counts}
-        if measured := self.measurements:
-            tensors |= {"measured.columns": measured.columns, "measured.rules": measured.rules}
-            fields["bins"] = measured.bins
-        return tensors, fields
-
-    @classmethod
-    def take_from(cls, tensors: dict[str, Tensor], fields: dict[str, Any]) -> Self | None:
-        """What `describe` gave, if it is there. Its fields are removed from the others."""
-        if (are_counts := fields.pop("components_of_counts", None)) is None:
-            return None
-        measurements = None
-        if "bins" in fields or "measured.rules" in tensors:
-            rules = tensors["measured.columns"], tensors["measured.rules"], fields.pop("bins")
-            measurements = Measurements(*rules)
-        bounds, weights, basis, offset = (tensors[f"components.{name}"] for name in _STORED)
-        return cls(are_counts, bounds, weights, basis, offset, measurements)
-
-    def stored_forms(self) -> dict[str, Tensor]:
-        """The types and shapes with which its tensors fit each other."""
-        if self.basis.ndim != 2:
-            raise ValueError("the tensor 'components.basis' is not a matrix")
-        columns, width = self.basis.shape
-        forms = {
-            "components.basis": form(columns, width),
-            "components.bounds": form(2, 0 if self.are_counts else columns),
-            "components.weights": form(columns),
-            "components.offset": form(width),
-        }
-        if self.measurements:
-            count = self.measurements.columns.numel()
-            forms["measured.columns"] = form(count, dtype=torch.int64)
-            forms["measured.rules"] = form(7, count, dtype=torch.float64)
-        return forms
 
     @property
     def columns(self) -> int:

@@ -12,6 +12,7 @@ import scipy.sparse as sp
 import torch
 from torch import Tensor
 
+from crgnn.features.shapes import check_shape
 from crgnn.graph.matrices import as_dense
 
 _SAMPLED_ROWS = 8192
@@ -25,12 +26,12 @@ _BIN, _FAR_FROM_NORMAL, _NEAR_NORMAL = 2.0, 0.25, 0.1
 _VARIANCE_OF_BINS = 0.45
 
 
-def soft_bins(shares: np.ndarray, bins: int) -> np.ndarray:
+def soft_bins(scaled: np.ndarray, bins: int) -> np.ndarray:
     """For each column of values from 0 to 1, its weights on `bins` evenly spaced points."""
     distances = np.abs(
-        shares.clip(0, 1)[..., None] * (bins - 1) - np.arange(bins, dtype=np.float32)
+        scaled.clip(0, 1)[..., None] * (bins - 1) - np.arange(bins, dtype=np.float32)
     )
-    return np.maximum(1 - distances, 0).reshape(len(shares), shares.shape[1] * bins)
+    return np.maximum(1 - distances, 0).reshape(len(scaled), scaled.shape[1] * bins)
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,6 +42,10 @@ class Measurements:
     # A row each: the centres, scales, lows, spans and means, and the heights of values and of bins.
     rules: Tensor
     bins: int
+
+    def __post_init__(self) -> None:
+        check_shape("columns", self.columns, None, dtype=torch.int64)
+        check_shape("rules", self.rules, 7, len(self.columns), dtype=torch.float64)
 
     @classmethod
     def fit(cls, x: Any, bins: int, rng: np.random.Generator) -> Self | None:
@@ -83,11 +88,11 @@ class Measurements:
         """The other columns, then the values, then their bins."""
         columns = self.columns.numpy()
         centres, scales, lows, spans, means, heights, bin_heights = self.rules.numpy()
-        shares = (np.arcsinh((as_dense(x[:, columns]) - centres) / scales) - lows) / spans
-        shares = shares.clip(-1, 2).astype(np.float32)  # Another graph may have wilder values.
+        scaled = (np.arcsinh((as_dense(x[:, columns]) - centres) / scales) - lows) / spans
+        scaled = scaled.clip(-1, 2).astype(np.float32)  # Another graph may have wilder values.
         binned = np.flatnonzero(bin_heights)
-        bins = soft_bins(shares[:, binned], self.bins) * bin_heights[binned].repeat(self.bins)
-        made = [(shares - means) * heights, bins]
+        bins = soft_bins(scaled[:, binned], self.bins) * bin_heights[binned].repeat(self.bins)
+        made = [(scaled - means) * heights, bins]
         others = x[:, np.setdiff1d(np.arange(x.shape[1]), columns)]
         if sp.issparse(x):
             return sp.hstack([others, *map(sp.csr_array, made)], format="csr", dtype=np.float32)

@@ -1,6 +1,5 @@
-"""Where the training graph's nodes lie, kept by id, and where new nodes lie among them."""
+"""The training nodes' positional encodings, kept by id, and those of new nodes among them."""
 
-import json
 import logging
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -11,11 +10,12 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from crgnn.features.evidence import sampled_edges
+from crgnn.features.graph_statistics import sampled_edges
+from crgnn.features.shapes import check_shape
 from crgnn.features.structural import WIDTH, positions_of
 from crgnn.graph import Graph, Topology
 from crgnn.graph.adjacency import Edges, multiplier, row_sums, share_of
-from crgnn.graph.matrices import as_panel, form
+from crgnn.graph.matrices import as_panel
 from crgnn.ops.series import product
 from crgnn.runtime.blocks import row_blocks, sampled_rows
 from crgnn.runtime.bounded import resting
@@ -24,7 +24,6 @@ from crgnn.tables.ids import as_text, places_in
 from crgnn.tables.table import TEXT
 from crgnn.wording import counted
 
-_TENSORS = ("ids", "rows", "likeness", "anchors", "guide")
 _ROUNDS = 3  # A new node may be linked to new nodes alone.
 _FEWEST_COMPARED, _MOST_COMPARED = 20, 1 << 15
 _GUIDING_COMPONENTS, _GUIDING_HOPS, _RIDGE = 32, 4, 1e-3
@@ -36,16 +35,21 @@ _log = logging.getLogger(__name__)
 class Positions:
     ids: pa.Array
     rows: Tensor  # Of length 1.
-    likeness: float  # The mean cosine between the ends of the training graph's edges.
+    edge_cosine: float  # The mean cosine between the endpoints of the training graph's edges.
     anchors: Tensor  # A neighbour of each node, or the node itself.
     guide: Tensor  # The linear map that best gives a position from the surrounding components.
     are_partial: bool = False  # Whether it has only this worker's nodes.
+
+    def __post_init__(self) -> None:
+        check_shape("rows", self.rows, len(self.ids), WIDTH)
+        check_shape("anchors", self.anchors, len(self.ids), dtype=torch.int64)
+        check_shape("guide", self.guide, None, WIDTH)
 
     @classmethod
     def fit(cls, graph: Graph, components: np.ndarray | None, seed: int) -> Self:
         topology, share = graph.topology, graph.topology.share
         rows = positions_of(topology, seed, typed=graph.node_types.several)
-        likeness = _likeness(share.view(rows.numpy()), *sampled_edges(topology.undirected))
+        edge_cosine = _mean_cosine(share.view(rows.numpy()), *sampled_edges(topology.undirected))
         guide = np.empty((0, WIDTH))
         if components is not None:
             around, sums = _surroundings(topology, components), 0.0
@@ -54,13 +58,13 @@ class Positions:
                 sums += (block.T @ torch.cat([block, rows[own]], dim=1)).double().numpy()
             squares, shared = np.hsplit(share.sum(sums), [-WIDTH])
             guide = np.linalg.solve(squares + _RIDGE * share.total * np.eye(len(squares)), shared)
-        likeness, guide = share.agreed((likeness, guide))
-        return cls.of_no_nodes(likeness, torch.tensor(guide).float()).with_nodes(graph, rows)
+        edge_cosine, guide = share.agreed((edge_cosine, guide))
+        return cls.of_no_nodes(edge_cosine, torch.tensor(guide).float()).with_nodes(graph, rows)
 
     @classmethod
-    def of_no_nodes(cls, likeness: float, guide: Tensor) -> Self:
+    def of_no_nodes(cls, edge_cosine: float, guide: Tensor) -> Self:
         anchors = guide.new_empty(0, dtype=torch.int64)
-        return cls(pa.array([], TEXT), guide.new_empty((0, WIDTH)), likeness, anchors, guide)
+        return cls(pa.array([], TEXT), guide.new_empty((0, WIDTH)), edge_cosine, anchors, guide)
 
     def with_nodes(self, graph: Graph, rows: Tensor) -> Self:
         """Those of the training graph that this worker holds."""
@@ -90,7 +94,7 @@ class Positions:
         rows, placed, places = resting(len(own), WIDTH).numpy(), own >= 0, share.whole(own)
         for block in row_blocks(*rows.shape):
             rows[block] = self.rows.numpy()[own[block]]
-        foreign = self._are_strangers(places, edges) or self._is_renumbered(
+        foreign = self._is_another_graph(places, edges) or self._is_renumbered(
             graph.ids, places, edges
         )
         if foreign or (places < 0).all():
@@ -128,46 +132,16 @@ class Positions:
             return False
         return bool(_are_linked(edges, known[compared], anchors[compared]).mean() < 0.5)
 
-    def _are_strangers(self, places: np.ndarray, edges: Edges) -> bool:
+    def _is_another_graph(self, places: np.ndarray, edges: Edges) -> bool:
         """Two graphs may both number their nodes from 0."""
         left, right = (places[end] for end in sampled_edges(edges))
         both = (left >= 0) & (right >= 0)
-        if both.sum() < _FEWEST_COMPARED or self.likeness <= 0:
+        if both.sum() < _FEWEST_COMPARED or self.edge_cosine <= 0:
             return False
-        return _likeness(self.rows.numpy(), left[both], right[both]) < self.likeness / 4
-
-    def describe(self) -> dict[str, Tensor]:
-        ids = bytearray(json.dumps(self.ids.to_pylist(), separators=(",", ":")).encode())
-        return {
-            "ids": torch.frombuffer(ids, dtype=torch.uint8),
-            "rows": self.rows,
-            "anchors": self.anchors,
-            "guide": self.guide,
-            "likeness": torch.tensor(self.likeness, dtype=torch.float64),
-        }
-
-    def stored_forms(self, components: int | None) -> dict[str, Tensor]:
-        guides = 0 if components is None else min(components, _GUIDING_COMPONENTS) + 1
-        return {
-            "positions.rows": form(len(self.ids), WIDTH),
-            "positions.anchors": form(len(self.ids), dtype=torch.int64),
-            "positions.guide": form(guides, WIDTH),
-        }
-
-    @classmethod
-    def from_tensors(cls, tensors: dict[str, Tensor]) -> Self:
-        parts = {name: tensors[f"positions.{name}"] for name in _TENSORS}
-        for name, wanted in (("ids", (torch.uint8, 1)), ("likeness", (torch.float64, 0))):
-            if (parts[name].dtype, parts[name].ndim) != wanted:
-                raise ValueError(f"the tensor 'positions.{name}' has another type or shape")
-        try:
-            ids = pa.array(json.loads(parts["ids"].numpy().tobytes()), TEXT)
-        except (ValueError, TypeError):
-            raise ValueError("the tensor 'positions.ids' is no list of ids") from None
-        return cls(ids, parts["rows"], float(parts["likeness"]), parts["anchors"], parts["guide"])
+        return _mean_cosine(self.rows.numpy(), left[both], right[both]) < self.edge_cosine / 4
 
 
-def _likeness(rows: Any, left: np.ndarray, right: np.ndarray) -> float:
+def _mean_cosine(rows: Any, left: np.ndarray, right: np.ndarray) -> float:
     """The mean cosine of these pairs, or 0 if there are none."""
     return float(np.einsum("ij,ij->i", rows[left], rows[right]).mean()) if len(left) else 0.0
 

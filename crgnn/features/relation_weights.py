@@ -8,13 +8,13 @@ from typing import Self
 import numpy as np
 import scipy.sparse as sp
 
-from crgnn.features.weight_units import tamed, unit_of
+from crgnn.features.weight_units import root_scaled, unit_of
 from crgnn.graph import Graph, Relation, Topology
 from crgnn.graph.relations import relation_in_words
 from crgnn.wording import abridged, listed, option, quoted
 
 _SMALL = 32
-_CLEAR_LIKENESS = 0.3  # Columns that follow no relation this well say less about any.
+_CLEAR_HOMOPHILY = 0.3  # Columns that follow no relation this well say less about any.
 _LEAST_WEIGHT = 0.4  # They may not show what a relation is good for.
 
 
@@ -35,11 +35,11 @@ class RelationWeights:
     rules: list[RelationRule]
 
     @classmethod
-    def fit(cls, graph: Graph, likeness: np.ndarray) -> Self:
-        """`likeness` is that of the nodes that each relation brings together, or NaN if unknown."""
-        best = np.nanmax([*likeness, 1e-9])
-        shares = np.nan_to_num(np.sqrt(likeness / best), nan=1).clip(min=_LEAST_WEIGHT)
-        weights = 1 - min(best / _CLEAR_LIKENESS, 1) * (1 - shares)
+    def fit(cls, graph: Graph, homophily: np.ndarray) -> Self:
+        """`homophily` is that of the features along each relation, or NaN if it is unknown."""
+        best = np.nanmax([*homophily, 1e-9])
+        relative = np.nan_to_num(np.sqrt(homophily / best), nan=1).clip(min=_LEAST_WEIGHT)
+        weights = 1 - min(best / _CLEAR_HOMOPHILY, 1) * (1 - relative)
         counts = _relations_of_types([list(relation.key) for relation in graph.relations])
         rules, scaled = [], []
         for relation, weight in zip(graph.relations, weights.tolist(), strict=True):
@@ -80,9 +80,9 @@ def topology_of(graph: Graph, weights: RelationWeights) -> Topology:
         parts.append((values, edges.col, edges.row))
         if not graph.directed or relation.source != relation.target:
             parts.append((values, edges.row, edges.col))
-    values, *ends = (np.hstack(part) for part in zip(*parts, strict=True))
+    values, *endpoints = (np.hstack(part) for part in zip(*parts, strict=True))
     data, shape = values.clip(1e-30, 1e30).astype(np.float32), (graph.num_nodes,) * 2
-    return Topology(sp.csr_array((data, ends), shape), graph.directed).to(graph.device)
+    return Topology(sp.csr_array((data, endpoints), shape), graph.directed).to(graph.device)
 
 
 def _check_known(graph: Graph, rules: list[RelationRule], unknown: list[Relation]) -> None:
@@ -101,9 +101,9 @@ def _relations_of_types(keys: list[list[str]]) -> Counter[str]:
 
 def _normalised(relation: Relation, unit: float, counts: Counter[str]) -> np.ndarray:
     """Over the root of the degree within the relation, at each end where relations compete."""
-    values, ends = tamed(relation.edges.data, unit), _local_ends(relation)
-    roots = np.sqrt(np.bincount(ends.ravel(), np.tile(values, 2)))
-    for name, nodes in zip(relation.key[::2], ends, strict=True):
+    values, endpoints = root_scaled(relation.edges.data, unit), _local_endpoints(relation)
+    roots = np.sqrt(np.bincount(endpoints.ravel(), np.tile(values, 2)))
+    for name, nodes in zip(relation.key[::2], endpoints, strict=True):
         if counts[name] > 1:
             values /= roots[nodes]
     return values
@@ -111,16 +111,16 @@ def _normalised(relation: Relation, unit: float, counts: Counter[str]) -> np.nda
 
 def _meeting_nodes(relation: Relation, counts: Counter[str]) -> float:
     """How many nodes share its weight, of the type that has more relations."""
-    ends = _local_ends(relation)
+    endpoints = _local_endpoints(relation)
     if relation.source == relation.target:
-        return float(np.count_nonzero(np.bincount(ends.ravel()))) / 2
-    sizes = (float(np.count_nonzero(np.bincount(end))) for end in ends)
+        return float(np.count_nonzero(np.bincount(endpoints.ravel()))) / 2
+    sizes = (float(np.count_nonzero(np.bincount(end))) for end in endpoints)
     return max(zip((counts[relation.source], counts[relation.target]), sizes, strict=True))[1]
 
 
-def _local_ends(relation: Relation) -> np.ndarray:
+def _local_endpoints(relation: Relation) -> np.ndarray:
     """A small relation's nodes get small numbers, so that it costs nothing for the others."""
     edges = relation.edges
-    ends = np.stack([edges.row, edges.col])
+    endpoints = np.stack([edges.row, edges.col])
     small = _SMALL * edges.nnz < edges.shape[0]
-    return np.unique(ends, return_inverse=True)[1].reshape(2, -1) if small else ends
+    return np.unique(endpoints, return_inverse=True)[1].reshape(2, -1) if small else endpoints

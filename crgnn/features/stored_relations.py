@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from crgnn.features.relation_weights import RelationWeights
-from crgnn.features.weight_units import tamed, unit_of
+from crgnn.features.weight_units import root_scaled, unit_of
 from crgnn.graph import Graph, Topology
 from crgnn.graph.stored_edges import Entries, StoredEdges
 from crgnn.graph.stored_topology import StoredTopology
@@ -31,7 +31,7 @@ class _Normalised:
             rows, _, values, kinds = block.entries()
             sums = own[block.first - share.own.start :][: len(block.indptr) - 1].reshape(-1)
             places = (rows - block.first) * count + kinds // 2
-            sums[:] = np.bincount(places, tamed(values, self._units[kinds // 2]), len(sums))
+            sums[:] = np.bincount(places, root_scaled(values, self._units[kinds // 2]), len(sums))
         self._roots = share.whole(np.sqrt(own, out=own))
         types = graph.node_types
         names, counts = types.names if types.several else [graph.relations[0].source], types.counts
@@ -43,7 +43,7 @@ class _Normalised:
 
     def __call__(self, entries: Entries) -> np.ndarray:
         rows, columns, values, kinds = entries
-        values = tamed(values, self._units[relations := kinds // 2])
+        values = root_scaled(values, self._units[relations := kinds // 2])
         return values / self._roots[rows, relations] / self._roots[columns, relations]
 
 

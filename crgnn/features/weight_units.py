@@ -1,4 +1,4 @@
-"""Edge weights in units of their median, and tamed, so that a few large ones drown no others."""
+"""Edge weights in units of their median, and square-root scaled so that large ones drown none."""
 
 import numpy as np
 
@@ -11,5 +11,5 @@ def unit_of(weights: np.ndarray, fitted: float | None = None) -> float:
     return fitted if fitted and 1 / _OTHER_UNIT < own / fitted < _OTHER_UNIT else own
 
 
-def tamed(weights: np.ndarray, unit: float) -> np.ndarray:
+def root_scaled(weights: np.ndarray, unit: float) -> np.ndarray:
     return np.sqrt(weights.astype(np.float64) / unit).clip(1e-15, 1e15)

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from crgnn.features.rows import FeatureRows
 from crgnn.graph import Graph
-from crgnn.inference.panels import ByRows, OfSlice, Panels, build, empty_panel
+from crgnn.inference.column_blocks import ByRows, ColumnBlocks, OfSlice, build, empty_column_block
 from crgnn.objectives import Batch, Encoder
 from crgnn.ops import SparseMatrix
 from crgnn.ops.buffers import empty
@@ -38,22 +38,22 @@ class OnePass:
     def embed(self) -> Tensor:
         return self._encoder.embed(self.batch)
 
-    def panels(self) -> Panels:
-        return Panels([self.embed().float()], self.device)
+    def encoded(self) -> ColumnBlocks:
+        return ColumnBlocks([self.embed().float()], self.device)
 
-    def by_rows(self, half: bool) -> Panels:
-        return self.panels()
+    def by_rows(self, half: bool) -> ColumnBlocks:
+        return self.encoded()
 
-    def build(self, width: int, compute: OfSlice, half: bool = False) -> Panels:
+    def build(self, width: int, compute: OfSlice, half: bool = False) -> ColumnBlocks:
         """Another matrix, from a function that gives some of its columns."""
-        return Panels([compute(slice(0, width))], self.device)
+        return ColumnBlocks([compute(slice(0, width))], self.device)
 
 
 class Layerwise:
-    """A GCN a layer at a time and a panel at a time. The graph and features stay on the host.
+    """A GCN a layer at a time and a column block at a time. Its inputs stay on the host.
 
-    Workers that each have the whole graph share out the panels. With stored edges, each computes
-    its own rows of every panel.
+    Workers that each have the whole graph share out the blocks. With stored edges, each computes
+    its own rows of every block.
     """
 
     def __init__(self, encoder: Encoder, prepared: Graph, recipe: Recipe, workers: Workers) -> None:
@@ -67,14 +67,14 @@ class Layerwise:
         self._rows, self._mean = FeatureRows(prepared, recipe, workers.device), recipe.mean
 
     def embed(self) -> Tensor:
-        panels = self.panels()
-        z = torch.from_numpy(scratch.spacious(panels.nodes, panels.width))
+        encoded = self.encoded()
+        z = torch.from_numpy(scratch.spacious(encoded.nodes, encoded.width))
         for rows in row_blocks(*z.shape):
-            torch.cat([part[rows] for part in panels.parts], dim=1, out=z[rows])
+            torch.cat([part[rows] for part in encoded.parts], dim=1, out=z[rows])
         return z
 
     @torch.no_grad()
-    def panels(self) -> Panels:
+    def encoded(self) -> ColumnBlocks:
         x: Any = self._rows
         adjacency = self.graph.topology.layer_matrix(self._mean).to(self.device)
         for layer in self._encoder.module.layers:
@@ -90,10 +90,10 @@ class Layerwise:
 
         def aggregate(columns: slice) -> Tensor:
             count = columns.stop - columns.start
-            panel = empty_panel(layer.weight, nodes, count, half)
+            block = empty_column_block(layer.weight, nodes, count, half)
             for rows in counting("encoding", list(row_blocks(nodes, x.width))):
-                panel[rows, :count] = cast(Tensor, x.rows(rows))[:, columns]
-            return product(adjacency, panel)[:, :count]
+                block[rows, :count] = cast(Tensor, x.rows(rows))[:, columns]
+            return product(adjacency, block)[:, :count]
 
         aggregated = self.build(x.width, aggregate, half)
 
@@ -104,7 +104,7 @@ class Layerwise:
 
         return ByRows(nodes, len(layer.bias), embed)
 
-    def build(self, width: int, compute: OfSlice, half: bool = False) -> Panels:
+    def build(self, width: int, compute: OfSlice, half: bool = False) -> ColumnBlocks:
         return build(self._size, width, compute, self._workers, half, self._most)
 
 
@@ -119,7 +119,7 @@ def room_for(graph: Graph) -> AbstractContextManager[None]:
 
 
 def _columns_of_layer(
-    layer: Any, x: FeatureRows | Panels, adjacency: Any, nodes: int, columns: slice
+    layer: Any, x: FeatureRows | ColumnBlocks, adjacency: Any, nodes: int, columns: slice
 ) -> Tensor:
     h = empty(layer.weight, (nodes, columns.stop - columns.start))
     for rows in counting("encoding", list(row_blocks(len(h), x.width))):

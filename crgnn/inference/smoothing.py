@@ -16,7 +16,7 @@ from torch.nn.functional import normalize
 from crgnn.features.rows import FeatureRows
 from crgnn.graph import Graph
 from crgnn.graph.adjacency import row_sums
-from crgnn.inference.panels import ByRows, Panels, empty_panel
+from crgnn.inference.column_blocks import ByRows, ColumnBlocks, empty_column_block
 from crgnn.inference.passes import Inference
 from crgnn.objectives import Encoder
 from crgnn.ops.blocks import permutation_slice
@@ -35,18 +35,11 @@ _CACHE_LINE = 32  # Values of float16.
 _SAMPLED_NODES, _SAMPLED_NEIGHBOURS = 4096, 32
 
 
-def suits_a_basis(recipe: Recipe) -> bool:
-    return recipe.blended and recipe.layers == 1 and recipe.encoder_dim > _CACHE_LINE
-
-
-def _directions(recipe: Recipe) -> int:
-    return -(-min(recipe.components, 128) // _CACHE_LINE) * _CACHE_LINE
-
-
 @torch.no_grad()
 def fit_basis(encoder: Encoder, prepared: Graph, recipe: Recipe, seed: int) -> Tensor | None:
     """Width × directions, from a sample of the nodes. None if the graph is too small to gain."""
-    if prepared.topology.entries < _FEWEST_ENTRIES or not suits_a_basis(recipe):
+    suits = recipe.blended and recipe.layers == 1 and recipe.dim > 2 * _CACHE_LINE
+    if prepared.topology.entries < _FEWEST_ENTRIES or not suits:
         return None
     count, device = prepared.num_nodes, prepared.device
     nodes = permutation_slice(count, seed, 0, min(count, _SAMPLED_NODES))
@@ -54,18 +47,19 @@ def fit_basis(encoder: Encoder, prepared: Graph, recipe: Recipe, seed: int) -> T
     x = FeatureRows(prepared, recipe, device).take(nodes)
     z = normalize(encoder.module(x.to(device), block.to(device))).nan_to_num_()
     vectors = torch.linalg.eigh(dense_times(z.T, z).double()).eigenvectors
-    return vectors.flip(1)[:, : _directions(recipe)].float().cpu().contiguous()
+    directions = -(-min(recipe.components, 128) // _CACHE_LINE) * _CACHE_LINE
+    return vectors.flip(1)[:, :directions].float().cpu().contiguous()
 
 
-def smoothed_whole(inference: Inference, recipe: Recipe) -> Panels:
-    z, weights = inference.panels(), recipe.smoothing
+def smoothed_whole(inference: Inference, recipe: Recipe) -> ColumnBlocks:
+    z, weights = inference.encoded(), recipe.smoothing
     if weights != (1,) or recipe.components:
         adjacency = inference.graph.adjacency.to(z.device)
         norms = z.norms().clamp_(min=1e-12)[:, None] if recipe.components and z.width > 1 else 1
         advance = Progress("smoothing", len(z.parts) * (len(weights) - 1)).advance
 
-        def smoothed(panel: Tensor) -> Tensor:
-            unit = torch.div(panel, norms, out=empty(panel, panel.shape))
+        def smoothed(narrow: Tensor) -> Tensor:
+            unit = torch.div(narrow, norms, out=empty(narrow, narrow.shape))
             return power_series(adjacency, unit, weights, None, advance)
 
         z.update(smoothed)
@@ -91,7 +85,7 @@ def fits_float16(graph: Graph) -> bool:
 
 def smoothed_along(
     basis: Tensor, inference: Inference, recipe: Recipe, half: bool
-) -> tuple[ByRows, Panels]:
+) -> tuple[ByRows, ColumnBlocks]:
     """With the neighbours' terms, which are all that is stored."""
     symmetric = not (inference.graph.directed or recipe.mean)
     own_weight, *weights = with_fewer_powers(recipe.smoothing) if symmetric else recipe.smoothing
@@ -102,13 +96,13 @@ def smoothed_along(
 
     def from_neighbours(columns: slice) -> Tensor:
         onto = basis[:, columns] / shrink
-        panel = empty_panel(onto, z.nodes, count := onto.shape[1], half)
+        narrow = empty_column_block(onto, z.nodes, count := onto.shape[1], half)
         for rows in counting("encoding", list(row_blocks(z.nodes, z.width))):
             block = z.rows(rows)
             lengths = torch.linalg.vector_norm(block, dim=1, keepdim=True).clamp_(min=1e-12)
-            torch.div(dense_times(block, onto), lengths, out=panel[rows, :count])
+            torch.div(dense_times(block, onto), lengths, out=narrow[rows, :count])
         advance = partial(progress.advance, count)
-        return power_series(adjacency, panel, (0, *weights), None, advance)[:, :count]
+        return power_series(adjacency, narrow, (0, *weights), None, advance)[:, :count]
 
     terms, back = inference.build(basis.shape[1], from_neighbours, half), basis.T * shrink
 

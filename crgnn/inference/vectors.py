@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from crgnn.inference.panels import ByRows, Panels
+from crgnn.inference.column_blocks import ByRows, ColumnBlocks
 from crgnn.runtime import memory, scratch
 from crgnn.runtime.blocks import row_blocks
 from crgnn.runtime.devices import running_on
@@ -19,7 +19,7 @@ _SHORTEST = 1e-12  # A shorter row is taken for zeros.
 
 
 class Part(NamedTuple):
-    matrix: ByRows | Panels
+    matrix: ByRows | ColumnBlocks
     length: float | None = None  # That each row is scaled to.
 
 
@@ -59,8 +59,8 @@ class Vectors:
     def _fill(self, out: np.ndarray, rows: slice) -> None:
         """All the scales are found first, so that each value is multiplied and stored once."""
         with running_on(self.device):
-            pieces = [[p.float() for p in part.matrix.pieces(rows)] for part in self.parts]
-            lengths = torch.stack([_lengths(own) for own in pieces])
+            chunks = [[p.float() for p in part.matrix.chunks(rows)] for part in self.parts]
+            lengths = torch.stack([_lengths(own) for own in chunks])
             scales = torch.ones_like(lengths)
             for at, part in enumerate(self.parts):
                 if part.length is not None:
@@ -69,13 +69,13 @@ class Vectors:
                 scales /= (scales * lengths).square_().sum(dim=0).sqrt_().clamp_(min=_SHORTEST)
             on_host, start = torch.from_numpy(out), 0
             z = on_host if scales.is_cpu else scales.new_empty(out.shape)
-            for own, scale in zip(pieces, scales, strict=True):
-                for piece in own:
-                    torch.mul(piece, scale[:, None], out=z[:, start : start + piece.shape[1]])
-                    start += piece.shape[1]
+            for own, scale in zip(chunks, scales, strict=True):
+                for chunk in own:
+                    torch.mul(chunk, scale[:, None], out=z[:, start : start + chunk.shape[1]])
+                    start += chunk.shape[1]
             on_host.copy_(z)
 
 
-def _lengths(pieces: list[Tensor]) -> Tensor:
-    squares = [torch.linalg.vector_norm(piece, dim=1).square_() for piece in pieces]
+def _lengths(chunks: list[Tensor]) -> Tensor:
+    squares = [torch.linalg.vector_norm(chunk, dim=1).square_() for chunk in chunks]
     return torch.stack(squares).sum(dim=0).sqrt_()

@@ -1,20 +1,118 @@
-"""Models and checkpoints: a safetensors file, with a format version and JSON in its metadata."""
+"""Models and checkpoints: a dataclass as a safetensors file, with JSON in its metadata.
+
+The JSON has the dataclass's fields. In place of a tensor it has a reference to it, and the tensor
+is named after its path, as `features.components.basis` is.
+"""
 
 import json
+from collections.abc import Mapping
+from dataclasses import fields, is_dataclass
 from pathlib import Path
 from typing import Any
 
+import pyarrow as pa
 import safetensors
 import safetensors.torch
 import torch
 from torch import Tensor
 
-from crgnn.io.descriptions import Description, Unknown
+from crgnn.features.shapes import check_shape
+from crgnn.features.table_encoder import _TYPES as COLUMN_ENCODERS
+from crgnn.features.table_encoder import TableEncoder
+from crgnn.io import migrations
 from crgnn.io.files import atomic_write
+from crgnn.io.migrations import IDS, TABLE, TENSOR
+from crgnn.io.stored_json import Unknown, check_known, json_object, reading, validated
+from crgnn.tables.table import TEXT
 from crgnn.wording import quoted
 
-# The key that holds each kind's version, and the version that is written. 2 only added fields.
-FORMATS = {"model": ("crgnn_format", 2), "checkpoint": ("crgnn_checkpoint_format", 2)}
+FORMAT = 3
+_VERSION_KEYS = {"model": "crgnn_format", "checkpoint": "crgnn_checkpoint_format"}
+
+
+def write_model(path: Path, record: object, kind: str = "model") -> None:
+    tensors: dict[str, Tensor] = {}
+    description = as_json(_to_json(record, "", tensors))
+    metadata = {_VERSION_KEYS[kind]: str(FORMAT), "description": description}
+    with atomic_write(path) as file:
+        file.write(safetensors.torch.save(tensors, metadata))
+
+
+def read_model(path: Path, record_type: Any, kind: str = "model", remedy: str = "") -> Any:
+    """What `write_model` was given, from a file of any format so far."""
+    if not path.is_file():
+        raise FileNotFoundError(f"there is no {kind} file at {path}")
+    path.open("rb").close()  # safetensors says of a file that it may not read that there is none.
+    try:
+        with safetensors.safe_open(path, "pt") as file:
+            metadata = file.metadata() or {}
+            tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+    except safetensors.SafetensorError as error:
+        raise ValueError(f"{path} is cut off, damaged or not a {kind} file ({error})") from None
+    if (version := metadata.get(_VERSION_KEYS[kind])) is None:
+        found = [f"a {other}" for other, key in _VERSION_KEYS.items() if key in metadata]
+        raise ValueError(f"{path} is {[*found, 'a safetensors file'][0]}, but not a crgnn {kind}")
+    with reading(path, remedy):
+        if not version.isdecimal() or not int(version):
+            raise ValueError(f"there is no {kind} format {quoted(version)}")
+        if int(version) > FORMAT:
+            raise Unknown(f"{kind} format {version}")
+        description = json_object(metadata["description"])
+        tensors, description = migrations.upgraded(kind, int(version), tensors, description)
+        record = validated(record_type, _from_json(description, tensors), complete=True)
+        check_known("tensor", tensors, ())
+        return record
+
+
+def _to_json(value: Any, place: str, tensors: dict[str, Tensor]) -> Any:
+    """Moves the value's tensors to `tensors`."""
+    if isinstance(value, TableEncoder):
+        return {TABLE: value.describe()}
+    if isinstance(value, pa.Array):  # Millions of ids are too long for the metadata.
+        text = bytearray(json.dumps(value.to_pylist(), separators=(",", ":")).encode())
+        tensors[place] = torch.frombuffer(text, dtype=torch.uint8)
+        return {IDS: place}
+    if isinstance(value, Tensor):  # A copy, because safetensors refuses tied and strided tensors.
+        tensors[place] = value.to("cpu", copy=True, memory_format=torch.contiguous_format)
+        return {TENSOR: place}
+    if isinstance(value, torch.nn.Module):
+        value = value.state_dict()
+    elif is_dataclass(value):
+        value = {field.name: getattr(value, field.name) for field in fields(value)}
+    if isinstance(value, dict):
+        prefix = place and f"{place}."
+        return {name: _to_json(inner, f"{prefix}{name}", tensors) for name, inner in value.items()}
+    if isinstance(value, list | tuple):
+        return [_to_json(inner, f"{place}.{at}", tensors) for at, inner in enumerate(value)]
+    return value
+
+
+def _from_json(value: Any, tensors: dict[str, Tensor]) -> Any:
+    """Takes what the value refers to out of `tensors`."""
+    if isinstance(value, list):
+        return [_from_json(inner, tensors) for inner in value]
+    if not isinstance(value, dict):
+        return value
+    if value.keys() == {TENSOR}:
+        return tensors.pop(value[TENSOR])
+    if value.keys() == {TABLE}:
+        return _table_encoder(value[TABLE])
+    if value.keys() == {IDS}:
+        check_shape(value[IDS], text := tensors.pop(value[IDS]), None, dtype=torch.uint8)
+        try:
+            return pa.array(json.loads(text.numpy().tobytes()), TEXT)
+        except (ValueError, TypeError):
+            raise ValueError(f"the tensor {quoted(value[IDS])} is no list of ids") from None
+    return {name: _from_json(inner, tensors) for name, inner in value.items()}
+
+
+def _table_encoder(described: dict[str, Any]) -> TableEncoder:
+    columns: list[Any] = []
+    for column in validated(list[dict[str, Any]], described["columns"], "columns"):
+        kind = validated(str, column.pop("kind"), "kind")
+        check_known("kind of column", [kind], COLUMN_ENCODERS)
+        columns.append(validated(COLUMN_ENCODERS[kind], column, "columns", len(columns)))
+    return validated(TableEncoder, described | {"columns": columns})
 
 
 def as_json(description: dict[str, Any]) -> str:
@@ -26,37 +124,12 @@ def tensors_under(group: str, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
     return {name.removeprefix(prefix): t for name, t in tensors.items() if name.startswith(prefix)}
 
 
-def write_model(
-    path: Path, weights: dict[str, Tensor], description: dict[str, Any], kind: str = "model"
+def check_tensors(
+    found: Mapping[str, Tensor], wanted: Mapping[str, Tensor], group: str = ""
 ) -> None:
-    # Copies, because safetensors refuses tied and strided weights.
-    copies = {name: w.clone(memory_format=torch.contiguous_format) for name, w in weights.items()}
-    key, version = FORMATS[kind]
-    metadata = {key: str(version), "description": as_json(description)}
-    with atomic_write(path) as file:
-        file.write(safetensors.torch.save(copies, metadata))
-
-
-def read_model(
-    path: Path, kind: str = "model", remedy: str = ""
-) -> tuple[dict[str, Tensor], Description]:
-    if not path.is_file():
-        raise FileNotFoundError(f"there is no {kind} file at {path}")
-    path.open("rb").close()  # safetensors says of a file that it may not read that there is none.
-    try:
-        with safetensors.safe_open(path, "pt") as file:
-            metadata = file.metadata() or {}
-            weights = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-    except safetensors.SafetensorError as error:
-        raise ValueError(f"{path} is cut off, damaged or not a {kind} file ({error})") from None
-    key, version = FORMATS[kind]
-    if key not in metadata:
-        found = [f"a {other}" for other, (its_key, _) in FORMATS.items() if its_key in metadata]
-        raise ValueError(f"{path} is {[*found, 'a safetensors file'][0]}, but not a crgnn {kind}")
-    with Description({}, path, remedy).reading():
-        if metadata[key].isdecimal() and int(metadata[key]) > version:
-            raise Unknown(f"{kind} format {metadata[key]}")
-        if metadata[key] not in map(str, range(1, version + 1)):
-            raise ValueError(f"there is no {kind} format {quoted(metadata[key])}")
-        text = metadata["description"]
-    return weights, Description.parse(text, path, remedy)
+    """The same names, and for each the same type and shape."""
+    for name, like in wanted.items():
+        if name not in found:
+            raise ValueError(f"it lacks the tensor {quoted(group + name)}")
+        check_shape(group + name, found[name], *like.shape, dtype=like.dtype)
+    check_known("tensor", (group + name for name in found), (group + name for name in wanted))

@@ -4,14 +4,12 @@ import importlib
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
-from unittest import mock
 
 import numpy as np
 import scipy.sparse as sp
 
 from crgnn import ops
 from crgnn.arguments import Arguments
-from crgnn.features import evidence
 from crgnn.graph import Graph, with_features
 from crgnn.paper.authors import authors_embedder, with_authors_scaling
 from crgnn.pipeline import Pipeline
@@ -54,21 +52,6 @@ def _unweighted(trial: Trial) -> np.ndarray:
     """Negated features hold the same facts, and are not taken for counts."""
     x = trial.graph.features
     return _default(trial if x is None else trial._replace(graph=with_features(trial.graph, -x)))
-
-
-def _unadapted(trial: Trial) -> np.ndarray:
-    def constant(*arguments: Any) -> evidence.ColumnEvidence:
-        found = measure(*arguments)
-        return found._replace(
-            trust=np.ones_like(found.trust), agreement=0.25, certainty=1, redundancy=0, breadth=0.5
-        )
-
-    measure = evidence.of_columns
-    with (
-        mock.patch.object(evidence, "of_columns", constant),
-        mock.patch.object(evidence, "cohesion", return_value=1),
-    ):
-        return _default(trial)
 
 
 def _baseline(name: str, trial: Trial, scaled: bool = False) -> np.ndarray:
@@ -126,5 +109,5 @@ METHODS = {
     "default-no-position": Method("No position", partial(_default, position_weight=0)),
     "default-no-role": Method("No degrees", partial(_default, role_weight=0)),
     "default-no-bins": Method("No bins", partial(_default, bins=0)),
-    "default-unadapted": Method("No evidence", _unadapted),
+    "default-unadapted": Method("No evidence", partial(_default, adaptive=False)),
 }

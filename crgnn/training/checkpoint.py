@@ -8,28 +8,26 @@ import time
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 from torch import Tensor
 
-from crgnn.io.descriptions import Description, check_known, check_tensors, check_types
 from crgnn.io.files import claimed_in_a_folder
-from crgnn.io.model_file import as_json, read_model, tensors_under, write_model
+from crgnn.io.model_file import as_json, check_tensors, read_model, write_model
+from crgnn.io.stored_json import check_known, reading
 from crgnn.runtime.workers import Workers
 from crgnn.training.learner import Learner
-from crgnn.training.position import Epoch, Position
+from crgnn.training.position import Position
 from crgnn.training.signals import DeferredSignals
 from crgnn.training.step import Step
 from crgnn.wording import counted, option
 
+S = TypeVar("S")
 FILE_NAME = "checkpoint.safetensors"
 SECONDS_BETWEEN_SAVES = 60.0
 _MOST_TIME_SAVING = 0.05  # Structural features can make the file large.
-# The file's names for the learner's modules.
-_STORED_AS = {"encoder.module.": "encoder.encoder.", "objective.rule.": "model."}
-_GROUPS = ("inputs.", "round.", "objective.", "step.")
 _REMEDY = "delete it, or name another folder"
 
 _log = logging.getLogger(__name__)
@@ -48,26 +46,43 @@ def claimed_folder(folder: str | os.PathLike[str]) -> Iterator[None]:
         yield
 
 
+@dataclass
+class State(Generic[S]):
+    """What the file holds."""
+
+    run: dict[str, Any]  # The graph's hash and the arguments, which a resumed run must share.
+    seed: int
+    setup: S  # What was settled before the first step.
+    position: Position
+    round_start: dict[str, Tensor]  # The learner as it was when the round picked its examples.
+    learner: dict[str, Tensor]
+    step: dict[str, Tensor]
+    notice: str = ""  # For whoever resumes it.
+
+
 class Checkpoint:
     """Worker 0 alone reads and writes the folder, which its caller has claimed.
 
-    `start` is what was settled before the first step, as tensors and JSON. It is None until a new
-    run sets it.
+    `state` is None until a new run calls `begin`.
     """
 
     def __init__(
-        self, folder: str | os.PathLike[str], run: dict[str, Any], workers: Workers
+        self, folder: str | os.PathLike[str], run: dict[str, Any], workers: Workers, setup: type
     ) -> None:
         self._path, self._workers = Path(folder).expanduser() / FILE_NAME, workers
         self._run = json.loads(as_json(run | {"workers": workers.count}))
-        self.start: tuple[dict[str, Tensor], dict[str, Any]] | None = None
-        self._tensors, self._stored, self.position = workers.from_first(self._read)
-        if self._stored:
-            self.start = tensors_under("inputs", self._tensors), self._stored
+        self.state: State[Any] | None = workers.from_first(lambda: self._read(setup))
+        self.position = self.state.position if self.state else Position()
+        self._to_restore, self._saved_at = self.state, self._mark() if self.state else None
+        if self.state:
             _log.info("resuming from %s, after %s", self._path, self._progress())
-        self._saved_at = self._mark() if self._stored else None
+            if self.state.notice:
+                _log.warning("%s", self.state.notice)
         self._next_save = time.monotonic() + SECONDS_BETWEEN_SAVES
         self._signals = DeferredSignals()
+
+    def begin(self, seed: int, setup: object) -> None:
+        self.state = State(self._run, seed, setup, self.position, {}, {}, {})
 
     def beside(self, name: str, seed: int) -> Path:
         """A further file of this run, in the folder as this worker sees it."""
@@ -76,20 +91,19 @@ class Checkpoint:
 
     def before_examples(self, learner: Learner) -> None:
         """They may be every edge, so they are picked again from the state that gave them."""
-        if self._tensors:
-            self._restore(learner, "round")
-        self._round_state = _snapshot(learner)
+        if self._to_restore:
+            self._restore(learner, self._to_restore.round_start, "round_start.")
+        self._round_start = _snapshot(learner)
 
     @contextmanager
     def watching(self, step: Step) -> Iterator[None]:
         """Around a round's steps. Its end is saved, so a signal between rounds need not wait."""
-        if self._tensors:
-            self._restore(step.learner, "objective")
-            tensors = tensors_under("step", self._tensors)
-            with self._stored.reading():
-                check_tensors(tensors, step.snapshot(), "step.")
-            step.restore(tensors)
-            self._tensors = {}
+        if state := self._to_restore:
+            self._restore(step.learner, state.learner, "learner.")
+            with reading(self._path, _REMEDY):
+                check_tensors(state.step, step.snapshot(), "step.")
+            step.restore(state.step)
+            self._to_restore = None
         with self._signals:
             yield
             self._save(step)
@@ -103,43 +117,33 @@ class Checkpoint:
         if first or time.monotonic() >= self._next_save:
             self._save(step)
 
-    def _read(self) -> tuple[dict[str, Tensor], Description, Position]:
+    def _read(self, setup: type) -> State[Any] | None:
         if not self._path.exists():
-            return {}, Description({}, self._path), Position()
-        tensors, stored = read_model(self._path, "checkpoint", _REMEDY)
-        with stored.reading():
-            run, position = stored.field("run", dict), _position_of(stored)
-            stored.field("seed", int)
-            check_known("field", stored, ("run", "seed", "settings", "inputs", "position"))
-            check_known("argument", (name for name in run if run[name] is not None), self._run)
-            check_known("tensor", tensors, (name for name in tensors if name.startswith(_GROUPS)))
-            if not tensors:
-                raise ValueError("it has no tensors")
-            # A run from when v1 was the default goes on under either name.
-            was_v1 = run.get("preset") == "default" and "blended" not in stored["settings"]
-            run = run | {"preset": "v1"} if was_v1 and self._run["preset"] == "v1" else run
+            return None
+        state = read_model(self._path, State[setup], "checkpoint", _REMEDY)  # type: ignore[valid-type]
+        with reading(self._path, _REMEDY):
+            check_known("argument", (n for n in state.run if state.run[n] is not None), self._run)
         for name, ours in self._run.items():
             # An argument that is newer than the file was not given.
-            if (theirs := run.get(name)) != ours:
+            if (theirs := state.run.get(name)) != ours:
                 raise self._refusal(_difference(name, theirs, ours))
-        return tensors, stored, position
+        return state
 
-    def _restore(self, learner: Learner, group: str) -> None:
-        tensors, wanted = tensors_under(group, self._tensors), _snapshot(learner)
-        weights = {name: _stored_name(name) for name in learner.state_dict()}
+    def _restore(self, learner: Learner, tensors: dict[str, Tensor], group: str) -> None:
+        wanted = _snapshot(learner)
         unchecked = {"cuda"}  # Its generator: the run may move to another device.
         if not all(type(m).__module__.startswith(("crgnn.", "torch.")) for m in learner.modules()):
             # A user's module judges its own weights, and its code may have changed.
             unchecked |= {name for name in (*tensors, *wanted) if name.startswith("weights.")}
-        with self._stored.reading():
+        with reading(self._path, _REMEDY):
             found, wanted = ({n: t[n] for n in t if n not in unchecked} for t in (tensors, wanted))
-            check_tensors(found, wanted, f"{group}.")
+            check_tensors(found, wanted, group)
             try:
                 learner.generators.restore(tensors)
             except RuntimeError as error:
                 raise ValueError(f"a generator's state is wrong ({error})") from None
         try:
-            learner.load_state_dict({name: tensors[stored] for name, stored in weights.items()})
+            learner.load_state_dict({n: tensors[f"weights.{n}"] for n in learner.state_dict()})
         except (KeyError, RuntimeError):
             raise self._refusal("a model with other weights") from None
         learner.rng.state.copy_(tensors["seeds"])
@@ -158,22 +162,13 @@ class Checkpoint:
         """Whether this worker's file now holds the present state."""
         if self._workers.rank or self._saved_at == self._mark():
             return not self._workers.rank
-        assert self.start is not None
-        began, (inputs, settled) = time.monotonic(), self.start
-        groups = {
-            "inputs": inputs,
-            "round": self._round_state,
-            "objective": _snapshot(step.learner),
-            "step": step.snapshot(),
-        }
-        tensors = {
-            f"{g}.{name}": t.cpu() for g, group in groups.items() for name, t in group.items()
-        }
-        position = asdict(self.position)
-        position["seeds"] = position.pop("examples")
-        description = settled | {"run": self._run, "position": position}
+        assert self.state
+        began, learner = time.monotonic(), _snapshot(step.learner)
+        state = replace(
+            self.state, round_start=self._round_start, learner=learner, step=step.snapshot()
+        )
         try:
-            write_model(self._path, tensors, description, "checkpoint")
+            write_model(self._path, state, "checkpoint")
             self._saved_at = self._mark()
         except OSError as error:  # Ending the run would lose more than going on.
             kept = "; the earlier one is intact" * self._path.exists()
@@ -185,29 +180,10 @@ class Checkpoint:
         return self._saved_at == self._mark()
 
 
-def _stored_name(name: str) -> str:
-    start = next((start for start in _STORED_AS if name.startswith(start)), "")
-    return f"weights.{_STORED_AS.get(start, '')}{name.removeprefix(start)}"
-
-
 def _snapshot(learner: Learner) -> dict[str, Tensor]:
     """Copies of the weights, and of the state of every source of random numbers."""
-    weights = {_stored_name(name): w.clone() for name, w in learner.state_dict().items()}
+    weights = {f"weights.{name}": w.clone() for name, w in learner.state_dict().items()}
     return weights | learner.generators.snapshot() | {"seeds": learner.rng.state.clone()}
-
-
-def _position_of(stored: Description) -> Position:
-    fields = dict(stored.field("position", dict))
-    position = Position(examples=fields.pop("seeds"), **fields)
-    check_types(stored["position"]["history"], list[list], "position.history")
-    position.history = [Epoch(*epoch) for epoch in position.history]
-    check_types(position, name="position")
-    if lacking := vars(position).keys() - {"examples", *fields}:  # A default would be a restart.
-        raise KeyError(min(lacking))
-    counts = position.round, position.epochs, position.stale, position.steps, position.examples
-    if min(counts) < 0 or len(position.sums) != len(Position().sums):
-        raise ValueError("'position' is none that a run can reach")
-    return position
 
 
 def _difference(name: str, theirs: Any, ours: Any) -> str:

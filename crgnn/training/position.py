@@ -25,6 +25,11 @@ class Position:
     examples: int = 0
     sums: list[float] = field(default_factory=lambda: [0, 0, 0])  # Of readings, times examples.
 
+    def __post_init__(self) -> None:
+        counts = self.round, self.epochs, self.stale, self.steps, self.examples
+        if min(counts) < 0 or len(self.sums) != 3:
+            raise ValueError("no run can reach it")
+
     def allowance(self, epochs: int, patience: int | None) -> int:
         """How many more of the round's epochs will run, whatever their losses."""
         return min(epochs - self.epochs, epochs if patience is None else patience - self.stale)

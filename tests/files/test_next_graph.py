@@ -68,8 +68,8 @@ def test_a_graph_that_was_read_another_way_gives_a_warning(this_week, options):
         Embedder.load("m.safetensors").transform(crgnn.load("e.csv", "n.csv", **options))
 
 
-def test_a_structural_model_of_v1_serves_its_own_graph_alone(run, write):
-    flags = "--preset v1 --dim 8 --save-model m.safetensors"
+def test_a_structural_model_of_the_paper_preset_serves_its_own_graph_alone(run, write):
+    flags = "--preset paper --epochs 5 --dim 8 --save-model m.safetensors"
     _, out, err = run(f"embed {write('e.csv', EDGES)} -o z.csv {flags}")
     assert "no features, so structural features are made" in err
     assert "for this graph alone" in out

@@ -114,7 +114,6 @@ def test_arguments_choose_the_batches():
     assert resolved(fanouts=[4, -1], epochs=3) == (512, (4, -1), None, True)
     assert resolved(batch_size=7, layers=1, epochs=3, steps_per_epoch=2) == (7, (10,), 2, True)
     assert resolved("default", fanouts=4, layers=2)[:2] == (512, (4, 4))
-    assert resolved("v1", fanouts=4) == (1024, (4,), 2, False)
     _, plan = resolve("default", "ml", batched=True)
     steps = [plan.with_steps_for(e, True).steps_per_epoch for e in (10, 2_000_000, 10**9)]
     assert steps == [1, 3, 4]

@@ -119,7 +119,9 @@ def test_a_model_of_last_months_graph_reads_the_cells_and_places_new_nodes(colum
     np.testing.assert_allclose(model.transform("prepared"), wanted, atol=1e-4)
 
 
-@pytest.mark.parametrize("other", [{"model": "lc"}, {"preset": "v1"}, {"batch_size": 0}], ids=str)
+@pytest.mark.parametrize(
+    "other", [{"model": "lc"}, {"preset": "paper"}, {"batch_size": 0}], ids=str
+)
 def test_other_settings_load_the_graph(other):
     loaded, settings = GRAPHS["table"](), {"dim": 16, "epochs": 2, "random_state": 0} | other
     z = crgnn.Embedder(**settings).fit_transform(crgnn.prepare(loaded, "prepared"))

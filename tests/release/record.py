@@ -46,7 +46,7 @@ def write_surface(folder, pinned):
 def record_runs(folder):
     crgnn.prepare(runs.weighted_edges(), folder / "folder.graph", nodes=runs.people(), shards=2)
     crgnn.prepare(runs.weighted_edges(), folder / "bare-folder.graph", weights=False, shards=1)
-    for name in runs.RUNS:
+    for name in (name for name in runs.RUNS if not name.startswith("v1")):
         graph, embedder = runs.graph_and_embedder(name)
         np.save(folder / f"{name}.vectors.npy", embedder.fit_transform(graph)[:64])
         embedder.save(folder / f"{name}.model.safetensors")

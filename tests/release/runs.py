@@ -91,8 +91,9 @@ RUNS = {
     "basis": (with_many_edges, lambda: {"dim": 96, "batch_size": 32, "steps_per_epoch": 1}),
     "paper-structural": (with_nothing, lambda: PAPER),
     "paper-typed": (with_types, lambda: PAPER),
-    "v1": (with_table, lambda: {"preset": "v1", "dim": 32}),
-    "v1-structural": (with_nothing, lambda: {"preset": "v1", "dim": 32, "batch_size": 16}),
+    # 017a80e ran these two with preset="v1". Their checkpoints now resume under the default.
+    "v1": (with_table, lambda: {"dim": 32}),
+    "v1-structural": (with_nothing, lambda: {"dim": 32, "batch_size": 16}),
     "folder": (prepared("folder"), lambda: {"dim": 32, "batch_size": 16}),
     "bare-folder": (prepared("bare-folder"), lambda: {"dim": 32, "batch_size": 16}),
 }

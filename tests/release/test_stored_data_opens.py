@@ -62,6 +62,18 @@ def test_a_checkpoint_goes_on_to_the_end_of_its_run(path, tmp_path, caplog):
     with caplog.at_level(logging.INFO, "crgnn"):
         assert_released_vectors(embedder.fit_transform(graph), path)
     assert "after 6 epochs" in caplog.text
+    is_v1 = contents(path)[1].get("settings", {}).get("smoothing") == [1] * 9
+    assert ("preset v1" in caplog.text) == is_v1
+    # The run has saved its end, in the current format.
+    assert_released_vectors(embedder.fit_transform(graph), path)
+
+
+@pytest.mark.parametrize("name", ["947ccd6/table", "017a80e/v1"])
+def test_a_model_of_v1_is_not_fitted_again_as_something_else(name):
+    loaded = Embedder.load(runs.FIXTURES / f"{name}.model.safetensors")
+    with pytest.raises(ValueError, match="not 'v1': use preset='default'"):
+        loaded.fit(runs.with_table())
+    assert loaded.set_params(preset="default").fit(runs.with_table()).summary_
 
 
 # The default is left out: the signs of its principal components differ between machines.

@@ -65,7 +65,7 @@ def test_training_shuffles_and_draws_negatives_within_a_type(graph, batch_size):
 
 @pytest.mark.parametrize("batch_size", [0, 64])
 @pytest.mark.parametrize(
-    ("model", "preset"), [("ml", "default"), ("lc", "v1"), ("co", "paper"), ("co", "default")]
+    ("model", "preset"), [("ml", "default"), ("lc", "default"), ("co", "paper"), ("co", "default")]
 )
 def test_every_model_learns_and_is_saved(graph, tmp_path, model, preset, batch_size):
     options = {"preset": preset, "dim": 32, "epochs": 10, "batch_size": batch_size}
@@ -77,7 +77,7 @@ def test_every_model_learns_and_is_saved(graph, tmp_path, model, preset, batch_s
     np.testing.assert_allclose(crgnn.Embedder.load(tmp_path / "m").transform(graph), z, atol=1e-5)
 
 
-@pytest.mark.parametrize("preset", ["default", "v1"])
+@pytest.mark.parametrize("preset", ["default", "paper"])
 def test_a_graph_with_no_features(ratings, preset, tmp_path):
     graph = crgnn.load(ratings, types=TYPES)
     embedder = crgnn.Embedder(preset=preset, dim=32, epochs=3, random_state=0).fit(graph)

@@ -14,7 +14,7 @@ from crgnn.base_embedder import on_device
 from crgnn.embedder import Embedder
 from crgnn.features.sentences import encoding_text
 from crgnn.graph import Graph, Split, changed
-from crgnn.inference.panels import blocks_of
+from crgnn.inference.column_blocks import row_blocks_of
 from crgnn.inference.passes import Layerwise
 from crgnn.objectives import Batch, Encoder, Objective
 from crgnn.ops import SeedSequence
@@ -68,7 +68,7 @@ class _Classifier(Objective):
 
     @torch.no_grad()
     def predict(self, inference: Layerwise) -> np.ndarray:
-        blocks = blocks_of(inference.panels())
+        blocks = row_blocks_of(inference.encoded())
         return torch.cat([self(z).argmax(dim=1) for z in blocks]).cpu().numpy()
 
     def loss(self, encoder: Encoder, batch: Batch, rng: SeedSequence) -> Tensor:

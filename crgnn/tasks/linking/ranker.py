@@ -13,7 +13,7 @@ from crgnn.embedder import Embedder
 from crgnn.graph import Graph
 from crgnn.graph.checks import checked_ids
 from crgnn.graph.matrices import form
-from crgnn.io.descriptions import check_tensors
+from crgnn.io.model_file import check_tensors
 from crgnn.runtime.generators import draw_seed
 from crgnn.tasks.linking.candidates import Candidates
 from crgnn.tasks.linking.link_edges import Edges, RelationName

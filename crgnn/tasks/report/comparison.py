@@ -3,6 +3,7 @@
 import copy
 import warnings
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from html import escape
 from typing import Any
@@ -56,8 +57,8 @@ def _compared(
 ) -> Iterator[tuple[str, Any]]:
     yield "crgnn's vectors", z
     if embedder is not None:
-        untrained = copy.copy(embedder)
-        untrained.encoder_ = embedder.fitted_model_.new_module(embedder.encoder)
+        untrained, model = copy.copy(embedder), embedder.fitted_model_
+        untrained.fitted_model_ = replace(model, module=model.new_module(embedder.encoder))
         yield "Untrained encoder", untrained.transform(graph)
     own = graph.node_data if type_name is None else graph.node_data.of(type_name)
     if own.matrices and (embedder is None or graph.node_types.several):

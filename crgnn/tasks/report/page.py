@@ -89,7 +89,7 @@ def write_report(
 def _origin(embedder: Embedder | None) -> str:
     if embedder is None:
         return ""
-    objective = escape(embedder.fitted_model_.made_with["arguments"]["model"].upper())
+    objective = escape(embedder.fitted_model_.arguments["model"].upper())
     regulariser = "with" if embedder.settings_.reg_weight else "without"
     epochs = len(embedder.loss_curve_)
     return f", from {objective} {regulariser} Contrast-Reg after {epochs:,} epochs"

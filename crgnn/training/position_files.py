@@ -18,18 +18,17 @@ from crgnn.runtime.workers import Workers
 from crgnn.training.checkpoint import Checkpoint
 
 
-class OwnPositions:
+class PositionFile:
     def __init__(self, checkpoint: Checkpoint, seed: int, workers: Workers) -> None:
         self._path = checkpoint.beside(f"positions-{workers.rank}.npy", seed)
-        self._workers, self._is_saved = workers, checkpoint.start is not None
+        self._workers = workers
 
     def set_aside(self, features: FeaturePipeline) -> FeaturePipeline:
         """Saves them, and returns the rest."""
         if (own := features.positions) is None:
             return features
-        if not self._is_saved:
-            self._workers.each(lambda: self._save(own.rows.numpy()))
-        return replace(features, positions=Positions.of_no_nodes(own.likeness, own.guide))
+        self._workers.each(lambda: self._save(own.rows.numpy()))
+        return replace(features, positions=Positions.of_no_nodes(own.edge_cosine, own.guide))
 
     def restored(self, features: FeaturePipeline, graph: Graph) -> FeaturePipeline:
         if (own := features.positions) is None:

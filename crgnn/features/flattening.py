@@ -4,18 +4,17 @@ Each type's columns have their own encoders and principal components, and a bloc
 A node of another type gets the mean of its neighbours there, so all nodes lie in one space.
 """
 
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 import scipy.sparse as sp
-from torch import Tensor
 
-from crgnn.features import evidence, stored_relations
+from crgnn.features import graph_statistics, stored_relations
 from crgnn.features.components import Components
-from crgnn.features.evidence import ColumnEvidence
+from crgnn.features.graph_statistics import FeatureStatistics
 from crgnn.features.node_table import encoded_for, encoder_of
-from crgnn.features.relation_weights import RelationRule, RelationWeights, topology_of
+from crgnn.features.relation_weights import RelationWeights, topology_of
 from crgnn.features.structural import are_uninformative
 from crgnn.features.table_encoder import TableEncoder
 from crgnn.graph import DataByType, Graph, NodeData, Topology, changed, chosen_nodes, with_features
@@ -34,7 +33,7 @@ WIDEST = 384  # Of all the blocks together.
 _WIDEST_BLOCK, _NARROWEST_BLOCK, _COMPARED_COMPONENTS, _BINS = 192, 16, 32, 6
 _BORROWED = 0.5  # The length of the neighbours' mean, beside a node's own block.
 _WORTH_OF_REDUNDANCY = 0.15  # The words of titles predict each other, and little else.
-_LEAST_WORTH, _FULL_LIKENESS = 0.03, 0.5
+_LEAST_WORTH, _FULL_HOMOPHILY = 0.03, 0.5
 
 
 def needs_flattening(graph: Graph) -> bool:
@@ -67,16 +66,16 @@ class Flattening:
     types: dict[str, TypeFeatures]  # Empty if there are relations but one type.
 
     @classmethod
-    def fit(cls, graph: Graph, seed: int) -> tuple[Self, ColumnEvidence | None]:
-        """With the evidence on the type whose columns are worth most, if there are types."""
+    def fit(cls, graph: Graph, seed: int) -> tuple[Self, FeatureStatistics | None]:
+        """With the statistics of the type whose columns are worth most, if there are types."""
         rng, data, relations = np.random.default_rng(seed), graph.node_data, graph.relations
-        share, likeness = graph.topology.share, np.full(len(relations), np.nan)
+        share, homophilies = graph.topology.share, np.full(len(relations), np.nan)
         if not data.types.several:
             if not are_uninformative(x := graph.features, share):
                 components = Components.fit(share.view(x), _COMPARED_COMPONENTS, seed, _BINS)
                 reduced = share.agreed(components).apply(x)
-                likeness = _likeness(graph, None, share.view(reduced), rng)
-            return cls(_weights_of(graph, likeness), {}), None
+                homophilies = _homophilies(graph, None, share.view(reduced), rng)
+            return cls(_weights_of(graph, homophilies), {}), None
 
         shares = _shares_by_type(graph, data)
         given = {
@@ -91,20 +90,20 @@ class Flattening:
             components = share.agreed(Components.fit(x, width, seed, _BINS, graph.device))
             types[name] = TypeFeatures(encoder_of(own), components)
             reduced = shares[name].view(components.apply(own.features, graph.device))
-            along = _likeness(graph, name, reduced, rng)
-            likeness, best = np.fmax(likeness, along), float(np.nanmax([*along, 0]))
-            alone = evidence.of_columns(x, reduced, sp.csr_array((1, 1)), rng)
-            agreement = min(best / _FULL_LIKENESS, 1)
+            along = _homophilies(graph, name, reduced, rng)
+            homophilies, best = np.fmax(homophilies, along), float(np.nanmax([*along, 0]))
+            alone = graph_statistics.of_features(x, reduced, sp.csr_array((1, 1)), rng)
+            homophily = min(best / _FULL_HOMOPHILY, 1)
             redundancy = alone.redundancy * _WORTH_OF_REDUNDANCY
             found[name] = alone._replace(
-                agreement=agreement, certainty=float(best > 0), redundancy=redundancy
+                homophily=homophily, certainty=float(best > 0), redundancy=redundancy
             )
         found = share.agreed(found)
         worths = {name: max(e.worth * e.breadth**0.4, _LEAST_WORTH) for name, e in found.items()}
         for name, worth in worths.items():
             types[name] = replace(types[name], gain=float(worth / max(worths.values())) ** 0.5)
         worthiest = found[max(worths, key=worths.__getitem__)] if found else None
-        return cls(_weights_of(graph, likeness), types), worthiest
+        return cls(_weights_of(graph, homophilies), types), worthiest
 
     @property
     def end_types(self) -> tuple[str, str] | None:
@@ -133,7 +132,7 @@ class Flattening:
                 found = _components_of(name, own, graph.node_data)
                 for rows in row_blocks(*found.shape):
                     block[members[rows]] = own.gain * found[rows]
-            _spread(block, is_own, flat.topology, len(self.types))
+            _propagate(block, is_own, flat.topology, len(self.types))
         return with_features(flat, x if read else None)
 
     def ids_of(self, graph: Graph) -> Any:
@@ -147,34 +146,6 @@ class Flattening:
         names = list(types.names) if types and types.several else []
         if bool(names) != bool(self.types) or not set(names) <= self.types.keys():
             raise ValueError(other_types(list(self.types), names))
-
-    def describe(self) -> tuple[dict[str, Tensor], dict[str, Any]]:
-        tensors, types = dict[str, Tensor](), []
-        for at, (name, own) in enumerate(self.types.items()):
-            its_tensors, fields = own.components.describe() if own.components else ({}, {})
-            tensors |= {f"types.{at}.{key}": tensor for key, tensor in its_tensors.items()}
-            table = own.table_encoder and own.table_encoder.describe()
-            types.append(fields | {"name": name, "gain": own.gain, "preparation": table})
-        return tensors, {"relations": list(map(asdict, self.relations.rules)), "types": types}
-
-    def stored_forms(self) -> dict[str, Tensor]:
-        return {
-            f"types.{at}.{name}": like
-            for at, own in enumerate(self.types.values())
-            for name, like in (own.components.stored_forms() if own.components else {}).items()
-        }
-
-    @classmethod
-    def from_description(cls, tensors: dict[str, Tensor], description: dict[str, Any]) -> Self:
-        types = {}
-        for at, described in enumerate(description["types"]):
-            fields, start = dict(described), f"types.{at}."
-            own = {n.removeprefix(start): t for n, t in tensors.items() if n.startswith(start)}
-            name, table = fields.pop("name"), fields.pop("preparation")
-            encoder = table and TableEncoder.from_description(table)
-            types[name] = TypeFeatures(encoder, Components.take_from(own, fields), fields["gain"])
-        relations = RelationWeights([RelationRule(**rule) for rule in description["relations"]])
-        return cls(relations, types)
 
 
 def other_types(known: list[str], given: list[str]) -> str:
@@ -192,11 +163,14 @@ def _components_of(name: str, features: TypeFeatures, data: DataByType) -> np.nd
         raise ValueError(f"the type {quoted(name)}: {error}") from None
 
 
-def _likeness(graph: Graph, name: str | None, x: Any, rng: np.random.Generator) -> np.ndarray:
+def _homophilies(graph: Graph, name: str | None, x: Any, rng: np.random.Generator) -> np.ndarray:
     """Along each relation, of the components x of one type, or of all the nodes."""
     places = np.zeros(graph.num_nodes, np.int32)
     places[chosen_nodes(graph, name)] = np.arange(len(x))
-    along = (evidence.likeness_along(r, name or r.source, x, places, rng) for r in graph.relations)
+    along = (
+        graph_statistics.homophily_along(r, name or r.source, x, places, rng)
+        for r in graph.relations
+    )
     return np.fromiter(along, float)
 
 
@@ -207,12 +181,12 @@ def _shares_by_type(graph: Graph, data: DataByType) -> dict[str, Share]:
     return {name: graph.topology.share.within(first, count) for name, first, count in places}
 
 
-def _weights_of(graph: Graph, likeness: np.ndarray) -> RelationWeights:
-    weights = graph.topology.share.agreed(RelationWeights.fit(graph, likeness))
+def _weights_of(graph: Graph, homophilies: np.ndarray) -> RelationWeights:
+    weights = graph.topology.share.agreed(RelationWeights.fit(graph, homophilies))
     return stored_relations.rescaled(weights, graph) if graph.topology.is_stored else weights
 
 
-def _spread(block: np.ndarray, is_own: np.ndarray, topology: Topology, rounds: int) -> None:
+def _propagate(block: np.ndarray, is_own: np.ndarray, topology: Topology, rounds: int) -> None:
     """Each round gives the neighbours of the nodes that have values their mean."""
     known, device, step = is_own.copy(), topology.device, panel_width(topology.num_nodes, True)
     matrix = multiplier(topology.undirected, device)

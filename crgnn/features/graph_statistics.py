@@ -1,7 +1,7 @@
 """What a graph shows, without labels, of the worth of its columns and of its edges.
 
 Each measure asks how well one thing predicts another that it has not seen, takes off what chance
-would give, and ends between 0 and 1.
+would give, and endpoints between 0 and 1.
 """
 
 from typing import Any, NamedTuple
@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from crgnn.graph import Relation
+from crgnn.graph import NodeTypes, Relation
 from crgnn.graph.adjacency import Edges, for_kernels, multiplier, row_sums, share_of
 from crgnn.graph.matrices import as_dense
 from crgnn.ops.buffers import empty
@@ -20,7 +20,7 @@ from crgnn.ops.series import product
 from crgnn.runtime.blocks import row_blocks
 from crgnn.runtime.progress import counting
 
-SAMPLED_EDGES, _EDGES_A_BLOCK = 1 << 15, 2048
+_SAMPLED_EDGES, _EDGES_A_BLOCK = 1 << 15, 2048
 _SAMPLED_ROWS, _COMPARED_COLUMNS = 4096, 256
 _SAMPLED_PAIRS = 1 << 13
 _STANDARD_ERRORS = 3
@@ -30,22 +30,27 @@ FEWEST_TESTED_EDGES = 500
 _WIDER_FOR_THE_BEST, _HALF_COHESIVE = 1.2, 0.2
 
 
-class ColumnEvidence(NamedTuple):
+class FeatureStatistics(NamedTuple):
     variances: np.ndarray  # Of each principal component.
-    trust: np.ndarray  # For each, how much of the neighbours' mean is signal; negative if unlike.
-    agreement: float  # The same for all together, without the sign.
-    certainty: float  # That the agreement is no accident.
+    homophilies: np.ndarray  # How much of the neighbours' mean is signal; negative if unlike.
+    homophily: float  # The same for all together, without the sign.
+    certainty: float  # That the homophily is no accident.
     redundancy: float  # That the columns predict each other.
     breadth: float  # Near 0 for one column, and near 1 for hundreds.
 
     @property
     def worth(self) -> float:
-        return max(self.agreement, self.redundancy * self.breadth)
+        return max(self.homophily, self.redundancy * self.breadth)
 
-    def for_other_components(self, reduced: Any) -> "ColumnEvidence":
-        """For the same columns after they were mixed with others, which all get one trust."""
+    def for_other_components(self, reduced: Any) -> "FeatureStatistics":
+        """For the same columns after they were mixed with others, which all get one homophily."""
         variances = reduced[:: -(-len(reduced) // _SAMPLED_ROWS)].var(axis=0, dtype=float) + 1e-20
-        return self._replace(variances=variances, trust=np.full(len(variances), self.agreement))
+        alike = np.full(len(variances), self.homophily)
+        return self._replace(variances=variances, homophilies=alike)
+
+    def typical(self) -> "FeatureStatistics":
+        """The same for every graph, to measure what adapting to a graph is worth."""
+        return FeatureStatistics(self.variances, np.ones_like(self.variances), 0.25, 1, 0, 0.5)
 
 
 def beyond_chance(found: Any, error: float) -> Any:
@@ -55,20 +60,20 @@ def beyond_chance(found: Any, error: float) -> Any:
 
 
 def sampled_edges(edges: Edges) -> tuple[np.ndarray, np.ndarray]:
-    return _ends_at(edges, np.arange(0, edges.nnz, -(-edges.nnz // SAMPLED_EDGES) or 1))
+    return _endpoints_at(edges, np.arange(0, edges.nnz, -(-edges.nnz // _SAMPLED_EDGES) or 1))
 
 
-def _ends_at(edges: Edges, places: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _endpoints_at(edges: Edges, places: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return np.searchsorted(edges.indptr, places, "right") - 1, edges.indices[places]
 
 
-def of_columns(x: Any, reduced: Any, edges: Edges, rng: np.random.Generator) -> ColumnEvidence:
+def of_features(x: Any, reduced: Any, edges: Edges, rng: np.random.Generator) -> FeatureStatistics:
     """`reduced` has the principal components of x."""
     rows = np.sort(rng.permutation(x.shape[0])[:_SAMPLED_ROWS])
-    ends = sampled_edges(edges)
-    nodes, places = np.unique(np.concatenate([rows, *ends]), return_inverse=True)
+    endpoints = sampled_edges(edges)
+    nodes, places = np.unique(np.concatenate([rows, *endpoints]), return_inverse=True)
     reduced = reduced[:] if len(nodes) == len(reduced) else reduced[nodes]
-    sample, left, right = np.split(places, [len(rows), len(rows) + len(ends[0])])
+    sample, left, right = np.split(places, [len(rows), len(rows) + len(endpoints[0])])
     variances = reduced[sample].var(axis=0, dtype=np.float64) + 1e-20
     directions = variances.sum() ** 2 / np.square(variances).sum()
     given = x[rows]
@@ -77,27 +82,27 @@ def of_columns(x: Any, reduced: Any, edges: Edges, rng: np.random.Generator) -> 
     if filled.min() == filled.max() < directions:  # Categories: a city and its state are two facts.
         redundancy *= filled.max() / (filled.max() + _HALF_BROAD) / breadth
     if not edges.nnz:
-        return ColumnEvidence(variances, np.zeros(len(variances)), 0, 0, redundancy, breadth)
+        return FeatureStatistics(variances, np.zeros(len(variances)), 0, 0, redundancy, breadth)
 
     degree = edges.nnz / np.count_nonzero(np.diff(edges.indptr))
     error = min(len(left), edges.nnz / 2) ** -0.5
 
     def of_the_mean(correlation: Any, error: float) -> Any:
-        """Spearman and Brown's: a likeness that is faint along one edge adds up over many."""
+        """Spearman and Brown's: a correlation that is faint along one edge adds up over many."""
         kept = correlation * beyond_chance(correlation, error)
         return degree * kept / (1 + (degree - 1) * np.abs(kept))
 
     shared, spread = _covariances(reduced, left, right)
-    trust, together = of_the_mean(shared / spread, error), shared.sum() / spread.sum()
-    each = float(np.abs(trust) @ variances / variances.sum())
-    agreement = max(each, abs(float(of_the_mean(together, error / directions**0.5))))
+    homophilies, together = of_the_mean(shared / spread, error), shared.sum() / spread.sum()
+    each = float(np.abs(homophilies) @ variances / variances.sum())
+    homophily = max(each, abs(float(of_the_mean(together, error / directions**0.5))))
     certainty = float(beyond_chance(shared / spread, error) @ variances / variances.sum())
     certainty = max(certainty, float(beyond_chance(together, error / directions**0.5)))
-    return ColumnEvidence(variances, trust, agreement, certainty, redundancy, breadth)
+    return FeatureStatistics(variances, homophilies, homophily, certainty, redundancy, breadth)
 
 
 def _covariances(x: np.ndarray, left: np.ndarray, right: np.ndarray) -> tuple[Any, Any]:
-    """Of each column: between these rows, the ends of some edges, and within them."""
+    """Of each column: between these rows, the endpoints of some edges, and within them."""
     counts = np.bincount(np.concatenate([left, right]), minlength=len(x))
     mean = (counts / counts.sum()).astype(np.float32) @ x
     shared, spread = np.zeros(x.shape[1]), np.full(x.shape[1], 1e-12)
@@ -137,13 +142,13 @@ def _ranks(sample: np.ndarray) -> Tensor:
     return (below + up_to).T.float()
 
 
-def likeness_along(
+def homophily_along(
     relation: Relation, name: str, x: Any, places: np.ndarray, rng: np.random.Generator
 ) -> float:
-    """How much more often than strangers two nodes that a relation brings together are the closer.
+    """2 × AUC − 1, for telling pairs that a relation links from random ones by their features.
 
-    They are of the type `name`, and share an edge or a neighbour. Node i has the row x[places[i]].
-    It is NaN without such pairs. Ranks keep a few sequels from speaking for all films' titles.
+    A pair is of the type `name`, and shares an edge or a neighbour. Node i has the row
+    x[places[i]]. Without pairs it is NaN. Ranks keep a few sequels from speaking for all films.
     """
     edges = relation.edges
     if name not in (relation.source, relation.target) or not edges.nnz:
@@ -166,21 +171,21 @@ def cohesion(undirected: Edges, rng: np.random.Generator, device: torch.device) 
     """How well the other edges predict some hidden ones. It is 0 in a random graph.
 
     It takes the direction, among those that are smoothest along the other edges, in which the
-    ends of the hidden ones agree most.
+    endpoints of the hidden ones agree most.
     """
     nodes, count = undirected.shape[0], min(undirected.nnz // 20, _MOST_HIDDEN)
     if not count:
         return float(undirected.nnz > 0)
     places = rng.choice(undirected.nnz, count, replace=False)
-    ends = _ends_at(undirected, places)
-    hidden = sp.csr_array((undirected.data[places], ends), undirected.shape)
+    endpoints = _endpoints_at(undirected, places)
+    hidden = sp.csr_array((undirected.data[places], endpoints), undirected.shape)
     hidden = hidden.maximum(hidden.T)
     degrees = (row_sums(undirected) - row_sums(hidden)).clip(0)
     degrees = torch.tensor(degrees, dtype=torch.float32, device=device)
     # Without the added mean, the smoothest directions of a sparse graph are its dangling chains.
     scales = (degrees + degrees.mean() + 1e-30).rsqrt()[:, None]
     share, step = share_of(undirected), multiplier(undirected, device)
-    touched, numbered = np.unique(np.concatenate(ends), return_inverse=True)
+    touched, numbered = np.unique(np.concatenate(endpoints), return_inverse=True)
     among, own = share.among(touched)
     step_back, scales = for_kernels(hidden[touched[among]][:, touched], device), scales[share.own]
     x = empty(scales, (share.size, _PROBES))
@@ -198,24 +203,23 @@ def cohesion(undirected: Edges, rng: np.random.Generator, device: torch.device) 
             turn = (turn * squares.clamp(min=1e-6 * squares[-1].item()).rsqrt()).float()
             x = torch.mm(x, share.agreed(turn), out=moved)
         del scaled, moved
-    at_ends = normalize(share.take(x, touched)).cpu().numpy()
-    shared, spread = _covariances(at_ends, *np.split(numbered, 2))
-    likeness = max((shared / spread).max(), 0)
-    likeness *= beyond_chance(likeness, _WIDER_FOR_THE_BEST * count**-0.5)
+    at_endpoints = normalize(share.take(x, touched)).cpu().numpy()
+    shared, spread = _covariances(at_endpoints, *np.split(numbered, 2))
+    correlation = max((shared / spread).max(), 0)
+    correlation *= beyond_chance(correlation, _WIDER_FOR_THE_BEST * count**-0.5)
     # A small graph gets the benefit of the doubt.
     untested = 1 - undirected.nnz / 2 / FEWEST_TESTED_EDGES
-    return float(max(likeness**2 / (likeness**2 + _HALF_COHESIVE**2), untested))
+    return float(max(correlation**2 / (correlation**2 + _HALF_COHESIVE**2), untested))
 
 
-def inequality_within(degrees: np.ndarray, types: np.ndarray | None) -> float:
+def inequality_within(degrees: np.ndarray, types: NodeTypes) -> float:
     """The lowest of the types': that a film has more edges than an actor tells nothing."""
-    if types is None:
-        return inequality(degrees)
-    return min(inequality(degrees[types == at]) for at in np.unique(types))
+    present = np.flatnonzero(types.counts)
+    return min(inequality(degrees[types.numbers == at]) for at in present)
 
 
 def inequality(degrees: np.ndarray) -> float:
-    """How well a degree tells the end of an edge from a random node: Gini's coefficient.
+    """How well a degree tells an edge's endpoint from a random node: Gini's coefficient.
 
     Random edges would give the degrees a variance equal to their mean.
     """

@@ -1,7 +1,7 @@
-"""A nodes × width matrix as panels of columns, which may lie in files.
+"""A nodes × width matrix as column blocks, which may lie in files.
 
-A sparse product treats each column alone, so it needs one panel in memory at a time, and workers
-can take a panel each without talking. Dense products and norms go through blocks of rows.
+A sparse product treats each column alone, so it needs one block in memory at a time, and workers
+can take a block each without talking. Dense products and norms go through blocks of rows.
 """
 
 from collections.abc import Callable, Iterator
@@ -28,20 +28,20 @@ class ByRows:
     width: int
     rows: OfSlice
 
-    def pieces(self, rows: slice) -> list[Tensor]:
+    def chunks(self, rows: slice) -> list[Tensor]:
         return [self.rows(rows)]
 
 
 @dataclass
-class Panels:
-    """With `workers`, the panels are narrow and on the host. Without, one is the whole matrix."""
+class ColumnBlocks:
+    """With `workers`, the parts are narrow and on the host. Without, one is the whole matrix."""
 
     parts: list[Tensor]
     device: torch.device
     workers: Workers | None = None
 
     def update(self, compute: Callable[[Tensor], Tensor]) -> None:
-        """Replaces each panel, which `compute` gets on the device and must not change."""
+        """Replaces each part, which `compute` gets on the device and must not change."""
         if self.workers is None:
             self.parts = [compute(self.parts[0])]
         else:
@@ -55,33 +55,33 @@ class Panels:
     def width(self) -> int:
         return sum(part.shape[1] for part in self.parts)
 
-    def pieces(self, rows: slice) -> list[Tensor]:
+    def chunks(self, rows: slice) -> list[Tensor]:
         return [part[rows].to(self.device) for part in self.parts]
 
     def rows(self, rows: slice) -> Tensor:
-        pieces = self.pieces(rows)
-        return torch.cat(pieces, dim=1) if len(pieces) > 1 else pieces[0]
+        chunks = self.chunks(rows)
+        return torch.cat(chunks, dim=1) if len(chunks) > 1 else chunks[0]
 
     def norms(self) -> Tensor:
-        return torch.cat([torch.linalg.vector_norm(block, dim=1) for block in blocks_of(self)])
+        return torch.cat([torch.linalg.vector_norm(block, dim=1) for block in row_blocks_of(self)])
 
 
-def blocks_of(matrix: ByRows | Panels) -> Iterator[Tensor]:
+def row_blocks_of(matrix: ByRows | ColumnBlocks) -> Iterator[Tensor]:
     return map(matrix.rows, row_blocks(matrix.nodes, matrix.width))
 
 
-def empty_panel(like: Tensor, nodes: int, width: int, half: bool) -> Tensor:
+def empty_column_block(like: Tensor, nodes: int, width: int, half: bool) -> Tensor:
     """In float16, columns of zeros fill up its last cache line, which makes a product quicker."""
     if not half:
         return empty(like, (nodes, width))
-    panel = empty(like, (nodes, width + -width % (2 * CACHE_LINE)), torch.float16)
-    panel[:, width:] = 0
-    return panel
+    block = empty(like, (nodes, width + -width % (2 * CACHE_LINE)), torch.float16)
+    block[:, width:] = 0
+    return block
 
 
 def build(
     nodes: int, width: int, compute: OfSlice, workers: Workers, half: bool, most: int
-) -> Panels:
+) -> ColumnBlocks:
     """From a function that gives `most` of the columns, or with `half` twice as many in float16."""
     shared_out = -(-width // (workers.count * CACHE_LINE)) * CACHE_LINE
     step, dtype = (
@@ -94,7 +94,7 @@ def build(
     ]
     parts = [torch.from_numpy(array) for array in arrays]
     _fill(parts, lambda at: compute(columns[at]), workers)
-    return Panels(parts, workers.device, workers)
+    return ColumnBlocks(parts, workers.device, workers)
 
 
 def _fill(parts: list[Tensor], compute: Callable[[int], Tensor], workers: Workers) -> None:

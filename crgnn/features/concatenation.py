@@ -1,11 +1,11 @@
-"""All that a graph knows of a node as one matrix, with each part weighed by its evidence.
+"""All that a graph knows of a node as one matrix, with each block weighed by its evidence.
 
 The matrix has the node's position, the principal components of its columns, and its context: its
 neighbours' components hop by hop, and its degree with theirs. docs/method.md has the formulas.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import chain, islice
 from typing import Self
 
@@ -13,8 +13,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from crgnn.features.evidence import ColumnEvidence
+from crgnn.features.graph_statistics import FeatureStatistics
 from crgnn.features.measurements import soft_bins
+from crgnn.features.shapes import check_shape
 from crgnn.features.structural import WIDTH, favouring_the_coarse
 from crgnn.graph import Graph
 from crgnn.graph.adjacency import Edges, multiplier, row_sums, share_of
@@ -32,17 +33,25 @@ _FULL_WORTH = 0.35  # A part has its whole length from here.
 _LEAST_WORTH, _WORTH_OF_A_FEW = 0.02, 0.12
 _UNRELATED_ROOM = 0.04
 _TYPED_ROOM, _NEARLY_ALL = 0.4, 0.99
-_UNTRUSTED_GAIN = 0.3
+_GAIN_WITHOUT_HOMOPHILY = 0.3
 _LEAST_CERTAINTY = 0.01
 _NEGLIGIBLE = 0.02  # A part with less of the squared length is not computed.
 _HOP_COMPONENTS, _HOPS = 16, 3
 _DEGREE_BINS, _DEGREE_HOPS = 6, (1, 0.7, 0.5)
 _ROLE_WIDTH = (1 + _DEGREE_BINS) * len(_DEGREE_HOPS)
+_MUCH, _SOME = 0.3, 0.05
+_PARTS = {
+    "encoder": "the encoder",
+    "own": "a node's own columns",
+    "hops": "its neighbours' columns",
+    "position": "its position",
+    "role": "degrees",
+}
 
 
 @dataclass(frozen=True)
-class Shares:
-    """The squared lengths of the parts, before a vector is scaled to length 1."""
+class BlockWeights:
+    """The squared lengths of the blocks, before a vector is scaled to length 1."""
 
     encoder: float
     own: float
@@ -54,7 +63,7 @@ class Shares:
     @classmethod
     def by_evidence(
         cls,
-        columns: ColumnEvidence | None,
+        columns: FeatureStatistics | None,
         cohesion: float,
         inequality: float,
         recipe: Recipe,
@@ -67,9 +76,9 @@ class Shares:
         if columns:
             least = _LEAST_WORTH + _WORTH_OF_A_FEW * (1 - columns.breadth) ** 4
             own = min(max(columns.worth, least) / _FULL_WORTH, 1)
-            followed = columns.agreement * columns.breadth**2
+            followed = columns.homophily * columns.breadth**2
             # Smoothing serves many columns that follow the edges, and blurs the others.
-            hops = (1 - columns.agreement) ** 3 * (1 - columns.breadth)
+            hops = (1 - columns.homophily) ** 3 * (1 - columns.breadth)
             hops *= max(columns.certainty, _LEAST_CERTAINTY)
         # No column says which director a film has, so with types position always has some room.
         appended = max(position, _TYPED_ROOM * typed)
@@ -83,17 +92,43 @@ class Shares:
             columns_read=min(read, _NEARLY_ALL) if appended else read,
         )
 
+    def context_width(self, components: int, hops: int) -> int:
+        by_hop = hops * min(components, _HOP_COMPONENTS)
+        return by_hop * bool(self.hops) + _ROLE_WIDTH * bool(self.role)
 
-def room_for_edges(columns: ColumnEvidence | None) -> float:
+
+def findings(
+    columns: FeatureStatistics | None, cohesion: float | None, weights: BlockWeights
+) -> list[str]:
+    """The `cohesion` is None if it was not measured."""
+    lines = []
+    if columns:
+        amount = columns.homophily
+        said = "much" if amount >= _MUCH else "something" if amount >= _SOME else "little"
+        lines.append(
+            f"the columns say {said} about the edges (feature homophily {amount:.2f} of 1)"
+        )
+        if amount < _SOME and columns.redundancy < _MUCH:
+            lines.append("the columns say little about each other")
+    if cohesion is not None:
+        said = "form communities" if cohesion >= _MUCH else "form hardly any communities"
+        lines.append(f"the edges {said} (cohesion {cohesion:.2f} of 1)")
+    sizes = {words: getattr(weights, name) for name, words in _PARTS.items()}
+    total = sum(sizes.values())
+    parts = [f"{words} {size / total:.0%}" for words, size in sizes.items() if size]
+    return [*lines, f"weights in the vectors: {', '.join(parts)}"]
+
+
+def room_for_edges(columns: FeatureStatistics | None) -> float:
     """What the columns leave to position and degree.
 
     Rich columns that ignore the edges leave a little, since either may hold the classes.
     """
     if columns is None:
         return 1
-    unrelated = _UNRELATED_ROOM * (1 - columns.agreement) ** 16
+    unrelated = _UNRELATED_ROOM * (1 - columns.homophily) ** 16
     # However well one column follows the edges, it tells only one thing about them.
-    explained = max(columns.agreement * columns.breadth**0.4, columns.redundancy * columns.breadth)
+    explained = max(columns.homophily * columns.breadth**0.4, columns.redundancy * columns.breadth)
     return _unless_negligible(max((1 - explained) ** 6, unrelated))
 
 
@@ -102,12 +137,12 @@ def _unless_negligible(share: float) -> float:
 
 
 @dataclass(frozen=True, eq=False)
-class Blend:
-    shares: Shares
+class Concatenation:
+    weights: BlockWeights
     findings: list[str]
     weight_unit: float | None  # The median weight of an edge, if they differed from 1.
     highest_degree: int
-    # A row each for the components: their gains, and the trust in their neighbours.
+    # A row each for the components: their gains, and how much they are smoothed.
     per_component: Tensor
     context: Tensor  # A row each for its columns: their means and gains.
     hops: int
@@ -115,12 +150,16 @@ class Blend:
     # gained nothing.
     coarse_first: bool
 
+    def __post_init__(self) -> None:
+        check_shape("per_component", self.per_component, 2, None)
+        check_shape("context", self.context, 2, self.context_width)
+
     @classmethod
     def fit(
         cls,
         graph: Graph,
-        shares: Shares,
-        columns: ColumnEvidence | None,
+        weights: BlockWeights,
+        columns: FeatureStatistics | None,
         components: np.ndarray | None,
         findings: list[str],
         weight_unit: float | None,
@@ -128,33 +167,34 @@ class Blend:
         """With the graph's `context_of`."""
         per_component = np.empty((2, 0))
         if columns:
-            gains = (np.abs(columns.trust) + _UNTRUSTED_GAIN) ** columns.breadth
+            gains = (np.abs(columns.homophilies) + _GAIN_WITHOUT_HOMOPHILY) ** columns.breadth
             # With no neighbours to average it out, the later components' noise must count for less.
-            gains *= columns.variances ** (columns.breadth * (1 - columns.agreement) ** 4 / 2)
-            gains *= (shares.columns_read / np.average(gains**2, weights=columns.variances)) ** 0.5
-            per_component = np.stack([gains, columns.trust.clip(0) * columns.breadth])
+            gains *= columns.variances ** (columns.breadth * (1 - columns.homophily) ** 4 / 2)
+            gains *= (weights.columns_read / np.average(gains**2, weights=columns.variances)) ** 0.5
+            per_component = np.stack([gains, columns.homophilies.clip(0) * columns.breadth])
         highest = int(np.diff(graph.topology.undirected.indptr).max())
-        parts = torch.tensor(per_component, dtype=torch.float32), torch.empty(2, 0)
-        self = cls(shares, findings, weight_unit, highest, *parts, _HOPS, graph.node_types.several)
-
-        context = self.context_of(graph, components)
+        context = _context(graph, components, weights, _HOPS, highest)
         variances, means = _variances_and_means(context, graph.topology.share)
         gains = np.empty(0)
-        if shares.hops and columns:  # Each hop of a component varies as much as the component.
+        if weights.hops and columns:  # Each hop of a component varies as much as the component.
             own = np.tile(columns.variances[:_HOP_COMPONENTS] / columns.variances.sum(), _HOPS)
-            gains = np.sqrt(shares.hops / _HOPS * own / (variances[: len(own)] + 1e-12))
-        if shares.role:  # The logarithm of the degree varies as much as its bins together.
+            gains = np.sqrt(weights.hops / _HOPS * own / (variances[: len(own)] + 1e-12))
+        if weights.role:  # The logarithm of the degree varies as much as its bins together.
             spreads = variances[len(gains) :].reshape(len(_DEGREE_HOPS), -1)
             spreads[:, 1:] = spreads[:, 1:].sum(axis=1, keepdims=True)
             hops = np.square(_DEGREE_HOPS)[:, None]
-            role = np.sqrt(shares.role * hops / hops.sum() / 2 / (spreads + 1e-12))
+            role = np.sqrt(weights.role * hops / hops.sum() / 2 / (spreads + 1e-12))
             gains = np.concatenate([gains, role.ravel()])
         scaling = torch.tensor(np.stack([means, gains]), dtype=torch.float32)
-        return graph.topology.share.agreed(replace(self, context=scaling)), context
+        tensors = torch.tensor(per_component, dtype=torch.float32), scaling
+        self = cls(
+            weights, findings, weight_unit, highest, *tensors, _HOPS, graph.node_types.several
+        )
+        return graph.topology.share.agreed(self), context
 
     @property
     def position_width(self) -> int:
-        return WIDTH * (self.shares.columns_read < 1)
+        return WIDTH * (self.weights.columns_read < 1)
 
     @property
     def component_width(self) -> int:
@@ -162,8 +202,7 @@ class Blend:
 
     @property
     def context_width(self) -> int:
-        hops = self.hops * min(self.component_width, _HOP_COMPONENTS)
-        return hops * bool(self.shares.hops) + _ROLE_WIDTH * bool(self.shares.role)
+        return self.weights.context_width(self.component_width, self.hops)
 
     @property
     def width(self) -> int:
@@ -196,29 +235,34 @@ class Blend:
     @property
     def position_gains(self) -> np.ndarray:
         gains = favouring_the_coarse() if self.coarse_first else np.ones(WIDTH, np.float32)
-        gains *= np.float32((1 - self.shares.columns_read) / float(np.square(gains).mean())) ** 0.5
+        gains *= np.float32((1 - self.weights.columns_read) / float(np.square(gains).mean())) ** 0.5
         return gains[: self.position_width]
 
     def context_of(self, graph: Graph, components: np.ndarray | None) -> np.ndarray:
         """Before it is centred and scaled."""
-        topology, parts = graph.topology, list[Iterator[Tensor]]()
-        out, device = resting(topology.share.size, self.context_width), graph.device
-        if self.shares.hops and components is not None:
-            leading = components[:, :_HOP_COMPONENTS]
-            parts.append(
-                islice(_hop_by_hop(topology.incoming, leading, self.hops, device), 1, None)
-            )
-        if self.shares.role:
-            degrees = np.diff(topology.undirected.indptr)[topology.share.own, None]
-            size = np.log1p(degrees, dtype=np.float32) / np.float32(np.log1p(self.highest_degree))
-            own = resting(len(size), 1 + _DEGREE_BINS).numpy()
-            for rows in row_blocks(*own.shape):
-                own[rows] = np.hstack([size[rows], soft_bins(size[rows], _DEGREE_BINS)])
-            parts.append(_hop_by_hop(topology.undirected, own, len(_DEGREE_HOPS) - 1, device))
-        start = 0
-        for part in chain(*parts):
-            out[:, start : (start := start + part.shape[1])] = part
-        return out.numpy()
+        return _context(graph, components, self.weights, self.hops, self.highest_degree)
+
+
+def _context(
+    graph: Graph, components: np.ndarray | None, weights: BlockWeights, hops: int, highest: int
+) -> np.ndarray:
+    topology, parts = graph.topology, list[Iterator[Tensor]]()
+    width = weights.context_width(0 if components is None else components.shape[1], hops)
+    out, device = resting(topology.share.size, width), graph.device
+    if weights.hops and components is not None:
+        leading = components[:, :_HOP_COMPONENTS]
+        parts.append(islice(_hop_by_hop(topology.incoming, leading, hops, device), 1, None))
+    if weights.role:
+        degrees = np.diff(topology.undirected.indptr)[topology.share.own, None]
+        size = np.log1p(degrees, dtype=np.float32) / np.float32(np.log1p(highest))
+        own = resting(len(size), 1 + _DEGREE_BINS).numpy()
+        for rows in row_blocks(*own.shape):
+            own[rows] = np.hstack([size[rows], soft_bins(size[rows], _DEGREE_BINS)])
+        parts.append(_hop_by_hop(topology.undirected, own, len(_DEGREE_HOPS) - 1, device))
+    start = 0
+    for part in chain(*parts):
+        out[:, start : (start := start + part.shape[1])] = part
+    return out.numpy()
 
 
 def _hop_by_hop(

@@ -9,12 +9,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from crgnn.features.blend import Blend
+from crgnn.features.concatenation import Concatenation
 from crgnn.graph import Graph
-from crgnn.inference.panels import ByRows, Panels, blocks_of, empty_panel
+from crgnn.inference.column_blocks import ByRows, ColumnBlocks, empty_column_block, row_blocks_of
 from crgnn.inference.passes import Inference, room_for
 from crgnn.inference.smoothing import fits_float16, smoothed_along, smoothed_whole
-from crgnn.inference.trust import trust_in_edges
 from crgnn.inference.vectors import Part, Vectors
 from crgnn.ops.series import power_series
 from crgnn.recipe import Recipe
@@ -26,42 +25,45 @@ _SAMPLED_ROWS = 1 << 14
 
 
 @dataclass(frozen=True)
-class ReadOut:
-    """What is fitted to a graph of the recipe's smoothing and own part."""
+class PostProcessing:
+    """The encoder's output is smoothed, and some of the prepared features follow it."""
 
-    own_features: int  # This many outputs follow the encoder's: first principal components,
-    own_trust: tuple[float, ...]  # smoothed with Â scaled by this in each column,
-    own_weight: float  # and together this long.
+    own_homophilies: tuple[float, ...] = ()  # Principal components, with Â scaled by one each,
+    own_weight: float = 1.0  # and together this long.
     own_start: int = 0  # The place of the first among the prepared features.
     plain_columns: tuple[int, ...] = ()  # The last outputs are these prepared features,
     plain_gains: tuple[float, ...] = ()  # times these.
     encoder_weight: float = 1.0
 
     @classmethod
-    def of_blend(cls, prepared: Graph, recipe: Recipe, blend: Blend) -> Self:
+    def fit(cls, prepared: Graph, recipe: Recipe, joined: Concatenation | None) -> Self:
         """The columns that vary most once they are weighed get the room beside the encoder's."""
-        x, shares, start = np.asarray(prepared.features), blend.shares, blend.position_width
-        x = prepared.topology.share.view(x)
+        if joined is None:
+            return cls()
+        x = prepared.topology.share.view(np.asarray(prepared.features))
         variances = x[sampled_rows(len(x), _SAMPLED_ROWS)].var(axis=0, dtype=float)
-        gains, own = np.ones(blend.width), slice(start, start + blend.component_width)
-        gains[:start] = shares.position**0.5 / blend.position_gains
-        gains[own] = (shares.own / (shares.columns_read or 1)) ** 0.5
+        weights, start = joined.weights, joined.position_width
+        gains, own = np.ones(joined.width), slice(start, start + joined.component_width)
+        gains[:start] = weights.position**0.5 / joined.position_gains
+        gains[own] = (weights.own / (weights.columns_read or 1)) ** 0.5
         ranked = np.argsort(-variances * gains**2, kind="stable")
         chosen = np.sort(ranked[gains[ranked] > 0][: recipe.own_features])
         plain = chosen[(chosen < own.start) | (chosen >= own.stop)]
-        trust = blend.per_component[1, : len(chosen) - len(plain)]
-        smoothed = tuple(trust.tolist()), shares.own**0.5, start
+        homophilies = tuple(joined.per_component[1, : len(chosen) - len(plain)].tolist())
         appended = tuple(plain.tolist()), tuple(gains[plain].tolist())
-        return cls(len(chosen), *smoothed, *appended, shares.encoder**0.5)
+        return cls(homophilies, weights.own**0.5, start, *appended, weights.encoder**0.5)
 
-    @classmethod
-    def fit(cls, prepared: Graph, recipe: Recipe, blend: Blend | None) -> Self:
-        if blend:
-            return cls.of_blend(prepared, recipe, blend)
-        if not recipe.components:
-            return cls(recipe.own_features, (1,), recipe.own_weight)
-        trust, gain = trust_in_edges(prepared, recipe.own_features)
-        return cls(len(trust), tuple(trust.tolist()), recipe.own_weight * gain)
+    @property
+    def width(self) -> int:
+        """Of what follows the encoder's output."""
+        return len(self.own_homophilies) + len(self.plain_columns)
+
+    def check_fits(self, recipe: Recipe, features: int) -> None:
+        fits = self.width == recipe.own_features < recipe.dim
+        fits &= 0 <= self.own_start <= features - len(self.own_homophilies)
+        fits &= len(self.plain_columns) == len(self.plain_gains)
+        if not fits or not all(0 <= at < features for at in self.plain_columns):
+            raise ValueError("'postprocessing' does not fit 'own_features' and the features")
 
     def apply(
         self, inference: Inference, recipe: Recipe, basis: Tensor | None, just_fitted: bool = True
@@ -70,7 +72,7 @@ class ReadOut:
 
         Everything is then smoothed in float16, since memory sets the pace of a large product.
         """
-        z: ByRows | Panels
+        z: ByRows | ColumnBlocks
         half = basis is not None and fits_float16(inference.graph)
         with running_on(inference.device), room_for(inference.graph):
             if basis is None:
@@ -78,28 +80,28 @@ class ReadOut:
             else:
                 z, stored = smoothed_along(basis, inference, recipe, half)
             _check(z, stored, rate_matters=just_fitted and recipe.epochs > 0)
-            parts = [Part(z, self.encoder_weight if self.own_features else None)]
-            if self.own_features > len(self.plain_columns):
+            parts = [Part(z, self.encoder_weight if self.width else None)]
+            if self.own_homophilies:
                 parts.append(Part(self._own(inference, recipe, half), self.own_weight))
             if self.plain_columns:
                 parts.append(Part(self._plain(inference)))
         return Vectors(parts, recipe.unit_output, inference.device, inference.graph.topology.share)
 
-    def _own(self, inference: Inference, recipe: Recipe, half: bool) -> Panels:
+    def _own(self, inference: Inference, recipe: Recipe, half: bool) -> ColumnBlocks:
         graph, device, weights = inference.graph, inference.device, recipe.own_smoothing
-        width = self.own_features - len(self.plain_columns)
+        width = len(self.own_homophilies)
         x, adjacency = np.asarray(graph.features)[:, self.own_start :], graph.adjacency.to(device)
-        trust = torch.tensor(self.own_trust, dtype=torch.float32, device=device).expand(width)
+        homophilies = torch.tensor(self.own_homophilies, dtype=torch.float32, device=device)
         progress = Progress("smoothing the columns", width * (len(weights) - 1))
 
         def smoothed(columns: slice) -> Tensor:
             count = columns.stop - columns.start
-            panel = empty_panel(trust, len(x), count, half)
+            block = empty_column_block(homophilies, len(x), count, half)
             with warnings.catch_warnings(action="ignore"):  # A mapped file is read-only.
-                panel[:, :count] = torch.from_numpy(x[:, columns])
-            scales = torch.nn.functional.pad(trust[columns], (0, panel.shape[1] - count))
+                block[:, :count] = torch.from_numpy(x[:, columns])
+            scales = torch.nn.functional.pad(homophilies[columns], (0, block.shape[1] - count))
             advance = partial(progress.advance, count)
-            return power_series(adjacency, panel, weights, scales, advance)[:, :count]
+            return power_series(adjacency, block, weights, scales, advance)[:, :count]
 
         return inference.build(width, smoothed, half)
 
@@ -113,7 +115,7 @@ class ReadOut:
         return ByRows(len(x), len(gains), scaled)
 
 
-def _check(z: ByRows | Panels, stored: Panels, rate_matters: bool) -> None:
+def _check(z: ByRows | ColumnBlocks, stored: ColumnBlocks, rate_matters: bool) -> None:
     rate = "lower the learning rate, or " * rate_matters
     if not all(end.isfinite() for part in stored.parts if len(part) for end in part.aminmax()):
         raise FloatingPointError(f"the embeddings are not finite: {rate}scale the features down")
@@ -126,10 +128,10 @@ def _check(z: ByRows | Panels, stored: Panels, rate_matters: bool) -> None:
         )
 
 
-def _collapsed(z: ByRows | Panels) -> bool:
+def _collapsed(z: ByRows | ColumnBlocks) -> bool:
     """Whether all rows that are not zero point the same way, to within about a degree."""
     direction = None
-    for block in blocks_of(z):
+    for block in row_blocks_of(z):
         norms = block.norm(dim=1)
         unit = block[norms > 0] / norms[norms > 0, None]
         if len(unit):
