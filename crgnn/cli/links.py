@@ -1,8 +1,7 @@
 """crgnn links"""
 
-from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -11,25 +10,20 @@ from crgnn.cli.flags import Flags, table_output
 _K = "Partners for each node, and the k of the scores."
 _EVALUATE = "Hide some edges, train without them, and see how many are found."
 _METHOD = "Rank by a learned scorer (the default), or take the closest vectors (with --vectors)."
-_RELATION = "What to suggest in a typed graph: for this type, or of this relation."
+_WHAT = "What to suggest in a typed graph: for this type, or of this relation."
+_RELATION = typer.Option("--type", "--relation", help=_WHAT, metavar="NAME|FROM,TO")
 _REASONS = "Add a column with the most direct evidence for each suggestion."
 _TEST_EDGES = "Evaluate on these edges, in the graph's format."
 _TEST_SHARE = "The share of the edges to hide, 0.1 by default; with --time-column the latest."
-
-
-class Method(StrEnum):
-    RANKER = "ranker"
-    COSINE = "cosine"
+_Method = Literal["ranker", "cosine"]
 
 
 def links(
     flags: Flags,
     output: Annotated[Path | None, table_output("each node's partners")] = None,
     k: Annotated[int, typer.Option("--k", "-k", min=1, help=_K)] = 10,
-    method: Annotated[Method | None, typer.Option(help=_METHOD, case_sensitive=False)] = None,
-    relation: Annotated[
-        str | None, typer.Option("--type", "--relation", help=_RELATION, metavar="NAME|FROM,TO")
-    ] = None,
+    method: Annotated[_Method | None, typer.Option(help=_METHOD, case_sensitive=False)] = None,
+    relation: Annotated[str | None, _RELATION] = None,
     reasons: Annotated[bool, typer.Option("--reasons", help=_REASONS)] = False,
     evaluate: Annotated[bool, typer.Option(help=_EVALUATE)] = True,
     test_edges: Annotated[Path | None, typer.Option(help=_TEST_EDGES)] = None,
@@ -47,15 +41,15 @@ def links(
         raise ValueError("--no-evaluate contradicts --test-edges and --test-share")
     if reasons and not output:
         raise ValueError("--reasons needs --output")
-    if run.vectors and method is Method.RANKER:
+    if run.vectors and method == "ranker":
         raise ValueError("the ranker trains vectors of its own, so --vectors needs --method cosine")
-    method = method or (Method.COSINE if run.vectors else Method.RANKER)
+    method = method or ("cosine" if run.vectors else "ranker")
     unfair = (run.from_model or run.vectors) and not test_edges
     if not (output or run.save_model) and (unfair or not evaluate):
         raise ValueError("with no evaluation there is nothing to do: pass --output")
     check_outputs([output, run.save_model, run.report], inputs=[test_edges])
     with Job(flags, output, saves_later=True) as job:
-        task, tables = LinkJob(job, flags, method.value, relation, k), {}
+        task, tables = LinkJob(job, flags, method, relation, k), {}
         if evaluate and unfair:
             saved = "vectors" if run.vectors else "model"
             job.say(f"no evaluation: the saved {saved} may have seen any edge", evaluation=None)

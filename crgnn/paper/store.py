@@ -5,9 +5,9 @@ from collections.abc import Callable, Collection
 from contextlib import AbstractContextManager
 from itertools import count, takewhile
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
-from pydantic import Field, FiniteFloat, TypeAdapter, ValidationError
+from pydantic import FiniteFloat, TypeAdapter, ValidationError
 
 import crgnn
 from crgnn.io.files import atomic_write, claimed
@@ -39,10 +39,10 @@ class Store:
     def get(self, kind: Any, names: Collection[str], *key: object) -> Result:
         """A result must have the series of these names, with values of this type."""
         path = self._path(key)
-        form = TypeAdapter[Result](dict[str, Annotated[list[kind], Field(min_length=1)]])
+        form = TypeAdapter[Result](dict[str, list[kind]])
         try:
             result = form.validate_json(path.read_bytes(), strict=True)
-            faults = [f"it lacks {name!r}" for name in names if name not in result]
+            faults = [f"it lacks {name!r}" for name in names if not result.get(name)]
         except ValidationError as error:
             faults = [": ".join([*map(repr, e["loc"][:1]), e["msg"]]) for e in error.errors()]
         if faults:

@@ -40,7 +40,7 @@ def _cell(method: str, column: Column, store: Store) -> dict[str, Any]:
     best = max(
         statistics.mean(value for run in stored for value in run[metric])
         for metric in (plain, f"{plain}_pca")
-        if all(metric in run for run in stored)
+        if all(run.get(metric) for run in stored)
     )
     quoted = quoted_figure(method, column.graph, column.metric)
     return {

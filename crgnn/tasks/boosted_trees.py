@@ -8,7 +8,7 @@ from torch import Tensor
 
 from crgnn.graph.matrices import as_dense
 
-_MOST_ROWS, _ROWS_A_BLOCK = 100_000, 4096
+_MOST_ROWS, _ROWS_A_THREAD, _ROWS_A_BLOCK = 100_000, 4096, 512
 _DEPTH, _ROUNDS = 5, 100
 _SETTINGS = {"max_depth": _DEPTH, "feature_fraction_bynode": 0.3, "lambda_l2": 1}
 _SETTINGS |= {"min_data_in_bin": 1, "use_missing": False, "verbose": -1}
@@ -32,7 +32,7 @@ class BoostedTrees(NamedTuple):
         rows = np.random.default_rng(seed).permutation(len(x))[:_MOST_ROWS]
         settings = _SETTINGS | {"objective": objective, "seed": seed}
         settings["min_data_in_leaf"] = int(np.clip(len(rows) // 20, 2, 20))
-        settings["num_threads"] = min(torch.get_num_threads(), 1 + len(rows) // _ROWS_A_BLOCK)
+        settings["num_threads"] = min(torch.get_num_threads(), 1 + len(rows) // _ROWS_A_THREAD)
         data, nodes = lightgbm.Dataset(x[rows], free_raw_data=False), list[Any]()
 
         def add(node: dict[str, Any]) -> int:
@@ -57,7 +57,7 @@ class BoostedTrees(NamedTuple):
             block = torch.tensor(as_dense(x[rows]), dtype=torch.float64)
             at = self.roots.ravel().expand(len(block), -1)
             for _ in range(_DEPTH):
-                goes_right = block.gather(1, self.columns[at]) > self.thresholds[at]
-                at = self.children[goes_right.long(), at]
-            sums[rows] = self.values[at].unflatten(1, self.roots.shape).sum(dim=2)
+                goes_right = block.gather(1, self.columns.take(at)) > self.thresholds.take(at)
+                at = self.children.take(at.add(goes_right, alpha=len(self.values)))
+            sums[rows] = self.values.take(at).unflatten(1, self.roots.shape).sum(dim=2)
         return sums

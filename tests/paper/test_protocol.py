@@ -22,6 +22,7 @@ def test_the_largest_components_are_the_papers(load_real, name, size):
     assert (graph.num_nodes, graph.num_edges) == size
 
 
+@pytest.mark.usefixtures("miniature")
 def test_the_test_edges_do_not_choose_the_scorer(graph):
     split = split_edges(graph)
     z = graph.adjacency.to_dense().matrix_power(3).numpy()

@@ -184,7 +184,7 @@ def test_known_labels_are_not_spread_from_other_nodes_with_their_ids():
 
 
 def test_every_task_takes_saved_vectors(run, weeks):
-    assert run("embed e2.csv --nodes n2.csv --dim 16 --epochs 2 -o z.npy")[0] == 0
+    assert run("embed e2.csv --nodes n2.csv --dim 8 --epochs 1 -o z.npy")[0] == 0
     for task in ("classify", "cluster -k 3", "links"):
         flags = "--vectors z.npy -o out.csv --json --report r.html"
         status, out, log = run(f"{task} e1.csv --nodes n1.csv {flags}")

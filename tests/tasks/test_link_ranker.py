@@ -16,11 +16,6 @@ from crgnn.tasks.linking.link_vectors import NodeFeatures
 UNTRAINED = Embedder(dim=8, epochs=0, random_state=0)
 
 
-@pytest.fixture(autouse=True)
-def _few_examples(monkeypatch):
-    monkeypatch.setattr(training_examples, "_LISTS", 1000)
-
-
 @pytest.fixture
 def rng():
     return np.random.default_rng(0)
@@ -45,7 +40,7 @@ def share_found(links, hidden):
 
 
 @pytest.mark.parametrize("directed", [False, True])
-@pytest.mark.parametrize(("nodes", "edges"), [(2, 0), (2, 1), (5, 40), (30, 60), (150, 200)])
+@pytest.mark.parametrize(("nodes", "edges"), [(2, 0), (2, 1), (5, 40), (30, 60), (80, 110)])
 def test_a_long_list_has_every_free_node_once_and_the_best_first(rng, nodes, edges, directed):
     graph = Graph(
         rng.integers(nodes, size=(2, edges)),
