@@ -4,7 +4,7 @@ import inspect
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import KW_ONLY, dataclass, replace
 from operator import attrgetter
 from pathlib import Path
 from typing import Any, Self
@@ -41,8 +41,30 @@ class Settings(Plan, Recipe):
     """A recipe and its plan as one record."""
 
 
+@dataclass(eq=False, repr=False)
 class BaseEmbedder:
     """All of `Embedder` that `crgnn embed` needs."""
+
+    model: str | ContrastModel | Objective = "ml"
+    _: KW_ONLY
+    preset: str | None = "default"
+    dim: int | None = None
+    layers: int | None = None
+    epochs: int | None = None
+    lr: float | None = None
+    reg_weight: float | None = None
+    patience: int | None = None
+    batch_size: int | None = None
+    fanouts: int | Sequence[int] | None = None
+    steps_per_epoch: int | None = None
+    dtype: str | None = None
+    encoder: torch.nn.Module | None = None
+    random_state: int | np.random.RandomState | None = None
+    device: str | torch.device = "auto"
+    checkpoint: str | os.PathLike[str] | None = None
+    distributed: bool = False
+    verbose: bool = False
+    text_model: str | os.PathLike[str] | None = None
 
     _keeps_its_model = True
 
@@ -51,49 +73,6 @@ class BaseEmbedder:
     norm_curve_ = property(attrgetter("_model.norm_curve"))
     n_features_in_ = property(attrgetter("_model.num_features"))
     structural_ = property(attrgetter("_model.features.is_structural"))
-
-    def __init__(
-        self,
-        model: str | ContrastModel | Objective = "ml",
-        *,
-        preset: str | None = "default",
-        dim: int | None = None,
-        layers: int | None = None,
-        epochs: int | None = None,
-        lr: float | None = None,
-        reg_weight: float | None = None,
-        patience: int | None = None,
-        batch_size: int | None = None,
-        fanouts: int | Sequence[int] | None = None,
-        steps_per_epoch: int | None = None,
-        dtype: str | None = None,
-        encoder: torch.nn.Module | None = None,
-        random_state: int | np.random.RandomState | None = None,
-        device: str | torch.device = "auto",
-        checkpoint: str | os.PathLike[str] | None = None,
-        distributed: bool = False,
-        verbose: bool = False,
-        text_model: str | os.PathLike[str] | None = None,
-    ) -> None:
-        self.model = model
-        self.preset = preset
-        self.dim = dim
-        self.layers = layers
-        self.epochs = epochs
-        self.lr = lr
-        self.reg_weight = reg_weight
-        self.patience = patience
-        self.batch_size = batch_size
-        self.fanouts = fanouts
-        self.steps_per_epoch = steps_per_epoch
-        self.dtype = dtype
-        self.encoder = encoder
-        self.random_state = random_state
-        self.device = device
-        self.checkpoint = checkpoint
-        self.distributed = distributed
-        self.verbose = verbose
-        self.text_model = text_model
 
     def vectors(self, graph: Graph, *, fit: bool = False) -> Vectors:
         """Computes a graph's vectors, to be read a slice of rows at a time.

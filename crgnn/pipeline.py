@@ -78,7 +78,7 @@ class Pipeline:
             seed = self._agreed(lambda: draw_seed(self._arguments.random_state))
         if self._stored and not recipe.blended:  # The checkpoint's settings need the whole graph.
             if self._workers.count > 1:
-                raise ValueError("workers cannot resume this checkpoint from a prepared graph")
+                raise ValueError("finish this checkpoint's run with the release that began it")
             self._stored = None
         if own is None:
             whole, training = not plan.batch_size, recipe.epochs > 0

@@ -94,7 +94,7 @@ def test_a_damaged_basis_is_named(graph, as_if_large, tmp_path, spoil):
             {n: file.get_tensor(n).clone() for n in file.offset_keys()},
             file.metadata(),
         )
-    tensors["basis"] = spoil(tensors["smoothing.basis"])
+    tensors["basis"] = spoil(tensors["basis"])
     safetensors.torch.save_file(tensors, path, metadata)
-    with pytest.raises(ValueError, match=r"smoothing\.basis"):
+    with pytest.raises(ValueError, match="damaged: the tensor 'basis'"):
         Embedder.load(path)
