@@ -52,7 +52,7 @@ IN_KERNELS = {
 }
 IN_PYTHON = {
     "ops.linear_contrast_reg._GPU_BLOCK": ((2**21, 2**23, 2**27), _on("linear", "pubmed", "arxiv")),
-    "ops.nce._MOST_VALUES_A_PANEL": ((2**21, 2**25, 2**27), _PAIRS),
+    "ops.nce._MOST_VALUES_A_BLOCK": ((2**21, 2**25, 2**27), _PAIRS),
     "ops.entropy._GPU_TILE": ((1024, 2048, 8192), _on("entropy", "pubmed")),
     "graph.matrices._SPARSE_ON_GPU": ((0.005, 0.2, 0.5), _FEATURES),
     "nn.gcn._GATHER_COST": ((3, 48, 192), _on("training", "arxiv", "computers")),

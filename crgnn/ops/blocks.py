@@ -1,4 +1,4 @@
-"""Pieces of a large matrix, made on the host. The headers in csrc/host have their contracts."""
+"""Chunks of a large matrix, made on the host. The headers in csrc/host have their contracts."""
 
 from typing import Any
 

@@ -15,7 +15,7 @@ from crgnn.ops.sparse import SparseMatrix, check_sparse
 from crgnn.ops.spmm import launch_spmm, matrix_arguments, needs_gradient, spmm
 
 ANCHORS, TARGETS = 1, 2  # As Receivers in csrc/kernels.h.
-_MOST_VALUES_A_PANEL, _NARROWEST_PANEL = 1 << 23, 64
+_MOST_VALUES_A_BLOCK, _NARROWEST_BLOCK = 1 << 23, 64
 
 
 def nce_loss(
@@ -163,13 +163,13 @@ def _nce_backward_in_place(
     t_indices: Tensor,
     t_values: Tensor,
 ) -> None:
-    """Each column of the gradient needs that column alone, so it goes by panels."""
+    """Each column of the gradient needs that column alone, so it goes by column blocks."""
     (rows, width), lists = z.shape, (anchors, positives, negatives, negative_anchors)
     if not anchor_z.is_contiguous():
         raise ValueError("anchor_z must be contiguous")
     z, transposed = z.contiguous(), Csr(t_indptr, t_indices, t_values, rows)
     to_anchors, to_targets = (pair_terms(lists, coeff, to, rows, rows) for to in (ANCHORS, TARGETS))
-    step = _NARROWEST_PANEL * max(1, _MOST_VALUES_A_PANEL // (_NARROWEST_PANEL * max(rows, 1)))
+    step = _NARROWEST_BLOCK * max(1, _MOST_VALUES_A_BLOCK // (_NARROWEST_BLOCK * max(rows, 1)))
     room = empty(z, (2, rows * min(step, width)))
     for left in range(0, width, step):
         own, columns = Window(anchor_z[:, left : left + step]), z[:, left : left + step]

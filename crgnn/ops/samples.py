@@ -171,17 +171,17 @@ def calls(
 
 def long_calls(device: torch.device) -> dict[str, Call]:
     """Calls with as many rows as it takes to reach the paths that a large graph takes."""
-    # More rows and products than a grid has warps, and a gradient that goes by two panels.
+    # More rows and products than a grid has warps, and a gradient that goes by two column blocks.
     tall, taller, width = 33_000, 66_000, 17
     matrix = random_matrix(tall, 6, hubs=1)
     layer = (matrix.with_values(_eighths(matrix.values)), _eighths(_leaf(6, width)))
     channels = _leaf(width), _leaf(width), _leaf(width, scale=width**-0.5)
-    ends = torch.randint(taller, (2, tall))
-    ends[0, ::8], ends[1, 1::8] = 1, 2  # Hubs.
+    endpoints = torch.randint(taller, (2, tall))
+    endpoints[0, ::8], endpoints[1, 1::8] = 1, 2  # Hubs.
     values = torch.randn(tall, dtype=torch.float64) / 32
-    entries = torch.sparse_coo_tensor(ends, values, (taller, taller), check_invariants=True)
+    entries = torch.sparse_coo_tensor(endpoints, values, (taller, taller), check_invariants=True)
     square = SparseMatrix.from_torch(entries)
-    z, lists = _leaf(taller, 68, scale=0.3), ends[:, : tall // 2 + 1]
+    z, lists = _leaf(taller, 68, scale=0.3), endpoints[:, : tall // 2 + 1]
     # More rows than a GPU has accumulators, and than a tile of scores has rows or columns.
     side = 4200
     few, many = (_eighths(torch.randn(count, 2, dtype=torch.float64)) for count in (5, side))

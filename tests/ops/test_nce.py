@@ -11,10 +11,10 @@ from tests.ops.assertions import assert_matches_reference, assert_same_bits
 
 @pytest.mark.parametrize("width", [65, 128, 203])
 @pytest.mark.parametrize("dtype", [torch.float64, torch.bfloat16])
-def test_the_gradient_by_panels_equals_that_in_one_piece(device, monkeypatch, width, dtype):
+def test_the_gradient_by_column_blocks_equals_that_in_one_piece(device, monkeypatch, width, dtype):
     call = calls(width=width)["nce-anchor-matrix"].map(lambda t: t.to(dtype)).to(device)
     whole = results_and_gradients(call, kernel)
-    monkeypatch.setattr(nce, "_MOST_VALUES_A_PANEL", 1)
+    monkeypatch.setattr(nce, "_MOST_VALUES_A_BLOCK", 1)
     assert_same_bits(results_and_gradients(call, kernel), whole)
     if dtype == torch.float64:
         torch.testing.assert_close(whole, results_and_gradients(call, reference))
