@@ -10,7 +10,7 @@ DEPENDENCIES := import tomllib; \
 
 # Idle threads must sleep, not spin, or the workers slow each other down. OpenBLAS's only spin.
 TESTING := OMP_WAIT_POLICY=passive OPENBLAS_NUM_THREADS=1 PYTHONPATH="$(CURDIR)/tests/startup"
-PYTEST_FLAGS = --numprocesses 2 --dist loadfile --no-loadscope-reorder $(if $(SLOW),,-m "not slow")
+PYTEST_FLAGS = --numprocesses 2 --dist worksteal $(if $(SLOW),,-m "not slow")
 # The tests' text model lies beside its stamp, so that neither outlives the other.
 HUB := HF_HUB_CACHE="$(CURDIR)/.venv/hub"
 TOOLCHAINS := check-nvcc check-clang check-aarch64

@@ -141,7 +141,8 @@ class Check:
 
     def train(self) -> None:
         # The default scores too well untrained to show whether training works.
-        if not self.benchmark("accuracy", "generated", "--epochs", "120", "--seeds", "1"):
+        brief = ["--models", "ml"] * self.rehearsal
+        if not self.benchmark("accuracy", "generated", "--epochs", "120", "--seeds", "1", *brief):
             return
         untrained, *rows = self.steps["accuracy"]["rows"]
         if any(row["mean"] <= untrained["mean"] for row in rows if row["reg_weight"]):

@@ -43,7 +43,15 @@ def pytest_collection_modifyitems(config, items):
 
 
 @pytest.fixture
-def backend(request, monkeypatch):
+def two_threads():
+    before = torch.get_num_threads()
+    torch.set_num_threads(2)
+    yield
+    torch.set_num_threads(before)
+
+
+@pytest.fixture
+def backend(request, monkeypatch, two_threads):
     """The kernels that serve the test's CPU tensors."""
     if request.param == "emulated":
         request.getfixturevalue("emulator")
@@ -58,7 +66,7 @@ def backend(request, monkeypatch):
 
 
 @pytest.fixture
-def device(request):
+def device(request, two_threads):
     """Where the test should put its tensors."""
     if request.param != "emulated":
         return torch.empty(0, device=request.param).device

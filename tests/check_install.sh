@@ -14,7 +14,19 @@ export CRGNN_CUDA_ARCHS=off  # The checkout's own build compiles CUDA; two more 
 # instruction sets, would take most of the time.
 echo 'set(CRGNN_PORTABLE_ONLY ON)' >portable.cmake
 export CMAKE_TOOLCHAIN_FILE=$scratch/portable.cmake
-printf '#!/bin/sh\nexec "$@" -O0\n' >unoptimised
+# The second build takes the objects of the first, whose sdist is a part of the same commit.
+cat >unoptimised <<'SHELL'
+#!/usr/bin/env bash
+set -e
+object=${*: -3:1} source=${*: -1} # The command ends in -o OBJECT -c SOURCE.
+kept=$(dirname "$0")/$(cksum <"$source" | tr ' ' -).o
+if [ -e "$kept" ]; then
+  cp "$kept" "$object"
+else
+  "$@" -O0
+  cp "$object" "$kept"
+fi
+SHELL
 chmod +x unoptimised
 export CMAKE_CXX_COMPILER_LAUNCHER=$scratch/unoptimised
 

@@ -1,3 +1,4 @@
+import functools
 import logging
 import os
 import shlex
@@ -6,6 +7,7 @@ import sys
 
 import pytest
 import torch
+import typer.main
 from hypothesis import HealthCheck, settings
 
 import crgnn
@@ -23,6 +25,8 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.function_scoped_fixture],
 )
 settings.load_profile("seeded")
+# Building the commands takes longer than most of them run here.
+typer.main.get_command = functools.cache(typer.main.get_command)
 
 
 @pytest.fixture(autouse=True)
@@ -60,6 +64,12 @@ def _auto_is_the_cpu(monkeypatch):
 def _no_progress(monkeypatch):
     """What a command prints must not depend on how busy the machine is."""
     monkeypatch.setattr("crgnn.runtime.progress._FIRST_LINE", 3600)
+
+
+@pytest.fixture(autouse=True)
+def _few_rounds_of_ranking(monkeypatch):
+    """On a small graph the ranker would train ten networks to reach its number of examples."""
+    monkeypatch.setattr("crgnn.tasks.linking.training_examples._LISTS", 500)
 
 
 @pytest.fixture

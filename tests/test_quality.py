@@ -1,11 +1,15 @@
 """Floors on quality, a little below the measured figures."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 
 import crgnn
 from crgnn import Embedder, Graph
 from crgnn.tasks import cluster, evaluate_links, linear_probe
+
+slow = partial(pytest.param, marks=pytest.mark.slow)
 
 
 @pytest.mark.parametrize(
@@ -16,7 +20,7 @@ def test_the_default_classifies(load_real, name, floor):
     assert linear_probe(Embedder(random_state=0).fit_transform(graph), graph).validation > floor
 
 
-@pytest.mark.parametrize(("name", "batch_size"), [("cora", 0), ("cora", 1024), ("pubmed", 0)])
+@pytest.mark.parametrize(("name", "batch_size"), [("cora", 0), ("cora", 1024), slow("pubmed", 0)])
 def test_training_lifts_the_defaults_encoder(load_real, name, batch_size):
     """The floors above hold untrained too: a wide random layer loses little. A narrow one does."""
     graph = load_real(name)
@@ -77,7 +81,7 @@ def test_the_default_beats_its_baselines_on_the_generated_graph():
     assert trained > untrained > 0.9 > raw
 
 
-@pytest.mark.parametrize("model", ["lc", "ml", "co"])
+@pytest.mark.parametrize("model", [slow("lc"), "ml", slow("co")])
 def test_contrast_reg_lifts_each_of_the_papers_models_on_cora(load_real, model):
     cora = load_real("cora")
     embedders = (

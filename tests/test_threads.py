@@ -12,6 +12,8 @@ from crgnn import Embedder
 from crgnn.nn import LC, ML
 from crgnn.tasks import fine_tune
 
+pytestmark = pytest.mark.usefixtures("two_threads")
+
 
 class Noisy(ML):
     def build(self, dim):

@@ -14,7 +14,7 @@ from crgnn.training import checkpoint
 from crgnn.training.step import Step
 
 _CONTEXT = multiprocessing.get_context("forkserver")
-_CONTEXT.set_forkserver_preload(["crgnn.cli.job", "torch._dynamo"])
+_CONTEXT.set_forkserver_preload(["crgnn.cli.job", "warm_start", "pytest"])  # See tests/startup.
 
 
 def run_workers(folder, line, count=1, signalled=None, **environment):

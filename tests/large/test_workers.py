@@ -14,6 +14,7 @@ from crgnn.tasks import linear_probe
 from tests.large.processes import run_workers
 
 
+@pytest.mark.slow
 def test_torchrun_writes_once_what_one_worker_would_embed(tmp_path):
     command = "-m torch.distributed.run --nproc-per-node 2 --rdzv-backend c10d"
     command += " --rdzv-endpoint 127.0.0.1:0 --local-addr 127.0.0.1 -m crgnn embed generated"

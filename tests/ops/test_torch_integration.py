@@ -72,13 +72,17 @@ def test_all_ops_compile_together_with_inductor(monkeypatch):
     samples = [call.map(torch.Tensor.float) for call in all_calls().values()]
     leaves = [leaf for call in samples for leaf in call.leaves()]
 
-    def total():
-        return sum(result.float().square().mean() for call in samples for result in kernel(call))
+    def everything():
+        """Nothing else is in the graph, since each loop that Inductor writes is a run of g++."""
+        return [result for call in samples for result in kernel(call)]
+
+    def with_gradients(results):
+        loss = sum(result.float().square().mean() for result in results)
+        return *results, *torch.autograd.grad(loss, leaves)
 
     with ops.reuse_buffers():
-        losses = torch.compile(total, fullgraph=True)(), total()
-        ours, expected = ((loss, *torch.autograd.grad(loss, leaves)) for loss in losses)
-    torch.testing.assert_close(ours, expected, rtol=1e-4, atol=1e-5)
+        ours = with_gradients(torch.compile(everything, fullgraph=True)())
+        torch.testing.assert_close(ours, with_gradients(everything()), rtol=1e-4, atol=1e-5)
 
 
 @pytest.mark.parametrize("name", list(calls()))

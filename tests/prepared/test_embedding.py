@@ -150,13 +150,14 @@ def test_a_model_with_types_on_two_implied_sides():
 
 
 def test_every_command_takes_the_folder(run):
-    for frame, name in zip(shop(), ("edges.csv", "nodes.csv"), strict=True):
+    for frame, name in zip(shop(100, 600), ("edges.csv", "nodes.csv"), strict=True):
         frame.to_csv(name, index=False)
     status, out, log = run("prepare edges.csv --nodes nodes.csv --memory 1gb --shards 2 -o g")
     assert (status, out.startswith("wrote g: 2 shards")) == (0, True), log
-    assert "400 nodes" in log.splitlines()[-1]
+    assert "100 nodes" in log.splitlines()[-1]
     small = "--dim 16 --batch-size 64 --epochs 1"
-    for line in ("embed {} --report r.html", "classify {}", "cluster {} -k 4", "links {} -k 2"):
+    lines = ["embed {} --report r.html", "classify {}", "cluster {} -k 4"]
+    for line in (*lines, "links {} -k 2 --method cosine", "links {} -k 2 --no-evaluate"):
         tables = []
         for graph in ("g", "edges.csv --nodes nodes.csv"):
             status, _, log = run(f"{line.format(graph)} {small} -o out.csv")
