@@ -6,7 +6,7 @@ from crgnn.cli.job import Job
 from crgnn.cli.score_lines import score_lines
 from crgnn.io.labels import Labels
 from crgnn.tasks import Classification, Classifier, classify
-from crgnn.tasks.classification.node_classes import by_class, check_classes, predictions
+from crgnn.tasks.classification.node_classes import check_classes, prediction_columns
 from crgnn.tasks.task_nodes import TaskNodes, labelled_type
 from crgnn.wording import counted, quoted
 
@@ -40,12 +40,10 @@ def run(job: Job, with_probabilities: bool, vectors_only: bool) -> None:
     if job.flags.save_model:
         classifier.save_with(job.embedder)
         job.save_model()
-    classes = predictions(classifier, probabilities)
-    columns = {"class": _joined(classes) if classifier.several else classes}
-    columns["probability"] = probabilities.max(axis=1)
-    columns["given_label"] = _given(nodes.labels, len(classes))
-    columns |= by_class(classifier.classes, probabilities) if with_probabilities else {}
-    job.write_by_node(columns)
+    found = prediction_columns(classifier, probabilities, with_probabilities)
+    found["class"] = _joined(found["class"]) if classifier.several else found["class"]
+    first = {name: found[name] for name in ("class", "probability")}
+    job.write_by_node(first | {"given_label": _given(nodes.labels, len(probabilities))} | found)
     job.finish(classification=result)
 
 

@@ -77,20 +77,18 @@ class Classification:
         Returns:
             Each node's `class` and `probability`, indexed by id.
         """
-        columns = {"class": self.predicted, "probability": self.probability}
-        more = by_class(self.classes, self.probabilities) if probabilities else {}
-        return self._nodes.frame(columns | more)
+        columns = prediction_columns(self.classifier, self.probabilities, probabilities)
+        return self._nodes.frame(columns)
 
 
-def by_class(classes: np.ndarray, probabilities: np.ndarray) -> dict[str, np.ndarray]:
-    return {f"probability_{name}": own for name, own in zip(classes, probabilities.T, strict=True)}
-
-
-def predictions(classifier: Classifier, probabilities: np.ndarray) -> np.ndarray:
-    if not classifier.several:
-        return classifier.classes[probabilities.argmax(axis=1)]
-    sets = (tuple(classifier.classes[row].tolist()) for row in decided(probabilities, True))
-    return np.fromiter(sets, object, len(probabilities))
+def prediction_columns(classifier: Classifier, found: np.ndarray, by_class: bool) -> dict[str, Any]:
+    """Each node's class or tuple of classes, its probability, and if wanted every class's."""
+    classes, best = classifier.classes, classifier.classes[found.argmax(axis=1)]
+    if classifier.several:
+        best = np.fromiter((tuple(classes[row].tolist()) for row in decided(found, True)), object)
+    each = zip(classes, found.T, strict=True) if by_class else ()
+    columns = {"class": best, "probability": found.max(axis=1)}
+    return columns | {f"probability_{name}": column for name, column in each}
 
 
 def classify(
@@ -153,7 +151,7 @@ def classify(
         scores["accuracy"],
         scores["macro_f1"],
         held_out=len(wanted),
-        predicted=predictions(classifier, probabilities),
+        predicted=prediction_columns(classifier, probabilities, False)["class"],
         probability=probabilities.max(axis=1),
         classes=found.classes,
         probabilities=probabilities,
