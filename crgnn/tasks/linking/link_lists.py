@@ -8,6 +8,7 @@ import torch
 from sklearn.preprocessing import normalize
 
 from crgnn.graph import Graph
+from crgnn.graph.matrices import as_dense
 from crgnn.runtime.memory import require_memory
 from crgnn.tasks.linking.link_edges import Edges, RelationName
 from crgnn.tasks.linking.nearest import Nearest
@@ -71,7 +72,7 @@ def links(z: Any, graph: Graph, *, k: int = 10, relation: RelationName = None) -
     if relation is None and not graph.node_types.several:
         nodes = targets = np.arange(graph.num_nodes)
     k = check_links(k, len(nodes), len(targets))
-    lists = closest(normalize(z), edges, nodes, targets, k, strangers=True)
+    lists = closest(normalize(as_dense(z)), edges, nodes, targets, k, strangers=True)
     return as_links(nodes, *lists, graph, relation)
 
 

@@ -13,6 +13,7 @@ import numpy as np
 from crgnn.embedder import Embedder
 from crgnn.features.node_table import NodeTable
 from crgnn.graph import DataByType, Graph
+from crgnn.graph.matrices import as_dense
 from crgnn.io.files import atomic_write, check_writable
 from crgnn.io.node_names import find_names
 from crgnn.objectives.encoder import WATCHED_NODES
@@ -136,7 +137,7 @@ def _map(graph: Graph, task: TaskNodes, z: np.ndarray, clusters: Any, rng: Any) 
     return (
         f"<h2>Map</h2><p>This shows {which}. Close points have similar vectors, and long distances "
         f"mean little.{named} Point at a node for its {'name and ' * any(names)}id.</p>"
-        + node_map(layout(z[nodes[shown]], rng), ids, groups[shown], legend, captions)
+        + node_map(layout(as_dense(z[nodes[shown]]), rng), ids, groups[shown], legend, captions)
     )
 
 
