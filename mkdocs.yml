@@ -28,6 +28,7 @@ nav:
   - Graphs and vectors:
       - files.md
       - types.md
+      - schemas.md
       - usage.md
       - large.md
       - prepared.md

@@ -7,13 +7,29 @@ if TYPE_CHECKING:
     from crgnn import nn, objectives, ops, tasks
     from crgnn.embedder import Embedder
     from crgnn.graph import Graph
-    from crgnn.io import load
-    from crgnn.preparing import prepare
+    from crgnn.ingest.loading import infer_schema, load
+    from crgnn.ingest.prepare.preparation import prepare
 
 __version__ = "0.2.0"
-__all__ = ["Embedder", "Graph", "load", "nn", "objectives", "ops", "prepare", "tasks"]
+__all__ = [
+    "Embedder",
+    "Graph",
+    "infer_schema",
+    "load",
+    "nn",
+    "objectives",
+    "ops",
+    "prepare",
+    "tasks",
+]
 
-_HOMES = {"Embedder": "embedder", "Graph": "graph", "load": "io", "prepare": "preparing"}
+_HOMES = {
+    "Embedder": "embedder",
+    "Graph": "graph",
+    "infer_schema": "ingest.loading",
+    "load": "ingest.loading",
+    "prepare": "ingest.prepare.preparation",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -16,8 +16,8 @@ from crgnn.arguments import RULES, Arguments, name_of, options_of
 from crgnn.features.sentences import encoding_text
 from crgnn.graph import Graph
 from crgnn.inference.vectors import Vectors
-from crgnn.io import load
-from crgnn.io.loading import with_text_model
+from crgnn.ingest.loading import load
+from crgnn.ingest.text_columns import with_text_model
 from crgnn.io.model_file import write_model
 from crgnn.io.prepared.graph import as_stored
 from crgnn.io.stored_json import check_known, reading

@@ -1,19 +1,35 @@
 """Pieces of the sentences in summaries and errors."""
 
-from collections.abc import Callable, Sequence
-from contextvars import ContextVar
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 
 _MOST_LISTED = 30
 _LONGEST_QUOTED = 60
 
+ONE_TYPE = "node"  # What the only type of a plain graph is called.
+UNNAMED = "to"  # And a relation that was given no name, as in PyG.
 SEE_PREPARE = "run `crgnn prepare` first, whose folder is embedded without loading it"
 
-as_flags = ContextVar("as_flags", default=False)
+_as_flags = False  # Whether this process is the command line. Only that ever sets it.
+
+
+@contextmanager
+def spelling_options(as_flags: bool) -> Iterator[None]:
+    global _as_flags
+    before, _as_flags = _as_flags, as_flags
+    try:
+        yield
+    finally:
+        _as_flags = before
+
+
+def spells_flags() -> bool:
+    return _as_flags
 
 
 def option(name: str, value: object = ...) -> str:
     """As a keyword in Python, and as a flag on the command line."""
-    if not as_flags.get():
+    if not _as_flags:
         return f"{name}=..." if value is ... else f"{name}={value!r}"
     flag = name.replace("_", "-")
     if isinstance(value, bool):

@@ -12,7 +12,8 @@ from hypothesis import HealthCheck, settings
 
 import crgnn
 from crgnn.cli import main
-from crgnn.io import download, named
+from crgnn.ingest import named_graphs as named
+from crgnn.io import download
 from crgnn.io.generated import generated_graph
 from crgnn.runtime.devices import choose_device
 

@@ -24,7 +24,10 @@ def examples_in(page):
 
 @pytest.mark.parametrize(
     "page",
-    ["README.md", *(f"docs/{n}.md" for n in ("usage", "pytorch", "large", "prepared", "types"))],
+    [
+        "README.md",
+        *(f"docs/{n}.md" for n in ("usage", "pytorch", "large", "prepared", "types", "schemas")),
+    ],
 )
 def test_the_python_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

@@ -15,7 +15,8 @@ import pooch
 import pytest
 
 import crgnn
-from crgnn.io import download, named
+from crgnn.ingest import named_graphs as named
+from crgnn.io import download
 from crgnn.io.download import _RETRIES, fetch, fetch_archive
 
 CONTENT = b"0 1\n" * 1000

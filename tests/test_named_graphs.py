@@ -7,7 +7,7 @@ import pytest
 import torch
 from torch_geometric.io import read_planetoid_data
 
-from crgnn.io import named
+from crgnn.ingest import named_graphs as named
 
 
 @pytest.mark.parametrize(

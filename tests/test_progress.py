@@ -4,7 +4,7 @@ import time
 import pytest
 
 from crgnn import Embedder, Graph
-from crgnn.io.loading import read_graph
+from crgnn.ingest.loading import read_graph
 from crgnn.runtime import progress
 
 

@@ -17,15 +17,17 @@ from crgnn.cli.flags import with_input_flags, with_job_flags
 from crgnn.cli.links import links
 from crgnn.cli.prepare import prepare
 from crgnn.cli.reproduce import reproduce
+from crgnn.cli.schema import schema
 from crgnn.cli.shortage import needing_memory
 from crgnn.cli.similar import similar
 from crgnn.cli.streams import outliving_readers
-from crgnn.wording import as_flags
+from crgnn.wording import spelling_options
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
 for _command in (embed, classify, cluster, links):
     app.command()(with_job_flags(_command))
 app.command()(with_input_flags(prepare))
+app.command()(with_input_flags(schema))
 app.command()(similar)
 app.command()(reproduce)
 app.command()(doctor)
@@ -53,14 +55,13 @@ def _fail(message: str, status: int = 1) -> int:
 
 def main() -> None:
     """Runs a command. A user's mistake ends in a message that names it, not in a traceback."""
-    with outliving_readers() as check_printed:
+    with outliving_readers() as check_printed, spelling_options(as_flags=True):
         log = logging.getLogger("crgnn")
         log.addHandler(logging.StreamHandler())
         log.setLevel(logging.INFO)
         warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
         # So that half-written files are removed.
         on_sigterm = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
-        spelling = as_flags.set(True)
         try:
             words = sys.argv[1:] or ["--help"]
             with needing_memory(f"running crgnn {words[0]}"):
@@ -73,6 +74,5 @@ def main() -> None:
         except (ValueError, FloatingPointError, MemoryError) as error:
             status = _fail(str(error))
         finally:
-            as_flags.reset(spelling)
             signal.signal(signal.SIGTERM, on_sigterm)
     sys.exit(status)

@@ -4,7 +4,7 @@ import numpy as np
 
 from crgnn.cli.job import Job
 from crgnn.cli.score_lines import score_lines
-from crgnn.io.labels import Labels
+from crgnn.ingest.labels import Labels
 from crgnn.tasks import Classification, Classifier, classify
 from crgnn.tasks.classification.node_classes import check_classes, prediction_columns
 from crgnn.tasks.task_nodes import TaskNodes, labelled_type

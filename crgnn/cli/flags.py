@@ -31,7 +31,7 @@ _run = _in_panel("Options")
 
 @dataclass
 class InputFlags:
-    """As `LoadOptions`, which has the defaults."""
+    """As `crgnn.load`'s keywords."""
 
     nodes: Annotated[list[str] | None, _table("A table of ids and their features.")] = None
     features: Annotated[list[str] | None, _table("A .npy, .npz, .mat or .mtx matrix.")] = None
@@ -42,7 +42,7 @@ class InputFlags:
     ] = None
     types: Annotated[
         list[str] | None,
-        _input("Of an edge's two ends; one name keeps them one.", metavar="user,film"),
+        _input("Of an edge's endpoints; one name keeps them one.", metavar="user,film"),
     ] = None
     weights: Annotated[bool | None, _input("Use the edges' weights, if they have any.")] = None
     unknown_nodes: Annotated[
@@ -73,7 +73,7 @@ class TrainingFlags:
     """As `Embedder`'s arguments."""
 
     model: Annotated[str | None, _training("ml (the default), lc or co.")] = None
-    preset: Annotated[str | None, _training("default, paper, or v1: the earlier default.")] = None
+    preset: Annotated[str | None, _training("default or paper.")] = None
     dim: Annotated[int | None, _training("Width of the embeddings.")] = None
     layers: Annotated[int | None, _training("Depth of the GCN.")] = None
     epochs: Annotated[int | None, _training("Exactly this many, unless --patience.")] = None

@@ -16,14 +16,14 @@ import torch
 import crgnn
 from crgnn.base_embedder import BaseEmbedder, OneRun, at_work, reads_from_disk, wanted_device
 from crgnn.cli.flags import Flags
-from crgnn.cli.inputs import BY_TYPE, check_one_table_a_type, given_in, load_options
+from crgnn.cli.inputs import check_one_table_a_type, given_in, load_options
 from crgnn.cli.shortage import needing_memory
 from crgnn.graph import NodeTypes, chosen_nodes
 from crgnn.inference.vectors import Vectors
+from crgnn.ingest.loading import input_files, read_graph
+from crgnn.ingest.text_columns import with_text_model
 from crgnn.io import outputs
 from crgnn.io.files import check_outputs, claimed
-from crgnn.io.loading import input_files, read_graph, with_text_model
-from crgnn.io.options import LoadOptions
 from crgnn.io.part_files import claimed_part
 from crgnn.io.prepared.graph import ids_to_write
 from crgnn.io.prepared.layout import prepared_folder
@@ -82,9 +82,8 @@ class Job:
         files = [] if self._output_waits else [output, output and outputs.id_file_of(output)]
         # Another worker's machine may lack their folders.
         self._written, self.in_parts = [*files, run.save_model, run.report] * self.writes, False
-        others = LoadOptions(**{name: reading[name] for name in BY_TYPE if name in reading})
         saved = [run.from_model, run.vectors, run.vectors and outputs.id_file_of(run.vectors)]
-        self._inputs = [*input_files(self._source, others), *saved]
+        self._inputs = [*input_files(self._source, reading), *saved]
         check_outputs(self._written, self._inputs)
         if "fanouts" in training:
             training["fanouts"] = _fanouts(training["fanouts"])
@@ -135,9 +134,7 @@ class Job:
         if run.from_model:
             with needing_memory(f"reading {run.from_model}"):
                 self.embedder = self._kind.load(run.from_model)
-            fitted = self.embedder.fitted_model_.features
-            if not prepared_folder(self._source):
-                reading = {"directed": bool(fitted.directed), **reading}
+            fitted = self.embedder.fitted_model_
         else:
             self.embedder, fitted = self._kind(**self._training, random_state=run.seed), None
         self.embedder.device, self.embedder.distributed = run.device, self._distributed
@@ -146,7 +143,7 @@ class Job:
         with needing_memory(phase := f"reading {name_of(self._source)}", advice):
             with scratch.kept_in(self._scratch_folder), self._reading_text() as workers:
                 with nullcontext() if workers else lasting(phase):  # A text model has its own bar.
-                    self.graph = read_graph(self._source, LoadOptions(**reading), fitted)
+                    self.graph = read_graph(self._source, reading, fitted)
                 if workers and not fitted:  # Now, so that the summary tells of what is trained on.
                     self.graph = with_text_model(self.graph, self._training["text_model"], workers)
             summary = self.graph.summary

@@ -88,7 +88,7 @@ def _names(
     """Of every row, and empty where no table has one."""
     import numpy as np
 
-    from crgnn.io.node_names import read_names
+    from crgnn.ingest.node_names import read_names
     from crgnn.io.vector_search import rows_of_type
 
     names = np.full(len(file.ids), "", object)

@@ -25,7 +25,7 @@ ColumnEncoder = Number | Category | CategoryList | Text | Sentences
 
 _EPSILON = np.finfo(float).eps
 _MOST_WORDS_OF_SHORT_TEXT, _SAMPLED_TEXTS = 20, 500
-_TYPES: dict[str, type[ColumnEncoder]] = {
+COLUMN_ENCODERS: dict[str, type[ColumnEncoder]] = {
     "number": Number,
     "category": Category,
     "list": CategoryList,
@@ -156,7 +156,7 @@ class TableEncoder:
             used[type(column)].append(column.name)
             if count:
                 gaps[type(column)].append((column.name, count))
-        for name, kind in _TYPES.items():
+        for name, kind in COLUMN_ENCODERS.items():
             if used[kind]:
                 notes.append(f"features ({name}): {listed(used[kind])}")
             if gaps[kind]:
@@ -165,14 +165,14 @@ class TableEncoder:
         return notes + [f"text model: {model}" for model in self.text_models]
 
     def describe(self) -> dict[str, Any]:
-        kinds = {kind: name for name, kind in _TYPES.items()}
+        kinds = {kind: name for name, kind in COLUMN_ENCODERS.items()}
         columns = [{"kind": kinds[type(column)], **asdict(column)} for column in self.columns]
         return {"columns": columns, "intercept": self.intercept}
 
     @classmethod
     def from_description(cls, description: dict[str, Any]) -> Self:
         columns = [dict(column) for column in description["columns"]]
-        return cls([_TYPES[c.pop("kind")](**c) for c in columns], description["intercept"])
+        return cls([COLUMN_ENCODERS[c.pop("kind")](**c) for c in columns], description["intercept"])
 
 
 def _side_by_side(blocks: list[Any]) -> Matrix:

@@ -13,6 +13,28 @@ from crgnn.wording import counted
 _BLOCK = 1 << 20  # Temporaries are this long, since the edges may fill memory.
 
 
+def are_edges(rows: np.ndarray, cols: np.ndarray, weights: Any) -> tuple[np.ndarray, int]:
+    """Which entries are neither self-loops nor of weight 0, and how many are self-loops."""
+    kept = rows != cols
+    loops = len(rows) - np.count_nonzero(kept)
+    if weights is not None:
+        kept &= weights > 0
+    return kept, int(loops)
+
+
+def merge_sorted(keys: list[np.ndarray], weights: Any) -> tuple[list[np.ndarray], Any]:
+    """Entries with equal keys follow each other, and become one with the largest weight."""
+    is_new = np.zeros(len(keys[0]), bool)
+    is_new[:1] = True
+    for own in keys:
+        is_new[1:] |= own[1:] != own[:-1]
+    if is_new.all():
+        return keys, weights
+    starts = np.flatnonzero(is_new)
+    merged = None if weights is None else np.maximum.reduceat(weights, starts)
+    return [own[starts] for own in keys], merged
+
+
 def merge_edges(
     rows: np.ndarray, cols: np.ndarray, weights: np.ndarray | None, num_nodes: int, directed: bool
 ) -> tuple[sp.csr_array, list[str]]:
@@ -22,10 +44,7 @@ def merge_edges(
     require_memory(
         f"a graph of {num_nodes:,} nodes", 32 * num_nodes + (12 if unweighted else 56) * len(rows)
     )
-    kept = rows != cols
-    loops = len(rows) - np.count_nonzero(kept)
-    if weights is not None:
-        kept &= weights > 0
+    kept, loops = are_edges(rows, cols, weights)
     keys = _keys(rows, cols, kept, directed)
     given = len(keys)
     if weights is None or unweighted:
@@ -43,10 +62,9 @@ def merge_edges(
         matrix = sp.csr_array((np.ones(entries, np.float32), *pattern), (num_nodes, num_nodes))
     else:
         order = keys.argsort()
-        starts = np.flatnonzero(np.diff(keys[order], prepend=-1))
-        distinct, largest = len(starts), np.maximum.reduceat(weights[kept][order], starts)
-        pattern = _pattern(keys[order[starts]], num_nodes)
-        matrix = sp.csr_array((largest, *pattern), (num_nodes, num_nodes))
+        (keys,), merged = merge_sorted([keys[order]], weights[kept][order])
+        distinct = len(keys)
+        matrix = sp.csr_array((merged, *_pattern(keys, num_nodes)), (num_nodes, num_nodes))
         matrix = matrix if directed else matrix + matrix.T
     gone = given - distinct, loops, len(rows) - loops - given
     return matrix, describe_merging(*gone, weighted=weights is not None, directed=directed)
@@ -66,15 +84,12 @@ def describe_merging(
 
 def merge_relation(edges: sp.coo_array, symmetric: bool) -> sp.coo_array:
     """Each edge once, with its largest weight. If `symmetric`, it leads to the larger node."""
-    kept = (edges.row != edges.col) & (edges.data > 0)
-    ends, count = np.stack([edges.row[kept], edges.col[kept]]), edges.shape[0]
-    if symmetric:
-        ends.sort(axis=0)
-    pairs = ends[0].astype(np.int64) * count + ends[1]
-    order = pairs.argsort()
-    starts = np.flatnonzero(np.diff(pairs[order], prepend=-1))
-    weights = np.maximum.reduceat(edges.data[kept][order], starts).astype(np.float32)
-    return sp.coo_array((weights, tuple(ends[:, order[starts]])), edges.shape)
+    kept, _ = are_edges(edges.row, edges.col, edges.data)
+    order = (keys := _keys(edges.row, edges.col, kept, not symmetric)).argsort()
+    (keys,), weights = merge_sorted([keys[order]], edges.data[kept][order].astype(np.float32))
+    return sp.coo_array(
+        (weights, ((keys >> 32).astype(np.int32), keys.astype(np.int32))), edges.shape
+    )
 
 
 def _blocks(size: int) -> Iterator[slice]:
@@ -102,7 +117,8 @@ def _drop_repeats(keys: np.ndarray) -> int:
     """Moves the distinct ones of sorted keys to the front, and counts them."""
     count = 0
     for at in _blocks(len(keys)):
-        new = keys[at][np.diff(keys[at], prepend=keys[count - 1] if count else -1) != 0]
+        (new,), _ = merge_sorted([keys[at]], None)
+        new = new[int(count > 0 and new[0] == keys[count - 1]) :]
         keys[count : count + len(new)] = new
         count += len(new)
     return count

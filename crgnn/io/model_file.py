@@ -17,7 +17,7 @@ import torch
 from torch import Tensor
 
 from crgnn.features.shapes import check_shape
-from crgnn.features.table_encoder import _TYPES as COLUMN_ENCODERS
+from crgnn.features.table_encoder import COLUMN_ENCODERS as COLUMN_ENCODERS
 from crgnn.features.table_encoder import TableEncoder
 from crgnn.io import migrations
 from crgnn.io.files import atomic_write

@@ -9,7 +9,7 @@ from sklearn.preprocessing import normalize
 
 from crgnn.embedder import Embedder
 from crgnn.graph import Graph, with_features
-from crgnn.io.named import LARGE
+from crgnn.ingest.named_graphs import LARGE
 from crgnn.nn import CO, LC, ML, ContrastModel
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from crgnn.io.named import LARGE
+from crgnn.ingest.named_graphs import LARGE
 from crgnn.paper.figures import draw_figures
 from crgnn.paper.other_graphs import WITH_TEXT_MODEL
 from crgnn.paper.result_tables import TABLES, Table

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.sparse.csgraph import connected_components
 
 from crgnn.graph import Graph
-from crgnn.io import named
+from crgnn.ingest import named_graphs as named
 from crgnn.paper import other_graphs
 
 PUBLIC_SPLITS = ("cora", "citeseer", "pubmed", *named.LARGE)

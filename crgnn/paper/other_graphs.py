@@ -11,9 +11,9 @@ import pyarrow.parquet
 import torch
 
 from crgnn.graph import Graph, Split, changed
-from crgnn.io import load
-from crgnn.io.loading import with_text_model
-from crgnn.io.named import fetch_files
+from crgnn.ingest.loading import load
+from crgnn.ingest.named_graphs import fetch_files
+from crgnn.ingest.text_columns import with_text_model
 from crgnn.runtime.workers import Workers
 from crgnn.tasks.probe import random_split
 

@@ -58,11 +58,11 @@ def in_a_file(rows: int, columns: int, dtype: type = np.float32) -> np.ndarray:
     with ExitStack() as stack:
         with writing(what, "set TMPDIR to another folder"):
             file = stack.enter_context(tempfile.TemporaryFile(dir=place))
-            _reserve(file, size)
+            reserve(file, size)
         return np.memmap(file, dtype, "r+", shape=(rows, columns))
 
 
-def _reserve(file: IO[bytes], size: int) -> None:
+def reserve(file: IO[bytes], size: int) -> None:
     """A full disk must show now, where the system can tell: later it would be a bus error."""
     file.truncate(size)
     try:

@@ -9,9 +9,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from crgnn.tables.numbers import is_missing
-from crgnn.tables.table import Table
+from crgnn.tables.table import TEXT, Table
 from crgnn.wording import option, quoted
 
+FORMATS = {"date": None, "day first": True, "month first": False}
+_LATE_DAY = r"(?:1[3-9]|2\d|3[01])"  # It cannot be a month.
+_SHOWN_BY = {
+    "day first": rf"^{_LATE_DAY}[/.-]\d\d?[/.-]",
+    "month first": rf"^\d\d?[/.-]{_LATE_DAY}[/.-]",
+}
 _SHAPE = re.compile(
     r"(\d{4}([/.-])\d\d?\2\d\d?|\d\d?([/.-])\d\d?\3\d{4}"
     r"|\d\d?([/-])\d\d?\4\d\d|\d\d\.\d\d\.\d\d"  # But 1.2.10 is a version.
@@ -55,9 +61,10 @@ def read_dates(table: Table, at: int, to_the_second: bool = False) -> np.ndarray
     rows, typed = days.indices.to_numpy(), days.dictionary.to_pylist()
     present = np.array([not is_missing(day) and day != "NaT" for day in typed])
     day_first, month_first = np.array([_readings(day) for day in typed]).T
-    orders = {True: [day_first], False: [month_first], None: [day_first, month_first]}
-    misfits = [present & np.isnan(order) for order in orders[table.day_first]]
-    fitting = [o for o, bad in zip(orders[table.day_first], misfits, strict=True) if not bad.any()]
+    order = FORMATS.get(table.format(at)) if table.day_first is None else table.day_first
+    orders = {True: [day_first], False: [month_first], None: [day_first, month_first]}[order]
+    misfits = [present & np.isnan(own) for own in orders]
+    fitting = [own for own, bad in zip(orders, misfits, strict=True) if not bad.any()]
 
     def first_of(marked: np.ndarray) -> str:
         row = int(marked.argmax())
@@ -86,11 +93,12 @@ def read_dates(table: Table, at: int, to_the_second: bool = False) -> np.ndarray
     return times
 
 
-def show_their_order(cells: pa.ChunkedArray) -> np.ndarray:
-    """Which are a date only if the day comes first, or only if the month does."""
-    days = pc.replace_substring_regex(cells, _CLOCK, "").combine_chunks().dictionary_encode()
-    misfits = np.isnan([_readings(day) for day in days.dictionary.to_pylist()])
-    return (misfits.sum(axis=1) == 1)[days.indices.to_numpy()]
+def format_shown(cells: pa.ChunkedArray) -> str | None:
+    """The order of day and month that a column's dates show, if any."""
+    if cells.type != TEXT:
+        return None
+    counts = {n: pc.sum(pc.match_substring_regex(cells, p)).as_py() for n, p in _SHOWN_BY.items()}
+    return max(counts, key=counts.__getitem__) if any(counts.values()) else None
 
 
 def _readings(day: str) -> tuple[float, float]:

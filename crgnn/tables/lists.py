@@ -2,8 +2,9 @@
 
 import csv
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -11,12 +12,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from crgnn.runtime.memory import require_memory
-from crgnn.tables.numbers import is_missing, missing_cells, read_numbers
+from crgnn.tables.numbers import is_missing, is_number, missing_cells, read_numbers
 from crgnn.tables.table import TEXT, Column, Table, folded
 from crgnn.wording import counted, quoted
 
 MARKS = "|;,"
-_SAMPLED_CELLS = 2_000
+FORMATS = {f"split at {mark}": mark for mark in MARKS} | {"no list": ""}
+_SAMPLED_CELLS, _SAMPLED_VECTORS = 2_000, 25
 # As JSON, Python, NumPy, torch and PostgreSQL print a list.
 _BRACKETED = re.compile(r"(?s)\w*\(?\[(.*)\](?:,\s+\w+=.*)?\)?|\{(.*)\}|\((.*)\)")
 _QUOTED = re.compile(r"""'((?:[^'\\]|\\.)*)'|"((?:[^"\\]|\\.)*)\"""")
@@ -46,8 +48,13 @@ def items_of(cell: str, mark: str) -> list[str]:
     return [item for item in map(str.strip, items) if not is_missing(item)]
 
 
-def split_cells(cells: pa.DictionaryArray, mark: str) -> pa.LargeListArray:
+def format_of(mark: str) -> str:
+    return next(name for name, own in FORMATS.items() if own == mark)
+
+
+def split_cells(column: pa.ChunkedArray, mark: str) -> pa.LargeListArray:
     """Each cell's items. A cell that repeats is split once."""
+    cells = column.combine_chunks().dictionary_encode()
     items = [items_of(cell, mark) for cell in cells.dictionary.to_pylist()]
     return pa.array(items, pa.large_list(TEXT)).take(cells.indices)
 
@@ -78,6 +85,24 @@ def mark_of(cells: Sequence[str]) -> str | None:
         if moving >= 0.5 or (mark != "," and (moving >= 0.1 or terse)):
             return mark
     return None
+
+
+def mark_of_labels(distinct: pa.Array) -> str:
+    """As `mark_of`, for a column of labels. It is "" if they are no lists."""
+    sample = sample_of(distinct).to_pylist() if len(distinct) else []
+    return next((mark for mark in MARKS if _are_lists_of_labels(sample, mark)), "")
+
+
+def _are_lists_of_labels(cells: list[str], mark: str) -> bool:
+    """A true list's later items also come first in other cells. Those of "Food, Drink" do not."""
+    if 2 * sum(cell.startswith(("['", '["')) for cell in cells) > len(cells):
+        return True
+    found = [list(dict.fromkeys(items_of(cell, mark))) for cell in cells if not is_number(cell)]
+    leading = {items[0] for items in found if items} | set(cells)
+    later = [item for items in found for item in items[1:]]
+    # Bins such as [0, 10] and [10, 20] share their ends, but all have two.
+    are_bins = all(len(items) == 2 and all(map(is_number, items)) for items in found)
+    return bool(later) and not are_bins and 2 * sum(map(leading.__contains__, later)) > len(later)
 
 
 def _is_plainly_a_list(cell: str) -> bool:
@@ -118,13 +143,27 @@ def find_spread(table: Table, column: Column) -> list[int]:
 
 def with_elements(table: Table, at: int) -> Table:
     """With a further column for each element of a column of vectors in text."""
+    some = (numbers_in(cell or "") for cell in _first_filled(table.columns[at]))
+    width = int(np.bincount([len(vector) for vector in some if vector], minlength=1).argmax())
+    names = [element_name(table.names[at], element) for element in range(width)]
+    found = table.rebuilt(
+        replace(chunk, columns=_elements(chunk, at, width)) for _, chunk in table.chunks()
+    )
+    return table.with_columns(names, found.columns)
+
+
+def _first_filled(cells: pa.ChunkedArray) -> Iterator[str]:
+    filled = (chunk.filter(pc.invert(missing_cells(chunk.cast(TEXT)))) for chunk in cells.chunks)
+    return islice((str(cell.as_py()) for chunk in filled for cell in chunk), _SAMPLED_VECTORS)
+
+
+def _elements(table: Table, at: int, width: int) -> list[pa.ChunkedArray]:
     cells = pc.replace_substring_regex(table.text(at), _SCALAR, r"\1")
     cells = pc.replace_substring_regex(cells, _AROUND_NUMBERS, "")
     rows = np.flatnonzero(~missing_cells(cells).to_numpy())
     require_memory(f"preparing {table.source}", 6 * cells.nbytes)
     vectors = pc.split_pattern_regex(cells.take(rows), _BETWEEN_NUMBERS)
     lengths = pc.list_value_length(vectors).to_numpy()
-    width = int(np.bincount(lengths, minlength=1).argmax())
     if (lengths != width).any():
         odd = int((lengths != width).argmax())
         raise ValueError(
@@ -136,11 +175,12 @@ def with_elements(table: Table, at: int) -> Table:
             f"{table.where(cut, at)}: the vector was shortened with ... when it was printed; "
             "save it with .tolist(), or as Parquet"
         )
-    flat = replace(table.take(rows), decimal=".")
-    assert flat.places is not None
-    columns = [pc.list_flatten(vectors)] * len(table.columns)
-    flat = replace(flat, columns=columns, places=flat.places.repeat(width))
+    flat = replace(
+        table,
+        columns=[pc.list_flatten(vectors)] * len(table.columns),
+        decimal=".",
+        locate=lambda place: table.where(rows[place // width]),
+    )
     values = np.full((width, len(table)), np.nan)
     values[:, rows] = read_numbers(flat, at).reshape(len(rows), width).T
-    names = [element_name(table.names[at], element) for element in range(width)]
-    return table.with_columns(names, [pa.chunked_array([element]) for element in values])
+    return [pa.chunked_array([element]) for element in values]

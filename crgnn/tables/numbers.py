@@ -1,18 +1,20 @@
 """Numbers as people and spreadsheets write them: 1234.5, 1.234,5, $1,234.50, 12%."""
 
 import re
+from collections import Counter
 from collections.abc import Callable, Iterable
-from dataclasses import replace
-from functools import partial
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from crgnn.tables.table import Table
+from crgnn.tables.table import TEXT, Table
 from crgnn.wording import option, quoted
 
 MISSING = frozenset({"", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "\\n", "?", "-"})
+FORMATS = {"decimal point": ".", "decimal comma": ","}
+_FITS_BOTH_MARKS = r"^\D*[1-9]\d{0,2}[.,]\d{3}\D*$"
+_DECIDING_CELLS = 20
 _LARGEST = float(np.finfo(np.float32).max)
 _ORNAMENTS = r"^([-+]?)[$€£¥] ?| ?[$€£¥%]$"
 
@@ -52,6 +54,26 @@ def decimal_mark(cells: Iterable[str], separator: str) -> str | None:
     return None if doubtful else "."
 
 
+def format_shown(cells: pa.ChunkedArray) -> str | None:
+    """That of a column's decimal mark. It is None if its cells fit both, and "" if none has one."""
+    chunks = [chunk for chunk in cells.chunks if chunk.type == TEXT and _may_have_marks(chunk)]
+    has_marks = False
+    for chunk in [chunk[:_DECIDING_CELLS] for chunk in chunks[:1]] + chunks:
+        marked = chunk.filter(pc.match_substring_regex(chunk, r"\d[.,]|[.,]\d"))
+        clear = marked.filter(pc.invert(pc.match_substring_regex(marked, _FITS_BOTH_MARKS)))
+        shown = Counter(m for cell in clear[:_DECIDING_CELLS].to_pylist() for m in _marks(cell))
+        if shown:
+            return max(FORMATS, key=lambda name: shown[FORMATS[name]])
+        has_marks |= len(marked) > 0
+    return None if has_marks else ""
+
+
+def _may_have_marks(cells: pa.Array) -> bool:
+    """From the bytes, which takes a fiftieth of the time of a search in the cells."""
+    data = cells.buffers()[2]
+    return data is not None and any(map(data.to_pybytes().__contains__, (b".", b",")))
+
+
 def missing_cells(cells: pa.ChunkedArray) -> pa.ChunkedArray:
     return pc.is_in(pc.ascii_lower(cells), pa.array(MISSING, cells.type))
 
@@ -68,11 +90,16 @@ def read_numbers(table: Table, at: int, advice: str = "") -> np.ndarray:
         values = cells.cast(pa.float64(), safe=False).to_numpy()
     else:
         # Not by if_else, which spoils sliced text before pyarrow 24 (Arrow issue 41479).
-        column = replace(table, columns=[table.text(at)])
-        present = ~missing_cells(column.columns[0]).to_numpy()
-        column = column.keep(present)
+        present = pc.invert(missing_cells(text := table.text(at)))
+        rows, frozen = np.flatnonzero(present.to_numpy()), FORMATS.get(table.format(at))
         values = np.full(len(table), np.nan)
-        values[present] = _parsed(column, partial(column.where, at=at), advice).to_numpy()
+        values[rows] = _parsed(
+            text if len(rows) == len(text) else text.filter(present),
+            [frozen] if frozen else [*_PATTERNS],
+            frozen or table.decimal,
+            lambda row: table.where(rows[row], at),
+            advice,
+        ).to_numpy()
     if (bad := np.abs(values) > _LARGEST).any():
         row = int(bad.argmax())
         raise ValueError(
@@ -81,9 +108,15 @@ def read_numbers(table: Table, at: int, advice: str = "") -> np.ndarray:
     return values
 
 
-def _parsed(column: Table, where: Callable[[int], str], advice: str) -> pa.ChunkedArray:
-    cells = column.columns[0]
-    if column.decimal == ".":
+def _parsed(
+    cells: pa.ChunkedArray,
+    allowed: list[str],
+    preferred: str | None,
+    where: Callable[[int], str],
+    advice: str,
+) -> pa.ChunkedArray:
+    """With one of the `allowed` decimal marks."""
+    if preferred == ".":
         try:
             return cells.cast(pa.float64())
         except pa.ArrowInvalid:
@@ -94,8 +127,7 @@ def _parsed(column: Table, where: Callable[[int], str], advice: str) -> pa.Chunk
     for word, digit in (("^false$", "0"), ("^true$", "1")):  # Booleans, saved as text.
         tidy = pc.replace_substring_regex(tidy, word, digit)
     misfits = {
-        mark: ~pc.match_substring_regex(tidy, pattern).to_numpy()
-        for mark, pattern in _PATTERNS.items()
+        mark: ~pc.match_substring_regex(tidy, _PATTERNS[mark]).to_numpy() for mark in allowed
     }
     marks = [mark for mark, misfit in misfits.items() if not misfit.any()]
     if not marks:
@@ -105,13 +137,13 @@ def _parsed(column: Table, where: Callable[[int], str], advice: str) -> pa.Chunk
             + (" in the form of the others" if is_number(cells[row].as_py()) else "")
             + advice
         )
-    if len(marks) == 2 and column.decimal is None:
+    if len(marks) == 2 and preferred is None:
         row = pc.index(pc.match_substring_regex(tidy, "[.,]"), True).as_py()
         if row >= 0:
             raise ValueError(
                 f"{where(row)}: the mark in {quoted(cells[row].as_py())} may be a decimal or a "
                 f"thousands mark; pass {option('decimal', ',')} or {option('decimal', '.')}"
             )
-    mark = column.decimal if column.decimal in marks else marks[0]
+    mark = preferred if preferred in marks else marks[0]
     digits = pc.replace_substring_regex(tidy, "[ '’.]" if mark == "," else "[ '’,]", "")
     return pc.divide(pc.replace_substring(digits, ",", ".").cast(pa.float64()), divisors)

@@ -1,25 +1,47 @@
-"""A table in memory."""
+"""A table of Arrow columns, which lie in memory or in mapped working files."""
 
 import re
 import unicodedata
-from collections.abc import Callable
-from dataclasses import dataclass, replace
-from functools import cached_property, reduce
-from typing import Any, Self
+from bisect import bisect_right
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial, reduce
+from itertools import accumulate
+from pathlib import Path
+from typing import Protocol, Self
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from crgnn.wording import counted, listed, quoted
+from crgnn.runtime.blocks import sampled_rows
+from crgnn.wording import listed, quoted
 
 TEXT = pa.large_string()
-_SAMPLED_ROWS = 1_000
+_COUNTED_ROWS, _ROWS_A_BLOCK = 1_000, 1 << 14
 Column = str | int  # A name, or a position from 1; negative ones count from the end.
+Locate = Callable[[int], str]  # A row's file and line.
 
 
 class NoSuchColumn(ValueError):
     column: Column
+
+
+class Storage(Protocol):
+    """The disk, as a home for tables that are larger than memory. None stands for memory."""
+
+    chunk_bytes: int
+
+    def expect(self, chunk: "Table", chunks: float, has_nodes: bool) -> None:
+        """Refuses a table of so many such chunks, if there is no room to prepare it."""
+
+    def hold(self, chunks: Iterable["Table"]) -> list["Table"]:
+        """The same chunks, with their columns in a working file."""
+
+    def number(
+        self, columns: list[pa.ChunkedArray], known: pa.ChunkedArray, ordered: bool
+    ) -> tuple[list[np.ndarray], pa.ChunkedArray]:
+        """As `ids.number` does in memory."""
 
 
 def folded(name: str) -> str:
@@ -32,23 +54,29 @@ def words_of(name: str) -> list[str]:
     return re.findall(r"[^\W\d_]+|\d+", folded(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name)))
 
 
+def is_position(column: Column) -> bool:
+    return re.fullmatch(r"-?[0-9]{1,9}", str(column)) is not None
+
+
 @dataclass(frozen=True, eq=False)
 class Table:
-    """Columns of equal length. Those of a text file are trimmed text, with "" for an empty cell."""
+    """Columns of equal length. Those of a text file are trimmed text, with "" for an empty cell.
+
+    Code that may meet a table on disk works on its `chunks` or a `sample`, and copies no column.
+    """
 
     source: str
     columns: list[pa.ChunkedArray]
     header: list[str] | None = None  # None until the first row is known to be one, or if it is not.
     decimal: str | None = "."  # The mark that settles 1,234 and 1.234, if the table shows one.
     day_first: bool | None = None  # Whether 01/02/2024 is in February, if the user has said.
-    locate: Callable[[int], str | None] | None = None  # A row's file and line, from its place.
-    first_place: int = 0
-    places: np.ndarray | None = None  # Of every row, if they no longer follow each other.
+    # By column, such as "decimal comma". With these, every chunk is parsed as the whole would be.
+    formats: Mapping[str, str] = field(default_factory=dict)
     index_levels: int = 0  # A data frame's index comes first, and has no position.
-    separator: str | None = None  # Of a text file, in words.
-    # If these rows are the head of a larger table: its files, and about how many rows they have.
-    files: tuple[Any, ...] = ()
-    expected_rows: int = 0
+    separator: str | None = None  # Of a text file.
+    files: tuple[Path, ...] = ()
+    locate: Locate | None = None
+    storage: Storage | None = None
 
     def __len__(self) -> int:
         return len(self.columns[0]) if self.columns else 0
@@ -59,13 +87,6 @@ class Table:
         numbered = enumerate(header, start=1 - self.index_levels)
         return [name or (f"column {at}" if at > 0 else "the index") for at, name in numbered]
 
-    @property
-    def description(self) -> str:
-        cells = f", separated by {self.separator}" if self.separator else ""
-        header = "" if self.header else ", no header"
-        rows = f"about {self.expected_rows:,} rows" if self.files else counted(len(self), "row")
-        return f"{self.source}: {rows}{cells}{header}"
-
     @cached_property
     def positions(self) -> dict[str, list[int]]:
         """The columns of each folded name."""
@@ -73,6 +94,11 @@ class Table:
         for at, name in enumerate(self.names):
             found.setdefault(folded(name), []).append(at)
         return found
+
+    @property
+    def top(self) -> list[str]:
+        """The header, or the row that may be it."""
+        return self.header or self.row(0)
 
     def find(self, column: Column) -> int:
         """The index of a column. A name in the header comes before a position."""
@@ -90,6 +116,14 @@ class Table:
         )
         error.column = column
         raise error
+
+    def reference(self, at: int) -> Column:
+        """What `find` takes for a column: its name, or its position if that alone is clear."""
+        is_named = self.header is not None and self.names.count(self.names[at]) == 1
+        return self.names[at] if is_named else at + 1 - self.index_levels
+
+    def format(self, at: int) -> str:
+        return self.formats.get(self.names[at], "")
 
     def text(self, at: int) -> pa.ChunkedArray:
         """A column as text, with "" for an empty cell."""
@@ -114,53 +148,139 @@ class Table:
 
     def counts_rows(self, at: int) -> bool:
         """Whether a column starts 0, 1, 2, … or 1, 2, 3, …"""
-        cells = [str(cell) for cell in self.columns[at][:_SAMPLED_ROWS].to_pylist()]
+        cells = [str(cell) for cell in self.columns[at][:_COUNTED_ROWS].to_pylist()]
         return any(cells == [str(start + row) for row in range(len(cells))] for start in (0, 1))
 
     def where(self, row: int, at: int | None = None) -> str:
         """The place of a row or a cell, for an error."""
-        place = int(row + self.first_place if self.places is None else self.places[row])
-        where = (self.locate and self.locate(place)) or f"{self.source}, row {place + 1}"
+        where = self._locate(int(row))
         if at is None:
             return where
         if at < self.index_levels:
             return f"{where}, the index"
-        return f"{where}, column {at + 1 - self.index_levels}" + (
-            f" ({quoted(self.header[at])})" if self.header else ""
-        )
+        name = f" ({quoted(self.header[at])})" if self.header else ""
+        return f"{where}, column {at + 1 - self.index_levels}{name}"
+
+    @property
+    def _locate(self) -> Locate:
+        return self.locate or partial(_numbered, self.source)
 
     def with_columns(self, names: list[str], columns: list[pa.ChunkedArray]) -> Self:
         return replace(self, columns=self.columns + columns, header=self.names + names)
 
-    def keep(self, wanted: np.ndarray) -> Self:
-        """The rows where a mask is true."""
-        return self if wanted.all() else self.take(np.flatnonzero(wanted))
+    def only(self, at: int) -> Self:
+        """One column, which keeps its name and its position in errors."""
+        header, before = self.header and [self.header[at]], self.index_levels - at
+        return replace(self, columns=[self.columns[at]], header=header, index_levels=before)
 
     def slice(self, start: int, stop: int) -> Self:
-        places = None if self.places is None else self.places[start:stop]
-        columns = [cells[start:stop] for cells in self.columns]
-        return replace(self, columns=columns, first_place=self.first_place + start, places=places)
+        locate = partial(_moved, self._locate, range(start, stop))
+        return replace(self, columns=[cells[start:stop] for cells in self.columns], locate=locate)
 
     def take(self, rows: np.ndarray) -> Self:
-        origins = rows + self.first_place if self.places is None else self.places[rows]
-        return replace(self, columns=[cells.take(rows) for cells in self.columns], places=origins)
+        """In memory."""
+        columns = [taken(cells, rows) for cells in self.columns]
+        locate = partial(_moved, self._locate, rows)
+        return replace(self, columns=columns, locate=locate, storage=None)
+
+    def sample(self, most: int) -> Self:
+        """In memory: the same random rows every time, wherever the table lies."""
+        is_short = len(self) <= most
+        return replace(self, storage=None) if is_short else self.take(sampled_rows(len(self), most))
+
+    def chunks(self) -> Iterator[tuple[int, Self]]:
+        """At least one, each with its first row. Each may be worked on in memory."""
+        size = self.storage and sum(cells.nbytes for cells in self.columns)
+        if not self.storage or not size:
+            yield 0, self
+            return
+        step = max(self.storage.chunk_bytes * len(self) // size, 1)
+        for start in range(0, len(self), step):
+            yield start, replace(self.slice(start, start + step), storage=None)
+
+    def rebuilt(self, chunks: Iterable["Table"]) -> "Table":
+        """A table of other chunks, which lies where this one does."""
+        return stacked(self.storage.hold(chunks) if self.storage else list(chunks))
+
+    def without(self, rows: np.ndarray) -> "Table":
+        """The rows ascend."""
+
+        def kept(start: int, chunk: Table) -> Table:
+            own = rows[slice(*np.searchsorted(rows, [start, start + len(chunk)]))] - start
+            wanted = pa.array(np.bincount(own, minlength=len(chunk)) == 0)
+            return replace(chunk, columns=[cells.filter(wanted) for cells in chunk.columns])
+
+        if not len(rows):
+            return self
+        rest = self.rebuilt(kept(*chunk) for chunk in self.chunks())
+        return replace(rest, locate=partial(_skipping, self._locate, rows - np.arange(len(rows))))
 
     def rows_equal_to(self, values: list[str]) -> np.ndarray:
-        """A mask over the rows of a table of text, in any of the usual letter cases."""
-        equal = np.ones(len(self), bool)
-        for cells, value in zip(self.columns, values, strict=True):
-            spellings = {value, value.lower(), value.upper(), value.title()}
-            equal &= reduce(pc.or_, (pc.equal(cells, text) for text in spellings)).to_numpy()
-            if not equal.any():
-                break
-        return equal
+        """Of a table of text, in any of the usual letter cases."""
+        found = []
+        for start, chunk in self.chunks():
+            equal = np.ones(len(chunk), bool)
+            for cells, value in zip(chunk.columns, values, strict=True):
+                spellings = {value, value.lower(), value.upper(), value.title()}
+                equal &= reduce(pc.or_, (pc.equal(cells, text) for text in spellings)).to_numpy()
+                if not equal.any():
+                    break
+            found.append(start + np.flatnonzero(equal))
+        return np.concatenate(found)
 
-    def under_first_row(self) -> Self:
+    def under_first_row(self) -> "Table":
         """With the first row as the header. Its repeats, left by joining files, go too."""
-        header = self.row(0)
-        body = replace(self.slice(1, len(self)), header=header)
-        return body.keep(~body.rows_equal_to(header))
+        body = replace(self.slice(1, len(self)), header=(header := self.row(0)))
+        return body.without(body.rows_equal_to(header))
 
 
-def is_position(column: Column) -> bool:
-    return re.fullmatch(r"-?[0-9]{1,9}", str(column)) is not None
+def stacked(parts: Sequence[Table]) -> Table:
+    """Tables whose columns have the same types, below each other."""
+    if len(parts) == 1:
+        return parts[0]
+    columns = [
+        pa.chunked_array([chunk for cells in own for chunk in cells.chunks], own[0].type)
+        for own in zip(*(part.columns for part in parts), strict=True)
+    ]
+    starts = [0, *accumulate(map(len, parts[:-1]))]
+    locate = partial(_in_parts, starts, [part._locate for part in parts])  # noqa: SLF001
+    return replace(parts[0], columns=columns, locate=locate)
+
+
+def repeated(value: pa.Scalar, rows: int) -> pa.ChunkedArray:
+    """One block serves again and again, so a long column takes little memory."""
+    size = min(rows, _ROWS_A_BLOCK)
+    block = pa.repeat(value, size) if value.is_valid else pa.nulls(size, value.type)
+    return pa.chunked_array(
+        [block[: rows - at] for at in range(0, rows, _ROWS_A_BLOCK)], value.type
+    )
+
+
+def taken(cells: pa.ChunkedArray, rows: np.ndarray) -> pa.ChunkedArray:
+    """Arrow's `take` first joins the chunks, which copies the whole column."""
+    if cells.num_chunks < 2:
+        return cells.take(rows)
+    order, starts = rows.argsort(), np.cumsum([0, *map(len, cells.chunks)])
+    by_chunk = np.split(rows[order], np.searchsorted(rows[order], starts[1:-1]))
+    found = (
+        c.take(own - start) for c, own, start in zip(cells.chunks, by_chunk, starts, strict=False)
+    )
+    return pa.chunked_array([pa.concat_arrays(list(found)).take(order.argsort())])
+
+
+# These find a row's place. As partial functions they hold no column, and can be pickled.
+def _numbered(source: str, row: int) -> str:
+    return f"{source}, row {row + 1}"
+
+
+def _moved(locate: Locate, origins: np.ndarray | range, row: int) -> str:
+    return locate(int(origins[row]))
+
+
+def _skipping(locate: Locate, gaps: np.ndarray, row: int) -> str:
+    return locate(row + int(np.searchsorted(gaps, row, "right")))
+
+
+def _in_parts(starts: list[int], parts: list[Locate], row: int) -> str:
+    at = bisect_right(starts, row) - 1
+    return parts[at](row - starts[at])

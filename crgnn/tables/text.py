@@ -5,91 +5,197 @@ import csv
 import io
 import itertools
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import replace
-from functools import partial
+from dataclasses import dataclass
+from functools import partial, reduce
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from crgnn.tables import layout
+from crgnn.tables import text_layout as layout
+from crgnn.tables.contents import LONGEST_ROW, Stretch, stretches
 from crgnn.tables.numbers import decimal_mark
 from crgnn.tables.table import TEXT, Table
 from crgnn.wording import counted, option, quoted
 
 _SAMPLED_LINES = 100
-LONGEST_ROW = 1 << 24  # Bytes. Arrow parses blocks of this size.
 _ATTRIBUTES = re.compile(rb" \{(?:.*?'weight': ([^,}]+))?.*\}")
 _MOST_ROWS_IN_A_CELL = 4  # An address may have a few lines with a row's number of commas.
+
+Repair = Callable[[bytes], bytes]  # It keeps the number of lines.
 
 
 class UnevenRowsError(ValueError):
     """A row has another number of cells than the table."""
 
 
-def read_text_table(
-    path: Path, data: bytes, separator: str | None, notes: list[str], again: Callable[[], bytes]
-) -> Table:
-    """Every cell as text. Unless the table has a header, its first row may still be one.
+def text_chunks(
+    path: Path, given: Iterable[Stretch], size: int | None, separator: str | None, notes: list[str]
+) -> Iterator[tuple[Table, float]]:
+    """Every cell as text, with the share of the file that is read. The first row may be a header.
 
-    The data is read `again` only to find an error's line, so that a table need not keep it.
+    `given` are the file's stretches of that `size`.
     """
-    with naming_faults(path, data):
-        return _read(path, data, separator, notes, again)
+    file, comments, first_comment = None, 0, ""
+    for number, stretch in enumerate(given):
+        with naming_faults(path, stretch):
+            file = file or _TextFile.find(path, size, stretch.data, separator, notes)
+            table, found = file.parse(stretch, number, notes), file.layout
+        skipped = table.rows_equal_to([""] * found.width)
+        if b"#" in stretch.data or b"%" in stretch.data:
+            marked = pc.match_substring_regex(table.columns[0], f"^(?:{found.comment_pattern})")
+            if len(rows := np.flatnonzero(marked.to_numpy())):
+                first_comment = first_comment or found.separator.join(table.row(rows[0]))
+                comments, skipped = comments + len(rows), np.union1d(skipped, rows)
+        yield table.without(skipped), stretch.done
+    if comments:  # They have a row's width, so the user should hear of them.
+        count = counted(comments, "comment")
+        notes.append(f"{path}: skipped {count}, from {quoted(first_comment)}")
+
+
+@dataclass(frozen=True)
+class _TextFile:
+    """What its first lines show, by which every stretch is parsed."""
+
+    path: Path
+    size: int | None
+    repairs: list[Repair]
+    layout: layout.Layout
+    decimal: str | None
+
+    @classmethod
+    def find(
+        cls, path: Path, size: int | None, data: bytes, given: str | None, notes: list[str]
+    ) -> "_TextFile":
+        head, repairs = "".join(head_of(data)).encode(), list[Repair]([_without_joined_marks])
+        if _has_attributes(head_of(head)):
+            repairs.append(partial(_ATTRIBUTES.sub, _weight_alone))
+        separator = layout.find_separator(head_of(head := _repaired(head, repairs)), given)
+        if separator is None:
+            raise ValueError(
+                f"{path}: cannot tell whether bars separate the cells; pass {option('separator')}"
+            )
+        padding = _padding_repairs(head_of(head), separator)
+        check_ids_are_whole(path, head := _repaired(head, padding), separator, cells=2)
+        found = layout.find_layout(head_of(head), separator)
+        if not found.rows:
+            raise ValueError(f"{path} has no rows")
+        if found.titles:
+            title = quoted(separator.join(found.titles[0].cells).strip(separator))
+            notes.append(f"{path}: skipped {counted(len(found.titles), 'title row')}, from {title}")
+        decimal = decimal_mark((cell for row in found.rows for cell in row.cells), separator)
+        return cls(path, size, repairs + padding, found, decimal)
+
+    def parse(self, stretch: Stretch, number: int, notes: list[str]) -> Table:
+        data, separator = _repaired(stretch.data, self.repairs), self.layout.separator
+
+        def on_other_width(row: pyarrow.csv.InvalidRow) -> str:
+            return "skip" if _is_filler(row.text, separator) else "error"
+
+        names, has_quotes = [str(at) for at in range(self.layout.width)], b'"' in data
+        is_closed = data.endswith(b"\n") or len(data) > LONGEST_ROW
+        try:
+            columns = pyarrow.csv.read_csv(
+                pa.py_buffer(data if is_closed else data + b"\n"),
+                pyarrow.csv.ReadOptions(
+                    skip_rows=self._titles(stretch), column_names=names, block_size=LONGEST_ROW
+                ),
+                pyarrow.csv.ParseOptions(
+                    delimiter=separator,
+                    newlines_in_values=has_quotes,
+                    invalid_row_handler=on_other_width,
+                ),
+                pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, TEXT)),
+            ).columns
+        except pa.ArrowInvalid:
+            self._check_rows(stretch, notes)
+            raise
+        # A quote that is never closed swallows the rows after it.
+        if has_quotes and any(pc.any(pc.match_substring(c, "\n")).as_py() for c in columns):
+            self._check_rows(stretch, notes)
+        blanks = {b" ", b"\t"} - {separator.encode()}
+        if has_quotes or not data.isascii() or any(blank in data for blank in blanks):
+            columns = [pc.utf8_trim_whitespace(cells) for cells in columns]  # It copies every cell.
+        return Table(
+            str(self.path),
+            columns,
+            self.layout.header,
+            self.decimal,
+            separator=separator if len(columns) > 1 else None,
+            locate=partial(self._locate, number),
+        )
+
+    def _titles(self, stretch: Stretch) -> int:
+        """The lines above the table."""
+        return 0 if stretch.lines_before else self.layout.rows[0].line - 1
+
+    def _lines(self, stretch: Stretch) -> tuple[Iterator[str], int]:
+        """Those of the table, and the number of the first."""
+        lines, titles = lines_of(_repaired(stretch.data, self.repairs)), self._titles(stretch)
+        return itertools.islice(lines, titles, None), stretch.lines_before + titles + 1
+
+    def _locate(self, number: int, place: int) -> str:
+        """The file is read again, so that a table need not keep the lines of its rows."""
+        try:
+            stretch = next(itertools.islice(stretches(self.path, self.size), number, None))
+            lines, first_line = self._lines(stretch)
+            rows = layout.split_rows(lines, self.layout.separator, first_line)
+            whole = (row.line for row in rows if len(row.cells) == self.layout.width)
+            return f"{self.path}, line {next(itertools.islice(whole, place, None))}"
+        except (OSError, ValueError, StopIteration):  # The file has changed since.
+            return str(self.path)
+
+    def _check_rows(self, stretch: Stretch, notes: list[str]) -> None:
+        """Names the first line with an open quote, too many bytes or the wrong number of cells."""
+        separator, width = self.layout.separator, self.layout.width
+        lines, first_line = self._lines(stretch)
+        lines, again = itertools.tee(lines)
+        rows = itertools.chain(layout.split_rows(lines, separator, first_line), [None])
+        for row, following in itertools.pairwise(rows):
+            assert row is not None
+            place, cells = f"{self.path}, line {row.line}", row.cells
+            own = list(itertools.islice(again, following and following.line - row.line))
+            if len(own) > 1 or re.search(r"[\r\n]", "".join(cells)):
+                try:
+                    next(csv.reader(own, delimiter=separator, strict=True))
+                except csv.Error:
+                    raise ValueError(f"{place}: a quote opens and is not closed") from None
+                if own[1:] and all(text.count(separator) == width - 1 for text in own):
+                    message = f"{place}: quotes join {len(own)} lines that look like rows"
+                    if len(own) > _MOST_ROWS_IN_A_CELL:
+                        raise ValueError(f"{message}; double a quote that is part of the text")
+                    notes += [message] * (not any("quotes join" in note for note in notes))
+            if (size := len("".join(own).encode())) > LONGEST_ROW:
+                raise ValueError(
+                    f"{place}: the row has {size / 2**20:,.0f} MB, and a row of a text table may "
+                    f"have {LONGEST_ROW >> 20} MB; Parquet has no such limit"
+                )
+            if len(cells) != width and not _is_filler(own[0], separator):
+                raise UnevenRowsError(
+                    f"{place}: {quoted(own[0].strip())} has {counted(len(cells), 'cell')}, but the "
+                    f"table has {width}, separated by {layout.SEPARATORS[separator]}"
+                )
 
 
 @contextmanager
-def naming_faults(path: Path, data: bytes) -> Iterator[None]:
+def naming_faults(path: Path, stretch: Stretch) -> Iterator[None]:
     try:
         yield
         return
     except (UnicodeDecodeError, csv.Error, pa.ArrowInvalid) as error:
         cause = str(error).splitlines()[0][:200]
     try:
-        data.decode()
+        stretch.data.decode()
     except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
+        line = stretch.lines_before + stretch.data.count(b"\n", 0, error.start) + 1
         raise ValueError(
             f"{path}, line {line}: this is not UTF-8 text; save the table as CSV UTF-8"
         ) from None
     raise ValueError(f"cannot read {path} as a table: {quoted(cause)}") from None
-
-
-def _read(
-    path: Path, data: bytes, given: str | None, notes: list[str], again: Callable[[], bytes]
-) -> Table:
-    data = _plain(data)
-    separator = layout.find_separator(head_of(data), given)
-    if separator is None:
-        raise ValueError(
-            f"{path}: cannot tell whether bars separate the cells; pass {option('separator')}"
-        )
-    data = _without_padding(data, separator)
-    check_ids_are_whole(path, data, separator, cells=2)
-    found = layout.find_layout(head_of(data), separator)
-    if not found.rows:
-        raise ValueError(f"{path} has no rows")
-    if found.titles:
-        title = quoted(separator.join(found.titles[0].cells).strip(separator))
-        notes.append(f"{path}: skipped {counted(len(found.titles), 'title row')}, from {title}")
-    first_line = found.rows[0].line
-    columns = _parse(path, data, found, notes)
-    decimal = decimal_mark((cell for row in found.rows for cell in row.cells), separator)
-    locate = partial(_locate, path, again, separator, found.width, first_line)
-    table = Table(str(path), columns, found.header, decimal, locate=locate)
-    if found.width > 1:
-        table = replace(table, separator=layout.SEPARATORS[separator])
-    skipped = table.rows_equal_to([""] * found.width)
-    if b"#" in data or b"%" in data:
-        comments = pc.match_substring_regex(columns[0], f"^(?:{found.comment_pattern})").to_numpy()
-        if comments.any():  # They have a row's width, so the user should hear of them.
-            count, first = counted(comments.sum(), "comment"), table.row(int(comments.argmax()))
-            notes.append(f"{path}: skipped {count}, from {quoted(separator.join(first))}")
-        skipped |= comments
-    return table.keep(~skipped)
 
 
 def check_ids_are_whole(path: Path, data: bytes, separator: str, cells: int) -> None:
@@ -116,117 +222,51 @@ def head_of(data: bytes) -> list[str]:
     return lines
 
 
-def _plain(data: bytes) -> bytes:
-    """Without the byte-order marks of joined files, and with NetworkX's attributes as a weight."""
-    if data.find(b"\xef", 1) > 0:
-        data = data.replace(b"\n" + codecs.BOM_UTF8, b"\n")
-    lines = [line for line in head_of(data) if line.strip() and not layout.is_comment(line)]
-    if lines and all(re.match(r"\S+ \S+ \{('.*)?\}\s*$", line) for line in lines):
-        return _ATTRIBUTES.sub(lambda found: b" " + (found[1] or b"1"), data)
+def _repaired(data: bytes, repairs: list[Repair]) -> bytes:
+    return reduce(lambda data, repair: repair(data), repairs, data)
+
+
+def _without_joined_marks(data: bytes) -> bytes:
+    """Files that were joined leave their byte-order marks at the start of a line."""
+    return data.replace(b"\n" + codecs.BOM_UTF8, b"\n") if data.find(b"\xef", 1) > 0 else data
+
+
+def _has_attributes(head: list[str]) -> bool:
+    """As NetworkX writes them after an edge."""
+    lines = [line for line in head if line.strip() and not layout.is_comment(line)]
+    return bool(lines) and all(re.match(r"\S+ \S+ \{('.*)?\}\s*$", line) for line in lines)
+
+
+def _weight_alone(attributes: re.Match[bytes]) -> bytes:
+    return b" " + (attributes[1] or b"1")
+
+
+def _padding_repairs(head: list[str], separator: str) -> list[Repair]:
+    """They drop the spaces that align columns, or that keep a quote from opening a cell."""
+    head = [line for line in head if not layout.is_comment(line)]
+    if separator == " ":
+        is_quoted = any('"' in line for line in head)
+        return [_trimmed_lines] if is_quoted else [_single_spaces, _trimmed_lines]
+    rows = layout.split_rows(head, separator)
+    is_padded = any(cell.startswith(' "') for row in rows for cell in row.cells[1:])
+    return [partial(_quotes_at_separators, separator.encode())] * is_padded
+
+
+def _single_spaces(data: bytes) -> bytes:
+    data = data.replace(b"\t", b" ")
+    while b"  " in data:
+        data = data.replace(b"  ", b" ")
     return data
 
 
-def _without_padding(data: bytes, separator: str) -> bytes:
-    """Drops the spaces that align columns, or that keep a quote from opening a cell."""
-    head = [line for line in head_of(data) if not layout.is_comment(line)]
-    if separator != " ":
-        padded = f'{separator} "'
-        rows = layout.split_rows(head, separator)
-        opens_cell = any(cell.startswith(' "') for row in rows for cell in row.cells[1:])
-        return data.replace(padded.encode(), f'{separator}"'.encode()) if opens_cell else data
-    if not any('"' in line for line in head):
-        data = data.replace(b"\t", b" ")
-        while b"  " in data:
-            data = data.replace(b"  ", b" ")
-    for padded, plain in (("\n ", "\n"), (" \n", "\n"), (" \r", "\r")):
-        data = data.replace(padded.encode(), plain.encode())
-    return data.strip(b" ")
+def _trimmed_lines(data: bytes) -> bytes:
+    return data.replace(b"\n ", b"\n").replace(b" \n", b"\n").replace(b" \r", b"\r").strip(b" ")
+
+
+def _quotes_at_separators(separator: bytes, data: bytes) -> bytes:
+    return data.replace(separator + b' "', separator + b'"')
 
 
 def _is_filler(line: str, separator: str) -> bool:
     """Whether a line that does not have the table's width can go without loss."""
     return line.lstrip().startswith(("#", "%")) or not line.replace(separator, "").strip()
-
-
-def _parse(
-    path: Path, data: bytes, found: layout.Layout, notes: list[str]
-) -> list[pa.ChunkedArray]:
-    separator, first_line = found.separator, found.rows[0].line
-
-    def on_other_width(row: pyarrow.csv.InvalidRow) -> str:
-        return "skip" if _is_filler(row.text, separator) else "error"
-
-    names, has_quotes = [str(at) for at in range(found.width)], b'"' in data
-    try:
-        columns = pyarrow.csv.read_csv(
-            pa.py_buffer(data if data.endswith(b"\n") or len(data) > LONGEST_ROW else data + b"\n"),
-            pyarrow.csv.ReadOptions(
-                skip_rows=first_line - 1, column_names=names, block_size=LONGEST_ROW
-            ),
-            pyarrow.csv.ParseOptions(
-                delimiter=separator,
-                newlines_in_values=has_quotes,
-                invalid_row_handler=on_other_width,
-            ),
-            pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, TEXT)),
-        ).columns
-    except pa.ArrowInvalid:
-        _check_rows(path, data, found, notes)
-        raise
-    # A quote that is never closed swallows the rows after it.
-    if has_quotes and any(pc.any(pc.match_substring(c, "\n")).as_py() for c in columns):
-        _check_rows(path, data, found, notes)
-    blanks = {b" ", b"\t"} - {separator.encode()}
-    if not has_quotes and data.isascii() and not any(blank in data for blank in blanks):
-        return columns  # Trimming copies every cell.
-    return [pc.utf8_trim_whitespace(cells) for cells in columns]
-
-
-def _check_rows(path: Path, data: bytes, found: layout.Layout, notes: list[str]) -> None:
-    """Names the first line with an open quote, too many bytes or the wrong number of cells."""
-    line = first_line = found.rows[0].line
-    doubt = None
-    lines, again = itertools.tee(itertools.islice(lines_of(data), first_line - 1, None))
-    for row, following in itertools.pairwise(
-        itertools.chain(layout.split_rows(lines, found.separator, first_line), [None])
-    ):
-        assert row is not None
-        line, cells = row
-        own = list(itertools.islice(again, following and following.line - line))
-        if len(own) > 1 or re.search(r"[\r\n]", "".join(cells)):
-            try:
-                next(csv.reader(own, delimiter=found.separator, strict=True))
-            except csv.Error:
-                raise ValueError(f"{path}, line {line}: a quote opens and is not closed") from None
-            if own[1:] and all(text.count(found.separator) == found.width - 1 for text in own):
-                message = f"{path}, line {line}: quotes join {len(own)} lines that look like rows"
-                if len(own) > _MOST_ROWS_IN_A_CELL:
-                    raise ValueError(f"{message}; double a quote that is part of the text")
-                doubt = doubt or message
-        if (size := len("".join(own).encode())) > LONGEST_ROW:
-            raise ValueError(
-                f"{path}, line {line}: the row has {size / 2**20:,.0f} MB, and a row of a text "
-                f"table may have {LONGEST_ROW >> 20} MB; Parquet has no such limit"
-            )
-        if len(cells) != found.width and not _is_filler(own[0], found.separator):
-            raise UnevenRowsError(
-                f"{path}, line {line}: {quoted(own[0].strip())} has {counted(len(cells), 'cell')}, "
-                f"but the table has {found.width}, separated by "
-                f"{layout.SEPARATORS[found.separator]}"
-            )
-    if doubt:
-        notes.append(doubt)
-
-
-def _locate(
-    path: Path, read: Callable[[], bytes], separator: str, width: int, first_line: int, place: int
-) -> str | None:
-    try:
-        lines = lines_of(_without_padding(_plain(read()), separator))
-        rows = layout.split_rows(
-            itertools.islice(lines, first_line - 1, None), separator, first_line
-        )
-        whole = (f"{path}, line {row.line}" for row in rows if len(row.cells) == width)
-        return next(itertools.islice(whole, place, None), None)
-    except (OSError, ValueError):  # The file has changed since.
-        return None

@@ -10,9 +10,9 @@ import scipy.sparse as sp
 from crgnn.graph import Graph, Split, chosen_nodes
 from crgnn.graph.checks import from_torch
 from crgnn.graph.indices import index_of, places_by_text, rows_in
-from crgnn.io.labels import Labels, labels_of_array
+from crgnn.ingest.labels import Labels, labels_of_array
 from crgnn.optional import is_instance
-from crgnn.tables.sources import is_frame
+from crgnn.tables.readers import is_frame
 from crgnn.wording import counted, quoted
 
 

@@ -10,7 +10,7 @@ import torch
 
 import crgnn
 from crgnn.features.columns import Category, Column
-from crgnn.tables.sources import table_of
+from crgnn.tables.readers import table_of
 from tests.files.samples import dense, standardised
 
 DAYS = [datetime(2024, 3, 14, 15, 30), datetime(1999, 12, 1), datetime(2024, 2, 3, 0, 5)]

@@ -154,7 +154,7 @@ def test_the_ends_are_the_columns_that_share_ids(write, columns, header, ends):
         ("word_a date_a", "user,joined", "'joined' holds dates"),
         ("word_a amount", "user,spent", "'spent' holds amounts"),
         ("date_a word_a item twenty", "day,user,item,shop", "'day' holds dates"),
-        ("word_a word_b int_a int_b", "a,b,source,target", "are named like ends"),
+        ("word_a word_b int_a int_b", "a,b,source,target", "are named like endpoints"),
         ("word_a word_b", "to_account,from_account", "named like a target"),
     ],
 )

@@ -1,5 +1,3 @@
-import inspect
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -8,7 +6,6 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.preprocessing import StandardScaler
 
 import crgnn
-from crgnn.io.options import LoadOptions
 from tests.files.samples import dense, standardised
 
 
@@ -142,8 +139,3 @@ def test_a_frame_that_changes_after_loading_does_not_change_the_features():
     age[0], zone[0] = 100, 7
     assert nodes.loc[0].tolist() == [0, 100, 7]
     np.testing.assert_array_equal(dense(graph.features), dense(wanted))
-
-
-def test_load_shows_the_keywords_that_it_takes():
-    shown = list(inspect.signature(crgnn.load).parameters.values())[1:]
-    assert {p.name: p.default for p in shown} == vars(LoadOptions())

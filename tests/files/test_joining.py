@@ -237,9 +237,9 @@ def test_ids_get_the_same_numbers_on_several_threads(monkeypatch):
     columns = [pa.chunked_array([column[:30], column[30:]], TEXT) for column in cells.tolist()]
     monkeypatch.setattr(ids, "_LEAST_CELLS_A_PART", 10)
     monkeypatch.setattr(pa, "cpu_count", lambda: 3)
-    numbers, found = ids.encode(columns)
+    numbers, found = ids.number(columns, ordered=False)
     assert found.to_pylist() == list(dict.fromkeys(cells.flat))
-    assert found.take(numbers).to_pylist() == cells.ravel().tolist()
+    assert found.take(np.concatenate(numbers)).to_pylist() == cells.ravel().tolist()
 
 
 @pytest.mark.parametrize("forms", [("NFC", "NFD"), ("NFD", "NFC")])

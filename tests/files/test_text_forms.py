@@ -168,7 +168,7 @@ def test_a_node_table_without_a_header_keeps_its_first_row(write, first):
         ("author_2020,author_2021\nann,bob\n", "cannot tell whether .* is a header"),
         ("sp|P1|A,sp|P2|B\nsp|P2|B,sp|P3|C\n", "whether bars separate the cells; pass separator"),
         ('1,2,"so\n' + "2,3,x\n" * 4 + '3,4,end"\n4,5,x\n', "line 1: quotes join 6 lines"),
-        ("target,weight\n1,2\n", "name an edge's ends with source_column"),
+        ("target,weight\n1,2\n", "name an edge's endpoints with source_column"),
         ("(0, 0) (0, 1) 1.0\n(0, 1) (1, 1) 1.0\n", r"line 1: '\(0, 0\)' is cut.*quotes"),
         ("(0, 0) (0, 1) {}\n(0, 1) (1, 1) {}\n", r"'\(0, 0\)' is cut"),
         ("u,v\n('a', 1),('a', 2)\n('a', 2),('b', 1)\n", "line 2: .* is cut"),

@@ -13,7 +13,7 @@ from torch_geometric.datasets import Reddit
 
 import crgnn
 from benchmarks.planted import planted, write_ogb, write_reddit
-from crgnn.io import named
+from crgnn.ingest import named_graphs as named
 from crgnn.paper import authors
 from crgnn.paper.graphs import paper_graph
 from crgnn.tasks import linear_probe

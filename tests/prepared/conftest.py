@@ -6,14 +6,14 @@ import scipy.sparse as sp
 import crgnn
 from crgnn.graph import stored_edges
 from crgnn.graph.matrices import as_dense
-from crgnn.preparing import workspace
+from crgnn.ingest.prepare import workspace
 
 
 @pytest.fixture(autouse=True)
 def _in_small_pieces(monkeypatch, tmp_path):
     """So that small files take every path that large ones do."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(workspace, "_LARGEST_PIECE", 6000)
+    monkeypatch.setattr(workspace, "_LARGEST_CHUNK", 6000)
     monkeypatch.setattr(stored_edges, "_ENTRIES_A_BLOCK", 2500)
 
 

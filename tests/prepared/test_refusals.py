@@ -14,8 +14,9 @@ import numpy as np
 import pytest
 
 import crgnn
+from crgnn.ingest.prepare import folder_writer as writing
+from crgnn.ingest.prepare import workspace
 from crgnn.io.prepared.layout import MANIFEST
-from crgnn.preparing import workspace, writing
 from crgnn.runtime import memory
 from tests.large.processes import _CONTEXT
 from tests.prepared.conftest import assert_same_graph, shop
@@ -59,19 +60,19 @@ def test_a_bad_row_far_down_is_named_as_loading_names_it(files, name, line, text
     assert sorted(os.listdir()) == ["edges.csv", "nodes.csv"]
 
 
-def test_a_decimal_mark_that_shows_only_later_is_asked_for(write):
+def test_a_late_cell_that_contradicts_its_columns_decimal_mark(write):
     weights = ["2"] * 3000
-    weights[1000], weights[2900] = "1.250", "1,5"
+    weights[1000], weights[1500], weights[2900] = "2,25", "0,75", "1.5"
     write(
         "e.tsv", "a\tb\tweight\n" + "".join(f"{n}\t{n + 1}\t{w}\n" for n, w in enumerate(weights))
     )
-    with pytest.raises(ValueError, match=r"'1\.250' may have a decimal mark .* pass decimal="):
-        crgnn.prepare("e.tsv", "g")
-    assert_same_graph(crgnn.prepare("e.tsv", "g", decimal=","), crgnn.load("e.tsv"))
+    for read in (crgnn.load, lambda edges: crgnn.prepare(edges, "g")):
+        with pytest.raises(ValueError, match=r"line 2902.*'1\.5' is not a number.*weights=False"):
+            read("e.tsv")
 
 
 def test_rows_that_end_in_carriage_returns_are_not_cut(write, monkeypatch):
-    monkeypatch.setattr("crgnn.tables.pieces.LONGEST_ROW", 1000)
+    monkeypatch.setattr("crgnn.tables.contents.LONGEST_ROW", 1000)
     with pytest.raises(ValueError, match="without a line feed"):
         crgnn.prepare(write("e.csv", "".join(f"{n},{n + 1}\r" for n in range(3000))), "g")
 
@@ -123,6 +124,7 @@ def test_too_little_disk_is_refused_before_the_edges_are_read(files, monkeypatch
 def test_the_disk_must_have_room_for_features_in_float32(files, monkeypatch):
     monkeypatch.setattr(shutil, "disk_usage", lambda path: SimpleNamespace(free=1_000_000))
     np.save("x.npy", x := np.ones((400, 1000), np.int8))
+    Path("edges.csv").write_text("0,1\n1,2\n")
     for source, options in (("edges.csv", {"features": "x.npy"}), (crgnn.Graph([], x), {})):
         with pytest.raises(OSError, match="GB of disk"):
             crgnn.prepare(source, "g", **options)

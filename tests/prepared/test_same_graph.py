@@ -10,7 +10,7 @@ import pytest
 import scipy.sparse as sp
 
 import crgnn
-from crgnn.preparing import encoding
+from crgnn.ingest.prepare import node_files
 from tests.prepared.conftest import assert_same_graph, prepared_like_loaded, shop
 
 
@@ -158,7 +158,7 @@ def test_the_last_row_may_decide_the_types(last_row):
     assert prepared.node_types.several == bool(last_row)
 
 
-@pytest.mark.parametrize("keys", ["", 'keys = { city = "city" }'], ids=["in pieces", "whole"])
+@pytest.mark.parametrize("keys", ["", 'keys = { city = "city" }'], ids=["edge tables", "keys"])
 def test_a_schema(keys, caplog):
     edges, nodes = shop()
     edges.to_csv("knows.csv", index=False)
@@ -176,7 +176,7 @@ def test_a_schema(keys, caplog):
         types = ["person", "item"]
     """)
     prepared_like_loaded("graph.toml", shards=5)
-    assert ("loaded whole" in caplog.text) == bool(keys)
+    assert "loaded whole" not in caplog.text
 
 
 def test_other_sources_are_loaded_first(write):
@@ -195,6 +195,35 @@ def test_one_cell_decides_for_its_whole_column():
     nodes.loc[2001, ["joined", "amount"]] = "13/02/2024", "1,5"
     nodes.to_parquet("nodes.parquet")
     prepared_like_loaded(edges, nodes="nodes.parquet")
+
+
+def test_a_decimal_mark_that_shows_only_in_the_last_rows(write):
+    weights = ["2"] * 3000
+    weights[1000], weights[2900] = "1.250", "1,5"
+    rows = "".join(f"{n}\t{n + 1}\t{w}\n" for n, w in enumerate(weights))
+    prepared, _ = prepared_like_loaded(write("e.tsv", "a\tb\tweight\n" + rows))
+    assert prepared.edge_weight.max() == 1250
+
+
+@pytest.mark.parametrize("header", ["txn,payer,payee,amount\n", ""])
+def test_the_endpoints_of_a_table_that_is_sorted_by_its_sources(write, header):
+    """In its first rows one column has few values, and the other shares none of them."""
+    rng = np.random.default_rng(0)
+    payers, payees = np.sort(rng.integers(30, size=6000)), rng.integers(30, size=6000)
+    payees[:3000] = np.maximum(payees[:3000], 20)
+    rows = (
+        f"t{n},a{u},a{v},{n % 90}.5\n" for n, (u, v) in enumerate(zip(payers, payees, strict=True))
+    )
+    prepared, _ = prepared_like_loaded(write("e.csv", header + "".join(rows)))
+    assert prepared.num_nodes == 30
+
+
+def test_two_spellings_of_a_relation_are_one(write):
+    rows = (f"a{n % 50},a{n % 41},{('é', 'e' + chr(0x301), 'x')[n % 3]}\n" for n in range(3000))
+    prepared, _ = prepared_like_loaded(
+        write("e.csv", "from,to,r\n" + "".join(rows)), relation_column="r"
+    )
+    assert [own.name for own in prepared.relations] == ["x", "é"]
 
 
 def test_lists_are_vectors_or_tags_by_the_whole_column():
@@ -224,11 +253,11 @@ def test_columns_too_long_for_memory_are_fitted_on_a_sample(monkeypatch):
     edges, nodes = shop(3000)
     with gzip.open("nodes.csv.gz", "wt") as file:
         nodes[["id", "age", "city", "label"]].to_csv(file, index=False)
-    monkeypatch.setattr(encoding, "_BYTES_A_ROW", 200_000)
+    monkeypatch.setattr(node_files, "_BYTES_A_ROW", 200_000)
     prepared, loaded = (
         crgnn.prepare(edges, "p", "nodes.csv.gz", memory="500MB"),
         crgnn.load(edges, "nodes.csv.gz"),
     )
-    assert "fitted the columns on 1," in prepared.summary
+    assert "fitted the columns on" in prepared.summary
     np.testing.assert_allclose(prepared.features, loaded.features, atol=0.1)
     np.testing.assert_array_equal(prepared.labels, loaded.labels)

@@ -182,7 +182,7 @@ def test_hetero_data_loses_only_its_mirrored_relations():
     data["tag"].num_nodes, data["film", "has", "tag"].edge_index = 0, torch.empty(2, 0).long()
     assert crgnn.Embedder(dim=8, epochs=1).fit_transform(data).shape == (7, 8)
     data["user", "likes", "film"].edge_index[1, 0] = 3
-    with pytest.raises(ValueError, match=r"'likes'.*the film end must hold node numbers in \[0, 3"):
+    with pytest.raises(ValueError, match=r"'likes'.*film endpoint .* in \[0, 3"):
         crgnn.load(data)
 
 

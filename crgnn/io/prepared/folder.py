@@ -133,7 +133,7 @@ class Folder:
                 parts.append(file.read_row_group(group))
         read_as = stored.header, stored.decimal, stored.day_first
         columns = pa.concat_tables(parts).columns
-        return Table(stored.source, columns, *read_as, index_levels=stored.index_levels)
+        return Table(stored.source, columns, *read_as, stored.formats, stored.index_levels)
 
     def _shards_with(self, at: int) -> list[int]:
         return [own for own in self.shards if self.has(f"{shard_name(own)}/ids-{at}.arrow")]

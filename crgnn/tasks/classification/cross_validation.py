@@ -10,7 +10,7 @@ from scipy.optimize import minimize
 from torch import Tensor
 
 from crgnn.graph import Split
-from crgnn.io.labels import Labels
+from crgnn.ingest.labels import Labels
 from crgnn.tasks.boosted_trees import BoostedTrees
 from crgnn.tasks.classification.class_scores import decided
 from crgnn.tasks.classification.classifier import (

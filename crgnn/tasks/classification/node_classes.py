@@ -9,7 +9,7 @@ import numpy as np
 from crgnn.features.node_table import encoder_of
 from crgnn.graph import Graph
 from crgnn.graph.matrices import as_dense
-from crgnn.io.labels import Labels
+from crgnn.ingest.labels import Labels
 from crgnn.runtime.memory import require_memory
 from crgnn.runtime.progress import lasting
 from crgnn.tables.ids import as_text

@@ -9,11 +9,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from crgnn.graph import Graph, Relation
-from crgnn.io import formats, load
-from crgnn.io.from_tables import read_edge_tables
-from crgnn.io.options import LoadOptions
-from crgnn.tables.ids import as_text, places_in
-from crgnn.tables.sources import table_of
+from crgnn.ingest import file_formats
+from crgnn.ingest.loading import load
+from crgnn.ingest.schema_inference import infer_edges
+from crgnn.tables.ids import as_text, id_cells, places_in
 from crgnn.tasks.linking.link_edges import Edges, RelationName, find_relation
 
 _SHARED_OPTIONS = "format source_column target_column relation_column header separator"
@@ -32,7 +31,7 @@ def read(
     if chosen and graph.node_types.several:
         shared["types"] = chosen.source, chosen.target
         members = [graph.nodes_of_type(name) for name in shared["types"]]
-    ends = zip(members, _ends(path, known, chosen, shared), strict=True)
+    ends = zip(members, _endpoints(path, graph, known, chosen, shared), strict=True)
     places = np.stack(
         [np.append(nodes, -1)[places_in(ids, known.take(nodes))] for nodes, ids in ends]
     )
@@ -42,16 +41,22 @@ def read(
     return places[:, found], int((~found).sum())
 
 
-def _ends(
-    path: Path, known: pa.Array, chosen: Relation | None, options: dict[str, Any]
+def _endpoints(
+    path: Path, graph: Graph, known: pa.Array, chosen: Relation | None, options: dict[str, Any]
 ) -> list[pa.Array]:
     """The ids of the sources and of the targets. The known ids help to tell a header from a row."""
-    if formats.suffix_of(path, options.get("format")) in (*formats.ARRAYS, *formats.NETWORKX):
+    whole = (*file_formats.ARRAYS, *file_formats.NETWORKX)
+    if file_formats.suffix_of(path, options.get("format")) in whole:
         test = load(path, directed=True, weights=False, **options)
-        return [as_text(test.ids).take(end) for end in Edges.of(test).pairs]
-    nodes = table_of("the graph", [("id", known)])
-    table = read_edge_tables(path, LoadOptions(weights=False, **options), nodes, [])
-    kept = np.ones(len(table.ends[0]), bool) if table.is_edge is None else table.is_edge
-    if chosen and table.relations is not None:
-        kept = kept & pc.equal(table.relations, chosen.name).to_numpy()
-    return [end.filter(kept) for end in table.ends]
+        return [as_text(test.ids).take(own) for own in Edges.of(test).pairs]
+    found: list[list[pa.Array]] = [[], []]
+    for source in infer_edges(
+        path, options | {"weights": False}, pa.chunked_array([known]), graph.schema
+    ):
+        table, at = source.rows, source.find("is_edge")
+        kept = np.ones(len(table), bool) if at is None else table.columns[at].to_numpy()
+        if chosen and (at := source.find("relation")) is not None:
+            kept = kept & pc.equal(table.text(at), chosen.name).to_numpy()
+        for own, at in zip(found, source.endpoints, strict=True):
+            own += as_text(id_cells(table, at)).filter(kept).chunks
+    return [pa.chunked_array(own, known.type) for own in found]

@@ -14,7 +14,7 @@ from sklearn.linear_model import RidgeCV
 
 from crgnn.embedder import Embedder
 from crgnn.graph import Graph, Split
-from crgnn.io.labels import Labels
+from crgnn.ingest.labels import Labels
 from crgnn.tasks.classification.node_classes import check_classes
 from crgnn.tasks.probe import probe, top_labels_f1
 from crgnn.tasks.report.html_tables import score_table

@@ -14,8 +14,8 @@ from crgnn.embedder import Embedder
 from crgnn.features.node_table import NodeTable
 from crgnn.graph import DataByType, Graph
 from crgnn.graph.matrices import as_dense
+from crgnn.ingest.node_names import find_names
 from crgnn.io.files import atomic_write, check_writable
-from crgnn.io.node_names import find_names
 from crgnn.objectives.encoder import WATCHED_NODES
 from crgnn.runtime.progress import lasting
 from crgnn.tasks.classification.node_classes import Classification

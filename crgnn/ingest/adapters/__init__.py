@@ -1,0 +1,1 @@
+"""Sources that are not tables: array files, published folders and other libraries' graphs."""

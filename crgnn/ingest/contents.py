@@ -1,0 +1,123 @@
+"""What the builder makes of a schema, and the graph in memory that holds it.
+
+`prepare/folder_writer.py` writes the same contents to a folder.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import scipy.sparse as sp
+
+from crgnn.features.kinds import Kind
+from crgnn.features.node_table import NodeTable
+from crgnn.graph import EdgeTimes, Graph, NodeData, NodeTypes, Relation, Split, Topology
+from crgnn.graph.merging import merge_edges
+from crgnn.ingest.feature_matrix import FeatureMatrix
+from crgnn.ingest.labels import Labels
+from crgnn.ingest.sources import FittedColumns, Key
+from crgnn.tables.table import Table
+
+
+class EdgeChunk(NamedTuple):
+    """Edges as they were given, with any repeats and loops, by the whole graph's node numbers."""
+
+    sources: np.ndarray
+    targets: np.ndarray
+    weights: np.ndarray | None = None  # All chunks of a graph have them, or none does.
+    relations: np.ndarray | None = None  # Each edge's place among the graph's relations.
+
+
+@dataclass
+class NodeSet:
+    """The nodes of one type."""
+
+    ids: pa.ChunkedArray | np.ndarray
+    table: Table | None = None  # With a row for each node.
+    kinds: dict[int, Kind] = field(default_factory=dict)  # Of the columns that are features.
+    matrix: FeatureMatrix | None = None
+    fitted: FittedColumns | None = None
+    naming: Callable[[], AbstractContextManager[None]] = nullcontext
+    encoded: NodeTable | None = None  # If the matrix is the table, encoded already.
+
+    @property
+    def count(self) -> int:
+        return len(self.ids)
+
+
+@dataclass
+class Contents:
+    types: dict[str, NodeSet]  # Their nodes follow each other.
+    edges: Iterator[EdgeChunk]
+    directed: bool
+    relations: list[Key]
+    times: Iterator[EdgeTimes] | None
+    labels: Labels | None
+    split: Split | None
+    bipartite_sets: NodeTypes | None
+    notes: list[str]
+    schema: dict[str, Any] | None
+
+
+def graph_in_memory(contents: Contents) -> Graph:
+    types = NodeTypes.in_turn({name: own.count for name, own in contents.types.items()})
+    count, directed, labels = len(types.numbers), contents.directed, contents.labels
+    edges = EdgeChunk(*map(_joined, zip(*contents.edges, strict=True)))
+    times = EdgeTimes(*map(_joined, zip(*contents.times, strict=True))) if contents.times else None
+    incoming, merged = merge_edges(edges.targets, edges.sources, edges.weights, count, directed)
+    topology, relations = Topology(incoming, directed), _relations(edges, contents, count)
+    if contents.bipartite_sets:
+        relations = (Relation.between_sides(contents.bipartite_sets, topology.undirected),)
+    return Graph.from_parts(
+        topology,
+        types,
+        {name: _node_data(own) for name, own in contents.types.items()},
+        joined_ids([own.ids for own in contents.types.values()]),
+        labels=labels and labels.numbers,
+        classes=labels and labels.classes,
+        label_column=labels and labels.column,
+        label_sets=labels and labels.sets,
+        split=contents.split,
+        relations=relations,
+        edge_times=times,
+        bipartite_sets=contents.bipartite_sets,
+        notes=contents.notes,
+        notes_on_edges=merged,
+        schema=contents.schema,
+    )
+
+
+def joined_ids(by_type: list[Any]) -> np.ndarray:
+    parts = [own if isinstance(own, np.ndarray) else own.to_numpy() for own in by_type]
+    parts = [own for own in parts if len(own)] or parts[:1]
+    return np.concatenate(parts, dtype=object if len({own.dtype for own in parts}) > 1 else None)
+
+
+def _joined(parts: tuple[Any, ...]) -> Any:
+    return parts[0] if len(parts) == 1 or parts[0] is None else np.hstack(parts)
+
+
+def _relations(edges: EdgeChunk, contents: Contents, count: int) -> tuple[Relation, ...]:
+    if edges.relations is None:
+        return ()
+    weights = np.ones(len(edges.sources), np.float32) if edges.weights is None else edges.weights
+    sizes = np.bincount(edges.relations, minlength=len(contents.relations))
+    groups = np.split(edges.relations.argsort(kind="stable"), sizes.cumsum())
+    matrices = (
+        sp.coo_array((weights[own], (edges.sources[own], edges.targets[own])), (count, count))
+        for own in groups
+    )
+    named = zip(contents.relations, matrices, strict=False)
+    return tuple(Relation.merged(key, matrix, contents.directed) for key, matrix in named)
+
+
+def _node_data(nodes: NodeSet) -> NodeData:
+    with nodes.naming():
+        matrix = nodes.matrix and nodes.matrix.whole()
+        if nodes.table is None:
+            return NodeData(matrix)
+        data = NodeTable(nodes.table, nodes.kinds, matrix)
+        return data.encoded_by(nodes.fitted.table_encoder) if nodes.fitted else data

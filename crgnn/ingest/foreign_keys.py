@@ -1,0 +1,58 @@
+"""A node table's columns that refer to other nodes, such as a film's director or its keywords."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from crgnn.ingest.schema import EdgeSection
+from crgnn.ingest.sources import EdgeSource, NodeSource, ids_of
+from crgnn.runtime.memory import require_memory
+from crgnn.tables import lists
+from crgnn.tables.numbers import missing_cells
+from crgnn.tables.table import Table, taken, words_of
+from crgnn.wording import counted, quoted
+
+_WHOLE = r"^(-?\d+)(?:\.0)?$"  # How pandas saves an integer in a column with a gap.
+_COPIES = 10  # Of a column, while it is turned into edges.
+
+
+def edges_of(type_name: str, nodes: NodeSource) -> Iterator[EdgeSource]:
+    for column, target in nodes.section.keys.items():
+        with nodes.naming():
+            name = nodes.rows.names[at := nodes.rows.find(column)]
+            table = _edge_table(nodes, at)
+        # actor_1 and actor_2 are one relation, but payer and payee are two.
+        relation = "_".join(word for word in words_of(name) if not word.isdecimal()) or name
+        section = EdgeSection(types=(type_name, target), name=relation)
+        yield EdgeSource(section, nodes.place, nodes.is_written, table, is_converted=True)
+
+
+def _edge_table(nodes: NodeSource, at: int) -> Table:
+    """From each row to what its cell names."""
+    table, mark = nodes.rows, lists.FORMATS.get(nodes.rows.format(at))
+    require_memory(f"the key {quoted(table.names[at])}", _COPIES * table.columns[at].nbytes)
+    rows = np.flatnonzero(~missing_cells(table.text(at)).to_numpy())
+    keys = taken(table.columns[at], rows)
+    if mark and len(rows):
+        items = lists.split_cells(taken(table.text(at), rows), mark)
+        keys, rows = (
+            pa.chunked_array([items.flatten()]),
+            rows[items.value_parent_indices().to_numpy()],
+        )
+    elif (
+        keys.type == table.text(at).type and pc.all(pc.match_substring_regex(keys, _WHOLE)).as_py()
+    ):
+        keys = pc.replace_substring_regex(keys, _WHOLE, r"\1")
+    skipped = len(table) - len(np.unique(rows))
+    nodes.notes.append(
+        f"{counted(len(rows), 'edge')} from the {'lists in' if mark else 'key'} "
+        f"{quoted(table.names[at])}" + f"; skipped {counted(skipped, 'empty key')}" * bool(skipped)
+    )
+    return Table(
+        table.source,
+        [taken(ids_of(nodes), rows), keys],
+        ["source", "target"],
+        locate=lambda row: table.where(rows[row], at),
+    )

@@ -1,0 +1,1 @@
+"""The guesses that complete a schema, from the evidence of whole tables."""

@@ -1,0 +1,116 @@
+"""What the columns of an edge table hold: the endpoints, weights, relations and times."""
+
+from dataclasses import replace
+from functools import partial
+
+from crgnn.ingest.file_formats import for_adjacency_lists
+from crgnn.ingest.guesses import cell_formats, endpoint_types
+from crgnn.ingest.guesses.column_evidence import UNIX_TIMES
+from crgnn.ingest.guesses.endpoints import find_endpoints
+from crgnn.ingest.guesses.headers import Columns, describe, edges_have_header, settle_header
+from crgnn.ingest.schema import EdgeSection
+from crgnn.ingest.sources import EdgeSource
+from crgnn.tables import column_names as names
+from crgnn.tables import dates, ids
+from crgnn.tables.numbers import is_number
+from crgnn.tables.table import Table
+from crgnn.wording import listed, option, quoted
+
+_FIRST_ROWS, _SAMPLED_ROWS = 100, 1 << 18
+
+
+def infer(
+    source: EdgeSource,
+    known_nodes: Columns,
+    directed: bool,
+    is_one_of_several: bool,
+    notes: list[str],
+) -> None:
+    if len(source.rows.columns) < 2:
+        raise ValueError(
+            f"{source.rows.source} has one column, and an edge needs a source and a target"
+            + for_adjacency_lists()
+        )
+    settle_header(source, "header", partial(edges_have_header, known_nodes=known_nodes))
+    table, section, given = source.rows, source.section, replace(source.section)
+    if not len(table):
+        raise ValueError(f"{table.source} has a header and no edges")
+    by_types = endpoint_types.named_after_types(table, given)
+    pair, moved = find_endpoints(table, by_types, known_nodes, directed)
+    if endpoint_types.are_crossed([table.names[at] for at in pair], given):
+        pair = pair[1], pair[0]
+    section.source_column, section.target_column = map(table.reference, pair)
+    notes.append(
+        "{}; edges from {} to {}".format(describe(table), *(quoted(table.names[at]) for at in pair))
+    )
+    if is_one_of_several and given.source_column is None and pair[0] == 0:
+        _check_is_no_node_table(table)
+
+    found = {"relation": _find_relations(table, given, pair), "time": source.find("time")}
+    others = [at for at in range(len(table.columns)) if at not in (*pair, *found.values())]
+    # A column that gave way to the endpoints is no weight either.
+    later = [at for at in others if not moved or table.header or at > max(pair)]
+    found["weight"] = weights = _find_weights(source, later)
+    for role, at in found.items():
+        if at is not None:
+            setattr(section, f"{role}_column", table.reference(at))
+            notes.append(f"{role}s: {quoted(table.names[at])}")
+    if ignored := [table.names[at] for at in others if at != weights]:
+        hint = f"; {option('weight_column')} names weights" * (
+            weights is None and given.weights is not False
+        )
+        hint += for_adjacency_lists() * (not table.header and not moved)
+        notes.append(f"ignored the edge columns {listed(ignored)}{hint}")
+    section.weights = False if weights is None else None
+    guesses = {found["time"]: cell_formats.of_times, weights: cell_formats.of_numbers}
+    cell_formats.infer(source, {at: guess for at, guess in guesses.items() if at is not None})
+
+
+def _check_is_no_node_table(table: Table) -> None:
+    """A shell's *.csv takes in nodes.csv too."""
+    key, second, *_ = table.top
+    if not names.is_id_name(key) or names.may_name_nodes(second) or names.find_endpoints(table.top):
+        return
+    if len(ids.number([ids.id_cells(table, 0)], table.storage, ordered=False)[1]) == len(table):
+        raise ValueError(
+            f"{table.source} has one row for each {quoted(key)}, as a node table does: pass it as "
+            f"{option('nodes')}, or name its endpoints with {option('source_column')} and "
+            f"{option('target_column')}"
+        )
+
+
+def _find_relations(table: Table, given: EdgeSection, pair: tuple[int, int]) -> int | None:
+    """In triples, words stand between the endpoints. Naming the endpoints leaves them out."""
+    if given.relation_column is not None:
+        return table.find(given.relation_column)
+    between = min(pair) + 1
+    named = map(table.find, given.named_columns())
+    if (
+        between + 1 != max(pair)
+        or table.is_opaque(between)
+        or not {between, *pair}.isdisjoint(named)
+    ):
+        return None
+    if table.header:
+        return between if names.is_relation_name(table.names[between]) else None
+    first = table.slice(0, _FIRST_ROWS).text(between).to_pylist()
+    if any(is_number(cell) or dates.names_a_time(cell) for cell in first):
+        return None
+    cells = table.only(between).sample(_SAMPLED_ROWS).text(0)
+    return between if 2 * len(cells.unique()) <= len(cells) else None
+
+
+def _find_weights(source: EdgeSource, others: list[int]) -> int | None:
+    table, section = source.rows, source.section
+    was_unweighted = source.earlier.get("weights") is False and section.weights is None
+    if section.weight_column is not None or section.weights is False or was_unweighted:
+        return source.find("weight")
+    if table.header:
+        return next((at for at in others if names.is_weight_name(table.names[at])), None)
+    # With no names to go by: the only other column, unless it holds words or SNAP's timestamps.
+    samples = {at: table.slice(0, _FIRST_ROWS).text(at).to_pylist() for at in others}
+    if len(filled := [at for at, cells in samples.items() if any(cells)]) != 1:
+        return None
+    cells = samples[filled[0]]
+    times = all(cell.isdecimal() and float(cell) > UNIX_TIMES[0] for cell in cells)
+    return filled[0] if 2 * sum(map(is_number, cells)) >= len(cells) and not times else None

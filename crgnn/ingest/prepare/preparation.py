@@ -1,0 +1,150 @@
+"""crgnn.prepare"""
+
+import logging
+import os
+import shutil
+from numbers import Integral
+from pathlib import Path
+from typing import Any
+
+from crgnn.graph import Graph
+from crgnn.ingest.builder import build
+from crgnn.ingest.contents import Contents
+from crgnn.ingest.keywords import Options, refuse_all
+from crgnn.ingest.loading import given_options, ready_graph
+from crgnn.ingest.prepare.disk_storage import DiskStorage
+from crgnn.ingest.prepare.folder_writer import contents_of, write_files
+from crgnn.ingest.prepare.workspace import Workspace, bytes_in, import_duckdb
+from crgnn.ingest.schema_inference import infer
+from crgnn.io.files import claimed_in_a_folder
+from crgnn.io.prepared.graph import open_prepared
+from crgnn.io.prepared.layout import MANIFEST, UNFINISHED, is_part_of_a_graph
+from crgnn.runtime import memory as free_memory
+from crgnn.runtime import scratch
+from crgnn.runtime.disks import NO_ROOM, writing
+from crgnn.runtime.progress import repeating
+from crgnn.tables.file_sets import is_path, names_files
+from crgnn.wording import listed, option
+
+MOST_SHARDS = 4096
+_SECONDS_BETWEEN_RELEASES = 0.1
+
+_log = logging.getLogger(__name__)
+
+
+def prepare(
+    source: Any,
+    folder: str | os.PathLike[str],
+    /,
+    nodes: Any = None,
+    *,
+    memory: str | int | None = None,
+    shards: int = 16,
+    **options: Any,
+) -> Graph:
+    """Turns tables of any size into a folder that is embedded without loading it.
+
+    `crgnn.load(folder)` then gives the nodes, edges and features that `crgnn.load(source, ...)`
+    would. A prepared graph that is in the folder is replaced once the new one is whole. It needs
+    `crgnn[prepare]`.
+
+    Args:
+        source: a `Graph`, or anything that `crgnn.load` takes. Edge and node tables are read in
+            chunks, and any other source is loaded whole first.
+        folder: a new or empty folder, or one that this function wrote.
+        nodes: the node table, as in `crgnn.load`.
+        memory: the most to use, as bytes or as in "2GB". By default half of what is free.
+        shards: how many parts to cut the graph into. Each worker needs at least one.
+        **options: the other arguments of `crgnn.load`.
+
+    Returns:
+        The graph in the folder.
+
+    Raises:
+        ValueError: as `crgnn.load` does, or if the folder holds other files.
+        OSError: if the disk has too little room.
+    """
+    folder, given, most = (
+        Path(folder).expanduser(),
+        given_options(nodes=nodes, **options),
+        bytes_in(memory),
+    )
+    if not isinstance(shards, Integral) or not 1 <= shards <= MOST_SHARDS:
+        raise ValueError(f"{option('shards', shards)}: give a number from 1 to {MOST_SHARDS:,}")
+    import_duckdb()
+    _check_may_write(folder, source)
+    with claimed_in_a_folder(folder / MANIFEST):
+        unfinished = folder.absolute() / UNFINISHED
+        shutil.rmtree(unfinished, ignore_errors=True)  # A killed run's.
+        try:
+            _prepare(source, given, Workspace(unfinished, most), int(shards))
+        except OSError as error:
+            if error.errno not in NO_ROOM or "cannot write" in str(error):
+                raise
+            with writing(folder):
+                raise
+        except MemoryError as error:
+            advice = f"raise {option('memory')}"
+            raise MemoryError(f"{error}; {advice}" if advice not in str(error) else error) from None
+        finally:
+            shutil.rmtree(unfinished, ignore_errors=True)
+    return open_prepared(folder)
+
+
+def _check_may_write(folder: Path, source: Any) -> None:
+    if folder.exists() and not folder.is_dir():
+        raise ValueError(f"cannot write {folder}: it is a file, and a prepared graph is a folder")
+    held = [path.relative_to(folder) for path in folder.glob("[!.]*")]
+    held += [path.relative_to(folder) for path in folder.glob("shard-*/[!.]*")]
+    is_ours = any(path.name in (MANIFEST, UNFINISHED) for path in held)
+    if others := [path for path in held if not (is_ours and is_part_of_a_graph(path))]:
+        raise ValueError(
+            f"cannot write {folder}: it holds {listed(sorted(others))}; name a new folder"
+        )
+    paths = ([source] if is_path(source) else source) if names_files(source) else []
+    for path in (Path(path).expanduser().resolve() for path in paths):
+        if folder.resolve().is_relative_to(path):
+            raise ValueError(f"cannot write {folder}: it lies in {path}, whose files are the input")
+
+
+def _prepare(source: Any, options: Options, workspace: Workspace, shards: int) -> None:
+    made, folder = workspace.folder / "graph", workspace.folder.parent
+    with writing(folder):
+        made.mkdir(parents=True)
+    storage = DiskStorage(workspace)
+    with (
+        free_memory.within(workspace.room),
+        scratch.kept_in(workspace.folder),
+        repeating(storage.release, _SECONDS_BETWEEN_RELEASES),
+    ):
+        manifest = write_files(_contents(source, options, storage), made, shards, workspace)
+    manifest.write(made)
+    _put_in_place(made, folder, workspace)
+
+
+def _put_in_place(made: Path, folder: Path, workspace: Workspace) -> None:
+    """Without a manifest the folder is no graph, so that goes first and comes last."""
+    old = [p for p in folder.iterdir() if p.name != UNFINISHED and is_part_of_a_graph(Path(p.name))]
+    moves = [(p, workspace.new_file(p.name)) for p in sorted(old, key=lambda p: p.name != MANIFEST)]
+    moves += [
+        (p, folder / p.name) for p in sorted(made.iterdir(), key=lambda p: p.name == MANIFEST)
+    ]
+    try:
+        for source, target in moves:
+            source.rename(target)
+    except BaseException:
+        for source, target in reversed(moves):
+            if not source.exists():
+                target.rename(source)
+        raise
+
+
+def _contents(source: Any, options: Options, storage: DiskStorage) -> Contents:
+    if isinstance(source, Graph):
+        refuse_all(options, "does not go with a Graph")
+        return contents_of(source)
+    ready = ready_graph(source, options)
+    sources = None if ready else infer(source, options, storage)
+    if not sources or sources.whole:
+        _log.warning("only tables are read in chunks, so this graph is loaded whole")
+    return build(sources) if sources else contents_of(ready.open())  # type: ignore[union-attr]

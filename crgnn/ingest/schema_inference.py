@@ -1,0 +1,246 @@
+"""The one step that guesses: from a source and its options to a complete schema.
+
+It opens the tables, whole, and hands them on with the schema, so that no file is read twice.
+"""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any, Protocol
+
+import pyarrow as pa
+
+from crgnn.features.pipeline import FeaturePipeline
+from crgnn.graph.node_types import ONE_TYPE
+from crgnn.ingest import file_formats, keywords, saved_choices, schema_file
+from crgnn.ingest.adapters import whole_graphs
+from crgnn.ingest.adapters.adjacency_lists import read_adjacency_lists
+from crgnn.ingest.adapters.array_files import edge_table_of_arrays
+from crgnn.ingest.guesses import edge_columns, endpoint_types, id_columns, node_columns
+from crgnn.ingest.keywords import Options
+from crgnn.ingest.schema import EdgeSection, NodeSection, Schema
+from crgnn.ingest.sources import EdgeSource, NodeSource, Source, Sources
+from crgnn.ingest.table_opener import TableOpener, check_are_one, label_section
+from crgnn.tables.file_sets import files_of, is_path, names_files
+from crgnn.tables.readers import is_frame
+from crgnn.tables.table import Storage
+from crgnn.tables.text import UnevenRowsError
+from crgnn.wording import UNNAMED, listed, quoted
+
+
+class SavedModel(Protocol):
+    @property
+    def features(self) -> FeaturePipeline: ...
+    @property
+    def schema(self) -> dict[str, Any] | None: ...
+    @property
+    def task_tensors(self) -> Mapping[str, Any]: ...
+
+
+def stated_schema(source: Any, options: Options) -> Schema:
+    """What the user has said, with nothing inferred and no table opened."""
+    if not schema_file.is_schema(source):
+        return keywords.schema_of_edges(source, options)
+    keywords.refuse_all(options, "does not go with a schema: write it there", but=("directed",))
+    schema = schema_file.read_schema(source)
+    return replace(schema, directed=options.get("directed") or schema.directed)
+
+
+def infer(
+    source: Any, options: Options, storage: Storage | None = None, model: SavedModel | None = None
+) -> Sources:
+    """A saved `model` settles what the options leave open, as it was settled for its own graph."""
+    return _Inference(source, options, storage, model, model.schema if model else None).run()
+
+
+def infer_edges(
+    source: Any, options: Options, known_ids: pa.ChunkedArray, choices: dict[str, Any] | None
+) -> list[EdgeSource]:
+    """More edges for a graph that has these ids, and was read with these choices."""
+    inference = _Inference(source, options, None, None, choices)
+    (section,) = stated_schema(source, options).edges
+    return inference.open_edges(inference.edge_source(1, section), [known_ids])
+
+
+class _Inference:
+    def __init__(
+        self,
+        source: Any,
+        options: Options,
+        storage: Storage | None,
+        model: SavedModel | None,
+        choices: dict[str, Any] | None,
+    ) -> None:
+        self._schema, self._options, self._model = stated_schema(source, options), options, model
+        self._origin = schema_file.origin_of(source) if self._schema.nodes else ""
+        self._is_dict, self._choices = isinstance(source, Mapping), choices or {}
+        directed = self._schema.directed
+        directed = model.features.directed if model and directed is None else directed
+        self._found = Sources([], {}, bool(directed), storage, [])
+        self._opener, self._notes = TableOpener(storage, self._found.notes), self._found.notes
+
+    def run(self) -> Sources:
+        """The edges come first, since they show the types and the ids that the nodes have."""
+        stated = [self.edge_source(*own) for own in enumerate(self._schema.edges, start=1)]
+        if len(stated) == 1 and (read := whole_graphs.reader_of(stated[0].section)):
+            self._read_whole_graph(stated[0], read)
+        else:
+            for source in stated:
+                known = self._first_column_of_nodes(source.section)
+                with source.naming():
+                    self._found.edges += self.open_edges(source, known)
+            sections = self._schema.nodes or self._node_sections()
+            self._found.nodes = {
+                name: self._node_source(name, own) for name, own in sections.items()
+            }
+        self._infer_nodes()
+        return self._found
+
+    def edge_source(self, number: int, section: EdgeSection) -> EdgeSource:
+        place = f"the edges {section.types}" * self._is_dict
+        place = f"{self._origin}, edges no. {number}" if self._origin else place
+        if self._model and (flattening := self._model.features.flattening):
+            section.types = section.types or flattening.end_types
+        source = EdgeSource(section, place, bool(self._origin))
+        source.earlier = saved_choices.of_edges(self._choices, source)
+        saved_choices.give_flags_again(source)
+        return source
+
+    def _node_source(self, name: str, section: NodeSection) -> NodeSource:
+        place = f"the type {quoted(name)}" * (name != ONE_TYPE)
+        place = f"{self._origin}, nodes.{name}" if self._origin else place
+        earlier = self._choices.get("nodes", {}).get(name, {})
+        if self._model and self._model.task_tensors:  # Labels would replace its saved classifier.
+            earlier = earlier | {"label_column": None}
+        source = NodeSource(section, place, bool(self._origin), earlier=earlier)
+        source.fitted = self._model.features.rules_for(name) if self._model else None
+        saved_choices.give_flags_again(source)
+        return source
+
+    def _read_whole_graph(self, source: EdgeSource, read: whole_graphs.Reader) -> None:
+        found, options = self._found, self._options
+        with source.naming():
+            graph = read(source.section, options, found.directed, self._notes)
+        found.whole, found.bipartite_sets = source.section, graph.bipartite_sets
+        for key, edges in graph.edges.items():
+            section = EdgeSection(types=key[::2], name=key[1])
+            found.edges.append(EdgeSource(section, graph.place_of(key), numbered=edges))
+        sections = self._schema.nodes or {
+            name: keywords.node_section(options) for name in graph.nodes
+        }
+        if [*sections] == [ONE_TYPE] and not self._origin:
+            sections = keywords.node_sections(options, [ONE_TYPE], None, self._opener.top)
+        for name, nodes in graph.nodes.items():
+            found.nodes[name] = self._node_source(name, sections.get(name, NodeSection()))
+            found.nodes[name].numbered = nodes
+
+    def open_edges(self, stated: EdgeSource, known: list[pa.ChunkedArray]) -> list[EdgeSource]:
+        """A section for each table that the stated one stands for."""
+        section = stated.section
+        suffix = file_formats.suffix_of_source(section.table, section.format)
+        if names_files(section.table) and suffix not in file_formats.ARRAYS:
+            found = self._open_edge_files(stated)
+        elif is_frame(section.table):
+            found = [replace(stated, table=self._opener.tables(section.table, section, "edge")[0])]
+        else:
+            return [replace(stated, table=edge_table_of_arrays(section), is_converted=True)]
+        for source in sorted(found, key=lambda own: not own.is_converted):
+            if not source.is_converted:
+                source.earlier = saved_choices.of_edges(self._choices, source)
+                edge_columns.infer(source, known, self._found.directed, len(found) > 1, self._notes)
+            if "nodes" not in self._options:
+                known = known + [source.rows.columns[at] for at in source.endpoints]
+        return found
+
+    def _open_edge_files(self, stated: EdgeSource) -> list[EdgeSource]:
+        section, every = stated.section, files_of(stated.section.table)
+        others = {path.resolve() for path in node_files(self._schema, self._options)}
+        files = [path for path in every if path.resolve() not in others] or every
+        if len(files) < len(every):  # A folder or a pattern may take in the other tables.
+            self._notes.append(f"read no edges from {listed([p for p in every if p not in files])}")
+
+        def source_of(paths: list[Path]) -> EdgeSource:
+            table = section.table if paths == every else paths if paths[1:] else paths[0]
+            name = section.name if paths == files else section.name or UNNAMED  # It joins them.
+            return replace(stated, section=replace(section, table=table, name=name))
+
+        suffixes = {path: file_formats.suffix_of(path, section.format) for path in files}
+        found, lists = [], [p for p in files if suffixes[p] in file_formats.ADJACENCY_LISTS]
+        for path in lists:
+            found.append(source := source_of([path]))
+            source.table = read_adjacency_lists(
+                path, suffixes[path] == ".sif", source.section, self._notes
+            )
+            source.is_converted = True
+        try:
+            rest = [path for path in files if path not in lists]
+            tables = self._opener.tables(rest, section, "edge") if rest else []
+        except UnevenRowsError as error:
+            raise ValueError(f"{error}{file_formats.for_adjacency_lists()}") from None
+        # A folder may also hold nodes.csv, which nothing shows to be no edges.
+        for path in map(Path, [section.table] if is_path(section.table) else section.table):
+            inside = [
+                table for table in tables if path.is_dir() and table.files[0].is_relative_to(path)
+            ]
+            check_are_one(inside, f"one table, so name the edge files in {path}")
+        if len(tables) == 1:
+            return [*found, replace(source_of(rest), table=tables[0])]
+        return found + [replace(source_of([*table.files]), table=table) for table in tables]
+
+    def _first_column_of_nodes(self, edges: EdgeSection) -> list[Any]:
+        """Where all the nodes are in one table, its ids help to tell the edge table's columns."""
+        is_plain = edges.types in (None, (ONE_TYPE, ONE_TYPE)) and not keywords.is_by_type(
+            self._options
+        )
+        if not is_plain or "nodes" not in self._options:
+            return []
+        section = self._node_source(ONE_TYPE, keywords.node_section(self._options)).section
+        table = self._opener.keyed(section, "node")
+        return [] if table.is_opaque(0) else table.columns[:1]
+
+    def _node_sections(self) -> dict[str, NodeSection]:
+        edges, names = self._found.edges, None
+        if edges[0].section.types is None:
+            names = endpoint_types.infer(edges, keywords.is_by_type(self._options), self._notes)
+        types = list(dict.fromkeys(name for source in edges for name in source.key[::2]))
+        return keywords.node_sections(self._options, types, names, self._opener.top)
+
+    def _infer_nodes(self) -> None:
+        """All tables are opened first, since one's keys help to find another's ids."""
+        nodes = self._found.nodes
+        for source in nodes.values():
+            with source.naming():
+                if source.section.table is not None:
+                    source.table = self._opener.keyed(source.section, "node")
+                    id_columns.find_keys(source)
+        for name, source in nodes.items():
+            with source.naming():
+                references = partial(id_columns.references_to, name, self._found)
+                id_columns.infer(source, name, references, self._notes)
+                self._open_labels(source)
+                node_columns.infer(source, references, self._notes)
+
+    def _open_labels(self, nodes: NodeSource) -> None:
+        if section := label_section(nodes.section):
+            earlier = nodes.earlier.get("label_table", {})
+            nodes.labels = Source(section, nodes.place, nodes.is_written, earlier=earlier)
+            saved_choices.give_flags_again(nodes.labels)
+            nodes.labels.table = self._opener.keyed(section, "label")
+            own = nodes.section
+            own.labels, own.labels_header, own.label_column = section, None, None
+            own.id_column = None if own.table is None else own.id_column
+
+
+def node_files(schema: Schema, options: Options) -> list[Path]:
+    """Those that hold the nodes, the features and the labels."""
+    given = [options.get(name) for name in keywords.DATA]
+    tables, features, labels = (
+        [*own.values()] if isinstance(own, Mapping) else [own] for own in given
+    )
+    for own in schema.nodes.values():
+        tables += [own.table, getattr(own.labels, "table", None)]
+        features += [own.features, own.labels]
+    # A list of labels is no list of paths.
+    sources = [*filter(names_files, tables), *filter(is_path, features + labels)]
+    return [file for source in sources for file in files_of(source)]

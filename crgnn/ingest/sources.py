@@ -1,0 +1,128 @@
+"""The sections of a schema with their data opened: what inference hands to the builder."""
+
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar
+
+import pyarrow as pa
+
+from crgnn.ingest.schema import EdgeSection, LabelSection, NodeSection, Schema, Section, as_dict
+from crgnn.tables.ids import id_cells
+from crgnn.tables.table import NoSuchColumn, Storage, Table
+from crgnn.wording import UNNAMED, spelling_options
+
+if TYPE_CHECKING:  # `crgnn similar` reads a node table without waiting for torch.
+    from crgnn.features.table_encoder import TableEncoder
+    from crgnn.graph import NodeTypes
+    from crgnn.ingest.adapters.numbered import Numbered
+
+S = TypeVar("S", bound=Section)
+Key = tuple[str, str, str]  # A relation's source type, name and target type.
+
+
+class FittedColumns(Protocol):
+    """A saved model's rules for one type's node table."""
+
+    @property
+    def table_encoder(self) -> "TableEncoder | None": ...
+
+
+@dataclass(eq=False)
+class Source(Generic[S]):
+    section: S
+    place: str = ""  # For errors: its key in a schema, or its type.
+    is_written: bool = False  # In a schema, and not given by flags or keywords.
+    table: Table | None = None
+    numbered: "Numbered | None" = None  # Nodes or edges that another format has numbered.
+    earlier: dict[str, Any] = field(default_factory=dict)  # A saved model's choices.
+    stated: list[str] = field(default_factory=list)  # The keys that were given, not inferred.
+
+    def __post_init__(self) -> None:
+        self.stated = self.stated or [*as_dict(self.section)]
+
+    @property
+    def rows(self) -> Table:
+        assert self.table is not None
+        return self.table
+
+    def naming(self) -> AbstractContextManager[None]:
+        return naming(self.place, self.is_written, self.section)
+
+
+@dataclass(eq=False)
+class EdgeSource(Source[EdgeSection]):
+    # If an adapter made the table, its columns are named source, target, weight and is_edge.
+    is_converted: bool = False
+
+    @property
+    def key(self) -> Key:
+        assert self.section.types
+        return self.section.types[0], self.section.name or UNNAMED, self.section.types[1]
+
+    def find(self, role: str) -> int | None:
+        """The column of the sources, the weights and so on."""
+        if self.table is None or self.is_converted:
+            return self.table.positions.get(role, [None])[0] if self.table is not None else None
+        column = getattr(self.section, f"{role}_column", None)
+        return None if column is None else self.table.find(column)
+
+    @property
+    def endpoints(self) -> list[int]:
+        return [at for at in map(self.find, ("source", "target")) if at is not None]
+
+    def where(self, row: int, side: int) -> str:
+        return self.rows.where(row, None if self.is_converted else self.endpoints[side])
+
+
+@dataclass(eq=False)
+class NodeSource(Source[NodeSection]):
+    labels: Source[LabelSection] | None = None
+    fitted: FittedColumns | None = None
+    notes: list[str] = field(default_factory=list)
+
+
+def ids_of(source: Source[Any]) -> pa.ChunkedArray:
+    """Of the rows of a table of nodes or labels."""
+    if source.section.id_column is None:
+        return pa.chunked_array([range(1, len(source.rows) + 1)], pa.int64())
+    return id_cells(source.rows, source.rows.find(source.section.id_column))
+
+
+@dataclass
+class Sources:
+    edges: list[EdgeSource]
+    nodes: dict[str, NodeSource]
+    directed: bool
+    storage: Storage | None
+    notes: list[str]
+    bipartite_sets: "NodeTypes | None" = None  # Those that the nodes' own attribute marks.
+    whole: EdgeSection | None = None  # If one file or object holds the nodes and all the edges.
+
+    def all_notes(self) -> list[str]:
+        prefix = "{}: " * (len(self.nodes) > 1)
+        return self.notes + [
+            prefix.format(n) + line for n, own in self.nodes.items() for line in own.notes
+        ]
+
+    @property
+    def schema(self) -> Schema:
+        edges = [self.whole] if self.whole else [own.section for own in self.edges]
+        names = self.whole.types if self.whole and self.whole.types else self.nodes
+        return Schema(edges, {name: self.nodes[name].section for name in names}, self.directed)
+
+
+@contextmanager
+def naming(place: str, as_keys: bool = False, section: Section | None = None) -> Iterator[None]:
+    """An error names the place. In a schema, its advice names keys, even on the command line."""
+    kinds = (FileNotFoundError, TypeError, ValueError)
+    try:
+        with spelling_options(as_flags=False) if as_keys else nullcontext():
+            yield
+    except kinds as error:
+        if not place:
+            raise
+        named = section.named_columns() if section and as_keys else {}
+        key = named.get(error.column, "") if isinstance(error, NoSuchColumn) else ""
+        kind = next(kind for kind in kinds if isinstance(error, kind))
+        raise kind(": ".join(filter(None, (place, key, str(error))))) from None
