@@ -70,7 +70,8 @@ def task_inputs(z: Any, labels: Any, type_name: str | None = None) -> tuple[Any,
     if (index := z.index if is_frame(z) else None) is not None:
         z = z.to_numpy()[rows_in(index, graph) if graph else slice(None)]
     z = from_torch(z)
-    z = sp.csr_array(z, dtype=np.float32) if sp.issparse(z) else np.asarray(z, np.float32)
+    # SciPy sorts indices in place, so they must not be shared with a matrix of other values.
+    z = sp.csr_array(z.astype(np.float32)) if sp.issparse(z) else np.asarray(z, np.float32)
     if z.ndim != 2 or not z.shape[1] or not np.isfinite(z.sum(dtype=float)):
         raise ValueError("z must be a matrix of finite numbers, with a row for each node")
     if graph:

@@ -1,6 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+import scipy.sparse as sp
 from sklearn.datasets import make_blobs
 
 import crgnn
@@ -85,3 +86,10 @@ def test_labels_that_are_all_missing_give_no_scores():
 def test_a_series_in_another_order_is_refused():
     with pytest.raises(ValueError, match="reindex"):
         classify(Z, pd.Series(Y)[::-1])
+
+
+def test_sparse_vectors_with_unsorted_columns_are_left_as_they_were():
+    z = sp.csr_array(Z)[:, ::-1]
+    assert not z.has_sorted_indices
+    assert classify(z, Y).accuracy == 1
+    np.testing.assert_array_equal(z.toarray(), Z[:, ::-1])
