@@ -50,7 +50,7 @@ import numpy as np
 kernels = util.find_spec("crgnn._C").origin
 assert kernels.startswith(sys.prefix), kernels
 assert resources.files("crgnn").joinpath("io", "checksums.txt").is_file()
-assert resources.files("crgnn").joinpath("tasks", "report.html").is_file()
+assert resources.files("crgnn").joinpath("tasks", "report", "page.html").is_file()
 z = np.load("z.npy")
 assert z.shape == (3000, 32) and np.isfinite(z).all()
 PYTHON

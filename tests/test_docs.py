@@ -59,10 +59,15 @@ def test_a_guide_runs_from_top_to_bottom(guide, run):
 
 
 @pytest.mark.slow
-def test_the_shell_example_runs(tmp_path):
-    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    environment = os.environ | {"PATH": path, "CUDA_VISIBLE_DEVICES": ""}
-    subprocess.run([ROOT / "examples/from_files.sh"], cwd=tmp_path, env=environment, check=True)
+def test_the_shell_example_runs(tmp_path, run):
+    """The script's `crgnn` notes its arguments, and the commands then run in this process."""
+    (noting := tmp_path / "crgnn").write_text('#!/bin/sh\necho "$@" >>commands\n')
+    noting.chmod(0o755)
+    path = os.pathsep.join(map(str, [tmp_path, Path(sys.executable).parent, os.environ["PATH"]]))
+    subprocess.run([ROOT / "examples/from_files.sh"], env=os.environ | {"PATH": path}, check=True)
+    for arguments in Path("commands").read_text().splitlines():
+        status, _, errors = run(arguments)
+        assert status == 0, errors
     rows = {name: len(pd.read_csv(tmp_path / f"{name}.csv")) for name in ("z", "classes", "links")}
     assert rows == {"z": 300, "classes": 300, "links": 1500}
     assert pd.read_parquet(tmp_path / "next-z.parquet").shape == (330, 65)

@@ -97,7 +97,8 @@ def test_strided_operands_and_gradients_equal_their_copies(name, layout):
 
 @each_call
 def test_same_bits_on_every_run_and_any_number_of_threads(name, backend):
-    call = calls(rows=600, cols=600, width=130, density=0.02)[name].map(torch.Tensor.float)
+    side = 200 if backend == "emulated" else 600  # Several blocks there, several threads here.
+    call = calls(rows=side, cols=side, width=130, density=0.02)[name].map(torch.Tensor.float)
     threads = torch.get_num_threads()
     first = results_and_gradients(call, kernel)
     assert_same_bits(results_and_gradients(call, kernel), first)

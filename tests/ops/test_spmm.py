@@ -19,14 +19,16 @@ def test_an_asymmetric_matrix_equals_its_dense_form():
 
 
 @pytest.mark.parametrize("name", ["spmm", "spmm-learned-values", "fused-shuffled"])
-def test_feature_like_matrices_which_are_multiplied_in_panels(name):
+def test_feature_like_matrices_which_are_multiplied_in_column_blocks(name):
     assert_matches_reference(calls(rows=170, cols=190, width=513, density=0.3)[name])
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.bfloat16])
 @pytest.mark.parametrize("width", [512, 500])
-def test_a_large_output_equals_the_same_columns_computed_apart(dtype, width):
-    """Outputs of several megabytes bypass the cache, and these matrices also use panels."""
+def test_a_large_output_equals_the_same_columns_computed_apart(backend, dtype, width):
+    """Outputs of several megabytes bypass the cache, and these also go by column blocks."""
+    if backend == "emulated":
+        pytest.skip("both paths are the CPU's")
     for matrix in (random_matrix(4200, 40), random_matrix(4200, 300)):
         x = torch.randn(matrix.shape[1], width).to(dtype)
         bias, slope = torch.randn(2, width)

@@ -52,12 +52,12 @@ def test_opcheck(name):
 
 
 @each_call
-@pytest.mark.parametrize("dynamic", [False, True])
 @pytest.mark.slow
-def test_compiles_as_one_graph(name, dynamic):
+def test_compiles_as_one_graph(name):
+    """With symbolic shapes. The next test compiles every call with fixed ones."""
     torch.compiler.reset()
     call = all_calls()[name]
-    compiled = torch.compile(kernel, fullgraph=True, backend="aot_eager", dynamic=dynamic)
+    compiled = torch.compile(kernel, fullgraph=True, backend="aot_eager", dynamic=True)
     # Compiled first, so that the transpose is built inside the graph; then from its cache.
     runs = [results_and_gradients(call, run) for run in (compiled, compiled, kernel)]
     assert_same_bits(runs[0], runs[2])
@@ -66,14 +66,15 @@ def test_compiles_as_one_graph(name, dynamic):
 
 @pytest.mark.slow
 def test_all_ops_compile_together_with_inductor(monkeypatch):
-    # Its search for vector instructions takes longer than the compilation.
+    # Inductor still orders the calls and checks each op's strides, but leaves torch's own ops
+    # to ATen. Searching for vector instructions and compiling their loops would take a minute.
+    monkeypatch.setattr("torch._inductor.config.fallback_by_default", True)
     monkeypatch.setattr("torch._inductor.config.cpp.vec_isa_ok", True)
     torch.compiler.reset()
     samples = [call.map(torch.Tensor.float) for call in all_calls().values()]
     leaves = [leaf for call in samples for leaf in call.leaves()]
 
     def everything():
-        """Nothing else is in the graph, since each loop that Inductor writes is a run of g++."""
         return [result for call in samples for result in kernel(call)]
 
     def with_gradients(results):
