@@ -1,3 +1,4 @@
+import functools
 import inspect
 
 import pytest
@@ -13,6 +14,13 @@ pytestmark = pytest.mark.usefixtures("backend")
 each_call = pytest.mark.parametrize("name", list(calls()))
 
 
+@functools.cache
+def shared_calls(**sizes):
+    """Making all the calls takes longer than checking one, and no test changes them."""
+    torch.manual_seed(0)
+    return calls(**sizes)
+
+
 def test_every_public_op_has_a_sample_and_a_reference():
     functions = {name for name in ops.__all__ if inspect.isfunction(getattr(ops, name))}
     assert functions - {"reuse_buffers", "defer_checks"} == {
@@ -23,7 +31,7 @@ def test_every_public_op_has_a_sample_and_a_reference():
 @each_call
 def test_values_and_gradients_at_awkward_widths(name):
     for width in (1, 3, 17, 100, 264, 513):
-        assert_matches_reference(calls(width=width)[name])
+        assert_matches_reference(shared_calls(width=width)[name])
 
 
 @each_call
@@ -33,19 +41,19 @@ def test_values_and_gradients_at_awkward_widths(name):
     ids=["no-edges", "no-rows", "nothing", "no-columns", "no-width"],
 )
 def test_empty_inputs(name, sizes):
-    assert_matches_reference(calls(**sizes)[name])
+    assert_matches_reference(shared_calls(**sizes)[name])
 
 
 @each_call
 def test_inputs_large_enough_for_several_threads(name):
-    assert_matches_reference(calls(rows=400, cols=350, width=150, density=0.03)[name])
+    assert_matches_reference(shared_calls(rows=400, cols=350, width=150, density=0.03)[name])
 
 
 @each_call
 def test_hubs(name):
     for width in (2, 40):
         assert_matches_reference(
-            calls(rows=300, cols=700, width=width, density=0.002, hubs=3)[name]
+            shared_calls(rows=300, cols=700, width=width, density=0.002, hubs=3)[name]
         )
 
 
@@ -72,7 +80,7 @@ def test_any_shape(rows, cols, width, density):
 )
 def test_narrow_types_are_close_to_float64(name, dtype, tolerance):
     for width in (3, 100, 264, 513):
-        call = calls(width=width)[name].map(lambda t: t.to(dtype))
+        call = shared_calls(width=width)[name].map(lambda t: t.to(dtype))
         ours = results_and_gradients(call, kernel)
         expected = results_and_gradients(call.map(torch.Tensor.double), reference)
         for result, wanted in zip(ours, expected, strict=True):
@@ -90,7 +98,7 @@ def sliced(tensor):
 @each_call
 @pytest.mark.parametrize("layout", [transposed, sliced])
 def test_strided_operands_and_gradients_equal_their_copies(name, layout):
-    call = calls()[name]
+    call = shared_calls()[name]
     strided = results_and_gradients(call.map(layout), kernel, layout)
     torch.testing.assert_close(strided, results_and_gradients(call, kernel), rtol=1e-14, atol=1e-14)
 
@@ -98,7 +106,7 @@ def test_strided_operands_and_gradients_equal_their_copies(name, layout):
 @each_call
 def test_same_bits_on_every_run_and_any_number_of_threads(name, backend):
     side = 200 if backend == "emulated" else 600  # Several blocks there, several threads here.
-    call = calls(rows=side, cols=side, width=130, density=0.02)[name].map(torch.Tensor.float)
+    call = shared_calls(rows=side, cols=side, width=130, density=0.02)[name].map(torch.Tensor.float)
     threads = torch.get_num_threads()
     first = results_and_gradients(call, kernel)
     assert_same_bits(results_and_gradients(call, kernel), first)
