@@ -31,9 +31,9 @@ def read(
     if chosen and graph.node_types.several:
         shared["types"] = chosen.source, chosen.target
         members = [graph.nodes_of_type(name) for name in shared["types"]]
-    ends = zip(members, _endpoints(path, graph, known, chosen, shared), strict=True)
+    endpoints = zip(members, _endpoints(path, graph, known, chosen, shared), strict=True)
     places = np.stack(
-        [np.append(nodes, -1)[places_in(ids, known.take(nodes))] for nodes, ids in ends]
+        [np.append(nodes, -1)[places_in(ids, known.take(nodes))] for nodes, ids in endpoints]
     )
     found = (places >= 0).all(axis=0)
     if not found.any():
