@@ -16,7 +16,7 @@ from crgnn.arguments import Arguments
 from crgnn.base_embedder import on_device
 from crgnn.nn.models import ENTROPY_COLUMNS
 from crgnn.pipeline import Pipeline
-from crgnn.runtime.workers import Workers, launched_count
+from crgnn.runtime.workers import launched_count
 from crgnn.tasks import linear_probe
 
 
@@ -28,7 +28,7 @@ class WholeGraph(Embedder):
         overrides = vars(recipe) | {"batch_size": 0, "bfloat16": None}
         arguments = Arguments(self.model, self.preset, overrides, random_state=self.random_state)
         graph = on_device(self, graph)
-        return Pipeline(graph, arguments, Workers(graph.device)).run()[1]().whole()
+        return Pipeline(graph, arguments).run()[1]().whole()
 
 
 def entropy_correlations(graph: crgnn.Graph) -> dict[str, float]:

@@ -19,7 +19,6 @@ from crgnn.inference.passes import Layerwise
 from crgnn.nn import ML
 from crgnn.recipe import Recipe
 from crgnn.runtime.plan import Plan
-from crgnn.runtime.workers import Workers
 from crgnn.sampling.mini_batches import MiniBatches
 from crgnn.training.loop import train
 
@@ -31,9 +30,11 @@ def encoder_input(name: str, scale: float) -> Graph:
 
 
 def crgnn_step(graph: Graph, recipe: Recipe, plan: Plan, device: torch.device) -> Run:
-    learner, workers = new_learner(graph, ML(), recipe, device), Workers(device)
-    sampler = MiniBatches(graph, recipe, replace(plan, steps_per_epoch=1), workers, ML.partners, 0)
-    embed = Layerwise(learner.encoder, graph, recipe, workers).embed
+    learner, graph = new_learner(graph, ML(), recipe, device), graph.to(device)
+    sampler = MiniBatches(
+        graph, recipe, replace(plan, steps_per_epoch=1), graph.run, ML.partners, 0
+    )
+    embed = Layerwise(learner.encoder, graph, recipe).embed
     return partial(next, train(learner, sampler, embed, replace(recipe, epochs=sys.maxsize)))
 
 

@@ -17,7 +17,7 @@ import crgnn
 from benchmarks.harness import race, wall_clock
 from benchmarks.pyg_dgi import PygDGI
 from benchmarks.report import Report, new_parser
-from crgnn.graph import Topology, changed
+from crgnn.graph import MemoryTopology, changed
 from crgnn.paper.graphs import paper_graph
 from crgnn.paper.protocols import NODE_TASKS
 
@@ -62,7 +62,9 @@ def main() -> None:
         configuration, new_peer = fastest_dgi(graph.to(report.device))
         for seed in range(options.seeds):
             embedder = crgnn.Embedder(random_state=seed, device=report.device)
-            uncached = changed(graph, topology=Topology(graph.topology.incoming, graph.directed))
+            uncached = changed(
+                graph, topology=MemoryTopology(graph.topology.incoming, graph.directed)
+            )
             ours.append(timed(partial(embedder.fit_transform, uncached)))
             torch.manual_seed(seed)
             (peer := new_peer()).step()  # Any compiling happens here. No weight changes.

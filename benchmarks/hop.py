@@ -5,8 +5,9 @@ from pathlib import Path
 
 import torch
 
-from crgnn.io.prepared.graph import PreparedGraph
+from crgnn.io.prepared.graph import open_prepared, own_part
 from crgnn.ops.series import power_series
+from crgnn.runtime.run import Run
 from crgnn.runtime.workers import joined
 
 WIDTH = 64  # In float16, as in a panel of a large graph.
@@ -18,9 +19,9 @@ def main() -> None:
     parser.add_argument("hops", type=int)
     options = parser.parse_args()
     with joined(True, torch.device("cpu"), in_step=True) as workers:
-        topology = PreparedGraph(options.graph).own_part(workers).topology
-        x = torch.randn(topology.share.size, WIDTH).half()
-        power_series(topology.adjacency, x, [1] * (1 + options.hops))
+        topology = own_part(open_prepared(options.graph, Run(workers=workers))).topology
+        x = torch.randn(topology.partition.size, WIDTH).half()
+        power_series(topology.layer_matrix(), x, [1] * (1 + options.hops))
 
 
 if __name__ == "__main__":

@@ -18,7 +18,6 @@ from crgnn.nn import GCN, ML
 from crgnn.objectives import Encoder
 from crgnn.recipe import Recipe
 from crgnn.runtime.plan import Plan
-from crgnn.runtime.workers import Workers
 
 
 class PygBatchML(torch.nn.Module):
@@ -100,5 +99,5 @@ def check_agreement(graph: Graph, recipe: Recipe, plan: Plan) -> None:
     batch = next(peer.loader(workers=0, partners=-1))
     theirs = peer.encode(batch.x, peer.blocks(batch)[1:])
     encoder = Encoder(peer.weights, graph.num_features, recipe.encoder_dim)
-    ours = Layerwise(encoder, graph, recipe, Workers(graph.device)).embed()
+    ours = Layerwise(encoder, graph, recipe).embed()
     check_close(ours[batch.n_id[: len(theirs)]], theirs, 1e-4, "crgnn and PyG")

@@ -33,7 +33,6 @@ class Arguments:
     encoder: torch.nn.Module | None = None
     random_state: int | np.random.RandomState | None = None
     checkpoint: str | os.PathLike[str] | None = None
-    verbose: bool = False
 
     def __post_init__(self) -> None:
         objective = self.objective

@@ -13,13 +13,11 @@ import numpy as np
 import torch
 
 from crgnn.arguments import RULES, Arguments, name_of, options_of
-from crgnn.features.sentences import encoding_text
-from crgnn.graph import Graph
+from crgnn.graph import Graph, in_run
 from crgnn.inference.vectors import Vectors
 from crgnn.ingest.loading import load
 from crgnn.ingest.text_columns import with_text_model
 from crgnn.io.model_file import write_model
-from crgnn.io.prepared.graph import as_stored
 from crgnn.io.stored_json import check_known, reading
 from crgnn.model import Model
 from crgnn.nn import ContrastModel
@@ -28,7 +26,8 @@ from crgnn.pipeline import Pipeline
 from crgnn.recipe import Recipe
 from crgnn.runtime.devices import choose_device
 from crgnn.runtime.plan import Plan
-from crgnn.runtime.workers import Workers, joined, own_gpu
+from crgnn.runtime.run import Run
+from crgnn.runtime.workers import joined, own_gpu
 
 _OVERRIDES: tuple[str, ...] = ("dim", "layers", "epochs", "lr", "reg_weight", "patience")
 _OVERRIDES += ("batch_size", "fanouts", "steps_per_epoch", "dtype")
@@ -86,23 +85,23 @@ class BaseEmbedder:
             prepared graph, each gets the rows of its own shards.
         """
         model = None if fit else self._model
-        graph = on_device(self, graph)
-        with self._joined(graph, fit) as workers:
-            graph = graph.to(workers.device)
-            return model.vectors(graph, workers) if model else self._fit(graph, workers)()
+        graph = on_device(self, graph, fit)
+        with self._joined(graph, fit) as run:
+            graph = in_run(graph, run)
+            return model.vectors(graph) if model else self._fit(graph)()
 
-    def _joined(self, graph: Graph, fit: bool) -> AbstractContextManager[Workers]:
-        return at_work(self, graph.device, in_step=reads_from_disk(self, graph, fit))
+    def _joined(self, graph: Graph, fit: bool) -> AbstractContextManager[Run]:
+        return at_work(self, graph.run, in_step=reads_from_disk(self, graph, fit))
 
-    def _fit(self, graph: Graph, workers: Workers) -> Callable[[], Vectors]:
+    def _fit(self, graph: Graph) -> Callable[[], Vectors]:
         schema = graph.schema
         names = inspect.signature(type(self)).parameters.keys() - _NOT_SAVED  # A subclass's own.
         saved = {n: v for n in sorted(names) if isinstance(v := getattr(self, n, None), _PLAIN)}
         saved["model"] = name_of(self.model)
         if self.text_model is not None:
-            graph = with_text_model(graph, self.text_model, workers)
+            graph = with_text_model(graph, self.text_model, graph.run)
             saved["text_model"] = os.fspath(self.text_model)
-        model, infer = Pipeline(graph, _arguments_of(self), workers, self._keeps_its_model).run()
+        model, infer = Pipeline(graph, _arguments_of(self), self._keeps_its_model).run()
         options = options_of(self.model)
         self.fitted_model_ = replace(model, arguments=saved, model_options=options, schema=schema)
         return infer
@@ -171,22 +170,26 @@ def _built(kind: type, arguments: dict[str, Any]) -> Any:
 
 def _arguments_of(embedder: BaseEmbedder) -> Arguments:
     overrides = {name: getattr(embedder, name) for name in _OVERRIDES}
-    rest = embedder.encoder, embedder.random_state, embedder.checkpoint, embedder.verbose
+    rest = embedder.encoder, embedder.random_state, embedder.checkpoint
     return Arguments(embedder.model, embedder.preset, overrides, *rest)
 
 
 def reads_from_disk(embedder: BaseEmbedder, graph: Graph, fit: bool) -> bool:
     """Whether each of several workers would need only its shards, and get only their vectors."""
-    if not as_stored(graph):
+    if not graph.folder:
         return False
     if fit:
         return embedder.text_model is None and _arguments_of(embedder).can_leave_edges_on_disk
-    return bool(embedder.fitted_model_.reading_from_disk(graph))
+    return embedder.fitted_model_.reads_from_disk(graph)
 
 
-def on_device(embedder: BaseEmbedder, graph: Graph) -> Graph:
-    """As a Graph, on the device that the embedder runs on."""
-    graph = graph if isinstance(graph, Graph) else load(graph)
+def on_device(embedder: BaseEmbedder, graph: Graph, fit: bool = True) -> Graph:
+    """As a Graph, on the device that the embedder runs on.
+
+    Unless it is for a `fit`, a source is read as the model's own graph was.
+    """
+    if not isinstance(graph, Graph):
+        graph = load(graph, from_model=None if fit else embedder)
     return graph.to(choose_device(*wanted_device(embedder, graph.device)))
 
 
@@ -201,13 +204,8 @@ def wanted_device(
 
 
 @contextmanager
-def at_work(
-    embedder: BaseEmbedder, device: torch.device, in_step: bool = False
-) -> Iterator[Workers]:
-    """With the embedder's workers, which also encode any text that a text model must read."""
+def at_work(embedder: BaseEmbedder, run: Run, in_step: bool = False) -> Iterator[Run]:
+    """With the embedder's workers, on the device that they agree on."""
     automatic = str(embedder.device).lower() == "auto"
-    with (
-        joined(embedder.distributed, device, automatic, in_step) as workers,
-        encoding_text(workers, embedder.verbose),
-    ):
-        yield workers
+    with joined(embedder.distributed, run.device, automatic, in_step) as workers:
+        yield replace(run, device=workers.device, workers=workers, verbose=embedder.verbose)

@@ -2,21 +2,22 @@
 
 import os
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator
+from sklearn.utils.validation import check_is_fitted
 
 from crgnn.base_embedder import BaseEmbedder, on_device, reads_from_disk
-from crgnn.graph import Graph
+from crgnn.graph import Graph, in_run
 from crgnn.graph.indices import index_of
 from crgnn.inference.writing import write_vectors
 from crgnn.io import outputs
 from crgnn.io.files import claimed
 from crgnn.io.part_files import claimed_part
 from crgnn.io.prepared.graph import ids_to_write
-from crgnn.runtime import scratch
 
 
 class Embedder(BaseEmbedder, BaseEstimator):
@@ -79,8 +80,8 @@ class Embedder(BaseEmbedder, BaseEstimator):
             This embedder, fitted.
         """
         graph = on_device(self, graph)
-        with self._joined(graph, fit=True) as workers:
-            self._fit(graph.to(workers.device), workers)
+        with self._joined(graph, fit=True) as run:
+            self._fit(in_run(graph, run))
         return self
 
     def fit_transform(self, graph: Graph, y: None = None) -> np.ndarray:
@@ -106,7 +107,8 @@ class Embedder(BaseEmbedder, BaseEstimator):
         Returns:
             An N × dim float32 array in the order of `graph.ids`, or a frame after `set_output`.
         """
-        graph = on_device(self, graph)
+        check_is_fitted(self)
+        graph = on_device(self, graph, fit=False)
         return self._as_output(self.vectors(graph).whole(), graph)
 
     def set_output(self, *, transform: str | None = None) -> Self:
@@ -155,8 +157,10 @@ class Embedder(BaseEmbedder, BaseEstimator):
             graph: as in `transform`.
             path: the file. Its suffix chooses one of `crgnn embed`'s formats.
         """
-        graph, path = on_device(self, graph), Path(path)
-        with self._joined(graph, fit=False) as workers, ExitStack() as claim:
+        check_is_fitted(self)
+        graph, path = on_device(self, graph, fit=False), Path(path)
+        with self._joined(graph, fit=False) as run, ExitStack() as claim:
+            workers = run.workers
             if in_parts := workers.count > 1 and reads_from_disk(self, graph, fit=False):
                 part = claimed_part(path, workers.rank, workers.count)
                 workers.each(lambda: claim.enter_context(part))
@@ -167,7 +171,7 @@ class Embedder(BaseEmbedder, BaseEstimator):
                 )
                 workers.from_first(lambda: claim.enter_context(claimed(*files)))
             writes = in_parts or workers.rank == 0
-            with scratch.kept_in(path.parent if writes else None):
-                vectors = self.vectors(graph)
+            scratch = path.parent if writes else None
+            vectors = self.vectors(in_run(graph, replace(graph.run, scratch=scratch)))
             if writes:
                 write_vectors(path, vectors, graph)

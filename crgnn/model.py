@@ -12,20 +12,18 @@ from crgnn.features import flattening, structural
 from crgnn.features.pipeline import FeaturePipeline
 from crgnn.features.shapes import check_shape
 from crgnn.graph import Graph, fingerprints
-from crgnn.inference.passes import Layerwise, OnePass, room_for
+from crgnn.inference.passes import Layerwise, OnePass
 from crgnn.inference.postprocessing import PostProcessing
 from crgnn.inference.vectors import Vectors
 from crgnn.io.model_file import check_tensors, read_model
-from crgnn.io.prepared.graph import PreparedGraph, as_stored
+from crgnn.io.prepared.graph import own_part
 from crgnn.io.stored_json import reading, validated
 from crgnn.nn import GCN
 from crgnn.objectives import Encoder
 from crgnn.recipe import Recipe
 from crgnn.runtime import footprint
-from crgnn.runtime.devices import running_on
 from crgnn.runtime.generators import Generators
 from crgnn.runtime.plan import Plan, Workload
-from crgnn.runtime.workers import Workers
 
 _CPU = torch.device("cpu")
 
@@ -48,10 +46,16 @@ class Setup:
             raise ValueError(f"it has {width} principal components, and reads {recipe.components}")
         self.postprocessing.check_fits(recipe, width)
 
-    def new_encoder(self, own: torch.nn.Module | None, device: torch.device) -> Encoder:
+    def new_encoder(
+        self,
+        own: torch.nn.Module | None,
+        device: torch.device,
+        generator: torch.Generator | None = None,
+    ) -> Encoder:
         """With a GCN whose weights are drawn now, or with a copy of another module."""
         shape = self.recipe.components or self.num_features, self.recipe.encoder_dim
-        module = GCN(*shape, self.recipe.layers) if own is None else copy.deepcopy(own)
+        layers = self.recipe.layers
+        module = GCN(*shape, layers, generator=generator) if own is None else copy.deepcopy(own)
         return Encoder(module, *shape).to(device, torch.float32)
 
     @torch.inference_mode(False)
@@ -59,8 +63,7 @@ class Setup:
         self, own: torch.nn.Module | None, weights: dict[str, Tensor] | None = None
     ) -> torch.nn.Module:
         """One that has cached no graph, and pickles for a machine with no GPU."""
-        with Generators(0, _CPU).in_use():
-            module = self.new_encoder(own, _CPU).module
+        module = self.new_encoder(own, _CPU, Generators(0, _CPU).on()).module
         if weights is not None:
             module.load_state_dict(weights)
         return module.eval()
@@ -87,10 +90,12 @@ class Model(Setup):
         if self.basis is not None:
             check_shape("basis", self.basis, self.recipe.encoder_dim, None)
 
-    def reading_from_disk(self, graph: Graph) -> PreparedGraph | None:
-        """The graph, if it is a prepared one whose edges can stay there."""
-        stored = as_stored(graph) if self.recipe.blended and not self.own_encoder else None
-        return stored if stored and (stored.has_relations or not self.features.flattening) else None
+    def reads_from_disk(self, graph: Graph) -> bool:
+        """Whether the graph is a prepared one whose edges can stay there."""
+        if not graph.folder or not self.recipe.blended or self.own_encoder:
+            return False
+        # The entries between two bipartite sets have no relation on disk.
+        return bool(graph.folder.manifest.relations or not self.features.flattening)
 
     def encode(self, graph: Graph) -> Graph:
         encoded = self.features.encode(graph)
@@ -101,21 +106,21 @@ class Model(Setup):
             )
         return encoded
 
-    def vectors(self, graph: Graph, workers: Workers) -> Vectors:
-        if stored := self.reading_from_disk(graph):
-            graph = stored.own_part(workers)
+    def vectors(self, graph: Graph) -> Vectors:
+        recipe, plan, workers = self.recipe, self.plan, graph.run.workers
+        if self.reads_from_disk(graph):
+            graph = own_part(graph)
         elif workers.count > 1:
             workers.check_same(fingerprint_of(graph), "the workers were given different graphs")
-        with room_for(graph):
-            encoded, recipe, plan = self.encode(graph), self.recipe, self.plan
-            work = workload_of(encoded)
-            whole = self.own_encoder or footprint.suits_one_pass(work, recipe, plan, workers.count)
-            if not whole:
-                footprint.check_fits(work, recipe, plan, whole=False, training=False)
-            with running_on(graph.device):
-                prepared = self.features.reduce(encoded)
-        inputs = self.new_encoder(self.module, graph.device), prepared, recipe
-        inference = OnePass(*inputs) if whole else Layerwise(*inputs, workers)
+        with graph.run.computing():
+            work = workload_of(encoded := self.encode(graph))
+        whole = self.own_encoder or footprint.suits_one_pass(work, recipe, plan, workers.count)
+        if not whole:
+            footprint.check_fits(work, recipe, plan, whole=False, training=False)
+        with graph.run.computing():
+            prepared = self.features.reduce(encoded)
+        encoder = self.new_encoder(self.module, graph.device)
+        inference = (OnePass if whole else Layerwise)(encoder, prepared, recipe)
         return self.postprocessing.apply(inference, recipe, self.basis, just_fitted=False)
 
     @classmethod
@@ -144,8 +149,8 @@ class Model(Setup):
 
 
 def fingerprint_of(graph: Graph) -> str:
-    stored = as_stored(graph)
-    return stored.digest if stored else fingerprints.of_edges_and_features(graph)
+    folder = graph.folder
+    return folder.manifest.digest if folder else fingerprints.of_edges_and_features(graph)
 
 
 def workload_of(graph: Graph) -> Workload:
@@ -154,4 +159,4 @@ def workload_of(graph: Graph) -> Workload:
         columns = min(columns, flattening.WIDEST) + structural.WIDTH
     nonzeros = graph.node_data.of().nonzeros
     work = Workload(graph.num_nodes, topology.entries, columns, nonzeros, graph.device)
-    return work._replace(stored_among=topology.share.workers.count * topology.is_stored)
+    return work._replace(stored_among=topology.partition.workers.count * topology.is_stored)

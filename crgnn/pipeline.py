@@ -14,20 +14,20 @@ from crgnn.arguments import Arguments
 from crgnn.features.pipeline import FeaturePipeline
 from crgnn.features.structural import are_uninformative
 from crgnn.graph import Graph, changed
-from crgnn.inference.passes import Inference, Layerwise, OnePass, room_for
+from crgnn.inference.passes import Inference, Layerwise, OnePass
 from crgnn.inference.postprocessing import PostProcessing
 from crgnn.inference.smoothing import fit_basis
 from crgnn.inference.vectors import Vectors
 from crgnn.io.model_file import as_json
-from crgnn.io.prepared.graph import as_stored
+from crgnn.io.prepared.graph import own_part
 from crgnn.model import Model, Setup, fingerprint_of, workload_of
 from crgnn.objectives import Objective
 from crgnn.recipe import Recipe
 from crgnn.runtime import footprint
-from crgnn.runtime.devices import check_bfloat16, running_on
+from crgnn.runtime.devices import check_bfloat16
 from crgnn.runtime.generators import Generators, draw_seed
 from crgnn.runtime.plan import Plan, Workload
-from crgnn.runtime.workers import Workers
+from crgnn.runtime.progress import Progress
 from crgnn.sampling import locality
 from crgnn.sampling.batch import Sampler, WholeGraph
 from crgnn.sampling.mini_batches import MiniBatches
@@ -36,7 +36,6 @@ from crgnn.training.learner import Learner
 from crgnn.training.loop import train
 from crgnn.training.position import Epoch
 from crgnn.training.position_files import PositionFile
-from crgnn.training.progress import with_progress
 
 T = TypeVar("T")
 _LEAST_EPOCHS_RENUMBERED = 10  # Finding the order costs a few of them.
@@ -44,21 +43,19 @@ _log = logging.getLogger(__name__)
 
 
 class Pipeline:
-    """The graph is on the workers' device. Every worker must run it, and each gets the result.
+    """Every worker of the graph's run must run it, and each gets the result.
 
     Of a prepared graph that stays on disk, each gets its own nodes' vectors. So it is with their
     positions in the model, unless that is to be `whole`.
     """
 
-    def __init__(
-        self, graph: Graph, arguments: Arguments, workers: Workers, whole: bool = True
-    ) -> None:
+    def __init__(self, graph: Graph, arguments: Arguments, whole: bool = True) -> None:
         if graph.num_nodes < 2:
             raise ValueError(f"training needs at least 2 nodes, not {graph.num_nodes}")
-        self._graph, self._arguments, self._workers = graph, arguments, workers
+        self._graph, self._arguments, self._workers = graph, arguments, graph.run.workers
         self._objective, self._whole = arguments.new_objective(), whole
-        self._stored = as_stored(graph) if arguments.can_leave_edges_on_disk else None
-        if arguments.resolve(batched=workers.count > 1)[0].bfloat16:
+        self._stored = bool(graph.folder) and arguments.can_leave_edges_on_disk
+        if arguments.resolve(batched=self._workers.count > 1)[0].bfloat16:
             check_bfloat16(graph.device)
         self._checkpoint: Checkpoint | None = None
 
@@ -69,7 +66,7 @@ class Pipeline:
             return self._fit()
 
     def _fit(self) -> tuple[Model, Callable[[], Vectors]]:
-        own, device = self._arguments.encoder, self._graph.device
+        own = self._arguments.encoder
         # A resumed run keeps what it settled, which free memory or rounding might change.
         if resumed := self._checkpoint.state if self._checkpoint else None:
             recipe, plan, seed = resumed.setup.recipe, resumed.setup.plan, resumed.seed
@@ -79,26 +76,26 @@ class Pipeline:
         if self._stored and not recipe.blended:  # The checkpoint's settings need the whole graph.
             if self._workers.count > 1:
                 raise ValueError("finish this checkpoint's run with the release that began it")
-            self._stored = None
+            self._stored = False
         if own is None:
             whole, training = not plan.batch_size, recipe.epochs > 0
             footprint.check_fits(self._work, recipe, plan, whole=whole, training=training)
         if self._stored and plan.batch_size:
-            self._graph = self._stored.own_part(self._workers)
+            self._graph = own_part(self._graph)
         _log.info("training %s", plan.describe(self._workers.count, recipe.mean))
-        with torch.inference_mode(False), running_on(device), room_for(self._graph):
+        with torch.inference_mode(False), self._graph.run.computing():
             if resumed:
                 setup, prepared = self._resume(resumed.setup, seed)
             else:
                 setup, prepared = self._prepare(recipe, plan, seed)
         if setup.features.concatenation:
             _log.info("%s", "\n".join(setup.features.concatenation.findings))
-        with torch.inference_mode(False), running_on(device), room_for(self._graph):
+        with torch.inference_mode(False), self._graph.run.computing():
             setup, learner = self._new_learner(setup, prepared, seed)
             inference, history = self._train(setup, learner, prepared)
             basis = self._agreed(lambda: fit_basis(learner.encoder, prepared, setup.recipe, seed))
             if self._whole and (own_nodes := setup.features.positions) and own_nodes.are_partial:
-                positions = own_nodes.of_all_workers(prepared.topology.share)
+                positions = own_nodes.of_all_workers(prepared.topology.partition)
                 setup = replace(setup, features=replace(setup.features, positions=positions))
         model = Model(
             **vars(setup),
@@ -126,7 +123,7 @@ class Pipeline:
     def _agreed(self, find: Callable[[], T]) -> T:
         """Where each worker has only some of the rows, all take part in finding it."""
         if self._graph.topology.is_stored:
-            return self._graph.topology.share.agreed(find())
+            return self._graph.topology.partition.agreed(find())
         return self._workers.from_first(find)
 
     @property
@@ -137,7 +134,7 @@ class Pipeline:
             on_edges=family == "co",
             negatives=getattr(self._arguments.objective, "negatives", 1) if family else 1,
             directed=graph.directed,
-            stored_among=self._workers.count * bool(self._stored),
+            stored_among=self._workers.count * self._stored,
         )
 
     def _plan(self) -> tuple[Recipe, Plan]:
@@ -198,7 +195,7 @@ class Pipeline:
         arguments, recipe = self._arguments, setup.recipe
         generators = Generators(seed, prepared.device, lend=not arguments.all_built_in)
         with generators.in_use():
-            encoder = setup.new_encoder(arguments.encoder, prepared.device)
+            encoder = setup.new_encoder(arguments.encoder, prepared.device, generators.on())
             if arguments.encoder is not None:
                 encoder.dim = OnePass(encoder, prepared, recipe).embed().shape[1]
                 if (dim := arguments.overrides.get("dim")) not in (None, encoder.dim):
@@ -217,9 +214,12 @@ class Pipeline:
             checkpoint.begin(seed, replace(setup, features=features))
         history = list(checkpoint.position.history) if checkpoint else []
         epochs = train(learner, sampler, embed, recipe, checkpoint, self._arguments.all_built_in)
-        with closing(epochs):
-            shown = self._arguments.verbose and recipe.epochs and self._workers.rank == 0
-            history += with_progress(epochs, recipe.epochs) if shown else epochs
+        shown = graph.run.verbose and recipe.epochs > 0 and self._workers.rank == 0
+        done = history[-1].number if history else 0
+        with closing(epochs), Progress("epoch", recipe.epochs, shown, done) as progress:
+            for epoch in epochs:
+                history.append(epoch)
+                progress.advance(epoch.number - progress.done, f"loss {epoch.loss:.4f}")
         return inference, history
 
     def _passes(
@@ -228,9 +228,9 @@ class Pipeline:
         """How the plan infers and samples, and how a round embeds the sampler's graph."""
         recipe, plan, encoder, workers = setup.recipe, setup.plan, learner.encoder, self._workers
         if plan.batch_size:
-            layerwise = Layerwise(encoder, prepared, recipe, workers)
+            layerwise = Layerwise(encoder, prepared, recipe)
             draws = learner.objective.partners, learner.generators.seed
-            sampler = MiniBatches(layerwise.graph, recipe, plan, workers, *draws)
+            sampler = MiniBatches(layerwise.graph, recipe, plan, prepared.run, *draws)
             if footprint.suits_one_pass(self._work, recipe, plan, workers.count):
                 return OnePass(encoder, prepared, recipe), sampler, layerwise.embed
             return layerwise, sampler, layerwise.embed

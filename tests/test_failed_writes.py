@@ -16,7 +16,7 @@ import torch
 from crgnn import Embedder, Graph
 from crgnn.features.components import Components
 from crgnn.inference.postprocessing import PostProcessing
-from crgnn.runtime import scratch
+from crgnn.runtime.run import Run
 from crgnn.training.step import Step
 from tests.files.samples import EDGES, NODES
 
@@ -71,8 +71,8 @@ def test_a_full_disk_keeps_its_error_number(graph, monkeypatch):
 def test_a_working_file_names_its_folder(tmp_path, monkeypatch):
     monkeypatch.delenv("TMPDIR", raising=False)
     cause = f"a working file .* in {tmp_path}: .* set TMPDIR"
-    with pytest.raises(OSError, match=cause), scratch.kept_in(tmp_path), files_of_at_most(500):
-        scratch.in_a_file(100, 100)
+    with pytest.raises(OSError, match=cause), files_of_at_most(500):
+        Run(scratch=tmp_path).in_a_file(100, 100)
 
 
 @contextmanager

@@ -12,8 +12,8 @@ import torch
 
 from benchmarks.peaks import peak_bytes
 from crgnn import Embedder, Graph
-from crgnn.graph import adjacency, topology
-from crgnn.graph.adjacency import edge_list
+from crgnn.graph import csr, memory_topology
+from crgnn.graph.csr import edge_list
 from crgnn.nn import CO, LC, ML
 from crgnn.ops import buffers
 from crgnn.ops.sparse import unchecked_matrix
@@ -109,8 +109,8 @@ def test_the_estimate_fits_the_cuda_kernels_tensors(case, emulator, monkeypatch)
     monkeypatch.setitem(footprint._BYTES_A_PRODUCT, "cpu", footprint._BYTES_A_PRODUCT["cuda"])
     monkeypatch.setattr(buffers, "_SMALLEST_POOLED_BYTES", 1 << 60)  # A GPU has no pool.
     # A GPU has copies of what NumPy makes, which torch does not count.
-    monkeypatch.setattr(topology, "edge_list", lambda a: torch.tensor(edge_list(a)).numpy())
-    monkeypatch.setattr(adjacency, "unchecked_matrix", matrix_of_copies)
+    monkeypatch.setattr(memory_topology, "edge_list", lambda a: torch.tensor(edge_list(a)).numpy())
+    monkeypatch.setattr(csr, "unchecked_matrix", matrix_of_copies)
     estimate, peak = estimate_and_peak(*scaled(case, 0.1), measure=peak_of_tensors)
     assert 0.7 < peak / estimate < 1.1  # No allocator blurs this count.
 

@@ -1,5 +1,3 @@
-import copy
-
 import numpy as np
 import pytest
 import scipy.sparse as sp
@@ -142,9 +140,3 @@ def test_only_a_symmetric_matrix_is_its_own_transpose(directed):
     reweighted = adjacency.with_values(torch.rand(adjacency.nnz))
     for matrix in (adjacency, graph.mean_adjacency, graph.undirected_adjacency, reweighted):
         assert matrix.transpose().to_dense().equal(matrix.to_dense().T)
-
-
-def test_an_assigned_tensor_stays_with_its_graph(graph):
-    other = copy.copy(graph)
-    other.edge_weight = 2 * graph.edge_weight
-    assert (graph.edge_weight.max(), other.edge_weight.min()) == (1, 2)

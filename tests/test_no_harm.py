@@ -7,7 +7,6 @@ from crgnn import Embedder, Graph
 from crgnn.arguments import Arguments
 from crgnn.features import graph_statistics
 from crgnn.pipeline import Pipeline
-from crgnn.runtime.workers import Workers
 from crgnn.tasks import linear_probe
 
 NODES, CLASSES, HARM = 1500, 3, 0.015
@@ -111,16 +110,14 @@ def test_the_ablation_gives_every_graph_the_same_evidence():
     arguments = Arguments(overrides={"dim": 16, "epochs": 0, "adaptive": False}, random_state=0)
     for edges in (CLASS_EDGES, RANDOM_EDGES):
         graph = Graph(edges, np.eye(CLASSES)[LABELS])
-        model, _ = Pipeline(graph, arguments, Workers(graph.device)).run()
+        model, _ = Pipeline(graph, arguments).run()
         assert "0.25 of 1" in model.features.concatenation.findings[0]
 
 
 def test_only_edges_with_communities_cohere():
     def cohesion(edges):
         graph = Graph(edges)
-        return graph_statistics.cohesion(
-            graph.topology.undirected, np.random.default_rng(0), graph.device
-        )
+        return graph_statistics.cohesion(graph.topology, np.random.default_rng(0))
 
     ring = np.arange(NODES)
     assert cohesion(RANDOM_EDGES) < 0.02

@@ -127,7 +127,7 @@ def test_progress_is_shown_only_if_asked_for(snapshot, monkeypatch, capsys):
     features(load([text.upper() for text in TEXTS]))
     assert not capsys.readouterr().err
     features(load(), verbose=True)
-    lines = [f"encoding 'title' on cpu: {done}/8 new texts" for done in (5, 8)]
+    lines = [f"encoding 'title' on cpu {done}/8: new texts" for done in (5, 8)]
     assert capsys.readouterr().err.splitlines()[:2] == lines
 
 

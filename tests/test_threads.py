@@ -1,5 +1,6 @@
 """A fit owns its random generators."""
 
+import tempfile
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -67,3 +68,24 @@ def test_a_thread_that_draws_from_torch_and_a_built_in_fit_leave_each_other_be(g
             done.set()
     torch.manual_seed(1)
     assert drawing.result() == [torch.rand(()) for _ in drawing.result()] != []
+
+
+def test_each_run_in_a_pool_keeps_its_working_files_beside_its_output(graph, tmp_path, monkeypatch):
+    places, make = set(), tempfile.TemporaryFile
+
+    def noted(dir):
+        places.add((threading.current_thread().name, dir))
+        return make(dir=dir)
+
+    def write(name):
+        threading.current_thread().name = name
+        (tmp_path / name).mkdir()
+        embedder.transform_to(graph, tmp_path / name / "z.npy")
+
+    embedder = Embedder(dim=16, epochs=0).fit(graph)
+    monkeypatch.delenv("TMPDIR", raising=False)
+    monkeypatch.setattr("crgnn.runtime.run.LARGEST_IN_MEMORY", 0)
+    monkeypatch.setattr(tempfile, "TemporaryFile", noted)
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(write, "ab"))
+    assert places == {(name, tmp_path / name) for name in "ab"}

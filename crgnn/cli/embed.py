@@ -27,9 +27,9 @@ def embed(
             return
         if job.in_parts:
             job.save_model()  # Only now, since the others would not wait for it.
-            job.result["parts"] = z.share.workers.count
+            job.result["parts"] = z.partition.workers.count
         run = "the saved model" if flags.run.from_model else f"{job.result['epochs']} epochs"
-        shape = f"{rows:,} x {z.shape[1]}" + f" in {z.share.workers.count} parts" * job.in_parts
+        shape = f"{rows:,} x {z.shape[1]}" + f" in {z.partition.workers.count} parts" * job.in_parts
         job.say(f"wrote {output}: {shape}, {run} in {job.result['seconds']:.1f} s")
         if id_file := outputs.id_file_of(output):
             keys = "type and id" if types.several else "id"

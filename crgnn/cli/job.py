@@ -7,6 +7,7 @@ import sys
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -18,7 +19,7 @@ from crgnn.base_embedder import BaseEmbedder, OneRun, at_work, reads_from_disk, 
 from crgnn.cli.flags import Flags
 from crgnn.cli.inputs import check_one_table_a_type, given_in, load_options
 from crgnn.cli.shortage import needing_memory
-from crgnn.graph import NodeTypes, chosen_nodes
+from crgnn.graph import NodeTypes, chosen_nodes, in_run
 from crgnn.inference.vectors import Vectors
 from crgnn.ingest.loading import input_files, read_graph
 from crgnn.ingest.text_columns import with_text_model
@@ -29,10 +30,10 @@ from crgnn.io.prepared.graph import ids_to_write
 from crgnn.io.prepared.layout import prepared_folder
 from crgnn.io.vector_files import read_vectors
 from crgnn.ops.blocks import ALL
-from crgnn.runtime import scratch
 from crgnn.runtime.devices import choose_device
 from crgnn.runtime.progress import lasting
-from crgnn.runtime.workers import Workers, launched_count
+from crgnn.runtime.run import Run
+from crgnn.runtime.workers import launched_count
 from crgnn.tables.contents import format_of
 from crgnn.tables.file_sets import name_of
 from crgnn.training import checkpoint
@@ -87,7 +88,7 @@ class Job:
         check_outputs(self._written, self._inputs)
         if "fanouts" in training:
             training["fanouts"] = _fanouts(training["fanouts"])
-        self._scratch_folder = output.parent if output and output.parent.is_dir() else None
+        self._run = Run(scratch=output.parent if output and output.parent.is_dir() else None)
         if run.from_model and training:
             raise ValueError(f"{option(next(iter(training)))} has no effect with --from-model")
         if run.vectors:
@@ -141,11 +142,12 @@ class Job:
         self.embedder.verbose = True
         advice = "" if prepared_folder(self._source) else SEE_PREPARE
         with needing_memory(phase := f"reading {name_of(self._source)}", advice):
-            with scratch.kept_in(self._scratch_folder), self._reading_text() as workers:
-                with nullcontext() if workers else lasting(phase):  # A text model has its own bar.
-                    self.graph = read_graph(self._source, reading, fitted)
-                if workers and not fitted:  # Now, so that the summary tells of what is trained on.
-                    self.graph = with_text_model(self.graph, self._training["text_model"], workers)
+            with self._reading_text() as for_text:
+                with nullcontext() if for_text else lasting(phase):  # A text model has its own bar.
+                    graph = read_graph(self._source, reading, fitted, for_text or self._run)
+                if for_text and not fitted:  # Now, so that the summary tells of what is trained on.
+                    graph = with_text_model(graph, self._training["text_model"], for_text)
+            self.graph = in_run(graph, self._run)
             summary = self.graph.summary
         if self.writes:
             print(summary, file=sys.stderr)
@@ -177,12 +179,12 @@ class Job:
         """Their ids and types."""
         return self.graph.ids[self.nodes], self.graph.node_types.take(self.nodes)
 
-    def _reading_text(self) -> AbstractContextManager[Workers | None]:
+    def _reading_text(self) -> AbstractContextManager[Run | None]:
         """A text model works while the graph is read, so it needs the device and workers early."""
         if self.embedder.text_model is None:
             return nullcontext()
         device = choose_device(*wanted_device(self.embedder, torch.device("cpu")))
-        return at_work(self.embedder, device)
+        return at_work(self.embedder, replace(self._run, device=device))
 
     @contextmanager
     def embedding(self) -> Iterator[None]:
@@ -193,7 +195,7 @@ class Job:
             batches = self._training.get("batch_size")
             other = "or --batch-size" if batches else "or train in small batches with --batch-size"
             memory = needing_memory("training", f"lower --dim {other}")
-        with memory, scratch.kept_in(self._scratch_folder):
+        with memory:
             yield
 
     def embed(self) -> np.ndarray:
@@ -215,7 +217,7 @@ class Job:
 
     def _gathered(self) -> np.ndarray:
         z, advice = self._vectors or self.vectors(), "" if self.flags.from_model else "lower --dim"
-        with needing_memory("gathering the vectors", advice), scratch.kept_in(self._scratch_folder):
+        with needing_memory("gathering the vectors", advice):
             whole, self._vectors = z.whole(), None
         return whole
 

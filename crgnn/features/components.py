@@ -12,11 +12,11 @@ from torch.nn.functional import normalize
 from crgnn import ops
 from crgnn.features.measurements import Measurements
 from crgnn.features.shapes import check_shape
-from crgnn.graph.adjacency import for_kernels
+from crgnn.graph.csr import for_kernels
 from crgnn.graph.matrices import SPARSE_TO_REDUCE, as_dense, in_best_form
 from crgnn.ops.product import times
 from crgnn.runtime.progress import counting
-from crgnn.runtime.scratch import spacious
+from crgnn.runtime.run import PLAIN_RUN, Run
 
 _CPU = torch.device("cpu")
 _SAMPLED_ROWS = 1 << 16
@@ -100,9 +100,9 @@ class Components:
     def width(self) -> int:
         return self.basis.shape[1]
 
-    def apply(self, x: Any, device: torch.device = _CPU) -> np.ndarray:
+    def apply(self, x: Any, run: Run = PLAIN_RUN) -> np.ndarray:
         """Each row depends on that row of x alone."""
-        out = spacious(x.shape[0], self.width)
+        out, device = run.spacious(x.shape[0], self.width), run.device
         basis, offset = self.basis.to(device), self.offset.to(device)
         for start in counting("principal components", range(0, len(out), _ROWS_A_BLOCK)):
             rows = slice(start, start + _ROWS_A_BLOCK)

@@ -18,14 +18,13 @@ from crgnn.features.measurements import soft_bins
 from crgnn.features.shapes import check_shape
 from crgnn.features.structural import WIDTH, favouring_the_coarse
 from crgnn.graph import Graph
-from crgnn.graph.adjacency import Edges, multiplier, row_sums, share_of
 from crgnn.graph.matrices import as_panel
+from crgnn.graph.topology import Topology
 from crgnn.ops.series import product
 from crgnn.recipe import Recipe
 from crgnn.runtime.blocks import row_blocks
-from crgnn.runtime.bounded import resting
-from crgnn.runtime.scratch import spacious
-from crgnn.runtime.shares import Share
+from crgnn.runtime.row_partition import RowPartition
+from crgnn.runtime.run import Run
 
 # Chosen on validation nodes.
 _FULL_WORTH = 0.35  # A part has its whole length from here.
@@ -174,7 +173,7 @@ class Concatenation:
             per_component = np.stack([gains, columns.homophilies.clip(0) * columns.breadth])
         highest = int(np.diff(graph.topology.undirected.indptr).max())
         context = _context(graph, components, weights, _HOPS, highest)
-        variances, means = _variances_and_means(context, graph.topology.share)
+        variances, means = _variances_and_means(context, graph.topology.partition)
         gains = np.empty(0)
         if weights.hops and columns:  # Each hop of a component varies as much as the component.
             own = np.tile(columns.variances[:_HOP_COMPONENTS] / columns.variances.sum(), _HOPS)
@@ -190,7 +189,7 @@ class Concatenation:
         self = cls(
             weights, findings, weight_unit, highest, *tensors, _HOPS, graph.node_types.several
         )
-        return graph.topology.share.agreed(self), context
+        return graph.topology.partition.agreed(self), context
 
     @property
     def position_width(self) -> int:
@@ -213,13 +212,17 @@ class Concatenation:
         return self.position_width + min(self.component_width, recipe.components)
 
     def apply(
-        self, positions: np.ndarray | None, components: np.ndarray | None, context: np.ndarray
+        self,
+        positions: np.ndarray | None,
+        components: np.ndarray | None,
+        context: np.ndarray,
+        run: Run,
     ) -> np.ndarray:
         """It may overwrite the components."""
         if components is not None and self.width == self.component_width:
             out = components
         else:
-            out = spacious(len(context), self.width)
+            out = run.spacious(len(context), self.width)
         given = [
             torch.from_numpy(part) for part in (positions, components, context) if part is not None
         ]
@@ -248,38 +251,36 @@ def _context(
 ) -> np.ndarray:
     topology, parts = graph.topology, list[Iterator[Tensor]]()
     width = weights.context_width(0 if components is None else components.shape[1], hops)
-    out, device = resting(topology.share.size, width), graph.device
+    out = graph.run.resting(topology.partition.size, width)
     if weights.hops and components is not None:
         leading = components[:, :_HOP_COMPONENTS]
-        parts.append(islice(_hop_by_hop(topology.incoming, leading, hops, device), 1, None))
+        parts.append(islice(_hop_by_hop(topology, leading, hops), 1, None))
     if weights.role:
-        degrees = np.diff(topology.undirected.indptr)[topology.share.own, None]
+        degrees = np.diff(topology.undirected.indptr)[topology.partition.own, None]
         size = np.log1p(degrees, dtype=np.float32) / np.float32(np.log1p(highest))
-        own = resting(len(size), 1 + _DEGREE_BINS).numpy()
+        own = graph.run.resting(len(size), 1 + _DEGREE_BINS).numpy()
         for rows in row_blocks(*own.shape):
             own[rows] = np.hstack([size[rows], soft_bins(size[rows], _DEGREE_BINS)])
-        parts.append(_hop_by_hop(topology.undirected, own, len(_DEGREE_HOPS) - 1, device))
+        parts.append(_hop_by_hop(topology.without_directions(), own, len(_DEGREE_HOPS) - 1))
     start = 0
     for part in chain(*parts):
         out[:, start : (start := start + part.shape[1])] = part
     return out.numpy()
 
 
-def _hop_by_hop(
-    edges: Edges, values: np.ndarray, hops: int, device: torch.device
-) -> Iterator[Tensor]:
+def _hop_by_hop(topology: Topology, values: np.ndarray, hops: int) -> Iterator[Tensor]:
     """The values, the mean of the neighbours' without the node itself, the mean of that, ..."""
-    sums = row_sums(edges)[share_of(edges).own, None].clip(1e-30)
-    matrix, totals = multiplier(edges, device), torch.tensor(sums, dtype=torch.float32).to(device)
+    sums, device = topology.degrees()[topology.partition.own, None].clip(1e-30), topology.device
+    matrix, totals = topology.operator(), torch.tensor(sums, dtype=torch.float32).to(device)
     yield (found := as_panel(values, device))
     for _ in range(hops):
         yield (found := product(matrix, found).div_(totals))
 
 
-def _variances_and_means(x: np.ndarray, share: Share) -> tuple[np.ndarray, np.ndarray]:
+def _variances_and_means(x: np.ndarray, partition: RowPartition) -> tuple[np.ndarray, np.ndarray]:
     """Of the columns, in float64, with no copy of the whole."""
-    means, squares = share.mean(x.mean(axis=0, dtype=float)), np.zeros(x.shape[1])
+    means, squares = partition.mean(x.mean(axis=0, dtype=float)), np.zeros(x.shape[1])
     for rows in row_blocks(len(x), 2 * x.shape[1] or 1):
         centred = x[rows] - means
         squares += np.einsum("ij,ij->j", centred, centred)
-    return share.sum(squares) / share.total, means
+    return partition.sum(squares) / partition.total, means

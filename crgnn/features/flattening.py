@@ -18,16 +18,14 @@ from crgnn.features.relation_weights import RelationWeights, topology_of
 from crgnn.features.structural import are_uninformative
 from crgnn.features.table_encoder import TableEncoder
 from crgnn.graph import DataByType, Graph, NodeData, Topology, changed, chosen_nodes, with_features
-from crgnn.graph.adjacency import multiplier
 from crgnn.graph.matrices import as_panel
-from crgnn.graph.node_types import ONE_TYPE
 from crgnn.ops.series import product
 from crgnn.runtime.blocks import row_blocks
 from crgnn.runtime.footprint import panel_width
-from crgnn.runtime.scratch import spacious
-from crgnn.runtime.shares import Share
+from crgnn.runtime.row_partition import RowPartition
+from crgnn.runtime.run import Run
 from crgnn.tables.ids import as_text
-from crgnn.wording import listed, option, quoted
+from crgnn.wording import ONE_TYPE, listed, option, quoted
 
 WIDEST = 384  # Of all the blocks together.
 _WIDEST_BLOCK, _NARROWEST_BLOCK, _COMPARED_COMPONENTS, _BINS = 192, 16, 32, 6
@@ -52,12 +50,12 @@ class TypeFeatures:
         if not 0 < self.gain <= 1:
             raise ValueError(f"a type's 'gain' is {self.gain}, which no fit gives")
 
-    def of(self, data: NodeData) -> np.ndarray:
+    def of(self, data: NodeData, run: Run) -> np.ndarray:
         assert self.components
-        x: Any = encoded_for(data, self.table_encoder).features
+        x: Any = encoded_for(data, self.table_encoder, run).features
         if x.shape[1] != (fitted := self.components.columns):
             raise ValueError(f"the model was fitted on {fitted} features, not on {x.shape[1]}")
-        return self.components.apply(x)
+        return self.components.apply(x, run)
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,27 +67,27 @@ class Flattening:
     def fit(cls, graph: Graph, seed: int) -> tuple[Self, FeatureStatistics | None]:
         """With the statistics of the type whose columns are worth most, if there are types."""
         rng, data, relations = np.random.default_rng(seed), graph.node_data, graph.relations
-        share, homophilies = graph.topology.share, np.full(len(relations), np.nan)
+        partition, homophilies = graph.topology.partition, np.full(len(relations), np.nan)
         if not data.types.several:
-            if not are_uninformative(x := graph.features, share):
-                components = Components.fit(share.view(x), _COMPARED_COMPONENTS, seed, _BINS)
-                reduced = share.agreed(components).apply(x)
-                homophilies = _homophilies(graph, None, share.view(reduced), rng)
+            if not are_uninformative(x := graph.features, partition):
+                components = Components.fit(partition.view(x), _COMPARED_COMPONENTS, seed, _BINS)
+                reduced = partition.agreed(components).apply(x, graph.run)
+                homophilies = _homophilies(graph, None, partition.view(reduced), rng)
             return cls(_weights_of(graph, homophilies), {}), None
 
-        shares = _shares_by_type(graph, data)
+        partitions = _partitions_by_type(graph, data)
         given = {
             name: own
             for name, own in data.by_type.items()
-            if not are_uninformative(own.features, shares[name])
+            if not are_uninformative(own.features, partitions[name])
         }
         width = int(np.clip(WIDEST // (len(given) or 1), _NARROWEST_BLOCK, _WIDEST_BLOCK))
         types, found = dict.fromkeys(data.types.names, TypeFeatures()), {}
         for name, own in given.items():
-            x = shares[name].view(own.features)
-            components = share.agreed(Components.fit(x, width, seed, _BINS, graph.device))
+            x = partitions[name].view(own.features)
+            components = partition.agreed(Components.fit(x, width, seed, _BINS, graph.device))
             types[name] = TypeFeatures(encoder_of(own), components)
-            reduced = shares[name].view(components.apply(own.features, graph.device))
+            reduced = partitions[name].view(components.apply(own.features, graph.run))
             along = _homophilies(graph, name, reduced, rng)
             homophilies, best = np.fmax(homophilies, along), float(np.nanmax([*along, 0]))
             alone = graph_statistics.of_features(x, reduced, sp.csr_array((1, 1)), rng)
@@ -98,7 +96,7 @@ class Flattening:
             found[name] = alone._replace(
                 homophily=homophily, certainty=float(best > 0), redundancy=redundancy
             )
-        found = share.agreed(found)
+        found = partition.agreed(found)
         worths = {name: max(e.worth * e.breadth**0.4, _LEAST_WORTH) for name, e in found.items()}
         for name, worth in worths.items():
             types[name] = replace(types[name], gain=float(worth / max(worths.values())) ** 0.5)
@@ -119,17 +117,17 @@ class Flattening:
         if not self.types:
             return flat
         flat.node_types, flat.bipartite_sets = graph.bipartite_sets or graph.node_types, None
-        share = graph.topology.share
-        own_types = flat.node_types.take(share.own)
+        partition = graph.topology.partition
+        own_types = flat.node_types.take(partition.own)
         flat.ids = self.ids_of(graph)
         read = {name: own for name, own in self.types.items() if own.components}
         widths = [own.components.width for own in read.values() if own.components]
-        x = spacious(share.size, sum(widths))
+        x = graph.run.spacious(partition.size, sum(widths))
         for (name, own), end, width in zip(read.items(), np.cumsum(widths), widths, strict=True):
             block, is_own = x[:, end - width : end], own_types.of_nodes == name
             block[:], members = 0, np.flatnonzero(is_own)
             if name in own_types.names and flat.node_types.counts[own_types.names.index(name)]:
-                found = _components_of(name, own, graph.node_data)
+                found = _components_of(name, own, graph)
                 for rows in row_blocks(*found.shape):
                     block[members[rows]] = own.gain * found[rows]
             _propagate(block, is_own, flat.topology, len(self.types))
@@ -138,7 +136,7 @@ class Flattening:
     def ids_of(self, graph: Graph) -> Any:
         if not (self.types and (types := graph.types_or_sets)):
             return graph.ids
-        ids = types.take(graph.topology.share.own).qualified(as_text(graph.ids))
+        ids = types.take(graph.topology.partition.own).qualified(as_text(graph.ids))
         return ids if graph.topology.is_stored else ids.to_numpy(zero_copy_only=False)
 
     def _check_types(self, graph: Graph) -> None:
@@ -156,9 +154,9 @@ def other_types(known: list[str], given: list[str]) -> str:
     return f"the model was trained on {model}, and this graph has {graph}: see {flag}"
 
 
-def _components_of(name: str, features: TypeFeatures, data: DataByType) -> np.ndarray:
+def _components_of(name: str, features: TypeFeatures, graph: Graph) -> np.ndarray:
     try:
-        return features.of(data.by_type.get(name, NodeData(None)))
+        return features.of(graph.node_data.by_type.get(name, NodeData(None)), graph.run)
     except ValueError as error:
         raise ValueError(f"the type {quoted(name)}: {error}") from None
 
@@ -174,26 +172,26 @@ def _homophilies(graph: Graph, name: str | None, x: Any, rng: np.random.Generato
     return np.fromiter(along, float)
 
 
-def _shares_by_type(graph: Graph, data: DataByType) -> dict[str, Share]:
+def _partitions_by_type(graph: Graph, data: DataByType) -> dict[str, RowPartition]:
     """A graph that is spread over workers has its types one after the other."""
     counts = data.types.counts
     places = zip(data.types.names, np.cumsum([0, *counts]).tolist(), counts, strict=False)
-    return {name: graph.topology.share.within(first, count) for name, first, count in places}
+    return {name: graph.topology.partition.within(first, count) for name, first, count in places}
 
 
 def _weights_of(graph: Graph, homophilies: np.ndarray) -> RelationWeights:
-    weights = graph.topology.share.agreed(RelationWeights.fit(graph, homophilies))
+    weights = graph.topology.partition.agreed(RelationWeights.fit(graph, homophilies))
     return stored_relations.rescaled(weights, graph) if graph.topology.is_stored else weights
 
 
 def _propagate(block: np.ndarray, is_own: np.ndarray, topology: Topology, rounds: int) -> None:
     """Each round gives the neighbours of the nodes that have values their mean."""
     known, device, step = is_own.copy(), topology.device, panel_width(topology.num_nodes, True)
-    matrix = multiplier(topology.undirected, device)
+    matrix = topology.without_directions().operator()
     for _ in range(rounds):
         totals = product(matrix, as_panel(known[:, None], device)).cpu().numpy()
         reached = (totals[:, 0] > 0) & ~known
-        if not topology.share.workers.any(reached.any()):
+        if not topology.partition.workers.any(reached.any()):
             break
         for start in range(0, block.shape[1], step):
             sums = product(matrix, as_panel(panel := block[:, start : start + step], device))

@@ -13,8 +13,9 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from crgnn.graph import NodeTypes, Relation
-from crgnn.graph.adjacency import Edges, for_kernels, multiplier, row_sums, share_of
+from crgnn.graph.csr import for_kernels, row_sums
 from crgnn.graph.matrices import as_dense
+from crgnn.graph.topology import Edges, Topology
 from crgnn.ops.buffers import empty
 from crgnn.ops.series import product
 from crgnn.runtime.blocks import row_blocks
@@ -167,43 +168,48 @@ def homophily_along(
     return float(found * beyond_chance(found, len(left) ** -0.5))
 
 
-def cohesion(undirected: Edges, rng: np.random.Generator, device: torch.device) -> float:
+def cohesion(topology: Topology, rng: np.random.Generator) -> float:
     """How well the other edges predict some hidden ones. It is 0 in a random graph.
 
     It takes the direction, among those that are smoothest along the other edges, in which the
     endpoints of the hidden ones agree most.
     """
-    nodes, count = undirected.shape[0], min(undirected.nnz // 20, _MOST_HIDDEN)
+    topology, device = topology.without_directions(), topology.device
+    undirected = topology.incoming
+    nodes, count = topology.num_nodes, min(undirected.nnz // 20, _MOST_HIDDEN)
     if not count:
         return float(undirected.nnz > 0)
     places = rng.choice(undirected.nnz, count, replace=False)
     endpoints = _endpoints_at(undirected, places)
     hidden = sp.csr_array((undirected.data[places], endpoints), undirected.shape)
     hidden = hidden.maximum(hidden.T)
-    degrees = (row_sums(undirected) - row_sums(hidden)).clip(0)
+    degrees = (topology.degrees() - row_sums(hidden)).clip(0)
     degrees = torch.tensor(degrees, dtype=torch.float32, device=device)
     # Without the added mean, the smoothest directions of a sparse graph are its dangling chains.
     scales = (degrees + degrees.mean() + 1e-30).rsqrt()[:, None]
-    share, step = share_of(undirected), multiplier(undirected, device)
+    partition, step = topology.partition, topology.operator()
     touched, numbered = np.unique(np.concatenate(endpoints), return_inverse=True)
-    among, own = share.among(touched)
-    step_back, scales = for_kernels(hidden[touched[among]][:, touched], device), scales[share.own]
-    x = empty(scales, (share.size, _PROBES))
+    among, own = partition.among(touched)
+    step_back, scales = (
+        for_kernels(hidden[touched[among]][:, touched], device),
+        scales[partition.own],
+    )
+    x = empty(scales, (partition.size, _PROBES))
     for rows in row_blocks(nodes, _PROBES):  # Every worker draws them all, and keeps its own.
         drawn = rng.standard_normal((rows.stop - rows.start, _PROBES), np.float32)
-        places, kept = share.among(np.arange(rows.start, rows.stop))
+        places, kept = partition.among(np.arange(rows.start, rows.stop))
         x[kept] = torch.from_numpy(drawn[places]).to(device)
     for taken in counting("testing the edges", range(1, _STEPS + 1)):
         scaled = torch.mul(x, scales, out=empty(x, x.shape))
         moved = product(step, scaled)
-        moved[own] -= product(step_back, share.take(scaled, touched))
+        moved[own] -= product(step_back, partition.take(scaled, touched))
         x.add_(moved.mul_(scales), alpha=2)
         if taken % _STEPS_BETWEEN_TURNS == 0:
-            squares, turn = torch.linalg.eigh(share.sum(x.T @ x).double())
+            squares, turn = torch.linalg.eigh(partition.sum(x.T @ x).double())
             turn = (turn * squares.clamp(min=1e-6 * squares[-1].item()).rsqrt()).float()
-            x = torch.mm(x, share.agreed(turn), out=moved)
+            x = torch.mm(x, partition.agreed(turn), out=moved)
         del scaled, moved
-    at_endpoints = normalize(share.take(x, touched)).cpu().numpy()
+    at_endpoints = normalize(partition.take(x, touched)).cpu().numpy()
     shared, spread = _covariances(at_endpoints, *np.split(numbered, 2))
     correlation = max((shared / spread).max(), 0)
     correlation *= beyond_chance(correlation, _WIDER_FOR_THE_BEST * count**-0.5)

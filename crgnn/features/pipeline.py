@@ -66,7 +66,7 @@ class FeaturePipeline:
             said = flattening.relations.findings(given)
             self, graph = replace(self, flattening=flattening), flattening.apply(given)
         x: Any = graph.features
-        if are_uninformative(x, share := graph.topology.share):
+        if are_uninformative(x, partition := graph.topology.partition):
             lack = "has no features" if x is None else "has the same features on every node"
             _log.warning("the graph %s, so structural features are made from its edges", lack)
             if not recipe.blended:
@@ -78,11 +78,11 @@ class FeaturePipeline:
             if recipe.blended:
                 most = max(recipe.components, recipe.own_features)
                 components = (
-                    Components.rotating(share.view(x), most, seed, graph.device)
+                    Components.rotating(partition.view(x), most, seed, graph.device)
                     if of_types
-                    else Components.fit(share.view(x), most, seed, recipe.bins, graph.device)
+                    else Components.fit(partition.view(x), most, seed, recipe.bins, graph.device)
                 )
-                self = replace(self, components=share.agreed(components))
+                self = replace(self, components=partition.agreed(components))
         if not recipe.blended:
             return self, self.prepare(given)
         return self._with_concatenation(graph, recipe, seed, of_types, said)
@@ -98,21 +98,25 @@ class FeaturePipeline:
         weighted = graph.weighted and not self.flattening
         unit = unit_of(graph.topology.typical_weights()) if weighted else None
         graph, rng = _with_scaled_weights(graph, unit), np.random.default_rng(seed)
-        edges, share, types = graph.topology.undirected, graph.topology.share, graph.node_types
+        edges, partition, types = (
+            graph.topology.undirected,
+            graph.topology.partition,
+            graph.node_types,
+        )
         columns = reduced = cohesion = None
         if self.components:
-            reduced = self.components.apply(graph.features, graph.device)
+            reduced = self.components.apply(graph.features, graph.run)
             if of_types:
-                columns = of_types.for_other_components(share.view(reduced))
+                columns = of_types.for_other_components(partition.view(reduced))
             else:
-                views = share.view(graph.features), share.view(reduced)
+                views = partition.view(graph.features), partition.view(reduced)
                 columns = graph_statistics.of_features(*views, graph.topology.incoming, rng)
-            columns = share.agreed(columns if recipe.adaptive else columns.typical())
+            columns = partition.agreed(columns if recipe.adaptive else columns.typical())
         # Most edges of a flat table end in a leaf, so hiding them would test nothing.
         if columns and room_for_edges(columns) and not types.several:
-            cohesion = graph_statistics.cohesion(edges, rng, graph.device) if recipe.adaptive else 1
+            cohesion = graph_statistics.cohesion(graph.topology, rng) if recipe.adaptive else 1
         inequality = graph_statistics.inequality_within(np.diff(edges.indptr), types)
-        cohesion, inequality = share.agreed((cohesion, inequality))
+        cohesion, inequality = partition.agreed((cohesion, inequality))
         weights = BlockWeights.by_evidence(
             columns, cohesion or float(types.several), inequality, recipe, types.several
         )
@@ -120,7 +124,7 @@ class FeaturePipeline:
         said = said + findings(columns, cohesion if tested else None, weights)
         joined, context = Concatenation.fit(graph, weights, columns, reduced, said, unit)
         positions = Positions.fit(graph, reduced, seed) if joined.position_width else None
-        x = joined.apply(positions.rows.numpy() if positions else None, reduced, context)
+        x = joined.apply(positions.rows.numpy() if positions else None, reduced, context, graph.run)
         return replace(self, concatenation=joined, positions=positions), with_features(graph, x)
 
     def rules_for(self, type_name: str) -> "Self | TypeFeatures | None":
@@ -169,16 +173,19 @@ class FeaturePipeline:
             return with_features(graph, self.structural.numpy()[np.argsort(order)])
         if self.positions and self.is_structural:
             return with_features(graph, self.positions.of(graph, None))
-        return with_features(graph, encoded_for(graph.node_data.of(), self.table_encoder))
+        return with_features(
+            graph, encoded_for(graph.node_data.of(), self.table_encoder, graph.run)
+        )
 
     def reduce(self, encoded: Graph) -> Graph:
         """With the principal components or the concatenation as its features, if it has them."""
-        x: Any = self.components and self.components.apply(encoded.features, encoded.device)
+        x: Any = self.components and self.components.apply(encoded.features, encoded.run)
         if self.concatenation:
             positions: Any = encoded.features
             if self.components:
                 positions = self.positions and self.positions.of(encoded, x)
-            x = self.concatenation.apply(positions, x, self.concatenation.context_of(encoded, x))
+            context = self.concatenation.context_of(encoded, x)
+            x = self.concatenation.apply(positions, x, context, encoded.run)
         return encoded if x is None else with_features(encoded, x)
 
     def _differences(self, graph: Graph) -> Iterator[str]:

@@ -14,12 +14,11 @@ from crgnn.features.graph_statistics import sampled_edges
 from crgnn.features.shapes import check_shape
 from crgnn.features.structural import WIDTH, positions_of
 from crgnn.graph import Graph, Topology
-from crgnn.graph.adjacency import Edges, multiplier, row_sums, share_of
 from crgnn.graph.matrices import as_panel
+from crgnn.graph.topology import Edges
 from crgnn.ops.series import product
 from crgnn.runtime.blocks import row_blocks, sampled_rows
-from crgnn.runtime.bounded import resting
-from crgnn.runtime.shares import Share
+from crgnn.runtime.row_partition import RowPartition
 from crgnn.tables.ids import as_text, places_in
 from crgnn.tables.table import TEXT
 from crgnn.wording import counted
@@ -47,18 +46,22 @@ class Positions:
 
     @classmethod
     def fit(cls, graph: Graph, components: np.ndarray | None, seed: int) -> Self:
-        topology, share = graph.topology, graph.topology.share
+        topology, partition = graph.topology, graph.topology.partition
         rows = positions_of(topology, seed, typed=graph.node_types.several)
-        edge_cosine = _mean_cosine(share.view(rows.numpy()), *sampled_edges(topology.undirected))
+        edge_cosine = _mean_cosine(
+            partition.view(rows.numpy()), *sampled_edges(topology.undirected)
+        )
         guide = np.empty((0, WIDTH))
         if components is not None:
             around, sums = _surroundings(topology, components), 0.0
-            for own in row_blocks(share.size, WIDTH):
+            for own in row_blocks(partition.size, WIDTH):
                 block = _with_a_constant(around[own])
                 sums += (block.T @ torch.cat([block, rows[own]], dim=1)).double().numpy()
-            squares, shared = np.hsplit(share.sum(sums), [-WIDTH])
-            guide = np.linalg.solve(squares + _RIDGE * share.total * np.eye(len(squares)), shared)
-        edge_cosine, guide = share.agreed((edge_cosine, guide))
+            squares, shared = np.hsplit(partition.sum(sums), [-WIDTH])
+            guide = np.linalg.solve(
+                squares + _RIDGE * partition.total * np.eye(len(squares)), shared
+            )
+        edge_cosine, guide = partition.agreed((edge_cosine, guide))
         return cls.of_no_nodes(edge_cosine, torch.tensor(guide).float()).with_nodes(graph, rows)
 
     @classmethod
@@ -68,18 +71,18 @@ class Positions:
 
     def with_nodes(self, graph: Graph, rows: Tensor) -> Self:
         """Those of the training graph that this worker holds."""
-        edges, share = graph.topology.undirected, graph.topology.share
-        anchors = np.arange(share.own.start, share.own.stop)
-        linked = np.diff(edges.indptr)[share.own] > 0
-        anchors[linked] = edges.indices[edges.indptr[share.own][linked]]
+        edges, partition = graph.topology.undirected, graph.topology.partition
+        anchors = np.arange(partition.own.start, partition.own.stop)
+        linked = np.diff(edges.indptr)[partition.own] > 0
+        anchors[linked] = edges.indices[edges.indptr[partition.own][linked]]
         nodes: Any = {"ids": as_text(graph.ids), "anchors": torch.from_numpy(anchors)}
-        return replace(self, **nodes, rows=rows, are_partial=share.is_spread)
+        return replace(self, **nodes, rows=rows, are_partial=partition.is_spread)
 
-    def of_all_workers(self, share: Share) -> Self:
+    def of_all_workers(self, partition: RowPartition) -> Self:
         rows, anchors = (
-            torch.from_numpy(share.whole(t.numpy())) for t in (self.rows, self.anchors)
+            torch.from_numpy(partition.whole(t.numpy())) for t in (self.rows, self.anchors)
         )
-        ids = pa.concat_arrays(share.workers.of_each(self.ids))
+        ids = pa.concat_arrays(partition.workers.of_each(self.ids))
         return replace(self, ids=ids, rows=rows, anchors=anchors, are_partial=False)
 
     def of(self, graph: Graph, components: np.ndarray | None) -> np.ndarray:
@@ -89,13 +92,21 @@ class Positions:
         """
         if self.are_partial:
             return self.rows.numpy()
-        ids, edges, share = as_text(graph.ids), graph.topology.undirected, graph.topology.share
+        ids, edges, partition = (
+            as_text(graph.ids),
+            graph.topology.undirected,
+            graph.topology.partition,
+        )
         own = np.arange(len(ids)) if ids.equals(self.ids) else places_in(ids, self.ids).astype(int)
-        rows, placed, places = resting(len(own), WIDTH).numpy(), own >= 0, share.whole(own)
+        rows, placed, places = (
+            graph.run.resting(len(own), WIDTH).numpy(),
+            own >= 0,
+            partition.whole(own),
+        )
         for block in row_blocks(*rows.shape):
             rows[block] = self.rows.numpy()[own[block]]
         foreign = self._is_another_graph(places, edges) or self._is_renumbered(
-            graph.ids, places, edges
+            graph.ids, places, graph.topology
         )
         if foreign or (places < 0).all():
             cause = "its edges do not fit the model's ids" if foreign else "all its ids are new"
@@ -108,7 +119,7 @@ class Positions:
             placed[:] = False
         elif (places < 0).any():
             placed = _place_new(rows, placed, graph.topology)
-        if components is not None and share.workers.any(not placed.all()):
+        if components is not None and partition.workers.any(not placed.all()):
             around = _surroundings(graph.topology, components)
             for block in row_blocks(*rows.shape):
                 guessed = (
@@ -117,11 +128,13 @@ class Positions:
                 rows[block][~placed[block]] = normalize(guessed).numpy()
         return rows
 
-    def _is_renumbered(self, ids: Any, places: np.ndarray, edges: Edges) -> bool:
+    def _is_renumbered(self, ids: Any, places: np.ndarray, topology: Topology) -> bool:
         """Row numbers shift when a node is removed. Most nodes then lack an edge that they had."""
-        share = share_of(edges)
+        partition, edges = topology.partition, topology.undirected
         whole = isinstance(ids, np.ndarray) and ids.dtype.kind in "iu"
-        if share.workers.any(not whole or (ids != np.arange(share.total)[share.own]).any()):
+        if partition.workers.any(
+            not whole or (ids != np.arange(partition.total)[partition.own]).any()
+        ):
             return False
         known, now = np.flatnonzero(places >= 0), np.full(len(self.ids), -1)
         now[places[known]] = known
@@ -160,9 +173,11 @@ def _are_linked(edges: Edges, nodes: np.ndarray, others: np.ndarray) -> np.ndarr
 
 def _surroundings(topology: Topology, components: np.ndarray) -> Tensor:
     """The leading components, averaged over a few hops."""
-    edges, device = topology.undirected, topology.device
-    totals = torch.from_numpy(row_sums(edges)[topology.share.own, None] + 1).float().to(device)
-    matrix, mean = multiplier(edges, device), as_panel(components[:, :_GUIDING_COMPONENTS], device)
+    topology, device = topology.without_directions(), topology.device
+    totals = (
+        torch.from_numpy(topology.degrees()[topology.partition.own, None] + 1).float().to(device)
+    )
+    matrix, mean = topology.operator(), as_panel(components[:, :_GUIDING_COMPONENTS], device)
     for _ in range(_GUIDING_HOPS):
         mean = product(matrix, mean, addend=mean).div_(totals)
     return mean.cpu()
@@ -174,19 +189,19 @@ def _with_a_constant(rows: Tensor) -> Tensor:
 
 def _place_new(rows: np.ndarray, known: np.ndarray, topology: Topology) -> np.ndarray:
     """Returns which nodes now have a position."""
-    share, device, placed = topology.share, topology.device, known.copy()
-    matrix, rows[~known], lonely = multiplier(topology.undirected, device), 0, None
+    partition, device, placed = topology.partition, topology.device, known.copy()
+    matrix, rows[~known], lonely = topology.without_directions().operator(), 0, None
     for _ in range(_ROUNDS):
         neighbours = product(matrix, as_panel(placed[:, None], device))[:, 0].cpu().numpy()
         reached = ~placed & (neighbours > 0)
         lonely = (~placed & ~reached).sum() if lonely is None else lonely
-        if not share.workers.any(reached.any()):
+        if not partition.workers.any(reached.any()):
             break
         sums = product(matrix, as_panel(rows, device))
         for block in row_blocks(*rows.shape):
             rows[block][reached[block]] = normalize(sums[block].cpu()[reached[block]]).numpy()
         placed |= reached
-    new, lonely = share.sum(np.array([(~known).sum(), lonely]))
+    new, lonely = partition.sum(np.array([(~known).sum(), lonely]))
     _log.warning(
         "placed %s among the known ones; %s had no known neighbour",
         counted(new, "new node"),

@@ -9,7 +9,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from crgnn.features.weight_units import root_scaled, unit_of
-from crgnn.graph import Graph, Relation, Topology
+from crgnn.graph import Graph, MemoryTopology, Relation, Topology
 from crgnn.graph.relations import relation_in_words
 from crgnn.wording import abridged, listed, option, quoted
 
@@ -82,7 +82,7 @@ def topology_of(graph: Graph, weights: RelationWeights) -> Topology:
             parts.append((values, edges.row, edges.col))
     values, *endpoints = (np.hstack(part) for part in zip(*parts, strict=True))
     data, shape = values.clip(1e-30, 1e30).astype(np.float32), (graph.num_nodes,) * 2
-    return Topology(sp.csr_array((data, endpoints), shape), graph.directed).to(graph.device)
+    return MemoryTopology(sp.csr_array((data, endpoints), shape), graph.directed, graph.run)
 
 
 def _check_known(graph: Graph, rules: list[RelationRule], unknown: list[Relation]) -> None:

@@ -23,7 +23,7 @@ class FeatureRows:
     def __init__(self, prepared: Graph, recipe: Recipe, device: torch.device) -> None:
         x: Any = prepared.features
         self._matrix = x[:, : recipe.components] if recipe.components else x
-        self._share = prepared.topology.share if prepared.topology.is_stored else None
+        self._partition = prepared.topology.partition if prepared.topology.is_stored else None
         self._device, self._unit = device, recipe.unit_features
         self.width: int = self._matrix.shape[1]
         # All of a node's components have length 1 already, unless they were weighed.
@@ -43,9 +43,9 @@ class FeatureRows:
 
     def take(self, nodes: Tensor) -> Tensor | SparseMatrix:
         """On the host. For a GPU, dense rows are pinned, so that their copy need not wait."""
-        if self._share is None:
+        if self._partition is None:
             return self._take_own(nodes)
-        rows = torch.from_numpy(self._share.take(self._matrix, nodes.numpy()))
+        rows = torch.from_numpy(self._partition.take(self._matrix, nodes.numpy()))
         return _to_unit(rows) if self._rescale else rows
 
     def _take_own(self, nodes: Tensor) -> Tensor | SparseMatrix:

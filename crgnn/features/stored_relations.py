@@ -11,8 +11,8 @@ import numpy as np
 from crgnn.features.relation_weights import RelationWeights
 from crgnn.features.weight_units import root_scaled, unit_of
 from crgnn.graph import Graph, Topology
+from crgnn.graph.disk_topology import DiskTopology
 from crgnn.graph.stored_edges import Entries, StoredEdges
-from crgnn.graph.stored_topology import StoredTopology
 from crgnn.runtime.memory import require_memory
 from crgnn.runtime.progress import counting
 
@@ -21,18 +21,18 @@ class _Normalised:
     """Called on entries, it gives their weights over the roots of their ends' degrees."""
 
     def __init__(self, graph: Graph, weights: RelationWeights, units: list[float]) -> None:
-        assert isinstance(graph.topology, StoredTopology)
+        assert isinstance(graph.topology, DiskTopology)
         self.edges: StoredEdges = graph.topology.stored
-        self._units, share, count = np.array(units), self.edges.share, len(units)
-        job = f"weighing {count:,} relations of {share.total:,} nodes"
-        require_memory(job, 4 * count * (share.total + share.size))
-        own = np.zeros((share.size, count), np.float32)
+        self._units, partition, count = np.array(units), self.edges.partition, len(units)
+        job = f"weighing {count:,} relations of {partition.total:,} nodes"
+        require_memory(job, 4 * count * (partition.total + partition.size))
+        own = np.zeros((partition.size, count), np.float32)
         for block in counting("weighing the relations", self.edges.blocks):
             rows, _, values, kinds = block.entries()
-            sums = own[block.first - share.own.start :][: len(block.indptr) - 1].reshape(-1)
+            sums = own[block.first - partition.own.start :][: len(block.indptr) - 1].reshape(-1)
             places = (rows - block.first) * count + kinds // 2
             sums[:] = np.bincount(places, root_scaled(values, self._units[kinds // 2]), len(sums))
-        self._roots = share.whole(np.sqrt(own, out=own))
+        self._roots = partition.whole(np.sqrt(own, out=own))
         types = graph.node_types
         names, counts = types.names if types.several else [graph.relations[0].source], types.counts
         self.meeting = {}  # For each type, how many of its nodes are in each relation.
@@ -54,7 +54,7 @@ def rescaled(weights: RelationWeights, graph: Graph) -> RelationWeights:
     for block in counting("weighing the relations", normalised.edges.blocks):
         entries = block.entries()
         totals += np.bincount(entries.kinds // 2, normalised(entries), len(totals)) / 2
-    totals, scales, scaled = normalised.edges.share.sum(totals), [], []
+    totals, scales, scaled = normalised.edges.partition.sum(totals), [], []
     for at, (relation, rule) in enumerate(zip(graph.relations, weights.rules, strict=True)):
         ends = [(counts[name], normalised.meeting[name][at]) for name in relation.key[::2]]
         meeting = max(ends)[1] / (2 if relation.source == relation.target else 1)
@@ -66,7 +66,7 @@ def rescaled(weights: RelationWeights, graph: Graph) -> RelationWeights:
     rules = [
         replace(rule, scale=s / typical) for rule, s in zip(weights.rules, scales, strict=True)
     ]
-    return graph.topology.share.agreed(RelationWeights(rules))
+    return graph.topology.partition.agreed(RelationWeights(rules))
 
 
 def topology_of(graph: Graph, weights: RelationWeights) -> Topology:
@@ -81,4 +81,4 @@ def topology_of(graph: Graph, weights: RelationWeights) -> Topology:
         own = scales[entries.kinds]
         return np.where(own > 0, (normalised(entries) * own).clip(1e-30, 1e30), 0)
 
-    return StoredTopology(normalised.edges, graph.directed, weigh, np.add).to(graph.device)
+    return DiskTopology(normalised.edges, graph.directed, graph.run, weigh, np.add)

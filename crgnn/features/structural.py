@@ -19,11 +19,10 @@ from crgnn.ops.product import dense_times
 from crgnn.ops.random import uniform_rows
 from crgnn.ops.series import power_series, product
 from crgnn.runtime.blocks import row_blocks, sampled_rows
-from crgnn.runtime.bounded import resting
 from crgnn.runtime.footprint import panel_width
 from crgnn.runtime.memory import require_memory
 from crgnn.runtime.progress import Progress
-from crgnn.runtime.shares import Share
+from crgnn.runtime.row_partition import RowPartition
 
 # Chosen on validation nodes of GitHub's developer graph, and of Cora and Citeseer without features.
 WIDTH = 64
@@ -40,24 +39,24 @@ _LANDMARKS, _LANDMARKS_WITH_DEGREES = 512, 1024
 _LANDMARKS_A_BLOCK, _SAMPLED_ROWS, _COMPARED_ROWS = 128, 1 << 16, 4096
 
 
-def are_uninformative(x: Any, share: Share | None = None) -> bool:
+def are_uninformative(x: Any, partition: RowPartition | None = None) -> bool:
     """Whether there are no features, or the same on every node: a shuffle would change nothing.
 
-    With a `share`, x has this worker's rows.
+    With a `partition`, x has this worker's rows.
     """
     if x is None:
         return True
-    share = share or Share.all_of(x.shape[0])
-    if not share.total:
+    partition = partition or RowPartition((0, x.shape[0]))
+    if not partition.total:
         return True
-    first = share.take(x, np.zeros(1, int))
+    first = partition.take(x, np.zeros(1, int))
 
     def differs(rows: slice) -> bool:
         block = x[rows]
         return bool((block != first[np.zeros(block.shape[0], int)]).sum())
 
     blocks = (slice(at, at + _COMPARED_ROWS) for at in range(0, x.shape[0], _COMPARED_ROWS))
-    return not share.workers.any(any(map(differs, blocks)))
+    return not partition.workers.any(any(map(differs, blocks)))
 
 
 def structural_features(topology: Topology, seed: int) -> np.ndarray:
@@ -80,7 +79,7 @@ def positions_of(topology: Topology, seed: int, typed: bool = False) -> Tensor:
     """
     chance = _CHANCE if topology.num_nodes <= _MOST_NODES_NEAR_LANDMARKS else _FAINT_CHANCE
     places = _places(topology, seed, _STEPS * (1 + typed), _LANDMARKS, chance)
-    places -= topology.share.mean(places.mean(dim=0))
+    places -= topology.partition.mean(places.mean(dim=0))
     rows = _components([places], float(typed), topology).cpu()
     if typed:
         rows *= torch.from_numpy(favouring_the_coarse() ** 0.5)
@@ -98,7 +97,7 @@ def _places(
     """A walk's step is P = D^-1/2 Â D^1/2, so its powers need no other matrix than Â."""
     count, rng, device = topology.num_nodes, np.random.default_rng(seed), topology.device
     wanted = min(count, most_landmarks, max(_MOST_VALUES // count, _FEWEST_LANDMARKS))
-    share, at_once = topology.share, _LANDMARKS_A_BLOCK
+    partition, at_once = topology.partition, _LANDMARKS_A_BLOCK
     if topology.is_stored:
         at_once = min(at_once, 2 * panel_width(count, stored=True))
     else:
@@ -108,31 +107,37 @@ def _places(
     adjacency, degrees = topology.with_median_loops()
     shares = degrees / degrees.sum()
     # Drawn by degree, without replacement.
-    drawn = share.agreed(np.argsort(rng.exponential(size=count) / shares)[:wanted].copy())
+    drawn = partition.agreed(np.argsort(rng.exponential(size=count) / shares)[:wanted].copy())
     # A logarithm follows, so the range of the visits matters and their digits do not.
     heights = np.minimum(np.sqrt(degrees[drawn]) / (shares[drawn] * chance), 1e30)
     heights, to_mean = (
         torch.tensor(values, dtype=torch.bfloat16, device=device)
-        for values in (heights, 1 / (np.sqrt(degrees[share.own, None]) * steps))
+        for values in (heights, 1 / (np.sqrt(degrees[partition.own, None]) * steps))
     )
     del degrees, shares
     progress, visits = Progress("positions", steps * (wanted + WIDTH)), []
     with ops.reuse_buffers():
         for first in range(0, wanted, at_once):
-            columns, rows = share.among(landmarks := drawn[first : first + at_once])
+            columns, rows = partition.among(landmarks := drawn[first : first + at_once])
             starts, places = heights[first + columns], torch.tensor(np.stack([rows, columns]))
-            total, places = empty(starts, (share.size, len(landmarks))).zero_(), places.to(device)
+            total, places = (
+                empty(starts, (partition.size, len(landmarks))).zero_(),
+                places.to(device),
+            )
             for _ in range(steps):
                 total[places[0], places[1]] += starts
                 total = product(adjacency, total)
                 progress.advance(len(landmarks))
-            kept = resting(share.size, len(landmarks), total.dtype)
+            kept = topology.run.resting(partition.size, len(landmarks), total.dtype)
             visits.append(kept.copy_(total.mul_(to_mean).log1p_()))
         del total
         # This tells apart the parts of the graph that no landmark is near, and is lost elsewhere.
-        noise, blocks = empty(to_mean, (share.size, WIDTH)), list(row_blocks(share.size, WIDTH))
+        noise, blocks = (
+            empty(to_mean, (partition.size, WIDTH)),
+            list(row_blocks(partition.size, WIDTH)),
+        )
         for own in blocks:
-            nodes = slice(share.own.start + own.start, share.own.start + own.stop)
+            nodes = slice(partition.own.start + own.start, partition.own.start + own.stop)
             draws = uniform_rows(nodes, WIDTH, seed, device).sub_(0.5).bfloat16()
             torch.div(draws, to_mean[own], out=noise[own])
         noise = power_series(
@@ -144,24 +149,28 @@ def _places(
         return normalize(found, out=found)
 
 
-def _components(panels: list[Tensor], whitening: float, topology: Topology) -> Tensor:
-    """U S^(1 − whitening) of a truncated SVD of the joined panels, padded with zeros to the width.
+def _components(blocks: list[Tensor], whitening: float, topology: Topology) -> Tensor:
+    """U S^(1 − whitening) of a truncated SVD of the joined blocks, padded with zeros to the width.
 
     The directions come from a sample of the rows.
     """
-    share, device = topology.share, topology.device
+    partition, device = topology.partition, topology.device
 
     def joined(rows: slice | np.ndarray) -> Tensor:
-        return torch.cat([panel[rows] for panel in panels], dim=1).to(device).float()
+        return torch.cat([block[rows] for block in blocks], dim=1).to(device).float()
 
-    sampled = sampled_rows(share.total, _SAMPLED_ROWS)
-    sample = joined(share.among(sampled)[1])
-    squares, vectors = torch.linalg.eigh(share.sum(dense_times(sample.T, sample)).double())
-    squares = squares.flip(0)[:WIDTH] * (share.total / len(sampled))
+    sampled = sampled_rows(partition.total, _SAMPLED_ROWS)
+    sample = joined(partition.among(sampled)[1])
+    squares, vectors = torch.linalg.eigh(partition.sum(dense_times(sample.T, sample)).double())
+    squares = squares.flip(0)[:WIDTH] * (partition.total / len(sampled))
     scales = squares.clamp(min=1e-6 * squares[0].item() + 1e-30) ** (-whitening / 2)
     turn = torch.nn.functional.pad(vectors.flip(1)[:, :WIDTH] * scales, (0, WIDTH - len(squares)))
-    turn = share.agreed(turn.float())
-    out = resting(share.size, WIDTH) if turn.is_cpu else turn.new_empty((share.size, WIDTH))
-    for rows in row_blocks(share.size, sample.shape[1]):
+    turn = partition.agreed(turn.float())
+    out = (
+        topology.run.resting(partition.size, WIDTH)
+        if turn.is_cpu
+        else turn.new_empty((partition.size, WIDTH))
+    )
+    for rows in row_blocks(partition.size, sample.shape[1]):
         out[rows] = dense_times(joined(rows), turn)
     return out

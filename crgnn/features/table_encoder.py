@@ -15,7 +15,7 @@ from crgnn.features.kinds import Kind
 from crgnn.features.sentences import Sentences
 from crgnn.features.text_model import TextModel
 from crgnn.graph.matrices import SPARSE_TO_STORE, Matrix, in_best_form
-from crgnn.runtime.memory import require_memory
+from crgnn.runtime.run import PLAIN_RUN, Run
 from crgnn.tables.lists import vector_name, with_elements
 from crgnn.tables.numbers import is_missing
 from crgnn.tables.table import Table, folded
@@ -61,7 +61,7 @@ def spread_vectors(table: Table, kinds: dict[int, Kind]) -> tuple[Table, dict[in
 def parse_columns(table: Table, kinds: dict[int, Kind]) -> dict[int, Column]:
     """Raises for a cell that does not fit its column's kind."""
     numeric = sum(kind in _NUMERIC for kind in kinds.values())
-    require_memory(f"preparing {table.source}", 32 * len(table) * numeric)
+    table.require_memory(f"preparing {table.source}", 32 * len(table) * numeric)
     columns = {at: Column(table, at) for at in kinds}
     for at, kind in kinds.items():
         if kind in _PARSED_AS:
@@ -82,6 +82,7 @@ class TableEncoder:
         kinds: dict[int, Kind],
         notes: list[str],
         text_model: TextModel | None = None,
+        run: Run = PLAIN_RUN,
     ) -> Self | None:
         """None if no column tells the nodes apart. Without a `text_model`, text is TF-IDF."""
         numeric = {at: kind for at, kind in kinds.items() if kind in _NUMERIC}
@@ -90,7 +91,7 @@ class TableEncoder:
         for at, kind in kinds.items():
             column: ColumnEncoder | None = numbers.get(at)
             if kind is Kind.TEXT and text_model:
-                column = Sentences.fit(given[at], text_model)
+                column = Sentences.fit(given[at], text_model, run)
             elif kind in _WORDED:
                 column = _WORDED[kind].fit(given[at])
             if column:
@@ -125,12 +126,14 @@ class TableEncoder:
             has = "the graph has no node table" if table is None else f"{table.source} lacks them"
             raise ValueError(f"the model reads the node columns {listed(lacking)}, but {has}")
 
-    def apply(self, table: Table, parsed: dict[int, Column], notes: list[str]) -> Matrix:
-        x, gaps = self.encode(table, parsed)
+    def apply(self, table: Table, parsed: dict[int, Column], notes: list[str], run: Run) -> Matrix:
+        x, gaps = self.encode(table, parsed, run)
         notes += self.notes_on(gaps)
         return x
 
-    def encode(self, table: Table, parsed: dict[int, Column]) -> tuple[Matrix, list[int]]:
+    def encode(
+        self, table: Table, parsed: dict[int, Column], run: Run = PLAIN_RUN
+    ) -> tuple[Matrix, list[int]]:
         """With how many cells of each column it could not use.
 
         Columns are found by name. Mostly zero features come out sparse.
@@ -143,7 +146,10 @@ class TableEncoder:
         blocks, gaps = [], []
         for column in self.columns:
             at = table.find(column.name)
-            block, count = column.apply(parsed.get(at) or Column(table, at))
+            cells = parsed.get(at) or Column(table, at)
+            block, count = (
+                column.apply(cells, run) if isinstance(column, Sentences) else column.apply(cells)
+            )
             blocks.append(block)
             gaps.append(count)
         if self.intercept:

@@ -1,6 +1,7 @@
 """A graph: its edges, and what was given about its nodes. Nothing here is fitted."""
 
-from crgnn.graph.graph import Graph, Split, changed, chosen_nodes, part_of, with_features
+from crgnn.graph.graph import Graph, Split, changed, chosen_nodes, in_run, part_of, with_features
+from crgnn.graph.memory_topology import MemoryTopology
 from crgnn.graph.node_data import DataByType, NodeData
 from crgnn.graph.node_types import NodeTypes
 from crgnn.graph.relations import EdgeTimes, Relation
@@ -10,6 +11,7 @@ __all__ = [
     "DataByType",
     "EdgeTimes",
     "Graph",
+    "MemoryTopology",
     "NodeData",
     "NodeTypes",
     "Relation",
@@ -17,6 +19,7 @@ __all__ = [
     "Topology",
     "changed",
     "chosen_nodes",
+    "in_run",
     "part_of",
     "with_features",
 ]

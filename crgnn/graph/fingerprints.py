@@ -7,6 +7,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from crgnn.graph import Graph
+from crgnn.graph.csr import among
 
 _VALUES_A_BLOCK = 1 << 24
 
@@ -26,9 +27,8 @@ def of_edges_and_features(graph: Graph) -> str:
 
 def of_edges_and_ids(graph: Graph, order: np.ndarray) -> str:
     """With the nodes in this order."""
-    topology = graph.topology.among(order) if (np.diff(order) < 0).any() else graph.topology
-    digest = hashlib.sha256()
-    _add(digest, topology.incoming)
+    digest, edges = hashlib.sha256(), graph.topology.incoming
+    _add(digest, among(edges, order) if (np.diff(order) < 0).any() else edges)
     digest.update("\n".join(map(str, graph.ids[order])).encode(errors="backslashreplace"))
     return digest.hexdigest()
 

@@ -2,7 +2,9 @@
 
 import copy
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple, Self, TypedDict, TypeVar, Unpack
+from dataclasses import replace
+from operator import getitem
+from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 import scipy.sparse as sp
@@ -10,13 +12,17 @@ import torch
 from torch import Tensor
 
 from crgnn.graph.checks import checked_edges, checked_features, checked_ids, from_torch
+from crgnn.graph.csr import among
+from crgnn.graph.lazy import Lazy, MaybeLazy
 from crgnn.graph.matrices import Matrix, as_operand
+from crgnn.graph.memory_topology import MemoryTopology
 from crgnn.graph.merging import merge_edges
 from crgnn.graph.node_data import DataByType, NodeData
 from crgnn.graph.node_types import NodeTypes
 from crgnn.graph.relations import EdgeTimes, Relation, relation_in_words
 from crgnn.graph.topology import Topology
 from crgnn.ops import SparseMatrix
+from crgnn.runtime.run import Run
 from crgnn.wording import abridged, counted, option, quoted
 
 AnyGraph = TypeVar("AnyGraph", bound="Graph")
@@ -32,29 +38,6 @@ class Split(NamedTuple):
     @classmethod
     def checked(cls, parts: tuple[Any, Any, Any], num_nodes: int) -> Self:
         return cls(*(checked_ids("split", part, num_nodes) for part in parts))
-
-
-class OptionalParts(TypedDict, total=False):
-    labels: np.ndarray | None
-    classes: np.ndarray | None
-    label_column: str | None
-    label_sets: sp.csr_array | None
-    split: Split | None
-    relations: tuple[Relation, ...]
-    edge_times: EdgeTimes | None
-    bipartite_sets: NodeTypes | None
-    notes: Sequence[str]
-    notes_on_edges: Sequence[str]
-    schema: dict[str, Any] | None
-
-
-def _of_topology(name: str) -> Any:
-    def assign(graph: "Graph", value: Any) -> None:
-        graph.topology = copy.copy(graph.topology)
-        setattr(graph.topology, name, value)
-        graph.topology.is_edited = True
-
-    return property(lambda graph: getattr(graph.topology, name), assign)
 
 
 class Graph:
@@ -90,22 +73,19 @@ class Graph:
     memory with its arguments and caches what it derives: make a new one instead of changing either.
     """
 
-    adjacency: SparseMatrix = _of_topology("adjacency")
-    mean_adjacency: SparseMatrix = _of_topology("mean_adjacency")
-    edge_index: Tensor = _of_topology("edge_index")
-    edge_weight: Tensor = _of_topology("edge_weight")
     topology: Topology
     node_types: NodeTypes  # Those that the model and the files of vectors tell apart.
     node_data: DataByType
-    ids: np.ndarray
-    labels: np.ndarray | None = None
-    classes: np.ndarray | None = None
+    ids = MaybeLazy[np.ndarray]()
+    labels = MaybeLazy[np.ndarray | None]()
+    classes = MaybeLazy[np.ndarray | None]()
     label_column: str | None = None
-    label_sets: sp.csr_array | None = None
-    split: Split | None = None
-    relations: tuple[Relation, ...] = ()
-    edge_times: EdgeTimes | None = None
-    bipartite_sets: NodeTypes | None = None  # Of a graph of one type, if its data showed two.
+    label_sets = MaybeLazy[sp.csr_array | None]()
+    split = MaybeLazy[Split | None]()
+    relations = MaybeLazy[tuple[Relation, ...]](())
+    edge_times = MaybeLazy[EdgeTimes | None]()
+    bipartite_sets = MaybeLazy[NodeTypes | None]()  # Of one type, if the data showed two.
+    folder: Any = None  # The prepared folder that has exactly its edges, ids and features.
     notes: Sequence[str] = ()  # The summary's lines before those on the features,
     notes_on_edges: Sequence[str] = ()  # and after them.
     schema: dict[str, Any] | None = None  # How it was read, as JSON.
@@ -131,7 +111,7 @@ class Graph:
                 raise ValueError(f"{name} of shape {table.shape} do not fit {num_nodes} nodes")
         self.split = None if split is None else Split.checked(split, num_nodes)
         incoming, self.notes_on_edges = merge_edges(targets, sources, weights, num_nodes, directed)
-        self.topology, self.ids = Topology(incoming, directed), np.arange(num_nodes)
+        self.topology, self.ids = MemoryTopology(incoming, directed), np.arange(num_nodes)
         self.node_data = DataByType.plain(NodeData(features), num_nodes)
         self.node_types = self.node_data.types
 
@@ -141,16 +121,32 @@ class Graph:
         topology: Topology,
         node_types: NodeTypes,
         node_data: dict[str, NodeData],
-        ids: np.ndarray,
-        **others: Unpack[OptionalParts],
+        ids: np.ndarray | Lazy[np.ndarray],
+        **others: Any,
     ) -> Self:
-        """For crgnn's own readers, whose parts are checked already."""
+        """Puts together parts that are checked already. It is for crgnn's own readers.
+
+        Args:
+            topology: the edges.
+            node_types: each node's type.
+            node_data: each type's features or node table.
+            ids: each node's id.
+            **others: any of the graph's other attributes.
+
+        Returns:
+            The graph. A part that is `Lazy` is made when it is first read.
+        """
         self = cls.__new__(cls)
         self.topology, self.node_types, self.ids = topology, node_types, ids
         self.node_data = DataByType(node_types, node_data)
         for name, part in others.items():
             setattr(self, name, part)
         return self
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in ("topology", "node_data", "ids"):
+            self.folder = None
+        super().__setattr__(name, value)
 
     def subgraph(self, nodes: Any) -> "Graph":
         """Returns the graph that some nodes induce, with their ids, features and labels.
@@ -168,7 +164,10 @@ class Graph:
         nodes = checked_ids("nodes", nodes, self.num_nodes)
         if len(np.unique(nodes)) < len(nodes):
             raise ValueError("the nodes of a subgraph must be distinct")
-        part = part_of(self, nodes, self.topology.among(nodes), self.node_data.take(nodes))
+        topology = MemoryTopology(
+            among(self.topology.incoming, nodes), self.directed, self._on_host
+        )
+        part = part_of(self, nodes, topology, self.node_data.take(nodes))
         if self.relations or self.edge_times:
             numbers = np.full(self.num_nodes, -1, np.int32)
             numbers[nodes] = np.arange(len(nodes))
@@ -196,7 +195,7 @@ class Graph:
         def stay(sources: np.ndarray, targets: np.ndarray) -> np.ndarray:
             return ~np.ravel(gone[sources, targets]) if len(sources) else np.empty(0, bool)
 
-        topology = Topology(edges - edges.multiply(gone), self.directed)
+        topology = MemoryTopology(edges - edges.multiply(gone), self.directed, self._on_host)
         rest = changed(self, topology=topology, notes=(), notes_on_edges=())
         rest.relations = tuple(r.keep(stay(r.edges.row, r.edges.col)) for r in self.relations)
         if timed := self.edge_times:
@@ -239,7 +238,36 @@ class Graph:
             The same graph on that device, or this one if it is there already.
         """
         device = torch.empty(0, device=device).device  # "cuda" gets its number.
-        return self if device == self.device else changed(self, topology=self.topology.to(device))
+        return self if device == self.device else in_run(self, replace(self.run, device=device))
+
+    @property
+    def run(self) -> Run:
+        return self.topology.run
+
+    @property
+    def _on_host(self) -> Run:
+        return replace(self.run, device=torch.device("cpu"))
+
+    @property
+    def _in_memory(self) -> MemoryTopology:
+        assert isinstance(self.topology, MemoryTopology), "the edges stay in their files"
+        return self.topology
+
+    @property
+    def adjacency(self) -> SparseMatrix:
+        return self.topology.layer_matrix()
+
+    @property
+    def mean_adjacency(self) -> SparseMatrix:
+        return self.topology.layer_matrix(mean=True)
+
+    @property
+    def edge_index(self) -> Tensor:
+        return self._in_memory.edge_index
+
+    @property
+    def edge_weight(self) -> Tensor:
+        return self._in_memory.edge_weight
 
     @property
     def device(self) -> torch.device:
@@ -279,7 +307,7 @@ class Graph:
     @property
     def summary(self) -> str:
         """What was read, merged, dropped, filled in and ignored: a line each."""
-        isolated = self.topology.isolated
+        isolated = self._in_memory.isolated
         kind = ("weighted " * self.weighted) + ("directed" if self.directed else "undirected")
         sizes = [
             counted(self.num_nodes, "node") + f" ({isolated:,} isolated)" * bool(isolated),
@@ -296,12 +324,14 @@ class Graph:
         return "\n".join([*lines, ", ".join(sizes)])
 
     def _relation_sizes(self) -> list[tuple[tuple[str, ...], int]]:
+        if manifest := self.folder and self.folder.manifest:
+            return list(zip(manifest.relations, manifest.relation_sizes, strict=True))
         return [(relation.key, relation.edges.nnz) for relation in self.relations]
 
     @property
     def undirected_adjacency(self) -> SparseMatrix:
         """Â as it would be without `directed`."""
-        return self.topology.symmetrised_adjacency if self.directed else self.adjacency
+        return self._in_memory.undirected_adjacency if self.directed else self.adjacency
 
     def feature_tensor(
         self, *, dense: bool = False, unit_rows: bool = False
@@ -331,8 +361,14 @@ def _sizes(named: Iterable[tuple[str, int]]) -> str:
 def changed(graph: AnyGraph, **attributes: Any) -> AnyGraph:
     """A copy with other attributes, which are not checked. What it derives stays with it."""
     other = copy.copy(graph)
-    vars(other).update({"topology": copy.copy(graph.topology)} | attributes)
+    vars(other)["topology"] = copy.copy(graph.topology)
+    for name, value in attributes.items():
+        setattr(other, name, value)
     return other
+
+
+def in_run(graph: AnyGraph, run: Run) -> AnyGraph:
+    return changed(graph, topology=graph.topology.on(run), folder=graph.folder)
 
 
 def chosen_nodes(graph: Graph, type_name: str | None) -> np.ndarray:
@@ -350,10 +386,10 @@ def part_of(
 ) -> Graph:
     if isinstance(node_data, NodeData):
         node_data = DataByType.plain(node_data, len(nodes))
-    labels = None if graph.labels is None else graph.labels[nodes]
-    of_nodes = {"node_data": node_data, "ids": graph.ids[nodes], "labels": labels, "split": None}
-    of_nodes["label_sets"] = None if graph.label_sets is None else graph.label_sets[nodes]
-    of_nodes["node_types"] = graph.node_types.take(nodes)
-    of_nodes["bipartite_sets"] = graph.bipartite_sets and graph.bipartite_sets.take(nodes)
-    of_nodes |= dict.fromkeys(("notes", "notes_on_edges", "relations"), ())
-    return changed(graph, topology=topology, edge_times=None, **of_nodes)
+    part = changed(graph, topology=topology, node_data=node_data, split=None, edge_times=None)
+    part.notes = part.notes_on_edges = part.relations = ()
+    part.ids, part.node_types = Lazy(getitem, graph.ids, nodes), graph.node_types.take(nodes)
+    part.bipartite_sets = graph.bipartite_sets and graph.bipartite_sets.take(nodes)
+    part.labels = None if graph.labels is None else graph.labels[nodes]
+    part.label_sets = None if graph.label_sets is None else graph.label_sets[nodes]
+    return part

@@ -6,14 +6,18 @@ from typing import Any, Self
 import numpy as np
 import scipy.sparse as sp
 
+from crgnn.graph.lazy import Lazy, MaybeLazy
 from crgnn.graph.matrices import Matrix
-from crgnn.graph.node_types import ONE_TYPE, NodeTypes
+from crgnn.graph.node_types import NodeTypes
+from crgnn.wording import ONE_TYPE
 
 
 class NodeData:
     """Of the nodes of one type: here, features that are checked. A subclass may make its own."""
 
-    def __init__(self, features: Matrix | None) -> None:
+    _features = MaybeLazy[Matrix | None]()
+
+    def __init__(self, features: Matrix | Lazy | None) -> None:
         self._features = features
 
     @property
@@ -25,11 +29,11 @@ class NodeData:
         """The features as they are kept, which costs nothing."""
         return [] if self.features is None else [self.features]
 
-    @property
+    @cached_property
     def width(self) -> int:
         return sum(x.shape[1] for x in self.matrices)
 
-    @property
+    @cached_property
     def nonzeros(self) -> int | None:
         """Of the features, if they are sparse."""
         x: Any = self.features

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
@@ -11,9 +11,8 @@ import torch
 from torch import Tensor
 
 from crgnn import ops
-from crgnn.wording import listed, quoted
+from crgnn.wording import ONE_TYPE, listed, quoted
 
-ONE_TYPE = "node"  # The type of a plain graph's nodes.
 _ANY = 2**62
 
 
@@ -106,3 +105,9 @@ class NodeTypes:
             parts = self.numbers.argsort(kind="stable"), starts[self.numbers], sizes[self.numbers]
             self._groups[device] = _Groups(*(torch.from_numpy(part).to(device) for part in parts))
         return self._groups[device]
+
+
+def joined_ids(by_type: list[Any]) -> np.ndarray:
+    parts = [own if isinstance(own, np.ndarray) else own.to_numpy() for own in by_type]
+    parts = [own for own in parts if len(own)] or parts[:1]
+    return np.concatenate(parts, dtype=object if len({own.dtype for own in parts}) > 1 else None)

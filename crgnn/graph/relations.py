@@ -7,9 +7,8 @@ import numpy as np
 import scipy.sparse as sp
 
 from crgnn.graph.merging import merge_relation
-from crgnn.graph.node_types import ONE_TYPE, NodeTypes
-
-UNNAMED = "to"  # The name of a relation that was given none, as in PyG.
+from crgnn.graph.node_types import NodeTypes
+from crgnn.wording import ONE_TYPE, UNNAMED
 
 
 def relation_in_words(source: str, name: str, target: str) -> str:

@@ -16,11 +16,10 @@ from crgnn.ops.blocks import Windows
 from crgnn.ops.buffers import aligned, empty
 from crgnn.ops.series import product
 from crgnn.ops.sparse import identity_matrix
-from crgnn.runtime import scratch
 from crgnn.runtime.blocks import row_blocks
 from crgnn.runtime.paging import Stacked, read_in
 from crgnn.runtime.progress import counting
-from crgnn.runtime.shares import Share
+from crgnn.runtime.row_partition import RowPartition
 
 _ENTRIES_A_BLOCK, _ROWS_A_BLOCK = 1 << 21, 1 << 17
 _BYTES_A_STRIP, _LEAST_ENTRIES_A_STRIP = 1 << 28, 8  # Each strip reads and writes the sums again.
@@ -76,16 +75,16 @@ class StoredEdges:
     """
 
     shards: list[Rows]
-    share: Share
+    partition: RowPartition
     window_bytes: int
 
     @property
     def shape(self) -> tuple[int, int]:
-        return self.share.total, self.share.total
+        return self.partition.total, self.partition.total
 
     @cached_property
     def indptr(self) -> np.ndarray:
-        degrees = self.share.whole(np.concatenate([np.diff(own.indptr) for own in self.shards]))
+        degrees = self.partition.whole(np.concatenate([np.diff(own.indptr) for own in self.shards]))
         indptr = np.zeros(len(degrees) + 1, np.int64)
         np.cumsum(degrees, out=indptr[1:])
         return indptr
@@ -113,8 +112,8 @@ class StoredEdges:
         return self._by_place([own.kinds for own in self.shards])
 
     def _by_place(self, parts: list[Any]) -> Any:
-        bounds = tuple(self.indptr[list(self.share.bounds)].tolist())
-        return replace(self.share, bounds=bounds).view(Stacked(parts))
+        bounds = tuple(self.indptr[list(self.partition.bounds)].tolist())
+        return replace(self.partition, bounds=bounds).view(Stacked(parts))
 
     @cached_property
     def blocks(self) -> list[Rows]:
@@ -130,16 +129,18 @@ class StoredEdges:
             rows, _, weights, _ = block.entries()
             return np.bincount(rows - block.first, weights, len(block.indptr) - 1).astype(float)
 
-        return self.share.whole(np.concatenate(list(map(of_block, self.blocks))))
+        return self.partition.whole(np.concatenate(list(map(of_block, self.blocks))))
 
     def merged(self, weighings: list[Weigh], combine: np.ufunc) -> "StoredEdges":
         """With one entry for each pair of nodes, in working files where it differs from this.
 
         Under each weighing, a pair's entries are combined. The largest result is its weight.
         """
-        share, room = self.share, sum(len(own.indices) for own in self.shards)
-        indices, weights = (scratch.spacious(room, 1, t)[:, 0] for t in (np.int32, np.float32))
-        indptr, filled, weighted = np.zeros(share.size + 1, np.int64), 0, False
+        partition, room = self.partition, sum(len(own.indices) for own in self.shards)
+        indices, weights = (
+            partition.run.spacious(room, 1, t)[:, 0] for t in (np.int32, np.float32)
+        )
+        indptr, filled, weighted = np.zeros(partition.size + 1, np.int64), 0, False
         for block in counting("weighing the edges", self.blocks):
             rows, columns, *_ = entries = block.entries()
             if not len(rows):
@@ -150,9 +151,9 @@ class StoredEdges:
             new = slice(filled, filled := filled + len(found))
             indices[new], weights[new] = columns[starts], found
             counts = np.bincount(rows[starts] - block.first)
-            indptr[block.first - share.own.start + 1 :][: len(counts)] = counts
+            indptr[block.first - partition.own.start + 1 :][: len(counts)] = counts
             weighted |= bool((found != 1).any())
-        weighted, first = share.workers.any(weighted), share.own.start
+        weighted, first = partition.workers.any(weighted), partition.own.start
         if filled < room:
             kept = weights[:filled] if weighted else None
             return replace(self, shards=[Rows(first, indptr.cumsum(), indices[:filled], kept)])
@@ -193,12 +194,12 @@ class StoredMatrix:
         The rows of x come a window at a time, and each window meets the entries in its columns.
         """
         edges, out = self.edges, empty(x, x.shape)
-        share, windows = edges.share, Windows(edges.shape[1], self.loop, self.scales)
+        partition, windows = edges.partition, Windows(edges.shape[1], self.loop, self.scales)
         most = max(1, edges.window_bytes // (x.shape[1] * x.dtype.itemsize))
-        for columns, window in share.in_turn(partial(self._scaled, x), most):
+        for columns, window in partition.in_turn(partial(self._scaled, x), most):
             strips = self._strips(window)
             for block in _read_ahead(edges.blocks):
-                start = block.first - share.own.start
+                start = block.first - partition.own.start
                 rows = slice(start, start + len(block.indptr) - 1)
                 so_far = None if addend is None else addend[rows]
                 for first, last in strips:
@@ -211,7 +212,7 @@ class StoredMatrix:
 
     def _scaled(self, x: Tensor, rows: slice) -> Tensor:
         """Those of S x, in memory: a gather from a file would wait for the disk."""
-        x, first = x[rows], self.edges.share.own.start + rows.start
+        x, first = x[rows], self.edges.partition.own.start + rows.start
         if not x.is_cpu or not len(x):
             scaled = torch.empty_like(x)
         else:

@@ -12,9 +12,9 @@ import torch
 from torch import Tensor
 
 from crgnn.ops.buffers import empty
-from crgnn.runtime import scratch
 from crgnn.runtime.blocks import row_blocks
 from crgnn.runtime.footprint import CACHE_LINE
+from crgnn.runtime.run import Run
 from crgnn.runtime.workers import Workers
 
 OfSlice = Callable[[slice], Tensor]
@@ -80,25 +80,20 @@ def empty_column_block(like: Tensor, nodes: int, width: int, half: bool) -> Tens
 
 
 def build(
-    nodes: int, width: int, compute: OfSlice, workers: Workers, half: bool, most: int
+    nodes: int, width: int, compute: OfSlice, run: Run, half: bool, most: int
 ) -> ColumnBlocks:
     """From a function that gives `most` of the columns, or with `half` twice as many in float16."""
-    shared_out = -(-width // (workers.count * CACHE_LINE)) * CACHE_LINE
-    step, dtype = (
-        min(most * (1 + half), shared_out),
-        np.float16 if half else np.float32,
-    )
+    shared_out = -(-width // (run.workers.count * CACHE_LINE)) * CACHE_LINE
+    step, dtype = min(most * (1 + half), shared_out), np.float16 if half else np.float32
     columns = [slice(start, min(start + step, width)) for start in range(0, width, step)]
-    arrays = [
-        scratch.spacious(nodes, at.stop - at.start, dtype, of_columns=width) for at in columns
-    ]
+    arrays = [run.spacious(nodes, at.stop - at.start, dtype, of_columns=width) for at in columns]
     parts = [torch.from_numpy(array) for array in arrays]
-    _fill(parts, lambda at: compute(columns[at]), workers)
-    return ColumnBlocks(parts, workers.device, workers)
+    _fill(parts, lambda at: compute(columns[at]), run.workers)
+    return ColumnBlocks(parts, run.device, run.workers)
 
 
 def _fill(parts: list[Tensor], compute: Callable[[int], Tensor], workers: Workers) -> None:
     for at in range(workers.rank, len(parts), workers.count):
         parts[at].copy_(compute(at))
     for at, part in enumerate(parts):
-        workers.share(part, owner=at % workers.count)
+        workers.broadcast(part, owner=at % workers.count)

@@ -1,6 +1,5 @@
 """The encoder's output for every node, from all its neighbours: in one pass, or layer by layer."""
 
-from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property, partial
 from typing import Any, cast
 
@@ -16,12 +15,9 @@ from crgnn.ops.buffers import empty
 from crgnn.ops.series import product
 from crgnn.ops.sparse import identity_matrix
 from crgnn.recipe import Recipe
-from crgnn.runtime import scratch
 from crgnn.runtime.blocks import row_blocks
-from crgnn.runtime.bounded import within_memory
 from crgnn.runtime.footprint import panel_width
 from crgnn.runtime.progress import counting
-from crgnn.runtime.workers import Workers
 
 
 class OnePass:
@@ -29,7 +25,7 @@ class OnePass:
 
     def __init__(self, encoder: Encoder, prepared: Graph, recipe: Recipe) -> None:
         self._encoder, self._recipe = encoder, recipe
-        self.graph, self.device = prepared, prepared.device
+        self.graph, self.device, self.run = prepared, prepared.device, prepared.run
 
     @cached_property
     def batch(self) -> Batch:
@@ -56,19 +52,17 @@ class Layerwise:
     its own rows of every block.
     """
 
-    def __init__(self, encoder: Encoder, prepared: Graph, recipe: Recipe, workers: Workers) -> None:
-        self._encoder, stored = encoder, prepared.topology.is_stored
-        self._workers = Workers(workers.device) if stored else workers
-        self._size, self._most = (
-            prepared.topology.share.size,
-            panel_width(prepared.num_nodes, stored),
-        )
-        self.graph, self.device = prepared.to("cpu"), workers.device
-        self._rows, self._mean = FeatureRows(prepared, recipe, workers.device), recipe.mean
+    def __init__(self, encoder: Encoder, prepared: Graph, recipe: Recipe) -> None:
+        self._encoder, self.run, stored = encoder, prepared.run, prepared.topology.is_stored
+        self._sharing = self.run.alone() if stored else self.run
+        self._size = prepared.topology.partition.size
+        self._most = panel_width(prepared.num_nodes, stored)
+        self.graph, self.device = prepared.to("cpu"), prepared.device
+        self._rows, self._mean = FeatureRows(prepared, recipe, self.device), recipe.mean
 
     def embed(self) -> Tensor:
         encoded = self.encoded()
-        z = torch.from_numpy(scratch.spacious(encoded.nodes, encoded.width))
+        z = torch.from_numpy(self.run.spacious(encoded.nodes, encoded.width))
         for rows in row_blocks(*z.shape):
             torch.cat([part[rows] for part in encoded.parts], dim=1, out=z[rows])
         return z
@@ -105,17 +99,10 @@ class Layerwise:
         return ByRows(nodes, len(layer.bias), embed)
 
     def build(self, width: int, compute: OfSlice, half: bool = False) -> ColumnBlocks:
-        return build(self._size, width, compute, self._workers, half, self._most)
+        return build(self._size, width, compute, self._sharing, half, self._most)
 
 
 Inference = OnePass | Layerwise
-
-
-def room_for(graph: Graph) -> AbstractContextManager[None]:
-    """Around the work on a graph."""
-    return (
-        within_memory(graph.topology.share.workers) if graph.topology.is_stored else nullcontext()
-    )
 
 
 def _columns_of_layer(

@@ -12,13 +12,12 @@ from torch import Tensor
 from crgnn.features.concatenation import Concatenation
 from crgnn.graph import Graph
 from crgnn.inference.column_blocks import ByRows, ColumnBlocks, empty_column_block, row_blocks_of
-from crgnn.inference.passes import Inference, room_for
+from crgnn.inference.passes import Inference
 from crgnn.inference.smoothing import fits_float16, smoothed_along, smoothed_whole
 from crgnn.inference.vectors import Part, Vectors
 from crgnn.ops.series import power_series
 from crgnn.recipe import Recipe
 from crgnn.runtime.blocks import sampled_rows
-from crgnn.runtime.devices import running_on
 from crgnn.runtime.progress import Progress
 
 _SAMPLED_ROWS = 1 << 14
@@ -40,7 +39,7 @@ class PostProcessing:
         """The columns that vary most once they are weighed get the room beside the encoder's."""
         if joined is None:
             return cls()
-        x = prepared.topology.share.view(np.asarray(prepared.features))
+        x = prepared.topology.partition.view(np.asarray(prepared.features))
         variances = x[sampled_rows(len(x), _SAMPLED_ROWS)].var(axis=0, dtype=float)
         weights, start = joined.weights, joined.position_width
         gains, own = np.ones(joined.width), slice(start, start + joined.component_width)
@@ -74,7 +73,7 @@ class PostProcessing:
         """
         z: ByRows | ColumnBlocks
         half = basis is not None and fits_float16(inference.graph)
-        with running_on(inference.device), room_for(inference.graph):
+        with inference.run.computing():
             if basis is None:
                 z = stored = smoothed_whole(inference, recipe)
             else:
@@ -85,7 +84,9 @@ class PostProcessing:
                 parts.append(Part(self._own(inference, recipe, half), self.own_weight))
             if self.plain_columns:
                 parts.append(Part(self._plain(inference)))
-        return Vectors(parts, recipe.unit_output, inference.device, inference.graph.topology.share)
+        return Vectors(
+            parts, recipe.unit_output, inference.device, inference.graph.topology.partition
+        )
 
     def _own(self, inference: Inference, recipe: Recipe, half: bool) -> ColumnBlocks:
         graph, device, weights = inference.graph, inference.device, recipe.own_smoothing

@@ -15,7 +15,6 @@ from torch.nn.functional import normalize
 
 from crgnn.features.rows import FeatureRows
 from crgnn.graph import Graph
-from crgnn.graph.adjacency import row_sums
 from crgnn.inference.column_blocks import ByRows, ColumnBlocks, empty_column_block
 from crgnn.inference.passes import Inference
 from crgnn.objectives import Encoder
@@ -26,7 +25,6 @@ from crgnn.ops.series import power_series
 from crgnn.recipe import Recipe
 from crgnn.runtime.blocks import row_blocks
 from crgnn.runtime.progress import Progress, counting
-from crgnn.sampling.stored import sampled_rows_of
 
 _FEWEST_ENTRIES = 1 << 19  # With fewer, smoothing every column takes a fraction of a second.
 _MOST_RIPPLE = 0.03  # As a share of a node's own weight.
@@ -43,7 +41,7 @@ def fit_basis(encoder: Encoder, prepared: Graph, recipe: Recipe, seed: int) -> T
         return None
     count, device = prepared.num_nodes, prepared.device
     nodes = permutation_slice(count, seed, 0, min(count, _SAMPLED_NODES))
-    block, nodes = sampled_rows_of(prepared.to("cpu").adjacency, nodes, _SAMPLED_NEIGHBOURS, seed)
+    block, nodes = prepared.to("cpu").topology.sample(nodes, _SAMPLED_NEIGHBOURS, seed)
     x = FeatureRows(prepared, recipe, device).take(nodes)
     z = normalize(encoder.module(x.to(device), block.to(device))).nan_to_num_()
     vectors = torch.linalg.eigh(dense_times(z.T, z).double()).eigenvectors
@@ -79,7 +77,7 @@ def with_fewer_powers(weights: tuple[float, ...]) -> list[float]:
 def fits_float16(graph: Graph) -> bool:
     """A power of Â can grow a value by the root of the highest weighted degree."""
     edges = graph.topology.incoming
-    degrees = row_sums(edges) if graph.weighted else np.diff(edges.indptr)
+    degrees = graph.topology.degrees() if graph.weighted else np.diff(edges.indptr)
     return bool(degrees.max(initial=0) <= _HIGHEST_DEGREE)
 
 

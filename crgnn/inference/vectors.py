@@ -8,11 +8,11 @@ import torch
 from torch import Tensor
 
 from crgnn.inference.column_blocks import ByRows, ColumnBlocks
-from crgnn.runtime import memory, scratch
+from crgnn.runtime import memory
 from crgnn.runtime.blocks import row_blocks
 from crgnn.runtime.devices import running_on
 from crgnn.runtime.progress import counting
-from crgnn.runtime.shares import Share
+from crgnn.runtime.row_partition import RowPartition
 from crgnn.runtime.workers import in_contact
 
 _SHORTEST = 1e-12  # A shorter row is taken for zeros.
@@ -27,13 +27,13 @@ class Part(NamedTuple):
 class Vectors:
     """The parts side by side. With `unit`, each row is then scaled to length 1.
 
-    Its rows are those of this worker's `share`.
+    Its rows are those of this worker's `partition`.
     """
 
     parts: list[Part]
     unit: bool
     device: torch.device
-    share: Share
+    partition: RowPartition
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -46,15 +46,15 @@ class Vectors:
 
     def whole(self) -> np.ndarray:
         """Every worker's rows. In a nameless file, if they would take half of the free memory."""
-        size = 4 * self.shape[0] * self.shape[1]
-        fits = size <= scratch.LARGEST_IN_MEMORY or 2 * size <= memory.available_bytes()
-        z = np.empty(self.shape, np.float32) if fits else scratch.in_a_file(*self.shape)
+        run, size = self.partition.run, 4 * self.shape[0] * self.shape[1]
+        fits = not run.is_large(size) or 2 * size <= memory.available_bytes()
+        z = np.empty(self.shape, np.float32) if fits else run.in_a_file(*self.shape)
         for rows in counting("gathering the vectors", list(row_blocks(*self.shape))):
             self._fill(z[rows], rows)
-        if not self.share.is_spread:
+        if not self.partition.is_spread:
             return z
         with in_contact():
-            return self.share.whole(z)
+            return self.partition.whole(z)
 
     def _fill(self, out: np.ndarray, rows: slice) -> None:
         """All the scales are found first, so that each value is multiplied and stored once."""

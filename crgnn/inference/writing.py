@@ -10,24 +10,23 @@ from crgnn.graph import Graph
 from crgnn.inference.vectors import Vectors
 from crgnn.io import outputs, part_files
 from crgnn.io.files import checksum_of
-from crgnn.io.prepared.graph import as_stored, ids_to_write
+from crgnn.io.prepared.graph import ids_to_write
 from crgnn.runtime.workers import Workers, in_contact
 
 
 def write_vectors(path: Path, z: Vectors, graph: Graph, node_type: str | None = None) -> int:
     """Returns the number of rows. If the vectors are spread, every worker must call it."""
-    share, types = z.share, graph.node_types.take(z.share.own)
+    partition, types = z.partition, graph.node_types.take(z.partition.own)
     with in_contact():
-        stored = share.is_spread and as_stored(graph)
-        ids = stored.own_ids(share.workers) if stored else ids_to_write(graph)
+        ids = ids_to_write(graph, partition.run)
         rows: outputs.Rows = z
         if node_type is not None:
-            chosen = share.among(graph.nodes_of_type(node_type))[1]
+            chosen = partition.among(graph.nodes_of_type(node_type))[1]
             rows, ids, types = outputs.SomeRows(z, chosen), ids.take(chosen), types.take(chosen)
-        if not share.is_spread:
+        if not partition.is_spread:
             outputs.write_embeddings(path, ids, rows, types)
             return len(ids)
-        workers = share.workers
+        workers = partition.workers
         workers.each(lambda: part_files.clear(path))
         part = path / part_files.part_name(workers.rank, workers.count)
         with _in_step(rows, workers) as paced:

@@ -16,8 +16,6 @@ from crgnn.features.kinds import Kind
 from crgnn.features.table_encoder import spread_vectors
 from crgnn.graph import EdgeTimes, NodeTypes, Split
 from crgnn.graph.checks import checked_edges
-from crgnn.graph.node_types import ONE_TYPE
-from crgnn.graph.relations import UNNAMED
 from crgnn.ingest import edge_values, foreign_keys, labels
 from crgnn.ingest.contents import Contents, EdgeChunk, NodeSet
 from crgnn.ingest.feature_matrix import FeatureMatrix
@@ -28,7 +26,7 @@ from crgnn.ingest.sources import EdgeSource, Key, NodeSource, Sources, ids_of
 from crgnn.ops.sparse import MAX_SIDE
 from crgnn.tables import ids
 from crgnn.tables.table import Storage, Table, repeated
-from crgnn.wording import counted, listed, option, quoted
+from crgnn.wording import ONE_TYPE, UNNAMED, counted, listed, option, quoted
 
 
 @dataclass(eq=False)
@@ -60,7 +58,8 @@ def build(sources: Sources) -> Contents:
         own = [(e, side) for e in edges for side in (0, 1) if e.source.key[2 * side] == name]
         with source.naming():
             types[name] = _nodes(source, own, sources.storage)
-            found = labels.of_nodes(source, types[name].ids, source.notes)
+            budget = sources.storage.budget if sources.storage else None
+            found = labels.of_nodes(source, types[name].ids, source.notes, budget)
             if found and (len(found.classes) or len(sources.nodes) == 1):
                 labelled[name] = found
                 source.notes.append(found.describe())
@@ -92,7 +91,7 @@ def build(sources: Sources) -> Contents:
 
 def _nodes(source: NodeSource, endpoints: Endpoints, storage: Storage | None) -> NodeSet:
     section, numbered, table = source.section, source.numbered, source.table
-    matrix = FeatureMatrix.of(source)
+    matrix = FeatureMatrix.of(source, storage.budget if storage else None)
     if numbered:
         found: Any = numbered.node_ids(matrix.rows if matrix else None)
     else:

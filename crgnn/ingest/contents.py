@@ -14,11 +14,13 @@ import scipy.sparse as sp
 
 from crgnn.features.kinds import Kind
 from crgnn.features.node_table import NodeTable
-from crgnn.graph import EdgeTimes, Graph, NodeData, NodeTypes, Relation, Split, Topology
+from crgnn.graph import EdgeTimes, Graph, MemoryTopology, NodeData, NodeTypes, Relation, Split
 from crgnn.graph.merging import merge_edges
+from crgnn.graph.node_types import joined_ids
 from crgnn.ingest.feature_matrix import FeatureMatrix
 from crgnn.ingest.labels import Labels
 from crgnn.ingest.sources import FittedColumns, Key
+from crgnn.runtime.run import Run
 from crgnn.tables.table import Table
 
 
@@ -62,19 +64,19 @@ class Contents:
     schema: dict[str, Any] | None
 
 
-def graph_in_memory(contents: Contents) -> Graph:
+def graph_in_memory(contents: Contents, run: Run) -> Graph:
     types = NodeTypes.in_turn({name: own.count for name, own in contents.types.items()})
     count, directed, labels = len(types.numbers), contents.directed, contents.labels
     edges = EdgeChunk(*map(_joined, zip(*contents.edges, strict=True)))
     times = EdgeTimes(*map(_joined, zip(*contents.times, strict=True))) if contents.times else None
     incoming, merged = merge_edges(edges.targets, edges.sources, edges.weights, count, directed)
-    topology, relations = Topology(incoming, directed), _relations(edges, contents, count)
+    topology, relations = MemoryTopology(incoming, directed), _relations(edges, contents, count)
     if contents.bipartite_sets:
         relations = (Relation.between_sides(contents.bipartite_sets, topology.undirected),)
     return Graph.from_parts(
         topology,
         types,
-        {name: _node_data(own) for name, own in contents.types.items()},
+        {name: _node_data(own, run) for name, own in contents.types.items()},
         joined_ids([own.ids for own in contents.types.values()]),
         labels=labels and labels.numbers,
         classes=labels and labels.classes,
@@ -88,12 +90,6 @@ def graph_in_memory(contents: Contents) -> Graph:
         notes_on_edges=merged,
         schema=contents.schema,
     )
-
-
-def joined_ids(by_type: list[Any]) -> np.ndarray:
-    parts = [own if isinstance(own, np.ndarray) else own.to_numpy() for own in by_type]
-    parts = [own for own in parts if len(own)] or parts[:1]
-    return np.concatenate(parts, dtype=object if len({own.dtype for own in parts}) > 1 else None)
 
 
 def _joined(parts: tuple[Any, ...]) -> Any:
@@ -114,10 +110,10 @@ def _relations(edges: EdgeChunk, contents: Contents, count: int) -> tuple[Relati
     return tuple(Relation.merged(key, matrix, contents.directed) for key, matrix in named)
 
 
-def _node_data(nodes: NodeSet) -> NodeData:
+def _node_data(nodes: NodeSet, run: Run) -> NodeData:
     with nodes.naming():
         matrix = nodes.matrix and nodes.matrix.whole()
         if nodes.table is None:
             return NodeData(matrix)
         data = NodeTable(nodes.table, nodes.kinds, matrix)
-        return data.encoded_by(nodes.fitted.table_encoder) if nodes.fitted else data
+        return data.encoded_by(nodes.fitted.table_encoder, run) if nodes.fitted else data

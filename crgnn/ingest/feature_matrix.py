@@ -15,17 +15,21 @@ from crgnn.wording import option
 
 class FeatureMatrix:
     def __init__(
-        self, given: Any, name: str = "the feature matrix", is_checked: bool = False
+        self,
+        given: Any,
+        name: str = "the feature matrix",
+        is_checked: bool = False,
+        budget: int | None = None,
     ) -> None:
         self.name = str(given) if is_path(given) else name
-        x = read_features(Path(given).expanduser()) if is_path(given) else from_torch(given)
+        x = read_features(Path(given).expanduser(), budget) if is_path(given) else from_torch(given)
         is_mapped = isinstance(x, np.memmap) and x.ndim == 2 and x.size > 0
         self._x = x if is_mapped or is_checked else self._checked(x, 0)
         self._is_checked = is_checked or not is_mapped
         (self.rows, self.columns), self.is_sparse = self._x.shape, sp.issparse(x)
 
     @classmethod
-    def of(cls, source: NodeSource) -> Self | None:
+    def of(cls, source: NodeSource, budget: int | None) -> Self | None:
         """The schema's, or else that of the graph's own file."""
         section, own = source.section, source.numbered and source.numbered.features
         if section.features is None:
@@ -35,7 +39,7 @@ class FeatureMatrix:
                 f"{option('unknown_nodes', 'add')} would add nodes that have no row in "
                 f"{option('features')}: list them in the node table"
             )
-        matrix = cls(section.features)
+        matrix = cls(section.features, budget=budget)
         source.notes += [f"ignored the graph's own features for {matrix.name}"] * (own is not None)
         return matrix
 

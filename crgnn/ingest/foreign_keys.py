@@ -8,7 +8,6 @@ import pyarrow.compute as pc
 
 from crgnn.ingest.schema import EdgeSection
 from crgnn.ingest.sources import EdgeSource, NodeSource, ids_of
-from crgnn.runtime.memory import require_memory
 from crgnn.tables import lists
 from crgnn.tables.numbers import missing_cells
 from crgnn.tables.table import Table, taken, words_of
@@ -32,7 +31,7 @@ def edges_of(type_name: str, nodes: NodeSource) -> Iterator[EdgeSource]:
 def _edge_table(nodes: NodeSource, at: int) -> Table:
     """From each row to what its cell names."""
     table, mark = nodes.rows, lists.FORMATS.get(nodes.rows.format(at))
-    require_memory(f"the key {quoted(table.names[at])}", _COPIES * table.columns[at].nbytes)
+    table.require_memory(f"the key {quoted(table.names[at])}", _COPIES * table.columns[at].nbytes)
     rows = np.flatnonzero(~missing_cells(table.text(at)).to_numpy())
     keys = taken(table.columns[at], rows)
     if mark and len(rows):

@@ -4,7 +4,6 @@ from collections.abc import Callable, Mapping
 from dataclasses import fields
 from typing import Any
 
-from crgnn.graph.node_types import ONE_TYPE
 from crgnn.ingest.guesses import type_names
 from crgnn.ingest.schema import (
     FEATURE_KEYS,
@@ -16,7 +15,7 @@ from crgnn.ingest.schema import (
     refuse,
 )
 from crgnn.tables.table import folded
-from crgnn.wording import listed, option, quoted, spells_flags
+from crgnn.wording import ONE_TYPE, listed, option, quoted, spells_flags
 
 Options = dict[str, Any]  # The keywords that were given.
 # The first row of a table of nodes or of labels, or nothing if it is no table.

@@ -72,11 +72,14 @@ class Labels(NamedTuple):
         return line + "; not used in training"
 
 
-def of_nodes(source: NodeSource, node_ids: Any, notes: list[str]) -> Labels | None:
+def of_nodes(
+    source: NodeSource, node_ids: Any, notes: list[str], budget: int | None
+) -> Labels | None:
     """Those of one type: from a table of their own, a column of the node table, or an array."""
     section, count = source.section, len(node_ids)
     if section.labels is not None or section.label_column is not None:
-        require_memory(f"labelling {count:,} nodes", _BYTES_A_NODE * count, "leave out the labels")
+        job, advice = f"labelling {count:,} nodes", "leave out the labels"
+        require_memory(job, _BYTES_A_NODE * count, advice, budget=budget)
     if source.labels:
         return _of_table(source.labels, node_ids, source, notes)
     if section.label_column is not None and section.labels is None:

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from crgnn.graph import Graph
-from crgnn.graph.node_types import ONE_TYPE
 from crgnn.ingest import named_graphs as named
 from crgnn.ingest.adapters.published_folders import holds_a_graph
 from crgnn.ingest.builder import build
@@ -19,9 +18,10 @@ from crgnn.ingest.schema_file import is_schema, read_schema
 from crgnn.ingest.schema_inference import SavedModel, infer, node_files, stated_schema
 from crgnn.io.prepared.graph import open_prepared
 from crgnn.io.prepared.layout import is_part_of_a_graph, prepared_folder
+from crgnn.runtime.run import PLAIN_RUN, Run
 from crgnn.tables.file_sets import files_of, names_files
 from crgnn.tables.table import Column
-from crgnn.wording import SEE_PREPARE
+from crgnn.wording import ONE_TYPE, SEE_PREPARE
 
 Columns = Column | Sequence[Column]
 
@@ -153,11 +153,13 @@ def complete_schema(source: Any, options: Options) -> tuple[dict[str, Any], list
     return as_dict(sources.schema), sources.all_notes()
 
 
-def read_graph(source: Any, options: Options, model: SavedModel | None = None) -> Graph:
+def read_graph(
+    source: Any, options: Options, model: SavedModel | None = None, run: Run = PLAIN_RUN
+) -> Graph:
     if ready := ready_graph(source, options):
-        return ready.open()
+        return ready.open(run)
     try:
-        return graph_in_memory(build(infer(source, options, model=model)))
+        return graph_in_memory(build(infer(source, options, model=model, run=run)), run)
     except MemoryError as error:
         if not names_files(source) or " memory" not in str(error):
             raise
@@ -166,7 +168,7 @@ def read_graph(source: Any, options: Options, model: SavedModel | None = None) -
 
 class ReadyGraph(NamedTuple):
     source: Any
-    open: Callable[[], Graph]
+    open: Callable[[Run], Graph]
 
 
 def ready_graph(source: Any, options: Options) -> ReadyGraph | None:

@@ -15,6 +15,7 @@ from crgnn.ingest.adapters.array_files import read_arrays
 from crgnn.ingest.labels import labels_of_array
 from crgnn.io.download import fetch, fetch_archive
 from crgnn.io.generated import generated_graph
+from crgnn.runtime.run import PLAIN_RUN, Run
 
 _HOST = "https://github.com"
 _PLANETOID = "kimiyoung/planetoid/raw/af6abf468a772cc055bec88c52e4d6f51b7c37e3/data"
@@ -46,14 +47,14 @@ _ARCHIVES = {
 LARGE = tuple(_ARCHIVES)
 
 
-def load(name: str, /) -> Graph:
+def load(name: str, run: Run = PLAIN_RUN, /) -> Graph:
     """A graph with its features and labels, undirected and unweighted.
 
     Its files are read from the folder that CRGNN_DATA names, or downloaded once to the user's
     cache. "generated" is synthetic, and needs none.
     """
     key = check_name(name)
-    return _READERS[key](key)
+    return _read_archived(key, run) if key in _ARCHIVES else _READERS[key](key)
 
 
 def _key(name: str) -> str:
@@ -110,25 +111,25 @@ def _read_planetoid(name: str) -> Graph:
 
 
 def _read_wiki(name: str) -> Graph:
-    arrays = read_arrays(*fetch_files(name, {"wiki.mat": f"{_AGC}/wiki.mat"}))
+    arrays = read_arrays(fetch_files(name, {"wiki.mat": f"{_AGC}/wiki.mat"})[0])
     # The paper drops the weights.
     return Graph(arrays["W"] != 0, arrays["fea"], labels=arrays["gnd"].ravel().astype(np.int64) - 1)
 
 
 def _read_npz(name: str) -> Graph:
     file, source = _NPZ_FILES[name]
-    arrays = read_arrays(*fetch_files(name, {file: f"{_GRAPH_DATA}/{source}"}))
+    arrays = read_arrays(fetch_files(name, {file: f"{_GRAPH_DATA}/{source}"})[0])
     labels = arrays["labels"].astype(np.int64)
     return Graph(arrays["adj"], arrays["attr"], labels=labels - labels.min())
 
 
-def _read_archived(name: str) -> Graph:
+def _read_archived(name: str, run: Run = PLAIN_RUN) -> Graph:
     # As here, as ogb's and PyG's own readers name it, and as the archive does.
     spellings = [name, name.replace("-", "_"), name.title(), name.removeprefix("ogbn-")]
     folder = fetch_archive(
         spellings, _ARCHIVES[name], folders.holds_a_graph, folders.is_part_of_a_graph
     )
-    own = folders.read_folder(folder, [])
+    own = folders.read_folder(folder, run, [])
     labels = labels_of_array(own.labels, own.num_nodes or 0)
     others: Any = {
         "num_nodes": own.num_nodes,

@@ -8,7 +8,6 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any, TypeVar
 
-from crgnn.graph.relations import UNNAMED
 from crgnn.ingest import named_graphs as named
 from crgnn.ingest.schema import (
     DATA_KEYS,
@@ -22,7 +21,7 @@ from crgnn.ingest.sources import naming
 from crgnn.tables.contents import format_of, read_bytes
 from crgnn.tables.file_sets import is_path, names_files
 from crgnn.tables.table import folded
-from crgnn.wording import listed, quoted
+from crgnn.wording import UNNAMED, listed, quoted
 
 T = TypeVar("T")
 _AT_THE_TOP = ["nodes", "edges", "directed", "unknown_nodes"]

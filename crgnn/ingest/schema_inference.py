@@ -12,7 +12,6 @@ from typing import Any, Protocol
 import pyarrow as pa
 
 from crgnn.features.pipeline import FeaturePipeline
-from crgnn.graph.node_types import ONE_TYPE
 from crgnn.ingest import file_formats, keywords, saved_choices, schema_file
 from crgnn.ingest.adapters import whole_graphs
 from crgnn.ingest.adapters.adjacency_lists import read_adjacency_lists
@@ -22,11 +21,12 @@ from crgnn.ingest.keywords import Options
 from crgnn.ingest.schema import EdgeSection, NodeSection, Schema
 from crgnn.ingest.sources import EdgeSource, NodeSource, Source, Sources
 from crgnn.ingest.table_opener import TableOpener, check_are_one, label_section
+from crgnn.runtime.run import PLAIN_RUN, Run
 from crgnn.tables.file_sets import files_of, is_path, names_files
 from crgnn.tables.readers import is_frame
 from crgnn.tables.table import Storage
 from crgnn.tables.text import UnevenRowsError
-from crgnn.wording import UNNAMED, listed, quoted
+from crgnn.wording import ONE_TYPE, UNNAMED, listed, quoted
 
 
 class SavedModel(Protocol):
@@ -48,10 +48,14 @@ def stated_schema(source: Any, options: Options) -> Schema:
 
 
 def infer(
-    source: Any, options: Options, storage: Storage | None = None, model: SavedModel | None = None
+    source: Any,
+    options: Options,
+    storage: Storage | None = None,
+    model: SavedModel | None = None,
+    run: Run = PLAIN_RUN,
 ) -> Sources:
     """A saved `model` settles what the options leave open, as it was settled for its own graph."""
-    return _Inference(source, options, storage, model, model.schema if model else None).run()
+    return _Inference(source, options, storage, model, model.schema if model else None).sources(run)
 
 
 def infer_edges(
@@ -80,10 +84,10 @@ class _Inference:
         self._found = Sources([], {}, bool(directed), storage, [])
         self._opener, self._notes = TableOpener(storage, self._found.notes), self._found.notes
 
-    def run(self) -> Sources:
+    def sources(self, run: Run) -> Sources:
         """The edges come first, since they show the types and the ids that the nodes have."""
         stated = [self.edge_source(*own) for own in enumerate(self._schema.edges, start=1)]
-        if len(stated) == 1 and (read := whole_graphs.reader_of(stated[0].section)):
+        if len(stated) == 1 and (read := whole_graphs.reader_of(stated[0].section, run)):
             self._read_whole_graph(stated[0], read)
         else:
             for source in stated:
@@ -169,8 +173,9 @@ class _Inference:
         found, lists = [], [p for p in files if suffixes[p] in file_formats.ADJACENCY_LISTS]
         for path in lists:
             found.append(source := source_of([path]))
+            budget = storage.budget if (storage := self._found.storage) else None
             source.table = read_adjacency_lists(
-                path, suffixes[path] == ".sif", source.section, self._notes
+                path, suffixes[path] == ".sif", source.section, self._notes, budget
             )
             source.is_converted = True
         try:

@@ -6,7 +6,6 @@ from torch import Tensor
 from crgnn import ops
 from crgnn.ops.checks import check_at_least, check_matrix
 from crgnn.ops.random import Seed
-from crgnn.runtime.generators import current_generator
 
 
 class ContrastReg(torch.nn.Module):
@@ -22,16 +21,17 @@ class ContrastReg(torch.nn.Module):
 
     Args:
         dim: the width of the embeddings.
+        generator: draws the first weights, in place of torch's global one.
 
     Attributes:
         weight: the learned dim × dim matrix W.
     """
 
-    def __init__(self, dim: int) -> None:
+    def __init__(self, dim: int, *, generator: torch.Generator | None = None) -> None:
         super().__init__()
         check_at_least("dim", dim, 1)
         weight, bound = torch.empty(dim, dim), dim**-0.5
-        weight.uniform_(-bound, bound, generator=current_generator(weight.device))
+        weight.uniform_(-bound, bound, generator=generator)
         self.weight = torch.nn.Parameter(weight)
 
     def direction(self, seed: Seed = None) -> Tensor:

@@ -11,21 +11,20 @@ from crgnn.ops import SparseMatrix
 from crgnn.ops.checks import check_at_least
 from crgnn.ops.product import as_autocast, times
 from crgnn.ops.sparse import identity_matrix
-from crgnn.runtime.generators import current_generator
 
 _GATHER_COST = 12  # Of a value that is fetched from memory, in a dense product's multiply-adds.
 
 
-def glorot(rows: int, columns: int) -> torch.nn.Parameter:
+def glorot(rows: int, columns: int, generator: torch.Generator | None) -> torch.nn.Parameter:
     weight = torch.empty(rows, columns)
-    torch.nn.init.xavier_uniform_(weight, generator=current_generator(weight.device))
+    torch.nn.init.xavier_uniform_(weight, generator=generator)
     return torch.nn.Parameter(weight)
 
 
 class _Layer(torch.nn.Module):
-    def __init__(self, in_features: int, dim: int) -> None:
+    def __init__(self, in_features: int, dim: int, generator: torch.Generator | None) -> None:
         super().__init__()
-        self.weight = glorot(in_features, dim)
+        self.weight = glorot(in_features, dim, generator)
         self.bias = torch.nn.Parameter(torch.zeros(dim))
         self.slope = torch.nn.Parameter(torch.full((dim,), 0.25))
 
@@ -75,14 +74,22 @@ class GCN(torch.nn.Module):
         in_features: the width of the input.
         dim: the width of every layer's output.
         layers: the number of layers.
+        generator: draws the first weights, in place of torch's global one.
     """
 
-    def __init__(self, in_features: int, dim: int = 512, layers: int = 1) -> None:
+    def __init__(
+        self,
+        in_features: int,
+        dim: int = 512,
+        layers: int = 1,
+        *,
+        generator: torch.Generator | None = None,
+    ) -> None:
         super().__init__()
         for name, value in (("in_features", in_features), ("dim", dim), ("layers", layers)):
             check_at_least(name, value, 1)
         self.layers = torch.nn.ModuleList(
-            _Layer(dim if depth else in_features, dim) for depth in range(layers)
+            _Layer(dim if depth else in_features, dim, generator) for depth in range(layers)
         )
 
     def forward(

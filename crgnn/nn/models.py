@@ -15,7 +15,7 @@ from crgnn.nn.gcn import glorot
 from crgnn.ops import SeedSequence, SparseMatrix
 from crgnn.ops.checks import check_at_least
 from crgnn.ops.product import times
-from crgnn.runtime.generators import current_generator
+from crgnn.runtime.generators import Generators
 
 # Above this many nodes, LC estimates the entropy from a sample of them.
 MOST_NODES_FOR_EXACT_ENTROPY, ENTROPY_COLUMNS = 2**15, 2048
@@ -53,9 +53,10 @@ class ContrastModel(torch.nn.Module):
         partners: how many of a seed node's neighbours a mini-batch holds; −1 is all.
     """
 
-    rounds: int = 1  # Training is cut into this many equal parts, each with new seeds.
+    rounds: int = 1
     nce_weight: float = 1.0
-    partners: int = 5  # How many of a seed node's neighbours a mini-batch holds; −1 is all.
+    partners: int = 5
+    generators: Generators | None = None  # The fit's, for the built-in rules.
 
     def build(self, dim: int) -> None:
         """Makes any parameters that depend on the embeddings' width, once before training.
@@ -103,7 +104,7 @@ class _MaybeBilinear(ContrastModel):
 
     def build(self, dim: int) -> None:
         if self.bilinear:
-            self.weight = glorot(dim, dim)
+            self.weight = glorot(dim, dim, self.generators.on() if self.generators else None)
 
 
 class ML(_MaybeBilinear):
@@ -154,7 +155,8 @@ class LC(_MaybeBilinear):
             return super().seeds(graph, embed, share)
         z, columns = embed(), None
         if len(z) > MOST_NODES_FOR_EXACT_ENTROPY:
-            seed = torch.randint(2**62, (), device=z.device, generator=current_generator(z.device))
+            generator = self.generators.on(z.device) if self.generators else None
+            seed = torch.randint(2**62, (), device=z.device, generator=generator)
             columns = ops.random_integers(len(z), ENTROPY_COLUMNS, seed)
         # Node order keeps the kernels' reads close together.
         return ops.similarity_entropy(z, columns).argsort(stable=True)[:count].sort().values

@@ -10,6 +10,7 @@ from crgnn.graph import Graph
 from crgnn.nn import ContrastModel, ContrastReg, Pairs
 from crgnn.objectives.encoder import Encoder
 from crgnn.ops import SeedSequence
+from crgnn.runtime.generators import Generators
 from crgnn.sampling.batch import Batch
 
 
@@ -24,8 +25,9 @@ class Objective(torch.nn.Module):
         partners: how many neighbours of each example node a mini-batch embeds; −1 is all.
     """
 
-    rounds: int = 1  # Training is cut into this many equal parts, each with new examples.
-    partners: int = 0  # How many neighbours of each example node a mini-batch embeds; −1 is all.
+    rounds: int = 1
+    partners: int = 0
+    generators: Generators | None = None  # The fit's, for the built-in objectives.
 
     def build(self, encoder: Encoder) -> None:
         """Makes any modules that depend on the encoder, once before training.
@@ -87,6 +89,7 @@ class PairObjective(Objective):
         self.rule, self.partners = rule, rule.partners
 
     def build(self, encoder: Encoder) -> None:
+        self.rule.generators = self.generators
         self.rule.build(encoder.dim)
         self.rounds, self.partners = self.rule.rounds, self.rule.partners
 

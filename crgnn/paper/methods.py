@@ -14,7 +14,6 @@ from crgnn.graph import Graph, with_features
 from crgnn.paper.authors import authors_embedder, with_authors_scaling
 from crgnn.pipeline import Pipeline
 from crgnn.runtime.generators import seeded
-from crgnn.runtime.workers import Workers
 
 
 class Trial(NamedTuple):
@@ -44,7 +43,7 @@ def _default(trial: Trial, **overrides: Any) -> np.ndarray:
     """Any field of the recipe may be overridden, not only those that `Embedder` takes."""
     graph = trial.graph.to(trial.device)
     arguments = Arguments(overrides=overrides, random_state=trial.seed)
-    _, infer = Pipeline(graph, arguments, Workers(graph.device)).run()
+    _, infer = Pipeline(graph, arguments).run()
     return infer().whole()
 
 

@@ -8,13 +8,12 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet
-import torch
 
 from crgnn.graph import Graph, Split, changed
 from crgnn.ingest.loading import load
 from crgnn.ingest.named_graphs import fetch_files
 from crgnn.ingest.text_columns import with_text_model
-from crgnn.runtime.workers import Workers
+from crgnn.runtime.run import PLAIN_RUN
 from crgnn.tasks.probe import random_split
 
 _HETEROPHILOUS = "yandex-research/heterophilous-graphs/raw/a431395582e929d88271309716bea4fe24ce6318"
@@ -84,5 +83,5 @@ READERS: dict[str, Callable[[], Graph]] = {
     "airports": _airports,
     "words": _words,
     "titles": _titles,
-    WITH_TEXT_MODEL: lambda: with_text_model(_titles(), _TEXT_MODEL, Workers(torch.device("cpu"))),
+    WITH_TEXT_MODEL: lambda: with_text_model(_titles(), _TEXT_MODEL, PLAIN_RUN),
 }

@@ -1,8 +1,10 @@
 """What to say when the system refuses a write."""
 
 import errno
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import IO
 
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT)
 _ADVICE = dict.fromkeys(NO_ROOM, "free some space")
@@ -22,3 +24,14 @@ def writing(what: object, otherwise: str = "write elsewhere") -> Iterator[None]:
             raise type(error)(message) from None
         advice = f"{_ADVICE[error.errno]}, or {otherwise}" if error.errno in _ADVICE else otherwise
         raise OSError(error.errno, f"{message}; {advice}") from None
+
+
+def reserve(file: IO[bytes], size: int) -> None:
+    """A full disk must show now, where the system can tell: later it would be a bus error."""
+    file.truncate(size)
+    try:
+        if hasattr(os, "posix_fallocate"):
+            os.posix_fallocate(file.fileno(), 0, size)
+    except OSError as error:
+        if error.errno not in (errno.EOPNOTSUPP, errno.EINVAL):
+            raise

@@ -6,7 +6,7 @@ import torch
 
 from crgnn.ops.blocks import ALL
 from crgnn.recipe import Recipe
-from crgnn.runtime import memory, scratch
+from crgnn.runtime import memory, run
 from crgnn.runtime.plan import Plan, Workload
 from crgnn.wording import SEE_PREPARE, option
 
@@ -65,7 +65,7 @@ def piecewise_bytes(work: Workload, recipe: Recipe, plan: Plan, training: bool) 
     needed = 4 * (values + _weights(work, recipe, training)) + 8 * (work.entries + 4 * work.nodes)
     if work.device.type == "cpu":  # Matrices too small for a file, and CO's list of edges.
         small = 4 * work.nodes * (recipe.dim + _kept(work, recipe))
-        needed += min(small, 3 * scratch.LARGEST_IN_MEMORY)
+        needed += min(small, 3 * run.LARGEST_IN_MEMORY)
         needed += _BYTES_AN_EDGE * work.entries * (training and work.on_edges)
     return needed + _GPU_SCRATCH * (work.device.type == "cuda")
 

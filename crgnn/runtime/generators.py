@@ -1,13 +1,12 @@
 """torch's random generators, one set for each fit, so that fits in threads leave each other be.
 
-The built-in modules draw from `current_generator`. A user's module draws from torch's global
+The built-in modules are given these. A user's module draws from torch's global
 generators, as dropout does, so a fit lends its states to those while such code runs.
 """
 
 import threading
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
-from contextvars import ContextVar
 from numbers import Integral
 from typing import Any
 
@@ -15,7 +14,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-_current: ContextVar[dict[str, torch.Generator] | None] = ContextVar("current", default=None)
 global_generators_lock = threading.RLock()
 
 
@@ -29,11 +27,6 @@ def draw_seed(random_state: int | np.random.RandomState | None) -> int:
             f"{random_state!r} cannot be used to seed a numpy.random.RandomState instance"
         )
     return int(source.randint(2**62, dtype=np.int64))
-
-
-def current_generator(device: torch.device | str = "cpu") -> torch.Generator | None:
-    """None stands for torch's global one."""
-    return (_current.get() or {}).get(torch.device(device).type)
 
 
 class Generators:
@@ -50,10 +43,13 @@ class Generators:
         for generator in self._own.values():
             generator.manual_seed(seed)
 
+    def on(self, device: torch.device | None = None) -> torch.Generator | None:
+        """None stands for torch's global one, which has this fit's state while it is lent."""
+        return None if self._lend else self._own.get((device or torch.get_default_device()).type)
+
     @contextmanager
     def in_use(self) -> Iterator[None]:
         with ExitStack() as stack:
-            stack.callback(_current.reset, _current.set(None if self._lend else self._own))
             if self._lend:
                 stack.enter_context(global_generators_lock)
                 self._swap_with_global()

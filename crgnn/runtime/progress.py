@@ -23,7 +23,7 @@ class Progress:
     """
 
     def __init__(self, phase: str, total: float, verbose: bool = False, done: float = 0) -> None:
-        self._phase, self._total, self._done = phase, total, done
+        self._phase, self._total, self.done = phase, total, done
         self._verbose = verbose and sys.stderr is not None  # The process may begin with it closed.
         self._due = time.monotonic() + _FIRST_LINE
         self._bar: Any = None
@@ -45,8 +45,8 @@ class Progress:
             self._bar.stop()
 
     def advance(self, amount: float = 1, note: str = "") -> None:
-        before, self._done = self._done, self._done + amount
-        done, total = self._done, self._total
+        before, self.done = self.done, self.done + amount
+        done, total = self.done, self._total
         if self._verbose:
             line = f"{self._phase} {done:,}/{total:,}" + f": {note}" * bool(note)
             tenth = max(1, total // _VERBOSE_LINES)

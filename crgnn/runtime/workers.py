@@ -97,7 +97,7 @@ class Workers:
         if self.any(self.from_first(lambda: value) != value):
             raise ValueError(complaint)
 
-    def share(self, values: Tensor, owner: int) -> None:
+    def broadcast(self, values: Tensor, owner: int) -> None:
         """Overwrites everyone's values with the owner's."""
         if self.count > 1:
             on_device = values.to(self.device)

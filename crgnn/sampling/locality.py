@@ -4,7 +4,7 @@ import numpy as np
 
 from crgnn import ops
 from crgnn.graph import Graph
-from crgnn.graph.adjacency import normalised
+from crgnn.graph.csr import normalised
 
 _SIGNALS, _HOPS, _LEVELS = 32, 8, 3
 

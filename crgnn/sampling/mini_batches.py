@@ -18,10 +18,9 @@ from crgnn.ops.checks import check_at_least
 from crgnn.ops.sparse import unchecked_matrix
 from crgnn.recipe import Recipe
 from crgnn.runtime.plan import Plan
-from crgnn.runtime.workers import Workers
+from crgnn.runtime.run import Run
 from crgnn.sampling.batch import Batch, Batches
 from crgnn.sampling.part import sampled_part
-from crgnn.sampling.stored import sampled_rows_of
 
 
 class MiniBatches:
@@ -33,12 +32,11 @@ class MiniBatches:
     exact = False
 
     def __init__(
-        self, graph: Graph, recipe: Recipe, plan: Plan, workers: Workers, partners: int, seed: int
+        self, graph: Graph, recipe: Recipe, plan: Plan, run: Run, partners: int, seed: int
     ) -> None:
+        workers, self._device = run.workers, run.device
         check_at_least("partners", partners, ALL)
-        self._graph, self._rows = graph.to("cpu"), FeatureRows(graph, recipe, workers.device)
-        if graph.topology.is_stored:  # It has the ids of this worker's nodes alone.
-            self._graph = changed(self._graph, ids=np.broadcast_to(-1, graph.num_nodes))
+        self._graph, self._rows = graph.to("cpu"), FeatureRows(graph, recipe, run.device)
         self._mean, self._plan, self._partners, self._seed = recipe.mean, plan, partners, seed
         self.workers, self._step_size = workers, plan.batch_size * workers.count
         self.round_seed: int | None = derived_seeds(1, seed)[0]
@@ -62,9 +60,9 @@ class MiniBatches:
         steps = ((epoch, step) for epoch in epochs for step in range(self.steps(examples)))
         examples, remaining = examples.cpu(), itertools.islice(steps, skipped, None)
         made = (self.batch(examples, *place) for place in remaining)
-        if (device := self.workers.device).type == "cpu":
+        if (device := self._device).type == "cpu":
             return made
-        spread = self._graph.topology.share.is_spread
+        spread = self._graph.topology.partition.is_spread
         return (_moved(batch, device) for batch in made) if spread else self.ahead(made)
 
     def ahead(self, batches: Batches) -> Batches:
@@ -75,7 +73,7 @@ class MiniBatches:
                 upcoming = thread.submit(next, made, None)
                 while (batch := upcoming.result()) is not None:
                     upcoming = thread.submit(next, made, None)
-                    yield _moved(batch, self.workers.device)
+                    yield _moved(batch, self._device)
             finally:
                 thread.submit(made.close)  # Its buffer pool belongs to that thread.
 
@@ -93,7 +91,7 @@ class MiniBatches:
         part, nodes, numbered = find_part(chosen.long(), of_part)
         blocks = list[SparseMatrix]()
         for fanout, seed in zip(fanouts, of_hops, strict=True):
-            block, nodes = sampled_rows_of(self._adjacency, nodes, fanout, seed, self._mean)
+            block, nodes = self._graph.topology.sample(nodes, fanout, seed, self._mean)
             blocks.insert(0, block)
         x, x_types = self._rows.take(nodes), self._graph.node_types.take(nodes.numpy())
         return Batch(part, x, blocks, numbered, size, (last - first) / size, of_step, x_types)
@@ -101,7 +99,7 @@ class MiniBatches:
     def _around(self, chosen: Tensor, seed: int) -> tuple[Graph, Tensor, Tensor]:
         """The part, its nodes in the whole graph, and the examples by their numbers in the part."""
         centres, numbered = chosen.unique(return_inverse=True)
-        block, nodes = sampled_rows_of(self._adjacency, centres, self._partners, seed, self._mean)
+        block, nodes = self._graph.topology.sample(centres, self._partners, seed, self._mean)
         indptr = torch.cat([block.indptr, block.indptr[-1].expand(len(nodes) - len(centres))])
         square = unchecked_matrix(indptr, block.indices, block.values, len(nodes))
         return sampled_part(self._graph, nodes, square), nodes, numbered
@@ -110,12 +108,12 @@ class MiniBatches:
         """Pairs that share no edge come too, so that the part has negatives if the graph has."""
         undirected, able = self._undirected
         count = -(-chosen.shape[-1] // 2) if len(able) else 0
-        ends = able[ops.random_integers(max(len(able), 1), count, seed, device="cpu")]
-        strangers = ops.sample_non_neighbours(undirected, 1, ends, seed)[:, 0]
-        nodes, numbered = torch.cat([chosen.flatten(), ends, strangers]).unique(return_inverse=True)
-        part = sampled_part(self._graph, nodes, induced_block(self._adjacency, nodes))
-        if part.directed:
-            part.topology.symmetrised_adjacency = induced_block(undirected, nodes)
+        anchors = able[ops.random_integers(max(len(able), 1), count, seed, device="cpu")]
+        non_neighbours = ops.sample_non_neighbours(undirected, 1, anchors, seed)[:, 0]
+        met = torch.cat([chosen.flatten(), anchors, non_neighbours])
+        nodes, numbered = met.unique(return_inverse=True)
+        both_ways = induced_block(undirected, nodes) if self._graph.directed else None
+        part = sampled_part(self._graph, nodes, induced_block(self._adjacency, nodes), both_ways)
         return part, nodes, numbered[: chosen.numel()].view(chosen.shape)
 
     @property

@@ -42,17 +42,17 @@ def check_fit_together(files: list[Path]) -> None:
     require_memory(f"reading {len(files):,} files, from {files[0]}", _MEMORY_PER_BYTE * size)
 
 
-def read_bytes(path: Path) -> bytes:
+def read_bytes(path: Path, budget: int | None = None) -> bytes:
     """Unpacked if it is gzipped, and refused as soon as it is too large to work on."""
     check_is_file(path)
-    require_memory(f"reading {path}", _MEMORY_PER_BYTE * path.stat().st_size)
+    require_memory(f"reading {path}", _MEMORY_PER_BYTE * path.stat().st_size, budget=budget)
     data = path.read_bytes()
     if not data.startswith(GZIP):
         return data
     unpacked = io.BytesIO()
     with unpacking(path), gzip.open(io.BytesIO(data)) as file:
         while unpacked.write(file.read(_CHUNK_BYTES)):
-            require_memory(f"reading {path}", _MEMORY_PER_BYTE * unpacked.tell())
+            require_memory(f"reading {path}", _MEMORY_PER_BYTE * unpacked.tell(), budget=budget)
     return unpacked.getvalue()
 
 

@@ -11,7 +11,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from crgnn.runtime.memory import require_memory
 from crgnn.tables.numbers import is_missing, is_number, missing_cells, read_numbers
 from crgnn.tables.table import TEXT, Column, Table, folded
 from crgnn.wording import counted, quoted
@@ -161,7 +160,7 @@ def _elements(table: Table, at: int, width: int) -> list[pa.ChunkedArray]:
     cells = pc.replace_substring_regex(table.text(at), _SCALAR, r"\1")
     cells = pc.replace_substring_regex(cells, _AROUND_NUMBERS, "")
     rows = np.flatnonzero(~missing_cells(cells).to_numpy())
-    require_memory(f"preparing {table.source}", 6 * cells.nbytes)
+    table.require_memory(f"preparing {table.source}", 6 * cells.nbytes)
     vectors = pc.split_pattern_regex(cells.take(rows), _BETWEEN_NUMBERS)
     lengths = pc.list_value_length(vectors).to_numpy()
     if (lengths != width).any():

@@ -110,7 +110,7 @@ def _chunks(
     for what, suffixes in _NOT_TABLES.items():
         if suffix in suffixes:
             raise ValueError(f"{path} is {what}")
-    size = storage.chunk_bytes if storage else None
+    size, budget = (storage.chunk_bytes, storage.budget) if storage else (None, None)
     with path.open("rb") as file:
         start = file.read(len(PARQUET))
     if size and start == PARQUET:
@@ -120,7 +120,7 @@ def _chunks(
     first = next(rest)
     is_parquet = first.data.startswith(PARQUET) or suffix == ".parquet"
     if first.done < 1 and (is_parquet or (suffix in JSON and not RECORDS.match(first.data))):
-        first, rest, size = Stretch(read_bytes(path)), iter(()), None
+        first, rest, size = Stretch(read_bytes(path, budget)), iter(()), None
     if first.done == 1 and (not first.data or first.data.isspace()):
         return
     if is_parquet and (suffix == ".parquet" or first.data.endswith(PARQUET)):

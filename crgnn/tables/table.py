@@ -15,6 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from crgnn.runtime.blocks import sampled_rows
+from crgnn.runtime.memory import require_memory
 from crgnn.wording import listed, quoted
 
 TEXT = pa.large_string()
@@ -31,6 +32,7 @@ class Storage(Protocol):
     """The disk, as a home for tables that are larger than memory. None stands for memory."""
 
     chunk_bytes: int
+    budget: int  # Of memory, in bytes.
 
     def expect(self, chunk: "Table", chunks: float, has_nodes: bool) -> None:
         """Refuses a table of so many such chunks, if there is no room to prepare it."""
@@ -182,6 +184,9 @@ class Table:
         columns = [taken(cells, rows) for cells in self.columns]
         locate = partial(_moved, self._locate, rows)
         return replace(self, columns=columns, locate=locate, storage=None)
+
+    def require_memory(self, job: str, needed: float) -> None:
+        require_memory(job, needed, budget=self.storage.budget if self.storage else None)
 
     def sample(self, most: int) -> Self:
         """In memory: the same random rows every time, wherever the table lies."""

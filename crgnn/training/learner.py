@@ -37,8 +37,9 @@ class Learner(torch.nn.Module):
         self._checked = checked
         with generators.in_use():
             if reg_weight is not None:
-                # DDP waits for every gradient.
-                self.reg = ContrastReg(encoder.dim).requires_grad_(bool(reg_weight))
+                self.reg = ContrastReg(encoder.dim, generator=generators.on())
+                self.reg.requires_grad_(bool(reg_weight))  # DDP waits for every gradient.
+            objective.generators = generators
             objective.build(encoder)
         check_at_least("rounds", objective.rounds, 1)
         self.to(self.device, torch.float32)

@@ -49,7 +49,7 @@ class PositionFile:
     def _load(self, graph: Graph) -> np.ndarray:
         try:
             rows = np.load(self._path, mmap_mode="c")
-            if (rows.shape, rows.dtype) == ((graph.topology.share.size, WIDTH), np.float32):
+            if (rows.shape, rows.dtype) == ((graph.topology.partition.size, WIDTH), np.float32):
                 return rows
         except (FileNotFoundError, ValueError, EOFError):
             pass

@@ -7,9 +7,9 @@ import pytest
 import torch
 
 from crgnn import Embedder, Graph
-from crgnn.graph import adjacency, merging
+from crgnn.graph import csr, merging
 from crgnn.io import outputs
-from crgnn.runtime import blocks, footprint, memory, scratch
+from crgnn.runtime import blocks, footprint, memory
 
 
 @pytest.fixture
@@ -21,7 +21,7 @@ def in_pieces(monkeypatch):
         monkeypatch.setattr(footprint, "_VALUES_A_PANEL", 1)
         monkeypatch.setattr(blocks, "_VALUES_A_BLOCK", 1)
         monkeypatch.setattr(outputs, "_CELLS_A_BATCH", 1000)
-        monkeypatch.setattr(scratch, "LARGEST_IN_MEMORY", 0)
+        monkeypatch.setattr("crgnn.runtime.run.LARGEST_IN_MEMORY", 0)
 
     return start
 
@@ -88,7 +88,7 @@ def test_no_room_for_working_files_is_one_line(run, in_pieces, monkeypatch, tmp_
 @pytest.mark.parametrize("directed", [False, True])
 @pytest.mark.parametrize("weighted", [False, True])
 def test_edges_merged_in_blocks_equal_a_dense_matrix(monkeypatch, directed, weighted):
-    monkeypatch.setattr(adjacency, "_BLOCK", 7)
+    monkeypatch.setattr(csr, "_BLOCK", 7)
     monkeypatch.setattr(merging, "_BLOCK", 7)
     edges, weights = torch.randint(30, (2, 400)), torch.rand(400) if weighted else torch.ones(400)
     graph = Graph(edges, weights=weights, num_nodes=33, directed=directed)

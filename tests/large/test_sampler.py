@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from crgnn import Graph, ops
 from crgnn.ops import blocks, reference
 from crgnn.presets import resolve
+from crgnn.runtime.run import Run
 from crgnn.runtime.workers import Workers
 from crgnn.sampling.mini_batches import MiniBatches
 
@@ -29,7 +30,7 @@ def canonical(block):
 def new_sampler(graph, rank=0, count=1, **arguments):
     recipe, plan = resolve("paper", "ml", dim=4, **arguments)
     workers = Workers(torch.device("cpu"), rank, count)
-    return MiniBatches(graph, recipe, plan, workers, partners=3, seed=5)
+    return MiniBatches(graph, recipe, plan, Run(workers.device, workers), partners=3, seed=5)
 
 
 @given(

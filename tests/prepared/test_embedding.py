@@ -7,14 +7,12 @@ import torch
 
 import crgnn
 from crgnn.graph import stored_edges
-from crgnn.graph.stored_edges import StoredEdges, StoredMatrix
+from crgnn.graph.stored_edges import StoredEdges
 from crgnn.inference import smoothing
-from crgnn.io.prepared import folder
+from crgnn.io.prepared.graph import own_part
 from crgnn.ops import blocks, buffers
 from crgnn.ops.series import product
-from crgnn.runtime import bounded, scratch
-from crgnn.runtime.workers import Workers
-from crgnn.sampling.stored import sampled_rows_of
+from crgnn.runtime.run import Run
 from tests.prepared.conftest import GRAPHS, assert_alike, shop, two_sides
 
 SETTINGS = {"dim": 48, "batch_size": 64, "steps_per_epoch": 1, "epochs": 4, "random_state": 0}
@@ -29,20 +27,20 @@ def on_disk(monkeypatch):
 
     def start(window_bytes=60_000):
         monkeypatch.setattr(StoredEdges, "to_scipy", refuse)
-        monkeypatch.setattr(folder, "window_bytes", lambda workers: window_bytes)
+        monkeypatch.setattr(Run, "window_bytes", lambda run: window_bytes)
         monkeypatch.setattr(stored_edges, "_BYTES_A_STRIP", window_bytes // 2)
         monkeypatch.setattr(stored_edges, "_LEAST_ENTRIES_A_STRIP", 2)
-        monkeypatch.setattr(scratch, "LARGEST_IN_MEMORY", 0)
+        monkeypatch.setattr("crgnn.runtime.run.LARGEST_IN_MEMORY", 0)
         monkeypatch.setattr(buffers, "_SMALLEST_POOLED_BYTES", 5000)
         monkeypatch.setattr(buffers, "_SMALLEST_LARGE_BYTES", 5000)
-        monkeypatch.setattr(bounded, "_free_for_one", lambda: 0)
+        monkeypatch.setattr(Run, "_free_for_one", lambda run: 0)
 
     return start
 
 
 def stored_and_loaded(**options):
     loaded = crgnn.load(shop()[0], **options)
-    part = crgnn.prepare(loaded, "prepared", shards=3).own_part(Workers(torch.device("cpu")))
+    part = own_part(crgnn.prepare(loaded, "prepared", shards=3))
     return part.topology, loaded.topology
 
 
@@ -52,9 +50,12 @@ def test_a_product_and_its_windows(options, on_disk, device):
     stored, loaded = stored_and_loaded(**options)
     x, addend = torch.randn(2, loaded.num_nodes, 24, dtype=torch.float32)
     matrices = [
-        (stored.adjacency, loaded.adjacency),
+        (stored.layer_matrix(), loaded.layer_matrix()),
         (stored.with_median_loops()[0], loaded.with_median_loops()[0]),
-        (StoredMatrix(stored.undirected), crgnn.ops.SparseMatrix.from_scipy(loaded.undirected)),
+        (
+            stored.without_directions().operator(),
+            crgnn.ops.SparseMatrix.from_scipy(loaded.undirected),
+        ),
     ]
     for ours, whole in matrices:
         wanted = whole.to_dense().double() @ x.double() + addend
@@ -67,7 +68,7 @@ def test_the_sampler_draws_what_it_would_in_memory(fanout):
     stored, loaded = stored_and_loaded()
     nodes = torch.randperm(loaded.num_nodes)[:50]
     (ours, met), (theirs, wanted) = (
-        sampled_rows_of(topology.adjacency, nodes, fanout, seed=7) for topology in (stored, loaded)
+        topology.sample(nodes, fanout, seed=7) for topology in (stored, loaded)
     )
     assert met.tolist() == wanted.tolist()
     torch.testing.assert_close(ours.to_dense(), theirs.to_dense())

@@ -251,3 +251,13 @@ def test_format_1_opens():
     assert_same_graph(crgnn.load(FIXTURE / "graph"), crgnn.load(FIXTURE / "graph.toml"))
     z = crgnn.Embedder(dim=8, batch_size=4, epochs=1).fit_transform(FIXTURE / "graph")
     assert np.isfinite(z).all()
+
+
+@pytest.mark.parametrize("name", ["edges.npz", "edges.adjlist"])
+def test_a_source_that_is_read_whole_keeps_to_the_budget(name, monkeypatch):
+    np.savez("edges.npz", edge_index=np.arange(2000).reshape(2, -1))
+    Path("edges.adjlist").write_text("".join(f"{n} {n + 1} {n + 2}\n" for n in range(1000)))
+    monkeypatch.setattr(memory, "ALWAYS_FITS", 0)
+    monkeypatch.setattr(workspace, "_OF_THE_PROGRAM", 500 * 10**6 - 10_000)
+    with pytest.raises(MemoryError, match=f"reading {name} needs .* raise memory="):
+        crgnn.prepare(name, "g", memory="500MB")

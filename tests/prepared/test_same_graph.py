@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import pickle
 from pathlib import Path
 
 import numpy as np
@@ -261,3 +262,15 @@ def test_columns_too_long_for_memory_are_fitted_on_a_sample(monkeypatch):
     assert "fitted the columns on" in prepared.summary
     np.testing.assert_allclose(prepared.features, loaded.features, atol=0.1)
     np.testing.assert_array_equal(prepared.labels, loaded.labels)
+
+
+def test_a_part_is_read_only_when_it_is_used_even_in_a_pickled_copy():
+    loaded = crgnn.load(*shop())
+    prepared = pickle.loads(pickle.dumps(crgnn.prepare(loaded, "g", shards=2)))
+    for path in Path("g").glob("shard-*/[ef]*.npy"):
+        path.unlink()
+    assert set(prepared.summary.splitlines()) == set(loaded.summary.splitlines())
+    assert prepared.ids.tolist() == loaded.ids.tolist()
+    for part in ("features", "edge_index"):
+        with pytest.raises(FileNotFoundError, match="shard-0000"):
+            getattr(prepared, part)

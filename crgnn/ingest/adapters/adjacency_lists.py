@@ -26,10 +26,12 @@ _ATTRIBUTE = r"^\{|^\d+:\d*\.\d+$"  # NetworkX's dictionary, or a neighbour with
 _LAST_COMMENT = re.compile(r"\s#\s.*")
 
 
-def read_adjacency_lists(path: Path, is_sif: bool, section: EdgeSection, notes: list[str]) -> Table:
+def read_adjacency_lists(
+    path: Path, is_sif: bool, section: EdgeSection, notes: list[str], budget: int | None
+) -> Table:
     """In SIF the relation stands between a node and its neighbours."""
     section.refuse(section.COLUMN_KEYS, "is for edge tables")
-    data = read_bytes(path)
+    data = read_bytes(path, budget)
     with naming_faults(path, Stretch(data)):
         separator = section.separator = _find_separator(head_of(data), is_sif, section.separator)
         check_ids_are_whole(path, data, separator, cells=1)

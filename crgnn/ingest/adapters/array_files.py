@@ -34,8 +34,8 @@ _UNNAMED = "matrix"
 _MEMORY_PER_BYTE = 3
 
 
-def read_graph(path: Path, suffix: str, notes: list[str]) -> Numbered:
-    arrays, used = read_arrays(path, suffix=suffix), {}
+def read_graph(path: Path, suffix: str, budget: int | None, notes: list[str]) -> Numbered:
+    arrays, used = read_arrays(path, budget, suffix=suffix), {}
     spellings = {name.lower(): name for name in arrays}
 
     def take(role: str, candidates: tuple[str, ...]) -> Any:
@@ -75,7 +75,7 @@ def read_graph(path: Path, suffix: str, notes: list[str]) -> Numbered:
     notes.append(f"{path}: " + "; ".join([*roles, f"ids are row numbers from {first}"]))
     if ignored := [name for name in arrays if name not in used.values()]:
         notes.append(f"ignored the arrays {listed(ignored)}")
-    require_memory(f"a graph of {num_nodes:,} nodes", 8 * num_nodes)
+    require_memory(f"a graph of {num_nodes:,} nodes", 8 * num_nodes, budget=budget)
     return Numbered(edges, num_nodes, weights, np.arange(num_nodes) + first, features, labels)
 
 
@@ -95,17 +95,19 @@ def edge_table_of_arrays(section: EdgeSection) -> Table:
     return table_of("the edges", [("source", sources), ("target", targets), *others])
 
 
-def read_features(path: Path) -> Any:
+def read_features(path: Path, budget: int | None = None) -> Any:
     if format_of(path) not in file_formats.ARRAYS:
         raise ValueError(f"{path} is not a .npy, .npz, .mat or .mtx file; a table is a node table")
-    arrays = read_arrays(path)
+    arrays = read_arrays(path, budget)
     named = [name for name in arrays if name.lower() in _FEATURES] or list(arrays)
     if len(named) != 1:
         raise ValueError(f"{path} holds {listed(list(arrays))}: name one array features")
     return arrays[named[0]]
 
 
-def read_arrays(path: Path, *, suffix: str | None = None) -> dict[str, Any]:
+def read_arrays(
+    path: Path, budget: int | None = None, *, suffix: str | None = None
+) -> dict[str, Any]:
     """The file's dense and sparse arrays by name. Nothing is unpickled."""
     check_is_file(path)
     suffix = suffix or format_of(path)
@@ -113,8 +115,8 @@ def read_arrays(path: Path, *, suffix: str | None = None) -> dict[str, Any]:
         if suffix == ".npy":
             return {_UNNAMED: np.load(path, mmap_mode="r")}
         if suffix == ".npz":
-            return _read_npz(path)
-        data = read_bytes(path)
+            return _read_npz(path, budget)
+        data = read_bytes(path, budget)
         return _read_mat(data) if suffix == ".mat" else {_UNNAMED: _read_mtx(path, data)}
 
 
@@ -130,10 +132,10 @@ def _naming(path: Path, suffix: str) -> Iterator[None]:
         raise ValueError(f"cannot read {path} as a {suffix} file: {cause}") from None
 
 
-def _read_npz(path: Path) -> dict[str, Any]:
+def _read_npz(path: Path, budget: int | None) -> dict[str, Any]:
     with zipfile.ZipFile(path) as archive:
         size = sum(member.file_size for member in archive.infolist())
-    require_memory(f"reading {path}", _MEMORY_PER_BYTE * size)
+    require_memory(f"reading {path}", _MEMORY_PER_BYTE * size, budget=budget)
     with np.load(path) as file:
         if {"format", "shape", "data"} <= set(file):
             return {_UNNAMED: sp.load_npz(path)}

@@ -103,10 +103,15 @@ def split_by_type(graph: Numbered, types: tuple[str, str]) -> tuple[dict[str, Nu
 
 
 def read_file(
-    path: Path, suffix: str, section: EdgeSection, directed: bool, notes: list[str]
+    path: Path,
+    suffix: str,
+    budget: int | None,
+    section: EdgeSection,
+    directed: bool,
+    notes: list[str],
 ) -> Numbered:
-    data = read_bytes(path)
-    require_memory(f"reading {path}", _MEMORY_PER_BYTE * len(data))
+    data = read_bytes(path, budget)
+    require_memory(f"reading {path}", _MEMORY_PER_BYTE * len(data), budget=budget)
     import networkx as nx
 
     try:

@@ -9,8 +9,7 @@ import pyarrow.csv
 
 from crgnn.ingest.adapters.array_files import read_arrays
 from crgnn.ingest.adapters.numbered import Numbered
-from crgnn.runtime.memory import require_memory
-from crgnn.runtime.scratch import spacious
+from crgnn.runtime.run import PLAIN_RUN, Run
 from crgnn.wording import listed
 
 _SPLITS = ("train", "valid", "test")
@@ -28,9 +27,9 @@ def holds_a_graph(folder: Path) -> bool:
     return any(_find(folder, name) for name in ("edge.csv.gz", *_REDDIT))
 
 
-def read_folder(folder: Path, notes: list[str]) -> Numbered:
+def read_folder(folder: Path, run: Run, notes: list[str]) -> Numbered:
     ogb = _find(folder, "edge.csv.gz")
-    graph = _read_ogb(ogb.parent) if ogb else _read_reddit(folder)
+    graph = _read_ogb(ogb.parent, run) if ogb else _read_reddit(folder, run)
     notes.append(f"{folder}: {'OGB' if ogb else 'Reddit'}'s layout; ids are row numbers from 0")
     return graph
 
@@ -39,9 +38,9 @@ def _find(folder: Path, name: str) -> Path | None:
     return next((path for path in (folder / name, folder / "raw" / name) if path.is_file()), None)
 
 
-def _read_reddit(folder: Path) -> Numbered:
+def _read_reddit(folder: Path, run: Run) -> Numbered:
     data_file, graph_file = (_find(folder, name) or folder / name for name in _REDDIT)
-    data = read_arrays(data_file)
+    data = read_arrays(data_file, run.budget)
     if lacking := [name for name in ("feature", "label", "node_types") if name not in data]:
         raise ValueError(f"{data_file} lacks the arrays {listed(lacking)}")
     split = [np.flatnonzero(data["node_types"] == kind) for kind in (1, 2, 3)]
@@ -49,7 +48,7 @@ def _read_reddit(folder: Path) -> Numbered:
         # Not the matrix's values: they are all 1, and would double the memory.
         with np.load(graph_file) as file:
             size = file.zip.getinfo("row.npy").file_size
-            require_memory(f"reading {graph_file}", 3 * size)
+            run.require_memory(f"reading {graph_file}", 3 * size)
             edges = np.stack([file["row"], file["col"]])
     except (zipfile.BadZipFile, KeyError, ValueError, EOFError) as error:
         raise ValueError(f"cannot read {graph_file} as a SciPy COO matrix: {error}") from None
@@ -57,11 +56,11 @@ def _read_reddit(folder: Path) -> Numbered:
     return Numbered(edges, len(x), features=x, labels=data["label"], split=split)
 
 
-def _read_ogb(raw: Path) -> Numbered:
+def _read_ogb(raw: Path, run: Run) -> Numbered:
     nodes, edges = (_count(raw / f"num-{kind}-list.csv.gz") for kind in ("node", "edge"))
-    graph = Numbered(_numbers(raw / "edge.csv.gz", np.int32, edges, columns=2).T, nodes)
+    graph = Numbered(_numbers(raw / "edge.csv.gz", np.int32, edges, 2, run).T, nodes)
     if (path := raw / "node-feat.csv.gz").exists():
-        graph.features = _numbers(path, np.float32, nodes)
+        graph.features = _numbers(path, np.float32, nodes, run=run)
     if (path := raw / "node-label.csv.gz").exists():
         labels = _numbers(path, np.float64, nodes)
         graph.labels = labels[:, 0] if labels.shape[1] == 1 else labels
@@ -82,7 +81,11 @@ def _count(path: Path) -> int:
 
 
 def _numbers(
-    path: Path, dtype: type, rows: int | None = None, columns: int | None = None
+    path: Path,
+    dtype: type,
+    rows: int | None = None,
+    columns: int | None = None,
+    run: Run = PLAIN_RUN,
 ) -> np.ndarray:
     """A table without a header. If its length is known, it is never in memory twice."""
     if not path.is_file():
@@ -104,9 +107,9 @@ def _numbers(
             return np.concatenate(list(blocks))
         table: np.ndarray
         if dtype is np.float32:
-            table = spacious(rows, len(names))
+            table = run.spacious(rows, len(names))
         else:
-            require_memory(f"reading {path}", np.dtype(dtype).itemsize * rows * len(names))
+            run.require_memory(f"reading {path}", np.dtype(dtype).itemsize * rows * len(names))
             table = np.empty((rows, len(names)), dtype)
         filled = 0
         for block in blocks:

@@ -11,17 +11,16 @@ import scipy.sparse as sp
 
 from crgnn.graph import NodeTypes
 from crgnn.graph.checks import from_torch
-from crgnn.graph.node_types import ONE_TYPE
-from crgnn.graph.relations import UNNAMED
 from crgnn.ingest import file_formats, keywords
 from crgnn.ingest.adapters import array_files, networkx_graphs, published_folders, pyg_graphs
 from crgnn.ingest.adapters.numbered import Numbered
 from crgnn.ingest.schema import EdgeSection, refuse
 from crgnn.ingest.sources import Key
 from crgnn.optional import is_instance
+from crgnn.runtime.run import Run
 from crgnn.tables.file_sets import files_of, is_path, name_of, names_files
 from crgnn.tables.readers import is_frame
-from crgnn.wording import option
+from crgnn.wording import ONE_TYPE, UNNAMED, option
 
 _OF_TABLES = ("source_column", "target_column", "header", "relation_column", "time_column")
 
@@ -41,7 +40,7 @@ class WholeGraph:
 Reader = Callable[[EdgeSection, keywords.Options, bool, list[str]], WholeGraph]
 
 
-def reader_of(section: EdgeSection) -> Reader | None:
+def reader_of(section: EdgeSection, run: Run) -> Reader | None:
     """None for tables, for lists of neighbours, and for arrays whose types have their own ids."""
     source = section.table
     if is_instance(source, "torch_geometric.data", "HeteroData"):
@@ -51,7 +50,7 @@ def reader_of(section: EdgeSection) -> Reader | None:
         is_one = is_path(source) or len(source) == 1
         if is_one and published_folders.holds_a_graph(path):
             section.refuse(["format"], "is for edge tables")
-            return partial(_read_arrays, partial(published_folders.read_folder, path))
+            return partial(_read_arrays, partial(published_folders.read_folder, path, run))
         first, *others = files_of(source)
         suffix = file_formats.suffix_of(first, section.format)
         if is_one and path.is_dir() and others and suffix in file_formats.ARRAYS:
@@ -59,11 +58,13 @@ def reader_of(section: EdgeSection) -> Reader | None:
                 f"{path} is a folder with neither the parts of a table nor OGB's or Reddit's files"
             )
         if not others and networkx_graphs.holds_a_graph(first, suffix):
-            return partial(_read_networkx, partial(networkx_graphs.read_file, first, suffix))
+            return partial(
+                _read_networkx, partial(networkx_graphs.read_file, first, suffix, run.budget)
+            )
         read = (
             not others
             and suffix in file_formats.ARRAYS
-            and partial(array_files.read_graph, first, suffix)
+            and partial(array_files.read_graph, first, suffix, run.budget)
         )
     else:
         section.refuse(["format"], "is for files")

@@ -8,7 +8,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from crgnn.runtime.memory import require_memory
 from crgnn.tables import column_names as names
 from crgnn.tables.dates import names_a_time
 from crgnn.tables.ids import matches, occurrences
@@ -95,7 +94,9 @@ class Evidence:
 
     def is_hierarchy(self, child: int, parent: int) -> bool:
         """Whether going from each row to its parent's row ends at a root, and never circles."""
-        require_memory(f"looking through {self.table.source}", _BYTES_A_PARENT * len(self.table))
+        self.table.require_memory(
+            f"looking through {self.table.source}", _BYTES_A_PARENT * len(self.table)
+        )
         found = pc.index_in(self.table.text(parent), self.table.text(child).combine_chunks())
         rows = found.fill_null(-1).to_numpy()
         above = roots = np.where(rows < 0, np.arange(len(rows)), rows)

@@ -6,14 +6,13 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 
-from crgnn.graph.node_types import ONE_TYPE
 from crgnn.ingest.guesses import type_names
 from crgnn.ingest.schema import EdgeSection
 from crgnn.ingest.sources import EdgeSource
 from crgnn.runtime.blocks import row_blocks
 from crgnn.tables import ids
 from crgnn.tables.table import Storage, Table
-from crgnn.wording import option, quoted
+from crgnn.wording import ONE_TYPE, option, quoted
 
 _FEWEST_EDGES = 8  # A few edges share no id by chance.
 _SAMPLED_ROWS = 1 << 15  # Of a million nodes, a thousand would be in both columns.

@@ -16,8 +16,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet
 
-from crgnn.ingest.prepare.workspace import Database, Workspace, require_room_for_nodes, rows_of
-from crgnn.runtime.scratch import reserve
+from crgnn.ingest.prepare.workspace import Database, Workspace, rows_of
+from crgnn.runtime.disks import reserve
 from crgnn.tables.ids import common_type
 from crgnn.tables.table import TEXT, Table, stacked
 
@@ -29,12 +29,13 @@ _BYTES_AN_ID = 32
 class DiskStorage:
     def __init__(self, workspace: Workspace) -> None:
         self._workspace, self.chunk_bytes = workspace, workspace.chunk_bytes
+        self.budget = workspace.room
         self._mappings = WeakSet[mmap.mmap]()
 
     def expect(self, chunk: Table, chunks: float, has_nodes: bool) -> None:
         size, rows = chunks * sum(cells.nbytes for cells in chunk.columns), chunks * len(chunk)
         if has_nodes:  # The working file, the stored cells, and a feature for each column.
-            require_room_for_nodes(int(rows))
+            self._workspace.require_room_for_nodes(int(rows))
             self._workspace.require_disk(2 * size + 4 * rows * len(chunk.columns))
         else:  # The working file goes before the sort, but its ids are copied for DuckDB.
             self._workspace.require_disk(max(2 * size + 8 * rows, BYTES_AN_EDGE * rows))

@@ -19,7 +19,7 @@ from crgnn.ingest.feature_matrix import FeatureMatrix
 from crgnn.ingest.labels import Labels
 from crgnn.ingest.prepare.edge_files import write_edges
 from crgnn.ingest.prepare.node_files import NodeWriter
-from crgnn.ingest.prepare.workspace import Workspace, require_room_for_nodes
+from crgnn.ingest.prepare.workspace import Workspace
 from crgnn.io.files import checksum_of
 from crgnn.io.prepared.layout import LABELS, TIMES, Manifest, StoredSides, shard_name
 from crgnn.runtime.progress import counting
@@ -29,7 +29,7 @@ def write_files(contents: Contents, folder: Path, shards: int, workspace: Worksp
     """All but the manifest."""
     if not (nodes := sum(own.count for own in contents.types.values())):
         raise ValueError("the graph has no nodes")
-    require_room_for_nodes(nodes)
+    workspace.require_room_for_nodes(nodes)
     writers = {}
     for name, own in contents.types.items():
         with own.naming():

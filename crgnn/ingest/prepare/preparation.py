@@ -19,10 +19,9 @@ from crgnn.ingest.schema_inference import infer
 from crgnn.io.files import claimed_in_a_folder
 from crgnn.io.prepared.graph import open_prepared
 from crgnn.io.prepared.layout import MANIFEST, UNFINISHED, is_part_of_a_graph
-from crgnn.runtime import memory as free_memory
-from crgnn.runtime import scratch
 from crgnn.runtime.disks import NO_ROOM, writing
 from crgnn.runtime.progress import repeating
+from crgnn.runtime.run import Run
 from crgnn.tables.file_sets import is_path, names_files
 from crgnn.wording import listed, option
 
@@ -112,12 +111,9 @@ def _prepare(source: Any, options: Options, workspace: Workspace, shards: int) -
     with writing(folder):
         made.mkdir(parents=True)
     storage = DiskStorage(workspace)
-    with (
-        free_memory.within(workspace.room),
-        scratch.kept_in(workspace.folder),
-        repeating(storage.release, _SECONDS_BETWEEN_RELEASES),
-    ):
-        manifest = write_files(_contents(source, options, storage), made, shards, workspace)
+    with repeating(storage.release, _SECONDS_BETWEEN_RELEASES):
+        contents = _contents(source, options, storage, workspace.run)
+        manifest = write_files(contents, made, shards, workspace)
     manifest.write(made)
     _put_in_place(made, folder, workspace)
 
@@ -139,12 +135,12 @@ def _put_in_place(made: Path, folder: Path, workspace: Workspace) -> None:
         raise
 
 
-def _contents(source: Any, options: Options, storage: DiskStorage) -> Contents:
+def _contents(source: Any, options: Options, storage: DiskStorage, run: Run) -> Contents:
     if isinstance(source, Graph):
         refuse_all(options, "does not go with a Graph")
         return contents_of(source)
     ready = ready_graph(source, options)
-    sources = None if ready else infer(source, options, storage)
+    sources = None if ready else infer(source, options, storage, run=run)
     if not sources or sources.whole:
         _log.warning("only tables are read in chunks, so this graph is loaded whole")
-    return build(sources) if sources else contents_of(ready.open())  # type: ignore[union-attr]
+    return build(sources) if sources else contents_of(ready.open(run))  # type: ignore[union-attr]

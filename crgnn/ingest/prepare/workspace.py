@@ -15,6 +15,7 @@ import torch
 
 from crgnn.runtime import memory
 from crgnn.runtime.progress import Progress, repeating
+from crgnn.runtime.run import Run
 from crgnn.wording import option
 
 SMALLEST_MEMORY = 500 * 10**6
@@ -38,15 +39,11 @@ def bytes_in(size: str | int | None) -> int:
     return number
 
 
-def require_room_for_nodes(count: int) -> None:
-    advice = f"raise {option('memory')}"
-    memory.require_memory(f"preparing {count:,} nodes", count * _BYTES_A_NODE, advice)
-
-
 class Workspace:
     def __init__(self, folder: Path, most_memory: int) -> None:
         self.folder, self._numbers = folder, itertools.count()
         self.room = min(most_memory - _OF_THE_PROGRAM, memory.available_bytes())
+        self.run = Run(scratch=folder, budget=self.room)
         self.chunk_bytes = min(self.room // _CHUNKS_IN_MEMORY, _LARGEST_CHUNK)
 
     def new_file(self, name: str) -> Path:
@@ -59,6 +56,10 @@ class Workspace:
             for table in itertools.chain([first], tables):
                 writer.write_table(table)
         return path
+
+    def require_room_for_nodes(self, count: int) -> None:
+        advice = f"raise {option('memory')}"
+        self.run.require_memory(f"preparing {count:,} nodes", count * _BYTES_A_NODE, advice)
 
     def require_disk(self, size: float) -> None:
         if size > (free := shutil.disk_usage(self.folder).free):

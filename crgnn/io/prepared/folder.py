@@ -1,9 +1,9 @@
 """The files of some of a prepared graph's shards, mapped."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -12,14 +12,26 @@ import pyarrow as pa
 import pyarrow.parquet
 import scipy.sparse as sp
 
+from crgnn.features.kinds import Kind
+from crgnn.features.table_encoder import TableEncoder
+from crgnn.graph import EdgeTimes, Split
 from crgnn.graph.stored_edges import Rows, StoredEdges
 from crgnn.io.files import checksum_of
-from crgnn.io.prepared.layout import MANIFEST, REMEDY, Manifest, shard_name, shards_of
-from crgnn.runtime.bounded import window_bytes
+from crgnn.io.prepared.layout import (
+    LABELS,
+    MANIFEST,
+    REMEDY,
+    TIMES,
+    Manifest,
+    StoredTable,
+    shard_name,
+    shards_of,
+)
+from crgnn.io.stored_json import reading
 from crgnn.runtime.paging import Stacked
 from crgnn.runtime.progress import counting
-from crgnn.runtime.shares import Share
-from crgnn.runtime.workers import Workers
+from crgnn.runtime.row_partition import RowPartition
+from crgnn.runtime.run import Run
 from crgnn.tables.table import Table
 from crgnn.wording import counted, option
 
@@ -30,25 +42,23 @@ class Folder:
 
     path: Path
     manifest: Manifest
-    workers: Workers
-    checked: set[tuple[str, int, int]] = field(
-        default_factory=set
-    )  # The files whose checksums were right.
+    run: Run
+    checked: set[tuple[str, int, int]] = field(default_factory=set)  # Their checksums were right.
 
     @cached_property
-    def share(self) -> Share:
-        bounds, count = self.manifest.bounds, self.workers.count
+    def partition(self) -> RowPartition:
+        bounds, count = self.manifest.bounds, self.run.workers.count
         if count >= len(bounds):
             raise ValueError(
                 f"{self.path} has {counted(len(bounds) - 1, 'shard')} for {count} workers: "
                 f"prepare it with {option('shards', count)}"
             )
         starts = (bounds[shards_of(rank, count, len(bounds) - 1).start] for rank in range(count))
-        return Share((*starts, bounds[-1]), self.workers)
+        return RowPartition((*starts, bounds[-1]), self.run)
 
     @cached_property
     def shards(self) -> range:
-        workers = self.share.workers
+        workers = self.partition.workers
         own = shards_of(workers.rank, workers.count, len(self.manifest.bounds) - 1)
         for name in map(shard_name, own):
             if not (self.path / name).is_dir():
@@ -84,7 +94,7 @@ class Folder:
             return Rows(self.manifest.bounds[shard], *arrays)
 
         shards = list(map(rows, counting("checking the edges", self.shards)))
-        return StoredEdges(shards, self.share, window_bytes(self.workers))
+        return StoredEdges(shards, self.partition, self.run.window_bytes())
 
     def ids(self) -> list[pa.ChunkedArray]:
         """For each type that these shards have nodes of."""
@@ -118,22 +128,56 @@ class Folder:
         parts = list(map(of_shard, counting("checking the features", self._shards_with(at))))
         return Stacked(parts or [none if stored.nonzeros is None else sp.csr_array(none)])
 
-    def groups_of_cells(self, at: int) -> Iterator[tuple[str, int, int]]:
-        """Each row group of a type's node table: its file, its place there and its rows."""
+    def rules_of(self, table: StoredTable) -> tuple[TableEncoder | None, dict[int, Kind]]:
+        with reading(self.path / MANIFEST, REMEDY):
+            encoder = TableEncoder.from_description(table.encoder) if table.encoder else None
+            return encoder, {int(at): Kind[name] for at, name in table.kinds.items()}
+
+    def cells(self, at: int) -> Table:
+        """Of one type's node table."""
+        names = [f"{shard_name(shard)}/cells-{at}.parquet" for shard in self._shards_with(at)]
+        size = sum(self.manifest.sizes[name] for name in names)
+        self.run.require_memory(f"the node table of {self.path}", 3 * size)
+        return self._table(at, [(name, None) for name in names])
+
+    def chunks_of_cells(self, at: int) -> Iterator[tuple[int, Callable[[], Table]]]:
+        """The number of rows in each of its row groups, and a function that reads them."""
         for shard in self._shards_with(at):
             with self.opening(name := f"{shard_name(shard)}/cells-{at}.parquet") as path:
                 about = pyarrow.parquet.read_metadata(path)
-            yield from ((name, g, about.row_group(g).num_rows) for g in range(about.num_row_groups))
+            for group in range(about.num_row_groups):
+                yield about.row_group(group).num_rows, partial(self._table, at, [(name, group)])
 
-    def cells(self, at: int, groups: list[tuple[str, int, int]]) -> Table:
+    def _table(self, at: int, groups: list[tuple[str, Any]]) -> Table:
         stored, parts = self.manifest.types[at].table, []
         assert stored
-        for name, group, _ in groups:
+        for name, group in groups:
             with self.opening(name) as path, pyarrow.parquet.ParquetFile(path) as file:
-                parts.append(file.read_row_group(group))
+                parts.append(file.read() if group is None else file.read_row_group(group))
         read_as = stored.header, stored.decimal, stored.day_first
         columns = pa.concat_tables(parts).columns
         return Table(stored.source, columns, *read_as, stored.formats, stored.index_levels)
+
+    def labels(self) -> dict[str, Any]:
+        """By the names of a graph's attributes."""
+        if not self.has(LABELS):
+            return {}
+        with self.opening(LABELS) as path, np.load(path) as arrays:
+            found = {n: a.astype(object) if a.dtype.kind == "U" else a for n, a in arrays.items()}
+        if (pairs := found.get("sets")) is not None:
+            shape = self.manifest.bounds[-1], len(found["classes"])
+            found["label_sets"] = sp.csr_array((np.ones(len(pairs[0]), bool), tuple(pairs)), shape)
+        return found | {
+            "split": Split(*map(found.pop, Split._fields)) if "train" in found else None
+        }
+
+    def edge_times(self) -> EdgeTimes | None:
+        if not self.has(TIMES):
+            return None
+        with self.opening(TIMES) as path, pyarrow.parquet.ParquetFile(path) as file:
+            self.run.require_memory(f"reading {path}", 40 * file.metadata.num_rows)
+            *pairs, times = (column.to_numpy() for column in file.read().columns)
+        return EdgeTimes(np.stack(pairs), times)
 
     def _shards_with(self, at: int) -> list[int]:
         return [own for own in self.shards if self.has(f"{shard_name(own)}/ids-{at}.arrow")]

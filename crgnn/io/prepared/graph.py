@@ -1,201 +1,137 @@
 """A prepared folder as a graph: whole when something reads it, or as a worker's part on disk."""
 
-# Properties take the place of attributes here.
-# mypy: disable-error-code="override"
-
-from collections.abc import Iterable
 from dataclasses import replace
-from functools import cached_property
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet
 import scipy.sparse as sp
-import torch
 
-from crgnn.graph import EdgeTimes, Graph, NodeTypes, Relation, Split, Topology, changed
+from crgnn.features.node_table import Encoded, NodeTable
+from crgnn.graph import Graph, MemoryTopology, NodeData, NodeTypes, Relation, Topology
+from crgnn.graph.disk_topology import DiskTopology
+from crgnn.graph.lazy import Lazy
+from crgnn.graph.node_types import joined_ids
 from crgnn.graph.stored_edges import Entries, StoredEdges
-from crgnn.graph.stored_topology import StoredTopology
 from crgnn.io.prepared.folder import Folder
-from crgnn.io.prepared.layout import LABELS, TIMES, Manifest
-from crgnn.io.prepared.nodes import node_data_in
-from crgnn.runtime.blocks import sampled_rows
-from crgnn.runtime.memory import require_memory
-from crgnn.runtime.workers import Workers
+from crgnn.io.prepared.layout import Manifest
+from crgnn.runtime.blocks import row_blocks, sampled_rows
+from crgnn.runtime.run import PLAIN_RUN, Run
 from crgnn.tables.table import TEXT
 
 _SAMPLED_ENTRIES = 1 << 17
 
 
-class _Unread(Topology):
-    """Its sizes are known without reading the edges."""
-
-    def __init__(self, folder: Folder) -> None:
-        self.folder, self.device = folder, torch.device("cpu")
-        self.directed, self.weighted = folder.manifest.directed, folder.manifest.weighted
-        self._read: list[sp.csr_array] = []  # Copies share it.
-
-    @property
-    def num_nodes(self) -> int:
-        return self.folder.manifest.bounds[-1]
-
-    @property
-    def entries(self) -> int:
-        return self.folder.manifest.entries
-
-    @property
-    def isolated(self) -> int:
-        return self.folder.manifest.isolated
-
-    @property
-    def incoming(self) -> sp.csr_array:
-        if not self._read:
-            advice = "only the default preset with the model ml reads them from the disk"
-            require_memory(f"loading the edges of {self.folder.path}", 12 * self.entries, advice)
-            self._read.append(
-                StoredTopology(self.folder.edges(), self.directed).incoming.to_scipy()
-            )
-        return self._read[0]
-
-
-class PreparedGraph(Graph):
+def open_prepared(path: Path, run: Run = PLAIN_RUN) -> Graph:
     """Every part is read when it is first used, so that a worker needs no shard but its own."""
-
-    def __init__(self, path: Path) -> None:
-        manifest = Manifest.read(path)
-        self._folder = Folder(path.absolute(), manifest, Workers(torch.device("cpu")))
-        self.topology, self.label_column = _Unread(self._folder), manifest.label_column
-        self.node_types = NodeTypes.in_turn({own.name: own.count for own in manifest.types})
-        self.node_data = self._own_data = node_data_in(self._folder, self.node_types, True)
-        self.notes, self.notes_on_edges = manifest.notes, manifest.notes_on_edges
-        self.schema = manifest.schema
-
-    @property
-    def is_as_stored(self) -> bool:
-        """Not so for a graph that was made from it, with other edges, ids or features."""
-        topology = self.topology
-        is_own = isinstance(topology, _Unread) and not topology.is_edited
-        has_own_ids = vars(self).get("ids") is vars(self).get("_own_ids")
-        return is_own and has_own_ids and self.node_data is self._own_data
-
-    @property
-    def has_relations(self) -> bool:
-        """Of its entries on disk, which those of two implied sides have not."""
-        return bool(self._folder.manifest.relations)
-
-    @property
-    def digest(self) -> str:
-        return self._folder.manifest.digest
-
-    @cached_property
-    def bipartite_sets(self) -> NodeTypes | None:
-        manifest = self._folder.manifest
-        return manifest.sides.of_nodes(manifest.bounds[-1]) if manifest.sides else None
-
-    @cached_property
-    def ids(self) -> np.ndarray:
-        return self._own_ids
-
-    @cached_property
-    def _own_ids(self) -> np.ndarray:
-        parts = [own.to_numpy() for own in self._folder.ids()]
-        return np.concatenate(parts, dtype=object if len({p.dtype for p in parts}) > 1 else None)
-
-    @cached_property
-    def relations(self) -> tuple[Relation, ...]:
-        manifest = self._folder.manifest
-        if self.bipartite_sets:
-            return (Relation.between_sides(self.bipartite_sets, self.topology.undirected),)
-        if not manifest.relations:
-            return ()
-        require_memory(
-            f"loading the relations of {self._folder.path}", 64 * sum(manifest.relation_sizes)
-        )
-        blocks = (block.entries() for block in self._folder.edges().blocks)
-        inward = ([values[own.kinds % 2 == 0] for values in own] for own in blocks)
-        return _relations_of(Entries(*map(np.concatenate, zip(*inward, strict=True))), manifest)
-
-    def _relation_sizes(self) -> list[tuple[tuple[str, ...], int]]:
-        if "relations" in vars(self):
-            return super()._relation_sizes()
-        manifest = self._folder.manifest
-        return list(zip(map(tuple, manifest.relations), manifest.relation_sizes, strict=True))
-
-    @cached_property
-    def edge_times(self) -> EdgeTimes | None:
-        if not self._folder.has(TIMES):
-            return None
-        with self._folder.opening(TIMES) as path, pyarrow.parquet.ParquetFile(path) as file:
-            require_memory(f"reading {path}", 40 * file.metadata.num_rows)
-            *pairs, times = (column.to_numpy() for column in file.read().columns)
-        return EdgeTimes(np.stack(pairs), times)
-
-    @cached_property
-    def _labels(self) -> dict[str, np.ndarray]:
-        if not self._folder.has(LABELS):
-            return {}
-        with self._folder.opening(LABELS) as path, np.load(path) as arrays:
-            return {n: a.astype(object) if a.dtype.kind == "U" else a for n, a in arrays.items()}
-
-    @cached_property
-    def labels(self) -> np.ndarray | None:
-        return self._labels.get("labels")
-
-    @cached_property
-    def classes(self) -> np.ndarray | None:
-        return self._labels.get("classes")
-
-    @cached_property
-    def label_sets(self) -> sp.csr_array | None:
-        if (pairs := self._labels.get("sets")) is None:
-            return None
-        shape = self._folder.manifest.bounds[-1], len(self._labels["classes"])
-        return sp.csr_array((np.ones(pairs.shape[1], bool), tuple(pairs)), shape)
-
-    @cached_property
-    def split(self) -> Split | None:
-        parts = [self._labels[name] for name in Split._fields if name in self._labels]
-        return Split(*parts) if parts else None
-
-    def own_ids(self, workers: Workers) -> Any:
-        """Those of this worker's nodes: an array of integers, or an Arrow array of text."""
-        folder = replace(self._folder, workers=workers)
-        parts = folder.ids()
-        kinds = {kind for own in workers.of_each({p.type for p in parts}) for kind in own}
-        kind = kinds.pop() if len(kinds) == 1 else TEXT
-        ids = pa.concat_arrays([chunk.cast(kind) for part in parts for chunk in part.chunks])
-        return ids if kind == TEXT else ids.to_numpy()
-
-    def own_part(self, workers: Workers) -> Graph:
-        """It has the edges, features and ids of this worker's nodes, and leaves them on disk."""
-        folder, types = replace(self._folder, workers=workers), self.node_types
-        workers.check_same(self.digest, "the workers were given different graphs")
-        workers.each(lambda: folder.shards)
-        edges, flattened = folder.edges(), types.several or len(folder.manifest.relations) > 1
-        topology = StoredTopology(edges, self.directed).to(self.device)
-        topology.weighted, topology.entries = self.weighted, self.topology.entries
-        return changed(
-            self,
-            topology=topology,
-            node_data=node_data_in(folder, types, whole=False),
-            ids=self.own_ids(workers),
-            relations=_relations_of(_sample_of(edges), folder.manifest) if flattened else (),
-            **dict.fromkeys(("labels", "label_sets", "split", "edge_times", "bipartite_sets")),
-        )
-
-
-def as_stored(graph: Graph) -> PreparedGraph | None:
-    return graph if isinstance(graph, PreparedGraph) and graph.is_as_stored else None
-
-
-def ids_to_write(graph: Graph) -> Any:
-    """As Python objects, the ids of a prepared graph might not fit in memory."""
-    stored = as_stored(graph)
-    return (
-        stored.own_ids(Workers(graph.device)) if stored and "ids" not in vars(graph) else graph.ids
+    manifest = Manifest.read(path)
+    folder, nodes = Folder(path.absolute(), manifest, run.alone()), manifest.bounds[-1]
+    topology = MemoryTopology(Lazy(_incoming, folder), manifest.directed, run)
+    topology.num_nodes, topology.isolated = nodes, manifest.isolated
+    topology.entries, topology.weighted = manifest.entries, manifest.weighted
+    sets, labels = manifest.sides and Lazy(manifest.sides.of_nodes, nodes), Lazy(folder.labels)
+    graph = _graph(
+        folder,
+        topology,
+        Lazy(_ids, folder),
+        relations=Lazy(_between, sets, topology) if sets else Lazy(_relations, folder),
+        bipartite_sets=sets,
+        edge_times=Lazy(folder.edge_times),
+        **{
+            name: Lazy(_item, labels, name) for name in ("labels", "classes", "label_sets", "split")
+        },
     )
+    graph.folder = folder
+    return graph
+
+
+def own_part(graph: Graph) -> Graph:
+    """It has the edges, features and ids of this worker's nodes, and leaves them on disk."""
+    run, manifest = replace(graph.run, out_of_core=True), graph.folder.manifest
+    folder = replace(graph.folder, run=run)
+    run.workers.check_same(manifest.digest, "the workers were given different graphs")
+    run.workers.each(lambda: folder.shards)
+    topology = DiskTopology(edges := folder.edges(), manifest.directed, run)
+    topology.entries, topology.weighted = manifest.entries, manifest.weighted
+    flattened = graph.node_types.several or len(manifest.relations) > 1
+    relations = _by_relation(_sample_of(edges), manifest) if flattened else ()
+    return _graph(folder, topology, ids_to_write(graph, run), relations=relations)
+
+
+def ids_to_write(graph: Graph, run: Run = PLAIN_RUN) -> Any:
+    """Those of this worker's nodes. A folder's texts stay in Arrow: objects might fill memory."""
+    if not graph.folder:
+        return graph.ids
+    parts = replace(graph.folder, run=run).ids()
+    kinds = {kind for own in run.workers.of_each({p.type for p in parts}) for kind in own}
+    kind = kinds.pop() if len(kinds) == 1 else TEXT
+    ids = pa.concat_arrays([chunk.cast(kind) for part in parts for chunk in part.chunks])
+    return ids if kind == TEXT else ids.to_numpy()
+
+
+def _graph(folder: Folder, topology: Topology, ids: Any, **others: Any) -> Graph:
+    manifest = folder.manifest
+    types = NodeTypes.in_turn({own.name: own.count for own in manifest.types})
+    data = {name: _node_data(folder, at, topology.is_stored) for at, name in enumerate(types.names)}
+    for name in ("label_column", "notes", "notes_on_edges", "schema"):
+        others[name] = getattr(manifest, name)
+    return Graph.from_parts(topology, types, data, ids, **others)
+
+
+def _node_data(folder: Folder, at: int, in_files: bool) -> NodeData:
+    stored = folder.manifest.types[at]
+    features: Any = Lazy(folder.features, at) if in_files else Lazy(_features, folder, at)
+    data = NodeData(features)
+    if stored.table:
+        encoder, kinds = folder.rules_of(stored.table)
+        parts = Lazy(folder.cells, at), kinds, Encoded(encoder, features, stored.table.notes)
+        data = table = NodeTable.of_encoded(*parts)
+        table.chunks = partial(folder.chunks_of_cells, at) if in_files else None
+    data.width, data.nonzeros = stored.width, stored.nonzeros
+    return data
+
+
+def _features(folder: Folder, at: int) -> Any:
+    if (x := folder.features(at)) is None:
+        return None
+    if (nonzeros := folder.manifest.types[at].nonzeros) is not None:
+        folder.run.require_memory(f"the features of {folder.path}", 16 * nonzeros)
+        return x[:]
+    whole = folder.run.spacious(len(x), x.shape[1])
+    for rows in row_blocks(*whole.shape):
+        whole[rows] = x[rows]
+    return whole
+
+
+def _incoming(folder: Folder) -> sp.csr_array:
+    advice = "only the default preset with the model ml reads them from the disk"
+    job, manifest = f"loading the edges of {folder.path}", folder.manifest
+    folder.run.require_memory(job, 12 * manifest.entries, advice)
+    return DiskTopology(folder.edges(), manifest.directed, folder.run).incoming.to_scipy()
+
+
+def _ids(folder: Folder) -> np.ndarray:
+    return joined_ids(folder.ids())
+
+
+def _item(parts: Lazy[dict[str, Any]], name: str) -> Any:
+    return parts().get(name)
+
+
+def _between(sets: Lazy[NodeTypes], topology: Topology) -> tuple[Relation, ...]:
+    return (Relation.between_sides(sets(), topology.undirected),)
+
+
+def _relations(folder: Folder) -> tuple[Relation, ...]:
+    if not folder.manifest.relations:
+        return ()
+    needed = 64 * sum(folder.manifest.relation_sizes)
+    folder.run.require_memory(f"loading the relations of {folder.path}", needed)
+    blocks = (block.entries() for block in folder.edges().blocks)
+    inward = ([values[own.kinds % 2 == 0] for values in own] for own in blocks)
+    return _by_relation(Entries(*map(np.concatenate, zip(*inward, strict=True))), folder.manifest)
 
 
 def _sample_of(edges: StoredEdges) -> Entries:
@@ -207,19 +143,16 @@ def _sample_of(edges: StoredEdges) -> Entries:
     return Entries(rows, edges.indices[places], edges.data[places], edges.kinds[places])
 
 
-def _relations_of(entries: Entries, manifest: Manifest) -> tuple[Relation, ...]:
+def _by_relation(entries: Entries, manifest: Manifest) -> tuple[Relation, ...]:
     rows, columns, weights, kinds = entries
-    ends, numbers = np.where(kinds % 2, (rows, columns), (columns, rows)), kinds // 2
+    endpoints, numbers = np.where(kinds % 2, (rows, columns), (columns, rows)), kinds // 2
     sizes = np.bincount(numbers, minlength=len(manifest.relations))
-    groups: Iterable[np.ndarray] = np.split(numbers.argsort(kind="stable"), sizes.cumsum())
-    shape = (manifest.bounds[-1],) * 2
-    return tuple(
-        Relation.merged(
-            (source, name, target), sp.coo_array((weights[own], tuple(ends[:, own])), shape), True
-        )
-        for (source, name, target), own in zip(manifest.relations, groups, strict=False)
+    groups, shape = (
+        np.split(numbers.argsort(kind="stable"), sizes.cumsum()),
+        manifest.bounds[-1:] * 2,
     )
-
-
-def open_prepared(path: Path) -> Graph:
-    return PreparedGraph(path)
+    matrices = (sp.coo_array((weights[own], tuple(endpoints[:, own])), shape) for own in groups)
+    return tuple(
+        Relation.merged((source, name, target), edges, directed=True)
+        for (source, name, target), edges in zip(manifest.relations, matrices, strict=False)
+    )

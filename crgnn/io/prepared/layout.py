@@ -11,8 +11,8 @@ from typing import Any, Self
 import numpy as np
 
 from crgnn.graph import NodeTypes
-from crgnn.io.descriptions import Description, Unknown, check_types
 from crgnn.io.files import atomic_write
+from crgnn.io.stored_json import Unknown, json_object, reading, validated
 from crgnn.tables.file_sets import is_path, names_files
 
 FORMAT = 2
@@ -126,19 +126,12 @@ class Manifest:
             if (folder / UNFINISHED).exists():
                 raise ValueError(f"crgnn prepare has not finished writing {folder}: {REMEDY}")
             raise FileNotFoundError(f"{folder} has shards of a prepared graph, but no {MANIFEST}")
-        stored = Description.parse(path.read_bytes(), path, REMEDY)
-        with stored.reading():
-            if (version := stored.field(_VERSION, int)) > FORMAT:
+        with reading(path, REMEDY):
+            fields = json_object(path.read_bytes())
+            if (version := validated(int, fields.pop(_VERSION), _VERSION)) > FORMAT:
                 raise Unknown(f"prepared format {version}")
-            types = [
-                StoredType(**own | {"table": own["table"] and StoredTable(**own["table"])})
-                for own in stored.field("types", list[dict])
-            ]
-            fields: Any = {name: stored[name] for name in stored if name != _VERSION}
-            sides = fields["sides"] and StoredSides(**fields["sides"])
-            self = cls(**fields | {"types": types, "sides": sides})
-            check_types(self)
-            if self.bounds != sorted({0, *self.bounds[:-1], sum(own.count for own in types)}):
+            self: Self = validated(cls, fields)
+            if self.bounds != sorted({0, *self.bounds[:-1], sum(own.count for own in self.types)}):
                 raise ValueError("'bounds' does not fit the numbers of nodes")
             if any(len(key) != 3 for key in self.relations):
                 raise ValueError("a relation lacks its name or a type")

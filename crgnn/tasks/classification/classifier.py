@@ -106,7 +106,9 @@ class Classifier:
             for weight, own in zip(weights[PROPAGATION].tolist(), votes, strict=True):
                 logits.add_(own, alpha=weight)
         if graph and self.trees:
-            x: Any = encoded_for(graph.node_data.of(self.type), self.table_encoder).features
+            x: Any = encoded_for(
+                graph.node_data.of(self.type), self.table_encoder, graph.run
+            ).features
             x = rows_of_type(x[:, self.columns], graph, self.type)
             logits.add_(tree_logits(self.trees, x, self.several), alpha=weights[TREES].item())
         return as_probabilities(logits, self.several)

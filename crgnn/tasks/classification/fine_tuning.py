@@ -12,17 +12,15 @@ from torch.nn.functional import cross_entropy, linear
 
 from crgnn.base_embedder import on_device
 from crgnn.embedder import Embedder
-from crgnn.features.sentences import encoding_text
-from crgnn.graph import Graph, Split, changed
+from crgnn.graph import Graph, Split, changed, in_run
 from crgnn.inference.column_blocks import row_blocks_of
 from crgnn.inference.passes import Layerwise
 from crgnn.objectives import Batch, Encoder, Objective
 from crgnn.ops import SeedSequence
 from crgnn.ops.blocks import ALL
 from crgnn.runtime.devices import running_on
-from crgnn.runtime.generators import Generators, current_generator, draw_seed
+from crgnn.runtime.generators import Generators, draw_seed
 from crgnn.runtime.plan import Plan
-from crgnn.runtime.workers import Workers
 from crgnn.sampling.mini_batches import MiniBatches
 from crgnn.tasks.probe import labelled_split
 from crgnn.tasks.task_nodes import TaskNodes
@@ -57,7 +55,7 @@ class _Classifier(Objective):
 
     def build(self, encoder: Encoder) -> None:
         weight = torch.empty(self._classes, encoder.dim, dtype=torch.float32)
-        bound, generator = encoder.dim**-0.5, current_generator(weight.device)
+        bound, generator = encoder.dim**-0.5, self.generators.on() if self.generators else None
         self.weight, self.bias = (
             torch.nn.Parameter(values.uniform_(-bound, bound, generator=generator))
             for values in (weight, weight.new_empty(self._classes))
@@ -107,7 +105,7 @@ def fine_tune(
         raise ValueError("fine_tune needs the built-in encoder; yours is in embedder.encoder_")
     if epochs < 1:
         raise ValueError(f"epochs must be at least 1, not {epochs}")
-    model, graph = embedder.fitted_model_, on_device(embedder, graph)
+    model, graph = embedder.fitted_model_, on_device(embedder, graph, fit=False)
     labels = TaskNodes.of(graph).labels
     if labels is None or (given := graph.split if split is None else split) is None:
         raise ValueError("fine-tuning needs labels, and a split: the graph's own, or split=...")
@@ -116,17 +114,19 @@ def fine_tune(
     plan = replace(model.plan, steps_per_epoch=None)
     if not plan.batch_size:
         plan = Plan(batch_size=len(known), fanouts=(ALL,) * recipe.layers)
-    seed, workers = draw_seed(random_state), Workers(graph.device)
+    seed, graph = (
+        draw_seed(random_state),
+        in_run(graph, replace(graph.run, verbose=embedder.verbose)),
+    )
 
     with torch.inference_mode(False), running_on(graph.device):
-        with encoding_text(workers, embedder.verbose):
-            encoded = model.encode(graph)
+        encoded = model.encode(graph)
         graph = changed(model.features.reduce(encoded), labels=labels.numbers)
         encoder = model.new_encoder(model.module, graph.device)
         classifier = _Classifier(len(labels.classes))
         learner = Learner(encoder, classifier, Generators(seed, graph.device))
-        sampler = MiniBatches(graph.subgraph(known), recipe, plan, workers, 0, seed)
-        inference = Layerwise(encoder, graph, recipe, workers)
+        sampler = MiniBatches(graph.subgraph(known), recipe, plan, graph.run, 0, seed)
+        inference = Layerwise(encoder, graph, recipe)
         checked = {-(-epochs * check // _CHECKS) for check in range(1, _CHECKS + 1)}
         best = FineTuning(np.empty(0), -1, 0, 0)
         with closing(train(learner, sampler, inference.embed, recipe)) as finished:

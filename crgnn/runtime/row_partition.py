@@ -1,7 +1,7 @@
 """A matrix with a row for each node, of which each worker holds a stretch.
 
-All the workers of a share must make the same calls in the same order. A graph in memory has a share
-with one worker, who holds every row, so the same code serves both.
+All the workers must make the same calls in the same order. A graph in memory has a partition with
+one worker, who holds every row, so the same code serves both.
 """
 
 from collections.abc import Callable, Iterator
@@ -14,23 +14,22 @@ import scipy.sparse as sp
 import torch
 from torch import Tensor
 
-from crgnn.runtime import scratch
 from crgnn.runtime.blocks import row_blocks
 from crgnn.runtime.paging import fetched, inverse_of
+from crgnn.runtime.run import PLAIN_RUN, Run
 from crgnn.runtime.workers import Workers
 
 T = TypeVar("T")
-_ALONE = Workers(torch.device("cpu"))
 
 
 @dataclass(frozen=True)
-class Share:
+class RowPartition:
     bounds: tuple[int, ...]  # The first row of each worker, and then the number of rows.
-    workers: Workers = _ALONE
+    run: Run = PLAIN_RUN
 
-    @classmethod
-    def all_of(cls, rows: int) -> Self:
-        return cls((0, rows))
+    @property
+    def workers(self) -> Workers:
+        return self.run.workers
 
     @property
     def total(self) -> int:
@@ -61,7 +60,7 @@ class Share:
         """The first worker's. Machines round differently, and may find other signs for a basis."""
         if not isinstance(value, Tensor) or not self.is_spread:
             return self.workers.from_first(lambda: value)
-        self.workers.share(same := value.contiguous(), owner=0)
+        self.workers.broadcast(same := value.contiguous(), owner=0)
         return cast(T, same)
 
     def sum(self, values: Any) -> Any:
@@ -96,7 +95,7 @@ class Share:
         if not self.is_spread:
             return own
         width = int(np.prod(own.shape[1:]))
-        out = scratch.spacious(self.total, width, own.dtype.type).reshape(-1, *own.shape[1:])
+        out = self.run.spacious(self.total, width, own.dtype.type).reshape(-1, *own.shape[1:])
         most = next(row_blocks(self.total, width)).stop
         for rows, values in self.in_turn(torch.from_numpy(own).__getitem__, most):
             out[rows] = values.numpy()
@@ -144,16 +143,16 @@ class Share:
 
 @dataclass(frozen=True)
 class _View:
-    share: Share
+    partition: RowPartition
     own: Any
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return self.share.total, *self.own.shape[1:]
+        return self.partition.total, *self.own.shape[1:]
 
     def __len__(self) -> int:
-        return self.share.total
+        return self.partition.total
 
     def __getitem__(self, rows: slice | np.ndarray) -> Any:
         numbers = np.arange(*rows.indices(len(self))) if isinstance(rows, slice) else rows
-        return self.share.take(self.own, numbers)
+        return self.partition.take(self.own, numbers)

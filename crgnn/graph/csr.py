@@ -3,36 +3,26 @@
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
-from typing import TypeAlias
 
 import numpy as np
 import scipy.sparse as sp
 import torch
 
-from crgnn.graph.stored_edges import StoredEdges, StoredMatrix
 from crgnn.ops.sparse import SparseMatrix, unchecked_matrix
 from crgnn.runtime.progress import Progress
-from crgnn.runtime.shares import Share
-
-Edges: TypeAlias = sp.csr_array | StoredEdges
 
 _BLOCK = 1 << 20
 _MOST_THREADS = 8  # Each holds some 40 MB of temporaries.
 
 
-def share_of(edges: Edges) -> Share:
-    return edges.share if isinstance(edges, StoredEdges) else Share.all_of(edges.shape[0])
+def among(matrix: sp.csr_array, nodes: np.ndarray) -> sp.csr_array:
+    induced = matrix[nodes][:, nodes]
+    induced.sort_indices()
+    return induced
 
 
-def multiplier(edges: Edges, device: torch.device) -> SparseMatrix | StoredMatrix:
-    """The edges as they are, for `ops.series`."""
-    return StoredMatrix(edges) if isinstance(edges, StoredEdges) else for_kernels(edges, device)
-
-
-def row_sums(matrix: Edges) -> np.ndarray:
+def row_sums(matrix: sp.csr_array) -> np.ndarray:
     """In float64."""
-    if isinstance(matrix, StoredEdges):
-        return matrix.row_sums()
     sums = np.zeros(matrix.shape[0])
     for start, stop in _row_blocks(matrix):
         bounds = matrix.indptr[start : stop + 1]
