@@ -5,12 +5,12 @@ from pathlib import Path
 
 import torch
 
-from crgnn.io.prepared.graph import open_prepared, own_part
+from crgnn.io.prepared.opening import open_prepared, own_part
 from crgnn.ops.series import power_series
 from crgnn.runtime.run import Run
 from crgnn.runtime.workers import joined
 
-WIDTH = 64  # In float16, as in a panel of a large graph.
+WIDTH = 64  # In float16, as in a column block of a large graph.
 
 
 def main() -> None:

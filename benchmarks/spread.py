@@ -18,7 +18,7 @@ from benchmarks.namespaces import Ended, Machines, machines
 from benchmarks.on_disk import planted_files
 from benchmarks.planted import Probe
 from benchmarks.report import Report, new_parser
-from crgnn.io.prepared.layout import MANIFEST, Manifest, shard_name, shards_of
+from crgnn.io.prepared.manifest import MANIFEST, Manifest, shard_name, shards_of
 from crgnn.io.vector_files import read_vectors
 from crgnn.tasks import linear_probe
 

@@ -17,7 +17,7 @@ from crgnn.inference.writing import write_vectors
 from crgnn.io import outputs
 from crgnn.io.files import claimed
 from crgnn.io.part_files import claimed_part
-from crgnn.io.prepared.graph import ids_to_write
+from crgnn.io.prepared.opening import ids_to_write
 
 
 class Embedder(BaseEmbedder, BaseEstimator):

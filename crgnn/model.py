@@ -9,14 +9,14 @@ import torch
 from torch import Tensor
 
 from crgnn.features import flattening, structural
-from crgnn.features.pipeline import FeaturePipeline
+from crgnn.features.feature_pipeline import FeaturePipeline
 from crgnn.features.shapes import check_shape
 from crgnn.graph import Graph, fingerprints
 from crgnn.inference.passes import Layerwise, OnePass
 from crgnn.inference.postprocessing import PostProcessing
 from crgnn.inference.vectors import Vectors
 from crgnn.io.model_file import check_tensors, read_model
-from crgnn.io.prepared.graph import own_part
+from crgnn.io.prepared.opening import own_part
 from crgnn.io.stored_json import reading, validated
 from crgnn.nn import GCN
 from crgnn.objectives import Encoder

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from crgnn.arguments import Arguments
-from crgnn.features.pipeline import FeaturePipeline
+from crgnn.features.feature_pipeline import FeaturePipeline
 from crgnn.features.structural import are_uninformative
 from crgnn.graph import Graph, changed
 from crgnn.inference.passes import Inference, Layerwise, OnePass
@@ -19,7 +19,7 @@ from crgnn.inference.postprocessing import PostProcessing
 from crgnn.inference.smoothing import fit_basis
 from crgnn.inference.vectors import Vectors
 from crgnn.io.model_file import as_json
-from crgnn.io.prepared.graph import own_part
+from crgnn.io.prepared.opening import own_part
 from crgnn.model import Model, Setup, fingerprint_of, workload_of
 from crgnn.objectives import Objective
 from crgnn.recipe import Recipe

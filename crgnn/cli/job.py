@@ -26,15 +26,15 @@ from crgnn.ingest.text_columns import with_text_model
 from crgnn.io import outputs
 from crgnn.io.files import check_outputs, claimed
 from crgnn.io.part_files import claimed_part
-from crgnn.io.prepared.graph import ids_to_write
-from crgnn.io.prepared.layout import prepared_folder
+from crgnn.io.prepared.manifest import prepared_folder
+from crgnn.io.prepared.opening import ids_to_write
 from crgnn.io.vector_files import read_vectors
 from crgnn.ops.blocks import ALL
 from crgnn.runtime.devices import choose_device
 from crgnn.runtime.progress import lasting
 from crgnn.runtime.run import Run
 from crgnn.runtime.workers import launched_count
-from crgnn.tables.contents import format_of
+from crgnn.tables.file_bytes import format_of
 from crgnn.tables.file_sets import name_of
 from crgnn.training import checkpoint
 from crgnn.wording import SEE_PREPARE, option

@@ -26,7 +26,7 @@ def prepare(
 ) -> None:
     """Turn tables of any size into a folder that every command takes as its graph."""
     import crgnn
-    from crgnn.io.prepared.layout import Manifest
+    from crgnn.io.prepared.manifest import Manifest
     from crgnn.wording import counted
 
     start, options, source = (

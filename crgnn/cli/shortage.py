@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 # The words of ENOMEM, and of torch's allocators, whose CPU one has no exception class.
 _SHORTAGE = re.compile("(allocate|out of) memory|bad_alloc", re.IGNORECASE)
-_FEATURES = "crgnn.features.pipeline"
+_FEATURES = "crgnn.features.feature_pipeline"
 
 
 @contextmanager

@@ -18,11 +18,11 @@ from crgnn.features.measurements import soft_bins
 from crgnn.features.shapes import check_shape
 from crgnn.features.structural import WIDTH, favouring_the_coarse
 from crgnn.graph import Graph
-from crgnn.graph.matrices import as_panel
+from crgnn.graph.matrices import as_column_block
 from crgnn.graph.topology import Topology
 from crgnn.ops.series import product
 from crgnn.recipe import Recipe
-from crgnn.runtime.blocks import row_blocks
+from crgnn.runtime.row_blocks import row_blocks
 from crgnn.runtime.row_partition import RowPartition
 from crgnn.runtime.run import Run
 
@@ -272,7 +272,7 @@ def _hop_by_hop(topology: Topology, values: np.ndarray, hops: int) -> Iterator[T
     """The values, the mean of the neighbours' without the node itself, the mean of that, ..."""
     sums, device = topology.degrees()[topology.partition.own, None].clip(1e-30), topology.device
     matrix, totals = topology.operator(), torch.tensor(sums, dtype=torch.float32).to(device)
-    yield (found := as_panel(values, device))
+    yield (found := as_column_block(values, device))
     for _ in range(hops):
         yield (found := product(matrix, found).div_(totals))
 

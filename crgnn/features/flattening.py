@@ -18,10 +18,10 @@ from crgnn.features.relation_weights import RelationWeights, topology_of
 from crgnn.features.structural import are_uninformative
 from crgnn.features.table_encoder import TableEncoder
 from crgnn.graph import DataByType, Graph, NodeData, Topology, changed, chosen_nodes, with_features
-from crgnn.graph.matrices import as_panel
+from crgnn.graph.matrices import as_column_block
 from crgnn.ops.series import product
-from crgnn.runtime.blocks import row_blocks
-from crgnn.runtime.footprint import panel_width
+from crgnn.runtime.footprint import column_block_width
+from crgnn.runtime.row_blocks import row_blocks
 from crgnn.runtime.row_partition import RowPartition
 from crgnn.runtime.run import Run
 from crgnn.tables.ids import as_text
@@ -186,17 +186,23 @@ def _weights_of(graph: Graph, homophilies: np.ndarray) -> RelationWeights:
 
 def _propagate(block: np.ndarray, is_own: np.ndarray, topology: Topology, rounds: int) -> None:
     """Each round gives the neighbours of the nodes that have values their mean."""
-    known, device, step = is_own.copy(), topology.device, panel_width(topology.num_nodes, True)
+    known, device, step = (
+        is_own.copy(),
+        topology.device,
+        column_block_width(topology.num_nodes, True),
+    )
     matrix = topology.without_directions().operator()
     for _ in range(rounds):
-        totals = product(matrix, as_panel(known[:, None], device)).cpu().numpy()
+        totals = product(matrix, as_column_block(known[:, None], device)).cpu().numpy()
         reached = (totals[:, 0] > 0) & ~known
         if not topology.partition.workers.any(reached.any()):
             break
         for start in range(0, block.shape[1], step):
-            sums = product(matrix, as_panel(panel := block[:, start : start + step], device))
-            for rows in row_blocks(*panel.shape):
+            sums = product(
+                matrix, as_column_block(columns := block[:, start : start + step], device)
+            )
+            for rows in row_blocks(*columns.shape):
                 new = reached[rows]
-                panel[rows][new] = sums[rows].cpu().numpy()[new] / totals[rows][new]
+                columns[rows][new] = sums[rows].cpu().numpy()[new] / totals[rows][new]
         known |= reached
     block *= np.where(is_own, 1, _BORROWED).astype(np.float32)[:, None]

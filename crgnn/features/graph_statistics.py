@@ -18,8 +18,8 @@ from crgnn.graph.matrices import as_dense
 from crgnn.graph.topology import Edges, Topology
 from crgnn.ops.buffers import empty
 from crgnn.ops.series import product
-from crgnn.runtime.blocks import row_blocks
 from crgnn.runtime.progress import counting
+from crgnn.runtime.row_blocks import row_blocks
 
 _SAMPLED_EDGES, _EDGES_A_BLOCK = 1 << 15, 2048
 _SAMPLED_ROWS, _COMPARED_COLUMNS = 4096, 256

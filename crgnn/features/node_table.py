@@ -13,7 +13,7 @@ from crgnn.features.kinds import Kind
 from crgnn.features.table_encoder import TableEncoder, parse_columns, spread_vectors
 from crgnn.features.text_model import TextModel
 from crgnn.graph import NodeData
-from crgnn.graph.checks import checked_features
+from crgnn.graph.array_checks import checked_features
 from crgnn.graph.lazy import Lazy, MaybeLazy
 from crgnn.graph.matrices import Matrix
 from crgnn.runtime.paging import Stacked

@@ -14,10 +14,10 @@ from crgnn.features.graph_statistics import sampled_edges
 from crgnn.features.shapes import check_shape
 from crgnn.features.structural import WIDTH, positions_of
 from crgnn.graph import Graph, Topology
-from crgnn.graph.matrices import as_panel
+from crgnn.graph.matrices import as_column_block
 from crgnn.graph.topology import Edges
 from crgnn.ops.series import product
-from crgnn.runtime.blocks import row_blocks, sampled_rows
+from crgnn.runtime.row_blocks import row_blocks, sampled_rows
 from crgnn.runtime.row_partition import RowPartition
 from crgnn.tables.ids import as_text, places_in
 from crgnn.tables.table import TEXT
@@ -177,7 +177,7 @@ def _surroundings(topology: Topology, components: np.ndarray) -> Tensor:
     totals = (
         torch.from_numpy(topology.degrees()[topology.partition.own, None] + 1).float().to(device)
     )
-    matrix, mean = topology.operator(), as_panel(components[:, :_GUIDING_COMPONENTS], device)
+    matrix, mean = topology.operator(), as_column_block(components[:, :_GUIDING_COMPONENTS], device)
     for _ in range(_GUIDING_HOPS):
         mean = product(matrix, mean, addend=mean).div_(totals)
     return mean.cpu()
@@ -192,12 +192,12 @@ def _place_new(rows: np.ndarray, known: np.ndarray, topology: Topology) -> np.nd
     partition, device, placed = topology.partition, topology.device, known.copy()
     matrix, rows[~known], lonely = topology.without_directions().operator(), 0, None
     for _ in range(_ROUNDS):
-        neighbours = product(matrix, as_panel(placed[:, None], device))[:, 0].cpu().numpy()
+        neighbours = product(matrix, as_column_block(placed[:, None], device))[:, 0].cpu().numpy()
         reached = ~placed & (neighbours > 0)
         lonely = (~placed & ~reached).sum() if lonely is None else lonely
         if not partition.workers.any(reached.any()):
             break
-        sums = product(matrix, as_panel(rows, device))
+        sums = product(matrix, as_column_block(rows, device))
         for block in row_blocks(*rows.shape):
             rows[block][reached[block]] = normalize(sums[block].cpu()[reached[block]]).numpy()
         placed |= reached

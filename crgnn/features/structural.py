@@ -18,10 +18,10 @@ from crgnn.ops.buffers import empty
 from crgnn.ops.product import dense_times
 from crgnn.ops.random import uniform_rows
 from crgnn.ops.series import power_series, product
-from crgnn.runtime.blocks import row_blocks, sampled_rows
-from crgnn.runtime.footprint import panel_width
+from crgnn.runtime.footprint import column_block_width
 from crgnn.runtime.memory import require_memory
 from crgnn.runtime.progress import Progress
+from crgnn.runtime.row_blocks import row_blocks, sampled_rows
 from crgnn.runtime.row_partition import RowPartition
 
 # Chosen on validation nodes of GitHub's developer graph, and of Cora and Citeseer without features.
@@ -99,7 +99,7 @@ def _places(
     wanted = min(count, most_landmarks, max(_MOST_VALUES // count, _FEWEST_LANDMARKS))
     partition, at_once = topology.partition, _LANDMARKS_A_BLOCK
     if topology.is_stored:
-        at_once = min(at_once, 2 * panel_width(count, stored=True))
+        at_once = min(at_once, 2 * column_block_width(count, stored=True))
     else:
         needed = 2 * count * (wanted + 2 * at_once + 6 * WIDTH)
         needed += 8 * min(count, _SAMPLED_ROWS) * wanted

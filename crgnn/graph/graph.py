@@ -11,7 +11,7 @@ import scipy.sparse as sp
 import torch
 from torch import Tensor
 
-from crgnn.graph.checks import checked_edges, checked_features, checked_ids, from_torch
+from crgnn.graph.array_checks import checked_edges, checked_features, checked_ids, from_torch
 from crgnn.graph.csr import among
 from crgnn.graph.lazy import Lazy, MaybeLazy
 from crgnn.graph.matrices import Matrix, as_operand

@@ -38,7 +38,7 @@ def as_dense(x: Any) -> np.ndarray:
     return x.toarray("C") if sp.issparse(x) else np.asarray(x)
 
 
-def as_panel(values: np.ndarray, device: torch.device) -> Tensor:
+def as_column_block(values: np.ndarray, device: torch.device) -> Tensor:
     """A float32 copy to multiply by, in the ops' own memory."""
     like = torch.empty(0, dtype=torch.float32, device=device)
     return empty(like, values.shape).copy_(torch.from_numpy(values))

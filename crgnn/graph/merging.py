@@ -100,8 +100,10 @@ def _keys(rows: np.ndarray, cols: np.ndarray, kept: np.ndarray, directed: bool) 
     """An edge as one integer, since sorting plain integers is by far the fastest way to group."""
     keys, filled = np.empty(np.count_nonzero(kept), np.int64), 0
     for at in _blocks(len(rows)):
-        ends = rows[at], cols[at]
-        block = _packed(*(ends if directed else (np.minimum(*ends), np.maximum(*ends))))[kept[at]]
+        endpoints = rows[at], cols[at]
+        block = _packed(
+            *(endpoints if directed else (np.minimum(*endpoints), np.maximum(*endpoints)))
+        )[kept[at]]
         keys[filled : filled + len(block)] = block
         filled += len(block)
     return keys

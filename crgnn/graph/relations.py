@@ -43,11 +43,9 @@ class Relation:
         return cls(*key, merge_relation(edges, symmetric=key[0] == key[2] and not directed))
 
     @classmethod
-    def between_sides(cls, sides: NodeTypes, undirected: sp.csr_array) -> Self:
+    def between_sets(cls, sets: NodeTypes, undirected: sp.csr_array) -> Self:
         edges = undirected.tocoo()
-        return cls(sides.names[0], UNNAMED, sides.names[1], edges).keep(
-            sides.numbers[edges.row] == 0
-        )
+        return cls(sets.names[0], UNNAMED, sets.names[1], edges).keep(sets.numbers[edges.row] == 0)
 
     @property
     def key(self) -> tuple[str, str, str]:

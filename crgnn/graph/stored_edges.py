@@ -16,9 +16,9 @@ from crgnn.ops.blocks import Windows
 from crgnn.ops.buffers import aligned, empty
 from crgnn.ops.series import product
 from crgnn.ops.sparse import identity_matrix
-from crgnn.runtime.blocks import row_blocks
 from crgnn.runtime.paging import Stacked, read_in
 from crgnn.runtime.progress import counting
+from crgnn.runtime.row_blocks import row_blocks
 from crgnn.runtime.row_partition import RowPartition
 
 _ENTRIES_A_BLOCK, _ROWS_A_BLOCK = 1 << 21, 1 << 17
@@ -35,7 +35,7 @@ class Entries(NamedTuple):
 
 
 class Rows(NamedTuple):
-    """Consecutive rows in CSR form. An edge is in the rows of both its ends."""
+    """Consecutive rows in CSR form. An edge is in the rows of both its endpoints."""
 
     first: int
     indptr: np.ndarray  # It need not start at 0.

@@ -12,8 +12,8 @@ import torch
 from torch import Tensor
 
 from crgnn.ops.buffers import empty
-from crgnn.runtime.blocks import row_blocks
 from crgnn.runtime.footprint import CACHE_LINE
+from crgnn.runtime.row_blocks import row_blocks
 from crgnn.runtime.run import Run
 from crgnn.runtime.workers import Workers
 

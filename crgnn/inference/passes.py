@@ -15,9 +15,9 @@ from crgnn.ops.buffers import empty
 from crgnn.ops.series import product
 from crgnn.ops.sparse import identity_matrix
 from crgnn.recipe import Recipe
-from crgnn.runtime.blocks import row_blocks
-from crgnn.runtime.footprint import panel_width
+from crgnn.runtime.footprint import column_block_width
 from crgnn.runtime.progress import counting
+from crgnn.runtime.row_blocks import row_blocks
 
 
 class OnePass:
@@ -56,7 +56,7 @@ class Layerwise:
         self._encoder, self.run, stored = encoder, prepared.run, prepared.topology.is_stored
         self._sharing = self.run.alone() if stored else self.run
         self._size = prepared.topology.partition.size
-        self._most = panel_width(prepared.num_nodes, stored)
+        self._most = column_block_width(prepared.num_nodes, stored)
         self.graph, self.device = prepared.to("cpu"), prepared.device
         self._rows, self._mean = FeatureRows(prepared, recipe, self.device), recipe.mean
 

@@ -17,8 +17,8 @@ from crgnn.inference.smoothing import fits_float16, smoothed_along, smoothed_who
 from crgnn.inference.vectors import Part, Vectors
 from crgnn.ops.series import power_series
 from crgnn.recipe import Recipe
-from crgnn.runtime.blocks import sampled_rows
 from crgnn.runtime.progress import Progress
+from crgnn.runtime.row_blocks import sampled_rows
 
 _SAMPLED_ROWS = 1 << 14
 

@@ -23,8 +23,8 @@ from crgnn.ops.buffers import empty
 from crgnn.ops.product import dense_times
 from crgnn.ops.series import power_series
 from crgnn.recipe import Recipe
-from crgnn.runtime.blocks import row_blocks
 from crgnn.runtime.progress import Progress, counting
+from crgnn.runtime.row_blocks import row_blocks
 
 _FEWEST_ENTRIES = 1 << 19  # With fewer, smoothing every column takes a fraction of a second.
 _MOST_RIPPLE = 0.03  # As a share of a node's own weight.

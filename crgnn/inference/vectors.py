@@ -9,9 +9,9 @@ from torch import Tensor
 
 from crgnn.inference.column_blocks import ByRows, ColumnBlocks
 from crgnn.runtime import memory
-from crgnn.runtime.blocks import row_blocks
 from crgnn.runtime.devices import running_on
 from crgnn.runtime.progress import counting
+from crgnn.runtime.row_blocks import row_blocks
 from crgnn.runtime.row_partition import RowPartition
 from crgnn.runtime.workers import in_contact
 

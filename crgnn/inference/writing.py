@@ -10,7 +10,7 @@ from crgnn.graph import Graph
 from crgnn.inference.vectors import Vectors
 from crgnn.io import outputs, part_files
 from crgnn.io.files import checksum_of
-from crgnn.io.prepared.graph import ids_to_write
+from crgnn.io.prepared.opening import ids_to_write
 from crgnn.runtime.workers import Workers, in_contact
 
 

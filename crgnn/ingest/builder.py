@@ -15,7 +15,7 @@ import pyarrow as pa
 from crgnn.features.kinds import Kind
 from crgnn.features.table_encoder import spread_vectors
 from crgnn.graph import EdgeTimes, NodeTypes, Split
-from crgnn.graph.checks import checked_edges
+from crgnn.graph.array_checks import checked_edges
 from crgnn.ingest import edge_values, foreign_keys, labels
 from crgnn.ingest.contents import Contents, EdgeChunk, NodeSet
 from crgnn.ingest.feature_matrix import FeatureMatrix

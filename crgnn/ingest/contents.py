@@ -72,7 +72,7 @@ def graph_in_memory(contents: Contents, run: Run) -> Graph:
     incoming, merged = merge_edges(edges.targets, edges.sources, edges.weights, count, directed)
     topology, relations = MemoryTopology(incoming, directed), _relations(edges, contents, count)
     if contents.bipartite_sets:
-        relations = (Relation.between_sides(contents.bipartite_sets, topology.undirected),)
+        relations = (Relation.between_sets(contents.bipartite_sets, topology.undirected),)
     return Graph.from_parts(
         topology,
         types,

@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 import scipy.sparse as sp
 
-from crgnn.graph.checks import checked_features, from_torch
+from crgnn.graph.array_checks import checked_features, from_torch
 from crgnn.ingest.adapters.array_files import read_features
 from crgnn.ingest.sources import NodeSource, naming
 from crgnn.tables.file_sets import is_path

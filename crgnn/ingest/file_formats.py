@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from crgnn.tables.contents import format_of
+from crgnn.tables.file_bytes import format_of
 from crgnn.tables.file_sets import is_path, names_files
 from crgnn.wording import option
 

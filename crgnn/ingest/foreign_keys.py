@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from crgnn.ingest.schema import EdgeSection
+from crgnn.ingest.schema_sections import EdgeSection
 from crgnn.ingest.sources import EdgeSource, NodeSource, ids_of
 from crgnn.tables import lists
 from crgnn.tables.numbers import missing_cells

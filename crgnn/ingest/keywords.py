@@ -5,7 +5,7 @@ from dataclasses import fields
 from typing import Any
 
 from crgnn.ingest.guesses import type_names
-from crgnn.ingest.schema import (
+from crgnn.ingest.schema_sections import (
     FEATURE_KEYS,
     EdgeSection,
     NodeSection,

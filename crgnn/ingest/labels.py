@@ -8,9 +8,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import scipy.sparse as sp
 
-from crgnn.graph.checks import from_torch
+from crgnn.graph.array_checks import from_torch
 from crgnn.ingest.adapters.array_files import read_features
-from crgnn.ingest.schema import LabelSection
+from crgnn.ingest.schema_sections import LabelSection
 from crgnn.ingest.sources import NodeSource, Source, ids_of
 from crgnn.runtime.memory import require_memory
 from crgnn.tables import ids, lists

@@ -13,11 +13,11 @@ from crgnn.ingest.adapters.published_folders import holds_a_graph
 from crgnn.ingest.builder import build
 from crgnn.ingest.contents import graph_in_memory
 from crgnn.ingest.keywords import Options, refuse_all, without_defaults
-from crgnn.ingest.schema import EdgeSection, Schema, as_dict, is_given
 from crgnn.ingest.schema_file import is_schema, read_schema
 from crgnn.ingest.schema_inference import SavedModel, infer, node_files, stated_schema
-from crgnn.io.prepared.graph import open_prepared
-from crgnn.io.prepared.layout import is_part_of_a_graph, prepared_folder
+from crgnn.ingest.schema_sections import EdgeSection, Schema, as_dict, is_given
+from crgnn.io.prepared.manifest import is_part_of_a_graph, prepared_folder
+from crgnn.io.prepared.opening import open_prepared
 from crgnn.runtime.run import PLAIN_RUN, Run
 from crgnn.tables.file_sets import files_of, names_files
 from crgnn.tables.table import Column

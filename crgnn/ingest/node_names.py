@@ -6,7 +6,7 @@ from pathlib import Path
 import pyarrow as pa
 
 from crgnn.ingest.guesses import id_columns
-from crgnn.ingest.schema import NodeSection
+from crgnn.ingest.schema_sections import NodeSection
 from crgnn.ingest.sources import NodeSource, ids_of
 from crgnn.ingest.table_opener import TableOpener
 from crgnn.tables.ids import places_in

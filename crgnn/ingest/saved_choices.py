@@ -7,7 +7,7 @@ has it again, wherever the new table has that column. Flags that are given now c
 from typing import Any
 
 from crgnn.ingest.file_formats import suffix_of_source
-from crgnn.ingest.schema import DATA_KEYS, as_dict
+from crgnn.ingest.schema_sections import DATA_KEYS, as_dict
 from crgnn.ingest.sources import EdgeSource, Source, Sources
 from crgnn.tables.table import folded
 from crgnn.wording import UNNAMED

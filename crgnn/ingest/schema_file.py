@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from crgnn.ingest import named_graphs as named
-from crgnn.ingest.schema import (
+from crgnn.ingest.schema_sections import (
     DATA_KEYS,
     EdgeSection,
     LabelSection,
@@ -18,7 +18,7 @@ from crgnn.ingest.schema import (
     normalised,
 )
 from crgnn.ingest.sources import naming
-from crgnn.tables.contents import format_of, read_bytes
+from crgnn.tables.file_bytes import format_of, read_bytes
 from crgnn.tables.file_sets import is_path, names_files
 from crgnn.tables.table import folded
 from crgnn.wording import UNNAMED, listed, quoted

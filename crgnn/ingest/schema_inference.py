@@ -11,14 +11,14 @@ from typing import Any, Protocol
 
 import pyarrow as pa
 
-from crgnn.features.pipeline import FeaturePipeline
+from crgnn.features.feature_pipeline import FeaturePipeline
 from crgnn.ingest import file_formats, keywords, saved_choices, schema_file
 from crgnn.ingest.adapters import whole_graphs
 from crgnn.ingest.adapters.adjacency_lists import read_adjacency_lists
 from crgnn.ingest.adapters.array_files import edge_table_of_arrays
 from crgnn.ingest.guesses import edge_columns, endpoint_types, id_columns, node_columns
 from crgnn.ingest.keywords import Options
-from crgnn.ingest.schema import EdgeSection, NodeSection, Schema
+from crgnn.ingest.schema_sections import EdgeSection, NodeSection, Schema
 from crgnn.ingest.sources import EdgeSource, NodeSource, Source, Sources
 from crgnn.ingest.table_opener import TableOpener, check_are_one, label_section
 from crgnn.runtime.run import PLAIN_RUN, Run

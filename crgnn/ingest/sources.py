@@ -7,7 +7,14 @@ from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar
 
 import pyarrow as pa
 
-from crgnn.ingest.schema import EdgeSection, LabelSection, NodeSection, Schema, Section, as_dict
+from crgnn.ingest.schema_sections import (
+    EdgeSection,
+    LabelSection,
+    NodeSection,
+    Schema,
+    Section,
+    as_dict,
+)
 from crgnn.tables.ids import id_cells
 from crgnn.tables.table import NoSuchColumn, Storage, Table
 from crgnn.wording import UNNAMED, spelling_options

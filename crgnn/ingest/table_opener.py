@@ -7,7 +7,13 @@ from typing import Any
 
 from crgnn.ingest import file_formats
 from crgnn.ingest.guesses.headers import part_has_header
-from crgnn.ingest.schema import SEPARATOR_NAMES, EdgeSection, LabelSection, NodeSection, Section
+from crgnn.ingest.schema_sections import (
+    SEPARATOR_NAMES,
+    EdgeSection,
+    LabelSection,
+    NodeSection,
+    Section,
+)
 from crgnn.optional import is_instance
 from crgnn.tables.file_sets import files_of, is_path, name_of, names_files
 from crgnn.tables.parts import join_parts

@@ -17,7 +17,7 @@ import pyarrow.compute as pc
 
 from crgnn.io.files import atomic_write, check_outputs, claimed
 from crgnn.runtime.progress import counting
-from crgnn.tables.contents import format_of
+from crgnn.tables.file_bytes import format_of
 from crgnn.tables.ids import as_text
 from crgnn.tables.table import TEXT
 from crgnn.wording import counted, quoted

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from crgnn.io.files import atomic_write, checksum_of, claimed_in_a_folder
-from crgnn.tables.contents import format_of
+from crgnn.tables.file_bytes import format_of
 from crgnn.wording import listed
 
 COMPLETE = "_SUCCESS"  # As Spark names it. Readers of Parquet skip such names.

@@ -16,7 +16,7 @@ import pyarrow.parquet
 from crgnn.io.outputs import EMBEDDING_FORMATS, FORMULA, SEPARATORS, WORD2VEC, id_file_of
 from crgnn.io.part_files import parts_in
 from crgnn.runtime.memory import require_memory
-from crgnn.tables.contents import check_is_file, format_of, read_bytes
+from crgnn.tables.file_bytes import check_is_file, format_of, read_bytes
 from crgnn.tables.ids import as_text, canonical
 from crgnn.tables.table import TEXT
 from crgnn.wording import counted, listed, quoted

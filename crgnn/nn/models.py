@@ -173,11 +173,11 @@ class LC(_MaybeBilinear):
 
 
 class CO(ContrastModel):
-    """Co-occurrence: the ends of an edge are alike, and two non-adjacent nodes are not.
+    """Co-occurrence: the endpoints of an edge are alike, and two non-adjacent nodes are not.
 
     Its seeds are edges, 2 × E with the anchors below, each undirected edge once in each direction.
     Each gets a random node, and `negatives` nodes that share no edge with that one, either way.
-    In a graph with types they are random nodes of the types of the edge's ends, adjacent or not.
+    With several types they are random nodes of the endpoints' types, adjacent or not.
 
     Args:
         negatives: the number of negative pairs for each seed.

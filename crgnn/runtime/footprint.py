@@ -12,7 +12,7 @@ from crgnn.wording import SEE_PREPARE, option
 
 # Matrices of nodes × width that are alive at the peak.
 _TO_TRAIN, _TO_TRAIN_A_FURTHER_LAYER, _TO_READ_OUT = 7, 5, 5
-_PANELS, _BATCHES = 4, 3  # Likewise.
+_COLUMN_BLOCKS, _BATCHES = 4, 3  # Likewise.
 _COPIES_OF_WEIGHTS = 5  # With the gradient, Adam's two averages, and the best so far.
 _BYTES_AN_ENTRY = 48  # Of a sparse matrix, with its transpose and the sort that makes that.
 _BYTES_A_KEPT_ENTRY, _BYTES_AN_EDGE = 8, 16  # Of Â once it is made; of CO's list of edges.
@@ -26,17 +26,17 @@ MOST_FOR_WHOLE_ON_CPU = 4e9
 _SMALLEST_BATCH = 16
 # With stored edges: degrees, scales and their temporaries; and the samples that fit the features.
 _BYTES_A_STORED_NODE, _BYTES_OF_SAMPLES = 80, 1 << 27
-_VALUES_A_PANEL, _MOST_VALUES_IN_ONE_PASS = 5 << 25, 1 << 24
-CACHE_LINE, _WIDEST_PANEL = 16, 64  # Columns. A narrower gather wastes the rest of the line.
+_VALUES_A_COLUMN_BLOCK, _MOST_VALUES_IN_ONE_PASS = 5 << 25, 1 << 24
+CACHE_LINE, _WIDEST_BLOCK = 16, 64  # Columns. A narrower gather wastes the rest of the line.
 
 
-def panel_width(nodes: int, stored: bool = False) -> int:
+def column_block_width(nodes: int, stored: bool = False) -> int:
     """It follows the size alone, so that the free memory changes no bit of the result.
 
-    Each panel takes a pass over `stored` edges, so those get wider ones.
+    Each column block takes a pass over `stored` edges, so those get wider ones.
     """
-    lines = max(_VALUES_A_PANEL // (nodes or 1) // CACHE_LINE, 2 * stored)
-    return max(CACHE_LINE, min(_WIDEST_PANEL, lines * CACHE_LINE))
+    lines = max(_VALUES_A_COLUMN_BLOCK // (nodes or 1) // CACHE_LINE, 2 * stored)
+    return max(CACHE_LINE, min(_WIDEST_BLOCK, lines * CACHE_LINE))
 
 
 def whole_bytes(work: Workload, recipe: Recipe, training: bool) -> int:
@@ -54,14 +54,16 @@ def whole_bytes(work: Workload, recipe: Recipe, training: bool) -> int:
     return needed + _GPU_SCRATCH * (work.device.type == "cuda")
 
 
-def piecewise_bytes(work: Workload, recipe: Recipe, plan: Plan, training: bool) -> int:
-    """Of inference by panels, and of any training in mini-batches."""
-    if work.is_stored and work.device.type == "cpu":  # Its panels go to files if they must.
+def blockwise_bytes(work: Workload, recipe: Recipe, plan: Plan, training: bool) -> int:
+    """Of inference by column blocks, and of any training in mini-batches."""
+    if work.is_stored and work.device.type == "cpu":  # Its column blocks go to files if they must.
         values = _batch_values(work, recipe, plan) * training + _weights(work, recipe, training)
         return 4 * values + _BYTES_A_STORED_NODE * work.nodes + _BYTES_OF_SAMPLES
-    if work.is_stored:  # The card holds this worker's rows of the panels, and no edges.
+    if work.is_stored:  # The card holds this worker's rows of the column blocks, and no edges.
         work = work._replace(nodes=-(-work.nodes // work.stored_among), entries=0)
-    values = max(_panel_values(work, recipe), _batch_values(work, recipe, plan) if training else 0)
+    values = max(
+        _column_block_values(work, recipe), _batch_values(work, recipe, plan) if training else 0
+    )
     needed = 4 * (values + _weights(work, recipe, training)) + 8 * (work.entries + 4 * work.nodes)
     if work.device.type == "cpu":  # Matrices too small for a file, and CO's list of edges.
         small = 4 * work.nodes * (recipe.dim + _kept(work, recipe))
@@ -90,8 +92,8 @@ def suits_one_pass(work: Workload, recipe: Recipe, plan: Plan, workers: int) -> 
 
 def with_batches_that_fit(work: Workload, recipe: Recipe, plan: Plan) -> Plan:
     room = _SAFE_SHARE * _free(work.device)
-    while plan.batch_size > _SMALLEST_BATCH and piecewise_bytes(work, recipe, plan, True) > room:
-        if _batch_values(work, recipe, plan) <= _panel_values(work, recipe):
+    while plan.batch_size > _SMALLEST_BATCH and blockwise_bytes(work, recipe, plan, True) > room:
+        if _batch_values(work, recipe, plan) <= _column_block_values(work, recipe):
             break  # The inference sets the peak.
         plan = replace(plan, batch_size=plan.batch_size // 2)
     return plan
@@ -101,7 +103,7 @@ def check_fits(work: Workload, recipe: Recipe, plan: Plan, *, whole: bool, train
     def bytes_for(recipe: Recipe, plan: Plan, whole: bool) -> int:
         if whole:
             return whole_bytes(work, recipe, training)
-        return piecewise_bytes(work, recipe, plan, training)
+        return blockwise_bytes(work, recipe, plan, training)
 
     needed, free = bytes_for(recipe, plan, whole), _free(work.device)
     narrow = replace(recipe, dim=min(recipe.dim, CACHE_LINE), own_features=0)
@@ -157,8 +159,8 @@ def _weights(work: Workload, recipe: Recipe, training: bool) -> int:
     return (_COPIES_OF_WEIGHTS if training else 2) * (encoder + work.columns * _kept(work, recipe))
 
 
-def _panel_values(work: Workload, recipe: Recipe) -> int:
-    return _PANELS * work.nodes * min(panel_width(work.nodes), recipe.dim)
+def _column_block_values(work: Workload, recipe: Recipe) -> int:
+    return _COLUMN_BLOCKS * work.nodes * min(column_block_width(work.nodes), recipe.dim)
 
 
 def _batch_values(work: Workload, recipe: Recipe, plan: Plan) -> int:

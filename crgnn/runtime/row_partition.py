@@ -14,8 +14,8 @@ import scipy.sparse as sp
 import torch
 from torch import Tensor
 
-from crgnn.runtime.blocks import row_blocks
 from crgnn.runtime.paging import fetched, inverse_of
+from crgnn.runtime.row_blocks import row_blocks
 from crgnn.runtime.run import PLAIN_RUN, Run
 from crgnn.runtime.workers import Workers
 
@@ -104,25 +104,25 @@ class RowPartition:
     def in_turn(self, own: Callable[[slice], Tensor], most: int) -> Iterator[tuple[slice, Tensor]]:
         """All the rows, `most` at a time, from a function that gives some of this worker's.
 
-        Each piece is valid until the next is asked for. In every turn each worker sends to one
+        Each chunk is valid until the next is asked for. In every turn each worker sends to one
         other and receives from one, so all the links are busy.
         """
         workers, longest = self.workers, max(b - a for a, b in pairwise(self.bounds))
         for start in range(0, longest, most):
-            piece = own(slice(start, start + most))
-            room = piece.new_empty((min(most, longest) * self.is_spread, *piece.shape[1:]))
+            chunk = own(slice(start, start + most))
+            room = chunk.new_empty((min(most, longest) * self.is_spread, *chunk.shape[1:]))
             for distance in range(workers.count):
                 owner = (workers.rank - distance) % workers.count
                 first, last = self.bounds[owner] + start, self.bounds[owner + 1]
                 sent, received = np.zeros((2, workers.count), int)
-                sent[(workers.rank + distance) % workers.count] = len(piece)
+                sent[(workers.rank + distance) % workers.count] = len(chunk)
                 received[owner] = count = min(max(last - first, 0), most)
                 values = (
-                    workers.exchange(piece, sent, received, room[:count]) if distance else piece
+                    workers.exchange(chunk, sent, received, room[:count]) if distance else chunk
                 )
                 if count:
                     yield slice(first, first + count), values
-            del piece, room, values
+            del chunk, room, values
 
     def _exchange(self, x: Any, sent: np.ndarray, received: np.ndarray) -> Any:
         """x has so many rows for each worker, and the result so many from each."""

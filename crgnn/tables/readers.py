@@ -18,9 +18,9 @@ import pyarrow.parquet
 from crgnn.optional import is_instance
 from crgnn.runtime.memory import require_memory
 from crgnn.runtime.progress import Progress
-from crgnn.tables import contents
+from crgnn.tables import file_bytes
 from crgnn.tables.column_names import is_id_name
-from crgnn.tables.contents import Stretch, read_bytes, stretches
+from crgnn.tables.file_bytes import Stretch, read_bytes, stretches
 from crgnn.tables.lists import element_name
 from crgnn.tables.parts import joined_by_name
 from crgnn.tables.table import TEXT, Storage, Table
@@ -71,10 +71,10 @@ def read_files(
 ) -> list[Table]:
     """A table for each file that is not empty, read by its suffix. Its lists are still lists."""
     for path in files:
-        contents.check_is_file(path)
+        file_bytes.check_is_file(path)
     sizes, first = [path.stat().st_size for path in files], next(iter(files))
     if not storage and len(files) > 1:
-        contents.check_fit_together(list(files))
+        file_bytes.check_fit_together(list(files))
 
     def chunks() -> Iterator[Table]:
         progress, is_first = Progress(f"reading {first}", sum(sizes)), True

@@ -14,8 +14,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from crgnn.runtime.blocks import sampled_rows
 from crgnn.runtime.memory import require_memory
+from crgnn.runtime.row_blocks import sampled_rows
 from crgnn.wording import listed, quoted
 
 TEXT = pa.large_string()

@@ -17,7 +17,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from crgnn.tables import text_layout as layout
-from crgnn.tables.contents import LONGEST_ROW, Stretch, stretches
+from crgnn.tables.file_bytes import LONGEST_ROW, Stretch, stretches
 from crgnn.tables.numbers import decimal_mark
 from crgnn.tables.table import TEXT, Table
 from crgnn.wording import counted, option, quoted

@@ -8,7 +8,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from crgnn.graph import Graph, Split, chosen_nodes
-from crgnn.graph.checks import from_torch
+from crgnn.graph.array_checks import from_torch
 from crgnn.graph.indices import index_of, places_by_text, rows_in
 from crgnn.ingest.labels import Labels, labels_of_array
 from crgnn.optional import is_instance

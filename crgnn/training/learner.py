@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from crgnn.graph import Graph
-from crgnn.graph.checks import checked_ids
+from crgnn.graph.array_checks import checked_ids
 from crgnn.nn import ContrastReg
 from crgnn.objectives import Batch, Encoder, Objective
 from crgnn.ops import SeedSequence

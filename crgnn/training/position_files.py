@@ -8,12 +8,12 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from crgnn.features.pipeline import FeaturePipeline
+from crgnn.features.feature_pipeline import FeaturePipeline
 from crgnn.features.positions import Positions
 from crgnn.features.structural import WIDTH
 from crgnn.graph import Graph, changed
 from crgnn.io.files import atomic_write, claimed_in_a_folder
-from crgnn.runtime.blocks import row_blocks
+from crgnn.runtime.row_blocks import row_blocks
 from crgnn.runtime.workers import Workers
 from crgnn.training.checkpoint import Checkpoint
 

@@ -9,17 +9,17 @@ import torch
 from crgnn import Embedder, Graph
 from crgnn.graph import csr, merging
 from crgnn.io import outputs
-from crgnn.runtime import blocks, footprint, memory
+from crgnn.runtime import footprint, memory, row_blocks
 
 
 @pytest.fixture
 def in_pieces(monkeypatch):
-    """From now on even a small graph goes by several panels and blocks, and through files."""
+    """From now on even a small graph goes by blocks of columns and of rows, and through files."""
 
     def start():
         monkeypatch.setattr(footprint, "suits_whole", lambda *_, **__: False)
-        monkeypatch.setattr(footprint, "_VALUES_A_PANEL", 1)
-        monkeypatch.setattr(blocks, "_VALUES_A_BLOCK", 1)
+        monkeypatch.setattr(footprint, "_VALUES_A_COLUMN_BLOCK", 1)
+        monkeypatch.setattr(row_blocks, "_VALUES_A_BLOCK", 1)
         monkeypatch.setattr(outputs, "_CELLS_A_BATCH", 1000)
         monkeypatch.setattr("crgnn.runtime.run.LARGEST_IN_MEMORY", 0)
 
@@ -28,7 +28,7 @@ def in_pieces(monkeypatch):
 
 @pytest.mark.parametrize("preset", ["default", "paper"])
 @pytest.mark.parametrize("dense", [False, True])
-def test_panels_equal_the_whole_graph(graph, in_pieces, preset, dense):
+def test_column_blocks_equal_the_whole_graph(graph, in_pieces, preset, dense):
     features = torch.randn(300, 150) if dense else graph.features
     graph = Graph(graph.edge_index[:, ::2], features, directed=True)
     embedder = Embedder(preset=preset, dim=70, layers=2, epochs=2, random_state=0)

@@ -177,7 +177,7 @@ def test_batches_do_not_shrink_where_the_inference_sets_the_peak(monkeypatch):
     work = workload_of(Graph([[0], [500_000]]))._replace(partners=LC().partners)
     recipe, plan = resolve("default", "ml", batched=True)
     monkeypatch.setattr(memory, "available_bytes", lambda: 1e9)
-    assert footprint.piecewise_bytes(work, recipe, plan, training=True) > 1e9
+    assert footprint.blockwise_bytes(work, recipe, plan, training=True) > 1e9
     assert footprint.with_batches_that_fit(work, recipe, plan) == plan
 
 

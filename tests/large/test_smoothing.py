@@ -66,7 +66,7 @@ def test_the_basis_is_saved_and_serves_any_graph_in_any_way(
     np.testing.assert_array_equal(opened.transform(graph), z)
     assert opened.transform(graph.subgraph([])).shape == (0, z.shape[1])
     monkeypatch.setattr(footprint, "suits_whole", lambda *_, **__: False)
-    monkeypatch.setattr(footprint, "_VALUES_A_PANEL", 1)
+    monkeypatch.setattr(footprint, "_VALUES_A_COLUMN_BLOCK", 1)
     np.testing.assert_allclose(opened.transform(graph), z, atol=2e-4)
 
 

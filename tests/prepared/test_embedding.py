@@ -9,7 +9,7 @@ import crgnn
 from crgnn.graph import stored_edges
 from crgnn.graph.stored_edges import StoredEdges
 from crgnn.inference import smoothing
-from crgnn.io.prepared.graph import own_part
+from crgnn.io.prepared.opening import own_part
 from crgnn.ops import blocks, buffers
 from crgnn.ops.series import product
 from crgnn.runtime.run import Run

@@ -16,7 +16,7 @@ import pytest
 import crgnn
 from crgnn.ingest.prepare import folder_writer as writing
 from crgnn.ingest.prepare import workspace
-from crgnn.io.prepared.layout import MANIFEST
+from crgnn.io.prepared.manifest import MANIFEST
 from crgnn.runtime import memory
 from tests.large.processes import _CONTEXT
 from tests.prepared.conftest import assert_same_graph, shop
@@ -72,7 +72,7 @@ def test_a_late_cell_that_contradicts_its_columns_decimal_mark(write):
 
 
 def test_rows_that_end_in_carriage_returns_are_not_cut(write, monkeypatch):
-    monkeypatch.setattr("crgnn.tables.contents.LONGEST_ROW", 1000)
+    monkeypatch.setattr("crgnn.tables.file_bytes.LONGEST_ROW", 1000)
     with pytest.raises(ValueError, match="without a line feed"):
         crgnn.prepare(write("e.csv", "".join(f"{n},{n + 1}\r" for n in range(3000))), "g")
 

@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 
 import crgnn
-from crgnn.io.prepared.layout import MANIFEST, shard_name, shards_of
+from crgnn.io.prepared.manifest import MANIFEST, shard_name, shards_of
 from crgnn.io.vector_files import read_vectors
 from crgnn.tasks import linear_probe
 from tests.large.processes import run_workers

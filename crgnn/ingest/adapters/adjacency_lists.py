@@ -12,10 +12,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from crgnn.ingest.guesses.headers import doubt_about_header
-from crgnn.ingest.schema import SEPARATOR_NAMES, EdgeSection
+from crgnn.ingest.schema_sections import SEPARATOR_NAMES, EdgeSection
 from crgnn.tables import column_names as names
 from crgnn.tables import text_layout as layout
-from crgnn.tables.contents import Stretch, read_bytes
+from crgnn.tables.file_bytes import Stretch, read_bytes
 from crgnn.tables.ids import BETWEEN_IDS, count_among
 from crgnn.tables.table import TEXT, Table
 from crgnn.tables.text import check_ids_are_whole, head_of, lines_of, naming_faults

@@ -13,12 +13,12 @@ import numpy as np
 import scipy.io
 import scipy.sparse as sp
 
-from crgnn.graph.checks import checked_edges, from_torch
+from crgnn.graph.array_checks import checked_edges, from_torch
 from crgnn.ingest import file_formats
 from crgnn.ingest.adapters.numbered import Numbered
-from crgnn.ingest.schema import EdgeSection
+from crgnn.ingest.schema_sections import EdgeSection
 from crgnn.runtime.memory import require_memory
-from crgnn.tables.contents import check_is_file, format_of, read_bytes
+from crgnn.tables.file_bytes import check_is_file, format_of, read_bytes
 from crgnn.tables.file_sets import is_path
 from crgnn.tables.readers import table_of
 from crgnn.tables.table import Table

@@ -11,12 +11,12 @@ import numpy as np
 import pyarrow.compute as pc
 
 from crgnn.graph import NodeTypes
-from crgnn.graph.checks import from_torch
+from crgnn.graph.array_checks import from_torch
 from crgnn.ingest.adapters.numbered import Numbered
 from crgnn.ingest.file_formats import NETWORKX
-from crgnn.ingest.schema import EdgeSection
+from crgnn.ingest.schema_sections import EdgeSection
 from crgnn.runtime.memory import require_memory
-from crgnn.tables.contents import read_bytes, stretches
+from crgnn.tables.file_bytes import read_bytes, stretches
 from crgnn.tables.numbers import read_numbers
 from crgnn.tables.readers import RECORDS, table_of
 from crgnn.tables.table import folded

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from crgnn.graph.checks import checked_edges
+from crgnn.graph.array_checks import checked_edges
 from crgnn.tables.table import Table
 
 

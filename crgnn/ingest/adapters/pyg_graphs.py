@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from crgnn.graph.checks import checked_ids, from_torch
+from crgnn.graph.array_checks import checked_ids, from_torch
 from crgnn.ingest.adapters.numbered import Numbered
 from crgnn.ingest.sources import Key, naming
 from crgnn.wording import listed

@@ -10,11 +10,11 @@ import numpy as np
 import scipy.sparse as sp
 
 from crgnn.graph import NodeTypes
-from crgnn.graph.checks import from_torch
+from crgnn.graph.array_checks import from_torch
 from crgnn.ingest import file_formats, keywords
 from crgnn.ingest.adapters import array_files, networkx_graphs, published_folders, pyg_graphs
 from crgnn.ingest.adapters.numbered import Numbered
-from crgnn.ingest.schema import EdgeSection, refuse
+from crgnn.ingest.schema_sections import EdgeSection, refuse
 from crgnn.ingest.sources import Key
 from crgnn.optional import is_instance
 from crgnn.runtime.run import Run

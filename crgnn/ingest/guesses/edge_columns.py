@@ -8,7 +8,7 @@ from crgnn.ingest.guesses import cell_formats, endpoint_types
 from crgnn.ingest.guesses.column_evidence import UNIX_TIMES
 from crgnn.ingest.guesses.endpoints import find_endpoints
 from crgnn.ingest.guesses.headers import Columns, describe, edges_have_header, settle_header
-from crgnn.ingest.schema import EdgeSection
+from crgnn.ingest.schema_sections import EdgeSection
 from crgnn.ingest.sources import EdgeSource
 from crgnn.tables import column_names as names
 from crgnn.tables import dates, ids

@@ -7,9 +7,9 @@ import numpy as np
 import pyarrow as pa
 
 from crgnn.ingest.guesses import type_names
-from crgnn.ingest.schema import EdgeSection
+from crgnn.ingest.schema_sections import EdgeSection
 from crgnn.ingest.sources import EdgeSource
-from crgnn.runtime.blocks import row_blocks
+from crgnn.runtime.row_blocks import row_blocks
 from crgnn.tables import ids
 from crgnn.tables.table import Storage, Table
 from crgnn.wording import ONE_TYPE, option, quoted

@@ -10,7 +10,7 @@ from crgnn.ingest.file_formats import for_adjacency_lists
 from crgnn.ingest.guesses.column_evidence import FEWEST_ROWS, Flaw
 from crgnn.ingest.guesses.endpoint_evidence import MOST, NEARLY_ALL, SOME, EndpointEvidence, Pair
 from crgnn.ingest.guesses.headers import Columns
-from crgnn.ingest.schema import EdgeSection
+from crgnn.ingest.schema_sections import EdgeSection
 from crgnn.tables import column_names as names
 from crgnn.tables.table import Table
 from crgnn.wording import listed, option, quoted

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 import pyarrow as pa
 
 from crgnn.ingest.saved_choices import give_roles_again, has_name
-from crgnn.ingest.schema import Section
+from crgnn.ingest.schema_sections import Section
 from crgnn.ingest.sources import Source
 from crgnn.tables import column_names as names
 from crgnn.tables.dates import has_shape_of_date, names_a_time

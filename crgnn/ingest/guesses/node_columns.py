@@ -13,7 +13,7 @@ from crgnn.ingest import labels
 from crgnn.ingest.guesses import cell_formats, id_columns
 from crgnn.ingest.guesses.column_kinds import kind_of
 from crgnn.ingest.guesses.headers import Columns
-from crgnn.ingest.schema import FEATURE_KEYS, IGNORE, LabelSection, NodeSection, refuse
+from crgnn.ingest.schema_sections import FEATURE_KEYS, IGNORE, LabelSection, NodeSection, refuse
 from crgnn.ingest.sources import NodeSource, Source, ids_of
 from crgnn.tables.column_names import is_label_name
 from crgnn.tables.lists import find_spread, vector_name

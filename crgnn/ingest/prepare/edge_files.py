@@ -16,7 +16,7 @@ from crgnn.graph.merging import are_edges, describe_merging, merge_sorted
 from crgnn.ingest.contents import Contents
 from crgnn.ingest.prepare.growing_array import GrowingArray
 from crgnn.ingest.prepare.workspace import Workspace, count_rows, rows_of
-from crgnn.io.prepared.layout import shard_name
+from crgnn.io.prepared.manifest import shard_name
 from crgnn.runtime.progress import counting
 
 _BYTES_TO_SORT = 28  # Of an edge, and as much again for each further value that it has.

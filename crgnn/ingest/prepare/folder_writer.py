@@ -21,7 +21,7 @@ from crgnn.ingest.prepare.edge_files import write_edges
 from crgnn.ingest.prepare.node_files import NodeWriter
 from crgnn.ingest.prepare.workspace import Workspace
 from crgnn.io.files import checksum_of
-from crgnn.io.prepared.layout import LABELS, TIMES, Manifest, StoredSides, shard_name
+from crgnn.io.prepared.manifest import LABELS, TIMES, Manifest, StoredSets, shard_name
 from crgnn.runtime.progress import counting
 
 
@@ -57,7 +57,7 @@ def write_files(contents: Contents, folder: Path, shards: int, workspace: Worksp
         entries=edges.entries,
         isolated=edges.isolated,
         types=types,
-        sides=StoredSides.of(contents.bipartite_sets) if contents.bipartite_sets else None,
+        sides=StoredSets.of(contents.bipartite_sets) if contents.bipartite_sets else None,
         relations=list(map(list, contents.relations)),
         relation_sizes=edges.relation_sizes.tolist(),
         label_column=contents.labels.column if contents.labels else None,

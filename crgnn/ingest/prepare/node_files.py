@@ -18,7 +18,7 @@ from crgnn.ingest.contents import NodeSet
 from crgnn.ingest.prepare.disk_storage import as_arrow
 from crgnn.ingest.prepare.growing_array import GrowingArray
 from crgnn.ingest.prepare.workspace import Workspace, parquet_writer
-from crgnn.io.prepared.layout import StoredTable, StoredType
+from crgnn.io.prepared.manifest import StoredTable, StoredType
 from crgnn.runtime.progress import Progress, lasting
 from crgnn.tables.ids import as_text
 from crgnn.tables.table import Table

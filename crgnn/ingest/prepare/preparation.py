@@ -17,8 +17,8 @@ from crgnn.ingest.prepare.folder_writer import contents_of, write_files
 from crgnn.ingest.prepare.workspace import Workspace, bytes_in, import_duckdb
 from crgnn.ingest.schema_inference import infer
 from crgnn.io.files import claimed_in_a_folder
-from crgnn.io.prepared.graph import open_prepared
-from crgnn.io.prepared.layout import MANIFEST, UNFINISHED, is_part_of_a_graph
+from crgnn.io.prepared.manifest import MANIFEST, UNFINISHED, is_part_of_a_graph
+from crgnn.io.prepared.opening import open_prepared
 from crgnn.runtime.disks import NO_ROOM, writing
 from crgnn.runtime.progress import repeating
 from crgnn.runtime.run import Run

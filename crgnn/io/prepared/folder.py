@@ -17,7 +17,7 @@ from crgnn.features.table_encoder import TableEncoder
 from crgnn.graph import EdgeTimes, Split
 from crgnn.graph.stored_edges import Rows, StoredEdges
 from crgnn.io.files import checksum_of
-from crgnn.io.prepared.layout import (
+from crgnn.io.prepared.manifest import (
     LABELS,
     MANIFEST,
     REMEDY,

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from crgnn.graph import Graph
-from crgnn.graph.checks import checked_ids
+from crgnn.graph.array_checks import checked_ids
 from crgnn.tasks.linking.link_edges import Edges, RelationName
 from crgnn.tasks.linking.sparse_rows import values_at
 

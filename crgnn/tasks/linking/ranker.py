@@ -11,7 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from crgnn.embedder import Embedder
 from crgnn.graph import Graph
-from crgnn.graph.checks import checked_ids
+from crgnn.graph.array_checks import checked_ids
 from crgnn.graph.matrices import form
 from crgnn.io.model_file import check_tensors
 from crgnn.runtime.generators import draw_seed

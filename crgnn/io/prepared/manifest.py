@@ -80,16 +80,16 @@ class StoredType:
 
 
 @dataclass(frozen=True)
-class StoredSides:
-    """Two sides that only the edges showed."""
+class StoredSets:
+    """Two bipartite sets that only the edges showed."""
 
     names: list[str]
     bits: str  # One for each node, deflated, in base 64.
 
     @classmethod
-    def of(cls, sides: NodeTypes) -> Self:
-        packed = zlib.compress(np.packbits(sides.numbers.astype(bool)).tobytes())
-        return cls(list(sides.names), base64.b64encode(packed).decode())
+    def of(cls, sets: NodeTypes) -> Self:
+        packed = zlib.compress(np.packbits(sets.numbers.astype(bool)).tobytes())
+        return cls(list(sets.names), base64.b64encode(packed).decode())
 
     def of_nodes(self, count: int) -> NodeTypes:
         packed = np.frombuffer(zlib.decompress(base64.b64decode(self.bits)), np.uint8)
@@ -105,7 +105,7 @@ class Manifest:
     entries: int  # As `Topology` counts them.
     isolated: int
     types: list[StoredType]  # They follow each other.
-    sides: StoredSides | None
+    sides: StoredSets | None
     relations: list[list[str]]
     relation_sizes: list[int]
     label_column: str | None

@@ -16,8 +16,8 @@ from crgnn.graph.lazy import Lazy
 from crgnn.graph.node_types import joined_ids
 from crgnn.graph.stored_edges import Entries, StoredEdges
 from crgnn.io.prepared.folder import Folder
-from crgnn.io.prepared.layout import Manifest
-from crgnn.runtime.blocks import row_blocks, sampled_rows
+from crgnn.io.prepared.manifest import Manifest
+from crgnn.runtime.row_blocks import row_blocks, sampled_rows
 from crgnn.runtime.run import PLAIN_RUN, Run
 from crgnn.tables.table import TEXT
 
@@ -121,7 +121,7 @@ def _item(parts: Lazy[dict[str, Any]], name: str) -> Any:
 
 
 def _between(sets: Lazy[NodeTypes], topology: Topology) -> tuple[Relation, ...]:
-    return (Relation.between_sides(sets(), topology.undirected),)
+    return (Relation.between_sets(sets(), topology.undirected),)
 
 
 def _relations(folder: Folder) -> tuple[Relation, ...]:

@@ -128,7 +128,7 @@ def checked_edges(
         raise ValueError(f"a graph has 0 to {MAX_SIDE} nodes, not {num_nodes}")
     limit = MAX_SIDE if num_nodes is None else num_nodes
     if isinstance(edges, tuple):  # Not stacked: that would copy them.
-        sources, targets = (checked_ids("edges", ends, limit, np.int32) for ends in edges)
+        sources, targets = (checked_ids("edges", endpoints, limit, np.int32) for endpoints in edges)
     else:
         sources, targets = checked_ids("edges", edges, limit, np.int32)
     if num_nodes is None:
