@@ -22,7 +22,7 @@ from tests.release.runs import FIXTURES
 NODES = np.arange(12)
 EDGES = np.stack([NODES, (5 * NODES + 1) % 12])
 # What the user gave. A model opens whatever it is, and a checkpoint compares it with this run's.
-AS_GIVEN = ("arguments", "model_options", "run")
+AS_GIVEN = ("arguments", "model_options", "run", "schema")
 # Groups of tensors, whose names are no fields.
 WEIGHTS = ("module", "round_start", "learner", "step")
 OPTIONAL = {"schema", "notice"}

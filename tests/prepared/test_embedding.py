@@ -146,7 +146,7 @@ def test_a_model_with_types_on_two_implied_sides():
     edges = two_sides()
     model = crgnn.Embedder(**SETTINGS).fit(crgnn.load(edges, types=("user", "item")))
     np.testing.assert_array_equal(
-        model.transform(crgnn.prepare(edges, "g")), model.transform(edges)
+        model.transform(crgnn.prepare(edges, "g")), model.transform(crgnn.load(edges))
     )
 
 
@@ -169,3 +169,10 @@ def test_every_command_takes_the_folder(run):
     assert run(f"embed g {small} -o z.npy")[0] == run("similar z.npy n3")[0] == 0
     assert "give it to crgnn prepare" in run("embed g --directed -o z.npy")[2]
     assert "also an input" in run("embed g -o g/shard-0000/edges.indices.npy")[2]
+
+
+def test_a_source_is_transformed_as_the_models_own_was_read():
+    edges = two_sides()
+    graph = crgnn.load(edges, types=("user", "item"), weights=False)
+    model = crgnn.Embedder(**SETTINGS).fit(graph)
+    np.testing.assert_array_equal(model.transform(edges), model.transform(graph))
