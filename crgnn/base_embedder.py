@@ -14,10 +14,13 @@ import torch
 
 from crgnn.arguments import RULES, Arguments, name_of, options_of
 from crgnn.graph import Graph, in_run
+from crgnn.inference.origins import Origin
 from crgnn.inference.vectors import Vectors
 from crgnn.ingest.loading import load
 from crgnn.ingest.text_columns import with_text_model
+from crgnn.io.files import claimed
 from crgnn.io.model_file import write_model
+from crgnn.io.prepared.opening import own_part
 from crgnn.io.stored_json import check_known, reading
 from crgnn.model import Model
 from crgnn.nn import ContrastModel
@@ -85,7 +88,7 @@ class BaseEmbedder:
             prepared graph, each gets the rows of its own shards.
         """
         model = None if fit else self._model
-        graph = on_device(self, graph, fit)
+        graph = on_device(self, graph)
         with self._joined(graph, fit) as run:
             graph = in_run(graph, run)
             return model.vectors(graph) if model else self._fit(graph)()
@@ -102,17 +105,24 @@ class BaseEmbedder:
             graph = with_text_model(graph, self.text_model, graph.run)
             saved["text_model"] = os.fspath(self.text_model)
         model, infer = Pipeline(graph, _arguments_of(self), self._keeps_its_model).run()
-        options = options_of(self.model)
-        self.fitted_model_ = replace(model, arguments=saved, model_options=options, schema=schema)
-        return infer
+        read = own_part(graph) if reads_from_disk(self, graph, fit=True) else graph
+        origin, options = Origin.of(read, model.features), options_of(self.model)
+        self.fitted_model_ = replace(
+            model, arguments=saved, model_options=options, schema=schema, origin=origin
+        )
+        return lambda: replace(infer(), origins=[origin])
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes one safetensors file with all that `transform` needs.
 
         Args:
             path: the file.
+
+        Raises:
+            OSError: if another run is writing that file.
         """
-        write_model(Path(path), self._model)
+        with claimed(Path(path)):
+            write_model(Path(path), self._model)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str], *, encoder: torch.nn.Module | None = None) -> Self:
@@ -183,13 +193,9 @@ def reads_from_disk(embedder: BaseEmbedder, graph: Graph, fit: bool) -> bool:
     return embedder.fitted_model_.reads_from_disk(graph)
 
 
-def on_device(embedder: BaseEmbedder, graph: Graph, fit: bool = True) -> Graph:
-    """As a Graph, on the device that the embedder runs on.
-
-    Unless it is for a `fit`, a source is read as the model's own graph was.
-    """
-    if not isinstance(graph, Graph):
-        graph = load(graph, from_model=None if fit else embedder)
+def on_device(embedder: BaseEmbedder, graph: Graph) -> Graph:
+    """As a Graph, on the device that the embedder runs on."""
+    graph = graph if isinstance(graph, Graph) else load(graph)
     return graph.to(choose_device(*wanted_device(embedder, graph.device)))
 
 

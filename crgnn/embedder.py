@@ -13,11 +13,13 @@ from sklearn.utils.validation import check_is_fitted
 from crgnn.base_embedder import BaseEmbedder, on_device, reads_from_disk
 from crgnn.graph import Graph, in_run
 from crgnn.graph.indices import index_of
+from crgnn.inference.origins import origins_of, remember
 from crgnn.inference.writing import write_vectors
 from crgnn.io import outputs
 from crgnn.io.files import claimed
 from crgnn.io.part_files import claimed_part
 from crgnn.io.prepared.opening import ids_to_write
+from crgnn.io.vector_records import files_of_vectors
 
 
 class Embedder(BaseEmbedder, BaseEstimator):
@@ -37,7 +39,7 @@ class Embedder(BaseEmbedder, BaseEstimator):
         reg_weight: the weight of Contrast-Reg; 0 turns it off.
         patience: end a round after this many epochs without a lower loss, at its best weights.
         batch_size: the seeds of a step on each worker, or 0 for the whole graph. By default that
-            follows the graph's size, and with another preset or `epochs` the free memory too.
+            follows the sizes of the graph and the model.
         fanouts: for each layer of a mini-batch, the neighbours to draw for a node; −1 is all.
         steps_per_epoch: end an epoch after this many mini-batches. With `epochs` alone, an epoch
             passes over every seed.
@@ -108,7 +110,7 @@ class Embedder(BaseEmbedder, BaseEstimator):
             An N × dim float32 array in the order of `graph.ids`, or a frame after `set_output`.
         """
         check_is_fitted(self)
-        graph = on_device(self, graph, fit=False)
+        graph = on_device(self, graph)
         return self._as_output(self.vectors(graph).whole(), graph)
 
     def set_output(self, *, transform: str | None = None) -> Self:
@@ -145,7 +147,8 @@ class Embedder(BaseEmbedder, BaseEstimator):
             return z
         import pandas as pd
 
-        return pd.DataFrame(z, index_of(graph), self.get_feature_names_out(), copy=False)
+        frame = pd.DataFrame(z, index_of(graph), self.get_feature_names_out(), copy=False)
+        return remember(frame, origins_of(z))
 
     def transform_to(self, graph: Graph, path: str | os.PathLike[str]) -> None:
         """Streams a graph's vectors to a file, with the nodes' ids.
@@ -158,14 +161,14 @@ class Embedder(BaseEmbedder, BaseEstimator):
             path: the file. Its suffix chooses one of `crgnn embed`'s formats.
         """
         check_is_fitted(self)
-        graph, path = on_device(self, graph, fit=False), Path(path)
+        graph, path = on_device(self, graph), Path(path)
         with self._joined(graph, fit=False) as run, ExitStack() as claim:
             workers = run.workers
             if in_parts := workers.count > 1 and reads_from_disk(self, graph, fit=False):
                 part = claimed_part(path, workers.rank, workers.count)
                 workers.each(lambda: claim.enter_context(part))
             else:
-                types, files = graph.node_types, (path, outputs.id_file_of(path))
+                types, files = graph.node_types, files_of_vectors(path)
                 workers.from_first(
                     lambda: outputs.check_embeddings_file(path, ids_to_write(graph), types)
                 )

@@ -12,6 +12,7 @@ from crgnn.features import flattening, structural
 from crgnn.features.feature_pipeline import FeaturePipeline
 from crgnn.features.shapes import check_shape
 from crgnn.graph import Graph, fingerprints
+from crgnn.inference.origins import Origin
 from crgnn.inference.passes import Layerwise, OnePass
 from crgnn.inference.postprocessing import PostProcessing
 from crgnn.inference.vectors import Vectors
@@ -79,7 +80,8 @@ class Model(Setup):
     arguments: dict[str, Any]  # The estimator's, to make it again,
     model_options: dict[str, Any] | None  # and those of its built-in rule.
     task_tensors: dict[str, Tensor]  # What tasks learned on top of the vectors.
-    schema: dict[str, Any] | None = None  # How the training graph was read.
+    schema: dict[str, Any] | None = None  # How the training graph was read,
+    origin: Origin | None = None  # and what it held. Earlier releases kept neither.
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -121,7 +123,9 @@ class Model(Setup):
             prepared = self.features.reduce(encoded)
         encoder = self.new_encoder(self.module, graph.device)
         inference = (OnePass if whole else Layerwise)(encoder, prepared, recipe)
-        return self.postprocessing.apply(inference, recipe, self.basis, just_fitted=False)
+        z = self.postprocessing.apply(inference, recipe, self.basis, just_fitted=False)
+        origin = Origin.of(graph, self.features)
+        return replace(z, origins=[origin] if origin == self.origin else [origin, self.origin])
 
     @classmethod
     def load(cls, path: Path, own: torch.nn.Module | None) -> Self:

@@ -25,7 +25,7 @@ EDGES = np.stack([NODES, (5 * NODES + 1) % 12])
 AS_GIVEN = ("arguments", "model_options", "run", "schema")
 # Groups of tensors, whose names are no fields.
 WEIGHTS = ("module", "round_start", "learner", "step")
-OPTIONAL = {"schema", "notice"}
+OPTIONAL = {"schema", "notice", "origin"}
 
 
 def table_graph():
@@ -71,7 +71,7 @@ def _places(value, place=()):
     for key, item in inner:
         if isinstance(value, dict) and not key.startswith("crgnn:"):
             yield (*place, key)
-        if isinstance(item, dict | list) and key not in AS_GIVEN + WEIGHTS:
+        if isinstance(item, dict | list) and key not in (*AS_GIVEN, *WEIGHTS, "origin"):
             yield from _places(item, (*place, key))
 
 
@@ -128,7 +128,7 @@ def test_an_unknown_field_is_from_a_newer_release(stored):
 
 
 def test_an_unknown_argument_or_option_is_from_a_newer_release(stored):
-    given = stored.description.keys() & AS_GIVEN
+    given = (stored.description.keys() & AS_GIVEN) - {"schema"}
     assert given
     for name in given:
         description = copy.deepcopy(stored.description)

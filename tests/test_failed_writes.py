@@ -101,7 +101,8 @@ def test_a_stream_that_began_closed_loses_no_output(run, monkeypatch, name):
 def test_a_result_that_could_not_be_printed_is_an_error(run, monkeypatch):
     with open("result.json", "w") as result, monkeypatch.context() as patch:
         patch.setattr(sys, "stdout", result)
-        with files_of_at_most(200):
+        result.write(" " * 2000)
+        with files_of_at_most(2000):
             status, _, err = run("embed e.csv --nodes n.csv --dim 2 --epochs 1 -o z.npy --json")
     assert (status, np.load("z.npy").shape) == (1, (6, 2))
     assert err.endswith("error: cannot write to standard output: File too large\n")

@@ -76,7 +76,7 @@ def test_a_second_run_is_refused_at_its_start_and_the_first_ends_well(run, line)
     Path("z.ids.txt.safetensors").symlink_to("z.ids.txt")
     with paused(os, "fsync", lambda: outputs.write_embeddings(Path("z.npy"), IDS, Z)):
         status, _, err = run(line.format(QUICK))
-        assert hidden() == [".lock", ".lock", ".partial", ".partial"]
+        assert hidden() == [".lock"] * 3 + [".partial"] * 3
     assert status == 1
     assert err.startswith(f"error: another run is writing {line.split()[-1]}: wait")
     np.testing.assert_array_equal(np.load("z.npy"), Z)
@@ -135,7 +135,7 @@ def test_a_fit_that_fails_lets_its_folder_go(graph, dim, error):
 def test_a_killed_run_blocks_nothing_and_what_it_left_is_removed(run, tmp_path):
     line = f"embed {QUICK} -o z.csv --checkpoint kept"
     assert run_workers(tmp_path, line, signalled=(0, signal.SIGKILL, 2))[0][0] == -9
-    assert hidden() == [".lock", ".lock"]
+    assert hidden() == [".lock"] * 3
     for lock in list(Path().rglob(".crgnn-*")):
         lock.with_suffix(".partial").write_text("as if it had been killed while it wrote")
     status, _, err = run(line)

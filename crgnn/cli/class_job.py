@@ -2,10 +2,12 @@
 
 import numpy as np
 
+from crgnn.cli.flags import InputFlags
 from crgnn.cli.job import Job
 from crgnn.cli.score_lines import score_lines
 from crgnn.ingest.labels import Labels
 from crgnn.tasks import Classification, Classifier, classify
+from crgnn.tasks.classification.class_scores import is_binary
 from crgnn.tasks.classification.node_classes import check_classes, prediction_columns
 from crgnn.tasks.task_nodes import TaskNodes, labelled_type
 from crgnn.wording import counted, quoted
@@ -13,18 +15,23 @@ from crgnn.wording import counted, quoted
 _SHOWN_CLASSES, _CLEARLY = 12, 0.005
 
 
-def run(job: Job, with_probabilities: bool, vectors_only: bool) -> None:
-    """Labels in the graph train a classifier. Without any, a saved model's is used."""
+def run(job: Job, given: InputFlags, with_probabilities: bool, vectors_only: bool) -> None:
+    """A saved model's classifier is used, unless this command was given labels to learn from."""
     saved = Classifier.saved_with(job.embedder) if job.flags.from_model else None
     graph, asked, result = job.graph, job.node_type, None
-    nodes = TaskNodes.of(graph, asked or labelled_type(graph) or (saved.type if saved else None))
-    if saved and nodes.labels is None:
+    # The model itself finds the column of a node table that it once learned from.
+    is_told = not saved or given.labels or given.label_column or not given.nodes
+    job.node_type = asked or (is_told and labelled_type(graph)) or (saved.type if saved else None)
+    nodes = TaskNodes.of(graph, job.node_type)
+    if saved and (nodes.labels is None or not is_told):
         if nodes.type != saved.type and graph.node_types.several:
             raise ValueError(f"the saved classifier is for the type {quoted(saved.type)}")
         if vectors_only:
             raise ValueError("--vectors-only has no effect on a saved classifier")
         if not job.output:
-            raise ValueError("with no labels there is nothing to score: pass --output")
+            raise ValueError(
+                "the saved classifier scores nothing: pass --output, or labels to learn"
+            )
         classifier, probabilities = saved, saved.probabilities(job.embed(), graph)
         labelled = counted(len(probabilities), "node")
         job.say(f"labelled {labelled} with the saved classifier", held_out=0)
@@ -32,6 +39,7 @@ def run(job: Job, with_probabilities: bool, vectors_only: bool) -> None:
         if asked and nodes.labels is None and graph.labels is not None:
             raise ValueError(f"no node of the type {quoted(asked)} has a label")
         check_classes(nodes)
+        job.check_before_training(nodes)
         z, seed = job.embed(), job.flags.seed
         result = classify(z, graph, type=nodes.type, vectors_only=vectors_only, random_state=seed)
         classifier, probabilities = result.classifier, result.probabilities
@@ -63,6 +71,10 @@ def _say_scores(job: Job, result: Classification) -> None:
     methods = {"crgnn": result.scores, **result.baselines}
     rows = {name: {w: scores[k] for k, w in words.items()} for name, scores in methods.items()}
     job.say("\n".join(score_lines(rows, 34)))
+    if is_binary(sizes := result.per_class["held_out"], result.classifier.several):
+        job.say(
+            f"the average precision is that of the class {quoted(result.classes[sizes.argmin()])}"
+        )
     for measure, ours in rows["crgnn"].items():
         best = max(rows, key=lambda name: rows[name][measure])
         if (theirs := rows[best][measure]) > ours + _CLEARLY:
@@ -73,6 +85,7 @@ def _say_scores(job: Job, result: Classification) -> None:
         scores = {n.replace("_", " "): row[n] for n in ("precision", "recall", "average_precision")}
         (line,) = score_lines({quoted(row["class"]): scores}, 21)
         job.say(f"{line}  on {counted(row['held_out'], 'node')}")
+    job.say_caveats(result.caveats)
 
 
 def _joined(sets: np.ndarray | list[np.ndarray]) -> np.ndarray:

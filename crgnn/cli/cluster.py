@@ -25,11 +25,17 @@ def cluster(
     """Group the nodes, with k-means or as communities."""
     from crgnn.cli.job import Job
     from crgnn.tasks.clustering import node_clusters
+    from crgnn.tasks.task_nodes import TaskNodes
 
     with Job(flags, output, node_type=node_type) as job:
         method = node_clusters.check_method(method, k, resolution, len(job.nodes))
-        how: dict[str, Any] = {"k": k, "method": method, "resolution": resolution}
+        job.check_before_training(TaskNodes.of(job.graph, node_type))
         z, seed = job.embed(), flags.run.seed
+        if flags.run.vectors and z.any(axis=1).sum() <= len(job.nodes) < len(z):
+            if method == "communities":
+                raise ValueError("communities need every type's vectors: embed without --type")
+            method = "kmeans"
+        how: dict[str, Any] = {"k": k, "method": method, "resolution": resolution}
         result = node_clusters.cluster(z, job.graph, **how, type=node_type, random_state=seed)
         line, row = counted(result.k, "cluster"), f"k-means, k = {result.k}"
         if result.method == "communities":
@@ -44,6 +50,7 @@ def cluster(
             scores = {_SCORES[key]: score for key, score in found.items() if score is not None}
             shown = ", ".join(f"{name} {score:.1%}" for name, score in scores.items())
             job.say(f"against the labels: {shown}", **found)
+            job.say_caveats(result.caveats)
             tables["Clusters against the labels"] = {row: scores}
         job.write_by_node({"cluster": result.clusters})
         job.finish(clusters=result.clusters, tables=tables)

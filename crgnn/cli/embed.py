@@ -18,7 +18,7 @@ def embed(
     """Write a vector for each node."""
     from crgnn.cli.job import Job
     from crgnn.inference.writing import write_vectors
-    from crgnn.io import outputs
+    from crgnn.io import outputs, vector_records
 
     with Job(flags, output, outputs.EMBEDDING_FORMATS, shared=True, node_type=node_type) as job:
         z, types = job.vectors(), job.graph.node_types
@@ -31,7 +31,9 @@ def embed(
         run = "the saved model" if flags.run.from_model else f"{job.result['epochs']} epochs"
         shape = f"{rows:,} x {z.shape[1]}" + f" in {z.partition.workers.count} parts" * job.in_parts
         job.say(f"wrote {output}: {shape}, {run} in {job.result['seconds']:.1f} s")
-        if id_file := outputs.id_file_of(output):
+        if id_file := vector_records.id_file_of(output):
             keys = "type and id" if types.several else "id"
             job.say(f"wrote {id_file}: the {keys} of each row", ids=str(id_file))
+        if record := vector_records.record_file_of(output):
+            job.say(f"wrote {record}: what the vectors were made from", record=str(record))
         job.finish()

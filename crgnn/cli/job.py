@@ -5,11 +5,12 @@ import logging
 import os
 import sys
 import time
-from collections.abc import Iterator, Mapping
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import torch
@@ -20,15 +21,18 @@ from crgnn.cli.flags import Flags
 from crgnn.cli.inputs import check_one_table_a_type, given_in, load_options
 from crgnn.cli.shortage import needing_memory
 from crgnn.graph import NodeTypes, chosen_nodes, in_run
+from crgnn.inference.origins import Origin, remember
 from crgnn.inference.vectors import Vectors
 from crgnn.ingest.loading import input_files, read_graph
 from crgnn.ingest.text_columns import with_text_model
-from crgnn.io import outputs
+from crgnn.io import outputs, vector_records
 from crgnn.io.files import check_outputs, claimed
 from crgnn.io.part_files import claimed_part
 from crgnn.io.prepared.manifest import prepared_folder
 from crgnn.io.prepared.opening import ids_to_write
+from crgnn.io.stored_json import reading, validated
 from crgnn.io.vector_files import read_vectors
+from crgnn.io.vector_records import files_of_vectors
 from crgnn.ops.blocks import ALL
 from crgnn.runtime.devices import choose_device
 from crgnn.runtime.progress import lasting
@@ -39,6 +43,9 @@ from crgnn.tables.file_sets import name_of
 from crgnn.training import checkpoint
 from crgnn.wording import SEE_PREPARE, option
 
+if TYPE_CHECKING:  # It imports scikit-learn, which `crgnn embed` does without.
+    from crgnn.tasks.task_nodes import TaskNodes
+
 
 class Job:
     """Checks every output. Its `with` block claims them all, then reads the graph.
@@ -47,7 +54,7 @@ class Job:
 
     A `shared` job may run on several workers. The first alone `writes`, unless each has only its
     own vectors and the output is `in_parts`. One that `saves_later` calls `save_model` itself, once
-    it has added to the model.
+    it has added to the model. `inputs` are those that the shared flags do not name.
     """
 
     def __init__(
@@ -58,6 +65,7 @@ class Job:
         shared: bool = False,
         saves_later: bool = False,
         node_type: str | None = None,
+        inputs: Sequence[Path | None] = (),
     ) -> None:
         self._saves_later, self.node_type = saves_later, node_type
         run, given = flags.run, flags.input
@@ -77,15 +85,18 @@ class Job:
         if run.save_model and format_of(run.save_model) in outputs.EMBEDDING_FORMATS:
             raise ValueError(f"a model is no table: end {run.save_model} in .safetensors")
         self._source = run.graph if run.graph[1:] else run.graph[0]
-        training, reading, self._input = given_in(flags.training), load_options(given), given
+        training, options, self._input = given_in(flags.training), load_options(given), given
         # Whether that is a file or a folder of parts shows once the model is known.
         self._output_waits = distributed and bool(prepared_folder(self._source))
-        files = [] if self._output_waits else [output, output and outputs.id_file_of(output)]
+        files = [] if self._output_waits or not output else files_of_vectors(output)
+        files = files if shared else files[:1]
         # Another worker's machine may lack their folders.
         self._written, self.in_parts = [*files, run.save_model, run.report] * self.writes, False
-        saved = [run.from_model, run.vectors, run.vectors and outputs.id_file_of(run.vectors)]
-        self._inputs = [*input_files(self._source, reading), *saved]
+        saved = [run.from_model, *(files_of_vectors(run.vectors) if run.vectors else ())]
+        self._inputs = [*input_files(self._source, options), *saved, *inputs]
         check_outputs(self._written, self._inputs)
+        if files[1:] and self.writes:
+            vector_records.check_may_replace(files[0])
         if "fanouts" in training:
             training["fanouts"] = _fanouts(training["fanouts"])
         self._run = Run(scratch=output.parent if output and output.parent.is_dir() else None)
@@ -100,7 +111,8 @@ class Job:
                 )
         self._vectors: Vectors | None = None
         self._z: np.ndarray | None = None
-        self._training, self._reading = training, reading
+        self._caveats: list[str] = []
+        self._training, self._reading = training, options
 
     def __enter__(self) -> Self:
         with ExitStack() as claims:
@@ -126,12 +138,14 @@ class Job:
                     "--report needs every node's vector: leave it out, or use one worker"
                 )
             return claimed_part(self.output, int(os.environ["RANK"]), launched_count())
-        files = [self.output, outputs.id_file_of(self.output)] * self.writes
+        files = files_of_vectors(self.output) * self.writes
         check_outputs(files, [*self._inputs, *self._written])
+        if files:
+            vector_records.check_may_replace(self.output)
         return claimed(*files)
 
     def _read(self) -> None:
-        run, output, reading = self.flags, self.output, self._reading
+        run, output, options = self.flags, self.output, self._reading
         if run.from_model:
             with needing_memory(f"reading {run.from_model}"):
                 self.embedder = self._kind.load(run.from_model)
@@ -144,7 +158,7 @@ class Job:
         with needing_memory(phase := f"reading {name_of(self._source)}", advice):
             with self._reading_text() as for_text:
                 with nullcontext() if for_text else lasting(phase):  # A text model has its own bar.
-                    graph = read_graph(self._source, reading, fitted, for_text or self._run)
+                    graph = read_graph(self._source, options, fitted, for_text or self._run)
                 if for_text and not fitted:  # Now, so that the summary tells of what is trained on.
                     graph = with_text_model(graph, self._training["text_model"], for_text)
             self.graph = in_run(graph, self._run)
@@ -152,7 +166,7 @@ class Job:
         if self.writes:
             print(summary, file=sys.stderr)
         if self.graph.node_types.several:
-            check_one_table_a_type(self._input, reading)
+            check_one_table_a_type(self._input, options)
         if self.node_type is not None:
             self.graph.nodes_of_type(self.node_type)
         self.in_parts = self._distributed and reads_from_disk(self.embedder, self.graph, not fitted)
@@ -205,12 +219,21 @@ class Job:
             )
         return self._z
 
+    def check_before_training(self, nodes: "TaskNodes") -> None:
+        """Saved vectors and models are checked by the task, and cost little until then."""
+        if nodes.labels and not (self.flags.vectors or self.flags.from_model):
+            with warnings.catch_warnings(action="ignore"):  # The task repeats them.
+                nodes.check([])
+
     def _saved_vectors(self, path: Path) -> np.ndarray:
         types, start = self.graph.node_types, time.perf_counter()
+        needed = np.bincount(self.nodes, minlength=self.graph.num_nodes) > 0
         with needing_memory(f"reading {path}"):
-            z = read_vectors(path).rows_for(
-                self.graph.ids, types.of_nodes if types.several else None
-            )
+            file = read_vectors(path)
+            z = file.rows_for(self.graph.ids, types.of_nodes if types.several else None, needed)
+        with reading(path):
+            record = vector_records.origins_in(path, file.record) or [None]
+            remember(z, validated(list[Origin | None], record, "origins"))
         self.result |= {"structural": None, "findings": [], "dim": z.shape[1], "epochs": 0}
         self.result |= {"batch_size": None, "loss": None, "seconds": time.perf_counter() - start}
         return z
@@ -255,6 +278,10 @@ class Job:
         self._lines.append(line)
         self.result |= result
 
+    def say_caveats(self, caveats: list[str]) -> None:
+        self._lines += [f"note: {caveat}" for caveat in caveats]
+        self.result["caveats"] = self._caveats = caveats
+
     def write_by_node(self, columns: Mapping[str, np.ndarray]) -> None:
         self.write_table({**outputs.key_columns(*self.keys), **columns})
 
@@ -270,6 +297,9 @@ class Job:
             print("writing the report", file=sys.stderr)
             title, seed = Path(self.flags.graph[0]).name, self.flags.seed
             for_report = {"type": self.node_type, "vectors": self.embed()} | for_report
+            if self._caveats and (tables := for_report.get("tables")):
+                note = "; ".join(self._caveats)
+                for_report["tables"] = {f"{name} ({note})": own for name, own in tables.items()}
             embedder = None if self.flags.vectors else self.embedder
             with needing_memory(f"making {report}", "leave out --report"):
                 write_report(

@@ -14,7 +14,8 @@ from crgnn.cli.job import Job
 from crgnn.cli.score_lines import Table, score_lines
 from crgnn.cli.shortage import needing_memory
 from crgnn.graph import Graph
-from crgnn.tasks import LinkRanker, SuggestionEvaluation, explain_links, links
+from crgnn.inference.origins import origins_of
+from crgnn.tasks import LinkRanker, SuggestionEvaluation, explain_links, leaks, links
 from crgnn.tasks.linking import given_edges
 from crgnn.tasks.linking.edge_split import CannotSplit, hide
 from crgnn.tasks.linking.link_edges import Edges
@@ -69,10 +70,16 @@ class LinkJob:
         except CannotSplit as error:
             raise ValueError(f"{error}; --no-evaluate skips the evaluation") from None
         whole, ranker = hidden.train is job.graph, None
+        saved = option("vectors") if run.vectors else run.from_model and option("from_model")
         if not whole:
-            if run.from_model or run.vectors:
-                raise ValueError("the graph has some of the test edges, and so may what was saved")
+            if saved:
+                raise ValueError(
+                    "the graph has some of the test edges, and so may what was saved: pass a "
+                    f"graph without them, or leave out {saved}"
+                )
             _log.info("training without %s, to evaluate", counted(hidden.pairs.shape[1], "edge"))
+        made_from = origins_of(job.embed()) if saved else []
+        caveats = leaks.check(made_from, job.graph, test_edges=hidden.pairs)
         if self._method == "ranker":
             ranker = self._ranker if whole else self._new_ranker(hidden.train)
 
@@ -83,7 +90,9 @@ class LinkJob:
                 return fresh_vectors(hidden, job.embedder, run.seed)
 
         with needing_memory("evaluating", "pass --no-evaluate"):
-            return self._say(evaluate_on(hidden, ranker, embed, self._k, run.seed))
+            tables = self._say(evaluate_on(hidden, ranker, embed, self._k, run.seed))
+        job.say_caveats(caveats)
+        return tables
 
     def _say(self, result: SuggestionEvaluation) -> dict[str, Table]:
         job, k, pairs, ours = self._job, result.k, result.pairs, self._method

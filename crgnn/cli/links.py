@@ -32,7 +32,7 @@ def links(
     """Suggest new edges, and measure how well hidden ones are found."""
     from crgnn.cli.job import Job
     from crgnn.cli.link_job import LinkJob
-    from crgnn.io.files import check_outputs
+    from crgnn.tables.file_sets import files_of
 
     run = flags.run
     if test_edges and test_share is not None:
@@ -47,8 +47,8 @@ def links(
     unfair = (run.from_model or run.vectors) and not test_edges
     if not (output or run.save_model) and (unfair or not evaluate):
         raise ValueError("with no evaluation there is nothing to do: pass --output")
-    check_outputs([output, run.save_model, run.report], inputs=[test_edges])
-    with Job(flags, output, saves_later=True) as job:
+    inputs = [test_edges, *files_of(test_edges)] if test_edges else []
+    with Job(flags, output, saves_later=True, inputs=inputs) as job:
         task, tables = LinkJob(job, flags, method, relation, k), {}
         if evaluate and unfair:
             saved = "vectors" if run.vectors else "model"

@@ -19,13 +19,12 @@ from crgnn.features.node_table import encoded_for, encoder_of
 from crgnn.features.positions import Positions
 from crgnn.features.shapes import check_shape
 from crgnn.features.structural import WIDTH, are_uninformative, structural_features
-from crgnn.features.table_encoder import TableEncoder, names_read_by
+from crgnn.features.table_encoder import TableEncoder
 from crgnn.features.weight_units import root_scaled, unit_of
 from crgnn.graph import Graph, changed, fingerprints, with_features
 from crgnn.recipe import Recipe
 from crgnn.tables.ids import as_text, natural_order
-from crgnn.tables.table import folded
-from crgnn.wording import option, quoted
+from crgnn.wording import option
 
 _log = logging.getLogger(__name__)
 
@@ -196,11 +195,6 @@ class FeaturePipeline:
             yield f"the model's graph had weights, and this has none: see {option('weight_column')}"
         if self.weighted is False and graph.weighted:
             yield f"the model's graph had no weights, and this has: see {option('weights', False)}"
-        label = graph.label_column or ""
-        reads_label = folded(label) in names_read_by(self.table_encoder)
-        # The user may have named it as a feature of this very table.
-        if reads_label and encoder_of(graph.node_data.of()) != self.table_encoder:
-            yield f"the model reads {quoted(label)}, so scores on it are not fair"
 
 
 def _with_scaled_weights(graph: Graph, unit: float | None) -> Graph:

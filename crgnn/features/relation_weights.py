@@ -86,10 +86,14 @@ def topology_of(graph: Graph, weights: RelationWeights) -> Topology:
 
 
 def _check_known(graph: Graph, rules: list[RelationRule], unknown: list[Relation]) -> None:
-    if len(unknown) == len(graph.relations):
-        has = listed(unknown) if unknown else f"none: see {option('relation_column')}"
+    keys = {key for own in graph.relations for key in (own.key, own.key[::-1])}
+    if lacking := [relation_in_words(*rule.key) for rule in rules if tuple(rule.key) not in keys]:
+        has = listed(graph.relations) or f"none (see {option('relation_column')})"
         known = listed([relation_in_words(*rule.key) for rule in rules])
-        raise ValueError(f"the model knows the relations {known}, and this graph has {has}")
+        raise ValueError(
+            f"the graph lacks {listed(lacking)}: the model knows the relations {known}, and this "
+            f"graph has {has}; give it those edges under those names, or train afresh"
+        )
     if unknown:
         message = f"the model never saw the relations {listed(unknown)}, and leaves them out"
         warnings.warn(message, RuntimeWarning, stacklevel=2)

@@ -1,6 +1,6 @@
 """The result, put together a slice of rows at a time, so that it can stream to a file."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from crgnn.inference.column_blocks import ByRows, ColumnBlocks
+from crgnn.inference.origins import Origin, remember
 from crgnn.runtime import memory
 from crgnn.runtime.devices import running_on
 from crgnn.runtime.progress import counting
@@ -34,6 +35,7 @@ class Vectors:
     unit: bool
     device: torch.device
     partition: RowPartition
+    origins: list[Origin | None] = field(default_factory=lambda: [None])
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -51,10 +53,8 @@ class Vectors:
         z = np.empty(self.shape, np.float32) if fits else run.in_a_file(*self.shape)
         for rows in counting("gathering the vectors", list(row_blocks(*self.shape))):
             self._fill(z[rows], rows)
-        if not self.partition.is_spread:
-            return z
         with in_contact():
-            return self.partition.whole(z)
+            return remember(self.partition.whole(z), self.origins)
 
     def _fill(self, out: np.ndarray, rows: slice) -> None:
         """All the scales are found first, so that each value is multiplied and stored once."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import asdict
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +18,7 @@ from crgnn.runtime.workers import Workers, in_contact
 def write_vectors(path: Path, z: Vectors, graph: Graph, node_type: str | None = None) -> int:
     """Returns the number of rows. If the vectors are spread, every worker must call it."""
     partition, types = z.partition, graph.node_types.take(z.partition.own)
+    origins = [own and asdict(own) for own in z.origins]
     with in_contact():
         ids = ids_to_write(graph, partition.run)
         rows: outputs.Rows = z
@@ -24,13 +26,13 @@ def write_vectors(path: Path, z: Vectors, graph: Graph, node_type: str | None = 
             chosen = partition.among(graph.nodes_of_type(node_type))[1]
             rows, ids, types = outputs.SomeRows(z, chosen), ids.take(chosen), types.take(chosen)
         if not partition.is_spread:
-            outputs.write_embeddings(path, ids, rows, types)
+            outputs.write_embeddings(path, ids, rows, types, origins)
             return len(ids)
         workers = partition.workers
         workers.each(lambda: part_files.clear(path))
         part = path / part_files.part_name(workers.rank, workers.count)
         with _in_step(rows, workers) as paced:
-            outputs.write_embeddings(part, ids, paced, types)
+            outputs.write_embeddings(part, ids, paced, types, origins)
         checksums = workers.of_each(checksum_of(part))
         workers.each(lambda: part_files.mark_complete(path, checksums))
         return sum(workers.of_each(len(ids)))

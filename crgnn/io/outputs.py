@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import gzip
 import warnings
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import ExitStack
+from collections.abc import Iterator, Mapping
+from contextlib import nullcontext
 from dataclasses import dataclass
 from itertools import chain, repeat
 from pathlib import Path
@@ -15,7 +15,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from crgnn.io import vector_records
 from crgnn.io.files import atomic_write, check_outputs, claimed
+from crgnn.io.vector_records import files_of_vectors, id_file_of
 from crgnn.runtime.progress import counting
 from crgnn.tables.file_bytes import format_of
 from crgnn.tables.ids import as_text
@@ -35,6 +37,7 @@ _CELLS_A_BATCH, _ROWS_IN_CACHE, _CELLS_AN_ID = 1 << 22, 64, 32
 FORMULA = r"^'*\s*(=|[-+@].*[(|!=*/^&]|[-+@].+\+)"
 _NEEDS_QUOTES = '[",\t\r\n]'
 
+_Columns = Mapping[str, np.ndarray]
 _Chunk = tuple[list[pa.Array], np.ndarray]  # Some rows' cells, and their vectors.
 
 
@@ -69,10 +72,6 @@ def check_format(path: Path, formats: tuple[str, ...]) -> None:
         raise ValueError(f"cannot write {path}: only text is gzipped")
 
 
-def id_file_of(path: Path) -> Path | None:
-    return path.with_suffix(".ids.txt") if format_of(path) == ".npy" else None
-
-
 def check_ids(path: Path, ids: np.ndarray | pa.Array, types: NodeTypes | None = None) -> None:
     """Raises, before training, if the format cannot hold one of the ids."""
     if isinstance(ids, np.ndarray) and ids.dtype.kind in "iu" and not (types and types.several):
@@ -92,7 +91,8 @@ def check_ids(path: Path, ids: np.ndarray | pa.Array, types: NodeTypes | None = 
 
 def check_embeddings_file(path: Path, ids: np.ndarray, types: NodeTypes | None) -> None:
     check_format(path, EMBEDDING_FORMATS)
-    check_outputs([path, id_file_of(path)], inputs=[])
+    check_outputs(files_of_vectors(path), inputs=[])
+    vector_records.check_may_replace(path)
     check_ids(path, ids, types)
 
 
@@ -101,59 +101,67 @@ def key_columns(ids: np.ndarray, types: NodeTypes | None) -> dict[str, np.ndarra
 
 
 def write_embeddings(
-    path: Path, ids: np.ndarray | pa.Array, z: Rows, types: NodeTypes | None = None
+    path: Path,
+    ids: np.ndarray | pa.Array,
+    z: Rows,
+    types: NodeTypes | None = None,
+    origins: Any = None,
 ) -> None:
     """A format with room for one key has type:id, and the file beside a .npy a tab between them."""
     if types and types.several and format_of(path) not in TABLE_FORMATS:
         ids, types = types.qualified(as_text(ids), "\t" if id_file_of(path) else ":"), None
-    with claimed(path, id_file := id_file_of(path)):
-        if id_file:
-            _write_array(path, id_file, ids, z)
-        else:
-            write_table(path, key_columns(ids, types), z)
+    with claimed(*files_of_vectors(path)):
+        if format_of(path) == ".parquet":
+            return _write_parquet(path, key_columns(ids, types), z, origins)
+        vector_records.check_may_replace(path)
+        with vector_records.recorded(path, origins) as (file, *id_file):
+            if id_file:
+                _write_array(path, file, id_file[0], ids, z)
+            else:
+                _write_text(path, file, key_columns(ids, types), z)
 
 
-def _write_array(path: Path, id_file: Path, ids: np.ndarray | pa.Array, z: Rows) -> None:
-    with atomic_write(id_file) as lines:
-        for rows in _slices(len(ids), _CELLS_AN_ID):
-            lines.write("".join(f"{node}\n" for node in ids[rows].tolist()).encode())
-        lines.flush()  # A full disk must show before either file is replaced.
-        with atomic_write(path) as file:
-            header = {"descr": "<f4", "fortran_order": False, "shape": tuple(z.shape)}
-            np.lib.format.write_array_header_1_0(file, header)
-            for rows in counting(f"writing {path}", _slices(*z.shape)):
-                file.write(np.ascontiguousarray(z[rows], "<f4").data)
+def _write_array(path: Path, file: Any, id_file: Any, ids: np.ndarray | pa.Array, z: Rows) -> None:
+    for rows in _slices(len(ids), _CELLS_AN_ID):
+        id_file.write("".join(f"{node}\n" for node in ids[rows].tolist()).encode())
+    header = {"descr": "<f4", "fortran_order": False, "shape": tuple(z.shape)}
+    np.lib.format.write_array_header_1_0(file, header)
+    for rows in counting(f"writing {path}", _slices(*z.shape)):
+        file.write(np.ascontiguousarray(z[rows], "<f4").data)
 
 
-def write_table(path: Path, columns: Mapping[str, np.ndarray], z: Rows | None = None) -> None:
-    """The columns of z follow the others. A masked value is an empty cell."""
-    z = np.empty((len(next(iter(columns.values()))), 0)) if z is None else z
-    count, width = z.shape
-    names, is_text = [*columns, *(f"z{at}" for at in range(width))], format_of(path) != ".parquet"
-    slices = _slices(count, len(names) * (4 if is_text else 1))  # As text, a value is longer.
-    chunks = (
+def write_table(path: Path, columns: _Columns) -> None:
+    """A masked value is an empty cell."""
+    z = np.empty((len(next(iter(columns.values()))), 0))
+    if format_of(path) == ".parquet":
+        return _write_parquet(path, columns, z, None)
+    with atomic_write(path) as file:
+        _write_text(path, file, columns, z)
+
+
+def _in_chunks(path: Path, columns: _Columns, z: Rows) -> tuple[list[str], Iterator[_Chunk]]:
+    """The columns of z follow the others."""
+    names = [*columns, *(f"z{at}" for at in range(z.shape[1]))]
+    cells = len(names) * (1 if format_of(path) == ".parquet" else 4)  # As text, a value is longer.
+    return names, (
         ([_to_arrow(own[rows]) for own in columns.values()], z[rows])
-        for rows in counting(f"writing {path}", slices)
+        for rows in counting(f"writing {path}", _slices(z.shape[0], cells))
     )
-    if is_text:
-        _write_text(path, (count, width) if format_of(path) in WORD2VEC else names, chunks)
-    else:
-        _write_parquet(path, names, chunks, packed=list(columns))
 
 
-def _write_parquet(path: Path, names: list[str], chunks: Iterator[_Chunk], packed: list) -> None:
-    """Only the `packed` columns get compression and statistics, which do nothing for vectors."""
+def _write_parquet(path: Path, columns: _Columns, z: Rows, origins: Any) -> None:
+    """Only the `columns` get compression and statistics, which do nothing for vectors."""
     from pyarrow.parquet import ParquetWriter
 
-    batches = (pa.record_batch([*cells, *_columns_of(z)], names) for cells, z in chunks)
-    first = next(batches)
-    options = {"compression": dict.fromkeys(packed, "snappy"), "write_statistics": packed}
-    with (
-        atomic_write(path) as file,
-        ParquetWriter(file, first.schema, use_dictionary=False, **options) as writer,
-    ):
+    names, chunks = _in_chunks(path, columns, z)
+    batches = (pa.record_batch([*cells, *_columns_of(own)], names) for cells, own in chunks)
+    first, options = next(batches), {"use_dictionary": False, "write_page_checksum": True}
+    packing = {"compression": dict.fromkeys(columns, "snappy"), "write_statistics": [*columns]}
+    with atomic_write(path) as file, ParquetWriter(file, first.schema, **options, **packing) as out:
         for batch in chain([first], batches):
-            writer.write_batch(batch)
+            out.write_batch(batch)
+        if origins:  # Not in the schema, which a tool that changes the vectors would copy.
+            out.add_key_value_metadata({vector_records.KEY: vector_records.sealed(origins, [])})
 
 
 def _columns_of(z: np.ndarray) -> np.ndarray:
@@ -164,18 +172,18 @@ def _columns_of(z: np.ndarray) -> np.ndarray:
     return columns
 
 
-def _write_text(path: Path, header: Iterable[object], chunks: Iterator[_Chunk]) -> None:
+def _write_text(path: Path, file: Any, columns: _Columns, z: Rows) -> None:
     separator, escaped = SEPARATORS.get(format_of(path), " "), 0
-    with ExitStack() as stack:
-        file: Any = stack.enter_context(atomic_write(path))
-        if path.suffix.lower() == ".gz":
-            file = stack.enter_context(gzip.GzipFile("", "wb", 1, file, mtime=0))
-        file.write(separator.join(map(str, header)).encode() + b"\n")
-        for columns, z in chunks:
+    names, chunks = _in_chunks(path, columns, z)
+    header = _escaped(pa.array(names, TEXT))[0].to_pylist() if separator != " " else z.shape
+    is_packed = path.suffix.lower() == ".gz"
+    with gzip.GzipFile("", "wb", 1, file, mtime=0) if is_packed else nullcontext(file) as out:
+        out.write(separator.join(map(str, header)).encode() + b"\n")
+        for cells, own in chunks:
             if format_of(path) in SEPARATORS:
-                pairs = [_escaped(cells) for cells in columns]
-                columns, escaped = [own for own, _ in pairs], escaped + sum(n for _, n in pairs)
-            file.write(_lines([cells.cast(TEXT).fill_null("") for cells in columns], z, separator))
+                pairs = list(map(_escaped, cells))
+                cells, escaped = [c for c, _ in pairs], escaped + sum(n for _, n in pairs)
+            out.write(_lines([c.cast(TEXT).fill_null("") for c in cells], own, separator))
     if escaped:
         warnings.warn(
             f"{path}: put a ' before {counted(escaped, 'cell')} that a spreadsheet would run as a "

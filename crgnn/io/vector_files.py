@@ -1,11 +1,10 @@
 """Reading the files of vectors that `outputs` writes. This must not import torch."""
 
-import gzip
+import io
 import os
 import re
-import zlib
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -13,8 +12,9 @@ import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet
 
-from crgnn.io.outputs import EMBEDDING_FORMATS, FORMULA, SEPARATORS, WORD2VEC, id_file_of
+from crgnn.io.outputs import EMBEDDING_FORMATS, FORMULA, SEPARATORS, WORD2VEC
 from crgnn.io.part_files import parts_in
+from crgnn.io.vector_records import KEY, id_file_of
 from crgnn.runtime.memory import require_memory
 from crgnn.tables.file_bytes import check_is_file, format_of, read_bytes
 from crgnn.tables.ids import as_text, canonical
@@ -22,15 +22,20 @@ from crgnn.tables.table import TEXT
 from crgnn.wording import counted, listed, quoted
 
 _BLOCK_BYTES, _LONGEST_HEADER = 1 << 23, 1 << 22
+_KEY = KEY.encode()
 
 
 class VectorFile(NamedTuple):
     ids: pa.Array
     types: pa.Array | None  # Word2vec text has none: its keys, such as film:7, are its ids.
     values: np.ndarray  # N × dim, float32. Those of a .npy file are mapped, not read.
+    record: bytes | None = None  # A Parquet file's.
 
-    def rows_for(self, ids: np.ndarray, types: np.ndarray | None) -> np.ndarray:
-        """The vectors of a graph's nodes, in its order. `types` names each node's type."""
+    def rows_for(self, ids: np.ndarray, types: np.ndarray | None, needed: Any = True) -> np.ndarray:
+        """The vectors of a graph's nodes, in its order. `types` names each node's type.
+
+        A node outside the mask `needed` may be missing, and then gets zeros.
+        """
         wanted = as_text(np.asarray(ids))
         if types is None:
             rows = _places(wanted, self.ids, "the graph has no types to tell them apart")
@@ -45,14 +50,16 @@ class VectorFile(NamedTuple):
                         "embed it again with its types"
                     )
                 rows = _places(wanted, self.ids)
-        if len(lacking := np.flatnonzero(rows < 0)):
+        if len(lacking := np.flatnonzero((rows < 0) & needed)):
             kind = "" if types is None else f" of the type {quoted(types[lacking[0]])}"
             raise ValueError(
                 f"the vectors lack {len(lacking):,} of the graph's {counted(len(rows), 'node')}, "
                 f"such as {quoted(wanted[lacking[0]].as_py())}{kind}"
             )
         require_memory("gathering the vectors", 4 * len(rows) * self.values.shape[1])
-        return np.ascontiguousarray(self.values[rows])
+        z = np.ascontiguousarray(self.values[rows])
+        z[rows < 0] = 0
+        return z
 
 
 def read_vectors(path: str | os.PathLike[str], typed: bool = False) -> VectorFile:
@@ -73,11 +80,12 @@ def read_vectors(path: str | os.PathLike[str], typed: bool = False) -> VectorFil
             table = _read_parquet(path) if format_of(path) == ".parquet" else _read_text(path)
             keys = _count_keys(table.column_names)
             *types, ids = (cells.cast(TEXT).combine_chunks() for cells in table.columns[:keys])
-            found = VectorFile(ids, types[0] if types else None, _matrix(table.columns[keys:]))
+            values, record = _matrix(table.columns[keys:]), (table.schema.metadata or {}).get(_KEY)
+            found = VectorFile(ids, types[0] if types else None, values, record)
         _check_values(found)
     except (FileNotFoundError, PermissionError):
         raise
-    except (pa.ArrowNotImplementedError, ValueError, EOFError, OSError, zlib.error) as error:
+    except (pa.ArrowNotImplementedError, ValueError, EOFError, OSError) as error:
         # Arrow quotes the whole of a bad row.
         reason = "".join(filter(str.isprintable, str(error)[:200]))
         raise ValueError(f"cannot read vectors from {path}: {reason}") from None
@@ -115,29 +123,31 @@ def _split_keys(file: VectorFile, separator: str) -> VectorFile:
 
 def _read_text(path: Path) -> pa.Table:
     require_memory(f"reading {path}", path.stat().st_size)
-    with (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rb") as file:
+    unpacked = read_bytes(path) if path.suffix.lower() == ".gz" else None
+    source = pa.OSFile(os.fspath(path)) if unpacked is None else pa.BufferReader(unpacked)
+    with path.open("rb") if unpacked is None else io.BytesIO(unpacked) as file:
         if not (head := file.readline(_LONGEST_HEADER).decode("utf-8-sig", "replace").strip()):
             raise ValueError("it is empty")
     if separator := SEPARATORS.get(format_of(path)):
         names = [name.strip(' "') for name in head.split(separator)]
         keys, escape = _count_keys(names), f"^'({FORMULA[1:]})"  # As `outputs` escapes a formula.
-        table = _parse(path, names, delimiter=separator, newlines_in_values=True)
+        table = _parse(source, names, delimiter=separator, newlines_in_values=True)
         typed = [pc.replace_substring_regex(cells, escape, r"\1") for cells in table.columns[:keys]]
         return pa.Table.from_arrays([*typed, *table.columns[keys:]], names)
     if not (shape := re.fullmatch(r"(\d+)\s+(\d{1,6})", head)):
         raise ValueError("word2vec text starts with the numbers of rows and of columns")
     count, width = map(int, shape.groups())
     names = ["id", *(f"z{at}" for at in range(width))]
-    if len(table := _parse(path, names, delimiter=" ", quote_char=False)) != count:
+    if len(table := _parse(source, names, delimiter=" ", quote_char=False)) != count:
         raise ValueError(f"its first line promises {count:,} rows, and it has {len(table):,}")
     return table
 
 
-def _parse(path: Path, names: list[str], **style: object) -> pa.Table:
+def _parse(source: pa.NativeFile, names: list[str], **style: object) -> pa.Table:
     """The lines after the first. The types are given, so that no id is read as a number."""
     kinds = {name: pa.float32() if name.startswith("z") else TEXT for name in names}
     return pyarrow.csv.read_csv(
-        pa.input_stream(str(path), "gzip" if path.suffix.lower() == ".gz" else None),
+        source,
         pyarrow.csv.ReadOptions(column_names=names, skip_rows=1, block_size=_BLOCK_BYTES),
         pyarrow.csv.ParseOptions(**style),
         pyarrow.csv.ConvertOptions(column_types=kinds, null_values=[]),
@@ -145,13 +155,17 @@ def _parse(path: Path, names: list[str], **style: object) -> pa.Table:
 
 
 def _read_parquet(path: Path) -> pa.Table:
-    parts = parts_in(path) if path.is_dir() else [path]
-    sizes = map(pyarrow.parquet.read_metadata, parts)
-    require_memory(f"reading {path}", sum(8 * own.num_rows * own.num_columns for own in sizes))
-    table = pa.concat_tables(pyarrow.parquet.ParquetFile(p, memory_map=True).read() for p in parts)
+    """Arrow gets open files, since it would take a name such as z-10:30.parquet for a URI."""
+    parts = [
+        pyarrow.parquet.ParquetFile(pa.memory_map(os.fspath(part)), page_checksum_verification=True)
+        for part in (parts_in(path) if path.is_dir() else [path])
+    ]
+    about = [part.metadata for part in parts]
+    require_memory(f"reading {path}", sum(8 * own.num_rows * own.num_columns for own in about))
+    table = pa.concat_tables(part.read() for part in parts)
     if any(cells.null_count for cells in table.columns):
         raise ValueError("an id, a type or a value is missing")
-    return table
+    return table.replace_schema_metadata(about[0].metadata)
 
 
 def _count_keys(names: list[str]) -> int:

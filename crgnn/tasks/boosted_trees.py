@@ -1,5 +1,6 @@
 """Gradient-boosted trees, fitted by LightGBM and kept as plain numbers."""
 
+import sys
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -32,8 +33,10 @@ class BoostedTrees(NamedTuple):
         rows = np.random.default_rng(seed).permutation(len(x))[:_MOST_ROWS]
         settings = _SETTINGS | {"objective": objective, "seed": seed}
         settings["min_data_in_leaf"] = int(np.clip(len(rows) // 20, 2, 20))
-        settings["num_threads"] = min(torch.get_num_threads(), 1 + len(rows) // _ROWS_A_THREAD)
-        data, nodes = lightgbm.Dataset(x[rows], free_raw_data=False), list[Any]()
+        # On macOS its own OpenMP threads crash beside torch's.
+        threads = 1 if sys.platform == "darwin" else torch.get_num_threads()
+        settings["num_threads"] = min(threads, 1 + len(rows) // _ROWS_A_THREAD)
+        data, nodes = lightgbm.Dataset(x[rows], params=settings, free_raw_data=False), list[Any]()
 
         def add(node: dict[str, Any]) -> int:
             below = [add(node[side]) for side in ("left_child", "right_child") if side in node]

@@ -1,6 +1,6 @@
 """What every task starts from: its nodes, their vectors and their labels, matched by id."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -10,9 +10,11 @@ import scipy.sparse as sp
 from crgnn.graph import Graph, Split, chosen_nodes
 from crgnn.graph.array_checks import from_torch
 from crgnn.graph.indices import index_of, places_by_text, rows_in
+from crgnn.inference.origins import Origin, origins_of
 from crgnn.ingest.labels import Labels, labels_of_array
 from crgnn.optional import is_instance
 from crgnn.tables.readers import is_frame
+from crgnn.tasks import leaks
 from crgnn.wording import counted, quoted
 
 
@@ -25,6 +27,7 @@ class TaskNodes:
     numbers: np.ndarray  # In the whole graph.
     given_labels: Any = None  # If there is no graph.
     frame_index: Any = None  # Likewise.
+    caveats: list[str] = field(default_factory=list)  # Of scores on their labels.
 
     @classmethod
     def of(cls, graph: Graph, type_name: str | None = None) -> "TaskNodes":
@@ -50,6 +53,14 @@ class TaskNodes:
                 found = Labels.of_pairs(rows, numbers, count, graph.classes[present], None)
         return found if len(found.classes) else None
 
+    def check(self, made_from: list[Origin | None]) -> None:
+        """Raises if vectors of that origin are of another graph, or would give the labels away."""
+        if self.graph is None:
+            self.caveats[:] = [leaks.WITHOUT_A_GRAPH]
+        else:
+            labels = (self.numbers, self.labels.matrix) if self.labels else None
+            self.caveats[:] = leaks.check(made_from, self.graph, labels)
+
     @property
     def split(self) -> Split | None:
         split = self.graph.split if self.graph else None
@@ -64,8 +75,22 @@ class TaskNodes:
         return pd.DataFrame(columns, index=index)
 
 
-def task_inputs(z: Any, labels: Any, type_name: str | None = None) -> tuple[Any, TaskNodes]:
-    """Every node's vector in float32, and the task's nodes. `labels` may be a graph."""
+def task_inputs(
+    z: Any, labels: Any, type_name: str | None = None, scored: bool = True
+) -> tuple[Any, TaskNodes]:
+    """Every node's vector in float32, and the task's nodes. `labels` may be a graph.
+
+    The vectors must be that graph's, and fair to its labels if the task is `scored` on them.
+    """
+    made_from, (z, nodes) = origins_of(z), _matched(z, labels, type_name)
+    if scored:
+        nodes.check(made_from)
+    elif nodes.graph:
+        leaks.check(made_from, nodes.graph)
+    return z, nodes
+
+
+def _matched(z: Any, labels: Any, type_name: str | None) -> tuple[Any, TaskNodes]:
     graph = labels if isinstance(labels, Graph) else None
     if (index := z.index if is_frame(z) else None) is not None:
         z = z.to_numpy()[rows_in(index, graph) if graph else slice(None)]

@@ -106,8 +106,10 @@ def test_a_table_saved_another_way_keeps_its_features(write):
     np.testing.assert_allclose(model.transform(crgnn.load(edges, nodes)), z, atol=1e-6)
     for graph, warning in [
         (crgnn.load(edges, frame.assign(zone_id=7)), "categories that the model never saw"),
-        (crgnn.load(edges, frame, label_column="on"), "scores on it are not fair"),
         (crgnn.load(write("w.csv", "0,1,5\n"), frame), "had no weights"),
     ]:
         with pytest.warns(RuntimeWarning, match=warning):
             model.transform(graph)
+    labelled = crgnn.load(edges, frame, label_column="on")
+    with pytest.raises(ValueError, match="can be read from the column 'on'"):
+        crgnn.tasks.cluster(model.transform(labelled), labelled, k=2)

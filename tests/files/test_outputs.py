@@ -85,13 +85,12 @@ def test_a_failed_write_keeps_the_earlier_files(write, monkeypatch, name):
     def full_disk(_):
         raise OSError("no space left")
 
-    earlier = {write(name, "earlier"), write("z.ids.txt", "earlier")}
+    outputs.write_embeddings(Path(name), np.arange(3), np.zeros((3, 2), np.float32))
+    earlier = {path: path.read_bytes() for path in Path().iterdir()}
     monkeypatch.setattr(os, "fsync", full_disk)
     with pytest.raises(OSError, match="no space"):
         outputs.write_embeddings(Path(name), np.arange(2), np.ones((2, 2), np.float32))
-    assert {path.name: path.read_text() for path in Path().iterdir()} == dict.fromkeys(
-        earlier, "earlier"
-    )
+    assert {path: path.read_bytes() for path in Path().iterdir()} == earlier
 
 
 def test_a_replaced_file_keeps_its_permissions(tmp_path):

@@ -45,7 +45,7 @@ def test_types_tell_equal_ids_apart(tmp_path, name):
         ("z.csv", "id,z0,z1\na,1,2\nb,1\n", "Expected 3 columns, got 2"),
         ("z.csv", "id,z0\na,high\n", "high"),
         ("z.csv", "id,z0\na,1\nb,nan\n", "the vector of 'b' is not finite"),
-        ("z.csv.gz", "id,z0\na,1\n", "z.csv.gz"),
+        ("z.csv.gz", "id,z0\na,one\n", "z.csv.gz"),
         ("z.txt", "3 1\na 1\n", "promises 3 rows, and it has 1"),
         ("z.txt", "a b\n", "starts with the numbers"),
         ("z.parquet", "id,z0\n", "z.parquet"),

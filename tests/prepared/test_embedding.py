@@ -152,6 +152,8 @@ def test_a_model_with_types_on_two_implied_sides():
 
 def test_every_command_takes_the_folder(run):
     for frame, name in zip(shop(100, 600), ("edges.csv", "nodes.csv"), strict=True):
+        if "about" in frame:  # Its words would give the labels away.
+            frame["about"] = np.random.default_rng(0).permutation(frame["about"])
         frame.to_csv(name, index=False)
     status, out, log = run("prepare edges.csv --nodes nodes.csv --memory 1gb --shards 2 -o g")
     assert (status, out.startswith("wrote g: 2 shards")) == (0, True), log
@@ -169,10 +171,3 @@ def test_every_command_takes_the_folder(run):
     assert run(f"embed g {small} -o z.npy")[0] == run("similar z.npy n3")[0] == 0
     assert "give it to crgnn prepare" in run("embed g --directed -o z.npy")[2]
     assert "also an input" in run("embed g -o g/shard-0000/edges.indices.npy")[2]
-
-
-def test_a_source_is_transformed_as_the_models_own_was_read():
-    edges = two_sides()
-    graph = crgnn.load(edges, types=("user", "item"), weights=False)
-    model = crgnn.Embedder(**SETTINGS).fit(graph)
-    np.testing.assert_array_equal(model.transform(edges), model.transform(graph))

@@ -10,6 +10,10 @@ def decided(probabilities: np.ndarray, multilabel: bool) -> np.ndarray:
     return chosen
 
 
+def is_binary(sizes: np.ndarray, multilabel: bool) -> bool:
+    return len(sizes) == 2 and bool(sizes.all()) and not multilabel
+
+
 def class_scores(
     probabilities: np.ndarray, y: np.ndarray, multilabel: bool
 ) -> tuple[dict[str, float], dict[str, np.ndarray]]:
@@ -17,13 +21,15 @@ def class_scores(
     chosen = decided(probabilities, multilabel)
     right, claimed, sizes = (x.sum(axis=0) for x in (chosen & y, chosen, y))
     present, by_rank = sizes > 0, _average_precision(probabilities, y)
+    # The commoner of two classes is easy to rank, and would hide how the other fares.
+    ranked = [sizes.argmin()] if is_binary(sizes, multilabel) else present
     with np.errstate(invalid="ignore"):  # A class that is never given or never true has NaN.
         per_class = {"precision": right / claimed, "recall": right / sizes}
     overall = {
         "accuracy": float((chosen == y).all(axis=1).mean()),
         "macro_f1": float((2 * right[present] / (claimed + sizes)[present]).mean()),
         "micro_f1": float(2 * right.sum() / (claimed + sizes).sum()),
-        "average_precision": float(by_rank[present].mean()),
+        "average_precision": float(by_rank[ranked].mean()),
     }
     return overall, per_class | {"average_precision": by_rank, "held_out": sizes}
 

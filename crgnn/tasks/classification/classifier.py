@@ -68,7 +68,7 @@ class Classifier:
         Returns:
             Nodes × classes, with a row for each node of the classifier's type, or for every node.
         """
-        z, nodes = task_inputs(z, graph, self.type)
+        z, nodes = task_inputs(z, graph, self.type, scored=False)
         if z.shape[1] != (width := len(self.regression.weights)):
             raise ValueError(f"the classifier reads vectors of width {width}")
         by_vectors = self.regression.logits(nodes.rows(z))

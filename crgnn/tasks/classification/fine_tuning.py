@@ -14,6 +14,7 @@ from crgnn.base_embedder import on_device
 from crgnn.embedder import Embedder
 from crgnn.graph import Graph, Split, changed, in_run
 from crgnn.inference.column_blocks import row_blocks_of
+from crgnn.inference.origins import Origin
 from crgnn.inference.passes import Layerwise
 from crgnn.objectives import Batch, Encoder, Objective
 from crgnn.ops import SeedSequence
@@ -105,8 +106,8 @@ def fine_tune(
         raise ValueError("fine_tune needs the built-in encoder; yours is in embedder.encoder_")
     if epochs < 1:
         raise ValueError(f"epochs must be at least 1, not {epochs}")
-    model, graph = embedder.fitted_model_, on_device(embedder, graph, fit=False)
-    labels = TaskNodes.of(graph).labels
+    model, graph = embedder.fitted_model_, on_device(embedder, graph)
+    labels = (nodes := TaskNodes.of(graph)).labels
     if labels is None or (given := graph.split if split is None else split) is None:
         raise ValueError("fine-tuning needs labels, and a split: the graph's own, or split=...")
     known, validation, test = labelled_split(Split.checked(given, graph.num_nodes), labels.numbers)
@@ -121,6 +122,7 @@ def fine_tune(
 
     with torch.inference_mode(False), running_on(graph.device):
         encoded = model.encode(graph)
+        nodes.check([Origin.of(graph, model.features), model.origin])
         graph = changed(model.features.reduce(encoded), labels=labels.numbers)
         encoder = model.new_encoder(model.module, graph.device)
         classifier = _Classifier(len(labels.classes))

@@ -44,11 +44,13 @@ class Classification:
         probability: that of its likeliest class.
         classes: the class of each column of `probabilities`.
         probabilities: nodes × classes.
-        scores: the accuracy, `macro_f1`, `micro_f1`, and the classes' mean `average_precision`.
+        scores: the accuracy, `macro_f1`, `micro_f1`, and `average_precision`. That is the
+            classes' mean, or of two classes the rarer one's.
         per_class: arrays named `class`, `precision`, `recall`, `average_precision`, `held_out`.
         confusion: counts with the true class by row, or None with several labels a node.
         baselines: the `scores` of simpler methods on the same nodes, by name.
         classifier: what gave the predictions, which can label another graph.
+        caveats: why the scores may be false, such as vectors that could not be checked for leaks.
     """
 
     accuracy: float
@@ -63,6 +65,7 @@ class Classification:
     confusion: np.ndarray | None
     baselines: dict[str, dict[str, float]]
     classifier: Classifier = field(repr=False)
+    caveats: list[str]
     _nodes: TaskNodes = field(repr=False)
 
     def __iter__(self) -> Iterator[Any]:
@@ -116,6 +119,9 @@ def classify(
 
     Returns:
         The predictions, their scores, and those of the simpler methods.
+
+    Raises:
+        ValueError: if a column gives the labels away, or the vectors are of another graph.
     """
     z, nodes = task_inputs(z, labels, type)
     z, found, rng = nodes.rows(z), check_classes(nodes), np.random.default_rng(random_state)
@@ -160,6 +166,7 @@ def classify(
         confusion=None if multilabel else _confusion(wanted, ours),
         baselines={name: class_scores(p, wanted, multilabel)[0] for name, p in held_out.items()},
         classifier=classifier,
+        caveats=nodes.caveats,
         _nodes=nodes,
     )
 

@@ -63,12 +63,14 @@ class DetailedClustering(Clustering):
         at_limit: Whether k was chosen, and is the most that k-means tries.
         ami: The mutual information with the labels, adjusted for chance, since NMI grows with the
             number of clusters. None without labels, or if it would take minutes.
+        caveats: Why the scores may be false, such as vectors that could not be checked for leaks.
     """
 
     method: str = "kmeans"
     resolution: float | None = None
     at_limit: bool = False
     ami: float | None = None
+    caveats: list[str] = field(default_factory=list)
     _nodes: TaskNodes = field(repr=False, kw_only=True)
 
     def to_frame(self) -> Any:
@@ -129,6 +131,7 @@ def cluster(
     clusters = np.argsort(np.argsort(-np.bincount(clusters, minlength=k), kind="stable"))[clusters]
     # Nodes with several labels are not scored.
     scores = _scores(clusters, found.numbers) if found and found.numbers.max() >= 0 else {}
+    scores |= {"caveats": nodes.caveats} if scores else {}
     return DetailedClustering(
         clusters, k, **scores, method=method, resolution=resolution, at_limit=at_limit, _nodes=nodes
     )

@@ -67,7 +67,7 @@ def links(z: Any, graph: Graph, *, k: int = 10, relation: RelationName = None) -
     Returns:
         The lists, with cosines as their scores.
     """
-    z, edges = task_inputs(z, graph)[0], Edges.of(graph, relation)
+    z, edges = task_inputs(z, graph, scored=False)[0], Edges.of(graph, relation)
     nodes, targets = edges.sources, edges.targets
     if relation is None and not graph.node_types.several:
         nodes = targets = np.arange(graph.num_nodes)

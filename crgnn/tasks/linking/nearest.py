@@ -1,5 +1,6 @@
 """The nearest vectors: exactly, or for a large search from faiss's index."""
 
+import sys
 import warnings
 from functools import cached_property
 from typing import Any
@@ -44,6 +45,8 @@ class Nearest:
 
     @cached_property
     def _index(self) -> Any:
+        if sys.platform == "darwin":  # There its own OpenMP crashes beside torch's.
+            return None
         items = self._items.numpy()
         try:
             import faiss

@@ -17,7 +17,7 @@ from crgnn.graph import Graph, Split
 from crgnn.ingest.labels import Labels
 from crgnn.tasks.classification.node_classes import check_classes
 from crgnn.tasks.probe import probe, top_labels_f1
-from crgnn.tasks.report.html_tables import score_table
+from crgnn.tasks.report.html_tables import caveat_lines, score_table
 from crgnn.tasks.task_nodes import TaskNodes, labelled_type
 
 _TRAINED, _TRAINED_A_CLASS, _MOST_TRAINED, _MOST_TESTED = 500, 3, 1500, 2000
@@ -25,7 +25,7 @@ _PENALTIES = (0.01, 0.1, 1, 10)  # Times the rows' mean squared distance from th
 
 
 def comparison_section(
-    graph: Graph, type_name: str | None, embedder: Embedder | None, z: np.ndarray, rng: Any
+    graph: Graph, type_name: str | None, embedder: Embedder | None, z: Any, made_from: Any, rng: Any
 ) -> str:
     if graph.labels is None:
         return ""
@@ -33,6 +33,7 @@ def comparison_section(
     nodes = TaskNodes.of(graph, type_name or labelled_type(graph))
     try:
         labels = check_classes(nodes)
+        nodes.check(made_from)
     except ValueError as error:
         return f"{heading}<p>No scores: {escape(str(error))}.</p>"
     train, test = _sample(labels, nodes.split, rng)
@@ -48,7 +49,7 @@ def comparison_section(
     return (
         f"{heading}<p>A quick probe, which is weaker than <code>classify</code>: ridge regression "
         f"on {len(train):,} labelled nodes, scored on the same {len(test):,} others in each row."
-        f"</p>{score_table(rows)}"
+        f"</p>{score_table(rows)}{caveat_lines(nodes.caveats)}"
     )
 
 

@@ -21,12 +21,17 @@ def score_table(rows: Scores) -> str:
     return _table(columns, cells)
 
 
+def caveat_lines(caveats: Iterable[str]) -> str:
+    return "".join(f"<p><strong>Note:</strong> {escape(line)}.</p>" for line in caveats)
+
+
 def classification_section(result: Classification) -> str:
     methods = {"crgnn": result.scores} | {n.capitalize(): s for n, s in result.baselines.items()}
     titled = {name: {_title(key): s for key, s in own.items()} for name, own in methods.items()}
     return (
         f"<h2>Classification</h2><p>Each row is scored on the same {result.held_out:,} held-out "
-        f"nodes.</p>{score_table(titled)}{_per_class(result.per_class)}{_confusion(result)}"
+        f"nodes.</p>{score_table(titled)}{caveat_lines(result.caveats)}"
+        f"{_per_class(result.per_class)}{_confusion(result)}"
     )
 
 

@@ -14,6 +14,7 @@ from crgnn.embedder import Embedder
 from crgnn.features.node_table import NodeTable
 from crgnn.graph import DataByType, Graph
 from crgnn.graph.matrices import as_dense
+from crgnn.inference.origins import origins_of
 from crgnn.ingest.node_names import find_names
 from crgnn.io.files import atomic_write, check_writable
 from crgnn.objectives.encoder import WATCHED_NODES
@@ -67,14 +68,14 @@ def write_report(
         if embedder is None:
             raise TypeError("a report needs a fitted embedder, or vectors=...")
         vectors = embedder.transform(graph)
-    (z, nodes), rng = task_inputs(vectors, graph, type), np.random.default_rng(random_state)
+    (z, nodes), rng = task_inputs(vectors, graph, type, False), np.random.default_rng(random_state)
     with lasting("writing the report"):
         sections = [
             f"<p>{z.shape[0]:,} vectors of width {z.shape[1]}{_origin(embedder)}.</p>",
             *(f"<h2>{escape(n)}</h2>{score_table(rows)}" for n, rows in (tables or {}).items()),
             "" if classification is None else classification_section(classification),
             _map(graph, nodes, z, clusters, rng),
-            comparison_section(graph, type, embedder, z, rng),
+            comparison_section(graph, type, embedder, z, origins_of(vectors), rng),
             "" if embedder is None else _training(embedder),
             "<h2>What was read</h2><ul>",
             *(f"<li>{escape(line)}</li>" for line in graph.summary.splitlines()),

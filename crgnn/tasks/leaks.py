@@ -1,0 +1,234 @@
+"""The one check before a task: for leaked labels, seen test edges, and another graph."""
+
+import math
+import re
+import warnings
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from crgnn.features.node_table import encoder_of
+from crgnn.features.table_encoder import names_read_by
+from crgnn.graph import Graph
+from crgnn.inference import origins
+from crgnn.inference.origins import EMPTY, EVERY_HASH, RARE, NodeSample, Origin
+from crgnn.io.prepared.opening import own_part
+from crgnn.tables.table import folded
+from crgnn.wording import abridged, listed, option, spells_flags
+
+_WRONG_SHARE = 0.01  # Of the errors of the best constant guess. An honest feature makes more.
+_EVIDENCE = 18  # Nats. Of a few hundred columns, one has that by chance once in 100,000 checks.
+_LEAST_PART = 0.1  # Of the labelled nodes: a column that tells of fewer gives little away.
+_FEWEST_MARKED, _LEAST_MARKED = 50, 1 / 3  # Nodes, and their share of one class.
+_FEWEST_EDGES = 20  # In a sample that leaves some out.
+_UNNAMED = re.compile(r"column (\d+)")
+_UNCHECKED = "the scores could not be checked for"
+WITHOUT_A_GRAPH = f"{_UNCHECKED} leaks: that needs the graph in place of the labels"
+
+
+def check(
+    made_from: list[Origin | None],
+    graph: Graph,
+    labels: tuple[np.ndarray, sp.csr_array] | None = None,
+    test_edges: np.ndarray | None = None,
+) -> list[str]:
+    """Raises for a leak or another graph, and returns the caveats of the scores.
+
+    `made_from` is empty if the vectors are still to be made from this graph. `labels` are some
+    nodes with a row of classes for each, and the graph has none of the 2 × n `test_edges`.
+    """
+    checker, caveats = _Checker(graph), []
+    if None in made_from and (made_from[0] is None or test_edges is not None):
+        lacks = "the vectors have" if made_from[0] is None else "their model has"
+        caveats.append(f"{_UNCHECKED} leaks: {lacks} no record of the data that went in")
+    for at, origin in enumerate(made_from):
+        caveats += checker.edges(origin, test_edges, is_embedded=not at) if origin else ()
+    if labels is not None:
+        caveats += checker.labels([own for own in made_from if own], *labels)
+    return list(dict.fromkeys(caveats))
+
+
+class _Checker:
+    def __init__(self, graph: Graph) -> None:
+        self._graph = graph
+        self._read = own_part(graph) if graph.folder else graph  # Its edges stay on disk.
+
+    @cached_property
+    def _hashes(self) -> np.ndarray:
+        return origins.id_hashes(self._read)
+
+    def edges(self, origin: Origin, test_edges: Any, is_embedded: bool) -> Iterator[str]:
+        """A model may be applied to any graph, so only the embedded one must be this one."""
+        if not is_embedded and test_edges is None:
+            return
+        types, ids = self._graph.node_types, origins.short(self._hashes)
+        has_ids = any(np.isin(ids, s.unpacked()[0]).any() for s in origin.nodes.values())
+        if not has_ids or (origin.shares_ids and origin.nodes.keys().isdisjoint(types.names)):
+            yield from [
+                f"{_UNCHECKED} leaks: the vectors' graph had other ids or types"
+            ] * is_embedded
+            return
+        keys, theirs = origins.node_keys(self._graph, self._hashes, origin.shares_ids), origin.edges
+        ours, total = origins.edge_sample(self._read, keys, origin.limit)
+        if total == origin.total:
+            return
+        fewest = 1 if origin.limit == EVERY_HASH else _FEWEST_EDGES
+        smaller = min(np.unique(ours), np.unique(theirs), key=len)
+        shared = len(np.intersect1d(ours, theirs))
+        # One of the two may have grown, or be a part of the other.
+        is_other = len(smaller) >= fewest and 2 * shared < len(smaller)
+        if is_other and is_embedded:
+            raise ValueError(
+                f"the vectors are of another graph, which shares {shared / len(smaller):.0%} of "
+                "the edges with this one: embed this graph, or pass the one that was embedded"
+            )
+        if is_embedded and len(smaller) < fewest and self._graph.num_edges:
+            yield f"{_UNCHECKED} the graph: the vectors' record samples too few of its edges"
+        if test_edges is None:
+            return
+        tested = keys[test_edges[0]] * keys[test_edges[1]]
+        sampled = tested[tested <= origin.limit]
+        # The graph may join the same pair in another direction or relation.
+        seen = np.sum(_counts(theirs, sampled) > _counts(ours, sampled))
+        are_all = (total + int(tested.sum())) & EVERY_HASH == origin.total
+        if are_all or seen > is_other * len(sampled) / 2:  # Another graph has some by chance.
+            share = 1 if are_all else seen / len(sampled)
+            raise ValueError(
+                f"{'these vectors' if is_embedded else 'the model'} saw {share:.1%} of the test "
+                f"edges: train on a graph without them, or leave out "
+                f"{option('vectors' if is_embedded else 'from_model')}"
+            )
+        if len(sampled) < fewest:
+            yield f"{_UNCHECKED} seen test edges: the record samples too few of them"
+
+    def labels(self, made_from: list[Origin], nodes: np.ndarray, sets: Any) -> Iterator[str]:
+        graph, has = self._graph, np.diff(sets.indptr) > 0
+        # One number for each set of labels.
+        y = sets[has] @ np.random.default_rng(0).integers(2**40, size=sets.shape[1])
+        nodes, found = nodes[has], dict[tuple[str, str], None]()
+        own, label = Origin.of(self._read, None, nodes), folded(graph.label_column or "")
+        for origin in (own, *made_from):
+            for name, sample in origin.nodes.items():
+                among = self._of_type(nodes, name)
+                known, leaks = _leaks_in(
+                    sample, origins.short(self._hashes[nodes[among]]), y[among]
+                )
+                if among.any() and not _UNNAMED.fullmatch(label):
+                    leaks += [("column", n) for n in sample.columns if folded(n) == label]
+                found |= dict.fromkeys(leaks)
+                if not leaks and self._has_too_few(sample, name, known, y[among]):
+                    yield f"{_UNCHECKED} leaked labels: the record samples too few labelled nodes"
+        named = self._named_features()
+        admitted = [name for kind, name in found if kind == "column" and folded(name) in named]
+        if refused := [own for own in found if own[0] != "column" or own[1] not in admitted]:
+            raise ValueError(_refusal(refused))
+        if admitted:
+            caveat = f"the scores are not fair: the labels can be read from {listed(admitted)}"
+            warnings.warn(caveat, RuntimeWarning, stacklevel=2)
+            yield caveat
+
+    def _of_type(self, nodes: np.ndarray, name: str) -> np.ndarray:
+        """A mask. If the graph lacks that type, any node may have had it."""
+        types = self._graph.node_types
+        if name not in types.names:
+            return np.ones(len(nodes), bool)
+        return types.numbers[nodes] == types.names.index(name)
+
+    def _has_too_few(self, sample: NodeSample, name: str, known: np.ndarray, y: np.ndarray) -> bool:
+        """Whether a copy of the labels would show among all of them, but not in the sample."""
+        types = self._graph.node_types
+        is_theirs = name in types.names or not types.several
+        return bool(sample.coded) and is_theirs and not _leaks(known, known) and _leaks(y, y)
+
+    def _named_features(self) -> set[str]:
+        """The columns that the user listed as features while giving these labels."""
+        data, sections = self._graph.node_data, (self._graph.schema or {}).get("nodes", {})
+        named = [
+            n for n in data.by_type if "feature_columns" in sections.get(n, {}).get("stated", ())
+        ]
+        return {column for n in named for column in names_read_by(encoder_of(data.by_type[n]))}
+
+
+def _counts(sample: np.ndarray, hashes: np.ndarray) -> np.ndarray:
+    return sample.searchsorted(hashes, "right") - sample.searchsorted(hashes)
+
+
+def _leaks_in(sample: NodeSample, ids: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, list[Any]]:
+    """The labels of the nodes that the sample has too, and what gives them away."""
+    sampled, codes = sample.unpacked()
+    _, ours, theirs = np.intersect1d(ids, sampled, return_indices=True)
+    return y[ours], [
+        (kind, name)
+        for (kind, name), row in zip(sample.coded, codes[:, theirs], strict=True)
+        if _leaks(row, y[ours]) or (kind == "column" and _marks_a_class(row, y[ours]))
+    ]
+
+
+def _leaks(codes: np.ndarray, y: np.ndarray) -> bool:
+    """Whether the column gives the labels, or the labels give it, at least where it is filled."""
+    filled, errors = codes != EMPTY, _errors_of_a_constant(y)
+    views = [(codes, y)] + [(codes[filled], y[filled])] * (not filled.all())
+    return any(
+        _errors_of_a_constant(b) >= _LEAST_PART * errors and _determines(a, b)
+        for view in views
+        for a, b in (view, view[::-1])
+    )
+
+
+def _marks_a_class(codes: np.ndarray, y: np.ndarray) -> bool:
+    """Whether only one class has values, such as the day of a fraud, in place of a default.
+
+    A flag or a word that has just two values may honestly be that precise.
+    """
+    marked = codes != np.bincount(codes, minlength=1).argmax()
+    if not _FEWEST_MARKED <= marked.sum() <= len(y) / 2:
+        return False
+    if not np.ptp(codes[marked]) and RARE not in codes[marked]:
+        return False
+    classes, sizes = np.unique(y[marked], return_counts=True)
+    right, members = sizes.max(), np.sum(y == classes[sizes.argmax()])
+    is_pure = right >= (1 - _WRONG_SHARE) * marked.sum()
+    return bool(is_pure and right >= _LEAST_MARKED * members and members <= len(y) / 2)
+
+
+def _errors_of_a_constant(values: np.ndarray) -> int:
+    return len(values) - np.unique(values, return_counts=True)[1].max(initial=0)
+
+
+def _determines(a: np.ndarray, b: np.ndarray) -> bool:
+    """Whether nodes that share a value of a share one of b, too often for chance."""
+    (_, a, groups), (_, b, sizes) = (np.unique(x, False, True, True) for x in (a, b))
+    if not 0 < 2 * len(groups) <= len(a):  # Values that never repeat prove nothing.
+        return False
+    table = sp.csr_array((np.ones(len(a)), (a, b)))
+    right = table.max(axis=1).toarray().ravel()
+    if len(a) - right.sum() > _WRONG_SHARE * (len(b) - sizes.max()):
+        return False
+    surprise = math.log(len(b)) - np.log(sizes[np.ravel(table.argmax(axis=1))])
+    return bool((right - 1) @ surprise > _EVIDENCE)
+
+
+def _refusal(leaks: list[tuple[str, str]]) -> str:
+    names = {kind: [name for own, name in leaks if own == kind] for kind, _ in leaks}
+    causes, remedies, last = [], [], ""
+    if columns := names.get("column"):
+        spelt = [_UNNAMED.sub(r"\1", name) for name in columns]
+        causes.append(f"the column {listed(columns)}")
+        flag = option("ignore_columns", ",".join(spelt) if spells_flags() else spelt)
+        remedies.append(f"pass {flag}")
+        last = (
+            f". To keep a column that every node will have, list it in {option('feature_columns')}"
+        )
+    if numbers := names.get("matrix"):
+        causes.append(f"column {abridged(numbers)} of the feature matrix, counted from 1")
+        remedies.append(f"take that out of {option('features')}")
+    if relations := names.get("relation"):
+        causes.append(f"the edges of {listed(relations)}")
+        remedies.append("leave out their key or their table")
+    return (
+        f"the labels can be read from {' and '.join(causes)}, so the scores would be false: "
+        f"{' and '.join(remedies)}, and make any saved vectors, model or prepared folder again"
+    ) + last
