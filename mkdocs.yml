@@ -39,6 +39,7 @@ nav:
       - clusters.md
       - links.md
       - report.md
+      - leaks.md
   - Background:
       - glossary.md
       - method.md

@@ -32,7 +32,8 @@ from crgnn.tables.lists import vector_name
 EVERY_HASH = 2**64 - 1
 EMPTY, RARE, COMMONEST = 0, 1, 2  # Codes. The other values follow, by falling frequency.
 _EDGES, _COLUMNS, _VALUES = 1 << 13, 128, 100  # The most that are kept.
-_CELLS, _MOST_NODES, _FEWEST_NODES = 1 << 17, 1 << 13, 1 << 8  # Of each type.
+# Of each type: an eighth of its nodes within these limits, but fewer the more columns it has.
+_NODES, _MOST_NODES, _FEW_COLUMNS, _NODES_WITHOUT_COLUMNS = 1 << 13, 1 << 16, 16, 1 << 8
 _GAP = 1e30  # Stands for an empty cell, and swallows the value that filled it in.
 _LONGEST_UNPACKED = 1 << 26
 
@@ -171,14 +172,14 @@ def _limit(wanted: int, count: int) -> int:
 
 
 def _chosen(graph: Graph, at: int, hashes: np.ndarray, among: Any) -> np.ndarray:
-    """The more columns a type has, the fewer of its nodes."""
     types = graph.node_types
-    width = graph.node_data.of(types.names[at]).width
-    width += len(graph.relations) if _has_relations(graph) else 0
-    most = min(_CELLS // min(width, _COLUMNS), _MOST_NODES) if width else _FEWEST_NODES
     if among is not None:
         among = among[types.numbers[among] == at]
-        return np.sort(among[sampled_rows(len(among), _MOST_NODES)])
+        return np.sort(among[sampled_rows(len(among), _NODES)])
+    width = graph.node_data.of(types.names[at]).width
+    width += len(graph.relations) if _has_relations(graph) else 0
+    most = min(max(types.counts[at] // 8, _NODES), _MOST_NODES) * _FEW_COLUMNS
+    most = most // min(max(width, _FEW_COLUMNS), _COLUMNS) if width else _NODES_WITHOUT_COLUMNS
     return np.flatnonzero((hashes <= _limit(most, types.counts[at])) & (types.numbers == at))
 
 

@@ -175,7 +175,8 @@ def _columns_of(z: np.ndarray) -> np.ndarray:
 def _write_text(path: Path, file: Any, columns: _Columns, z: Rows) -> None:
     separator, escaped = SEPARATORS.get(format_of(path), " "), 0
     names, chunks = _in_chunks(path, columns, z)
-    header = _escaped(pa.array(names, TEXT))[0].to_pylist() if separator != " " else z.shape
+    names[: len(columns)] = [_escaped(pa.array([name], TEXT))[0][0].as_py() for name in columns]
+    header = z.shape if format_of(path) in WORD2VEC else names
     is_packed = path.suffix.lower() == ".gz"
     with gzip.GzipFile("", "wb", 1, file, mtime=0) if is_packed else nullcontext(file) as out:
         out.write(separator.join(map(str, header)).encode() + b"\n")

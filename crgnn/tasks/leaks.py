@@ -2,6 +2,7 @@
 
 import math
 import re
+import shlex
 import warnings
 from collections.abc import Iterator
 from functools import cached_property
@@ -67,9 +68,8 @@ class _Checker:
         types, ids = self._graph.node_types, origins.short(self._hashes)
         has_ids = any(np.isin(ids, s.unpacked()[0]).any() for s in origin.nodes.values())
         if not has_ids or (origin.shares_ids and origin.nodes.keys().isdisjoint(types.names)):
-            yield from [
-                f"{_UNCHECKED} leaks: the vectors' graph had other ids or types"
-            ] * is_embedded
+            if is_embedded:
+                yield f"{_UNCHECKED} leaks: the vectors' graph had other ids or types"
             return
         keys, theirs = origins.node_keys(self._graph, self._hashes, origin.shares_ids), origin.edges
         ours, total = origins.edge_sample(self._read, keys, origin.limit)
@@ -98,7 +98,7 @@ class _Checker:
             share = 1 if are_all else seen / len(sampled)
             raise ValueError(
                 f"{'these vectors' if is_embedded else 'the model'} saw {share:.1%} of the test "
-                f"edges: train on a graph without them, or leave out "
+                "edges: train on a graph without them, or leave out "
                 f"{option('vectors' if is_embedded else 'from_model')}"
             )
         if len(sampled) < fewest:
@@ -110,12 +110,11 @@ class _Checker:
         y = sets[has] @ np.random.default_rng(0).integers(2**40, size=sets.shape[1])
         nodes, found = nodes[has], dict[tuple[str, str], None]()
         own, label = Origin.of(self._read, None, nodes), folded(graph.label_column or "")
+        ids = origins.short(self._hashes[nodes])
         for origin in (own, *made_from):
             for name, sample in origin.nodes.items():
                 among = self._of_type(nodes, name)
-                known, leaks = _leaks_in(
-                    sample, origins.short(self._hashes[nodes[among]]), y[among]
-                )
+                known, leaks = _leaks_in(sample, ids[among], y[among])
                 if among.any() and not _UNNAMED.fullmatch(label):
                     leaks += [("column", n) for n in sample.columns if folded(n) == label]
                 found |= dict.fromkeys(leaks)
@@ -124,7 +123,9 @@ class _Checker:
         named = self._named_features()
         admitted = [name for kind, name in found if kind == "column" and folded(name) in named]
         if refused := [own for own in found if own[0] != "column" or own[1] not in admitted]:
-            raise ValueError(_refusal(refused))
+            steps = ["prepare the graph"] * bool(graph.folder)
+            steps += ["make the vectors or their model"] * bool(made_from)
+            raise ValueError(_refusal(refused, f"{' and '.join(steps) or 'run this'} again"))
         if admitted:
             caveat = f"the scores are not fair: the labels can be read from {listed(admitted)}"
             warnings.warn(caveat, RuntimeWarning, stacklevel=2)
@@ -145,11 +146,13 @@ class _Checker:
 
     def _named_features(self) -> set[str]:
         """The columns that the user listed as features while giving these labels."""
-        data, sections = self._graph.node_data, (self._graph.schema or {}).get("nodes", {})
-        named = [
-            n for n in data.by_type if "feature_columns" in sections.get(n, {}).get("stated", ())
-        ]
-        return {column for n in named for column in names_read_by(encoder_of(data.by_type[n]))}
+        sections = (self._graph.schema or {}).get("nodes", {})
+        return {
+            column
+            for name, data in self._graph.node_data.by_type.items()
+            if "feature_columns" in sections.get(name, {}).get("stated", ())
+            for column in names_read_by(encoder_of(data))
+        }
 
 
 def _counts(sample: np.ndarray, hashes: np.ndarray) -> np.ndarray:
@@ -211,24 +214,22 @@ def _determines(a: np.ndarray, b: np.ndarray) -> bool:
     return bool((right - 1) @ surprise > _EVIDENCE)
 
 
-def _refusal(leaks: list[tuple[str, str]]) -> str:
+def _refusal(leaks: list[tuple[str, str]], action: str) -> str:
     names = {kind: [name for own, name in leaks if own == kind] for kind, _ in leaks}
     causes, remedies, last = [], [], ""
     if columns := names.get("column"):
         spelt = [_UNNAMED.sub(r"\1", name) for name in columns]
+        flag = option("ignore_columns", shlex.quote(",".join(spelt)) if spells_flags() else spelt)
         causes.append(f"the column {listed(columns)}")
-        flag = option("ignore_columns", ",".join(spelt) if spells_flags() else spelt)
-        remedies.append(f"pass {flag}")
-        last = (
-            f". To keep a column that every node will have, list it in {option('feature_columns')}"
-        )
+        remedies.append(f"with {flag} (in a schema, ignore_columns)")
+        last = f". If new nodes will have it too, you may list it in {option('feature_columns')}"
     if numbers := names.get("matrix"):
         causes.append(f"column {abridged(numbers)} of the feature matrix, counted from 1")
-        remedies.append(f"take that out of {option('features')}")
+        remedies.append(f"without that column in {option('features')}")
     if relations := names.get("relation"):
         causes.append(f"the edges of {listed(relations)}")
-        remedies.append("leave out their key or their table")
+        remedies.append("without their table, or with their column ignored in place of its key")
     return (
         f"the labels can be read from {' and '.join(causes)}, so the scores would be false: "
-        f"{' and '.join(remedies)}, and make any saved vectors, model or prepared folder again"
-    ) + last
+        f"{action} {' and '.join(remedies)}{last}"
+    )

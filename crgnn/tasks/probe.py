@@ -10,6 +10,7 @@ from sklearn.metrics import get_scorer
 from sklearn.multiclass import OneVsRestClassifier
 
 from crgnn.graph import Graph, Split
+from crgnn.inference.origins import origins_of
 from crgnn.tasks.task_nodes import task_inputs
 
 Scorer = str | Callable[[Any, Any, np.ndarray], float]  # As in scikit-learn.
@@ -39,7 +40,8 @@ def linear_probe(
     """Scores logistic regression on z, with C chosen on the validation nodes.
 
     A graph without a split gets a random one: 20 training and 30 validation nodes a class (each at
-    most a third of the class), and the rest for the test.
+    most a third of the class), and the rest for the test. It warns if a feature gives the labels
+    away.
 
     Args:
         z: a vector for each node.
@@ -55,7 +57,11 @@ def linear_probe(
         raise TypeError(f"the probe needs a graph with labels, not a {graph.__class__.__name__}")
     if graph.labels is None or graph.labels.ndim != 1:
         raise ValueError("the probe needs a graph with labels, and one label a node")
-    z, nodes = task_inputs(z, graph, type)
+    made_from, (z, nodes) = origins_of(z), task_inputs(z, graph, type, scored=False)
+    try:
+        nodes.check(made_from)
+    except ValueError as leak:  # Experiments probe features that they made of the labels.
+        warnings.warn(str(leak), RuntimeWarning, stacklevel=2)
     z, labels = nodes.rows(z), nodes.rows(graph.labels)
     split = labelled_split(nodes.split or random_split(labels, split_seed), labels)
     ((validation, test, best),) = probe(logistic_models(labels, Cs), z, labels, split, ["accuracy"])

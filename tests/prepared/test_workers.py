@@ -10,6 +10,7 @@ import pandas as pd
 import pytest
 
 import crgnn
+from crgnn.inference.origins import origins_of
 from crgnn.io.prepared.manifest import MANIFEST, shard_name, shards_of
 from crgnn.io.vector_files import read_vectors
 from crgnn.tasks import linear_probe
@@ -54,7 +55,9 @@ def test_they_train_and_infer_as_one_would(tmp_path, name, count):
     vectors, model = gathered(places), crgnn.Embedder.load(places[0] / "m.safetensors")
     assert vectors.ids.to_pylist() == list(map(str, graph.ids))
     assert len(pd.read_parquet("z.parquet")) == graph.num_nodes
-    np.testing.assert_allclose(vectors.values, model.transform(graph), atol=1e-4)
+    np.testing.assert_allclose(vectors.values, z := model.transform(graph), atol=1e-4)
+    assert origins_of(z) == [model.fitted_model_.origin]  # The workers' record is that of one.
+    assert model.fitted_model_.origin.packed_edges.encode() in vectors.record
     alone = crgnn.Embedder(**model.get_params() | {"batch_size": 32 * count})
     assert_alike(vectors.values, alone.fit_transform(graph), model, alone)
 

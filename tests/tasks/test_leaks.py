@@ -99,9 +99,11 @@ def test_every_function_that_scores_labels_checks_them(tmp_path):
     pairs, x = RNG.integers(COUNT, size=(2, 900)), np.c_[HEIGHTS, CODES]
     graph = crgnn.Graph(pairs, x, labels=CODES, split=np.arange(COUNT).reshape(3, -1))
     z = (model := embedder()).fit_transform(graph)
-    for task in (classify, cluster, linear_probe, lambda _, graph: fine_tune(model, graph)):
+    for task in (classify, cluster, lambda _, graph: fine_tune(model, graph)):
         with pytest.raises(ValueError, match="column 2 of the feature matrix"):
             task(z.copy(), graph)
+    with pytest.warns(RuntimeWarning, match=LEAK):
+        linear_probe(z, graph)
     write_report(page := tmp_path / "r.html", graph, model)
     assert f"No scores: {LEAK}" in page.read_text()
     assert len(links(z, graph, k=1).nodes) == COUNT
@@ -109,7 +111,7 @@ def test_every_function_that_scores_labels_checks_them(tmp_path):
 
 def test_the_advice_leads_to_chance_and_a_listed_column_is_kept(ok, run):
     line = f"classify e.csv --nodes n.csv --labels l.csv {QUICK} -o c.csv"
-    assert "pass --ignore-columns badge" in refusal(run, line)
+    assert "with --ignore-columns badge" in refusal(run, line)
     result = ok(f"{line} --ignore-columns badge")
     assert result["accuracy"] < 0.45
     assert result["caveats"] == []
