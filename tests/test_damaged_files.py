@@ -15,6 +15,7 @@ import torch
 
 import crgnn
 from crgnn import Embedder, Graph
+from crgnn.io.model_file import checksum
 from crgnn.nn import LC
 from crgnn.training import checkpoint
 from tests.release.runs import FIXTURES
@@ -44,11 +45,14 @@ class Stored:
             self.metadata = file.metadata()
         self.description = json.loads(self.metadata["description"])
 
-    def error(self, description=None, tensors=None, **metadata):
+    def error(self, description=None, tensors=None, signed=True, **metadata):
         """What is said after the file's name, or "" if it opens."""
         text = json.dumps(self.description if description is None else description)
         metadata = self.metadata | {"description": text} | metadata
-        written = safetensors.torch.save(self.tensors if tensors is None else tensors, metadata)
+        tensors = self.tensors if tensors is None else tensors
+        if signed and "checksum" in metadata:
+            metadata["checksum"] = checksum(metadata, tensors)
+        written = safetensors.torch.save(tensors, {k: v for k, v in metadata.items() if v})
         self.path.write_bytes(written)
         try:
             self._open()
@@ -90,6 +94,24 @@ def stored(request, tmp_path_factory):
     return whole
 
 
+def test_the_checksum_finds_a_changed_value(stored):
+    for name, tensor in stored.tensors.items():
+        if tensor.numel():
+            changed = tensor.clone()
+            changed.view(-1).view(torch.uint8)[-1] ^= 1
+            error = stored.error(tensors=stored.tensors | {name: changed}, signed=False)
+            assert error.startswith("is damaged: its content does not match its checksum"), name
+    description = copy.deepcopy(stored.description)
+    description.get("setup", description)["recipe"]["own_weight"] = 0.5
+    assert "checksum" in stored.error(description, signed=False)
+
+
+def test_a_file_cannot_pass_for_one_from_before_the_checksums(stored):
+    (key,) = stored.metadata.keys() - {"description", "checksum"}
+    for change in ({"checksum": ""}, {key: "2"}, {key: "2", "checksum": ""}):
+        assert stored.error(signed=False, **change).startswith("is damaged"), change
+
+
 def test_a_missing_field_is_named(stored):
     for description, parent, place in stored.fields():
         name = place[-1]
@@ -128,7 +150,7 @@ def test_an_unknown_field_is_from_a_newer_release(stored):
 
 
 def test_an_unknown_argument_or_option_is_from_a_newer_release(stored):
-    given = (stored.description.keys() & AS_GIVEN) - {"schema"}
+    given = (stored.description.keys() & AS_GIVEN) - {"schema"}  # Only reading a source uses it.
     assert given
     for name in given:
         description = copy.deepcopy(stored.description)
@@ -137,7 +159,7 @@ def test_an_unknown_argument_or_option_is_from_a_newer_release(stored):
 
 
 def test_a_higher_format_or_an_unknown_kind_or_tensor_is_from_a_newer_release(stored):
-    (key,) = stored.metadata.keys() - {"description"}
+    (key,) = stored.metadata.keys() - {"description", "checksum"}
     assert stored.error(**{key: "99"}).endswith("format 99: upgrade crgnn")
     assert stored.error(**{key: "one"}).startswith("is damaged: there is no")
     for group in {"", *(name.rpartition(".")[0] + "." for name in stored.tensors)}:

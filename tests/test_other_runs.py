@@ -14,7 +14,7 @@ import pytest
 
 from crgnn import Embedder
 from crgnn.io import outputs
-from crgnn.io.files import atomic_write, claimed
+from crgnn.io.files import atomic_write, check_apart, check_outputs, claimed
 from crgnn.training.step import Step
 from tests.files.samples import EDGES, NODES
 from tests.large.processes import run_workers
@@ -158,3 +158,25 @@ def test_a_file_system_with_no_locks_is_still_written(run, monkeypatch, number):
     with pytest.warns(RuntimeWarning, match="cannot lock z.csv"):
         status, _, _ = run(f"embed {QUICK} -o z.csv")
     assert (status, Path("z.csv").exists(), hidden()) == (0, True, [])
+
+
+@pytest.mark.parametrize(
+    ("output", "given", "cause"),
+    [
+        ("data/deep/../deep/z.csv", "data", "inside the input folder"),
+        ("link/z.csv", "data", "inside the input folder"),
+        ("data/away.csv", "data", "inside the input folder"),
+        ("data/new/parts", "link", "inside the input folder"),
+        ("data", "link/deep/edges.csv", "holds the input"),
+        ("data", "data/away.csv", "holds the input"),
+        ("link", "data", "also an input"),
+    ],
+)
+def test_an_output_keeps_apart_from_the_inputs(output, given, cause):
+    Path("data/deep").mkdir(parents=True)
+    Path("data/deep/edges.csv").touch()
+    Path("data/away.csv").symlink_to("../n.csv")
+    Path("link").symlink_to("data")
+    with pytest.raises(ValueError, match=cause):
+        check_outputs([Path(output)], [None, Path("e.csv"), Path(given)])
+    check_apart(Path("data-2/z.csv"), [Path(given)])

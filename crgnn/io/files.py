@@ -44,13 +44,42 @@ def checksum_of(path: Path) -> int:
 
 
 def check_outputs(paths: Iterable[Path | None], inputs: Iterable[Path | None]) -> None:
-    """Also that none would replace an input, or another of them."""
-    taken = {path.resolve(): "an input" for path in inputs if path and path.exists()}
+    """Also that none would change an input, or replace another of them."""
+    inputs, taken = list(inputs), set[Path]()
     for path in filter(None, paths):
+        check_apart(path, inputs)
         check_writable(path)
         if path.resolve() in taken:
-            raise ValueError(f"cannot write {path}: it is also {taken[path.resolve()]}")
-        taken[path.resolve()] = "another output"
+            raise ValueError(f"cannot write {path}: it is also another output")
+        taken.add(path.resolve())
+
+
+def check_apart(output: Path, inputs: Iterable[Path | None]) -> None:
+    """A file or a folder that is written must not be an input, hold one, or lie inside one."""
+    own, around = _identity(output), _folders_around(output)
+    for given in filter(None, inputs):
+        if (other := _identity(given)) is None:
+            continue
+        if other == own:
+            raise ValueError(f"cannot write {output}: it is also an input")
+        if other in around:
+            cause = f"it is inside the input folder {given}; name a place outside it"
+            raise ValueError(f"cannot write {output}: {cause}")
+        if output.is_dir() and own in _folders_around(given):
+            raise ValueError(f"cannot write {output}: it holds the input {given}; name another")
+
+
+def _identity(path: Path) -> tuple[int, int] | None:
+    """Names may differ in letter case, or by a link or a mount, and mean one file."""
+    with suppress(OSError):
+        return (found := path.stat()).st_dev, found.st_ino
+    return None
+
+
+def _folders_around(path: Path) -> set[tuple[int, int] | None]:
+    """Of a link, both those around it and those around its target."""
+    places = os.path.realpath(path), os.path.join(os.path.realpath(path.parent), path.name)
+    return {_identity(folder) for own in places for folder in Path(os.path.normpath(own)).parents}
 
 
 @contextmanager

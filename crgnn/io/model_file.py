@@ -5,6 +5,7 @@ is named after its path, as `features.components.basis` is.
 """
 
 import json
+import zlib
 from collections.abc import Mapping
 from dataclasses import fields, is_dataclass
 from pathlib import Path
@@ -17,8 +18,7 @@ import torch
 from torch import Tensor
 
 from crgnn.features.shapes import check_shape
-from crgnn.features.table_encoder import COLUMN_ENCODERS as COLUMN_ENCODERS
-from crgnn.features.table_encoder import TableEncoder
+from crgnn.features.table_encoder import COLUMN_ENCODERS, TableEncoder
 from crgnn.io import migrations
 from crgnn.io.files import atomic_write
 from crgnn.io.migrations import IDS, TABLE, TENSOR
@@ -26,7 +26,7 @@ from crgnn.io.stored_json import Unknown, check_known, json_object, reading, val
 from crgnn.tables.table import TEXT
 from crgnn.wording import quoted
 
-FORMAT = 3
+FORMAT, _FIRST_WITH_CHECKSUM = 3, 3
 _VERSION_KEYS = {"model": "crgnn_format", "checkpoint": "crgnn_checkpoint_format"}
 
 
@@ -34,6 +34,7 @@ def write_model(path: Path, record: object, kind: str = "model") -> None:
     tensors: dict[str, Tensor] = {}
     description = as_json(_to_json(record, "", tensors))
     metadata = {_VERSION_KEYS[kind]: str(FORMAT), "description": description}
+    metadata["checksum"] = checksum(metadata, tensors)
     with atomic_write(path) as file:
         file.write(safetensors.torch.save(tensors, metadata))
 
@@ -57,11 +58,24 @@ def read_model(path: Path, record_type: Any, kind: str = "model", remedy: str = 
             raise ValueError(f"there is no {kind} format {quoted(version)}")
         if int(version) > FORMAT:
             raise Unknown(f"{kind} format {version}")
+        signed = int(version) >= _FIRST_WITH_CHECKSUM or "checksum" in metadata
+        if signed and metadata["checksum"] != checksum(metadata, tensors):
+            raise ValueError("its content does not match its checksum")
         description = json_object(metadata["description"])
         tensors, description = migrations.upgraded(kind, int(version), tensors, description)
         record = validated(record_type, _from_json(description, tensors), complete=True)
         check_known("tensor", tensors, ())
         return record
+
+
+def checksum(metadata: Mapping[str, str], tensors: Mapping[str, Tensor]) -> str:
+    """CRC-32 of the other metadata, and of each tensor's name, type, shape and bytes."""
+    crc = zlib.crc32(json.dumps(sorted(p for p in metadata.items() if p[0] != "checksum")).encode())
+    for name, tensor in sorted(tensors.items()):
+        crc = zlib.crc32(f"{name} {tensor.dtype} {list(tensor.shape)}".encode(), crc)
+        flat = tensor.contiguous().as_strided([tensor.numel()], [1])
+        crc = zlib.crc32(flat.view(torch.uint8).numpy().data, crc)
+    return f"{crc:08x}"
 
 
 def _to_json(value: Any, place: str, tensors: dict[str, Tensor]) -> Any:

@@ -1,9 +1,13 @@
 """The positions of a graph on disk, in a checkpoint's folder. Each worker keeps its own nodes'.
 
-They are too large to save with every checkpoint, and take too long to compute again.
+They are too large to save with every checkpoint, and take too long to compute again. A file
+is an .npy array, followed by the CRC-32 of its values. Those of format 2's checkpoints lack that.
 """
 
+import zlib
+from contextlib import suppress
 from dataclasses import replace
+from tokenize import TokenError
 
 import numpy as np
 import torch
@@ -33,9 +37,9 @@ class PositionFile:
     def restored(self, features: FeaturePipeline, graph: Graph) -> FeaturePipeline:
         if (own := features.positions) is None:
             return features
-        self._workers.each(lambda: self._load(graph))
+        rows = self._workers.each(lambda: self._load(graph))
         ids = features.flattening.ids_of(graph) if features.flattening else graph.ids
-        positions = own.with_nodes(changed(graph, ids=ids), torch.from_numpy(self._load(graph)))
+        positions = own.with_nodes(changed(graph, ids=ids), torch.from_numpy(rows))
         return replace(features, positions=positions)
 
     def _save(self, rows: np.ndarray) -> None:
@@ -45,15 +49,20 @@ class PositionFile:
             )
             for block in row_blocks(*rows.shape):
                 file.write(rows[block].data)
+            file.write(_checksum(rows))
 
     def _load(self, graph: Graph) -> np.ndarray:
-        try:
-            rows = np.load(self._path, mmap_mode="c")
-            if (rows.shape, rows.dtype) == ((graph.topology.partition.size, WIDTH), np.float32):
+        with suppress(FileNotFoundError, ValueError, TokenError), self._path.open("rb") as file:
+            rows = np.lib.format.open_memmap(self._path, "c")
+            file.seek(rows.offset + rows.nbytes)
+            fits = (rows.shape, rows.dtype) == ((graph.topology.partition.size, WIDTH), np.float32)
+            if fits and rows.flags.c_contiguous and file.read() in (b"", _checksum(rows)):
                 return rows
-        except (FileNotFoundError, ValueError, EOFError):
-            pass
         raise ValueError(
             f"the checkpoint's {self._path} is missing or damaged: give this worker "
             "the folder that it had, or delete the checkpoint"
         )
+
+
+def _checksum(rows: np.ndarray) -> bytes:
+    return zlib.crc32(np.ascontiguousarray(rows).data).to_bytes(4, "little")

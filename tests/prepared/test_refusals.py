@@ -7,6 +7,7 @@ import re
 import shutil
 import signal
 import sys
+import zlib
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -205,10 +206,14 @@ def test_a_users_file_in_the_folder_is_not_replaced(files):
         crgnn.prepare("edges.csv", "g")
 
 
-def edited(**fields):
+def edited(signed=True, **changes):
     def edit():
         path = Path("g", MANIFEST)
-        path.write_text(json.dumps(json.loads(path.read_text()) | fields))
+        fields = {k: v for k, v in (json.loads(path.read_text()) | changes).items() if v != ...}
+        if signed:
+            del fields["checksum"]
+            fields["checksum"] = zlib.crc32(json.dumps(fields).encode())
+        path.write_text(json.dumps(fields))
 
     return edit
 
@@ -229,6 +234,10 @@ def with_a_far_neighbour():
         (edited(sharding="new"), "newer release.* 'sharding'"),
         (edited(bounds=[0, 5]), "is damaged: 'bounds'"),
         (edited(directed="no"), "is damaged: 'directed'"),
+        (edited(False, directed=True), "is damaged: .* checksum"),
+        (edited(False, checksum=...), "is damaged: it lacks 'checksum'"),
+        (edited(False, crgnn_prepared_format=1), "is damaged: .* checksum"),
+        (edited(False, crgnn_prepared_format=1, checksum=...), "is damaged: it lacks 'checksum'"),
         (with_another_graphs_shard, "of another graph"),
         (lambda: os.truncate(f"g/{MANIFEST}", 50), "is damaged: its JSON is cut off"),
         (lambda: os.remove(f"g/{MANIFEST}"), f"but no {MANIFEST}"),

@@ -118,7 +118,8 @@ class Manifest:
     def write(self, folder: Path) -> None:
         with atomic_write(folder / MANIFEST) as file:
             fields = {_VERSION: FORMAT} | asdict(self)
-            file.write(json.dumps(fields, indent=1, default=lambda v: v.tolist()).encode())
+            fields = json.loads(json.dumps(fields, default=lambda value: value.tolist()))
+            file.write(json.dumps(fields | {"checksum": _checksum(fields)}, indent=1).encode())
 
     @classmethod
     def read(cls, folder: Path) -> Self:
@@ -128,11 +129,19 @@ class Manifest:
             raise FileNotFoundError(f"{folder} has shards of a prepared graph, but no {MANIFEST}")
         with reading(path, REMEDY):
             fields = json_object(path.read_bytes())
-            if (version := validated(int, fields.pop(_VERSION), _VERSION)) > FORMAT:
+            if (version := validated(int, fields[_VERSION], _VERSION)) > FORMAT:
                 raise Unknown(f"prepared format {version}")
+            signed = version != 1 or "checksum" in fields or "schema" in fields
+            if signed and fields.pop("checksum") != _checksum(fields):
+                raise ValueError("its content does not match its checksum")
+            del fields[_VERSION]
             self: Self = validated(cls, fields)
             if self.bounds != sorted({0, *self.bounds[:-1], sum(own.count for own in self.types)}):
                 raise ValueError("'bounds' does not fit the numbers of nodes")
             if any(len(key) != 3 for key in self.relations):
                 raise ValueError("a relation lacks its name or a type")
         return self
+
+
+def _checksum(fields: dict[str, Any]) -> int:
+    return zlib.crc32(json.dumps(fields).encode())
