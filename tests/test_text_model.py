@@ -2,17 +2,21 @@
 
 import json
 import shutil
+import sqlite3
 import sys
+from contextlib import closing
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
+import safetensors.torch
 import torch
 from safetensors import safe_open
 
 import crgnn
 from crgnn.features import sentences, text_cache, text_model
+from crgnn.io.model_file import checksum
 from tests.fetch_text_model import FILES, NAME
 
 # Two topics, and no word is in two texts.
@@ -150,9 +154,11 @@ def test_a_saved_model_keeps_to_its_commit(snapshot, tmp_path):
     np.testing.assert_allclose(crgnn.Embedder.load(path).transform(load()), z, atol=1e-5)
     with safe_open(path, "pt") as file:
         stored = "".join(file.metadata().values())
-    assert NAME in stored
-    # Neither the cache nor the hub's newest commit may stand in for another revision.
-    path.write_bytes(path.read_bytes().replace(snapshot.name.encode(), b"0" * 40))
+        assert NAME in stored
+        # Neither the cache nor the hub's newest commit may stand in for another revision.
+        metadata = {k: v.replace(snapshot.name, "0" * 40) for k, v in file.metadata().items()}
+    tensors = safetensors.torch.load(path.read_bytes())
+    safetensors.torch.save_file(tensors, path, metadata | {"checksum": checksum(metadata, tensors)})
     with pytest.raises(ValueError, match=r"cannot load the text model .* revision 0000"):
         crgnn.Embedder.load(path).transform(load())
 
@@ -170,6 +176,37 @@ def test_a_folder_must_stay_as_it_was(folder, tmp_path):
     shutil.rmtree(folder)
     with pytest.raises(ValueError, match="is not there"):
         fitted.transform(load())
+
+
+def configure(path, **changes):
+    settings = json.loads(path.read_text()) if path.exists() else {}
+    path.unlink(missing_ok=True)
+    path.write_text(json.dumps(settings | changes))
+
+
+def test_a_model_that_is_stored_in_float16_runs_in_float32(folder):
+    wanted = features(load())
+    configure(folder / "config.json", dtype="float16", torch_dtype="float16")
+    np.testing.assert_allclose(features(load(), folder), wanted, atol=1e-6)
+
+
+@pytest.mark.parametrize("name", ["document", "passage"])
+def test_the_prompt_for_documents_is_used_unless_the_saved_model_had_none(folder, name):
+    plain, prompted = features(load()), features(load([f"about: {text}" for text in TEXTS]))
+    prompts = {"query": "question: ", name: "about: "}
+    configure(folder / "config_sentence_transformers.json", prompts=prompts)
+    model = embedder(folder).fit(load()).fitted_model_
+    np.testing.assert_allclose(model.encode(load()).features, prompted, atol=1e-5)
+    columns = model.features.table_encoder.columns
+    object.__setattr__(columns[0], "prompt", None)  # As in a file that lacks the field.
+    np.testing.assert_allclose(model.encode(load()).features, plain, atol=1e-5)
+
+
+def test_a_damaged_vector_in_the_cache_is_made_again(snapshot, tmp_path):
+    x = features(load())
+    with closing(sqlite3.connect(*(tmp_path / "texts").iterdir())) as store, store:
+        store.execute("UPDATE vectors SET vector = zeroblob(length(vector))")
+    assert (features(load()) == x).all()
 
 
 def test_a_models_own_code_is_not_run(folder, tmp_path):

@@ -30,12 +30,14 @@ class Sentences:
     model: str
     revision: str
     width: int
+    prompt: str | None = None  # Goes before each text, in place of the model's default one.
 
     @classmethod
     def fit(cls, column: Column, model: TextModel, run: Run) -> Self | None:
         if len(set(column.as_typed()[0])) < 2:
             return None
-        return cls(column.name, *model, run.workers.from_first(lambda: model.width(run.verbose)))
+        prompt, width = run.workers.from_first(lambda: model.prompt_and_width(run.verbose))
+        return cls(column.name, *model, width, prompt)
 
     @property
     def text_model(self) -> TextModel:
@@ -64,7 +66,7 @@ class Sentences:
 
     def _fill(self, texts: list[str], vectors: np.ndarray, run: Run) -> None:
         self.text_model.check_unchanged()  # What the cache happens to hold must not decide that.
-        cache = TextCache(self.text_model)
+        cache = TextCache(self.text_model, self.prompt)
         if not (new := cache.read(texts, vectors)):
             return
         model, device = self.text_model.load(run.verbose), run.device
@@ -75,6 +77,7 @@ class Sentences:
                     block = new[start : start + _TEXTS_A_BLOCK]
                     made = model.encode(
                         given := [texts[at] for at in block],
+                        prompt=self.prompt,
                         batch_size=_TEXTS_A_BATCH,
                         device=str(device),
                         normalize_embeddings=True,
@@ -87,7 +90,7 @@ class Sentences:
                     cache.write(given, made)
                     progress.advance(len(block), "new texts")
         finally:
-            if device.type == "cuda":  # Training plans with the memory that is free.
+            if device.type == "cuda":  # Training needs the card's memory.
                 with torch.inference_mode(False):
                     model.cpu()
                 torch.cuda.empty_cache()

@@ -1,7 +1,9 @@
 """The vectors that a text model has made, kept between runs under a hash of each text."""
 
 import hashlib
+import json
 import warnings
+import zlib
 from collections.abc import Callable, Sequence
 from contextlib import closing
 from pathlib import Path
@@ -12,7 +14,7 @@ import numpy as np
 from crgnn.features.text_model import TextModel
 
 _SECONDS_TO_WAIT = 60  # For another run's write.
-_TABLE = "CREATE TABLE IF NOT EXISTS vectors (text BLOB PRIMARY KEY, vector BLOB NOT NULL)"
+_TABLE = "CREATE TABLE IF NOT EXISTS vectors (text BLOB PRIMARY KEY, vector BLOB, checksum INT)"
 
 
 def cache_folder() -> Path:
@@ -22,10 +24,10 @@ def cache_folder() -> Path:
 
 
 class TextCache:
-    """A file for each model and revision. One that fails gives a warning, and is left alone."""
+    """A file for each model, revision and prompt. One that fails gives a warning, and is left."""
 
-    def __init__(self, model: TextModel) -> None:
-        name = _hash(f"{model.name}\n{model.revision}").hex()[:32]
+    def __init__(self, model: TextModel, prompt: str | None) -> None:
+        name = _hash(json.dumps([*model, prompt])).hex()[:32]
         self._path, self._usable = cache_folder() / f"{name}.sqlite", True
 
     def read(self, texts: Sequence[str], vectors: np.ndarray) -> list[int]:
@@ -33,17 +35,19 @@ class TextCache:
         known = np.zeros(len(texts), bool)
 
         def look_up(store: Any) -> None:
-            query = "SELECT vector FROM vectors WHERE text = ? AND length(vector) = ?"
+            query = "SELECT vector, checksum FROM vectors WHERE text = ? AND length(vector) = ?"
             for at, text in enumerate(texts):
-                if row := store.execute(query, (_hash(text), vectors[at].nbytes)).fetchone():
+                row = store.execute(query, (_hash(text), vectors[at].nbytes)).fetchone()
+                if row and zlib.crc32(row[0]) == row[1]:
                     vectors[at], known[at] = np.frombuffer(row[0], "<f4"), True
 
         self._transact(look_up)
         return np.flatnonzero(~known).tolist()
 
     def write(self, texts: Sequence[str], vectors: np.ndarray) -> None:
-        rows = [(_hash(t), v.tobytes()) for t, v in zip(texts, vectors.astype("<f4"), strict=True)]
-        self._transact(lambda store: store.executemany("REPLACE INTO vectors VALUES (?, ?)", rows))
+        blobs = map(bytes, vectors.astype("<f4"))
+        rows = [(_hash(t), blob, zlib.crc32(blob)) for t, blob in zip(texts, blobs, strict=True)]
+        self._transact(lambda store: store.executemany("REPLACE INTO vectors VALUES (?,?,?)", rows))
 
     def _transact(self, work: Callable[[Any], object]) -> None:
         import sqlite3  # As late as platformdirs: some builds of Python lack it.

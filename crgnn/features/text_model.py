@@ -16,6 +16,7 @@ from crgnn.wording import option
 _OF_FOLDER = "sha256:"  # A commit of the hub has no prefix.
 # Without this file the library would make up a pooling for a model that was trained with none.
 _MODULES = "modules.json"
+_DOCUMENT_PROMPTS = ("document", "passage", "corpus")
 
 
 class TextModel(NamedTuple):
@@ -66,11 +67,14 @@ class TextModel(NamedTuple):
                 "train afresh"
             )
 
-    def width(self, verbose: bool) -> int:
-        return len(self.load(verbose).encode("a", show_progress_bar=False))
+    def prompt_and_width(self, verbose: bool) -> tuple[str | None, int]:
+        """What it wants before a document. None leaves that to the model's default."""
+        model = self.load(verbose)
+        prompt = next(filter(None, map(model.prompts.get, _DOCUMENT_PROMPTS)), None)
+        return prompt, len(model.encode("a", show_progress_bar=False))
 
     def load(self, verbose: bool) -> Any:
-        """The SentenceTransformer, on the CPU."""
+        """The SentenceTransformer, on the CPU. It is in float32, since float16 is slow there."""
         _check_installed()
         self.check_unchanged()
         try:
@@ -93,9 +97,8 @@ def _load(model: TextModel) -> Any:
     commit = None if model.revision.startswith(_OF_FOLDER) else model.revision
     # Building layers draws random numbers, which the caller's generator must not lose.
     with torch.random.fork_rng(devices=[]), torch.inference_mode(False):
-        return SentenceTransformer(
-            model.name, revision=commit, device="cpu", trust_remote_code=False
-        )
+        options: Any = {"trust_remote_code": False, "model_kwargs": {"dtype": torch.float32}}
+        return SentenceTransformer(model.name, revision=commit, device="cpu", **options).float()
 
 
 @contextmanager
