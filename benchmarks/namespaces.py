@@ -58,7 +58,7 @@ class Machines:
             "--master-port",
             self._port,
         ]
-        environment = os.environ | {"GLOO_SOCKET_IFNAME": _LINK, "OMP_NUM_THREADS": "1"}
+        environment = os.environ | {"OMP_NUM_THREADS": "1"}
         environment["PYTHONPATH"] = str(Path(__file__).parents[1])
         start, launchers = time.perf_counter(), []
         for rank, (name, folder) in enumerate(zip(self.names, folders, strict=False)):

@@ -1,20 +1,26 @@
 """The processes that share a run. With one, none of this talks to anything."""
 
 import atexit
-import functools
+import json
 import math
 import os
 import re
 import signal
+import socket
 import sys
+import threading
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from datetime import timedelta
-from typing import Any, TypeVar
+from functools import partial
+from ipaddress import ip_address
+from typing import Any, TypeVar, cast
 
 import numpy as np
+import psutil
 import torch
 import torch.distributed as dist
 from torch import Tensor
@@ -24,9 +30,12 @@ from crgnn.runtime.devices import cpu_instead
 T = TypeVar("T")
 # gloo's errors are plain RuntimeErrors.
 _LOST = re.compile("by peer|Connection closed|Broken pipe|Timed out waiting|connectFullMesh")
-_LONGEST_WAIT = timedelta(hours=6)  # Worker 0 fits the features alone, and writes alone.
-_TIMEOUT_SECONDS = 120  # Where all work in step.
+_LONGEST_WAIT = 6 * 3600  # Seconds. Worker 0 fits the features alone, and writes alone.
+_TIMEOUT_SECONDS = 120  # At the start, and where all work in step.
+# NCCL aborts the process when its own time runs out, so crgnn's limits must come first.
+_LIMIT_OF_TORCH = timedelta(days=7)
 _SECONDS_TO_LEAVE, _SECONDS_BETWEEN_LOOKS = 60, 0.01
+_CPU = torch.device("cpu")
 
 _finished = True  # Whether this worker came to the end of the last work that it shared.
 
@@ -38,7 +47,7 @@ class Workers:
     device: torch.device
     rank: int = 0
     count: int = 1
-    group: Any = None  # torch's default one.
+    patience: float = _LONGEST_WAIT  # Seconds, in each collective of torch's default group.
 
     def from_first(self, make: Callable[[], T]) -> T:
         """Worker 0 calls `make`, and all get its result or its error."""
@@ -50,31 +59,32 @@ class Workers:
                 outcome[0] = make()
             except Exception as error:
                 outcome[1] = error
-        dist.broadcast_object_list(outcome, src=0, group=self.group, device=self.device)
+        self.awaited(partial(dist.broadcast_object_list, outcome, src=0, device=self.device))
         if outcome[1] is not None:
             raise outcome[1]
         return outcome[0]
 
-    def each(self, work: Callable[[], object]) -> None:
+    def each(self, work: Callable[[], T]) -> T:
         """Every worker does it, and if one is refused, all get the first one's error."""
-        error = None
         try:
-            work()
-        except (OSError, ValueError) as found:
-            error = found
-        if first := next(filter(None, self.of_each(error)), None):
-            raise error or first
+            result = work()
+        except (OSError, ValueError) as error:
+            self.of_each(error)
+            raise
+        if first := next(filter(None, self.of_each(cast(Exception | None, None))), None):
+            raise first
+        return result
 
     def of_each(self, value: T) -> list[T]:
         values = [value] * self.count
         if self.count > 1:
-            dist.all_gather_object(values, value, self.group)
+            self.awaited(partial(dist.all_gather_object, values, value))
         return values
 
     def sum(self, values: Tensor) -> Tensor:
         if self.count > 1:
             values = values.to(self.device, copy=True)
-            dist.all_reduce(values, group=self.group)
+            self.finish(dist.all_reduce(values, async_op=True))
         return values
 
     def exchange(self, x: Tensor, sent: np.ndarray, received: np.ndarray, out: Tensor) -> Tensor:
@@ -87,7 +97,7 @@ class Workers:
             for t in (room, x.to(self.device).contiguous())
         )
         sizes = (size * received).tolist(), (size * sent).tolist()
-        dist.all_to_all_single(target, source, *sizes, self.group)
+        self.finish(dist.all_to_all_single(target, source, *sizes, async_op=True))
         return out if room is out else out.copy_(room)
 
     def any(self, flag: bool) -> bool:
@@ -101,24 +111,50 @@ class Workers:
         """Overwrites everyone's values with the owner's."""
         if self.count > 1:
             on_device = values.to(self.device)
-            dist.broadcast(on_device, owner, self.group)
+            self.finish(dist.broadcast(on_device, owner, async_op=True))
             if self.rank != owner:
                 values.copy_(on_device)
 
     def summing_gradients(self, module: torch.nn.Module) -> torch.nn.Module:
         if self.count == 1:
             return module
-        wrapped = torch.nn.parallel.DistributedDataParallel(module, process_group=self.group)
-        wrapped.register_comm_hook(self.group, _sum_each_gradient)
+        wrapped = torch.nn.parallel.DistributedDataParallel(module)
+        wrapped.register_comm_hook(self, _sum_each_gradient)
         return wrapped
 
+    def finish(self, *collectives: Any) -> None:
+        """Waits for some that have begun."""
+        if self.device.type == "cuda":  # There, `wait` only makes the stream wait.
+            for collective in collectives:
+                collective.wait()
+            self.awaited(torch.cuda.current_stream(self.device).synchronize)
+        else:
+            self.awaited(lambda: [collective.wait() for collective in collectives])
 
-def _sum_each_gradient(group: Any, bucket: dist.GradBucket) -> torch.futures.Future[Tensor]:
+    def awaited(self, call: Callable[[], T]) -> T:
+        """Calls it in another thread. Inside torch, this one would heed no signal and no clock."""
+        outcome: Future[T] = Future()
+
+        def run() -> None:
+            try:
+                if self.device.index is not None:  # Each thread has its own current card.
+                    torch.cuda.set_device(self.device)
+                outcome.set_result(call())
+            except BaseException as error:
+                outcome.set_exception(error)
+
+        (thread := threading.Thread(target=run, daemon=True)).start()
+        thread.join(self.patience)
+        if not outcome.done():
+            raise dist.DistError(f"Timed out waiting {self.patience:.0f} seconds")
+        return outcome.result()
+
+
+def _sum_each_gradient(workers: Any, bucket: dist.GradBucket) -> torch.futures.Future[Tensor]:
     """An all-reduce adds in an order that follows a value's place, and DDP's buckets change after
     its first step. A resumed run would then round otherwise than one that went on.
     """
-    for work in [dist.all_reduce(own, group=group, async_op=True) for own in bucket.gradients()]:
-        work.wait()
+    workers.finish(*(dist.all_reduce(own, async_op=True) for own in bucket.gradients()))
     summed = torch.futures.Future[Tensor]()
     summed.set_result(bucket.buffer())
     return summed
@@ -129,13 +165,6 @@ def timeout_seconds() -> float:
     if not text.isdecimal() or not int(text):
         raise ValueError(f"CRGNN_TIMEOUT must be a whole number of seconds, not {text!r}")
     return int(text)
-
-
-@functools.cache
-def _timed_group(world: dist.ProcessGroup, wait: timedelta) -> Any:
-    """One for each default group, which a script may have started anew."""
-    with _printing_to_standard_error():
-        return dist.new_group(timeout=wait)
 
 
 def launched_count() -> int:
@@ -162,12 +191,9 @@ def joined(
         yield Workers(device)
         return
     with in_contact():
-        wait = timedelta(seconds=timeout_seconds()) if in_step else _LONGEST_WAIT
-        workers = _join(device, automatic, wait)
-        if in_step:
-            workers = replace(workers, group=_timed_group(dist.group.WORLD, wait))
+        workers = _join(device, automatic, timeout_seconds() if in_step else _LONGEST_WAIT)
         yield workers
-        workers.any(False)  # NCCL only queues its work, and no worker may leave before it is done.
+        workers.any(False)  # No worker may leave before all are done.
 
 
 @contextmanager
@@ -182,37 +208,43 @@ def in_contact() -> Iterator[None]:
         lost = isinstance(error, RuntimeError) and _LOST.search(str(error))
         if not lost and not isinstance(error, dist.DistError):
             raise
-        cause = "which may have been killed"
-        if "Timed out" in str(error):
-            cause = (
-                "which was silent for too long: check the network, or if it is only slow, "
+        cause, advice = str(error).strip().partition("\n")[0], "see its log"
+        if "timed out" in cause.lower() or not _LOST.search(cause):
+            advice += (
+                " and check the network, or if it is only slow, "
                 f"raise CRGNN_TIMEOUT from {timeout_seconds()} seconds"
             )
-        raise ConnectionError(f"lost contact with another worker, {cause}") from error
+        raise ConnectionError(f"lost contact with another worker ({cause}): {advice}") from error
 
 
-def _join(device: torch.device, automatic: bool, wait: timedelta) -> Workers:
-    store, rank, count = _meeting_place(wait)
-    on_cpu = _ranks_that(device.type == "cpu", store, rank, count, wait)
+def _join(device: torch.device, automatic: bool, patience: float) -> Workers:
+    if is_new := not dist.is_initialized():
+        # Each has read its input by now, which may take another as long again.
+        arrival = timeout_seconds() + time.time() - psutil.Process().create_time()
+        store, rank, count = Workers(_CPU, patience=timeout_seconds()).awaited(_meeting_place)
+    else:
+        group: Any = dist.group.WORLD
+        arrival, store, rank, count = patience, group.get_group_store(), group.rank(), group.size()
+    address = _address_towards(os.environ["MASTER_ADDR"]) if is_new else ""
+    kinds, addresses = zip(*_meet([device.type, address], store, rank, count, arrival), strict=True)
+    on_cpu = [other for other, kind in enumerate(kinds) if kind == "cpu"]
     if on_cpu and device.type == "cuda":
         if not automatic:
             raise ValueError(f"cannot use {device}: worker {on_cpu[0]} is on the CPU")
         device = cpu_instead(f"worker {on_cpu[0]} is on the CPU, and all must be alike")
     if device.type == "cuda":
         torch.cuda.set_device(device)
-    workers = Workers(device, rank, count)
-    if not dist.is_initialized():
-        _start_group(workers, store)
+    if is_new:
+        _choose_interface(address, addresses)
+        _start_group(Workers(device, rank, count, timeout_seconds()), store)
     elif on_cpu and "cpu:" not in (backends := dist.get_backend_config()):
         raise ValueError(f"worker {on_cpu[0]} is on the CPU, and the process group is {backends}")
-    return workers
+    return Workers(device, rank, count, patience)
 
 
-def _meeting_place(wait: timedelta) -> tuple[dist.Store, int, int]:
+def _meeting_place() -> tuple[dist.Store, int, int]:
     """With this worker's rank and their number."""
-    if (group := dist.group.WORLD) is not None:
-        return group.get_group_store(), group.rank(), group.size()
-    store, rank, count = next(dist.rendezvous("env://", timeout=min(wait, dist.default_pg_timeout)))
+    store, rank, count = next(dist.rendezvous("env://", timeout=_LIMIT_OF_TORCH))
     # torchrun keeps its store over a restart, with the dead workers' addresses. Machines may
     # count their restarts differently.
     if os.environ.get("LOCAL_WORLD_SIZE") == str(count):
@@ -220,13 +252,14 @@ def _meeting_place(wait: timedelta) -> tuple[dist.Store, int, int]:
     return store, rank, count
 
 
-def _ranks_that(flag: bool, store: dist.Store, rank: int, count: int, wait: timedelta) -> list[int]:
-    """Through the store, since the answer decides which kind of group can be started."""
-    turn = store.add(f"crgnn/turns/{rank}", 1)
-    keys = [f"crgnn/flags/{turn}/{other}" for other in range(count)]
-    store.set(keys[rank], str(int(flag)))
-    deadline = time.monotonic() + wait.total_seconds()
-    while not store.check(keys):  # Inside store.wait, Python would not handle torchrun's SIGTERM.
+def _meet(news: list[str], store: dist.Store, rank: int, count: int, seconds: float) -> list[Any]:
+    """Every worker's news. Through the store, since they decide how a group can be started."""
+    awaited = Workers(_CPU, patience=timeout_seconds()).awaited
+    turn = awaited(partial(store.add, f"crgnn/turns/{rank}", 1))
+    keys = [f"crgnn/news/{turn}/{other}" for other in range(count)]
+    store.set(keys[rank], json.dumps(news))
+    deadline = time.monotonic() + seconds
+    while not awaited(partial(store.check, keys)):
         if time.monotonic() > deadline:
             late = next((at for at, key in enumerate(keys) if not store.check([key])), rank)
             raise ConnectionError(
@@ -234,19 +267,40 @@ def _ranks_that(flag: bool, store: dist.Store, rank: int, count: int, wait: time
                 "see its log, or if it is only slow, raise CRGNN_TIMEOUT"
             )
         time.sleep(_SECONDS_BETWEEN_LOOKS)
-    return [other for other, key in enumerate(keys) if int(store.get(key))]
+    return [json.loads(store.get(key)) for key in keys]
+
+
+def _choose_interface(own: str, addresses: Iterable[str]) -> None:
+    """gloo would listen where the host's name resolves, which on Debian is loopback.
+
+    The first machine may reach even itself through loopback, so it looks towards another.
+    """
+    outside = [other for other in addresses if other and not ip_address(other).is_loopback]
+    if outside and own not in outside:
+        own = _address_towards(outside[0])
+    for name, found in psutil.net_if_addrs().items():
+        if own and any(own == each.address for each in found):
+            os.environ.setdefault("GLOO_SOCKET_IFNAME", name)
+
+
+def _address_towards(host: str) -> str:
+    """This machine's, on the route there, or "" if there is none. Nothing is sent."""
+    for family in (socket.AF_INET, socket.AF_INET6):
+        with suppress(OSError), socket.socket(family, socket.SOCK_DGRAM) as probe:
+            probe.connect((host, 1))
+            return str(probe.getsockname()[0])
+    return ""
 
 
 def _start_group(workers: Workers, store: dist.Store) -> None:
     backend = "nccl" if workers.device.type == "cuda" else "gloo"
+    place: Any = {"world_size": workers.count, "rank": workers.rank, "store": store}
+    atexit.register(_leave, backend)
     with _printing_to_standard_error():
-        dist.init_process_group(
-            backend, timeout=_LONGEST_WAIT, world_size=workers.count, rank=workers.rank, store=store
-        )
-    if backend == "nccl":
-        atexit.register(_leave_nccl)
-    # The first worker may hold the store, so it must not fail before all have used it.
-    workers.any(False)
+        workers.awaited(partial(dist.init_process_group, backend, timeout=_LIMIT_OF_TORCH, **place))
+    # NCCL connects only now. And the first worker may hold the store, so it must not fail before
+    # all have used it.
+    workers.awaited(partial(workers.any, False))
 
 
 @contextmanager
@@ -261,16 +315,14 @@ def _printing_to_standard_error() -> Iterator[None]:
         os.close(output)
 
 
-def _leave_nccl() -> None:
+def _leave(backend: str) -> None:
     """NCCL's orderly end waits for every worker, and after an error the others wait for this one.
 
     The launcher stops them once this one is gone. torch aborts a group that was not destroyed,
     and even that may wait, so an alarm then ends the process.
     """
-    if not dist.is_initialized():
-        return
-    if _finished and not hasattr(sys, "last_value"):  # Python sets it for an uncaught exception.
-        dist.destroy_process_group()
-    else:
+    if not _finished or hasattr(sys, "last_value"):  # Python sets it for an uncaught exception.
         signal.signal(signal.SIGALRM, signal.SIG_DFL)
         signal.alarm(_SECONDS_TO_LEAVE)
+    elif backend == "nccl" and dist.is_initialized():
+        dist.destroy_process_group()

@@ -48,7 +48,6 @@ def _work(folder, line, rank, count, port, signalled, environment):
     sys.stdout = sys.stderr = open(f"{rank}.log", "w", buffering=1)  # noqa: SIM115
     place = {"RANK": rank, "WORLD_SIZE": count, "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": port}
     os.environ |= {name: str(value) for name, value in place.items()} | environment
-    os.environ["GLOO_SOCKET_IFNAME"] = socket.if_indextoname(1)  # Loopback.
     signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
     torch.set_num_threads(1)
     checkpoint.SECONDS_BETWEEN_SAVES = 1000

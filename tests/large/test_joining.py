@@ -2,12 +2,16 @@
 
 import atexit
 import os
+import re
 import signal
 import socket
 import sys
+import threading
 import time
 import warnings
+from types import SimpleNamespace
 
+import psutil
 import pytest
 import torch
 import torch.distributed as dist
@@ -19,7 +23,7 @@ from tests.large.processes import _CONTEXT
 CPU, GPU = torch.device("cpu"), torch.device("cuda:0")
 
 
-def run_on_workers(folder, *call):
+def run_on_workers(folder, *call, patient=True):
     """The status and the output of each of two."""
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
@@ -30,7 +34,7 @@ def run_on_workers(folder, *call):
     for process in processes:
         process.start()
     for process in processes:
-        process.join(timeout=50)
+        process.join(timeout=50 if patient or process is processes[0] else 0)
         process.kill()
     return [(p.exitcode, log.read_text()) for p, log in zip(processes, logs, strict=True)]
 
@@ -39,7 +43,6 @@ def work(log, rank, port, function, *arguments):
     sys.stdout = sys.stderr = log.open("w", buffering=1)
     place = {"RANK": rank, "WORLD_SIZE": 2, "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": port}
     os.environ |= {name: str(value) for name, value in place.items()}
-    os.environ["GLOO_SOCKET_IFNAME"] = socket.if_indextoname(1)  # Loopback.
     pretend_to_have_nccl()
     function(*arguments)
 
@@ -88,6 +91,45 @@ def test_a_group_for_gpus_alone_is_named(monkeypatch):
             joined(True, CPU, automatic=True).__enter__()
     finally:
         dist.destroy_process_group()
+
+
+def wait_for_a_silent_one(where):
+    os.environ["CRGNN_TIMEOUT"] = "2" if where == "start" else "60"
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))  # As the command line does.
+    if (is_silent := os.environ["RANK"] == "1") and where == "start":
+        dist.init_process_group = lambda *_, **__: os.kill(os.getpid(), signal.SIGSTOP)
+    with joined(True, CPU) as together:
+        if is_silent:
+            os.kill(os.getpid(), signal.SIGSTOP)
+        threading.Timer(0.5, os.kill, (os.getpid(), signal.SIGTERM)).start()
+        together.broadcast(torch.ones(1), 1) if where == "tensors" else together.of_each(1)
+
+
+@pytest.mark.parametrize("where", ["start", "tensors", "objects"])
+def test_a_waiting_worker_heeds_the_clock_and_sigterm(tmp_path, where):
+    (status, log), _ = run_on_workers(tmp_path, wait_for_a_silent_one, where, patient=False)
+    assert status == (1 if where == "start" else 143), log
+    if where == "start":
+        assert re.search("Timed out waiting 2 seconds.* raise CRGNN_TIMEOUT", log.splitlines()[-1])
+
+
+@pytest.mark.parametrize(
+    ("own", "addresses", "given", "chosen"),
+    [
+        ("127.0.0.1", ["127.0.0.1", "127.0.0.1"], None, "lo"),
+        ("127.0.0.1", ["127.0.0.1", "192.0.2.2"], None, "wire"),
+        ("192.0.2.1", ["127.0.0.1", "192.0.2.1"], None, "wire"),
+        ("192.0.2.1", ["127.0.0.1", "192.0.2.1"], "fast", "fast"),
+    ],
+)
+def test_gloo_listens_where_the_others_can_reach_it(monkeypatch, own, addresses, given, chosen):
+    cards = {"lo": "127.0.0.1", "docker0": "198.51.100.1", "wire": "192.0.2.1"}
+    found = {name: [SimpleNamespace(address=address)] for name, address in cards.items()}
+    monkeypatch.setattr(psutil, "net_if_addrs", lambda: found)
+    monkeypatch.setattr(workers, "_address_towards", {"192.0.2.2": "192.0.2.1"}.get)
+    monkeypatch.setattr(os, "environ", {"GLOO_SOCKET_IFNAME": given} if given else {})
+    workers._choose_interface(own, addresses)
+    assert os.environ["GLOO_SOCKET_IFNAME"] == chosen
 
 
 def leave(failing):
