@@ -20,7 +20,7 @@ _HETEROPHILOUS = "yandex-research/heterophilous-graphs/raw/a431395582e929d882713
 _FRAUD = "ljie-07/DGAD/raw/0f5a2f38/dataset"
 _AIRPORTS = "leoribeiro/struc2vec/raw/77b4cc63/graph"
 _WORDS = "krishnanlab/PecanPy_benchmarks/raw/145299f5/data"
-_TITLES = "shiruipan/TriDNR/raw/d8173798/data/M10"
+_TITLES = "TrustAGI-Lab/TriDNR/raw/d8173798/data/M10"
 _TEXT_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 WITH_TEXT_MODEL = "titles-minilm"
 
