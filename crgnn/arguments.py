@@ -3,7 +3,7 @@
 import copy
 import inspect
 import os
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from numbers import Integral, Real
 from typing import Any
 
@@ -69,6 +69,9 @@ class Arguments:
 
     def resolve(self, batched: bool) -> tuple[Recipe, Plan]:
         return presets.resolve(self.preset, self.family, batched, **self.overrides)
+
+    def in_batches_of(self, size: int) -> tuple[Recipe, Plan]:
+        return replace(self, overrides=self.overrides | {"batch_size": size}).resolve(True)
 
     def identify(self) -> dict[str, Any]:
         """What a checkpoint, and every worker, must agree on."""

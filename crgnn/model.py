@@ -31,7 +31,7 @@ _CPU = torch.device("cpu")
 
 @dataclass(frozen=True, eq=False)
 class Setup:
-    """What is settled before training. Free memory or another machine might settle it otherwise."""
+    """What is settled before training. Another machine's rounding might settle it otherwise."""
 
     recipe: Recipe  # With the widths that the graph's features allow.
     plan: Plan
@@ -116,9 +116,9 @@ class Model(Setup):
             workers.check_same(fingerprint_of(graph), "the workers were given different graphs")
         with graph.run.computing():
             work = workload_of(encoded := self.encode(graph))
-        whole = self.own_encoder or footprint.suits_one_pass(work, recipe, plan, workers.count)
-        if not whole:
-            footprint.check_fits(work, recipe, plan, whole=False, training=False)
+        whole = self.own_encoder or footprint.suits_one_pass(work, recipe, plan)
+        if not self.own_encoder:
+            footprint.check_inference_fits(work, recipe, plan)
         with graph.run.computing():
             prepared = self.features.reduce(encoded)
         encoder = self.new_encoder(self.module, graph.device)
@@ -163,4 +163,4 @@ def workload_of(graph: Graph) -> Workload:
         columns = min(columns, flattening.WIDEST) + structural.WIDTH
     nonzeros = graph.node_data.of().nonzeros
     work = Workload(graph.num_nodes, topology.entries, columns, nonzeros, graph.device)
-    return work._replace(stored_among=topology.partition.workers.count * topology.is_stored)
+    return work._replace(workers=graph.run.workers.count, is_stored=topology.is_stored)

@@ -36,6 +36,7 @@ from crgnn.training.learner import Learner
 from crgnn.training.loop import train
 from crgnn.training.position import Epoch
 from crgnn.training.position_files import PositionFile
+from crgnn.wording import option
 
 T = TypeVar("T")
 _LEAST_EPOCHS_RENUMBERED = 10  # Finding the order costs a few of them.
@@ -67,7 +68,7 @@ class Pipeline:
 
     def _fit(self) -> tuple[Model, Callable[[], Vectors]]:
         own = self._arguments.encoder
-        # A resumed run keeps what it settled, which free memory or rounding might change.
+        # A resumed run keeps what it settled, which another machine's rounding might change.
         if resumed := self._checkpoint.state if self._checkpoint else None:
             recipe, plan, seed = resumed.setup.recipe, resumed.setup.plan, resumed.seed
         else:
@@ -78,8 +79,7 @@ class Pipeline:
                 raise ValueError("finish this checkpoint's run with the release that began it")
             self._stored = False
         if own is None:
-            whole, training = not plan.batch_size, recipe.epochs > 0
-            footprint.check_fits(self._work, recipe, plan, whole=whole, training=training)
+            footprint.check_training_fits(self._work, recipe, plan, self._arguments.in_batches_of)
         if self._stored and plan.batch_size:
             self._graph = own_part(self._graph)
         _log.info("training %s", plan.describe(self._workers.count, recipe.mean))
@@ -134,7 +134,7 @@ class Pipeline:
             on_edges=family == "co",
             negatives=getattr(self._arguments.objective, "negatives", 1) if family else 1,
             directed=graph.directed,
-            stored_among=self._workers.count * self._stored,
+            is_stored=self._stored,
         )
 
     def _plan(self) -> tuple[Recipe, Plan]:
@@ -150,18 +150,17 @@ class Pipeline:
                 raise ValueError("another encoder needs node features that differ between nodes")
             # It was built for the features as they are, and its width is the output's.
             return replace(recipe, components=0, own_features=0, blended=False), plan
-        free = arguments.overrides.get("batch_size") is None
-        epochs = arguments.overrides.get("epochs")
-        if free and recipe.blended and arguments.all_built_in and not epochs:
-            free = False  # The size alone decides, so that free memory cannot change the vectors.
-            recipe, plan = arguments.resolve(batched=bool(plan.batch_size) or not work.is_small)
-        if free and not plan.batch_size and not footprint.suits_whole(work, recipe, training=True):
-            size = footprint.whole_bytes(work, recipe, training=True) / 1e9
-            _log.warning("the whole graph would take %.2f GB, so mini-batches are used", size)
-            recipe, plan = arguments.resolve(batched=True)
+        if arguments.overrides.get("batch_size") is None and not plan.batch_size:
+            if recipe.blended and arguments.all_built_in and not arguments.overrides.get("epochs"):
+                recipe, plan = arguments.resolve(batched=not work.is_small)
+            elif not footprint.suits_whole(work, recipe, training=True):
+                size = footprint.whole_bytes(work, recipe, training=True) / 1e9
+                cause = f"the whole graph would take {size:.2f} GB, so mini-batches are used"
+                _log.warning("%s; %s trains on all of it", cause, option("batch_size", 0))
+                recipe, plan = arguments.resolve(batched=True)
         if arguments.overrides.get("steps_per_epoch") is None:
             plan = plan.with_steps_for(self._graph.num_edges, recipe.blended)
-        return recipe, footprint.with_batches_that_fit(work, recipe, plan) if free else plan
+        return recipe, plan
 
     def _prepare(self, recipe: Recipe, plan: Plan, seed: int) -> tuple[Setup, Graph]:
         """With the graph, whose features are now those that the encoder reads."""
@@ -226,12 +225,12 @@ class Pipeline:
         self, setup: Setup, learner: Learner, prepared: Graph
     ) -> tuple[Inference, Sampler, Callable[[], Tensor]]:
         """How the plan infers and samples, and how a round embeds the sampler's graph."""
-        recipe, plan, encoder, workers = setup.recipe, setup.plan, learner.encoder, self._workers
+        recipe, plan, encoder = setup.recipe, setup.plan, learner.encoder
         if plan.batch_size:
             layerwise = Layerwise(encoder, prepared, recipe)
             draws = learner.objective.partners, learner.generators.seed
             sampler = MiniBatches(layerwise.graph, recipe, plan, prepared.run, *draws)
-            if footprint.suits_one_pass(self._work, recipe, plan, workers.count):
+            if footprint.suits_one_pass(self._work, recipe, plan):
                 return OnePass(encoder, prepared, recipe), sampler, layerwise.embed
             return layerwise, sampler, layerwise.embed
         final = trained_on = OnePass(encoder, prepared, recipe)

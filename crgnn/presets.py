@@ -36,7 +36,6 @@ _PAPER_BY_RULE: dict[str | None, Recipe] = {
     "lc": replace(_PAPER, epochs=300),
     "co": replace(_PAPER, epochs=400, lr=2e-3),
 }
-_V1_BATCHES = Plan(batch_size=1024, fanouts=(10,), steps_per_epoch=2)
 # The weights are few, so they need a budget of samples, and not passes over the graph.
 _DEFAULT_IN_BATCHES = replace(_DEFAULT, epochs=30)
 _DEFAULT_BATCHES = Plan(batch_size=512, fanouts=(10,), steps_per_epoch=1)

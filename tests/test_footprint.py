@@ -25,7 +25,7 @@ from tests.large.processes import _CONTEXT
 
 CPU = torch.device("cpu")
 # A peak over its estimate. The plan leaves a fifth of the memory free.
-LEAST, MOST = 0.5, 1 / footprint._SAFE_SHARE
+LEAST, MOST = 0.5, 1.25
 RULES = {"ml": ML(), "lc": LC(rounds=2), "co": CO()}
 # Nodes, edges and whether they are directed; then the arguments.
 MANY_EDGES, MANY_NODES = ((2000, 300_000, False), {"dim": 8}), ((6000, 9000, False), {"dim": 256})
@@ -118,15 +118,22 @@ def test_the_estimate_fits_the_cuda_kernels_tensors(case, emulator, monkeypatch)
 @pytest.mark.parametrize(
     ("entries", "dim", "place", "advice"),
     [
-        (10**5, 10**4, "cpu", "lower dim=..."),
-        (10**7, 16, "cpu", "train in mini-batches with batch_size=..."),
-        (10**8, 16, "cpu", f"its 50,000,000 edges leave no room at any width; {SEE_PREPARE}"),
+        (10**5, 10**4, "cpu", "lower dim=... (batch_size=... alone would not be enough)"),
+        (10**7, 16, "cpu", "train in mini-batches with batch_size=512"),
+        (10**7, 10**4, "cpu", "lower dim=... and pass batch_size=16"),
+        (
+            10**8,
+            16,
+            "cpu",
+            f"its 50,000,000 edges leave no room at any width or batch_size=...; {SEE_PREPARE}",
+        ),
         (10**8, 16, "cuda", "pass device='cpu'"),
     ],
 )
 def test_the_advice_is_what_would_make_it_fit(entries, dim, place, advice, monkeypatch):
     monkeypatch.setattr(footprint, "_free", lambda device: 2 * 10**8)
-    work = Workload(10**4, entries, 8, None, torch.device(place))
+    work, recipe = Workload(10**4, entries, 8, None, torch.device(place)), Recipe(dim, 1, 0.1)
+    in_batches = lambda size: (recipe, Plan(batch_size=size, fanouts=(10,)))  # noqa: E731
     with pytest.raises(MemoryError) as refusal:
-        footprint.check_fits(work, Recipe(dim, 1, 0.1), Plan(), whole=True, training=True)
+        footprint.check_training_fits(work, recipe, Plan(), in_batches)
     assert str(refusal.value).endswith(f"is free: {advice}")

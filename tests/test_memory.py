@@ -1,10 +1,18 @@
 import gzip
+import os
+import re
+from contextlib import suppress
 
+import numpy as np
 import psutil
+import pyarrow as pa
 import pytest
+import torch
 
 import crgnn
-from crgnn.runtime import cgroups, memory
+from crgnn.io.generated import generated_graph
+from crgnn.nn import ML
+from crgnn.runtime import cgroups, memory, threads
 
 
 @pytest.fixture
@@ -18,6 +26,48 @@ def test_training_is_refused_before_it_starts_and_a_narrower_run_is_not(free):
     with pytest.raises(MemoryError, match=r"3,000 nodes at width 512 needs .* 0.03 GB is free"):
         crgnn.Embedder(batch_size=0).fit(graph)
     crgnn.Embedder(dim=128, epochs=1).fit(graph)
+
+
+class OwnLoss(ML):
+    pass
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        {"steps_per_epoch": 1},
+        {"epochs": 1},
+        {"epochs": 1, "preset": "paper"},
+        {"epochs": 1, "preset": "paper", "fanouts": 3, "steps_per_epoch": 1},
+        {"epochs": 1, "model": "lc"},
+        {"epochs": 1, "model": "co"},
+        {"epochs": 1, "model": OwnLoss()},
+    ],
+    ids=str,
+)
+def test_free_memory_stops_a_run_or_changes_no_bit(free, monkeypatch, arguments):
+    monkeypatch.setattr(memory, "ALWAYS_FITS", 0)
+    graph = generated_graph(num_nodes=2100, num_classes=3, num_features=30)
+    roomy, tight = (crgnn.Embedder(dim=80, random_state=0, **arguments) for _ in range(2))
+    wanted = roomy.fit_transform(graph)
+    for call in (tight.fit_transform, roomy.transform):
+        # From 0.6 MB up to the least that is enough.
+        for size in (int(1.1**power) for power in range(140, 220)):
+            free(size)
+            with suppress(MemoryError):
+                np.testing.assert_array_equal(call(graph), wanted)
+                break
+        assert 1e6 < size < 1e9
+
+
+def test_the_paper_preset_stops_and_its_advice_works(free, run):
+    free(6e7)
+    line = "embed generated -o z.npy --preset paper --epochs 1"
+    assert "--batch-size" in run(line)[2].splitlines()[-1]
+    status, _, log = run(line := f"{line} --layers 1")
+    advice = re.search(r"GraphSAGE-GCN in mini-batches with (--batch-size \d+)", log)
+    assert (status, os.listdir()) == (1, [])
+    assert run(f"{line} {advice[1]} --steps-per-epoch 1")[0] == 0
 
 
 def test_files_and_graphs_that_cannot_fit_are_refused(free, write):
@@ -46,6 +96,12 @@ MOUNT_1 = "/ {}/v1 rw,nosuid - cgroup cgroup rw,memory"
 # The lines of /proc/self/cgroup, the mounts, each group's files, and the bytes that are free.
 HOSTS = {
     "a container": ("0::/", [MOUNT_2], {"v2": version_2(3000, 1000)}, 2000),
+    "a lower limit that throttles": (
+        "0::/",
+        [MOUNT_2],
+        {"v2": version_2(3000, 1000) | {"memory.high": 1800}},
+        800,
+    ),
     "no limit": ("0::/a", [MOUNT_2], {"v2/a": version_2("max", 1000)}, None),
     "shared memory": ("0::/", [MOUNT_2], {"v2": version_2(3000, 1000, shared=500)}, 1500),
     "over the limit": ("0::/", [MOUNT_2], {"v2": version_2(3000, 3001)}, 0),
@@ -101,10 +157,7 @@ HOSTS = {
 }
 
 
-@pytest.mark.parametrize(("own", "mounts", "groups", "left"), HOSTS.values(), ids=HOSTS)
-def test_the_tightest_control_group_counts(tmp_path, monkeypatch, own, mounts, groups, left):
-    host = psutil.virtual_memory()._replace(available=10**6)
-    monkeypatch.setattr(psutil, "virtual_memory", lambda: host)
+def pretend_groups(tmp_path, monkeypatch, own, mounts, groups):
     monkeypatch.setattr(cgroups, "_PROCESS", tmp_path / "proc")
     if own:
         table = ["/ / rw - ext4 /dev/sda rw", *(mount.format(tmp_path) for mount in mounts)]
@@ -114,4 +167,33 @@ def test_the_tightest_control_group_counts(tmp_path, monkeypatch, own, mounts, g
         (tmp_path / folder).mkdir(parents=True, exist_ok=True)
         for name, content in files.items():
             (tmp_path / folder / name).write_text(f"{content}\n")
+
+
+@pytest.mark.parametrize(("own", "mounts", "groups", "left"), HOSTS.values(), ids=HOSTS)
+def test_the_tightest_control_group_counts(tmp_path, monkeypatch, own, mounts, groups, left):
+    host = psutil.virtual_memory()._replace(available=10**6)
+    monkeypatch.setattr(psutil, "virtual_memory", lambda: host)
+    pretend_groups(tmp_path, monkeypatch, own, mounts, groups)
     assert memory.available_bytes() == (host.available if left is None else left)
+
+
+@pytest.mark.parametrize(
+    ("groups", "asked", "cores"),
+    [
+        ({"v2/a": {"cpu.max": "250000 100000"}, "v2/a/b": {"cpu.max": "max 100000"}}, None, [3]),
+        ({"v2/a/b": {"cpu.max": "9900000 100000"}}, None, [64]),
+        ({"v2/a/b": {"cpu.max": "50000 100000"}}, "8", []),
+        ({"cpu/c": {"cpu.cfs_quota_us": 50000, "cpu.cfs_period_us": 100000}}, None, [1]),
+        ({"cpu/c": {"cpu.cfs_quota_us": -1, "cpu.cfs_period_us": 100000}}, None, []),
+    ],
+)
+def test_the_threads_keep_to_a_quota(tmp_path, monkeypatch, groups, asked, cores):
+    mounts, chosen = [MOUNT_2, "/ {}/cpu rw - cgroup cgroup rw,cpu,cpuacct"], []
+    pretend_groups(tmp_path, monkeypatch, "5:cpu,cpuacct:/c\n0::/a/b", mounts, groups)
+    monkeypatch.setattr(os, "environ", {"OMP_NUM_THREADS": asked} if asked else {})
+    monkeypatch.setattr(os, "register_at_fork", lambda before: None)
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 64)
+    monkeypatch.setattr(torch, "set_num_threads", chosen.append)
+    monkeypatch.setattr(pa, "set_cpu_count", lambda count: None)
+    threads.set_up()
+    assert chosen == cores

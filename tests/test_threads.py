@@ -1,5 +1,6 @@
 """A fit owns its random generators."""
 
+import multiprocessing
 import tempfile
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -10,6 +11,7 @@ import torch
 from torch_geometric.nn import GCN
 
 from crgnn import Embedder
+from crgnn.io.generated import generated_graph
 from crgnn.nn import LC, ML
 from crgnn.tasks import fine_tune
 
@@ -43,6 +45,16 @@ def test_fits_in_a_thread_pool_equal_the_same_fits_in_turn(graph):
     with ThreadPoolExecutor(4) as pool:
         np.testing.assert_array_equal(list(pool.map(lambda job: embed(graph, *job), jobs)), in_turn)
     assert torch.get_rng_state().equal(state)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+@pytest.mark.skipif(torch.cuda.is_available(), reason="torch refuses such a fork beside a GPU")
+def test_a_fit_in_a_fork_after_a_fit_gives_the_same_bits():
+    job = generated_graph(num_nodes=2100, num_features=300), 0, {}
+    wanted = embed(*job)
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        np.testing.assert_array_equal(pool.apply_async(embed, job).get(60), wanted)
+    np.testing.assert_array_equal(embed(*job), wanted)
 
 
 @pytest.mark.parametrize("arguments", BUILT_IN)

@@ -23,6 +23,7 @@ from crgnn.runtime.row_partition import RowPartition
 
 _ENTRIES_A_BLOCK, _ROWS_A_BLOCK = 1 << 21, 1 << 17
 _BYTES_A_STRIP, _LEAST_ENTRIES_A_STRIP = 1 << 28, 8  # Each strip reads and writes the sums again.
+_WINDOWS = 4  # Each takes a pass over the edges.
 
 
 class Entries(NamedTuple):
@@ -76,7 +77,6 @@ class StoredEdges:
 
     shards: list[Rows]
     partition: RowPartition
-    window_bytes: int
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -195,9 +195,9 @@ class StoredMatrix:
         """
         edges, out = self.edges, empty(x, x.shape)
         partition, windows = edges.partition, Windows(edges.shape[1], self.loop, self.scales)
-        most = max(1, edges.window_bytes // (x.shape[1] * x.dtype.itemsize))
+        step, most = self._rows_a_strip_and_window(x)
         for columns, window in partition.in_turn(partial(self._scaled, x), most):
-            strips = self._strips(window)
+            strips = list(pairwise([*range(0, len(window), step), len(window)]))
             for block in _read_ahead(edges.blocks):
                 start = block.first - partition.own.start
                 rows = slice(start, start + len(block.indptr) - 1)
@@ -225,12 +225,19 @@ class StoredMatrix:
             product(diagonal, x[own], out=scaled[own])
         return scaled
 
-    def _strips(self, window: Tensor) -> list[tuple[int, int]]:
-        """A CPU gathers from a gigabyte at half the speed, as its page tables leave the cache."""
-        entries_a_row = self.edges.nnz * len(window) // self.edges.shape[0] ** 2
-        count = min(-(-window.nbytes // _BYTES_A_STRIP), entries_a_row // _LEAST_ENTRIES_A_STRIP)
-        count = max(count, 1) if window.is_cpu else 1
-        return list(pairwise(len(window) * at // count for at in range(count + 1)))
+    def _rows_a_strip_and_window(self, x: Tensor) -> tuple[int, int]:
+        """A CPU gathers from a gigabyte at half the speed, as its page tables leave the cache.
+
+        The sums are rounded after each strip, so the strips and their order follow the sizes alone.
+        Only how many of them a lone worker holds at once follows the free memory.
+        """
+        partition, row_bytes = self.edges.partition, x.shape[1] * x.dtype.itemsize
+        worthwhile = max(_WINDOWS, self.edges.nnz // partition.total // _LEAST_ENTRIES_A_STRIP)
+        count = min(-(-partition.total * row_bytes // _BYTES_A_STRIP), worthwhile)
+        step, at_once = -(-partition.total // count), count // _WINDOWS
+        if x.is_cpu and not partition.is_spread:
+            at_once = partition.run.window_bytes() // (step * row_bytes)
+        return step, step * max(at_once, 1)
 
 
 def _read_ahead(blocks: list[Rows]) -> Iterator[Rows]:

@@ -1,5 +1,9 @@
-"""How much memory a run will take beyond the graph that it is given, and so how it should run."""
+"""How much memory a run will take beyond the graph that it is given, and so how it should run.
 
+Every choice follows the sizes alone. The free memory decides only whether the run is refused.
+"""
+
+from collections.abc import Callable
 from dataclasses import replace
 
 import torch
@@ -20,10 +24,9 @@ _BYTES_A_KEPT_ENTRY, _BYTES_AN_EDGE = 8, 16  # Of Â once it is made; of CO's li
 # coefficients and two terms. Then the slack of a CPU's buffers, or the space of a GPU's sort.
 _BYTES_A_PRODUCT = {"cpu": 32 + 8, "cuda": 32 + 32}
 _GPU_SCRATCH = 3 << 26  # A tile of the entropy, the pieces of hubs, and cuBLAS's workspaces.
-_SAFE_SHARE = 0.8  # Of the free memory.
-# Past this, a CPU's passes over the whole graph take far longer than mini-batches.
-MOST_FOR_WHOLE_ON_CPU = 4e9
-_SMALLEST_BATCH = 16
+# Bytes. Past the first, a CPU's passes over the whole graph take far longer than mini-batches.
+MOST_FOR_WHOLE, _MOST_TO_SAVE_TIME = 4e9, 1e9
+_BATCH_SIZES = (512, 256, 128, 64, 32, 16)  # To advise.
 # With stored edges: degrees, scales and their temporaries; and the samples that fit the features.
 _BYTES_A_STORED_NODE, _BYTES_OF_SAMPLES = 80, 1 << 27
 _VALUES_A_COLUMN_BLOCK, _MOST_VALUES_IN_ONE_PASS = 5 << 25, 1 << 24
@@ -31,10 +34,7 @@ CACHE_LINE, _WIDEST_BLOCK = 16, 64  # Columns. A narrower gather wastes the rest
 
 
 def column_block_width(nodes: int, stored: bool = False) -> int:
-    """It follows the size alone, so that the free memory changes no bit of the result.
-
-    Each column block takes a pass over `stored` edges, so those get wider ones.
-    """
+    """Each column block takes a pass over `stored` edges, so those get wider ones."""
     lines = max(_VALUES_A_COLUMN_BLOCK // (nodes or 1) // CACHE_LINE, 2 * stored)
     return max(CACHE_LINE, min(_WIDEST_BLOCK, lines * CACHE_LINE))
 
@@ -54,13 +54,14 @@ def whole_bytes(work: Workload, recipe: Recipe, training: bool) -> int:
     return needed + _GPU_SCRATCH * (work.device.type == "cuda")
 
 
-def blockwise_bytes(work: Workload, recipe: Recipe, plan: Plan, training: bool) -> int:
+def blockwise_bytes(work: Workload, recipe: Recipe, plan: Plan, training: bool = False) -> int:
     """Of inference by column blocks, and of any training in mini-batches."""
     if work.is_stored and work.device.type == "cpu":  # Its column blocks go to files if they must.
         values = _batch_values(work, recipe, plan) * training + _weights(work, recipe, training)
-        return 4 * values + _BYTES_A_STORED_NODE * work.nodes + _BYTES_OF_SAMPLES
+        strip = max(min(256 * work.nodes, 1 << 28), 32 * work.nodes)  # That a product gathers from.
+        return 4 * values + _BYTES_A_STORED_NODE * work.nodes + _BYTES_OF_SAMPLES + strip
     if work.is_stored:  # The card holds this worker's rows of the column blocks, and no edges.
-        work = work._replace(nodes=-(-work.nodes // work.stored_among), entries=0)
+        work = work._replace(nodes=-(-work.nodes // work.workers), entries=0)
     values = max(
         _column_block_values(work, recipe), _batch_values(work, recipe, plan) if training else 0
     )
@@ -73,57 +74,66 @@ def blockwise_bytes(work: Workload, recipe: Recipe, plan: Plan, training: bool) 
 
 
 def suits_whole(work: Workload, recipe: Recipe, training: bool) -> bool:
-    """Whether to hold every node's vectors at once."""
-    needed, room = whole_bytes(work, recipe, training), _SAFE_SHARE * _free(work.device)
-    on_cpu = work.device.type == "cpu"
-    return needed <= max(memory.ALWAYS_FITS, min(room, MOST_FOR_WHOLE_ON_CPU) if on_cpu else room)
+    """Whether to hold every node's vectors at once. It is the same on every device."""
+    on_cpu = work._replace(device=torch.device("cpu"))
+    return whole_bytes(on_cpu, recipe, training) <= MOST_FOR_WHOLE
 
 
-def suits_one_pass(work: Workload, recipe: Recipe, plan: Plan, workers: int) -> bool:
-    """Of inference, which gives the same vectors either way.
-
-    The default takes mini-batches to save time, so they need not mean that memory is short.
-    """
-    quicker = work.device.type == "cuda" or work.nodes * recipe.dim <= _MOST_VALUES_IN_ONE_PASS
+def suits_one_pass(work: Workload, recipe: Recipe, plan: Plan) -> bool:
+    """Of inference. The default takes mini-batches to save time, even where the graph is small."""
+    quicker = work.device.type == "cuda" or (
+        work.nodes * recipe.dim <= _MOST_VALUES_IN_ONE_PASS
+        and whole_bytes(work, recipe, training=False) <= _MOST_TO_SAVE_TIME
+    )
     wanted = not plan.batch_size or (recipe.blended and quicker)
-    wanted &= not work.is_stored
-    return wanted and workers == 1 and suits_whole(work, recipe, training=False)
+    alone = work.workers == 1 and not work.is_stored
+    return wanted and alone and suits_whole(work, recipe, training=False)
 
 
-def with_batches_that_fit(work: Workload, recipe: Recipe, plan: Plan) -> Plan:
-    room = _SAFE_SHARE * _free(work.device)
-    while plan.batch_size > _SMALLEST_BATCH and blockwise_bytes(work, recipe, plan, True) > room:
-        if _batch_values(work, recipe, plan) <= _column_block_values(work, recipe):
-            break  # The inference sets the peak.
-        plan = replace(plan, batch_size=plan.batch_size // 2)
-    return plan
+def check_inference_fits(work: Workload, recipe: Recipe, plan: Plan) -> None:
+    one_pass = suits_one_pass(work, recipe, plan)
+    needed = whole_bytes(work, recipe, False) if one_pass else blockwise_bytes(work, recipe, plan)
+    _require("embedding", work, recipe, needed, [])
 
 
-def check_fits(work: Workload, recipe: Recipe, plan: Plan, *, whole: bool, training: bool) -> None:
-    def bytes_for(recipe: Recipe, plan: Plan, whole: bool) -> int:
-        if whole:
-            return whole_bytes(work, recipe, training)
-        return blockwise_bytes(work, recipe, plan, training)
+def check_training_fits(
+    work: Workload, recipe: Recipe, plan: Plan, in_batches: Callable[[int], tuple[Recipe, Plan]]
+) -> None:
+    """`in_batches` gives what a batch size would make of the two, so that the advice holds."""
+    free, needed = _free(work.device), _training_bytes(work, recipe, plan)
 
-    needed, free = bytes_for(recipe, plan, whole), _free(work.device)
-    narrow = replace(recipe, dim=min(recipe.dim, CACHE_LINE), own_features=0)
-    small = replace(plan, batch_size=_SMALLEST_BATCH, fanouts=plan.fanouts or (ALL,))
-    batches = "train in mini-batches with" if whole else "lower"
-    remedies = {
-        f"lower {option('dim')}": training and bytes_for(narrow, plan, whole) <= free,
-        f"{batches} {option('batch_size')}": training and bytes_for(recipe, small, False) <= free,
-        f"pass {option('device', 'cpu')}": work.device.type == "cuda",
-    }
-    advice = ", or ".join(remedy for remedy, is_enough in remedies.items() if is_enough)
-    if training and not advice:
-        both = f"lower {option('dim')} and {batches} {option('batch_size')}"
-        edges = f"its {work.entries // (2 - work.directed):,} edges leave no room at any width"
-        edges += f"; {SEE_PREPARE}" * (not work.is_stored)
-        advice = both if bytes_for(narrow, small, False) <= free else edges
-    job = f"{work.nodes:,} nodes at width {recipe.dim:,}"
-    job += f" on {work.device}" * (work.device.type == "cuda")
-    verb = "training" if training else "embedding"
-    memory.require_memory(f"{verb} {job}", needed, advice, free)
+    def fits(recipe: Recipe, plan: Plan, narrow: bool = False) -> bool:
+        if narrow:
+            recipe = replace(recipe, dim=min(recipe.dim, CACHE_LINE), own_features=0)
+        return _training_bytes(work, recipe, plan) <= free
+
+    remedies = [f"lower {option('dim')}"] * fits(recipe, plan, narrow=True)
+    if size := next((size for size in _BATCH_SIZES if fits(*in_batches(size))), None):
+        other = "GraphSAGE-GCN " * (in_batches(size)[0].mean and not recipe.mean)
+        remedies.append(f"train {other}in mini-batches with {option('batch_size', size)}")
+    elif remedies:
+        remedies[0] += f" ({option('batch_size')} alone would not be enough)"
+    elif fits(*in_batches(size := _BATCH_SIZES[-1]), narrow=True):
+        remedies.append(f"lower {option('dim')} and pass {option('batch_size', size)}")
+    elif work.device.type == "cpu":
+        edges = f"its {work.entries // (2 - work.directed):,} edges leave no room"
+        edges += f" at any width or {option('batch_size')}"
+        remedies.append(edges + f"; {SEE_PREPARE}" * (not work.is_stored))
+    _require("training", work, recipe, needed, remedies)
+
+
+def _training_bytes(work: Workload, recipe: Recipe, plan: Plan) -> int:
+    if not plan.batch_size:
+        return whole_bytes(work, recipe, recipe.epochs > 0)
+    one_pass = whole_bytes(work, recipe, training=False) * suits_one_pass(work, recipe, plan)
+    return max(one_pass, blockwise_bytes(work, recipe, plan, recipe.epochs > 0))
+
+
+def _require(verb: str, work: Workload, recipe: Recipe, needed: int, remedies: list[str]) -> None:
+    job = f"{verb} {work.nodes:,} nodes at width {recipe.dim:,}"
+    if work.device.type == "cuda":
+        job, remedies = f"{job} on {work.device}", [*remedies, f"pass {option('device', 'cpu')}"]
+    memory.require_memory(job, needed, ", or ".join(remedies), _free(work.device))
 
 
 def _free(device: torch.device) -> int:

@@ -1,4 +1,4 @@
-"""How a recipe is carried out. Unlike the recipe, a plan may follow the machine."""
+"""How a recipe is carried out. It follows the sizes and the workers, never the free memory."""
 
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
@@ -27,11 +27,8 @@ class Workload(NamedTuple):
     on_edges: bool = False  # Whether the examples are edges.
     negatives: int = 1  # Of each example.
     directed: bool = False
-    stored_among: int = 0  # If the edges stay in their files, the workers that share them out.
-
-    @property
-    def is_stored(self) -> bool:
-        return self.stored_among > 0
+    workers: int = 1
+    is_stored: bool = False  # Whether the edges stay in their files, shared out among the workers.
 
     @property
     def is_small(self) -> bool:

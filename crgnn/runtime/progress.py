@@ -34,7 +34,7 @@ class Progress:
 
             text = progress.TextColumn("{task.description}", markup=False)
             columns = text, progress.BarColumn(), progress.TimeElapsedColumn()
-            screen = console.Console(stderr=True)
+            screen = console.Console(file=getattr(sys.stderr, "for_drawing", sys.stderr))
             self._bar = progress.Progress(*columns, console=screen, redirect_stdout=False)
             self._task = self._bar.add_task(self._phase)
             self._bar.start()

@@ -12,13 +12,13 @@ import torch
 from torch import Tensor
 
 from crgnn.ops.buffers import aligned
-from crgnn.runtime import memory
+from crgnn.runtime import memory, threads
 from crgnn.runtime.devices import running_on
-from crgnn.runtime.disks import reserve, writing
+from crgnn.runtime.disks import reserve, working_folder, writing
 from crgnn.runtime.workers import Workers
 
 LARGEST_IN_MEMORY = 1 << 28  # Bytes.
-_SMALLEST_WINDOW, _FOR_TEMPORARIES = 1 << 25, 1 << 28  # Bytes.
+_FOR_TEMPORARIES = 1 << 28  # Bytes.
 _MATRICES = 16  # That a run keeps at once, at most.
 _CPU = torch.device("cpu")
 
@@ -32,7 +32,7 @@ class Run:
 
     device: torch.device = _CPU
     workers: Workers = Workers(_CPU)  # noqa: RUF009
-    scratch: Path | None = None  # For working files. The system's folder may itself be memory.
+    scratch: Path | None = None  # For working files.
     budget: int | None = None  # No job may need more bytes than this, however many are free.
     verbose: bool = False  # Whether training and a text model show their progress.
     out_of_core: bool = False  # Whether the graph stays on disk, and so memory may be short.
@@ -49,9 +49,8 @@ class Run:
         memory.require_memory(job, needed, advice, budget=self.budget)
 
     def window_bytes(self) -> int:
-        """How much of a matrix each worker can keep in memory to gather from. A power of two."""
-        size = max(_SMALLEST_WINDOW, self._free_for_one() // 3)
-        return min(self.workers.of_each(1 << (size.bit_length() - 1)))
+        """How much of a matrix a worker can keep in memory to gather from."""
+        return self._free_for_one() // 3
 
     def spacious(
         self, rows: int, columns: int, dtype: type = np.float32, *, of_columns: int | None = None
@@ -69,8 +68,7 @@ class Run:
 
     def in_a_file(self, rows: int, columns: int, dtype: type = np.float32) -> np.ndarray:
         """The file has no name, so it goes with the matrix, or with a killed process."""
-        chosen = self.scratch and "TMPDIR" not in os.environ
-        place = self.scratch if chosen else tempfile.gettempdir()
+        place = working_folder(self.scratch)
         size = np.dtype(dtype).itemsize * rows * columns
         what = f"a working file of {size / 1e9:,.2f} GB in {place}"
         with ExitStack() as stack:
@@ -94,3 +92,4 @@ class Run:
 
 
 PLAIN_RUN = Run()  # One quiet process on the CPU.
+threads.set_up()

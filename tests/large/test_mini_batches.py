@@ -7,12 +7,10 @@ import torch
 
 import crgnn
 from crgnn import Embedder, Graph, ops
-from crgnn.io.generated import generated_graph
-from crgnn.model import workload_of
 from crgnn.nn import GCN, LC, ContrastModel, Pairs, models
 from crgnn.ops.blocks import sample_block
 from crgnn.presets import resolve
-from crgnn.runtime import footprint, memory
+from crgnn.runtime import footprint
 from crgnn.sampling.mini_batches import MiniBatches
 from crgnn.tasks import linear_probe
 
@@ -138,32 +136,15 @@ def test_wrong_flags_are_named(run, flags, cause):
     assert cause in err.splitlines()[-1]
 
 
-def test_the_choice_follows_the_memory_and_is_printed(run, monkeypatch):
+def test_the_choice_follows_the_size_and_is_printed(run, monkeypatch):
     line = "embed generated -o z.npy --epochs 1 --json"
     assert "training on the whole graph" in run(line)[2]
     assert "of 700 seeds, with fan-outs 3,all" in run(f"{line} --batch-size 700 --fanouts 3,ALL")[2]
-    for module, name, value in (
-        (footprint, "MOST_FOR_WHOLE_ON_CPU", 4e7),
-        (memory, "available_bytes", lambda: 4e7),
-    ):
-        with monkeypatch.context() as patch:
-            patch.setattr(module, name, value)
-            _, out, err = run(line)
-        assert "so mini-batches are used" in err
-        assert f"in mini-batches of {json.loads(out)['batch_size']:,} seeds" in err
-    assert json.loads(out)["batch_size"] < 512
-
-
-@pytest.mark.parametrize("nodes", [300, 3000])
-def test_free_memory_does_not_change_the_defaults_vectors(monkeypatch, nodes):
-    graph = generated_graph(num_nodes=nodes, num_classes=3, num_features=90)
-    roomy = Embedder(dim=64, random_state=0)
-    wanted = roomy.fit_transform(graph)
-    monkeypatch.setattr(footprint, "suits_whole", lambda *_, **__: False)
-    tight = Embedder(dim=64, random_state=0)
-    np.testing.assert_allclose(tight.fit_transform(graph), wanted, atol=1e-5)
-    assert tight.settings_ == roomy.settings_
-    assert tight.settings_.batch_size == (0 if nodes == 300 else 512)
+    monkeypatch.setattr(footprint, "MOST_FOR_WHOLE", 4e7)
+    _, out, err = run(line)
+    assert "so mini-batches are used; --batch-size 0" in err
+    assert "in mini-batches of 512 seeds" in err
+    assert json.loads(out)["batch_size"] == 512
 
 
 def test_sampling_ahead_as_for_a_gpu_changes_no_bit(graph, monkeypatch):
@@ -171,14 +152,6 @@ def test_sampling_ahead_as_for_a_gpu_changes_no_bit(graph, monkeypatch):
     wanted, in_turn = embedder.fit_transform(graph), MiniBatches.batches
     monkeypatch.setattr(MiniBatches, "batches", lambda own, *rest: own.ahead(in_turn(own, *rest)))
     np.testing.assert_array_equal(embedder.fit_transform(graph), wanted)
-
-
-def test_batches_do_not_shrink_where_the_inference_sets_the_peak(monkeypatch):
-    work = workload_of(Graph([[0], [500_000]]))._replace(partners=LC().partners)
-    recipe, plan = resolve("default", "ml", batched=True)
-    monkeypatch.setattr(memory, "available_bytes", lambda: 1e9)
-    assert footprint.blockwise_bytes(work, recipe, plan, training=True) > 1e9
-    assert footprint.with_batches_that_fit(work, recipe, plan) == plan
 
 
 def test_another_encoder_is_refused_mini_batches(graph):

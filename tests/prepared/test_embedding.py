@@ -1,5 +1,8 @@
 """A graph that stays on disk gets the vectors that it would get in memory."""
 
+import tempfile
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -98,6 +101,53 @@ def test_a_fit_and_a_saved_model(name, on_disk, device, monkeypatch):
     np.testing.assert_allclose(crgnn.Embedder.load("m.safetensors").transform(loaded), z, atol=2e-3)
 
 
+def test_the_size_of_the_windows_changes_no_bit(on_disk, monkeypatch):
+    monkeypatch.setattr(smoothing, "_FEWEST_ENTRIES", 0)  # So that sums are rounded to float16.
+    graph, found = crgnn.prepare(GRAPHS["few columns"](), "prepared"), []
+    on_disk(window_bytes=8000)
+    for size in (0, 20_000, 10**9):
+        monkeypatch.setattr(Run, "window_bytes", lambda run, size=size: size)
+        found.append(crgnn.Embedder(**SETTINGS | {"dim": 80}).fit_transform(graph))
+        np.testing.assert_array_equal(found[-1], found[0])
+
+
+def test_working_files_lie_in_the_folder_whatever_its_name(on_disk, monkeypatch, tmp_path):
+    places, make = set(), tempfile.TemporaryFile
+    crgnn.prepare(GRAPHS["table"](), "g")
+    folder = Path("g").rename("g-10:30")
+    on_disk()
+    monkeypatch.delenv("TMPDIR", raising=False)
+    monkeypatch.setattr(tempfile, "TemporaryFile", lambda dir: places.add(dir) or make(dir=dir))
+    before = sorted(folder.iterdir())
+    model = crgnn.Embedder(**SETTINGS).fit(crgnn.load(*shop()))
+    places.clear()
+    model.transform(crgnn.load(folder))
+    model.fit_transform(folder)
+    assert (places, sorted(folder.iterdir())) == ({tmp_path / folder}, before)
+
+
+def test_a_saved_model_reads_a_folders_dates_in_the_folders_order():
+    edges, nodes = shop()
+    days = 1 + np.arange(len(nodes)) % 28
+    nodes = nodes[["id"]].assign(joined=[f"{d:02d}/{1 + d % 11:02d}/2024" for d in days])
+    model = crgnn.Embedder(**SETTINGS).fit(crgnn.load(edges, nodes))
+    # In the last shards every date fits either order.
+    nodes["joined"] = ["25/01/2024", *(f"{1 + d % 12:02d}/03/2024" for d in days[1:])]
+    wanted = model.transform(crgnn.load(edges, nodes))
+    found = model.transform(crgnn.prepare(edges, "g", nodes, shards=4))
+    np.testing.assert_allclose(found, wanted, atol=1e-4)
+
+
+def test_a_changed_position_file_is_refused():
+    graph = crgnn.prepare(GRAPHS["featureless"](), "g")
+    model = crgnn.Embedder(**SETTINGS, checkpoint="run")
+    np.testing.assert_array_equal(model.fit_transform(graph), model.fit_transform(graph))
+    (path,) = Path("run").glob("*.npy")
+    np.load(path, mmap_mode="r+")[7, 3] += 0.01
+    with pytest.raises(ValueError, match="missing or damaged"):
+        model.fit(graph)
+
+
 def test_two_layers(on_disk):
     loaded = GRAPHS["table"]()
     crgnn.prepare(loaded, "prepared")
@@ -170,4 +220,4 @@ def test_every_command_takes_the_folder(run):
         assert list(tables[0]) == list(tables[1])
     assert run(f"embed g {small} -o z.npy")[0] == run("similar z.npy n3")[0] == 0
     assert "give it to crgnn prepare" in run("embed g --directed -o z.npy")[2]
-    assert "also an input" in run("embed g -o g/shard-0000/edges.indices.npy")[2]
+    assert " input" in run("embed g -o g/shard-0000/edges.indices.npy")[2]

@@ -94,7 +94,7 @@ class Folder:
             return Rows(self.manifest.bounds[shard], *arrays)
 
         shards = list(map(rows, counting("checking the edges", self.shards)))
-        return StoredEdges(shards, self.partition, self.run.window_bytes())
+        return StoredEdges(shards, self.partition)
 
     def ids(self) -> list[pa.ChunkedArray]:
         """For each type that these shards have nodes of."""

@@ -26,8 +26,9 @@ _SAMPLED_ENTRIES = 1 << 17
 
 def open_prepared(path: Path, run: Run = PLAIN_RUN) -> Graph:
     """Every part is read when it is first used, so that a worker needs no shard but its own."""
-    manifest = Manifest.read(path)
-    folder, nodes = Folder(path.absolute(), manifest, run.alone()), manifest.bounds[-1]
+    manifest, path = Manifest.read(path), path.absolute()  # Arrow might take a:b for a URI.
+    run = replace(run, scratch=run.scratch or path)
+    folder, nodes = Folder(path, manifest, run.alone()), manifest.bounds[-1]
     topology = MemoryTopology(Lazy(_incoming, folder), manifest.directed, run)
     topology.num_nodes, topology.isolated = nodes, manifest.isolated
     topology.entries, topology.weighted = manifest.entries, manifest.weighted
@@ -49,7 +50,8 @@ def open_prepared(path: Path, run: Run = PLAIN_RUN) -> Graph:
 
 def own_part(graph: Graph) -> Graph:
     """It has the edges, features and ids of this worker's nodes, and leaves them on disk."""
-    run, manifest = replace(graph.run, out_of_core=True), graph.folder.manifest
+    run = replace(graph.run, out_of_core=True, scratch=graph.run.scratch or graph.folder.path)
+    manifest = graph.folder.manifest
     folder = replace(graph.folder, run=run)
     run.workers.check_same(manifest.digest, "the workers were given different graphs")
     run.workers.each(lambda: folder.shards)
