@@ -26,7 +26,7 @@ from crgnn.inference.vectors import Vectors
 from crgnn.ingest.loading import input_files, read_graph
 from crgnn.ingest.text_columns import with_text_model
 from crgnn.io import outputs, vector_records
-from crgnn.io.files import check_outputs, claimed
+from crgnn.io.files import check_apart, check_outputs, claimed
 from crgnn.io.part_files import claimed_part
 from crgnn.io.prepared.manifest import prepared_folder
 from crgnn.io.prepared.opening import ids_to_write
@@ -118,9 +118,10 @@ class Job:
         with ExitStack() as claims:
             claims.enter_context(claimed(*self._written))
             if folder := self._training.get("checkpoint"):
-                checkpoint.file_in(folder)  # So that every worker reports a wrong one.
+                file = checkpoint.file_in(folder)  # So that every worker reports a wrong one.
                 if self.writes:
                     claims.enter_context(checkpoint.claimed_folder(folder))
+                    check_outputs([*self._written, file], self._inputs)
             self._read()
             if self._output_waits:
                 claims.enter_context(self._claimed_output())
@@ -137,6 +138,7 @@ class Job:
                 raise ValueError(
                     "--report needs every node's vector: leave it out, or use one worker"
                 )
+            check_apart(self.output, [*self._inputs, *self._written])
             return claimed_part(self.output, int(os.environ["RANK"]), launched_count())
         files = files_of_vectors(self.output) * self.writes
         check_outputs(files, [*self._inputs, *self._written])

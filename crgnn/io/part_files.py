@@ -28,11 +28,21 @@ def claimed_part(folder: Path, rank: int, count: int) -> Iterator[None]:
         )
     if folder.exists() and not folder.is_dir():
         raise ValueError(f"cannot write parts into {folder}: it is a file")
-    others = [path.name for path in folder.glob("[!._]*") if not _PART.fullmatch(path.name)]
-    if others:
+    if others := [path.name for path in folder.glob("[!._]*") if not _is_a_part(path)]:
         raise ValueError(f"cannot write parts into {folder}: it holds {listed(sorted(others))}")
     with claimed_in_a_folder(folder / part_name(rank, count)):
         yield
+
+
+def _is_a_part(path: Path) -> bool:
+    """Other tools give their parts such names too, but not these columns."""
+    from pyarrow.parquet import read_schema
+
+    try:
+        with path.open("rb") as file:
+            return bool(_PART.fullmatch(path.name)) and {"id", "z0"} <= {*read_schema(file).names}
+    except (OSError, ValueError):
+        return False
 
 
 def clear(folder: Path) -> None:

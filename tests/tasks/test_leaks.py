@@ -11,6 +11,7 @@ import pytest
 import crgnn
 from crgnn.inference import origins
 from crgnn.io.files import InUse, claimed
+from crgnn.io.part_files import claimed_part, part_name
 from crgnn.tasks import classify, cluster, fine_tune, linear_probe, links, write_report
 from tests.test_other_runs import in_another_thread
 
@@ -247,7 +248,17 @@ def test_a_users_file_beside_the_output_is_never_replaced(name, ok, run, write):
 def test_an_output_inside_the_folder_of_the_test_edges_stops(ok, run):
     Path("test").mkdir()
     edges(3, 50).to_csv("test/a.csv", index=False)
-    assert "an input" in refusal(run, "links e.csv --test-edges test -o test/a.csv")
+    assert "input folder" in refusal(run, "links e.csv --test-edges test -o test/a.csv")
+    assert "input folder" in refusal(run, "links e.csv --test-edges test -o test/new.csv")
+    both = "--checkpoint test --save-model test/checkpoint.safetensors"
+    assert "another output" in refusal(run, f"embed e.csv {QUICK} -o z.csv {both}")
+
+
+def test_another_tools_parts_are_not_replaced(tmp_path):
+    (folder := tmp_path / "z.parquet").mkdir()
+    edges().to_parquet(folder / part_name(0, 2))
+    with pytest.raises(ValueError, match="it holds 'part-0"), claimed_part(folder, 0, 2):
+        pass
 
 
 def test_a_model_is_not_saved_over_a_file_that_another_run_holds(tmp_path):
