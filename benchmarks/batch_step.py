@@ -26,7 +26,7 @@ from crgnn.training.loop import train
 def encoder_input(name: str, scale: float) -> Graph:
     """Unit rows stand in for the default's components."""
     made = planted(name, scale)
-    return Graph(made.edges, normalize(made.features))
+    return Graph(made.edges, normalize(made.features), repeated="max")
 
 
 def crgnn_step(graph: Graph, recipe: Recipe, plan: Plan, device: torch.device) -> Run:

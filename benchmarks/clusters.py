@@ -39,7 +39,7 @@ def _planted(groups: int, size: int) -> tuple[crgnn.Graph, np.ndarray]:
     rng, nodes = np.random.default_rng(0), np.arange(groups * size)
     inside = nodes // size * size + rng.integers(size, size=(4, len(nodes)))
     partners = np.vstack([inside, rng.integers(len(nodes), size=(2, len(nodes)))])
-    return crgnn.Graph(np.stack([np.tile(nodes, 6), partners.ravel()])), nodes // size
+    return crgnn.Graph([np.tile(nodes, 6), partners.ravel()], repeated="max"), nodes // size
 
 
 def _yeast(name: str) -> tuple[crgnn.Graph, np.ndarray]:

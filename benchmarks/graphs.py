@@ -35,7 +35,7 @@ def load_graph(name: str, scale: float) -> tuple[str, crgnn.Graph]:
     if real := _real_graph(name, scale):
         return name, real
     nodes, edges = _skewed_edges(name, scale, torch.device("cpu"))
-    return _stand_in(name, scale), crgnn.Graph(edges, _random_features(name, nodes))
+    return _stand_in(name, scale), crgnn.Graph(edges, _random_features(name, nodes), repeated="max")
 
 
 def load_adjacency(name: str, scale: float, device: torch.device) -> tuple[str, SparseMatrix]:

@@ -98,7 +98,7 @@ def time_scale(report: Report, folder: Path, sizes: list[int], flags: list[str])
 def time_index(report: Report, sizes: list[int]) -> None:
     rng = np.random.default_rng(0)
     for count in sizes:
-        graph = crgnn.Graph(*generated(count))
+        graph = crgnn.Graph(*generated(count), repeated="max")
         edges, features = Edges.of(graph), NodeFeatures.of(graph, 0)
         assert features
         z = LinkVectors(features, edges, rng).trained

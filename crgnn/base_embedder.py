@@ -97,7 +97,6 @@ class BaseEmbedder:
         return at_work(self, graph.run, in_step=reads_from_disk(self, graph, fit))
 
     def _fit(self, graph: Graph) -> Callable[[], Vectors]:
-        schema = graph.schema
         names = inspect.signature(type(self)).parameters.keys() - _NOT_SAVED  # A subclass's own.
         saved = {n: v for n in sorted(names) if isinstance(v := getattr(self, n, None), _PLAIN)}
         saved["model"] = name_of(self.model)
@@ -107,9 +106,7 @@ class BaseEmbedder:
         model, infer = Pipeline(graph, _arguments_of(self), self._keeps_its_model).run()
         read = own_part(graph) if reads_from_disk(self, graph, fit=True) else graph
         origin, options = Origin.of(read, model.features), options_of(self.model)
-        self.fitted_model_ = replace(
-            model, arguments=saved, model_options=options, schema=schema, origin=origin
-        )
+        self.fitted_model_ = replace(model, arguments=saved, model_options=options, origin=origin)
         return lambda: replace(infer(), origins=[origin])
 
     def save(self, path: str | os.PathLike[str]) -> None:

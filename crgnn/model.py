@@ -12,6 +12,7 @@ from crgnn.features import flattening, structural
 from crgnn.features.feature_pipeline import FeaturePipeline
 from crgnn.features.shapes import check_shape
 from crgnn.graph import Graph, fingerprints
+from crgnn.graph.graph import with_largest_weights
 from crgnn.inference.origins import Origin
 from crgnn.inference.passes import Layerwise, OnePass
 from crgnn.inference.postprocessing import PostProcessing
@@ -81,7 +82,7 @@ class Model(Setup):
     model_options: dict[str, Any] | None  # and those of its built-in rule.
     task_tensors: dict[str, Tensor]  # What tasks learned on top of the vectors.
     schema: dict[str, Any] | None = None  # How the training graph was read,
-    origin: Origin | None = None  # and what it held. Earlier releases kept neither.
+    origin: Origin | None = None  # and what it held. Earlier releases kept none.
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -110,6 +111,8 @@ class Model(Setup):
 
     def vectors(self, graph: Graph) -> Vectors:
         recipe, plan, workers = self.recipe, self.plan, graph.run.workers
+        if self.schema and self.schema.get("repeated") == "max":
+            graph = with_largest_weights(graph)
         if self.reads_from_disk(graph):
             graph = own_part(graph)
         elif workers.count > 1:

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
 from functools import partial
 from typing import TypeVar
@@ -14,6 +14,7 @@ from crgnn.arguments import Arguments
 from crgnn.features.feature_pipeline import FeaturePipeline
 from crgnn.features.structural import are_uninformative
 from crgnn.graph import Graph, changed
+from crgnn.graph.graph import with_largest_weights
 from crgnn.inference.passes import Inference, Layerwise, OnePass
 from crgnn.inference.postprocessing import PostProcessing
 from crgnn.inference.smoothing import fit_basis
@@ -107,6 +108,7 @@ class Pipeline:
             arguments={},
             model_options=None,
             task_tensors={},
+            schema=self._graph.schema,
         )
         return model, partial(setup.postprocessing.apply, inference, setup.recipe, basis)
 
@@ -118,7 +120,15 @@ class Pipeline:
         workers.check_same(as_json(run), "the workers were given different graphs or settings")
         if folder is not None:
             workers.from_first(lambda: claim.enter_context(claimed_folder(folder)))
-            self._checkpoint = Checkpoint(folder, run, workers, Setup)
+            try:
+                self._checkpoint = Checkpoint(folder, run, workers, Setup)
+            except ValueError as refusal:  # Its run may have merged repeated edges by "max".
+                self._graph = with_largest_weights(self._graph)
+                run["graph"] = fingerprint_of(self._graph)
+                with suppress(ValueError):
+                    self._checkpoint = Checkpoint(folder, run, workers, Setup)
+                if self._checkpoint is None:
+                    raise refusal from None
 
     def _agreed(self, find: Callable[[], T]) -> T:
         """Where each worker has only some of the rows, all take part in finding it."""

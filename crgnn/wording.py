@@ -1,5 +1,6 @@
 """Pieces of the sentences in summaries and errors."""
 
+import shlex
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
@@ -34,7 +35,7 @@ def option(name: str, value: object = ...) -> str:
     flag = name.replace("_", "-")
     if isinstance(value, bool):
         return f"--{flag}" if value else f"--no-{flag}"
-    return f"--{flag}" if value is ... else f"--{flag} {value}"
+    return f"--{flag}" if value is ... else f"--{flag} {shlex.quote(str(value))}"
 
 
 def counted(number: int, noun: str, plural: str | None = None) -> str:

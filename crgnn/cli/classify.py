@@ -25,5 +25,5 @@ def classify(
 
     if probabilities and not output:
         raise ValueError("--probabilities needs --output")
-    with Job(flags, output, saves_later=True, node_type=node_type) as job:
+    with Job(flags, output, saves_later=True, node_type=node_type, guesses_label=True) as job:
         class_job.run(job, flags.input, probabilities, vectors_only)

@@ -48,10 +48,21 @@ class InputFlags:
     unknown_nodes: Annotated[
         str | None, _input("Drop or add nodes that --nodes lacks.", metavar="error|drop|add")
     ] = None
+    repeated: Annotated[
+        str | None, _input("Add up an edge's rows, or take the largest weight.", metavar="sum|max")
+    ] = None
+    odd_ids: Annotated[
+        str | None, _input("Ids such as NULL, 100.0 or 1.23E+18.", metavar="error|drop|keep")
+    ] = None
+    all_edges: Annotated[bool | None, _input("Rows whose label is 0 are edges too.")] = None
+    missing_labels: Annotated[
+        list[str] | None, _input("Values that stand for no label.", metavar="unknown,-1")
+    ] = None
+    label_separator: Annotated[str | None, _input("Between a cell's labels: , ; | or none.")] = None
     header: Annotated[bool | None, _input("Whether the edge table has a header.")] = None
     nodes_header: Annotated[bool | None, _input("The same for --nodes.")] = None
     labels_header: Annotated[bool | None, _input("The same for --labels.")] = None
-    separator: Annotated[str | None, _input("Of the cells: , ; | tab or space.")] = None
+    separator: Annotated[str | None, _input("Of the cells: , ; | :: tab or space.")] = None
     decimal: Annotated[str | None, _input("The decimal mark.", metavar=".|,")] = None
     day_first: Annotated[bool | None, _input("Whether 01/02/2024 is in February.")] = None
     source_column: Annotated[str | None, _column("Of the edge table.")] = None
@@ -59,8 +70,9 @@ class InputFlags:
     weight_column: Annotated[str | None, _column("By default one named weight.")] = None
     relation_column: Annotated[str | None, _column("With the kind of each edge.")] = None
     time_column: Annotated[str | None, _column("With the time of each edge.")] = None
+    is_edge_column: Annotated[str | None, _column("With 0 for a pair without an edge.")] = None
     id_column: Annotated[str | None, _column("Of the node table; by default the first.")] = None
-    label_column: Annotated[str | None, _column("By default one named like a label.")] = None
+    label_column: Annotated[str | None, _column("For classify, by default one named label.")] = None
     feature_columns: Annotated[list[str] | None, _columns("Use only these as features.")] = None
     ignore_columns: Annotated[list[str] | None, _columns("Use all but these.")] = None
     categorical_columns: Annotated[list[str] | None, _columns("Read these as categories.")] = None

@@ -23,6 +23,8 @@ def load_options(flags: InputFlags) -> dict[str, Any]:
             options[name] = _by_type(name, values)
         elif name.endswith("_columns"):
             options[name] = [cell.strip() for row in csv.reader(values) for cell in row]
+        elif name == "missing_labels":
+            options[name] = [cell.strip() for value in values for cell in value.split(",")]
         elif name == "types":
             options[name] = ",".join(values)
     return options

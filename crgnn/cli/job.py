@@ -66,6 +66,7 @@ class Job:
         saves_later: bool = False,
         node_type: str | None = None,
         inputs: Sequence[Path | None] = (),
+        guesses_label: bool = False,
     ) -> None:
         self._saves_later, self.node_type = saves_later, node_type
         run, given = flags.run, flags.input
@@ -113,6 +114,7 @@ class Job:
         self._z: np.ndarray | None = None
         self._caveats: list[str] = []
         self._training, self._reading = training, options
+        self._reading |= {} if guesses_label else {"guess_label": False}
 
     def __enter__(self) -> Self:
         with ExitStack() as claims:

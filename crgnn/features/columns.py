@@ -17,7 +17,7 @@ import scipy.sparse as sp
 
 from crgnn.tables import lists
 from crgnn.tables.dates import read_dates
-from crgnn.tables.numbers import is_missing, read_numbers
+from crgnn.tables.numbers import is_missing, read_numbers, takes_na_as_a_value
 from crgnn.tables.table import Table, folded
 from crgnn.wording import option, quoted
 
@@ -55,11 +55,11 @@ class Column:
         return np.array(list(spellings), object), encoded.indices.to_numpy()
 
     def values(self, known: Collection[str] = ()) -> tuple[np.ndarray, np.ndarray]:
-        """`spellings` with "" for a missing value. A saved model may know nan as a value."""
+        """`spellings` with "" for a missing value. A model may know nan or na as a value."""
         spellings, rows = self.spellings
-        kept = "nan" if "nan" in known else ""
+        kept = {word for word in ("nan", "na") if word in known}
         return np.array(
-            [c if c == kept or not is_missing(c) else "" for c in spellings], object
+            [c if c in kept or not is_missing(c) else "" for c in spellings], object
         ), rows
 
     def as_typed(self) -> tuple[list[str], np.ndarray]:
@@ -101,7 +101,8 @@ class Category:
 
     @classmethod
     def fit(cls, column: Column) -> Self | None:
-        values, rows = column.values()
+        has_na = "na" in column.spellings[0] and takes_na_as_a_value(column.spellings[0].tolist())
+        values, rows = column.values(["na"] * has_na)
         categories, merged = np.unique(values, return_inverse=True)
         commonest = np.argsort(-np.bincount(merged[rows]), kind="stable")[:MOST_CATEGORIES]
         kept = categories[np.sort(commonest)].tolist()

@@ -1,8 +1,9 @@
 """A validated graph."""
 
 import copy
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
+from functools import partial
 from operator import getitem
 from typing import Any, NamedTuple, Self, TypeVar
 
@@ -16,7 +17,7 @@ from crgnn.graph.csr import among
 from crgnn.graph.lazy import Lazy, MaybeLazy
 from crgnn.graph.matrices import Matrix, as_operand
 from crgnn.graph.memory_topology import MemoryTopology
-from crgnn.graph.merging import merge_edges
+from crgnn.graph.merging import may_hold_sums, merge_edges
 from crgnn.graph.node_data import DataByType, NodeData
 from crgnn.graph.node_types import NodeTypes
 from crgnn.graph.relations import EdgeTimes, Relation, relation_in_words
@@ -52,6 +53,8 @@ class Graph:
         directed: keep directions, so that v aggregates u along u → v but not the reverse.
         labels: for evaluation alone; training never reads them. −1 is no label.
         split: three lists of node numbers, for an evaluation's training, validation and test.
+        repeated: "sum", the default, adds the weights of an edge that is given several times, and
+            "max" takes the largest.
 
     Attributes:
         ids: each node's id in the source of `crgnn.load`, else its number.
@@ -68,8 +71,8 @@ class Graph:
         edge_index: the edges in PyG's form, sorted by target: no loops, both ways if undirected.
         edge_weight: the weight of each column of `edge_index`.
 
-    An edge given several times, in either direction unless directed, counts once with its largest
-    weight. Given self-loops are dropped, and Â has one of weight 1 on every node. A graph may share
+    An undirected edge that is given in both directions counts once, with the larger of the two
+    weights. Self-loops are dropped, and Â has one of weight 1 on every node. A graph may share
     memory with its arguments and caches what it derives: make a new one instead of changing either.
     """
 
@@ -89,6 +92,8 @@ class Graph:
     notes: Sequence[str] = ()  # The summary's lines before those on the features,
     notes_on_edges: Sequence[str] = ()  # and after them.
     schema: dict[str, Any] | None = None  # How it was read, as JSON.
+    # If repeats were added up only by default: the edges and relations by the rule "max".
+    unsummed: Callable[[], tuple[sp.csr_array, tuple[Relation, ...]]] | None = None
 
     def __init__(
         self,
@@ -100,6 +105,7 @@ class Graph:
         directed: bool = False,
         labels: Any = None,
         split: tuple[Any, Any, Any] | None = None,
+        repeated: str | None = None,
     ) -> None:
         features = None if features is None else checked_features(features)
         if num_nodes is None and features is not None:
@@ -110,8 +116,11 @@ class Graph:
             if table is not None and table.shape[:1] != (num_nodes,):
                 raise ValueError(f"{name} of shape {table.shape} do not fit {num_nodes} nodes")
         self.split = None if split is None else Split.checked(split, num_nodes)
-        incoming, self.notes_on_edges = merge_edges(targets, sources, weights, num_nodes, directed)
+        given = targets, sources, weights, num_nodes, directed
+        incoming, self.notes_on_edges = merge_edges(*given, repeated or "sum")
         self.topology, self.ids = MemoryTopology(incoming, directed), np.arange(num_nodes)
+        if repeated is None and may_hold_sums(incoming, len(sources), directed):
+            self.unsummed = partial(_largest_of, *given)
         self.node_data = DataByType.plain(NodeData(features), num_nodes)
         self.node_types = self.node_data.types
 
@@ -146,6 +155,8 @@ class Graph:
     def __setattr__(self, name: str, value: Any) -> None:
         if name in ("topology", "node_data", "ids"):
             self.folder = None
+        if name == "topology":
+            self.unsummed = None
         super().__setattr__(name, value)
 
     def subgraph(self, nodes: Any) -> "Graph":
@@ -368,7 +379,22 @@ def changed(graph: AnyGraph, **attributes: Any) -> AnyGraph:
 
 
 def in_run(graph: AnyGraph, run: Run) -> AnyGraph:
-    return changed(graph, topology=graph.topology.on(run), folder=graph.folder)
+    kept = {"folder": graph.folder, "unsummed": graph.unsummed}
+    return changed(graph, topology=graph.topology.on(run), **kept)
+
+
+def with_largest_weights(graph: AnyGraph) -> AnyGraph:
+    """For a model or a checkpoint that was made by the rule "max". A rule that was named stays."""
+    if graph.unsummed is None:
+        return graph
+    incoming, relations = graph.unsummed()
+    topology = MemoryTopology(incoming, graph.directed, graph.run)
+    schema = (graph.schema or {}) | {"repeated": "max"}
+    return changed(graph, topology=topology, relations=relations, schema=schema)
+
+
+def _largest_of(*given: Any) -> tuple[sp.csr_array, tuple[Relation, ...]]:
+    return merge_edges(*given, repeated="max")[0], ()  # type: ignore[misc]
 
 
 def chosen_nodes(graph: Graph, type_name: str | None) -> np.ndarray:

@@ -38,9 +38,10 @@ class Relation:
     edges: sp.coo_array
 
     @classmethod
-    def merged(cls, key: tuple[str, str, str], edges: sp.coo_array, directed: bool) -> Self:
-        """By the graph's rule: an edge that is given twice has its largest weight."""
-        return cls(*key, merge_relation(edges, symmetric=key[0] == key[2] and not directed))
+    def merged(
+        cls, key: tuple[str, str, str], edges: sp.coo_array, directed: bool, repeated: str = "max"
+    ) -> Self:
+        return cls(*key, merge_relation(edges, key[0] == key[2] and not directed, repeated))
 
     @classmethod
     def between_sets(cls, sets: NodeTypes, undirected: sp.csr_array) -> Self:

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from crgnn.features.kinds import Kind
 from crgnn.features.table_encoder import spread_vectors
@@ -25,7 +26,7 @@ from crgnn.ingest.saved_choices import choices_of
 from crgnn.ingest.sources import EdgeSource, Key, NodeSource, Sources, ids_of
 from crgnn.ops.sparse import MAX_SIDE
 from crgnn.tables import ids
-from crgnn.tables.table import Storage, Table, repeated
+from crgnn.tables.table import TEXT, Storage, Table, repeated
 from crgnn.wording import ONE_TYPE, UNNAMED, counted, listed, option, quoted
 
 
@@ -63,6 +64,10 @@ def build(sources: Sources) -> Contents:
             if found and (len(found.classes) or len(sources.nodes) == 1):
                 labelled[name] = found
                 source.notes.append(found.describe())
+        if point := _common_point(source, own):
+            types[name].ids = pc.binary_join_element_wise(
+                types[name].ids, *pa.array([point, ""], TEXT)
+            )
     notes = sources.all_notes()
     if (total := sum(own.count for own in types.values())) > MAX_SIDE:
         raise ValueError(f"a graph has at most {MAX_SIDE:,} nodes, not {total:,}")
@@ -79,6 +84,7 @@ def build(sources: Sources) -> Contents:
         types,
         edges=_edge_chunks(edges, spans, relations, bool(weighted)),
         directed=sources.directed,
+        repeated=sources.repeated,
         relations=relations,
         times=_time_chunks(timed, spans) if timed else None,
         labels=labels.of_types(labelled, spans, total),
@@ -147,8 +153,18 @@ def _number(
     name = source.table.source if source.table is not None else endpoints[0][0].source.rows.source
     parts = [ids.in_given_type(own, origins, name) for own in (known, added)]
     found = pa.chunked_array(parts[0].chunks + parts[1].chunks, parts[0].type)
-    source.notes += ids.describe_oddities(found) if len(added) else []
+    as_typed = any(edges.source.section.odd_ids == "keep" for edges, _ in endpoints)
+    source.notes += ids.describe_oddities(found, as_typed) if len(added) else []
     return found
+
+
+def _common_point(source: NodeSource, endpoints: Endpoints) -> str:
+    """The .0 of ids that have one in every column. They get it back, to stay as they were typed."""
+    if source.numbered:
+        return ""
+    points = {e.source.pointed.get(e.source.endpoints[side], "") for e, side in endpoints}
+    points |= {"".join(source.pointed.values())} if source.table is not None else set()
+    return points.pop() if len(points) == 1 else ""
 
 
 def _admits_unknown(source: NodeSource, endpoints: Endpoints, count: int) -> bool:
@@ -208,8 +224,7 @@ def _pairs(edges: _Edges, spans: dict[str, range]) -> Iterator[tuple[slice, Any,
         else:
             pair, weights = [numbers[rows] for numbers in edges.numbers], None
             is_edge = (pair[0] < len(own[0])) & (pair[1] < len(own[1]))  # Or it is dropped.
-            if chunk is not None and (at := source.find("is_edge")) is not None:
-                is_edge &= chunk.columns[at].to_numpy()
+            is_edge &= chunk is None or source.are_edges(chunk)
             kept = kept if is_edge.all() else is_edge
         sources, targets = (
             numbers[kept] + span.start if span.start else numbers[kept]

@@ -11,7 +11,7 @@ ARRAYS = (".npz", ".mat", ".mtx", ".mm", ".npy")
 ADJACENCY_LISTS = (".adjlist", ".sif")
 NETWORKX = (".graphml", ".gml", ".gexf")
 _TABLES = (".csv", ".tsv", ".txt", ".edgelist", ".parquet", ".json", ".jsonl")
-NAMES = [suffix[1:] for suffix in (*_TABLES, *ADJACENCY_LISTS, *NETWORKX, *ARRAYS)]
+NAMES = [suffix[1:] for suffix in (*_TABLES, *ADJACENCY_LISTS, *NETWORKX, *ARRAYS, ".matrix")]
 
 
 def suffix_of(path: Path, given: str | None) -> str:

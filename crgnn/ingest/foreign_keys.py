@@ -9,11 +9,12 @@ import pyarrow.compute as pc
 from crgnn.ingest.schema_sections import EdgeSection
 from crgnn.ingest.sources import EdgeSource, NodeSource, ids_of
 from crgnn.tables import lists
-from crgnn.tables.numbers import missing_cells
-from crgnn.tables.table import Table, taken, words_of
+from crgnn.tables.ids import without_points
+from crgnn.tables.numbers import MISSING
+from crgnn.tables.table import TEXT, Table, taken, words_of
 from crgnn.wording import counted, quoted
 
-_WHOLE = r"^(-?\d+)(?:\.0)?$"  # How pandas saves an integer in a column with a gap.
+_WHOLE = r"^-?\d+(\.0)?$"
 _COPIES = 10  # Of a column, while it is turned into edges.
 
 
@@ -32,18 +33,19 @@ def _edge_table(nodes: NodeSource, at: int) -> Table:
     """From each row to what its cell names."""
     table, mark = nodes.rows, lists.FORMATS.get(nodes.rows.format(at))
     table.require_memory(f"the key {quoted(table.names[at])}", _COPIES * table.columns[at].nbytes)
-    rows = np.flatnonzero(~missing_cells(table.text(at)).to_numpy())
-    keys = taken(table.columns[at], rows)
-    if mark and len(rows):
-        items = lists.split_cells(taken(table.text(at), rows), mark)
-        keys, rows = (
-            pa.chunked_array([items.flatten()]),
-            rows[items.value_parent_indices().to_numpy()],
-        )
-    elif (
-        keys.type == table.text(at).type and pc.all(pc.match_substring_regex(keys, _WHOLE)).as_py()
-    ):
-        keys = pc.replace_substring_regex(keys, _WHOLE, r"\1")
+    keys, rows = table.columns[at], np.arange(len(table))
+    if mark:
+        items = lists.split_cells(table.text(at), mark)
+        keys, rows = pa.chunked_array([items.flatten()]), items.value_parent_indices().to_numpy()
+    none = MISSING - {"na"} | {
+        own.lower() for own in nodes.section.missing.get(table.names[at], ())
+    }
+    kept = np.flatnonzero(
+        ~pc.is_in(pc.utf8_lower(keys.cast(TEXT).fill_null("")), pa.array(none, TEXT)).to_numpy()
+    )
+    keys, rows = taken(keys, kept), rows[kept]
+    if keys.type == TEXT and pc.all(pc.match_substring_regex(keys, _WHOLE)).as_py():
+        keys = without_points(keys)
     skipped = len(table) - len(np.unique(rows))
     nodes.notes.append(
         f"{counted(len(rows), 'edge')} from the {'lists in' if mark else 'key'} "

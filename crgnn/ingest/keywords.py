@@ -14,6 +14,7 @@ from crgnn.ingest.schema_sections import (
     normalised,
     refuse,
 )
+from crgnn.tables.column_names import declared
 from crgnn.tables.table import folded
 from crgnn.wording import ONE_TYPE, listed, option, quoted, spells_flags
 
@@ -23,10 +24,11 @@ Top = Callable[[str, NodeSection], list[str]]
 
 DATA = ("nodes", "features", "labels")
 _ON_COLUMNS = ("id_column", "label_column", *FEATURE_KEYS)
-_OF_NODES = (*DATA, *_ON_COLUMNS, "nodes_header", "labels_header", "unknown_nodes")
-_OF_ANY_TABLE = ("separator", "decimal", "day_first")
+_OF_NODES: tuple[str, ...] = (*DATA, *_ON_COLUMNS, "nodes_header", "labels_header", "unknown_nodes")
+_OF_NODES += ("label_separator", "missing_labels")
+_OF_ANY_TABLE = ("separator", "decimal", "day_first", "odd_ids")
 _KEYS = {"nodes": "table", "nodes_header": "header"}  # A schema's, where they are not the keywords.
-_DEFAULTS = {"directed": False, "weights": True, "unknown_nodes": "error"}
+_DEFAULTS = {"directed": False, "weights": True, "unknown_nodes": "error", "guess_label": False}
 
 
 def without_defaults(options: Options) -> Options:
@@ -53,14 +55,14 @@ def schema_of_edges(source: Any, options: Options) -> Schema:
     if not isinstance(source, Mapping):
         if "types" in keys and len(set(keys["types"])) == 1:
             keys["types"] = ONE_TYPE, ONE_TYPE
-        return Schema([EdgeSection(table=source, **keys)], directed=options.get("directed"))
+        return Schema([EdgeSection(table=source, **keys)])
     refuse(
         {"types": keys.get("types")}, "does not go with a dict of edges, whose keys name the types"
     )
     if not source:
         raise ValueError("the dict of edges is empty")
     sections = [EdgeSection(table=edges, **keys, **_relation(key)) for key, edges in source.items()]
-    return Schema(sections, directed=options.get("directed"))
+    return Schema(sections)
 
 
 def _relation(key: Any) -> dict[str, Any]:
@@ -129,7 +131,11 @@ def _owner_of(
     section = node_section({n: own for n, own in options.items() if not isinstance(own, Mapping)})
     header = [] if name == "features" else top(name, section)
     named = [cell for cell in header if type_names.type_name(cell)]
-    keys = named[:1] if section.id_column is None else [str(section.id_column)]
+    keys = (
+        [declared(cell, "type") or cell for cell in named[:1]]
+        if section.id_column is None
+        else [str(section.id_column)]
+    )
     owners = [
         own
         for own, endpoint in zip(types, endpoint_names or types, strict=True)

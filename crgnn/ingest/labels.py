@@ -15,12 +15,12 @@ from crgnn.ingest.sources import NodeSource, Source, ids_of
 from crgnn.runtime.memory import require_memory
 from crgnn.tables import ids, lists
 from crgnn.tables.file_sets import is_path
-from crgnn.tables.numbers import MISSING, holds_numbers
+from crgnn.tables.numbers import MISSING, holds_numbers, takes_na_as_a_value
 from crgnn.tables.readers import table_of
 from crgnn.tables.table import TEXT, Table, folded
 from crgnn.wording import counted, listed, option, quoted
 
-_UNLABELLED = sorted(MISSING - {"none", "-"})  # Those two name real classes.
+_UNLABELLED = sorted(MISSING - {"none", "-", "na"})  # Those may name real classes.
 _BYTES_A_NODE = 100
 
 
@@ -67,8 +67,6 @@ class Labels(NamedTuple):
         spellings = [folded(str(name)).removesuffix(".0") for name in self.classes]
         if len(set(spellings)) < len(spellings):
             line += "; classes that differ only in letter case or a .0 are kept apart"
-        if "-1" in spellings:
-            line += "; -1 is a class"
         return line + "; not used in training"
 
 
@@ -85,7 +83,9 @@ def of_nodes(
     if section.label_column is not None and section.labels is None:
         table, at = source.rows, source.rows.find(section.label_column)
         found = (
-            _of_classes(table, at, section.classes) if section.classes else _of_column(table, at)
+            _of_classes(table, at, section.classes)
+            if section.classes
+            else _of_column(table, at, section.missing)
         )
         return found if len(table) == count else found.moved(np.arange(len(table)), count)
     given = _array_of(source)
@@ -134,7 +134,9 @@ def _array_of(source: NodeSource) -> Any:
     return source.numbered.labels if given is None and source.numbered else given
 
 
-def _of_column(table: Table, at: int, mark: str | None = None) -> Labels:
+def _of_column(
+    table: Table, at: int, missing: dict[str, list[str]], mark: str | None = None
+) -> Labels:
     """The `mark` between the labels of a cell is by default that of the column's format."""
     cells, nodes = table.text(at), np.arange(len(table))
     if (mark := mark or lists.FORMATS.get(table.format(at))) and len(cells):
@@ -142,7 +144,8 @@ def _of_column(table: Table, at: int, mark: str | None = None) -> Labels:
         cells, nodes = pa.chunked_array([items.flatten()]), items.value_parent_indices().to_numpy()
     (rows,), values = ids.number([cells], ordered=False)
     names = values.cast(TEXT).combine_chunks()
-    names = names.filter(pc.invert(pc.is_in(pc.ascii_lower(names), pa.array(_UNLABELLED))))
+    none = [own.lower() + point for own in missing.get(table.names[at], ()) for point in ("", ".0")]
+    names = names.filter(pc.invert(pc.is_in(pc.utf8_lower(names), pa.array(_UNLABELLED + none))))
     names = names.take(ids.natural_order(names))
     numbers = ids.places_in(values, names).astype(np.int64)[rows]
     if holds_numbers(table.columns[at]):
@@ -163,7 +166,7 @@ def _of_classes(table: Table, at: int, classes: list[str]) -> Labels:
         raise ValueError(f"'classes': no cell of {quoted(table.names[at])} has {listed(absent)}")
     chosen = [next((name for name in classes if folded(name) in items), "") for items in has]
     column = pa.array(chosen, TEXT).take(cells.indices)
-    return _of_column(table_of(table.source, [(table.names[at], column)]), 0)
+    return _of_column(table_of(table.source, [(table.names[at], column)]), 0, {})
 
 
 def labels_of_array(given: Any, num_nodes: int) -> Labels | None:
@@ -192,7 +195,9 @@ def labels_of_array(given: Any, num_nodes: int) -> Labels | None:
     if none.any() and not none.all() and (given[~none] == 1).all():  # Two classes, as ±1.
         none[:] = False
     table = table_of("labels", [("", given[~none])])
-    present = _of_column(table, 0, lists.mark_of_labels(table.text(0).unique()))
+    values = table.text(0).unique()
+    missing = {} if takes_na_as_a_value(values.to_pylist()) else {table.names[0]: ["NA"]}
+    present = _of_column(table, 0, missing, lists.mark_of_labels(values))
     return present._replace(column=None).moved(np.flatnonzero(~none), num_nodes)
 
 
@@ -234,4 +239,4 @@ def _of_table(
 def _matched(source: Source[LabelSection], places: np.ndarray, count: int) -> Labels:
     """Row i labels the node places[i], unless that is −1."""
     column = source.rows.only(column_of(source)).without(np.flatnonzero(places < 0))
-    return _of_column(column, 0).moved(places[places >= 0], count)
+    return _of_column(column, 0, source.section.missing).moved(places[places >= 0], count)

@@ -14,12 +14,12 @@ from crgnn.ingest.builder import build
 from crgnn.ingest.contents import graph_in_memory
 from crgnn.ingest.keywords import Options, refuse_all, without_defaults
 from crgnn.ingest.schema_file import is_schema, read_schema
-from crgnn.ingest.schema_inference import SavedModel, infer, node_files, stated_schema
+from crgnn.ingest.schema_inference import SavedModel, infer, node_sources, stated_schema
 from crgnn.ingest.schema_sections import EdgeSection, Schema, as_dict, is_given
-from crgnn.io.prepared.manifest import is_part_of_a_graph, prepared_folder
+from crgnn.io.prepared.manifest import prepared_folder
 from crgnn.io.prepared.opening import open_prepared
 from crgnn.runtime.run import PLAIN_RUN, Run
-from crgnn.tables.file_sets import files_of, names_files
+from crgnn.tables.file_sets import files_of, is_path, names_files
 from crgnn.tables.table import Column
 from crgnn.wording import ONE_TYPE, SEE_PREPARE
 
@@ -56,6 +56,12 @@ def load(
     types: str | Sequence[str] | None = None,
     relation_column: Column | None = None,
     time_column: Column | None = None,
+    is_edge_column: Column | None = None,
+    all_edges: bool | None = None,
+    repeated: str | None = None,
+    odd_ids: str | None = None,
+    label_separator: str | None = None,
+    missing_labels: str | Sequence[str] = (),
     from_model: Any = None,
 ) -> Graph:
     """Reads a graph from files, from another library's object, or by name.
@@ -85,10 +91,10 @@ def load(
             are the two columns that share ids.
         target_column: its column with each edge's target.
         weight_column: its column of weights; by default the one named weight.
-        weights: False ignores any weights.
+        weights: False gives every edge the weight 1, unless `repeated` is "sum".
         id_column: the node table's column of ids; by default the first, or one named like an id.
         label_column: its column of labels, which is then no feature. By default a column that is
-            named like a label is taken.
+            plainly named as a label is taken.
         feature_columns: the only columns of the node table to use.
         ignore_columns: columns of the node table to leave out.
         categorical_columns: columns to read as categories, whatever they look like.
@@ -107,6 +113,16 @@ def load(
             keeps together columns that look like two types.
         relation_column: the edge table's column with the kind of each edge.
         time_column: its column with the time of each edge.
+        is_edge_column: its column that is 0 for a pair without an edge.
+        all_edges: True says that every row is an edge, even where a label is 0.
+        repeated: "sum", the default, adds up the rows of one edge, or counts them if they have no
+            weights. "max" takes the largest weight.
+        odd_ids: what to do with ids such as NULL, 100.0 and 1.23E+18, where in doubt. "error",
+            the default, refuses them, "drop" drops the edges whose id is missing, and "keep" takes
+            every id as it is typed.
+        label_separator: the mark between the labels of one cell, or "none".
+        missing_labels: the values that stand for no label, such as "unknown". With "" every such
+            value is a class.
         from_model: a fitted `Embedder`. Every argument that is left at its default then takes the
             value that it had for that model's own graph.
 
@@ -174,7 +190,11 @@ class ReadyGraph(NamedTuple):
 def ready_graph(source: Any, options: Options) -> ReadyGraph | None:
     """A named graph or a prepared folder, for which nothing is left to infer or to build."""
     if is_schema(source) and len((schema := stated_schema(source, options)).edges) == 1:
-        options = {"directed": schema.directed, **as_dict(schema.nodes.get(ONE_TYPE, {}))}
+        options = {
+            "directed": schema.directed,
+            "repeated": schema.repeated,
+            **as_dict(schema.nodes.get(ONE_TYPE, {})),
+        }
         source = schema.edges[0].table
     if folder := prepared_folder(source):
         refuse_all(options, "does not go with a prepared graph: give it to crgnn prepare")
@@ -187,15 +207,16 @@ def ready_graph(source: Any, options: Options) -> ReadyGraph | None:
 
 
 def input_files(source: Any, options: Options) -> list[Path]:
-    """All that reading the graph opens."""
+    """All the files and folders that reading the graph opens."""
     schema = read_schema(source) if is_schema(source) else Schema([EdgeSection(table=source)])
-    files = node_files(schema, options) + files_of(source) * bool(schema.nodes)
+    sources = node_sources(schema, options) + [source] * bool(schema.nodes)
     for table in (own.table for own in schema.edges if not _is_name(own.table)):
-        if folder := prepared_folder(table):
-            files += [p for p in folder.rglob("*") if is_part_of_a_graph(p.relative_to(folder))]
-        else:
-            files += files_of(table)
-    return files
+        sources.append(prepared_folder(table) or table)
+    found = []
+    for own in filter(names_files, sources):
+        found += [Path(path).expanduser() for path in ([own] if is_path(own) else own)]
+        found += [] if prepared_folder(own) else files_of(own)
+    return found
 
 
 def _is_name(source: Any) -> bool:

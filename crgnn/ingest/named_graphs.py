@@ -107,7 +107,7 @@ def _read_planetoid(name: str) -> Graph:
     edges = np.array([(node, other) for node, others in neighbours.items() for other in others])
     validation = len(train_y) + np.arange(_PLANETOID_VALIDATION_NODES)
     split = Split(np.arange(len(train_y)), validation, np.sort(test))
-    return Graph(edges.T, features, labels=labels, split=split)
+    return Graph(edges.T, features, labels=labels, split=split, repeated="max")
 
 
 def _read_wiki(name: str) -> Graph:
@@ -120,7 +120,7 @@ def _read_npz(name: str) -> Graph:
     file, source = _NPZ_FILES[name]
     arrays = read_arrays(fetch_files(name, {file: f"{_GRAPH_DATA}/{source}"})[0])
     labels = arrays["labels"].astype(np.int64)
-    return Graph(arrays["adj"], arrays["attr"], labels=labels - labels.min())
+    return Graph(arrays["adj"], arrays["attr"], labels=labels - labels.min(), repeated="max")
 
 
 def _read_archived(name: str, run: Run = PLAIN_RUN) -> Graph:
@@ -136,7 +136,7 @@ def _read_archived(name: str, run: Run = PLAIN_RUN) -> Graph:
         "labels": labels and labels.numbers,
         "split": own.split,
     }
-    graph = Graph(own.edges, own.features, **others)
+    graph = Graph(own.edges, own.features, repeated="max", **others)
     graph.classes = labels.classes if labels else None
     return graph
 

@@ -13,7 +13,15 @@ from crgnn.tables.table import folded
 from crgnn.wording import UNNAMED
 
 # The header is one too, but `guesses/headers.py` weighs it against the new table's first row.
-_GIVEN_AGAIN = ("separator", "decimal", "day_first", "unknown_nodes", "weights", "types")
+_GIVEN_AGAIN: tuple[str, ...] = (
+    "separator",
+    "decimal",
+    "day_first",
+    "unknown_nodes",
+    "weights",
+    "types",
+)
+_GIVEN_AGAIN += ("odd_ids", "all_edges", "label_separator")
 
 
 def choices_of(sources: Sources) -> dict[str, Any]:
@@ -23,7 +31,11 @@ def choices_of(sources: Sources) -> dict[str, Any]:
         name: _choices(own) | ({"label_table": _choices(own.labels)} if own.labels else {})
         for name, own in sources.nodes.items()
     }
-    return {"edges": list(map(_choices, edges)), "nodes": nodes}
+    return {
+        "edges": list(map(_choices, edges)),
+        "nodes": nodes,
+        "repeated": sources.schema.repeated,
+    }
 
 
 def _choices(source: Source[Any]) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 import difflib
 import os
+import re
 import tomllib
 from collections.abc import Callable, Mapping
 from dataclasses import fields
@@ -20,11 +21,12 @@ from crgnn.ingest.schema_sections import (
 from crgnn.ingest.sources import naming
 from crgnn.tables.file_bytes import format_of, read_bytes
 from crgnn.tables.file_sets import is_path, names_files
-from crgnn.tables.table import folded
+from crgnn.tables.table import folded, words_of
 from crgnn.wording import UNNAMED, listed, quoted
 
 T = TypeVar("T")
-_AT_THE_TOP = ["nodes", "edges", "directed", "unknown_nodes"]
+_MOST_DOTS = 100
+_AT_THE_TOP = ["nodes", "edges", "directed", "repeated", "unknown_nodes"]
 
 
 def is_schema(source: Any) -> bool:
@@ -48,7 +50,9 @@ def read_schema(source: Any) -> Schema:
         edges = [edges] if isinstance(edges, Mapping) and "table" in edges else edges
         if not isinstance(nodes, Mapping) or not isinstance(edges, list | tuple):
             raise ValueError("write each section under [nodes.TYPE] or under [[edges]]")
-        schema = _validated(Schema, {"edges": [], "directed": top.get("directed")})
+        schema = _validated(
+            Schema, {"edges": [], **{key: top.get(key) for key in ("directed", "repeated")}}
+        )
     folder = Path(origin).parent
     for name, section in nodes.items():
         with naming(f"{origin}, nodes.{name}", as_keys=True):
@@ -57,12 +61,7 @@ def read_schema(source: Any) -> Schema:
             own.__post_init__()
     for number, section in enumerate(edges, start=1):
         with naming(f"{origin}, edges no. {number}", as_keys=True):
-            new = _section(EdgeSection, section, folder, needs=("table", "types"))
-        if not new.name and any(
-            (e.types, e.name or UNNAMED) == (new.types, UNNAMED) for e in schema.edges
-        ):
-            new.name = f"no. {number}"  # Only a name joins tables.
-        schema.edges.append(new)
+            schema.edges.append(_section(EdgeSection, section, folder, needs=("table", "types")))
     _add_linked_types(schema, origin)
     return schema
 
@@ -84,12 +83,17 @@ def as_toml(schema: dict[str, Any], folder: Path) -> str:
 
     nodes = {name: plain(section) for name, section in schema["nodes"].items()}
     edges = list(map(plain, schema["edges"]))
-    return tomlkit.dumps({"directed": schema["directed"], "edges": edges, "nodes": nodes})
+    return tomlkit.dumps(schema | {"edges": edges, "nodes": nodes})
 
 
 def _parsed(path: Path) -> dict[str, Any]:
     try:
-        return tomllib.loads(read_bytes(path).decode("utf-8-sig"))
+        text = read_bytes(path).decode("utf-8-sig")
+        # The parser takes a time that is quadratic in the parts of a dotted key.
+        lines = re.sub(r"\"[^\"\n]*\"|'[^'\n]*'|#.*", "", text).splitlines()
+        if any(line.count(".") > _MOST_DOTS for line in lines):
+            raise RecursionError(f"a key has over {_MOST_DOTS} parts")
+        return tomllib.loads(text)
     except (UnicodeDecodeError, tomllib.TOMLDecodeError, RecursionError) as error:
         raise ValueError(f"{path} is not valid TOML: {error}") from None
 
@@ -148,6 +152,27 @@ def _validated(kind: type[T], keys: dict[str, Any]) -> T:
     if not error["loc"]:  # The section's own check.
         raise ValueError(error["ctx"]["error"])
     raise ValueError(f"{quoted(error['loc'][0])} is {quoted(error['input'])}: {error['msg']}")
+
+
+def name_relations(edges: list[EdgeSection], by_position: bool) -> None:
+    """Only a name joins the tables between the same types. Without one, their files name them.
+
+    A file's name counts without its numbers, which next month's may not share. Models that keep
+    no schema had their relations named `by_position`.
+    """
+    unnamed = [(number, own) for number, own in enumerate(edges, start=1) if not own.name]
+    for types in {own.types for _, own in unnamed}:
+        if len(alike := [(n, own) for n, own in unnamed if own.types == types]) < 2:
+            continue
+        files = [
+            Path(own.table).name.split(".")[0] if is_path(own.table) else "" for _, own in alike
+        ]
+        bare = ["_".join(w for w in words_of(name) if not w.isdecimal()) for name in files]
+        numbered = [UNNAMED, *(f"no. {number}" for number, _ in alike[1:])]
+        choices = [] if by_position else [bare, files]
+        names = next((own for own in choices if len({*own} - {""}) == len(alike)), numbered)
+        for (_, section), name in zip(alike, names, strict=True):
+            section.name = name
 
 
 def _add_linked_types(schema: Schema, origin: str) -> None:

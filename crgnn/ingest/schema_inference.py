@@ -12,11 +12,13 @@ from typing import Any, Protocol
 import pyarrow as pa
 
 from crgnn.features.feature_pipeline import FeaturePipeline
+from crgnn.graph.merging import check_rule
 from crgnn.ingest import file_formats, keywords, saved_choices, schema_file
 from crgnn.ingest.adapters import whole_graphs
-from crgnn.ingest.adapters.adjacency_lists import read_adjacency_lists
+from crgnn.ingest.adapters.adjacency_lists import advice_on_uneven, read_adjacency_lists
 from crgnn.ingest.adapters.array_files import edge_table_of_arrays
-from crgnn.ingest.guesses import edge_columns, endpoint_types, id_columns, node_columns
+from crgnn.ingest.adapters.matrix_tables import edge_table_of_matrix
+from crgnn.ingest.guesses import edge_columns, endpoint_types, id_columns, node_columns, odd_ids
 from crgnn.ingest.keywords import Options
 from crgnn.ingest.schema_sections import EdgeSection, NodeSection, Schema
 from crgnn.ingest.sources import EdgeSource, NodeSource, Source, Sources
@@ -27,6 +29,8 @@ from crgnn.tables.readers import is_frame
 from crgnn.tables.table import Storage
 from crgnn.tables.text import UnevenRowsError
 from crgnn.wording import ONE_TYPE, UNNAMED, listed, quoted
+
+_OF_A_GRAPH = ("directed", "repeated")
 
 
 class SavedModel(Protocol):
@@ -40,11 +44,12 @@ class SavedModel(Protocol):
 
 def stated_schema(source: Any, options: Options) -> Schema:
     """What the user has said, with nothing inferred and no table opened."""
-    if not schema_file.is_schema(source):
-        return keywords.schema_of_edges(source, options)
-    keywords.refuse_all(options, "does not go with a schema: write it there", but=("directed",))
-    schema = schema_file.read_schema(source)
-    return replace(schema, directed=options.get("directed") or schema.directed)
+    if schema_file.is_schema(source):
+        keywords.refuse_all(options, "does not go with a schema: write it there", but=_OF_A_GRAPH)
+        schema = schema_file.read_schema(source)
+    else:
+        schema = keywords.schema_of_edges(source, options)
+    return replace(schema, **{name: options[name] for name in _OF_A_GRAPH if name in options})
 
 
 def infer(
@@ -81,7 +86,16 @@ class _Inference:
         self._is_dict, self._choices = isinstance(source, Mapping), choices or {}
         directed = self._schema.directed
         directed = model.features.directed if model and directed is None else directed
-        self._found = Sources([], {}, bool(directed), storage, [])
+        is_unweighted = all(own.weights is False for own in self._schema.edges)
+        repeated = self._schema.repeated or (
+            "max" if is_unweighted else self._choices.get("repeated")
+        )
+        check_rule(repeated or "sum")
+        self._found = Sources([], {}, bool(directed), repeated, storage, [])
+        if self._origin:
+            schema_file.name_relations(
+                self._schema.edges, by_position=bool(model) and "edges" not in self._choices
+            )
         self._opener, self._notes = TableOpener(storage, self._found.notes), self._found.notes
 
     def sources(self, run: Run) -> Sources:
@@ -115,9 +129,15 @@ class _Inference:
         place = f"the type {quoted(name)}" * (name != ONE_TYPE)
         place = f"{self._origin}, nodes.{name}" if self._origin else place
         earlier = self._choices.get("nodes", {}).get(name, {})
-        if self._model and self._model.task_tensors:  # Labels would replace its saved classifier.
+        # Labels would replace a saved classifier, so they must then be asked for.
+        tasks = self._model.task_tensors if self._model else ()
+        has_classifier = any(name.startswith("classify.") for name in tasks)
+        may_guess = self._options.get("guess_label", True) and not has_classifier
+        if has_classifier or not (may_guess or "label_column" in earlier.get("stated", ())):
             earlier = earlier | {"label_column": None}
-        source = NodeSource(section, place, bool(self._origin), earlier=earlier)
+        source = NodeSource(
+            section, place, bool(self._origin), earlier=earlier, may_guess_label=may_guess
+        )
         source.fitted = self._model.features.rules_for(name) if self._model else None
         saved_choices.give_flags_again(source)
         return source
@@ -149,17 +169,25 @@ class _Inference:
             found = [replace(stated, table=self._opener.tables(section.table, section, "edge")[0])]
         else:
             return [replace(stated, table=edge_table_of_arrays(section), is_converted=True)]
+        listed_nodes = known
         for source in sorted(found, key=lambda own: not own.is_converted):
+            if section.format == "matrix":
+                source.table, source.is_converted = edge_table_of_matrix(source.rows, section), True
+                source.section.types = section.types or (ONE_TYPE, ONE_TYPE)
             if not source.is_converted:
                 source.earlier = saved_choices.of_edges(self._choices, source)
                 edge_columns.infer(source, known, self._found.directed, len(found) > 1, self._notes)
+            for at in source.endpoints:
+                odd_ids.drop_missing(source, at, listed_nodes, self._notes)
+                odd_ids.restore_numbers(source, at)
             if "nodes" not in self._options:
                 known = known + [source.rows.columns[at] for at in source.endpoints]
         return found
 
     def _open_edge_files(self, stated: EdgeSource) -> list[EdgeSource]:
         section, every = stated.section, files_of(stated.section.table)
-        others = {path.resolve() for path in node_files(self._schema, self._options)}
+        given = node_sources(self._schema, self._options)
+        others = {path.resolve() for own in given for path in files_of(own)}
         files = [path for path in every if path.resolve() not in others] or every
         if len(files) < len(every):  # A folder or a pattern may take in the other tables.
             self._notes.append(f"read no edges from {listed([p for p in every if p not in files])}")
@@ -182,7 +210,7 @@ class _Inference:
             rest = [path for path in files if path not in lists]
             tables = self._opener.tables(rest, section, "edge") if rest else []
         except UnevenRowsError as error:
-            raise ValueError(f"{error}{file_formats.for_adjacency_lists()}") from None
+            raise ValueError(f"{error}{advice_on_uneven(error.rows)}") from None
         # A folder may also hold nodes.csv, which nothing shows to be no edges.
         for path in map(Path, [section.table] if is_path(section.table) else section.table):
             inside = [
@@ -234,11 +262,12 @@ class _Inference:
             nodes.labels.table = self._opener.keyed(section, "label")
             own = nodes.section
             own.labels, own.labels_header, own.label_column = section, None, None
+            own.label_separator, own.missing_labels = None, []
             own.id_column = None if own.table is None else own.id_column
 
 
-def node_files(schema: Schema, options: Options) -> list[Path]:
-    """Those that hold the nodes, the features and the labels."""
+def node_sources(schema: Schema, options: Options) -> list[Any]:
+    """The paths that hold the nodes, the features and the labels."""
     given = [options.get(name) for name in keywords.DATA]
     tables, features, labels = (
         [*own.values()] if isinstance(own, Mapping) else [own] for own in given
@@ -247,5 +276,4 @@ def node_files(schema: Schema, options: Options) -> list[Path]:
         tables += [own.table, getattr(own.labels, "table", None)]
         features += [own.features, own.labels]
     # A list of labels is no list of paths.
-    sources = [*filter(names_files, tables), *filter(is_path, features + labels)]
-    return [file for source in sources for file in files_of(source)]
+    return [*filter(names_files, tables), *filter(is_path, features + labels)]

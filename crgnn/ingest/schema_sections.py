@@ -15,7 +15,12 @@ from crgnn.tables.table import Column
 from crgnn.tables.text_layout import SEPARATORS
 from crgnn.wording import option
 
-SEPARATOR_NAMES = {mark: mark for mark in SEPARATORS} | {"tab": "\t", "\\t": "\t", "space": " "}
+SEPARATOR_NAMES = {mark: mark for mark in SEPARATORS} | {
+    "tab": "\t",
+    "\\t": "\t",
+    "space": " ",
+    "::": "::",
+}
 FEATURE_KEYS = (
     "feature_columns", "ignore_columns", "categorical_columns", "text_columns", "list_columns"
 )  # fmt: skip
@@ -25,11 +30,17 @@ _CHOICES: dict[str, Iterable[str]] = {
     "separator": SEPARATOR_NAMES,
     "decimal": ".,",
     "unknown_nodes": ("error", "drop", "add"),
+    "odd_ids": ("error", "drop", "keep"),
+    "label_separator": (*lists.MARKS, "none"),
     "format": file_formats.NAMES,
     "formats": numbers.FORMATS | dates.FORMATS | lists.FORMATS,
     "columns": (*USED_KINDS, IGNORE),
 }
-_ADVICE = {"separator": ", ; | tab or space", "decimal": "a point or a comma"}
+_ADVICE = {
+    "separator": ", ; | :: tab or space",
+    "label_separator": ", ; | or none",
+    "decimal": "a point or a comma",
+}
 
 
 @dataclass(kw_only=True)
@@ -44,6 +55,7 @@ class Section:
     header: bool | None = None
     decimal: str | None = None
     day_first: bool | None = None
+    odd_ids: str | None = None
     formats: dict[str, str] = field(default_factory=dict)  # How each column's cells are parsed.
 
     def __post_init__(self) -> None:
@@ -66,7 +78,8 @@ class Section:
 @dataclass(kw_only=True)
 class EdgeSection(Section):
     COLUMN_KEYS = (
-        "source_column", "target_column", "weight_column", "relation_column", "time_column"
+        "source_column", "target_column", "weight_column", "relation_column", "time_column",
+        "is_edge_column",
     )  # fmt: skip
 
     format: str | None = None
@@ -78,6 +91,8 @@ class EdgeSection(Section):
     weights: bool | None = None
     relation_column: Column | None = None
     time_column: Column | None = None
+    is_edge_column: Column | None = None
+    all_edges: bool | None = None  # Whether every row is one, whatever its label.
     bipartite: tuple[str, str] | None = None  # The two columns' sets, if they share no id.
 
     def __post_init__(self) -> None:
@@ -93,6 +108,10 @@ class LabelSection(Section):
 
     id_column: Column | None = None
     label_column: Column | None = None
+    label_separator: str | None = None
+    missing_labels: list[Column] = field(default_factory=list)
+    # By column of labels or keys: the doubtful values that stand for none.
+    missing: dict[str, list[str]] = field(default_factory=dict)
 
 
 @dataclass(kw_only=True)
@@ -121,6 +140,7 @@ class Schema:
     edges: list[EdgeSection]
     nodes: dict[str, NodeSection] = field(default_factory=dict)  # In the order of the graph.
     directed: bool | None = None
+    repeated: str | None = None
 
 
 def as_dict(value: Any) -> Any:
@@ -148,7 +168,7 @@ def refuse(given: Mapping[str, Any], why: str) -> None:
 
 def normalised(key: str, value: Any) -> Any:
     """One column may stand for a list of them, and two types may be one text, as in "a,b"."""
-    if key in FEATURE_KEYS:
+    if key in (*FEATURE_KEYS, "missing_labels"):
         return [value] if isinstance(value, Column) else list(value)
     if key == "classes":
         names = value.split(",") if isinstance(value, str) else value

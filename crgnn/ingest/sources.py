@@ -16,6 +16,7 @@ from crgnn.ingest.schema_sections import (
     as_dict,
 )
 from crgnn.tables.ids import id_cells
+from crgnn.tables.numbers import read_numbers
 from crgnn.tables.table import NoSuchColumn, Storage, Table
 from crgnn.wording import UNNAMED, spelling_options
 
@@ -43,6 +44,7 @@ class Source(Generic[S]):
     table: Table | None = None
     numbered: "Numbered | None" = None  # Nodes or edges that another format has numbered.
     earlier: dict[str, Any] = field(default_factory=dict)  # A saved model's choices.
+    pointed: dict[int, str] = field(default_factory=dict)  # The ".0" that id columns had.
     stated: list[str] = field(default_factory=list)  # The keys that were given, not inferred.
 
     def __post_init__(self) -> None:
@@ -78,6 +80,10 @@ class EdgeSource(Source[EdgeSection]):
     def endpoints(self) -> list[int]:
         return [at for at in map(self.find, ("source", "target")) if at is not None]
 
+    def are_edges(self, rows: Table) -> Any:
+        """Of some of its rows, since a row may only name a node, or a pair that is not linked."""
+        return True if (at := self.find("is_edge")) is None else read_numbers(rows, at) > 0
+
     def where(self, row: int, side: int) -> str:
         return self.rows.where(row, None if self.is_converted else self.endpoints[side])
 
@@ -86,6 +92,7 @@ class EdgeSource(Source[EdgeSection]):
 class NodeSource(Source[NodeSection]):
     labels: Source[LabelSection] | None = None
     fitted: FittedColumns | None = None
+    may_guess_label: bool = True
     notes: list[str] = field(default_factory=list)
 
 
@@ -101,6 +108,7 @@ class Sources:
     edges: list[EdgeSource]
     nodes: dict[str, NodeSource]
     directed: bool
+    repeated: str | None  # If none was chosen, repeats add up.
     storage: Storage | None
     notes: list[str]
     bipartite_sets: "NodeTypes | None" = None  # Those that the nodes' own attribute marks.
@@ -116,7 +124,12 @@ class Sources:
     def schema(self) -> Schema:
         edges = [self.whole] if self.whole else [own.section for own in self.edges]
         names = self.whole.types if self.whole and self.whole.types else self.nodes
-        return Schema(edges, {name: self.nodes[name].section for name in names}, self.directed)
+        return Schema(
+            edges,
+            {name: self.nodes[name].section for name in names},
+            self.directed,
+            self.repeated or "sum",
+        )
 
 
 @contextmanager

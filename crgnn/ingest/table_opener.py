@@ -17,7 +17,7 @@ from crgnn.ingest.schema_sections import (
 from crgnn.optional import is_instance
 from crgnn.tables.file_sets import files_of, is_path, name_of, names_files
 from crgnn.tables.parts import join_parts
-from crgnn.tables.readers import is_frame, read_files, table_of_frame, with_plain_lists
+from crgnn.tables.readers import is_frame, read_files, table_of_frame, with_plain_columns
 from crgnn.tables.table import Storage, Table
 from crgnn.wording import listed
 
@@ -36,7 +36,7 @@ class TableOpener:
         if is_frame(source):
             tables = [table_of_frame(source, role, keyed=keyed)]
         elif names_files(source):
-            tables = self._read(files_of(source), section, keyed)
+            tables = self._read(files_of(source), section, role)
         else:
             kind = type(source).__name__
             raise TypeError(f"the {role} table must be a path or a data frame, not {kind}")
@@ -55,18 +55,19 @@ class TableOpener:
         own = label_section(section) if data == "labels" else section
         return self.keyed(own, data[:-1]).top if own and own.table is not None else []
 
-    def _read(self, files: list[Path], section: Section, keyed: bool) -> list[Table]:
+    def _read(self, files: list[Path], section: Section, role: str) -> list[Table]:
         given = section.format if isinstance(section, EdgeSection) else None
+        given, keyed = None if given == "matrix" else given, role != "edge"
         suffixes = {path: file_formats.suffix_of(path, given) for path in files}
         separator = section.separator and SEPARATOR_NAMES[section.separator]
-        tables = read_files(suffixes, keyed, separator, self.storage, self.notes)
+        tables = read_files(suffixes, role, separator, self.storage, self.notes)
         tables = [table for table in tables if len(table)] or [t for t in tables if t.columns][:1]
         if not tables:
             raise ValueError(f"{name_of(files)} has no rows")
         if len(tables) > 1:
             has_header = partial(part_has_header, section=section, first=tables[0], keyed=keyed)
             tables = join_parts(tables, has_header, self.notes)
-        return list(map(with_plain_lists, tables))
+        return list(map(with_plain_columns, tables))
 
 
 def label_section(nodes: NodeSection) -> LabelSection | None:
@@ -80,6 +81,9 @@ def label_section(nodes: NodeSection) -> LabelSection | None:
     return LabelSection(
         table=labels,
         separator=nodes.separator,
+        odd_ids=nodes.odd_ids,
+        label_separator=nodes.label_separator,
+        missing_labels=nodes.missing_labels,
         header=nodes.labels_header,
         id_column=nodes.id_column if nodes.table is None else None,
         label_column=nodes.label_column,

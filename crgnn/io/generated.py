@@ -28,4 +28,4 @@ def generated_graph(num_nodes: int = 3000, num_classes: int = 6, num_features: i
     documents = np.repeat(np.arange(num_nodes), _WORDS_PER_NODE)
     words = draw(documents, num_features, _TOPICAL_WORDS, skew=1.5)
     counts = sp.csr_array((np.ones(len(words)), (documents, words)), (num_nodes, num_features))
-    return Graph([sources, targets], counts > 0, labels=labels)
+    return Graph([sources, targets], counts > 0, labels=labels, repeated="max")

@@ -51,6 +51,7 @@ def _model_2_to_3(tensors: Tensors, old: Json) -> tuple[Tensors, Json]:
         "module": _group(tensors, "encoder."),
         "task_tensors": _group(tensors, "task."),
         "basis": _if_there(tensors, "smoothing.basis"),
+        "schema": {"repeated": "max"},
     }
 
 

@@ -38,7 +38,8 @@ def _with_random_splits(graph: Graph, train: float, validation: float, count: in
 
 def _heterophilous(name: str, file: str, count: int) -> Graph:
     with np.load(_files(name, _HETEROPHILOUS, f"data/{file}.npz")[0]) as arrays:
-        graph = Graph(arrays["edges"].T, arrays["node_features"], labels=arrays["node_labels"])
+        edges, features, labels = (arrays[n] for n in ("edges", "node_features", "node_labels"))
+        graph = Graph(edges.T, features, labels=labels, repeated="max")
         masks = zip(*(arrays[f"{part}_masks"] for part in ("train", "val", "test")), strict=True)
         splits = [Split(*map(np.flatnonzero, parts)) for parts in masks]
     return changed(graph, splits=splits[:count])
@@ -70,7 +71,9 @@ def _titles() -> Graph:
     with tempfile.TemporaryDirectory() as folder:  # A line is an id, a space and a title.
         table = pa.table(list(zip(*rows, strict=True)), ["id", "title"])
         pyarrow.parquet.write_table(table, nodes := f"{folder}/titles.parquet")
-        graph = load(edges, nodes, labels=labels, format="adjlist", unknown_nodes="drop")
+        graph = load(
+            edges, nodes, labels=labels, format="adjlist", unknown_nodes="drop", repeated="max"
+        )
     assert graph.labels is not None
     return changed(graph, splits=[random_split(graph.labels, seed) for seed in range(3)])
 

@@ -2,7 +2,7 @@
 
 import re
 
-from crgnn.tables.table import words_of
+from crgnn.tables.table import DECLARED, words_of
 
 _ENDPOINTS = {
     "source": "target",
@@ -26,6 +26,7 @@ _THINGS = _FILLERS | set(
 _COUNTERS = {"index", "idx", "level0", "row", "rowid", "rownumber", "rank", "no", "nr", "x"}
 _RELATIONS = {"relation", "relationship", "rel", "predicate", "interaction", "metaedge", "r", "p"}
 _LABELS = {"label", "labels", "class", "classes", "target", "targets", "truth", "gnd"}
+_AROUND_LABELS = {"y", "ml", "node", "true", "ground", "gold", "id", "name"}
 
 
 def _core(name: str) -> str:
@@ -83,8 +84,24 @@ def is_weight_name(name: str) -> bool:
     return "".join(words_of(name)) in ("weight", "weights", "edgeweight")
 
 
+def is_link_name(name: str) -> bool:
+    """Of a column that says whether a pair is an edge."""
+    stem = "".join(word for word in words_of(name) if word not in ("is", "has"))
+    return stem in ("edge", "link", "linked", "connected", "exists", "edgelabel", "linklabel")
+
+
 def is_relation_name(name: str) -> bool:
     return not _RELATIONS.isdisjoint(words_of(name))
+
+
+def declared(name: str, what: str) -> str:
+    """The `kind` of a column or the `type` of its ids, if its name declares that."""
+    return (((found := DECLARED.search(name)) and found[what]) or "").lower()
+
+
+def is_plain_label_name(name: str, header: list[str]) -> bool:
+    """Such as class, ml_target and ground_truth, but not travel_class."""
+    return is_label_name(name, header) and {*words_of(name)} <= _LABELS | _AROUND_LABELS
 
 
 def is_label_name(name: str, header: list[str]) -> bool:

@@ -25,9 +25,12 @@ _SHAPE = re.compile(
     r"(?=$|(,? |T)\d\d?:\d\d)",
     re.IGNORECASE,
 )
-# Zones are left out, and so are the seconds of a feature.
+# A feature leaves out the seconds and the zone, and the time of an edge does not.
 _CLOCK = r"(?i)(?:,? |T)(?P<hour>[01]?\d|2[0-4]):(?P<minute>[0-5]\d)[\d:.,]*\pZ?(?P<half>[ap]m)?.*$"
 _SECONDS = r"\d:\d\d:(?P<second>\d\d(?:\.\d+)?)"
+_AFTER_CLOCK = r"\d:\d\d[\d:.,]*\pZ?(?i:[ap]m)?\pZ?"
+_OFFSET = _AFTER_CLOCK + r"(?:UTC|GMT)?(?P<sign>[+-])(?P<hours>\d\d?):?(?P<minutes>\d\d)?"
+ZONE_NAME = _AFTER_CLOCK + r"\b(?P<zone>[A-Z]{3,5}|[A-Z]\w+/\w+)$"
 _MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)"
 # Times that are recognised, but not read.
 _OTHER_TIMES = re.compile(
@@ -89,7 +92,13 @@ def read_dates(table: Table, at: int, to_the_second: bool = False) -> np.ndarray
     times = fitting[0][rows] + _seconds_of_day(cells)
     if to_the_second:
         (seconds,) = pc.extract_regex(cells, _SECONDS).flatten()
+        signs, *parts = pc.extract_regex(cells, _OFFSET).flatten()
+        hours, minutes = (
+            pc.utf8_lpad(own, 1, "0").cast(pa.int64()).fill_null(0).to_numpy() for own in parts
+        )
+        is_west = pc.equal(signs, "-").fill_null(False).to_numpy()
         times += seconds.cast(pa.float64()).fill_null(0).to_numpy()
+        times += np.where(is_west, 1, -1) * (3600 * hours + 60 * minutes)
     return times
 
 

@@ -14,6 +14,7 @@ from crgnn.runtime.memory import require_memory
 GZIP = b"\x1f\x8b"
 LONGEST_ROW = 1 << 24  # Bytes. Arrow parses blocks of this size.
 _CHUNK_BYTES, _FIRST_LINES = 1 << 26, 200
+_SURELY_FITS, _HIGHEST_RATIO = 1 << 27, 300  # Tables pack 3 to 30 times, and gzip up to 1,000.
 _MEMORY_PER_BYTE = 6  # The text, its cells with their offsets, and a trimmed copy of them.
 # Up to a quote that opens a cell and is not closed. One as in 5" disk opens nothing.
 _OPENING = rb"(?:(?<![^,;|\t\x01\n\xbf])|(?<=[,;|\t] ))"
@@ -50,8 +51,9 @@ def read_bytes(path: Path, budget: int | None = None) -> bytes:
     if not data.startswith(GZIP):
         return data
     unpacked = io.BytesIO()
-    with unpacking(path), gzip.open(io.BytesIO(data)) as file:
+    with unpacking(path), gzip.open(packed := io.BytesIO(data)) as file:
         while unpacked.write(file.read(_CHUNK_BYTES)):
+            _check_ratio(path, unpacked.tell(), packed.tell())
             require_memory(f"reading {path}", _MEMORY_PER_BYTE * unpacked.tell(), budget=budget)
     return unpacked.getvalue()
 
@@ -71,6 +73,7 @@ def stretches(path: Path, size: int | None, quoted: bool = True) -> Iterator[Str
                 top += file.readline(max(LONGEST_ROW - len(top), 0))
             data = _whole_rows(file, top + file.read(max(size - len(top), 0)), quoted)
             done = min(raw.tell(), length - 1) / length if file.peek(1) else 1
+            _check_ratio(path, file.tell(), raw.tell())
             if done < 1 and not data.endswith(b"\n"):
                 raise ValueError(
                     f"{path} has {LONGEST_ROW >> 20} MB without a line feed: save it with one at "
@@ -78,6 +81,19 @@ def stretches(path: Path, size: int | None, quoted: bool = True) -> Iterator[Str
                 )
             yield Stretch(data, lines, done)
             lines += data.count(b"\n")
+
+
+def _check_ratio(path: Path, unpacked: int, packed: int) -> None:
+    if unpacked > max(_SURELY_FITS, _HIGHEST_RATIO * packed):
+        size = unpacked / packed * path.stat().st_size
+        raise ValueError(
+            f"{path} unpacks to over {_HIGHEST_RATIO} times its size, which would be "
+            f"{size / 1e9:,.1f} GB: unpack it first if that is meant"
+        )
+
+
+def ends_in_quotes(data: bytes) -> bool:
+    return bool(_CLOSED.match(data).end() < len(data))
 
 
 def _whole_rows(file: Any, start: bytes, quoted: bool) -> bytes:

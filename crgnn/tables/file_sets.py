@@ -69,9 +69,11 @@ def _in_order(paths: Iterable[Path]) -> list[Path]:
 
 
 def _is_hidden(name: str) -> bool:
-    """As _SUCCESS, checksums and manifests are."""
+    """As _SUCCESS, checksums and manifests are, but not the partition _day=1."""
     endings = (".crc", ".metadata", "manifest", "_$folder$")
-    return name.startswith((".", "_")) or name.endswith(endings)
+    return (
+        name.startswith(".") or (name.startswith("_") and "=" not in name) or name.endswith(endings)
+    )
 
 
 def are_named_alike(a: Path, b: Path) -> bool:

@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from crgnn.tables.table import TEXT, Storage, Table
-from crgnn.wording import counted, quoted
+from crgnn.wording import counted, option, quoted
 
 # Hashing is most of the time of reading, and Arrow does it on one thread. Each part holds most ids.
 _MOST_PARTS, _LEAST_CELLS_A_PART = 4, 1 << 18
@@ -22,6 +22,7 @@ _MOST_IDS_COMPARED = 1 << 20
 BETWEEN_IDS = r"[\s,;:|\[\]{}'\"]+"  # In one cell, as in 0: 1 and [1, 2].
 
 _INTEGER = re.compile(r"0|-?[1-9][0-9]{0,18}")
+WITH_A_POINT = r"^(-?\d+)\.0+$"  # How pandas saves an integer in a column with a gap.
 NO_IDS = pa.chunked_array([], pa.int64())
 
 Cells: TypeAlias = pa.Array | pa.ChunkedArray
@@ -122,6 +123,18 @@ def matches(cells: Cells, values: list[str]) -> Iterator[pa.Array]:
     return (pc.index_in(chunk.cast(kind), wanted, skip_nulls=True) for chunk in chunks)
 
 
+def rows_with(cells: Cells, values: list[str]) -> Iterator[np.ndarray]:
+    """Those that have one of a few values, a chunk at a time."""
+    start = 0
+    for found in matches(cells, values):
+        yield start + np.flatnonzero(found.is_valid().to_numpy(zero_copy_only=False))
+        start += len(found)
+
+
+def without_points(ids: Cells) -> Cells:
+    return pc.replace_substring_regex(ids, WITH_A_POINT, r"\1")
+
+
 def occurrences(cells: Cells, values: list[str]) -> np.ndarray:
     """How often a column has each of a few distinct values."""
     found = (places.drop_null().to_numpy() for places in matches(cells, values))
@@ -174,20 +187,21 @@ def natural_order(ids: pa.Array) -> np.ndarray:
     return pc.sort_indices(pa.table(keys), [(key, "ascending") for key in keys]).to_numpy()
 
 
-def describe_oddities(ids: Cells) -> list[str]:
+def describe_oddities(ids: Cells, as_typed: bool) -> list[str]:
     """Ids are never corrected, so those that look like slips are pointed out."""
     if (ids := ids[:_MOST_IDS_COMPARED]).type != TEXT:
         return []
     worded = ids.filter(pc.invert(pc.ascii_is_decimal(ids)))
+    floats = worded.filter(pc.ends_with(worded, ".0"))
+    twice = floats.filter(pc.is_in(without_points(floats), ids)) if len(floats) else floats
+    if len(twice) and not as_typed:
+        raise ValueError(
+            f"the id {quoted(twice[0].as_py())} also occurs without its .0: write them alike, or "
+            f"pass {option('odd_ids', 'keep')} if they are two nodes"
+        )
     if 0 < 2 * len(worded) < len(ids):
         count, example = counted(len(worded), "id"), quoted(worded[0].as_py())
         return [f"most ids are whole numbers; kept {count} of another form, such as {example}"]
-    floats = worded.filter(pc.ends_with(worded, ".0"))
-    if len(floats) and len(
-        floats := floats.filter(pc.is_in(pc.utf8_slice_codeunits(floats, 0, -2), ids))
-    ):
-        count, example = counted(len(floats), "id"), quoted(floats[0].as_py())
-        return [f"kept {count} such as {example} apart from the same without .0"]
     plain = _is_ascii(worded)
     alike = pc.ascii_lower(worded) if plain else pc.utf8_lower(pc.utf8_normalize(worded, "NFKC"))
     if alike.equals(worded):

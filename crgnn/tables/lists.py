@@ -35,7 +35,7 @@ def inside_brackets(cell: str) -> str | None:
     return found[found.lastindex or 0] if found else None
 
 
-def items_of(cell: str, mark: str) -> list[str]:
+def items_of(cell: str, mark: str, keep_na: bool = False) -> list[str]:
     """Those of a list in brackets, or those between the marks."""
     inner = inside_brackets(cell) if cell[:1] != "(" or cell[1:2] in "'\"" else None
     if inner is None:
@@ -44,7 +44,11 @@ def items_of(cell: str, mark: str) -> list[str]:
         items = [_unescaped(single or double) for single, double in _QUOTED.findall(inner)]
     else:
         items = next(csv.reader([" ".join(inner.split())], skipinitialspace=True))
-    return [item for item in map(str.strip, items) if not is_missing(item)]
+    return [
+        item
+        for item in map(str.strip, items)
+        if not is_missing(item) or (keep_na and item.lower() == "na")
+    ]
 
 
 def format_of(mark: str) -> str:
@@ -54,7 +58,7 @@ def format_of(mark: str) -> str:
 def split_cells(column: pa.ChunkedArray, mark: str) -> pa.LargeListArray:
     """Each cell's items. A cell that repeats is split once."""
     cells = column.combine_chunks().dictionary_encode()
-    items = [items_of(cell, mark) for cell in cells.dictionary.to_pylist()]
+    items = [items_of(cell, mark, True) for cell in cells.dictionary.to_pylist()]
     return pa.array(items, pa.large_list(TEXT)).take(cells.indices)
 
 
@@ -81,7 +85,7 @@ def mark_of(cells: Sequence[str]) -> str | None:
         moving = sum(item in leading for item in later) / len(later)
         words = np.mean([len(item.split()) for items in lists for item in items])
         terse = words < 3 and 4 * len(later) > len(lists) and len(set(map(len, lists))) > 1
-        if moving >= 0.5 or (mark != "," and (moving >= 0.1 or terse)):
+        if _stand_anywhere(lists) if mark == "," else moving >= 0.1 or terse:
             return mark
     return None
 
@@ -101,7 +105,19 @@ def _are_lists_of_labels(cells: list[str], mark: str) -> bool:
     later = [item for items in found for item in items[1:]]
     # Bins such as [0, 10] and [10, 20] share their ends, but all have two.
     are_bins = all(len(items) == 2 and all(map(is_number, items)) for items in found)
-    return bool(later) and not are_bins and 2 * sum(map(leading.__contains__, later)) > len(later)
+    moves = bool(later) and 2 * sum(map(leading.__contains__, later)) > len(later)
+    return (
+        moves and not are_bins and (mark != "," or _stand_anywhere([*found, *([c] for c in cells)]))
+    )
+
+
+def _stand_anywhere(lists: list[list[str]]) -> bool:
+    """Whether items between commas change places. Illinois may stand alone, but Springfield not."""
+    longer = [items for items in lists if len(items) > 1]
+    first, later = {own[0] for own in lists if own}, [item for own in longer for item in own[1:]]
+    elsewhere = {*later, *(own[0] for own in lists if len(own) == 1)}
+    moving = sum(item in first for item in later), sum(own[0] in elsewhere for own in longer)
+    return 2 * moving[0] >= len(later) and 2 * moving[1] >= len(longer)
 
 
 def _is_plainly_a_list(cell: str) -> bool:

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 
 import numpy as np
 import pyarrow as pa
@@ -56,7 +56,9 @@ def decimal_mark(cells: Iterable[str], separator: str) -> str | None:
 
 def format_shown(cells: pa.ChunkedArray) -> str | None:
     """That of a column's decimal mark. It is None if its cells fit both, and "" if none has one."""
-    chunks = [chunk for chunk in cells.chunks if chunk.type == TEXT and _may_have_marks(chunk)]
+    chunks = [
+        chunk for chunk in cells.chunks if chunk.type == TEXT and may_contain(chunk, b".", b",")
+    ]
     has_marks = False
     for chunk in [chunk[:_DECIDING_CELLS] for chunk in chunks[:1]] + chunks:
         marked = chunk.filter(pc.match_substring_regex(chunk, r"\d[.,]|[.,]\d"))
@@ -68,10 +70,21 @@ def format_shown(cells: pa.ChunkedArray) -> str | None:
     return None if has_marks else ""
 
 
-def _may_have_marks(cells: pa.Array) -> bool:
-    """From the bytes, which takes a fiftieth of the time of a search in the cells."""
-    data = cells.buffers()[2]
-    return data is not None and any(map(data.to_pybytes().__contains__, (b".", b",")))
+def may_contain(cells: pa.Array, *signs: bytes) -> bool:
+    """From the bytes of text, which takes a small part of the time of a search in the cells."""
+    _, offsets, data = cells.buffers()
+    if not len(cells) or data is None:
+        return False
+    start, stop = np.frombuffer(offsets, np.int64)[[cells.offset, cells.offset + len(cells)]]
+    return any(map(data[start:stop].to_pybytes().__contains__, signs))
+
+
+def takes_na_as_a_value(values: Collection[str]) -> bool:
+    """As Namibia's code: if gaps are left empty, or the other values are such codes too."""
+    words = [value for value in values if not is_missing(value)]
+    codes = [w for w in words if re.fullmatch("[A-Z]{2,4}|[A-Z][a-z]", w) and w.upper() != "NO"]
+    are_codes = 2 * len(codes) > len(words) > 1 and any(len(code) == 2 for code in codes)
+    return "" in values or are_codes
 
 
 def missing_cells(cells: pa.ChunkedArray) -> pa.ChunkedArray:

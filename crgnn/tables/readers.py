@@ -59,12 +59,12 @@ def table_of_frame(frame: Any, role: str, *, keyed: bool) -> Table:
 
 def table_of(source: str, named_cells: NamedCells, index_levels: int = 0) -> Table:
     """From Arrow arrays, or anything that converts to one."""
-    return with_plain_lists(_table(source, named_cells, index_levels))
+    return with_plain_columns(_table(source, named_cells, index_levels))
 
 
 def read_files(
     files: dict[Path, str],
-    keyed: bool,
+    role: str,
     separator: str | None,
     storage: Storage | None,
     notes: list[str],
@@ -79,10 +79,10 @@ def read_files(
     def chunks() -> Iterator[Table]:
         progress, is_first = Progress(f"reading {first}", sum(sizes)), True
         for (path, suffix), size in zip(files.items(), sizes, strict=True):
-            read, before = _chunks(path, suffix, keyed, separator, storage, notes), 0.0
+            read, before = _chunks(path, suffix, role, separator, storage, notes), 0.0
             for chunk, done in read:
                 if storage and is_first and len(chunk):
-                    storage.expect(chunk, sum(sizes) / (size * done), keyed)
+                    storage.expect(chunk, sum(sizes) / (size * done), role == "node")
                     is_first = False
                 yield replace(chunk, files=(path,))
                 progress.advance(size * (done - before))
@@ -101,7 +101,7 @@ def _of_one_file(chunks: list[Table]) -> Table:
 def _chunks(
     path: Path,
     suffix: str,
-    keyed: bool,
+    role: str,
     separator: str | None,
     storage: Storage | None,
     notes: list[str],
@@ -111,6 +111,7 @@ def _chunks(
         if suffix in suffixes:
             raise ValueError(f"{path} is {what}")
     size, budget = (storage.chunk_bytes, storage.budget) if storage else (None, None)
+    keyed = role != "edge"
     with path.open("rb") as file:
         start = file.read(len(PARQUET))
     if size and start == PARQUET:
@@ -127,7 +128,7 @@ def _chunks(
         yield from _parquet_chunks(path, pa.BufferReader(first.data), keyed, None)
     elif suffix not in JSON:
         yield from text_chunks(path, chain([first], rest), size, separator, notes)
-    elif keyed and first.done == 1 and (cells := _cells_by_id(first.data)):
+    elif keyed and first.done == 1 and (cells := _cells_by_id(first.data, role)):
         yield _table(str(path), cells), 1
     else:
         for own in (own for own in chain([first], rest) if not own.data.isspace()):
@@ -191,6 +192,10 @@ def _json_cells(path: Path, stretch: Stretch) -> NamedCells:
         try:
             reading = pyarrow.json.ReadOptions(block_size=_JSON_BLOCK_BYTES)
             table = pyarrow.json.read_json(pa.BufferReader(data), reading)
+            if dated := [own.name for own in table.schema if pa.types.is_timestamp(own.type)]:
+                as_typed = pyarrow.json.ParseOptions(pa.schema(dict.fromkeys(dated, pa.string())))
+                again = pyarrow.json.read_json(pa.BufferReader(data), reading, as_typed)
+                table = again.select(table.column_names)
         except pa.ArrowException:  # It names no line, and some versions refuse a record of 1 MB.
             return _cells_of_records(path, data, lambda: list(_records_by_line(stretch)))
         nested = all(pa.types.is_nested(cells.type) for cells in table.columns)
@@ -201,8 +206,8 @@ def _json_cells(path: Path, stretch: Stretch) -> NamedCells:
     return list(zip(table.column_names, table.columns, strict=True))
 
 
-def _cells_by_id(data: bytes) -> NamedCells | None:
-    """From one object, from each id to its label or its list of labels."""
+def _cells_by_id(data: bytes, role: str) -> NamedCells | None:
+    """From one object, from each id to a value or a list of them."""
     try:
         found = json.loads(data) if data.lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"{") else {}
     except (ValueError, RecursionError):  # It may have a record on each line.
@@ -214,6 +219,12 @@ def _cells_by_id(data: bytes) -> NamedCells | None:
     )
     if len(lists) < 2 or by_column or any(isinstance(label, list | dict) for _, label in pairs):
         return None
+    if role == "node" and any(isinstance(own, list) for own in found.values()):
+        are_tags = all(
+            len({*own}) == len(own) and float not in map(type, own) for own in lists.values()
+        )
+        tags = ("values:string[]", [list(map(str, own)) for own in lists.values()])
+        return [("id", [*lists]), tags if are_tags else ("values", [*lists.values()])]
     return list(zip(("id", "label"), map(list, zip(*pairs, strict=True)), strict=True))
 
 
@@ -251,14 +262,22 @@ def _as_text(value: Any) -> str | None:
 def _plain(cells: pa.ChunkedArray) -> pa.ChunkedArray:
     if pa.types.is_dictionary(cells.type):
         cells = cells.cast(cells.type.value_type)
+    if cells.type == pa.string_view():  # Older versions of Arrow cannot cast it.
+        cells = pa.chunked_array([own.to_numpy(zero_copy_only=False) for own in cells.chunks], TEXT)
+    if getattr(cells.type, "extension_name", "") == "arrow.uuid":
+        cells = _to_arrow([_as_text(value) for value in cells.to_pylist()])
     return pc.utf8_trim_whitespace(cells.cast(TEXT)) if cells.type in (pa.string(), TEXT) else cells
 
 
-def with_plain_lists(table: Table) -> Table:
-    """Lists of numbers of one length become a column for each element, and lists of tags text."""
+def with_plain_columns(table: Table) -> Table:
+    """Lists of numbers of one length become a column for each element, and lists of tags text.
+
+    Decimals that are all whole, as a database's ids are, become integers.
+    """
     lists = (pa.ListType, pa.LargeListType, pa.FixedSizeListType)
     widths = {at: _width(c) for at, c in enumerate(table.columns) if isinstance(c.type, lists)}
-    if not widths or table.header is None:
+    widths |= {at: 0 for at, cells in enumerate(table.columns) if _are_whole_decimals(cells)}
+    if not (widths := dict(sorted(widths.items()))) or table.header is None:
         return table
 
     def spread(chunk: Table) -> Table:
@@ -277,6 +296,17 @@ def with_plain_lists(table: Table) -> Table:
     return replace(table, columns=columns, header=header)
 
 
+def _are_whole_decimals(cells: pa.ChunkedArray) -> bool:
+    if not pa.types.is_decimal(cells.type):
+        return False
+    try:
+        for chunk in cells.chunks:
+            chunk.cast(pa.int64())
+    except pa.ArrowInvalid:
+        return False
+    return True
+
+
 def _width(lists: pa.ChunkedArray) -> int:
     """Of numeric vectors, or else 0."""
     if not pa.types.is_primitive(lists.type.value_type):
@@ -289,6 +319,8 @@ def _width(lists: pa.ChunkedArray) -> int:
 
 
 def _spread(lists: pa.ChunkedArray, width: int) -> list[pa.ChunkedArray]:
+    if pa.types.is_decimal(lists.type):
+        return [lists.cast(pa.int64())]
     if width:
         return [pc.list_element(lists, at) for at in range(width)]
     is_text = lists.type.value_type in (pa.string(), TEXT)

@@ -20,6 +20,11 @@ from crgnn.wording import listed, quoted
 
 TEXT = pa.large_string()
 _COUNTED_ROWS, _ROWS_A_BLOCK = 1_000, 1 << 14
+# How RecBole's and Neo4j's headers declare a column's type, as in age:int or :START_ID(Person).
+DECLARED = re.compile(
+    r"(?i):(?P<kind>token|token_seq|float|float_seq|int|long|short|byte|double|boolean|string(\[])?"
+    r"|date|datetime)$|(?:(?<=_ID)|(?<=:ID))\((?P<type>[^()]+)\)$"
+)
 Column = str | int  # A name, or a position from 1; negative ones count from the end.
 Locate = Callable[[int], str]  # A row's file and line.
 
@@ -53,6 +58,7 @@ def folded(name: str) -> str:
 
 def words_of(name: str) -> list[str]:
     """["from", "node", "id"] for FromNodeId, from_node_id and "From node ID"."""
+    name = DECLARED.sub("", name)
     return re.findall(r"[^\W\d_]+|\d+", folded(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name)))
 
 
@@ -105,6 +111,9 @@ class Table:
     def find(self, column: Column) -> int:
         """The index of a column. A name in the header comes before a position."""
         named = self.positions.get(folded(column), []) if isinstance(column, str) else []
+        if not named and not is_position(column):
+            bare = (folded(DECLARED.sub("", name)) for name in self.names)
+            named = [at for at, name in enumerate(bare) if name == folded(str(column))]
         if len(named) > 1:
             named = [at for at in named if self.names[at] == column] or named
         if len(named) > 1:

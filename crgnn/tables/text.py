@@ -17,20 +17,22 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from crgnn.tables import text_layout as layout
-from crgnn.tables.file_bytes import LONGEST_ROW, Stretch, stretches
+from crgnn.tables.file_bytes import LONGEST_ROW, Stretch, ends_in_quotes, stretches
 from crgnn.tables.numbers import decimal_mark
 from crgnn.tables.table import TEXT, Table
 from crgnn.wording import counted, option, quoted
 
 _SAMPLED_LINES = 100
 _ATTRIBUTES = re.compile(rb" \{(?:.*?'weight': ([^,}]+))?.*\}")
-_MOST_ROWS_IN_A_CELL = 4  # An address may have a few lines with a row's number of commas.
+_TRIPLES = re.compile(rb"(\s*#.*\n)*\s*(<\S+>|_:\S+)[ \t]+<\S+>[ \t]+.*\.\s*\n")
 
 Repair = Callable[[bytes], bytes]  # It keeps the number of lines.
 
 
 class UnevenRowsError(ValueError):
     """A row has another number of cells than the table."""
+
+    rows: list[list[str]]  # The file's first.
 
 
 def text_chunks(
@@ -44,7 +46,7 @@ def text_chunks(
     for number, stretch in enumerate(given):
         with naming_faults(path, stretch):
             file = file or _TextFile.find(path, size, stretch.data, separator, notes)
-            table, found = file.parse(stretch, number, notes), file.layout
+            table, found = file.parse(stretch, number), file.layout
         skipped = table.rows_equal_to([""] * found.width)
         if b"#" in stretch.data or b"%" in stretch.data:
             marked = pc.match_substring_regex(table.columns[0], f"^(?:{found.comment_pattern})")
@@ -66,14 +68,21 @@ class _TextFile:
     repairs: list[Repair]
     layout: layout.Layout
     decimal: str | None
+    separator: str  # As the file has it, before the repairs.
 
     @classmethod
     def find(
         cls, path: Path, size: int | None, data: bytes, given: str | None, notes: list[str]
     ) -> "_TextFile":
         head, repairs = "".join(head_of(data)).encode(), list[Repair]([_without_joined_marks])
+        has_colons = False
         if _has_attributes(head_of(head)):
             repairs.append(partial(_ATTRIBUTES.sub, _weight_alone))
+        if are_triples := _TRIPLES.match(head):
+            repairs, given = [*repairs, _triples_of_resources], " "
+            notes += [f"{path}: N-Triples; skipped any triple whose object is a literal"]
+        elif has_colons := given == "::" or (not given and layout.has_double_colons(head_of(head))):
+            repairs, given = [*repairs, _single_separators], "\x01"
         separator = layout.find_separator(head_of(head := _repaired(head, repairs)), given)
         if separator is None:
             raise ValueError(
@@ -84,13 +93,16 @@ class _TextFile:
         found = layout.find_layout(head_of(head), separator)
         if not found.rows:
             raise ValueError(f"{path} has no rows")
+        if are_triples:
+            found = found._replace(header=["subject", "predicate", "object"])
         if found.titles:
             title = quoted(separator.join(found.titles[0].cells).strip(separator))
             notes.append(f"{path}: skipped {counted(len(found.titles), 'title row')}, from {title}")
         decimal = decimal_mark((cell for row in found.rows for cell in row.cells), separator)
-        return cls(path, size, repairs + padding, found, decimal)
+        as_typed = "::" if has_colons else separator
+        return cls(path, size, repairs + padding, found, decimal, as_typed)
 
-    def parse(self, stretch: Stretch, number: int, notes: list[str]) -> Table:
+    def parse(self, stretch: Stretch, number: int) -> Table:
         data, separator = _repaired(stretch.data, self.repairs), self.layout.separator
 
         def on_other_width(row: pyarrow.csv.InvalidRow) -> str:
@@ -112,11 +124,11 @@ class _TextFile:
                 pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, TEXT)),
             ).columns
         except pa.ArrowInvalid:
-            self._check_rows(stretch, notes)
+            self._check_rows(stretch)
             raise
         # A quote that is never closed swallows the rows after it.
         if has_quotes and any(pc.any(pc.match_substring(c, "\n")).as_py() for c in columns):
-            self._check_rows(stretch, notes)
+            self._check_rows(stretch)
         blanks = {b" ", b"\t"} - {separator.encode()}
         if has_quotes or not data.isascii() or any(blank in data for blank in blanks):
             columns = [pc.utf8_trim_whitespace(cells) for cells in columns]  # It copies every cell.
@@ -125,7 +137,7 @@ class _TextFile:
             columns,
             self.layout.header,
             self.decimal,
-            separator=separator if len(columns) > 1 else None,
+            separator=self.separator if len(columns) > 1 else None,
             locate=partial(self._locate, number),
         )
 
@@ -149,7 +161,7 @@ class _TextFile:
         except (OSError, ValueError, StopIteration):  # The file has changed since.
             return str(self.path)
 
-    def _check_rows(self, stretch: Stretch, notes: list[str]) -> None:
+    def _check_rows(self, stretch: Stretch) -> None:
         """Names the first line with an open quote, too many bytes or the wrong number of cells."""
         separator, width = self.layout.separator, self.layout.width
         lines, first_line = self._lines(stretch)
@@ -164,21 +176,23 @@ class _TextFile:
                     next(csv.reader(own, delimiter=separator, strict=True))
                 except csv.Error:
                     raise ValueError(f"{place}: a quote opens and is not closed") from None
-                if own[1:] and all(text.count(separator) == width - 1 for text in own):
-                    message = f"{place}: quotes join {len(own)} lines that look like rows"
-                    if len(own) > _MOST_ROWS_IN_A_CELL:
-                        raise ValueError(f"{message}; double a quote that is part of the text")
-                    notes += [message] * (not any("quotes join" in note for note in notes))
+                if _look_like_rows(own, separator, width):
+                    raise ValueError(
+                        f"{place}: quotes join {len(own)} lines that look like rows; double a "
+                        "quote that is part of the text, or save the table as Parquet"
+                    )
             if (size := len("".join(own).encode())) > LONGEST_ROW:
                 raise ValueError(
                     f"{place}: the row has {size / 2**20:,.0f} MB, and a row of a text table may "
                     f"have {LONGEST_ROW >> 20} MB; Parquet has no such limit"
                 )
             if len(cells) != width and not _is_filler(own[0], separator):
-                raise UnevenRowsError(
+                error = UnevenRowsError(
                     f"{place}: {quoted(own[0].strip())} has {counted(len(cells), 'cell')}, but the "
                     f"table has {width}, separated by {layout.SEPARATORS[separator]}"
                 )
+                error.rows = [own.cells for own in self.layout.titles + self.layout.rows]
+                raise error
 
 
 @contextmanager
@@ -213,8 +227,11 @@ def lines_of(data: bytes) -> Iterator[str]:
 
 def head_of(data: bytes) -> list[str]:
     """The first lines, with however many comments and empty ones are among them."""
-    lines, content = [], 0
+    lines, content, open_row = [], 0, ""
     for line in lines_of(data):
+        line = f"-{line}" if open_row and line.lstrip()[:1] in "#%" else line  # It is no comment.
+        if not layout.is_comment(line) and (open_row or '"' in line):
+            open_row = row if ends_in_quotes((row := open_row + line).encode()) else ""
         lines.append(line)
         content += bool(line.strip()) and not layout.is_comment(line)
         if content == _SAMPLED_LINES:
@@ -235,6 +252,15 @@ def _has_attributes(head: list[str]) -> bool:
     """As NetworkX writes them after an edge."""
     lines = [line for line in head if line.strip() and not layout.is_comment(line)]
     return bool(lines) and all(re.match(r"\S+ \S+ \{('.*)?\}\s*$", line) for line in lines)
+
+
+def _triples_of_resources(data: bytes) -> bytes:
+    """A literal is a value, and no node."""
+    return re.sub(rb'(?m)^\S+[ \t]+\S+[ \t]+".*|[ \t]*\.[ \t]*(?=\r?$)', b"", data)
+
+
+def _single_separators(data: bytes) -> bytes:
+    return data.replace(b"::", b"\x01")
 
 
 def _weight_alone(attributes: re.Match[bytes]) -> bytes:
@@ -265,6 +291,19 @@ def _trimmed_lines(data: bytes) -> bytes:
 
 def _quotes_at_separators(separator: bytes, data: bytes) -> bytes:
     return data.replace(separator + b' "', separator + b'"')
+
+
+def _look_like_rows(lines: list[str], separator: str, width: int) -> bool:
+    """A line of an address may have a row's number of commas, but does not start as a row does."""
+    shapes = [
+        re.sub(r"\d+", "0", re.sub(r"[^\W\d]+", "a", own.split(separator)[0])) for own in lines
+    ]
+    alike = [
+        own.count(separator) >= width - 1 and shape == shapes[0]
+        for own, shape in zip(lines, shapes, strict=True)
+    ]
+    is_regular = len(lines) > 4 and all(own.count(separator) == width - 1 for own in lines)
+    return is_regular or (len(lines) > 1 and lines[0].count(separator) >= width - 1 and all(alike))
 
 
 def _is_filler(line: str, separator: str) -> bool:

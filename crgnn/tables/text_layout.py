@@ -79,6 +79,17 @@ def find_separator(lines: list[str], given: str | None) -> str | None:
     return None if "|" in tied and len(tied) > 1 else best
 
 
+def has_double_colons(lines: list[str]) -> bool:
+    """As MovieLens has them between the cells, and unlike std::vector,std::map."""
+    lines = [line for line in lines if line.strip() and not is_comment(line)]
+    if len({line.count("::") for line in lines}) != 1 or "::" not in lines[0]:
+        return False
+    is_numbered = lines[-1].partition("::")[0].isdecimal()
+    return is_numbered or not any(
+        all(mark in line.strip() for line in lines) for mark in SEPARATORS
+    )
+
+
 def _are_cells(words: list[list[str]], rival: str) -> bool:
     """Whether spaces separate a header or numbers, so that the rival is a part of some cell."""
     if not any(rival in word for word in words[0]):

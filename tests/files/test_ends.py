@@ -1,5 +1,7 @@
 """Which columns of an edge table are its ends."""
 
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -68,7 +70,9 @@ def pairs_of(columns, ends):
 
 
 def read_pairs(path, **options):
-    return set(edges_of(crgnn.load(path, directed=True, **options)))
+    """The columns are drawn apart, so nothing would show that their numbers are of one type."""
+    types = {} if "_id" in Path(path).read_text()[:50] else {"types": "node"}
+    return set(edges_of(crgnn.load(path, directed=True, **types, **options)))
 
 
 def without_loops(pairs):

@@ -59,7 +59,7 @@ def test_the_printed_schema_gives_the_same_graph_with_nothing_guessed(run, flags
     Path("out").mkdir()
     assert run(f"prepare {flags} -o wanted --shards 1")[0] == 0
     assert run(f"schema {flags} -o out/g.toml")[0] == 0
-    assert tomllib.loads(run("schema out/g.toml")[1]).keys() == {"directed", "edges", "nodes"}
+    assert tomllib.loads(run("schema out/g.toml")[1]).keys() >= {"directed", "edges", "nodes"}
     for module, guess in [
         (edge_columns, "edges_have_header"),
         (id_columns, "nodes_have_header"),

@@ -40,24 +40,26 @@ def test_ids_stay_as_typed(write):
     ids = ["007", "7", "7.0", "1e3", "1000", "12345678901234567890123", "12345678901234567890124"]
     ids += ["Ann", "ann", "a b", "é", "-5"]
     rows = "".join(f"{u},{v}\n" for u, v in zip(ids, np.roll(ids, 1), strict=True))
-    assert crgnn.load(write("e.csv", rows)).ids.tolist() == sorted(ids)
+    assert crgnn.load(write("e.csv", rows), odd_ids="keep").ids.tolist() == sorted(ids)
     assert crgnn.load(write("e.csv", "10,9\n9,100\n")).ids.tolist() == ["9", "10", "100"]
 
 
 @given(
     rows=st.lists(st.tuples(st.integers(0, 9), st.integers(0, 9), st.integers(0, 3)), min_size=1),
     directed=st.booleans(),
+    repeated=st.sampled_from(["sum", "max"]),
     random=st.randoms(),
 )
-def test_repeats_keep_the_largest_weight_in_any_order(write, rows, directed, random):
+def test_repeats_are_merged_alike_in_any_order(write, rows, directed, repeated, random):
     def load():
         text = "".join(f"n{u} n{v} {w}\n" for u, v, w in rows)
-        return crgnn.load(write("e.txt", text), directed=directed, header=False)
+        return crgnn.load(write("e.txt", text), directed=directed, header=False, repeated=repeated)
 
     wanted = {}
-    for u, v, weight in sorted(rows, key=lambda row: row[2]):
-        if weight and u != v:
-            wanted[tuple(f"n{end}" for end in ((u, v) if directed else sorted((u, v))))] = weight
+    for u, v in {(u, v) for u, v, weight in rows if weight and u != v}:
+        weight = {"sum": sum, "max": max}[repeated](row[2] for row in rows if row[:2] == (u, v))
+        edge = tuple(f"n{end}" for end in ((u, v) if directed else sorted((u, v))))
+        wanted[edge] = max(weight, wanted.get(edge, 0))
     graph = load()
     assert edges_of(graph) == wanted
     random.shuffle(rows)
@@ -80,7 +82,7 @@ def test_the_summary_counts_what_went(write):
 @pytest.mark.parametrize(
     ("text", "line"),
     [
-        ("1,2\n#N/A,2\n2,3\n", "kept 1 id of another form, such as '#N/A'"),
+        ("1,2\nx7,2\n2,3\n", "kept 1 id of another form, such as 'x7'"),
         ("1,2\n#2,4\n2,3\n", "skipped 1 comment, from '#2,4'"),
         ("ann,bob\nbob,Ann\n", "kept apart the spellings of 1 id, such as 'ann'"),
     ],

@@ -33,7 +33,7 @@ def test_unchanged_nodes_keep_their_vectors(run, write, this_week):
     assert (status, len(z)) == (0, 8)
     np.testing.assert_allclose(z.loc[this_week.index], this_week, atol=1e-6)
     assert "'city': a new or rare category in 1 cell" in err
-    assert "ignored 'NEW': not read by the model" in err
+    assert "ignored 'NEW', 'LABEL': not read by the model" in err
     assert "epoch" not in err
 
     in_python = Embedder.load("m.safetensors").transform(

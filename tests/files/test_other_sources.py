@@ -118,7 +118,7 @@ def test_networkx_nodes_keep_their_order_and_attributes():
     nx.set_node_attributes(given, {"b": "red", (1, 2): "blue", 7: "red"}, "team")
     graph = crgnn.load(given)
     assert graph.ids.tolist() == ["b", (1, 2), 7]
-    assert edges_of(graph) == {((1, 2), "b"): 5, (7, "b"): 1}
+    assert edges_of(graph) == {((1, 2), "b"): 7, (7, "b"): 1}
     assert dense(graph.features).tolist() == [[0, 1], [1, 0], [0, 1]]
     assert crgnn.load(given, directed=True).num_edges == 4
     assert edges_of(crgnn.load(nx.DiGraph([(5, 3)]), directed=True)) == {(5, 3): 1}

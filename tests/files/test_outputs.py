@@ -39,7 +39,9 @@ READERS = {
 def test_each_format_holds_the_ids_and_the_exact_vectors(run, write, monkeypatch, name):
     monkeypatch.setattr(outputs, "_CELLS_A_BATCH", 20)
     edges, nodes = write("e.csv", EDGES), write("n.csv", NODES)
-    status, out, err = run(f"embed {edges} --nodes {nodes} -o {name} {QUICK} --json")
+    status, out, err = run(
+        f"embed {edges} --nodes {nodes} --label-column label -o {name} {QUICK} --json"
+    )
     graph = crgnn.load(edges, nodes)
     ids, z = READERS[name](name)
     assert (status, list(ids)) == (0, graph.ids.tolist())

@@ -111,7 +111,6 @@ def test_an_edge_list_gives_every_edge_and_no_other(write, text):
         ("id,parent,depth\n1,0,1\n2,1,2\n", "0 1 2"),
         ("a@x.org,b@x.org\nc@x.org,d@x.org\n", "a@x.org b@x.org c@x.org d@x.org"),
         ("#a,#b\n#b,#c\n", "#a #b #c"),
-        ("NA,null\nnull,nan\n", "NA nan null"),
         ("from,to\nto,fro\n", "fro to"),
         ("user_id,item_id\nann,pen\n", "ann pen"),
         ("node1,node2\nann,bob\n", "ann bob"),
@@ -168,6 +167,7 @@ def test_a_node_table_without_a_header_keeps_its_first_row(write, first):
         ("author_2020,author_2021\nann,bob\n", "cannot tell whether .* is a header"),
         ("sp|P1|A,sp|P2|B\nsp|P2|B,sp|P3|C\n", "whether bars separate the cells; pass separator"),
         ('1,2,"so\n' + "2,3,x\n" * 4 + '3,4,end"\n4,5,x\n', "line 1: quotes join 6 lines"),
+        ('1,2,"so\n2,3,end"\n3,4,x\n', "line 1: quotes join 2 lines"),
         ("target,weight\n1,2\n", "name an edge's endpoints with source_column"),
         ("(0, 0) (0, 1) 1.0\n(0, 1) (1, 1) 1.0\n", r"line 1: '\(0, 0\)' is cut.*quotes"),
         ("(0, 0) (0, 1) {}\n(0, 1) (1, 1) {}\n", r"'\(0, 0\)' is cut"),
@@ -225,17 +225,6 @@ def test_the_separator_can_be_given_for_the_tables_that_have_it(write):
 def test_a_list_of_names_is_one_column(write):
     edges = write("e.csv", "source,target\nAnn Lee,Bob Ray\n")
     assert crgnn.load(edges, write("n.csv", "name\nBob Ray\nAnn Lee\n")).ids[0] == "Bob Ray"
-
-
-@pytest.mark.parametrize(
-    ("text", "note"),
-    [
-        ('1,2,"so\n2,3,end"\n3,4,x\n', "line 1: quotes join 2 lines that look like rows"),
-        ("0,1.0\n1,0.0\n", "kept 2 ids such as '0.0' apart"),
-    ],
-)
-def test_what_looks_like_a_slip_is_pointed_out(write, text, note):
-    assert note in crgnn.load(write("e.csv", text), header=False).summary
 
 
 def test_a_row_past_the_limit_is_named_with_the_limit(write):

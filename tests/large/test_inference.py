@@ -94,7 +94,7 @@ def test_edges_merged_in_blocks_equal_a_dense_matrix(monkeypatch, directed, weig
     graph = Graph(edges, weights=weights, num_nodes=33, directed=directed)
     a = (
         torch.zeros(33 * 33)
-        .scatter_reduce(0, edges[1] * 33 + edges[0], weights, "amax")
+        .scatter_reduce(0, edges[1] * 33 + edges[0], weights, "sum")
         .view(33, 33)
     )
     a = (a if directed else a.maximum(a.T)).fill_diagonal_(1)

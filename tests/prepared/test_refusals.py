@@ -92,7 +92,7 @@ def test_ids_that_would_become_one():
         ("-o g --memory lots", "give a size such as 2GB"),
         ("-o g --shards 0", "--shards 0: give a number from 1"),
         ("-o nodes.csv", "it is a file"),
-        ("-o .", "it holds 'edges.csv', 'nodes.csv'"),
+        ("-o .", "it holds the input edges.csv"),
         ("-o g --label-column x", "--label-column needs --nodes"),
     ],
 )

@@ -10,6 +10,7 @@ import pytest
 from safetensors import safe_open
 
 from crgnn import Embedder
+from crgnn.graph.graph import with_largest_weights
 from crgnn.tasks import Classifier, LinkRanker
 from tests.release import runs
 from tests.test_text_model import _own_cache, snapshot  # noqa: F401
@@ -80,7 +81,7 @@ def test_a_model_of_v1_is_not_fitted_again_as_something_else(name):
 @each("947ccd6/[rgd]*.vectors.npy")
 def test_a_seed_gives_the_vectors_that_it_gave(path):
     graph, embedder = runs.graph_and_embedder(run_of(path))
-    assert_released_vectors(embedder.fit_transform(graph), path)
+    assert_released_vectors(embedder.fit_transform(with_largest_weights(graph)), path)
 
 
 def apply_task(run, model, path):

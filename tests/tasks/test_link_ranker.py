@@ -170,7 +170,7 @@ def test_a_scorer_is_saved_with_the_model_and_checked(rng, tmp_path):
     loaded = Embedder.load(tmp_path / "model")
     again = LinkRanker.saved_with(loaded)
     np.testing.assert_equal(*(r.suggest(graph).to_columns() for r in (again, ranker)))
-    with pytest.raises(ValueError, match=r"features; this graph has undirected edges$"):
+    with pytest.raises(ValueError, match=r"features; this graph has undirected edges(, weights)?$"):
         again.suggest(Graph(edges))
 
     tensors = loaded.fitted_model_.task_tensors

@@ -64,9 +64,8 @@ def test_two_roles_of_one_thing_stay_one_type(write, header):
 
 
 def test_columns_that_may_differ_are_not_merged_silently(write):
-    graph = crgnn.load(write("e.csv", f"taster_id,wine_id\n{PAIRS}"))
-    assert graph.types is None
-    assert "types='taster,wine'" in graph.summary
+    with pytest.raises(ValueError, match="types='taster,wine'"):
+        crgnn.load(write("e.csv", f"taster_id,wine_id\n{PAIRS}"))
 
 
 def test_columns_that_share_no_id_are_two_sides_with_the_vectors_of_one_type(write, ratings):

@@ -11,18 +11,23 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from crgnn.ingest.file_formats import for_adjacency_lists
 from crgnn.ingest.guesses.headers import doubt_about_header
 from crgnn.ingest.schema_sections import SEPARATOR_NAMES, EdgeSection
 from crgnn.tables import column_names as names
 from crgnn.tables import text_layout as layout
 from crgnn.tables.file_bytes import Stretch, read_bytes
 from crgnn.tables.ids import BETWEEN_IDS, count_among
+from crgnn.tables.numbers import is_number
 from crgnn.tables.table import TEXT, Table
 from crgnn.tables.text import check_ids_are_whole, head_of, lines_of, naming_faults
 from crgnn.wording import counted, option, quoted
 
 _LINES_AT_ONCE, _SAMPLED_CELLS = 10_000, 1_000
 _ATTRIBUTE = r"^\{|^\d+:\d*\.\d+$"  # NetworkX's dictionary, or a neighbour with its weight.
+_COUNTED = (
+    ": each line starts with the number of its items. Put its node's id in place of that number"
+)
 _LAST_COMMENT = re.compile(r"\s#\s.*")
 
 
@@ -55,6 +60,10 @@ def read_adjacency_lists(
             f"{path}, line {lines[starts[(lengths == 2).argmax()]]}: a line of SIF has a node "
             "alone, or a node, a kind of edge and neighbours"
         )
+    if _are_counted(
+        cells.take(starts[:_SAMPLED_CELLS]).to_pylist(), lengths[:_SAMPLED_CELLS].tolist()
+    ):
+        raise ValueError(f"{path} is no adjacency list{_COUNTED}")
     heads = starts.repeat(lengths)
     alone = (lengths == 1).repeat(lengths)
     kept = np.flatnonzero(alone | (np.arange(len(lines)) - heads > is_sif))
@@ -69,6 +78,23 @@ def read_adjacency_lists(
     columns = [cells.take(heads[kept]), cells.take(kept), pa.array(~alone[kept])]
     header, locate = ["source", "target", "is_edge"], partial(_where, path, lines[kept])
     return Table(str(path), [pa.chunked_array([own]) for own in columns], header, locate=locate)
+
+
+def advice_on_uneven(rows: list[list[str]]) -> str:
+    """For a table whose first rows these are. It names the format only if they fit that."""
+    lengths, cells = list(map(len, rows)), [cell for row in rows[1:] for cell in row if cell]
+    if _are_counted([row[0] for row in rows], lengths):
+        return _COUNTED
+    are_ids = len({is_number(cell) and (cell.isdecimal() or None) for cell in cells}) == 1
+    fits = are_ids and not any("::" in cell or cell.count(" ") > 2 for cell in cells)
+    return for_adjacency_lists() * (
+        fits and len({*lengths}) > 1 and not names.find_endpoints(rows[0])
+    )
+
+
+def _are_counted(firsts: list[str], lengths: list[int]) -> bool:
+    counted = all(first == str(length - 1) for first, length in zip(firsts, lengths, strict=True))
+    return counted and len({*lengths}) > 1 and len({*lengths}) < len(lengths)
 
 
 def _where(path: Path, lines: np.ndarray, row: int) -> str:

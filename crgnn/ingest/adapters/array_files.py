@@ -30,6 +30,7 @@ _EDGES = ("edge_index", "edges")
 _WEIGHTS = ("edge_weight", "weights")
 _FEATURES = ("attr", "attr_matrix", "features", "node_features", "attributes", "attrb", "fea", "x")
 _LABELS = ("labels", "label", "node_labels", "gnd", "group", "y")
+_NUMBERED_FROM_1 = (".mtx", ".mm")  # The ids are the file's own numbers.
 _UNNAMED = "matrix"
 _MEMORY_PER_BYTE = 3
 
@@ -70,7 +71,7 @@ def read_graph(path: Path, suffix: str, budget: int | None, notes: list[str]) ->
         rows = [a.shape[0] for a in (features, labels) if a is not None and a.ndim]
         num_nodes = max([*rows, int(edges.max(initial=0)) + 1]) if features is None else rows[0]
 
-    first = int(suffix in (".mtx", ".mm"))  # The file's own numbers.
+    first = int(suffix in _NUMBERED_FROM_1)
     roles = [f"{role} in {quoted(name)}" for role, name in used.items() if name != _UNNAMED]
     notes.append(f"{path}: " + "; ".join([*roles, f"ids are row numbers from {first}"]))
     if ignored := [name for name in arrays if name not in used.values()]:
@@ -91,6 +92,8 @@ def edge_table_of_arrays(section: EdgeSection) -> Table:
         weights = np.pad(matrix.data, (0, len(every)))
         others = [("is_edge", weights != 0)]
     sources, targets, weights, _ = checked_edges(edges, weights, None)
+    if file_formats.suffix_of_source(given, section.format) in _NUMBERED_FROM_1:
+        sources, targets = sources + 1, targets + 1
     others += [("weight", weights)] if weights is not None and section.weights is not False else []
     return table_of("the edges", [("source", sources), ("target", targets), *others])
 

@@ -22,7 +22,14 @@ from crgnn.tables.file_sets import files_of, is_path, name_of, names_files
 from crgnn.tables.readers import is_frame
 from crgnn.wording import ONE_TYPE, UNNAMED, option
 
-_OF_TABLES = ("source_column", "target_column", "header", "relation_column", "time_column")
+_OF_TABLES = (
+    "source_column",
+    "target_column",
+    "header",
+    "relation_column",
+    "time_column",
+    "is_edge_column",
+)
 
 
 @dataclass
@@ -67,7 +74,9 @@ def reader_of(section: EdgeSection, run: Run) -> Reader | None:
             and partial(array_files.read_graph, first, suffix, run.budget)
         )
     else:
-        section.refuse(["format"], "is for files")
+        section.refuse(
+            ["format"] * (not is_frame(source) or section.format != "matrix"), "is for files"
+        )
         if is_instance(source, "networkx", "Graph"):
             return partial(_read_networkx, partial(networkx_graphs.read_object, source))
         read = not is_frame(source) and partial(_of_object, source)
@@ -136,7 +145,9 @@ def _read_networkx(
 def _read_hetero_data(
     section: EdgeSection, options: Any, directed: bool, notes: list[str]
 ) -> WholeGraph:
-    keywords.refuse_all(options, "does not go with a HeteroData", but=("directed", "weights"))
+    keywords.refuse_all(
+        options, "does not go with a HeteroData", but=("directed", "weights", "repeated")
+    )
     nodes, edges = pyg_graphs.read_hetero_data(section.table, section.weights is not False, notes)
     section.types = next(iter(edges))[::2]
     return WholeGraph(nodes, edges)

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from crgnn.tables import column_names as names
 from crgnn.tables.dates import names_a_time
-from crgnn.tables.ids import matches, occurrences
+from crgnn.tables.ids import occurrences, rows_with
 from crgnn.tables.numbers import is_missing, is_number
 from crgnn.tables.table import Table
 
@@ -83,10 +83,9 @@ class Evidence:
 
     def determines(self, key: int, at: int) -> bool:
         """Whether the repeats of a key all have one value beside them, as a user has a country."""
-        rows, start = np.empty(0, np.int64), 0
-        for found in matches(self.table.columns[key], [*{*self.samples[key]}]):
-            own = np.flatnonzero(found.is_valid().to_numpy(zero_copy_only=False))
-            rows, start = np.append(rows, start + own)[:_COMPARED_ROWS], start + len(found)
+        rows = np.empty(0, np.int64)
+        for own in rows_with(self.table.columns[key], [*{*self.samples[key]}]):
+            rows = np.append(rows, own)[:_COMPARED_ROWS]
         cells = [self.table.only(column).take(rows).text(0) for column in (key, at)]
         keys = len(cells[0].unique())
         pairs = pa.table(cells, ["key", "value"]).group_by(["key", "value"]).aggregate([])
@@ -131,6 +130,15 @@ class Evidence:
         if other not in self._counts:
             self._counts[other] = occurrences(self.table.columns[other], [*self._numbers])
         return self._counts[other][[self._numbers[cell] for cell in self.samples[at]]]
+
+
+def may_list_neighbours(table: Table) -> bool:
+    """Whether the first cells of every other column are mostly among those of the first column."""
+    first, top = table.columns[0][:_COMPARED_ROWS], table.slice(0, _TYPED_CELLS)
+    others = ({*top.text(at).to_pylist()} - {""} for at in range(1, len(table.columns)))
+    return not table.header and all(
+        2 * np.count_nonzero(occurrences(first, [*cells])) >= len(cells) for cells in others
+    )
 
 
 def is_timestamp(cell: str) -> bool:

@@ -17,6 +17,8 @@ from crgnn.tables.table import Table
 
 _SAMPLED_CELLS = 500
 _SAMPLED_BYTES, _BYTES_A_CELL = 1 << 24, 8  # The same in memory and on disk, so that both agree.
+_DECLARED = dict.fromkeys(("float", "double", "int", "long"), Kind.NUMBER)
+_DECLARED |= {"string[]": Kind.LIST, "token_seq": Kind.TEXT, "float_seq": Kind.VECTOR}
 _FEWEST_BARE_INTEGERS = 4  # Fewer may be a telephone number, or a list of ids.
 
 
@@ -27,12 +29,14 @@ def kind_of(table: Table, at: int, *, wanted: bool) -> Kind:
         return Kind.OTHER_TYPE
     if cells.null_count == len(cells):
         return Kind.EMPTY
+    if kind := _DECLARED.get(declared := names.declared(table.names[at], "kind")):
+        return kind
     named_as_id = (
         table.header is not None
         and not wanted
         and (names.is_id_name(table.names[at]) or names.is_row_number_name(table.header[at]))
     )
-    if holds_numbers(cells) and not named_as_id:
+    if holds_numbers(cells) and not named_as_id and not declared:
         return Kind.NUMBER
     text = _sampled_text(table.only(at))
     present = text.filter(pc.invert(missing_cells(text)))
@@ -46,6 +50,8 @@ def kind_of(table: Table, at: int, *, wanted: bool) -> Kind:
     def mostly(test: Callable[[str], object]) -> bool:
         return 2 * sum(cell["counts"] for cell in sample if test(cell["values"])) >= len(places)
 
+    if declared == "token" or (declared == "string" and mostly(is_number)):
+        return Kind.IDENTIFIER if unique and not wanted else Kind.CATEGORY
     if mostly(is_number):
         if named_as_id and unique and mostly(str.isdecimal):
             return Kind.IDENTIFIER

@@ -3,20 +3,25 @@
 from dataclasses import replace
 from functools import partial
 
+from crgnn.ingest.adapters.adjacency_lists import advice_on_uneven
+from crgnn.ingest.adapters.matrix_tables import looks_like_a_matrix
 from crgnn.ingest.file_formats import for_adjacency_lists
 from crgnn.ingest.guesses import cell_formats, endpoint_types
-from crgnn.ingest.guesses.column_evidence import UNIX_TIMES
+from crgnn.ingest.guesses.column_evidence import UNIX_TIMES, may_list_neighbours
 from crgnn.ingest.guesses.endpoints import find_endpoints
 from crgnn.ingest.guesses.headers import Columns, describe, edges_have_header, settle_header
 from crgnn.ingest.schema_sections import EdgeSection
 from crgnn.ingest.sources import EdgeSource
 from crgnn.tables import column_names as names
 from crgnn.tables import dates, ids
+from crgnn.tables.file_sets import partitions_of
 from crgnn.tables.numbers import is_number
 from crgnn.tables.table import Table
 from crgnn.wording import listed, option, quoted
 
 _FIRST_ROWS, _SAMPLED_ROWS = 100, 1 << 18
+_NO_AND_YES = ["0", "0.0", "-1", "false", "False", "FALSE"], ["1", "1.0", "true", "True", "TRUE"]
+_ROLES = {"is_edge": "0 means no edge in"}
 
 
 def infer(
@@ -27,9 +32,16 @@ def infer(
     notes: list[str],
 ) -> None:
     if len(source.rows.columns) < 2:
+        lines = source.rows.slice(0, _FIRST_ROWS).text(0).to_pylist()
+        advice = advice_on_uneven([line.split() or [""] for line in lines]) if lines else ""
         raise ValueError(
             f"{source.rows.source} has one column, and an edge needs a source and a target"
-            + for_adjacency_lists()
+            + (advice or f": check {option('separator')}")
+        )
+    if not source.section.named_columns() and looks_like_a_matrix(source.rows):
+        raise ValueError(
+            f"{source.rows.source} looks like an adjacency matrix: if it is one, pass "
+            f"{option('format', 'matrix')}, and else name the endpoints with {_endpoint_flags()}"
         )
     settle_header(source, "header", partial(edges_have_header, known_nodes=known_nodes))
     table, section, given = source.rows, source.section, replace(source.section)
@@ -39,6 +51,8 @@ def infer(
     pair, moved = find_endpoints(table, by_types, known_nodes, directed)
     if endpoint_types.are_crossed([table.names[at] for at in pair], given):
         pair = pair[1], pair[0]
+    if by_types.source_column is None and by_types.target_column is None:
+        _check_has_an_order(table, pair, directed or len({*(section.types or ())}) > 1)
     section.source_column, section.target_column = map(table.reference, pair)
     notes.append(
         "{}; edges from {} to {}".format(describe(table), *(quoted(table.names[at]) for at in pair))
@@ -47,6 +61,7 @@ def infer(
         _check_is_no_node_table(table)
 
     found = {"relation": _find_relations(table, given, pair), "time": source.find("time")}
+    found["is_edge"] = _find_non_edges(source, {*pair, *found.values()})
     others = [at for at in range(len(table.columns)) if at not in (*pair, *found.values())]
     # A column that gave way to the endpoints is no weight either.
     later = [at for at in others if not moved or table.header or at > max(pair)]
@@ -54,16 +69,57 @@ def infer(
     for role, at in found.items():
         if at is not None:
             setattr(section, f"{role}_column", table.reference(at))
-            notes.append(f"{role}s: {quoted(table.names[at])}")
+            notes.append(f"{_ROLES.get(role, role + 's')}: {quoted(table.names[at])}")
     if ignored := [table.names[at] for at in others if at != weights]:
         hint = f"; {option('weight_column')} names weights" * (
             weights is None and given.weights is not False
         )
-        hint += for_adjacency_lists() * (not table.header and not moved)
+        hint += for_adjacency_lists() * (not moved and may_list_neighbours(table))
         notes.append(f"ignored the edge columns {listed(ignored)}{hint}")
     section.weights = False if weights is None else None
     guesses = {found["time"]: cell_formats.of_times, weights: cell_formats.of_numbers}
     cell_formats.infer(source, {at: guess for at, guess in guesses.items() if at is not None})
+
+
+def _endpoint_flags() -> str:
+    return f"{option('source_column')} and {option('target_column')}"
+
+
+def _check_has_an_order(table: Table, pair: tuple[int, int], matters: bool) -> None:
+    """A partition's column comes last, wherever it stood in the table that was exported."""
+    partitions = partitions_of(table.files[0]) if matters and table.files else {}
+    is_named = pair in (
+        *names.find_qualified_endpoints(table.names),
+        names.find_endpoints(table.names),
+    )
+    if not is_named and (
+        found := [table.names[at] for at in pair if table.names[at] in partitions]
+    ):
+        raise ValueError(
+            f"{table.source} has {quoted(found[0])} in the names of its folders, so nothing shows "
+            f"whether that is the source or the target: pass {_endpoint_flags()}"
+        )
+
+
+def _find_non_edges(source: EdgeSource, taken: set[int | None]) -> int | None:
+    """A table for link prediction labels its pairs 1 and 0. So does a table of frauds."""
+    table, section = source.rows, source.section
+    if section.is_edge_column is not None or section.all_edges or not table.header:
+        return source.find("is_edge")
+    for at, name in enumerate(table.names):
+        is_named = names.is_plain_label_name(name, table.names) or names.is_link_name(name)
+        if not is_named or at in taken | {source.find("weight")} or table.is_opaque(at):
+            continue
+        no, yes = (ids.occurrences(table.columns[at], own).sum() for own in _NO_AND_YES)
+        if no and yes and no + yes == len(table):
+            if section.all_edges is False:
+                return at
+            raise ValueError(
+                f"{table.source} has two values in {quoted(name)}: pass "
+                f"{option('is_edge_column', name)} if the rows with 0 are pairs without an edge, "
+                f"or {option('all_edges', True)}"
+            )
+    return None
 
 
 def _check_is_no_node_table(table: Table) -> None:
@@ -74,8 +130,7 @@ def _check_is_no_node_table(table: Table) -> None:
     if len(ids.number([ids.id_cells(table, 0)], table.storage, ordered=False)[1]) == len(table):
         raise ValueError(
             f"{table.source} has one row for each {quoted(key)}, as a node table does: pass it as "
-            f"{option('nodes')}, or name its endpoints with {option('source_column')} and "
-            f"{option('target_column')}"
+            f"{option('nodes')}, or name its endpoints with {_endpoint_flags()}"
         )
 
 
@@ -83,6 +138,8 @@ def _find_relations(table: Table, given: EdgeSection, pair: tuple[int, int]) -> 
     """In triples, words stand between the endpoints. Naming the endpoints leaves them out."""
     if given.relation_column is not None:
         return table.find(given.relation_column)
+    if ":TYPE" in table.names:  # Neo4j's.
+        return table.names.index(":TYPE")
     between = min(pair) + 1
     named = map(table.find, given.named_columns())
     if (

@@ -1,21 +1,23 @@
 """Whether an edge's source and target are of two types, and which column holds which."""
 
+import math
 import re
 from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
 
-from crgnn.ingest.guesses import type_names
+from crgnn.ingest.guesses import type_evidence, type_names
 from crgnn.ingest.schema_sections import EdgeSection
 from crgnn.ingest.sources import EdgeSource
 from crgnn.runtime.row_blocks import row_blocks
-from crgnn.tables import ids
+from crgnn.tables import column_names, ids
 from crgnn.tables.table import Storage, Table
 from crgnn.wording import ONE_TYPE, option, quoted
 
 _FEWEST_EDGES = 8  # A few edges share no id by chance.
 _SAMPLED_ROWS = 1 << 15  # Of a million nodes, a thousand would be in both columns.
+_TESTED_ROWS, _FEW_ROWS = 1 << 21, 50
 _UNNAMED_SETS = ("source", "target")
 _ROLES = ("source_column", "target_column")
 
@@ -24,18 +26,41 @@ def infer(sources: list[EdgeSource], by_type: bool, notes: list[str]) -> tuple[s
     """Gives edge tables with one set of ids their types. Returns the columns that name two.
 
     They are two if the header names two things, and an id is in both or there is data `by_type`.
+    Whole numbers under any other header must not look like two counts of different things.
     """
     first = sources[0]
     header = None if first.is_converted else first.rows.header
     names = [first.rows.names[at] for at in first.endpoints] if header else []
-    plainly = bool(names) and type_names.are_plainly_different(*names)
-    types, columns = _type_names(names), " and ".join(map(quoted, names))
-    sample = _endpoints([(own, own.rows.sample(_SAMPLED_ROWS)) for own in sources], edges_only=True)
+    declared = [column_names.declared(name, "type") for name in names]
+    is_declared = bool(names) and all(declared)
+    plainly = (
+        declared[0] != declared[1]
+        if is_declared
+        else bool(names) and type_names.are_plainly_different(*names)
+    )
+    types, columns = (
+        _type_names(declared if is_declared else names),
+        " and ".join(map(quoted, names)),
+    )
+    sample = _endpoints([(own, own.rows.sample(_SAMPLED_ROWS)) for own in sources])
     shared, *repeat = _overlap(sample, None)
-    may_differ = plainly or (bool(names) and type_names.may_be_different(*names))
-    if may_differ and not shared and any(len(own.rows) > _SAMPLED_ROWS for own in sources):
+    is_open = not (plainly or is_declared or (names and type_names.are_of_one_type(*names)))
+    numbers = _whole_numbers(sample) if is_open else None
+    may_share = plainly or (numbers is not None and numbers.min(1).max() <= numbers.max(1).min())
+    is_sampled = any(len(own.rows) > _SAMPLED_ROWS for own in sources)
+    if may_share and not shared and is_sampled:
         shared = _overlap(_endpoints([(own, own.rows) for own in sources]), first.rows.storage)[0]
-    are_two = plainly and (shared or by_type)
+    if (
+        shared
+        and numbers is not None
+        and _may_meet_by_chance(numbers, names, sources if is_sampled else [])
+    ):
+        raise ValueError(
+            f"{first.rows.source}: nothing shows that a number means the same node in both "
+            f"columns; pass {option('types', ','.join(types))} if they hold different things, "
+            f"such as users and items, and else {option('types', ONE_TYPE)}"
+        )
+    are_two = plainly and (shared or by_type or is_declared)
     for source in sources:
         source.section.types = types if are_two else (ONE_TYPE, ONE_TYPE)
     if are_two:
@@ -45,11 +70,6 @@ def infer(sources: list[EdgeSource], by_type: bool, notes: list[str]) -> tuple[s
             "one type"
         )
         return names[0], names[1]
-    if may_differ and shared:
-        two = option("types", ",".join(types))
-        notes.append(
-            f"took an id in {columns} for one node; if they are different things, pass {two}"
-        )
     # The edges of a tree of one level share no id either, but one of its columns has no repeats.
     unlikely = all(repeat) and sum(map(len, sample[0])) >= _FEWEST_EDGES
     if (
@@ -61,14 +81,41 @@ def infer(sources: list[EdgeSource], by_type: bool, notes: list[str]) -> tuple[s
     return None
 
 
-def _endpoints(
-    tables: list[tuple[EdgeSource, Table]], edges_only: bool = False
-) -> list[list[pa.ChunkedArray]]:
-    """The columns of sources, and those of targets."""
+def _may_meet_by_chance(sample: np.ndarray, names: list[str], sources: list[EdgeSource]) -> bool:
+    """The `sources` are given if the sample is not all their rows. Two names lower the bar."""
+    is_hinted = bool(names) and min(map(len, names)) > 1
+    is_suspect = type_evidence.may_be_two_types(sample[0], sample[1], 0.05 if is_hinted else 0.001)
+    if is_hinted and not sources and len(sample[0]) < _FEW_ROWS:
+        is_suspect |= bool((sample[0] == sample[1]).any())
+    if not (is_suspect or (names and type_names.may_be_different(*names))):
+        return False
+    if type_evidence.shows_one_type(*sample):
+        return False
+    # Of a large table, the edges among every so many numbers.
+    step, parts = math.ceil((sum(len(own.rows) for own in sources) / _TESTED_ROWS) ** 0.5), []
+    for piece in ((own, chunk) for own in sources for _, chunk in own.rows.chunks()):
+        if (numbers := _whole_numbers(_endpoints([piece]))) is None:
+            return False
+        parts.append(numbers[:, (numbers % step == 0).all(axis=0)])
+    return not (parts and (every := np.hstack(parts)).size and type_evidence.shows_one_type(*every))
+
+
+def _whole_numbers(sides: list[list[pa.ChunkedArray]]) -> np.ndarray | None:
+    """2 × E, if the ids are such."""
+    try:
+        found = [
+            np.concatenate([own.cast(pa.int64()).to_numpy() for own in side]) for side in sides
+        ]
+    except pa.ArrowInvalid:
+        return None
+    return np.stack(found) if len(found[0]) else None
+
+
+def _endpoints(tables: list[tuple[EdgeSource, Table]]) -> list[list[pa.ChunkedArray]]:
+    """The columns of sources, and those of targets, in the rows that are edges."""
     found: list[list[pa.ChunkedArray]] = [[], []]
     for source, table in tables:
-        if edges_only and (at := source.find("is_edge")) is not None:
-            table = table.without(np.flatnonzero(~table.columns[at].to_numpy()))
+        table = table.without(np.flatnonzero(np.logical_not(source.are_edges(table))))
         for side, at in enumerate(source.endpoints):
             found[side].append(ids.id_cells(table, at))
     return found

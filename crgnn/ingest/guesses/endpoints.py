@@ -7,7 +7,7 @@ moves them: any other conflict is an error that names the flags.
 from itertools import combinations
 
 from crgnn.ingest.file_formats import for_adjacency_lists
-from crgnn.ingest.guesses.column_evidence import FEWEST_ROWS, Flaw
+from crgnn.ingest.guesses.column_evidence import FEWEST_ROWS, Flaw, may_list_neighbours
 from crgnn.ingest.guesses.endpoint_evidence import MOST, NEARLY_ALL, SOME, EndpointEvidence, Pair
 from crgnn.ingest.guesses.headers import Columns
 from crgnn.ingest.schema_sections import EdgeSection
@@ -79,7 +79,7 @@ def _check_is_no_list(table: Table, evidence: EndpointEvidence, pair: Pair) -> N
 
 def _doubt(table: Table, why: str, likely: Pair | None = None, lists: bool = False) -> ValueError:
     guess = f", perhaps {listed([table.names[at] for at in likely])}" if likely else ""
-    hint = for_adjacency_lists() * (lists or not table.header)
+    hint = for_adjacency_lists() * (lists or may_list_neighbours(table))
     return ValueError(
         f"{table.source} has the columns {listed(table.names)}, and {why}: name an edge's "
         f"endpoints with {option('source_column')} and {option('target_column')}{guess}{hint}"
@@ -165,6 +165,8 @@ class _Choice:
         named = sum(map(evidence.names_nodes, usual))
         numbers = evidence.are_numeric(pair) if named else evidence.may_meet_by_chance(pair)
         weighted = self.table.header is None and evidence.are_numeric(usual)
+        # A weight hardly has the very values of an endpoint.
+        weighted &= evidence.overlaps(*pair)[0] < NEARLY_ALL
         return named == 2 or (numbers and (len(later) == 2 or weighted))
 
     def _strongest(self, rivals: list[Pair]) -> Pair:

@@ -28,7 +28,8 @@ def settle_header(source: Source[Any], flag: str, guess: Callable[[Table], bool 
     if table.header is None and len(table):
         first, found = table.row(0), section.header
         named = [*section.named_columns(), *(earlier.get(key) for key in section.COLUMN_KEYS[:2])]
-        if found is None and _has_any(first, named):
+        types = getattr(section, "types", None) or [None]
+        if found is None and (_has_any(first, named) or all(has_name(first, t) for t in types)):
             found = True
         had_none = earlier.get("header") is False and not is_named(first)
         if found is None and not (had_none and "header" in earlier["stated"]):
@@ -56,7 +57,11 @@ def _has_any(top: list[str], columns: list[Any]) -> bool:
 
 
 def describe(table: Table) -> str:
-    cells = f", separated by {SEPARATORS[table.separator]}" if table.separator else ""
+    cells = (
+        f", separated by {SEPARATORS.get(table.separator, table.separator)}"
+        if table.separator
+        else ""
+    )
     return f"{table.source}: {counted(len(table), 'row')}{cells}" + ", no header" * (
         not table.header
     )

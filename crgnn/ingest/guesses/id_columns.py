@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 import scipy.sparse as sp
 
 from crgnn.features.kinds import Kind
-from crgnn.ingest.guesses import type_names
+from crgnn.ingest.guesses import odd_ids, type_names
 from crgnn.ingest.guesses.column_kinds import kind_of
 from crgnn.ingest.guesses.headers import Columns, describe, nodes_have_header, occurs, settle_header
 from crgnn.ingest.sources import NodeSource, Source, Sources, ids_of
@@ -91,6 +91,7 @@ def infer_keyed(source: Source[Any], flag: str, references: Columns, notes: list
         notes.append(f"{table.source}: skipped the last row, {quoted(last)}")
         source.table = table.slice(0, len(table) - 1)
     section.id_column = table.reference(at)
+    odd_ids.restore_numbers(source, at)
     notes.append(f"{describe(source.rows)}; ids in {quoted(table.names[at])}")
 
 

@@ -10,12 +10,12 @@ import pyarrow.compute as pc
 from crgnn.features.kinds import USED_KINDS, Kind
 from crgnn.features.table_encoder import names_read_by
 from crgnn.ingest import labels
-from crgnn.ingest.guesses import cell_formats, id_columns
+from crgnn.ingest.guesses import cell_formats, id_columns, missing_values
 from crgnn.ingest.guesses.column_kinds import kind_of
 from crgnn.ingest.guesses.headers import Columns
 from crgnn.ingest.schema_sections import FEATURE_KEYS, IGNORE, LabelSection, NodeSection, refuse
 from crgnn.ingest.sources import NodeSource, Source, ids_of
-from crgnn.tables.column_names import is_label_name
+from crgnn.tables.column_names import is_label_name, is_plain_label_name
 from crgnn.tables.lists import find_spread, vector_name
 from crgnn.tables.table import Column, Table, folded
 from crgnn.wording import listed, option, quoted
@@ -77,6 +77,8 @@ def infer(source: NodeSource, find_references: Callable[[], Columns], notes: lis
     parsers = {at: _FORMATS[kind] for at, kind in kinds.items() if kind in _FORMATS}
     parsers |= {} if label is None or section.classes else {label: cell_formats.of_labels}
     cell_formats.infer(source, parsers | guesses)
+    for at in keys if label is None or section.classes else [*keys, label]:
+        missing_values.infer(source, at, is_label=at == label)
 
 
 def _find_all(table: Table, columns: Iterable[Column]) -> set[int]:
@@ -112,12 +114,15 @@ def _roles(
     suspects = copies | _possible_labels(table, kinds) - listed_kinds.keys()
     suspects -= {label, *wanted, *ignored, *reserved}
     classlike = [at for at in suspects if kinds.get(at) not in _NO_CLASSES]
-    was_left_out = any(table.names[at] in source.earlier.get("columns", ()) for at in classlike)
-    if label is None and section.labels is None and len(classlike) == 1 and not was_left_out:
+    was_chosen = not {*FEATURE_KEYS[:2]}.isdisjoint(source.earlier.get("stated", ()))
+    was_left_out = was_chosen and any(
+        table.names[at] in source.earlier.get("columns", ()) for at in classlike
+    )
+    may_guess = source.may_guess_label and section.labels is None and not was_left_out
+    if label is None and may_guess and len(classlike) == 1:
         label = classlike[0]
-    for (
-        key
-    ) in FEATURE_KEYS:  # `columns` takes their place, but only they admit a copy of the label.
+    # `columns` takes the place of the lists, but only they admit a copy of the label.
+    for key in FEATURE_KEYS:
         if key == "ignore_columns" or named[key].isdisjoint(copies):
             setattr(section, key, [])
 
@@ -185,6 +190,7 @@ def _infer_label_table(source: Source[LabelSection], known: Columns, notes: list
             )
         section.label_column = table.reference(found[0])
     cell_formats.infer(source, {labels.column_of(source): cell_formats.of_labels})
+    missing_values.infer(source, labels.column_of(source), is_label=True)
 
 
 def _copies_of_labels(source: NodeSource, kinds: dict[int, Kind]) -> set[int]:
@@ -210,7 +216,7 @@ def _copies_of_labels(source: NodeSource, kinds: dict[int, Kind]) -> set[int]:
 
 def _possible_labels(table: Table, kinds: dict[int, Kind]) -> set[int]:
     if table.header is not None:
-        return {at for at, name in enumerate(table.names) if is_label_name(name, table.names)}
+        return {at for at, name in enumerate(table.names) if is_plain_label_name(name, table.names)}
     # With no names to go by: a last column of words after many of numbers, as LINQS has it.
     filled = [at for at, kind in kinds.items() if kind is not Kind.EMPTY]
     numeric = [at for at in filled if kinds[at] is Kind.NUMBER]

@@ -93,6 +93,13 @@ def are_plainly_different(a: str, b: str) -> bool:
     return len(kinds) == 2 and None not in kinds
 
 
+def are_of_one_type(a: str, b: str) -> bool:
+    """As node1 and node2 are, or follower and user, but not kunde and artikel."""
+    left, right = ({word for word in _words(name) if word[1:]} for name in (a, b))
+    has_a_role = bool((left | right) & _ROLES) and not may_be_different(a, b)
+    return bool(left & right) or are_of_one_kind(a, b) or has_a_role
+
+
 def may_be_different(a: str, b: str) -> bool:
     """As userId and wineId may, or drug and target, but not user and friend."""
     left, right = ({word for word in _words(name) if word[1:]} for name in (a, b))

@@ -12,7 +12,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet
 
-from crgnn.graph.merging import are_edges, describe_merging, merge_sorted
+from crgnn.graph.merging import (
+    COLUMN_BITS,
+    are_edges,
+    describe_merging,
+    merge_repeats,
+    merge_sorted,
+    unpacked,
+)
 from crgnn.ingest.contents import Contents
 from crgnn.ingest.prepare.growing_array import GrowingArray
 from crgnn.ingest.prepare.workspace import Workspace, count_rows, rows_of
@@ -35,54 +42,51 @@ class WrittenEdges:
 def write_edges(
     contents: Contents, nodes: int, folder: Path, shards: int, workspace: Workspace
 ) -> WrittenEdges:
-    found, dropped = (
-        WrittenEdges(np.zeros(len(contents.relations), np.int64)),
-        np.zeros(2, np.int64),
+    found, directed = WrittenEdges(np.zeros(len(contents.relations), np.int64)), contents.directed
+    staged = workspace.staged("edges", _without_loops(contents, dropped := np.zeros(2, np.int64)))
+    given, columns = count_rows(staged), pyarrow.parquet.read_schema(staged).names
+    kind = (
+        np.min_scalar_type(2 * len(contents.relations)) if directed or contents.relations else None
     )
-    staged = workspace.staged("edges", _without_loops(contents, dropped))
-    types: dict[str, Any] = {"indices": np.int32}
-    types |= (
-        {"weights": np.float32} if "weights" in pyarrow.parquet.read_schema(staged).names else {}
-    )
-    if contents.directed or contents.relations:
-        types["kinds"] = np.min_scalar_type(2 * len(contents.relations))
-    workspace.require_disk((given := count_rows(staged)) * _BYTES_TO_SORT * len(types))
-    indptr, has_weights = np.zeros(nodes + 1, np.int64), False
+    workspace.require_disk(given * _BYTES_TO_SORT * (1 + bool(kind) + ("weights" in columns)))
+    indptr, step = np.zeros(nodes + 1, np.int64), workspace.chunk_bytes
     with workspace.database() as database, ExitStack() as files:
-        arrays = {n: files.enter_context(GrowingArray(workspace.new_file(n))) for n in types}
-        for name, array in arrays.items():
-            array.append(np.empty(0, types[name]))
-        batches = database.batches("sorting the edges", _sorting(staged, types))
-        for (pairs, *kinds), weights in _merged(batches):
-            _count(found, pairs, kinds, weights, contents.directed)
-            rows = pairs >> 32
+        arrays: dict[str, GrowingArray] = {}
+
+        def append(name: str, values: np.ndarray) -> None:
+            if name not in arrays:
+                arrays[name] = files.enter_context(GrowingArray(workspace.new_file(name)))
+            arrays[name].append(values)
+
+        append("indices", np.empty(0, np.int32))
+        if kind:
+            append("kinds", np.empty(0, kind))
+        batches = database.batches("sorting the edges", _sorting(staged, columns, contents))
+        for keys, weights in _by_whole_pairs(batches):
+            (pairs, *kinds), weights = merge_repeats(keys, weights, contents.repeated or "sum")
+            _count(found, pairs, kinds, weights, directed)
+            rows, indices = unpacked(pairs)
+            if "weights" not in arrays and weights is not None and (weights != 1).any():
+                for start in range(0, before := int(indptr.sum()), step):  # They all weighed 1.
+                    append("weights", np.ones(min(step, before - start), np.float32))
+                append("weights", weights)
+            elif "weights" in arrays:
+                append("weights", np.ones(len(rows), np.float32) if weights is None else weights)
             indptr[rows[0] + 1 : rows[-1] + 2] += np.bincount(rows - rows[0])
-            has_weights |= weights is not None and bool((weights != 1).any())
-            values = {
-                "indices": pairs.astype(np.int32),
-                "weights": weights,
-                "kinds": (*kinds, None)[0],
-            }
-            for name, array in arrays.items():
-                array.append(values[name])
+            for name, values in zip(("indices", "kinds"), (indices, *kinds), strict=False):
+                append(name, values)
     staged.unlink()
-    repeats = given - found.entries // (1 if contents.directed else 2)
+    repeats = given - found.entries // (1 if directed else 2)
     found.notes = describe_merging(
-        repeats, *dropped, weighted="weights" in types, directed=contents.directed
+        repeats, *dropped, repeated=contents.repeated or "sum", directed=directed
     )
-    if "weights" in arrays and not has_weights:
-        arrays.pop("weights").path.unlink()
     found.isolated = int((indptr[1:] == 0).sum())
     found.bounds = _bounds(np.cumsum(indptr, out=indptr), shards)
-    for at, (first, last) in enumerate(
-        counting("cutting the shards", list(pairwise(found.bounds)))
-    ):
+    for at, (first, last) in enumerate(counting("cutting the shards", [*pairwise(found.bounds)])):
         (shard := folder / shard_name(at)).mkdir()
         np.save(shard / "edges.indptr.npy", indptr[first : last + 1] - indptr[first])
         for name, whole in arrays.items():
-            whole.copy_rows(
-                indptr[first], indptr[last], shard / f"edges.{name}.npy", workspace.chunk_bytes
-            )
+            whole.copy_rows(indptr[first], indptr[last], shard / f"edges.{name}.npy", step)
     for whole in arrays.values():
         whole.path.unlink()
     return found
@@ -90,52 +94,45 @@ def write_edges(
 
 def _without_loops(contents: Contents, dropped: np.ndarray) -> Iterator[pa.Table]:
     """It adds the numbers of self-loops and of edges of weight 0 to `dropped`."""
-    # An undirected edge within a type leads to the larger node, so that its repeats meet.
-    symmetric = np.array([key[0] == key[2] and not contents.directed for key in contents.relations])
     for chunk in contents.edges:
         kept, loops = are_edges(*chunk[:3])
         dropped += loops, len(kept) - np.count_nonzero(kept) - loops
-        if chunk.relations is not None:
-            turned = symmetric[chunk.relations] & (chunk.sources > chunk.targets)
-            sources, targets = np.where(turned, chunk[1::-1], chunk[:2])
-            chunk = chunk._replace(sources=sources, targets=targets)
-        yield pa.table(
-            {name: own[kept] for name, own in chunk._asdict().items() if own is not None}
-        )
+        yield pa.table({n: own[kept] for n, own in chunk._asdict().items() if own is not None})
 
 
-def _sorting(path: Path, arrays: dict[str, Any]) -> str:
-    """A query for each edge in the rows of both its endpoints."""
-    relation = "relations" if "relations" in pyarrow.parquet.read_schema(path).names else "0"
+def _sorting(path: Path, columns: list[str], contents: Contents) -> str:
+    """A query for each edge in the rows of both its endpoints, with the keys of `merge_repeats`."""
+    relation, has_kinds = "0", contents.directed or bool(contents.relations)
+    reverse = "0" if contents.directed else "(sources > targets)::INTEGER"
+    if contents.relations:  # An undirected edge within a type leads to the larger node.
+        within = [int(key[0] == key[2]) for key in contents.relations]
+        relation, reverse = "relations", f"({reverse} * {within}[relations + 1])"
     selects = []
     for outward, (row, column) in enumerate((("targets", "sources"), ("sources", "targets"))):
-        values = [f"({row}::BIGINT << 32) | {column} AS pair"]
-        values += [f"(2 * {relation} + {outward})::INTEGER AS kind"] * ("kinds" in arrays)
-        values += ["weights"] * ("weights" in arrays)
+        keys = [f"(({row}::BIGINT << {COLUMN_BITS}) | {column})"]
+        keys += [f"(2 * {relation} + xor({outward}, {reverse}))"] * has_kinds
+        values = [*keys[:-1], f"2 * {keys[-1]} + {reverse}", *["weights"] * ("weights" in columns)]
         selects.append(f"SELECT {', '.join(values)} FROM {rows_of(path)}")
-    return f"FROM ({' UNION ALL '.join(selects)}) ORDER BY pair" + ", kind" * ("kinds" in arrays)
+    return f"FROM ({' UNION ALL '.join(selects)}) ORDER BY 1" + ", 2" * has_kinds
 
 
-def _merged(batches: Iterator[pa.RecordBatch]) -> Iterator[tuple[list[np.ndarray], Any]]:
-    """The pairs and any kinds, and the weights. All entries of a pair come together."""
-    held: list[np.ndarray] = []
-    weighted = False
+def _by_whole_pairs(batches: Iterator[pa.RecordBatch]) -> Iterator[tuple[list[np.ndarray], Any]]:
+    """The keys and any weights, cut so that all the entries of a pair come together."""
+    held, weighted = list[np.ndarray](), False
+
+    def split(columns: list[np.ndarray]) -> tuple[list[np.ndarray], Any]:
+        return (columns[:-1], columns[-1]) if weighted else (columns, None)
+
     for batch in filter(len, batches):
         columns, weighted = (
             [own.to_numpy() for own in batch.columns],
-            "weights" in batch.schema.names,
+            "weights" in batch.column_names,
         )
-        columns = (
-            [np.concatenate(own) for own in zip(held, columns, strict=True)] if held else columns
-        )
-        last = np.searchsorted(columns[0], columns[0][-1])  # The next batch may have more of it.
+        columns = [*map(np.concatenate, zip(held, columns, strict=True))] if held else columns
+        last = np.searchsorted(columns[0], columns[0][-1] & ~1)  # The next batch may have more.
         held = [own[last:] for own in columns]
-        yield from [_merged_columns([own[:last] for own in columns], weighted)] if last else []
-    yield from [_merged_columns(held, weighted)] if held else []
-
-
-def _merged_columns(columns: list[np.ndarray], weighted: bool) -> tuple[list[np.ndarray], Any]:
-    return merge_sorted(columns[:-1], columns[-1]) if weighted else merge_sorted(columns, None)
+        yield from [split([own[:last] for own in columns])] if last else []
+    yield from [split(held)] if held else []
 
 
 def _count(

@@ -100,6 +100,7 @@ def contents_of(graph: Graph) -> Contents:
         types,
         edges=(chunk(*own) for own in enumerate(matrices)),
         directed=bool(graph.directed),
+        repeated="max",
         relations=[own.key for own in relations],
         times=graph.edge_times and iter([graph.edge_times]),
         labels=None if graph.labels is None else Labels(*labels),

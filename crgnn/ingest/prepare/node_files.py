@@ -19,6 +19,7 @@ from crgnn.ingest.prepare.disk_storage import as_arrow
 from crgnn.ingest.prepare.growing_array import GrowingArray
 from crgnn.ingest.prepare.workspace import Workspace, parquet_writer
 from crgnn.io.prepared.manifest import StoredTable, StoredType
+from crgnn.runtime.memory import require_memory
 from crgnn.runtime.progress import Progress, lasting
 from crgnn.tables.ids import as_text
 from crgnn.tables.table import Table
@@ -54,7 +55,9 @@ class NodeWriter:
             with pa.ipc.new_file(
                 str(folder / f"ids-{at}.arrow"), pa.schema({"id": ids.type})
             ) as file:
-                file.write_table(pa.table({"id": ids[rows.start : rows.stop]}))
+                for start in rows[::_ROWS_A_GROUP]:  # The digest must not follow the chunks.
+                    own = ids[start : min(start + _ROWS_A_GROUP, rows.stop)]
+                    file.write_table(pa.table({"id": pa.concat_arrays(own.chunks)}))
             if table is not None:
                 self._write_cells(
                     table.slice(rows.start, rows.stop), folder / f"cells-{at}.parquet"
@@ -68,8 +71,13 @@ class NodeWriter:
 
     def _fit(self, table: Table) -> TableEncoder | None:
         """On all the rows, if one column at a time leaves room for that."""
-        widest = max((table.columns[at].nbytes for at in self._nodes.kinds), default=0) / len(table)
-        most = int(self._workspace.room / (_BYTES_A_ROW + _COPIES_OF_A_CELL * widest))
+        sample = table.sample(_SAMPLED_ROWS)  # Its size, unlike the table's, is not the chunks'.
+        sizes = (sample.columns[at].combine_chunks().nbytes for at in self._nodes.kinds)
+        widest = max(sizes, default=0) / len(sample)
+        a_row = _BYTES_A_ROW + _COPIES_OF_A_CELL * widest
+        most = int(self._workspace.room_to_fit / a_row)
+        advice = f"a smaller {option('memory')} fits them on fewer rows"
+        require_memory("fitting the columns", min(most, len(table)) * a_row, advice)
         if most < len(table):
             self._notes.append(
                 f"fitted the columns on {most:,} rows; a larger {option('memory')} takes more"

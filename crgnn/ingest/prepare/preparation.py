@@ -1,8 +1,10 @@
 """crgnn.prepare"""
 
+import json
 import logging
 import os
 import shutil
+from collections.abc import Iterable
 from numbers import Integral
 from pathlib import Path
 from typing import Any
@@ -11,22 +13,22 @@ from crgnn.graph import Graph
 from crgnn.ingest.builder import build
 from crgnn.ingest.contents import Contents
 from crgnn.ingest.keywords import Options, refuse_all
-from crgnn.ingest.loading import given_options, ready_graph
+from crgnn.ingest.loading import given_options, input_files, ready_graph
 from crgnn.ingest.prepare.disk_storage import DiskStorage
 from crgnn.ingest.prepare.folder_writer import contents_of, write_files
 from crgnn.ingest.prepare.workspace import Workspace, bytes_in, import_duckdb
 from crgnn.ingest.schema_inference import infer
-from crgnn.io.files import claimed_in_a_folder
+from crgnn.io.files import check_apart, claimed_in_a_folder
 from crgnn.io.prepared.manifest import MANIFEST, UNFINISHED, is_part_of_a_graph
 from crgnn.io.prepared.opening import open_prepared
 from crgnn.runtime.disks import NO_ROOM, writing
 from crgnn.runtime.progress import repeating
 from crgnn.runtime.run import Run
-from crgnn.tables.file_sets import is_path, names_files
 from crgnn.wording import listed, option
 
 MOST_SHARDS = 4096
 _SECONDS_BETWEEN_RELEASES = 0.1
+_RECORD = "crgnn-working-files.json"
 
 _log = logging.getLogger(__name__)
 
@@ -63,20 +65,19 @@ def prepare(
         ValueError: as `crgnn.load` does, or if the folder holds other files.
         OSError: if the disk has too little room.
     """
-    folder, given, most = (
-        Path(folder).expanduser(),
-        given_options(nodes=nodes, **options),
-        bytes_in(memory),
-    )
+    folder, given = Path(folder).expanduser(), given_options(nodes=nodes, **options)
+    most = None if memory is None else bytes_in(memory)
     if not isinstance(shards, Integral) or not 1 <= shards <= MOST_SHARDS:
         raise ValueError(f"{option('shards', shards)}: give a number from 1 to {MOST_SHARDS:,}")
     import_duckdb()
-    _check_may_write(folder, source)
+    check_apart(folder, input_files(source, given))
+    if folder.is_file():
+        raise ValueError(f"cannot write {folder}: it is a file, and a prepared graph is a folder")
     with claimed_in_a_folder(folder / MANIFEST):
-        unfinished = folder.absolute() / UNFINISHED
+        old, unfinished = _replaceable(folder), folder.absolute() / UNFINISHED
         shutil.rmtree(unfinished, ignore_errors=True)  # A killed run's.
         try:
-            _prepare(source, given, Workspace(unfinished, most), int(shards))
+            _prepare(source, given, Workspace(unfinished, most), int(shards), old)
         except OSError as error:
             if error.errno not in NO_ROOM or "cannot write" in str(error):
                 raise
@@ -84,30 +85,50 @@ def prepare(
                 raise
         except MemoryError as error:
             advice = f"raise {option('memory')}"
-            raise MemoryError(f"{error}; {advice}" if advice not in str(error) else error) from None
+            raise MemoryError(
+                f"{error}; {advice}" if option("memory") not in str(error) else error
+            ) from None
         finally:
             shutil.rmtree(unfinished, ignore_errors=True)
     return open_prepared(folder)
 
 
-def _check_may_write(folder: Path, source: Any) -> None:
-    if folder.exists() and not folder.is_dir():
-        raise ValueError(f"cannot write {folder}: it is a file, and a prepared graph is a folder")
-    held = [path.relative_to(folder) for path in folder.glob("[!.]*")]
-    held += [path.relative_to(folder) for path in folder.glob("shard-*/[!.]*")]
-    is_ours = any(path.name in (MANIFEST, UNFINISHED) for path in held)
-    if others := [path for path in held if not (is_ours and is_part_of_a_graph(path))]:
+def _replaceable(folder: Path) -> list[str]:
+    """All that the folder holds, which a manifest or a killed run's record must show to be ours."""
+    ours = {*_listed_in(folder / MANIFEST), *_listed_in(record := folder / UNFINISHED / _RECORD)}
+    ours |= {name.partition("/")[0] for name in ours}
+    if record.is_file() or (record.parent.is_dir() and not any(record.parent.iterdir())):
+        ours.add(UNFINISHED)
+    held = [*folder.glob("[!.]*"), *folder.glob("shard-*/*")]
+    names = [path.relative_to(folder).as_posix() for path in held if path.name != ".DS_Store"]
+    if others := {*names} - ours:
         raise ValueError(
             f"cannot write {folder}: it holds {listed(sorted(others))}; name a new folder"
         )
-    paths = ([source] if is_path(source) else source) if names_files(source) else []
-    for path in (Path(path).expanduser().resolve() for path in paths):
-        if folder.resolve().is_relative_to(path):
-            raise ValueError(f"cannot write {folder}: it lies in {path}, whose files are the input")
+    return [name for name in names if name != UNFINISHED]
 
 
-def _prepare(source: Any, options: Options, workspace: Workspace, shards: int) -> None:
+def _listed_in(path: Path) -> list[str]:
+    """It reads no more of a manifest than this, so that a damaged graph can be replaced."""
+    try:
+        names = [MANIFEST, *json.loads(path.read_bytes())["sizes"].keys()]
+    except (OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError):
+        return []
+    return [name for name in names if name and is_part_of_a_graph(Path(name))]
+
+
+def _record(names: Iterable[str], workspace: Workspace) -> None:
+    """It marks the working folder as ours, and outlasts the manifest while files are moved."""
+    with writing(workspace.folder.parent):
+        workspace.folder.mkdir(exist_ok=True)
+        (workspace.folder / _RECORD).write_text(json.dumps({"sizes": dict.fromkeys(names)}))
+
+
+def _prepare(
+    source: Any, options: Options, workspace: Workspace, shards: int, old: list[str]
+) -> None:
     made, folder = workspace.folder / "graph", workspace.folder.parent
+    _record(old, workspace)
     with writing(folder):
         made.mkdir(parents=True)
     storage = DiskStorage(workspace)
@@ -115,6 +136,7 @@ def _prepare(source: Any, options: Options, workspace: Workspace, shards: int) -
         contents = _contents(source, options, storage, workspace.run)
         manifest = write_files(contents, made, shards, workspace)
     manifest.write(made)
+    _record([*_replaceable(folder), *manifest.sizes], workspace)  # A file may have come since.
     _put_in_place(made, folder, workspace)
 
 

@@ -18,7 +18,7 @@ from crgnn.runtime.progress import Progress, repeating
 from crgnn.runtime.run import Run
 from crgnn.wording import option
 
-SMALLEST_MEMORY = 500 * 10**6
+SMALLEST_MEMORY, _MEMORY_TO_FIT = 500 * 10**6, 4 * 10**9
 _OF_THE_PROGRAM = 300 * 10**6  # Python and its libraries.
 _UNITS = {"k": 1, "m": 2, "g": 3, "t": 4}
 _CHUNKS_IN_MEMORY, _LARGEST_CHUNK = 64, 1 << 25  # Parsing makes a chunk many times as large.
@@ -26,10 +26,8 @@ _DATABASE_SHARE = 0.55  # DuckDB goes somewhat past its limit, and its results n
 _BYTES_A_NODE, _BYTES_A_THREAD, _BYTES_A_RESULT_ROW = 24, 1 << 27, 32
 
 
-def bytes_in(size: str | int | None) -> int:
-    """Of a size such as 2GB or 1.5 GiB. By default half of the free memory."""
-    if size is None:
-        return max(memory.available_bytes() // 2, SMALLEST_MEMORY)
+def bytes_in(size: str | int) -> int:
+    """Of a size such as 2GB or 1.5 GiB."""
     found = re.fullmatch(r"(\d+(?:[.,]\d+)?)\s*(?:([kmgt])(i?))?b?", str(size).strip().lower())
     if not found:
         raise ValueError(f"{option('memory', size)}: give a size such as 2GB or 800MB")
@@ -40,8 +38,11 @@ def bytes_in(size: str | int | None) -> int:
 
 
 class Workspace:
-    def __init__(self, folder: Path, most_memory: int) -> None:
+    def __init__(self, folder: Path, most_memory: int | None) -> None:
         self.folder, self._numbers = folder, itertools.count()
+        # This decides on how many rows a column is fitted, so free memory has no say in it.
+        self.room_to_fit = (most_memory or _MEMORY_TO_FIT) - _OF_THE_PROGRAM
+        most_memory = most_memory or max(memory.available_bytes() // 2, SMALLEST_MEMORY)
         self.room = min(most_memory - _OF_THE_PROGRAM, memory.available_bytes())
         self.run = Run(scratch=folder, budget=self.room)
         self.chunk_bytes = min(self.room // _CHUNKS_IN_MEMORY, _LARGEST_CHUNK)
@@ -90,9 +91,10 @@ class Workspace:
             cause = str(error).partition("\n")[0]
             if "interrupted" in cause.lower():
                 raise KeyboardInterrupt from None
-            if "max_temp_directory_size" in str(error) or isinstance(error, duckdb.IOException):
-                place = self.folder.parent
-                raise OSError(f"cannot write {place}: free some space ({cause})") from None
+            is_full = re.search("max_temp_directory_size|No space left|quota exceeded", str(error))
+            if is_full or isinstance(error, duckdb.IOException):
+                advice = "; free some space" * bool(is_full)
+                raise OSError(f"cannot write {self.folder.parent}: {cause}{advice}") from None
             if "Out of Memory" in cause:
                 raise MemoryError(f"out of memory: raise {option('memory')} ({cause})") from None
             raise

@@ -12,10 +12,12 @@ from crgnn.graph import Graph, Relation
 from crgnn.ingest import file_formats
 from crgnn.ingest.loading import load
 from crgnn.ingest.schema_inference import infer_edges
-from crgnn.tables.ids import as_text, id_cells, places_in
+from crgnn.tables.ids import as_text, id_cells, places_in, without_points
+from crgnn.tables.numbers import read_numbers
 from crgnn.tasks.linking.link_edges import Edges, RelationName, find_relation
 
-_SHARED_OPTIONS = "format source_column target_column relation_column header separator"
+_SHARED_OPTIONS = ["format", "header", "separator", "odd_ids", "weights", "all_edges"]
+_SHARED_OPTIONS += ["source_column", "target_column", "relation_column"]
 
 
 def read(
@@ -25,13 +27,16 @@ def read(
 
     `options` are those with which the graph was loaded.
     """
-    shared = {n: options[n] for n in _SHARED_OPTIONS.split() if options.get(n) is not None}
+    shared = {n: options[n] for n in _SHARED_OPTIONS if options.get(n) is not None}
     chosen = find_relation(graph, relation)[0] if graph.relations else None
     members, known = [np.arange(graph.num_nodes)] * 2, as_text(graph.ids)
     if chosen and graph.node_types.several:
         shared["types"] = chosen.source, chosen.target
         members = [graph.nodes_of_type(name) for name in shared["types"]]
-    endpoints = zip(members, _endpoints(path, graph, known, chosen, shared), strict=True)
+    given = _endpoints(path, graph, known, chosen, shared)
+    if shared.get("odd_ids") != "keep":
+        known, *given = map(without_points, (known, *given))
+    endpoints = zip(members, given, strict=True)
     places = np.stack(
         [np.append(nodes, -1)[places_in(ids, known.take(nodes))] for nodes, ids in endpoints]
     )
@@ -47,14 +52,16 @@ def _endpoints(
     """The ids of the sources and of the targets. The known ids help to tell a header from a row."""
     whole = (*file_formats.ARRAYS, *file_formats.NETWORKX)
     if file_formats.suffix_of(path, options.get("format")) in whole:
-        test = load(path, directed=True, weights=False, **options)
+        test = load(path, directed=True, **options)
         return [as_text(test.ids).take(own) for own in Edges.of(test).pairs]
     found: list[list[pa.Array]] = [[], []]
-    for source in infer_edges(
-        path, options | {"weights": False}, pa.chunked_array([known]), graph.schema
-    ):
-        table, at = source.rows, source.find("is_edge")
-        kept = np.ones(len(table), bool) if at is None else table.columns[at].to_numpy()
+    # Among test edges, a label or a weight of 0 marks a pair without an edge.
+    options = {"all_edges": False, "weights": True} | options
+    for source in infer_edges(path, options, pa.chunked_array([known]), graph.schema):
+        table = source.rows
+        kept = np.ones(len(table), bool) & source.are_edges(table)
+        if (at := source.find("weight")) is not None:
+            kept &= ~(read_numbers(table, at) <= 0)
         if chosen and (at := source.find("relation")) is not None:
             kept = kept & pc.equal(table.text(at), chosen.name).to_numpy()
         for own, at in zip(found, source.endpoints, strict=True):

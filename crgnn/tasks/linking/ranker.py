@@ -12,6 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 from crgnn.embedder import Embedder
 from crgnn.graph import Graph
 from crgnn.graph.array_checks import checked_ids
+from crgnn.graph.graph import with_largest_weights
 from crgnn.graph.matrices import form
 from crgnn.io.model_file import check_tensors
 from crgnn.runtime.generators import draw_seed
@@ -113,6 +114,7 @@ class LinkRanker(BaseEstimator):
 
     def _read(self, graph: Graph) -> tuple[Edges, NodeFeatures | None]:
         check_is_fitted(self)
+        graph = graph if "weights" in self.inputs_ else with_largest_weights(graph)
         edges, features = Edges.of(graph, self.relation), self._features(graph)
         if (inputs := _inputs(edges, features)) != self.inputs_:
             raise ValueError(f"the scorer was fitted on {self.inputs_}; this graph has {inputs}")
