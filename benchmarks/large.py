@@ -34,6 +34,7 @@ def main() -> None:
             del graph
         probe = Probe(folder)
         command = ["embed", folder, "-o", output, "--device", report.device, *options.flags.split()]
+        command += ["--repeated", "max"]  # The generator draws some edges twice.
         for label, flags in runs.items():
             words = ["-m", "crgnn", *command, *flags, "--json"]
             printed, seconds, peak = watched_python(*words)

@@ -57,7 +57,7 @@ def main() -> None:
         files = planted_files(options.folder, scale)
         graph, output, probe = files / "prepared", files / "z.parquet", Probe(files)
         unused = ",".join(f"x{at}" for at in range(probe.features.shape[1]))
-        tables = [files / "edges", "--nodes", files / "nodes"]
+        tables = [files / "edges", "--nodes", files / "nodes", "--repeated", "max"]
         tables += ["--ignore-columns", unused] * options.featureless
         commands = {
             "prepare": [*tables, "--memory", options.memory, "-o", graph],

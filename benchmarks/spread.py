@@ -63,7 +63,8 @@ def memory_and_traffic(report: Report, network: Machines, files: Path, featurele
     """Memory is counted above that of the same command on a graph of a few thousand nodes."""
     count, graph, tiny = len(network.names), files / "prepared", files / "tiny"
     unused = [f"x{at}" for at in range(Probe(files).features.shape[1] * featureless)]
-    nodes = crgnn.prepare(files / "edges", graph, files / "nodes", ignore_columns=unused).num_nodes
+    tables = files / "edges", graph, files / "nodes"
+    nodes = crgnn.prepare(*tables, ignore_columns=unused, repeated="max").num_nodes
     crgnn.prepare("generated", tiny)
     alone, together = (Job(network, graph, workers) for workers in (1, count))
     peaks = []
