@@ -1,7 +1,9 @@
 import gzip
 import os
 import re
+import tempfile
 from contextlib import suppress
+from types import SimpleNamespace
 
 import numpy as np
 import psutil
@@ -13,6 +15,7 @@ import crgnn
 from crgnn.io.generated import generated_graph
 from crgnn.nn import ML
 from crgnn.runtime import cgroups, memory, threads
+from crgnn.runtime.disks import working_folder
 
 
 @pytest.fixture
@@ -78,6 +81,19 @@ def test_files_and_graphs_that_cannot_fit_are_refused(free, write):
             crgnn.load(write(name, content))
     with pytest.raises(MemoryError, match="a graph of 2,000,000,001 nodes"):
         crgnn.Graph([[0], [2_000_000_000]])
+
+
+@pytest.mark.skipif(not os.access("/var/tmp", os.W_OK), reason="there is no other folder")
+@pytest.mark.parametrize("kind", ["tmpfs", "ext4"])
+def test_working_files_avoid_a_temporary_folder_that_is_memory(tmp_path, monkeypatch, kind):
+    mounts = {"/": "ext4", str(tmp_path): kind, f"{tmp_path}/other": "tmpfs"}
+    found = [SimpleNamespace(mountpoint=place, fstype=own) for place, own in mounts.items()]
+    monkeypatch.setattr(psutil, "disk_partitions", lambda all: found)
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    monkeypatch.delenv("TMPDIR", raising=False)
+    assert str(working_folder(None)) == ("/var/tmp" if kind == "tmpfs" else str(tmp_path))
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+    assert working_folder(tmp_path.parent) == tmp_path
 
 
 def version_2(limit, used=0, shared=0):

@@ -1,7 +1,7 @@
 """What a graph shows, without labels, of the worth of its columns and of its edges.
 
 Each measure asks how well one thing predicts another that it has not seen, takes off what chance
-would give, and endpoints between 0 and 1.
+would give, and lies between 0 and 1.
 """
 
 from typing import Any, NamedTuple

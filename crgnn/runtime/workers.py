@@ -135,7 +135,8 @@ class Workers:
         """Calls it in another thread. Inside torch, this one would heed no signal and no clock."""
         outcome: Future[T] = Future()
 
-        def run() -> None:
+        def run(_kept: object) -> None:
+            """It keeps the group, whose end at Python's exit would wait for an abandoned call."""
             try:
                 if self.device.index is not None:  # Each thread has its own current card.
                     torch.cuda.set_device(self.device)
@@ -143,7 +144,7 @@ class Workers:
             except BaseException as error:
                 outcome.set_exception(error)
 
-        (thread := threading.Thread(target=run, daemon=True)).start()
+        (thread := threading.Thread(target=run, args=[dist.group.WORLD], daemon=True)).start()
         thread.join(self.patience)
         if not outcome.done():
             raise dist.DistError(f"Timed out waiting {self.patience:.0f} seconds")
@@ -208,7 +209,8 @@ def in_contact() -> Iterator[None]:
         lost = isinstance(error, RuntimeError) and _LOST.search(str(error))
         if not lost and not isinstance(error, dist.DistError):
             raise
-        cause, advice = str(error).strip().partition("\n")[0], "see its log"
+        # gloo starts with a place in its source, and ends with advice of its own.
+        cause, advice = re.sub(r"(?s)^\[/.*?\] |(\n|\. This ).*", "", str(error)), "see its log"
         if "timed out" in cause.lower() or not _LOST.search(cause):
             advice += (
                 " and check the network, or if it is only slow, "

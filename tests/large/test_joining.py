@@ -5,6 +5,7 @@ import os
 import re
 import signal
 import socket
+import subprocess
 import sys
 import threading
 import time
@@ -23,11 +24,15 @@ from tests.large.processes import _CONTEXT
 CPU, GPU = torch.device("cpu"), torch.device("cuda:0")
 
 
-def run_on_workers(folder, *call, patient=True):
-    """The status and the output of each of two."""
+def free_port():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
+        return probe.getsockname()[1]
+
+
+def run_on_workers(folder, *call, patient=True):
+    """The status and the output of each of two."""
+    port = free_port()
     logs = [folder / f"{rank}.log" for rank in range(2)]
     jobs = [(log, rank, port, *call) for rank, log in enumerate(logs)]
     processes = [_CONTEXT.Process(target=work, args=job, daemon=True) for job in jobs]
@@ -111,6 +116,23 @@ def test_a_waiting_worker_heeds_the_clock_and_sigterm(tmp_path, where):
     assert status == (1 if where == "start" else 143), log
     if where == "start":
         assert re.search("Timed out waiting 2 seconds.* raise CRGNN_TIMEOUT", log.splitlines()[-1])
+
+
+def test_python_does_not_wait_at_its_exit_for_a_collective_that_was_given_up():
+    script = """if True:
+        import time, torch
+        from crgnn.runtime.workers import Workers, joined
+        with joined(True, torch.device("cpu")) as all:
+            time.sleep(100) if all.rank else Workers(all.device, 0, 2, patience=0.1).any(True)"""
+    place = {"WORLD_SIZE": "2", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port())}
+    command = [sys.executable, "-c", script]
+    with subprocess.Popen(command, env=os.environ | place | {"RANK": "1"}) as silent:
+        try:
+            env = os.environ | place | {"RANK": "0"}
+            done = subprocess.run(command, env=env, capture_output=True, text=True, timeout=90)
+        finally:
+            silent.kill()
+    assert (done.returncode, "ConnectionError: lost contact" in done.stderr) == (1, True)
 
 
 @pytest.mark.parametrize(

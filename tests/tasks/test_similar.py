@@ -80,3 +80,20 @@ def test_it_imports_neither_torch_nor_scikit_learn(write):
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "Bob" in Path("out.csv").read_text()
     assert imported & {"numpy", "torch", "sklearn"} == {"numpy"}
+
+
+def test_a_name_with_a_colon_is_a_local_file(run):
+    write_embeddings(Path("z-10:30.parquet"), np.arange(5), Z)
+    names = pd.DataFrame({"id": [0, 2], "name": ["Ann", "Bob"]})
+    names.to_parquet(Path("n-10:30.parquet").absolute())
+    assert run("similar z-10:30.parquet 0 -k 1 --nodes n-10:30.parquet -o s-1:2.parquet")[0] == 0
+    assert pd.read_parquet(Path("s-1:2.parquet").absolute())["partner_name"].tolist() == ["Bob"]
+
+
+@pytest.mark.parametrize("flags", ["a", "a --json", "gone", "a --type gone", "a --nodes n.csv"])
+def test_no_control_code_in_an_id_or_a_type_is_printed(run, write, flags):
+    codes = "\x1b]0;x\x07\x9b2J\r"
+    types = NodeTypes(("user", f"film{codes}"), TYPES.numbers)
+    write_embeddings(Path("z.parquet"), np.array([f"b{codes}", "a", "c", codes, "e"]), Z, types)
+    write("n.csv", "id,name\na,Ann\n")
+    assert "".join(run(f"similar z.parquet {flags}")[1:]).replace("\n", "").isprintable()
