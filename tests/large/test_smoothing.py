@@ -8,6 +8,7 @@ from numpy.polynomial.polynomial import polyval
 
 from crgnn import Embedder, Graph
 from crgnn.inference import smoothing
+from crgnn.io.model_file import checksum
 from crgnn.ops.series import power_series
 from crgnn.runtime import footprint
 
@@ -95,6 +96,6 @@ def test_a_damaged_basis_is_named(graph, as_if_large, tmp_path, spoil):
             file.metadata(),
         )
     tensors["basis"] = spoil(tensors["basis"])
-    safetensors.torch.save_file(tensors, path, metadata)
+    safetensors.torch.save_file(tensors, path, metadata | {"checksum": checksum(metadata, tensors)})
     with pytest.raises(ValueError, match="damaged: the tensor 'basis'"):
         Embedder.load(path)
