@@ -118,16 +118,18 @@ class Model(Setup):
         elif workers.count > 1:
             workers.check_same(fingerprint_of(graph), "the workers were given different graphs")
         with graph.run.computing():
+            graph = self.features.with_tables_encoded(graph)
             work = workload_of(encoded := self.encode(graph))
+        origin = Origin.of(graph, self.features)
+        del graph  # With it go the features that a model with types has reduced by now.
         whole = self.own_encoder or footprint.suits_one_pass(work, recipe, plan)
         if not self.own_encoder:
             footprint.check_inference_fits(work, recipe, plan)
-        with graph.run.computing():
+        with encoded.run.computing():
             prepared = self.features.reduce(encoded)
-        encoder = self.new_encoder(self.module, graph.device)
+        encoder = self.new_encoder(self.module, encoded.device)
         inference = (OnePass if whole else Layerwise)(encoder, prepared, recipe)
         z = self.postprocessing.apply(inference, recipe, self.basis, just_fitted=False)
-        origin = Origin.of(graph, self.features)
         return replace(z, origins=[origin] if origin == self.origin else [origin, self.origin])
 
     @classmethod

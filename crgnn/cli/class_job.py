@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from crgnn.cli.flags import InputFlags
 from crgnn.cli.job import Job
 from crgnn.cli.score_lines import score_lines
 from crgnn.ingest.labels import Labels
@@ -15,15 +14,13 @@ from crgnn.wording import counted, quoted
 _SHOWN_CLASSES, _CLEARLY = 12, 0.005
 
 
-def run(job: Job, given: InputFlags, with_probabilities: bool, vectors_only: bool) -> None:
-    """A saved model's classifier is used, unless this command was given labels to learn from."""
+def run(job: Job, with_probabilities: bool, vectors_only: bool) -> None:
+    """A saved model's classifier is used, unless the user named labels to learn from."""
     saved = Classifier.saved_with(job.embedder) if job.flags.from_model else None
     graph, asked, result = job.graph, job.node_type, None
-    # The model itself finds the column of a node table that it once learned from.
-    is_told = not saved or given.labels or given.label_column or not given.nodes
-    job.node_type = asked or (is_told and labelled_type(graph)) or (saved.type if saved else None)
+    job.node_type = asked or labelled_type(graph) or (saved.type if saved else None)
     nodes = TaskNodes.of(graph, job.node_type)
-    if saved and (nodes.labels is None or not is_told):
+    if saved and nodes.labels is None:
         if nodes.type != saved.type and graph.node_types.several:
             raise ValueError(f"the saved classifier is for the type {quoted(saved.type)}")
         if vectors_only:

@@ -26,4 +26,4 @@ def classify(
     if probabilities and not output:
         raise ValueError("--probabilities needs --output")
     with Job(flags, output, saves_later=True, node_type=node_type, guesses_label=True) as job:
-        class_job.run(job, flags.input, probabilities, vectors_only)
+        class_job.run(job, probabilities, vectors_only)

@@ -3,6 +3,7 @@
 import logging
 import warnings
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -15,13 +16,13 @@ from crgnn.features.components import Components
 from crgnn.features.concatenation import BlockWeights, Concatenation, findings, room_for_edges
 from crgnn.features.flattening import Flattening, TypeFeatures, needs_flattening, other_types
 from crgnn.features.graph_statistics import FeatureStatistics
-from crgnn.features.node_table import encoded_for, encoder_of
+from crgnn.features.node_table import NodeTable, encoded_for, encoder_of
 from crgnn.features.positions import Positions
 from crgnn.features.shapes import check_shape
 from crgnn.features.structural import WIDTH, are_uninformative, structural_features
 from crgnn.features.table_encoder import TableEncoder
 from crgnn.features.weight_units import root_scaled, unit_of
-from crgnn.graph import Graph, changed, fingerprints, with_features
+from crgnn.graph import DataByType, Graph, changed, fingerprints, with_features
 from crgnn.recipe import Recipe
 from crgnn.tables.ids import as_text, natural_order
 from crgnn.wording import option
@@ -130,6 +131,21 @@ class FeaturePipeline:
         """What reads that type's node table."""
         types = self.flattening.types if self.flattening else {}
         return types.get(type_name) if types else self
+
+    def reads(self, type_name: str) -> bool:
+        """Whether the vectors depend on that type's features."""
+        rules = self.rules_for(type_name)
+        return bool(rules and (rules is self or rules.components)) and not self.is_structural
+
+    def with_tables_encoded(self, graph: Graph) -> Graph:
+        """By its own rules, so that whatever reads them next need not do so again."""
+        by_type = dict(graph.node_data.by_type)
+        for name, data in by_type.items():
+            rules = self.rules_for(name)
+            if rules and self.reads(name) and isinstance(data, NodeTable) and not data.chunks:
+                with suppress(ValueError):  # `encode` raises it, or one that explains it.
+                    by_type[name] = data.encoded_by(rules.table_encoder, graph.run)
+        return changed(graph, node_data=DataByType(graph.node_types, by_type))
 
     @property
     def is_structural(self) -> bool:

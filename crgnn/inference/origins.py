@@ -18,7 +18,7 @@ import scipy.sparse as sp
 
 from crgnn.features.columns import Category, Number, Text
 from crgnn.features.feature_pipeline import FeaturePipeline
-from crgnn.features.node_table import NodeTable, encoded_for, encoder_of
+from crgnn.features.node_table import encoded_for, encoder_of
 from crgnn.features.sentences import Sentences
 from crgnn.features.table_encoder import TableEncoder
 from crgnn.graph import Graph
@@ -87,14 +87,18 @@ class Origin:
         shares_ids = types.several and not np.diff(np.sort(hashes)).all()
         limit = _limit(_EDGES, graph.topology.entries // (1 if graph.directed else 2))
         edges, total = edge_sample(graph, node_keys(graph, hashes, shares_ids), limit)
-        chosen = [_chosen(graph, at, hashes, among) for at in range(len(types.names))]
+        read = {n: d for n, d in graph.node_data.by_type.items() if not reader or reader.reads(n)}
+        widths = [read[name].width if name in read else 0 for name in types.names]
+        chosen = [_chosen(graph, at, width, hashes, among) for at, width in enumerate(widths)]
         linked = np.split(np.arange(sum(map(len, chosen))), np.cumsum([*map(len, chosen)]))
         neighbours, nodes = _neighbours(graph, np.concatenate(chosen), hashes), {}
         for at, (name, own) in enumerate(zip(types.names, chosen, strict=True)):
-            x, encoder = _features(graph, at, own, reader)
+            x, encoder = np.empty((len(own), 0)), None
+            if widths[at] and len(own):
+                x, encoder = _features(graph, at, own, reader)
             coded, codes = _coded(x, encoder, neighbours[linked[at]], graph)
-            read = dict.fromkeys(vector_name(c.name) for c in (encoder.columns if encoder else ()))
-            nodes[name] = NodeSample([*read], coded, _packed(short(hashes[own])), _packed(codes))
+            names = dict.fromkeys(vector_name(c.name) for c in (encoder.columns if encoder else ()))
+            nodes[name] = NodeSample([*names], coded, _packed(short(hashes[own])), _packed(codes))
         return cls(nodes, bool(shares_ids), limit, _packed(edges), total)
 
 
@@ -171,12 +175,11 @@ def _limit(wanted: int, count: int) -> int:
     return EVERY_HASH * wanted // max(count, wanted)
 
 
-def _chosen(graph: Graph, at: int, hashes: np.ndarray, among: Any) -> np.ndarray:
+def _chosen(graph: Graph, at: int, width: int, hashes: np.ndarray, among: Any) -> np.ndarray:
     types = graph.node_types
     if among is not None:
         among = among[types.numbers[among] == at]
         return np.sort(among[sampled_rows(len(among), _NODES)])
-    width = graph.node_data.of(types.names[at]).width
     width += len(graph.relations) if _has_relations(graph) else 0
     most = min(max(types.counts[at] // 8, _NODES), _MOST_NODES) * _FEW_COLUMNS
     most = most // min(max(width, _FEW_COLUMNS), _COLUMNS) if width else _NODES_WITHOUT_COLUMNS
@@ -203,17 +206,10 @@ def _features(
     """Those that are read of some nodes of one type, and what made them of a table."""
     types = graph.node_types
     data, rules = graph.node_data.of(types.names[at]), reader and reader.rules_for(types.names[at])
-    is_read = bool(data.width)
-    if reader:
-        is_read = bool(rules and (rules is reader or rules.components)) and not reader.is_structural
-    if not (is_read and len(nodes)):
-        return np.empty((len(nodes), 0)), None
     encoder = rules.table_encoder if rules else encoder_of(data)
     rows = np.searchsorted(types.members(types.names[at]), nodes) if types.several else nodes
     partition = graph.topology.partition.within(sum(types.counts[:at]), types.counts[at])
     rows = partition.among(rows)[1]
-    if isinstance(data, NodeTable) and not data.chunks and encoder_of(data) != encoder:
-        data, rows = data.take(rows), np.arange(len(rows))
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # They were said.
         x = fetched(encoded_for(data, encoder, graph.run.alone()).features, rows)
     return joined(partition.workers.of_each(x)), encoder

@@ -61,7 +61,7 @@ def test_vectors_stream_to_a_file(graph, in_pieces, tmp_path, monkeypatch, name)
     embedder.transform_to(graph, tmp_path / name)
     read = {"z.npy": np.load, "z.parquet": pd.read_parquet, "z.csv.gz": pd.read_csv}[name]
     np.testing.assert_array_equal(np.asarray(read(tmp_path / name), np.float32)[:, -40:], z)
-    assert {path.name for path in tmp_path.iterdir()} <= {name, "z.ids.txt"}
+    assert {path.name for path in tmp_path.iterdir()} <= {name, f"{name}.record.json", "z.ids.txt"}
 
 
 def test_a_result_that_would_fill_the_memory_is_mapped(graph, in_pieces, monkeypatch):
