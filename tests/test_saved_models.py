@@ -96,7 +96,9 @@ def test_the_graphs_schema_is_saved_and_is_no_part_of_a_checkpoint(graph, path, 
     graph.schema = {"edges": [{"table": "e.csv", "header": None, "types": ["a", "b"]}]}
     embedder.fit(graph).save(path)
     assert Embedder.load(path).fitted_model_.schema == graph.schema
-    assert Embedder.load(FIXTURES / "format1.safetensors").fitted_model_.schema is None
+    assert Embedder.load(FIXTURES / "format1.safetensors").fitted_model_.schema == {
+        "repeated": "max"
+    }
 
 
 def test_a_subclass_opens_its_own_file(graph, path):
