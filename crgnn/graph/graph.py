@@ -179,6 +179,7 @@ class Graph:
             among(self.topology.incoming, nodes), self.directed, self._on_host
         )
         part = part_of(self, nodes, topology, self.node_data.take(nodes))
+        part.ids = self.ids[nodes]  # So that it does not keep the whole graph's.
         if self.relations or self.edge_times:
             numbers = np.full(self.num_nodes, -1, np.int32)
             numbers[nodes] = np.arange(len(nodes))
