@@ -121,8 +121,8 @@ def load(
             the default, refuses them, "drop" drops the edges whose id is missing, and "keep" takes
             every id as it is typed.
         label_separator: the mark between the labels of one cell, or "none".
-        missing_labels: the values that stand for no label, such as "unknown". With "" every such
-            value is a class.
+        missing_labels: the values that stand for no label, as a list or as in "unknown,-1".
+            With "" every such value is a class.
         from_model: a fitted `Embedder`. Every argument that is left at its default then takes the
             value that it had for that model's own graph.
 

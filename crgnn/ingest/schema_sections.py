@@ -168,6 +168,8 @@ def refuse(given: Mapping[str, Any], why: str) -> None:
 
 def normalised(key: str, value: Any) -> Any:
     """One column may stand for a list of them, and two types may be one text, as in "a,b"."""
+    if key == "missing_labels" and isinstance(value, str):
+        return [word.strip() for word in value.split(",")]
     if key in (*FEATURE_KEYS, "missing_labels"):
         return [value] if isinstance(value, Column) else list(value)
     if key == "classes":

@@ -15,9 +15,9 @@ from crgnn.ingest.schema_sections import (
     Section,
     as_dict,
 )
-from crgnn.tables.ids import id_cells
+from crgnn.tables.ids import id_cells, occurrences, places_in
 from crgnn.tables.numbers import read_numbers
-from crgnn.tables.table import NoSuchColumn, Storage, Table
+from crgnn.tables.table import TEXT, NoSuchColumn, Storage, Table
 from crgnn.wording import UNNAMED, spelling_options
 
 if TYPE_CHECKING:  # `crgnn similar` reads a node table without waiting for torch.
@@ -27,6 +27,10 @@ if TYPE_CHECKING:  # `crgnn similar` reads a node table without waiting for torc
 
 S = TypeVar("S", bound=Section)
 Key = tuple[str, str, str]  # A relation's source type, name and target type.
+NO, YES = (
+    [*{form(word) for word in words.split() for form in (str, str.title, str.upper)}]
+    for words in ("false f no n neg negative", "true t yes y pos positive")
+)
 
 
 class FittedColumns(Protocol):
@@ -82,7 +86,12 @@ class EdgeSource(Source[EdgeSection]):
 
     def are_edges(self, rows: Table) -> Any:
         """Of some of its rows, since a row may only name a node, or a pair that is not linked."""
-        return True if (at := self.find("is_edge")) is None else read_numbers(rows, at) > 0
+        if (at := self.find("is_edge")) is None:
+            return True
+        cells = rows.columns[at]
+        if cells.type == TEXT and occurrences(cells, NO + YES).sum() == len(rows):
+            return places_in(cells, pa.array(YES, TEXT)) >= 0
+        return read_numbers(rows, at) > 0
 
     def where(self, row: int, side: int) -> str:
         return self.rows.where(row, None if self.is_converted else self.endpoints[side])

@@ -5,6 +5,7 @@ import unicodedata
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from decimal import Decimal
 from itertools import compress
 from typing import TypeAlias
 
@@ -22,7 +23,8 @@ _MOST_IDS_COMPARED = 1 << 20
 BETWEEN_IDS = r"[\s,;:|\[\]{}'\"]+"  # In one cell, as in 0: 1 and [1, 2].
 
 _INTEGER = re.compile(r"0|-?[1-9][0-9]{0,18}")
-WITH_A_POINT = r"^(-?\d+)\.0+$"  # How pandas saves an integer in a column with a gap.
+WITH_A_POINT = r"^(-?\d+)(?:\.0+|,00?)$"  # How pandas saves an integer in a column with a gap.
+_FLOAT = r"^-?\d+\.0$|^\d(\.\d+[eE]\+?|[eE]\+)[01]?\d$"  # R writes 100000 as 1e+05.
 NO_IDS = pa.chunked_array([], pa.int64())
 
 Cells: TypeAlias = pa.Array | pa.ChunkedArray
@@ -192,12 +194,13 @@ def describe_oddities(ids: Cells, as_typed: bool) -> list[str]:
     if (ids := ids[:_MOST_IDS_COMPARED]).type != TEXT:
         return []
     worded = ids.filter(pc.invert(pc.ascii_is_decimal(ids)))
-    floats = worded.filter(pc.ends_with(worded, ".0"))
-    twice = floats.filter(pc.is_in(without_points(floats), ids)) if len(floats) else floats
-    if len(twice) and not as_typed:
+    floats = worded[:0] if as_typed else worded.filter(pc.match_substring_regex(worded, _FLOAT))
+    whole = pa.array([f"{Decimal(own).normalize():f}" for own in floats.to_pylist()], TEXT)
+    twice = floats.filter(pc.is_in(whole, ids)) if len(floats) else floats
+    if len(twice):
         raise ValueError(
-            f"the id {quoted(twice[0].as_py())} also occurs without its .0: write them alike, or "
-            f"pass {option('odd_ids', 'keep')} if they are two nodes"
+            f"the id {quoted(twice[0].as_py())} also occurs as a whole number: write them alike, "
+            f"or pass {option('odd_ids', 'keep')} if they are two nodes"
         )
     if 0 < 2 * len(worded) < len(ids):
         count, example = counted(len(worded), "id"), quoted(worded[0].as_py())

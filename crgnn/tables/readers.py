@@ -8,6 +8,7 @@ from dataclasses import replace
 from itertools import chain, groupby
 from pathlib import Path
 from typing import Any
+from uuid import UUID
 
 import numpy as np
 import pyarrow as pa
@@ -19,7 +20,7 @@ from crgnn.optional import is_instance
 from crgnn.runtime.memory import require_memory
 from crgnn.runtime.progress import Progress
 from crgnn.tables import file_bytes
-from crgnn.tables.column_names import is_id_name
+from crgnn.tables.column_names import find_endpoints, is_id_name, may_name_nodes
 from crgnn.tables.file_bytes import Stretch, read_bytes, stretches
 from crgnn.tables.lists import element_name
 from crgnn.tables.parts import joined_by_name
@@ -31,6 +32,7 @@ JSON = (".json", ".jsonl", ".ndjson")
 RECORDS = re.compile(rb"(\xef\xbb\xbf)?\s*\{.*\}\s*\n\s*\{")  # One on each line.
 _JSON_BLOCK_BYTES = 1 << 24
 _MEMORY_PER_CELL, _BYTES_A_CELL, _FEW_ROWS = 24, 16, 1024
+_BYTES, _UUID = (pa.binary(), pa.large_binary()), pa.binary(16)
 _NOT_TABLES = {
     "a workbook: save the sheet as CSV UTF-8": (".xlsx", ".xlsm", ".xls", ".ods"),
     "an archive: unpack it first": (".zip", ".tar", ".tgz", ".bz2", ".xz", ".zst", ".7z"),
@@ -138,6 +140,13 @@ def _chunks(
 def _table(source: str, named_cells: NamedCells, index_levels: int = 0) -> Table:
     header = [name.strip() for name, _ in named_cells]
     columns = [_plain(_to_arrow(values)) for _, values in named_cells]
+    for at, cells in enumerate(columns):
+        # Some databases do not mark their text as such.
+        if cells.type in _BYTES and (
+            may_name_nodes(header[at]) or at in (find_endpoints(header) or ())
+        ):
+            texts = (own and own.decode(errors="backslashreplace") for own in cells.to_pylist())
+            columns[at] = pa.chunked_array([[own or None for own in texts]], TEXT)
     return Table(source, columns, header, index_levels=index_levels)
 
 
@@ -265,7 +274,13 @@ def _plain(cells: pa.ChunkedArray) -> pa.ChunkedArray:
     if cells.type == pa.string_view():  # Older versions of Arrow cannot cast it.
         cells = pa.chunked_array([own.to_numpy(zero_copy_only=False) for own in cells.chunks], TEXT)
     if getattr(cells.type, "extension_name", "") == "arrow.uuid":
-        cells = _to_arrow([_as_text(value) for value in cells.to_pylist()])
+        cells = cells.cast(_UUID)
+    if cells.type == _UUID:  # As older versions of Arrow read it.
+        cells = pa.chunked_array(
+            [[own and str(UUID(bytes=own)) for own in cells.to_pylist()]], TEXT
+        )
+    if cells.type == pa.binary_view():
+        cells = pa.chunked_array([cells.to_pylist()], pa.large_binary())
     return pc.utf8_trim_whitespace(cells.cast(TEXT)) if cells.type in (pa.string(), TEXT) else cells
 
 

@@ -94,7 +94,9 @@ class _TextFile:
         if not found.rows:
             raise ValueError(f"{path} has no rows")
         if are_triples:
-            found = found._replace(header=["subject", "predicate", "object"])
+            found = found._replace(
+                header=["subject", "predicate", "object", "graph"][: found.width]
+            )
         if found.titles:
             title = quoted(separator.join(found.titles[0].cells).strip(separator))
             notes.append(f"{path}: skipped {counted(len(found.titles), 'title row')}, from {title}")
@@ -302,7 +304,11 @@ def _look_like_rows(lines: list[str], separator: str, width: int) -> bool:
         own.count(separator) >= width - 1 and shape == shapes[0]
         for own, shape in zip(lines, shapes, strict=True)
     ]
-    is_regular = len(lines) > 4 and all(own.count(separator) == width - 1 for own in lines)
+    # Prose has a space or the end of the line after its commas.
+    marks = re.escape(separator) + r"(?!\s)" * (separator in ",;")
+    is_tight = separator != " " and all(len(re.findall(marks, own)) == width - 1 for own in lines)
+    is_enough = len(lines) > 4 or (is_tight and (len(lines) - 1) * (width - 1) > 1)
+    is_regular = is_enough and all(own.count(separator) == width - 1 for own in lines)
     return is_regular or (len(lines) > 1 and lines[0].count(separator) >= width - 1 and all(alike))
 
 

@@ -235,7 +235,9 @@ def _short_header(cells: list[str], below: list[Row], width: int) -> list[str] |
     if is_named(cells) and not any(row.cells[-1] for row in below):
         return [*cells, ""]
     counted = all(row.cells[0] == str(at) for at, row in enumerate(below, start=1))
-    return ["", *cells] if counted or is_named(cells) else None
+    is_matrix = all(row.cells[0] == name for row, name in zip(below, cells, strict=False))
+    is_matrix &= len(below) > 1 and all(map(is_number, below[0].cells[1:]))
+    return ["", *cells] if counted or is_matrix or is_named(cells) else None
 
 
 def _commented_header(above: list[str], separator: str, width: int) -> list[str] | None:

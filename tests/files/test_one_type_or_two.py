@@ -17,15 +17,12 @@ def purchases(users, items, rows, seed):
     return np.stack([rng.integers(users, size=rows), popular], axis=1) + 1
 
 
-@pytest.mark.parametrize("header", ["", "kunde,artikel\n", "col1,col2\n"])
+@pytest.mark.parametrize("header", ["", "kunde,artikel\n", "col1,col2\n", "fk_kunde,fk_wein\n"])
 @pytest.mark.parametrize("sizes", [(40, 25, 200), (300, 900, 4000), (5000, 700, 20_000)])
 def test_two_counts_of_different_things_are_not_merged(write, header, sizes):
     pairs = purchases(*sizes, seed=1)
     path = write("e.csv", text_of(pairs, header))
-    if header.startswith("col"):  # Names that differ by a number say that they are one type.
-        assert crgnn.load(path).num_nodes == len(np.unique(pairs))
-        return
-    with pytest.raises(ValueError, match=r"types='(source,target|kunde,artikel)'.*types='node'"):
+    with pytest.raises(ValueError, match=r"types='\w+,\w+'.*types='node'"):
         crgnn.load(path)
     assert crgnn.load(path, types="u,i").num_nodes == sum(len({*own}) for own in pairs.T)
     assert crgnn.load(path, types="node").num_nodes == len(np.unique(pairs))
@@ -78,3 +75,29 @@ def test_a_header_may_declare_the_weights_and_the_relations(write):
 def test_a_first_row_that_names_the_types_is_the_header(write):
     graph = crgnn.load(write("e.csv", "owl,tree\nann,oak\nbob,elm\n"), types="owl,tree")
     assert graph.ids.tolist() == ["ann", "bob", "elm", "oak"]
+
+
+def test_two_unrelated_names_over_one_range_need_evidence(write):
+    with pytest.raises(ValueError, match="types='kunde,artikel'"):
+        crgnn.load(write("e.csv", text_of(purchases(100, 100, 1500, 0), "kunde,artikel\n")))
+    pairs = nx.gnm_random_graph(100, 300, seed=0, directed=True).edges
+    assert crgnn.load(write("e.csv", text_of(pairs, "von,nach\n"))).types is None
+
+
+@pytest.mark.parametrize(
+    "graph", [nx.full_rary_tree(4, 30), nx.gnm_random_graph(300, 900, seed=1)], ids=str
+)
+def test_the_head_of_a_sorted_edge_list_needs_no_flag(write, graph):
+    pairs = [*graph.edges][:100]
+    assert crgnn.load(write("e.csv", text_of(pairs))).num_nodes == len(np.unique(pairs))
+
+
+def test_u_and_i_are_one_type_if_they_answer_each_other(write):
+    pairs = purchases(60, 60, 300, 0)
+    assert {*crgnn.load(write("e.csv", text_of(pairs, "u,i\n"))).types} == {"u", "i"}
+    assert crgnn.load(write("e.csv", text_of([*pairs, *pairs[:150, ::-1]], "u,i\n"))).types is None
+
+
+def test_the_header_may_name_the_types_in_the_plural(write):
+    graph = crgnn.load(write("e.csv", "Trees,Owls\noak,ann\nelm,bob\n"), types="owl,tree")
+    assert graph.ids[graph.nodes_of_type("owl")].tolist() == ["ann", "bob"]

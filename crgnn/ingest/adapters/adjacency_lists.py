@@ -85,6 +85,14 @@ def advice_on_uneven(rows: list[list[str]]) -> str:
     lengths, cells = list(map(len, rows)), [cell for row in rows[1:] for cell in row if cell]
     if _are_counted([row[0] for row in rows], lengths):
         return _COUNTED
+    if min(lengths) > 1 and _are_counted([row[1] for row in rows], [n - 1 for n in lengths]):
+        return ": each line's second number counts the items after it. Delete that number"
+    if len(rows) > 2 and len({*lengths[1:]}) == 1 and lengths[0] != lengths[1]:
+        return "; if the first line only gives sizes, delete it"
+    # A node has one line. METIS's lines list only neighbours, so their first cells repeat.
+    firsts = [row[0] for row in rows]
+    if len({*firsts}) < 0.9 * len(firsts) or any(row[-1] == "." for row in rows):
+        return ""
     are_ids = len({is_number(cell) and (cell.isdecimal() or None) for cell in cells}) == 1
     fits = are_ids and not any("::" in cell or cell.count(" ") > 2 for cell in cells)
     return for_adjacency_lists() * (

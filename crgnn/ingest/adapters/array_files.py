@@ -22,7 +22,7 @@ from crgnn.tables.file_bytes import check_is_file, format_of, read_bytes
 from crgnn.tables.file_sets import is_path
 from crgnn.tables.readers import table_of
 from crgnn.tables.table import Table
-from crgnn.wording import listed, quoted
+from crgnn.wording import listed, option, quoted
 
 # In lower case, and in order of preference.
 _ADJACENCY = ("adj", "adj_matrix", "adjacency", "network", "a", "w", "graph")
@@ -59,6 +59,8 @@ def read_graph(path: Path, suffix: str, budget: int | None, notes: list[str]) ->
             raise ValueError(
                 f"{path} holds {listed(shapes)}, and a graph needs one square matrix, or 2 × E "
                 "integers named edge_index"
+                + f"; if its rows and columns are two types, pass {option('types', 'row,column')}"
+                * (lone is not None and lone.ndim == 2)
             )
         edges = edges if sp.issparse(edges) else sp.coo_array(edges)
         num_nodes = edges.shape[0]

@@ -19,6 +19,7 @@ _SAMPLED_CELLS = 500
 _SAMPLED_BYTES, _BYTES_A_CELL = 1 << 24, 8  # The same in memory and on disk, so that both agree.
 _DECLARED = dict.fromkeys(("float", "double", "int", "long"), Kind.NUMBER)
 _DECLARED |= {"string[]": Kind.LIST, "token_seq": Kind.TEXT, "float_seq": Kind.VECTOR}
+_BASE64 = re.compile(r"(data:[\w/+.-]+;base64,)?[A-Za-z0-9+/]{100,}=*")
 _FEWEST_BARE_INTEGERS = 4  # Fewer may be a telephone number, or a list of ids.
 
 
@@ -64,6 +65,8 @@ def kind_of(table: Table, at: int, *, wanted: bool) -> Kind:
         misfits = sum(cell["counts"] for cell in shaped if not dates.is_date(cell["values"]))
         by_chance = misfits > max(2, len(places) / 10) or not mostly(dates.is_date)
         return Kind.OTHER_DATE if by_chance else Kind.DATE
+    if not wanted and mostly(_BASE64.fullmatch):
+        return Kind.OTHER_TYPE
     if mostly(lists.is_sparse_vector):
         return Kind.SPARSE_VECTOR
     if mostly(lists.numbers_in) and _are_vectors([cell["values"] for cell in sample]):

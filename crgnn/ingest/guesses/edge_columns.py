@@ -7,11 +7,11 @@ from crgnn.ingest.adapters.adjacency_lists import advice_on_uneven
 from crgnn.ingest.adapters.matrix_tables import looks_like_a_matrix
 from crgnn.ingest.file_formats import for_adjacency_lists
 from crgnn.ingest.guesses import cell_formats, endpoint_types
-from crgnn.ingest.guesses.column_evidence import UNIX_TIMES, may_list_neighbours
+from crgnn.ingest.guesses.column_evidence import FEWEST_ROWS, UNIX_TIMES, may_list_neighbours
 from crgnn.ingest.guesses.endpoints import find_endpoints
 from crgnn.ingest.guesses.headers import Columns, describe, edges_have_header, settle_header
 from crgnn.ingest.schema_sections import EdgeSection
-from crgnn.ingest.sources import EdgeSource
+from crgnn.ingest.sources import NO, YES, EdgeSource
 from crgnn.tables import column_names as names
 from crgnn.tables import dates, ids
 from crgnn.tables.file_sets import partitions_of
@@ -19,8 +19,8 @@ from crgnn.tables.numbers import is_number
 from crgnn.tables.table import Table
 from crgnn.wording import listed, option, quoted
 
-_FIRST_ROWS, _SAMPLED_ROWS = 100, 1 << 18
-_NO_AND_YES = ["0", "0.0", "-1", "false", "False", "FALSE"], ["1", "1.0", "true", "True", "TRUE"]
+_FIRST_ROWS, _SAMPLED_ROWS, _MOST_DRAWN = 100, 1 << 18, 10
+_NO_AND_YES = ["0", "0.0", "-1", "-1.0", *NO], ["1", "1.0", "+1", *YES]
 _ROLES = {"is_edge": "0 means no edge in"}
 
 
@@ -102,22 +102,32 @@ def _check_has_an_order(table: Table, pair: tuple[int, int], matters: bool) -> N
 
 
 def _find_non_edges(source: EdgeSource, taken: set[int | None]) -> int | None:
-    """A table for link prediction labels its pairs 1 and 0. So does a table of frauds."""
+    """A table for link prediction labels its pairs 1 and 0. So does a table of frauds.
+
+    Under any name, it shows in having drawn a whole number of other pairs for each edge.
+    """
     table, section = source.rows, source.section
-    if section.is_edge_column is not None or section.all_edges or not table.header:
+    if section.is_edge_column is not None or section.all_edges:
         return source.find("is_edge")
-    for at, name in enumerate(table.names):
+    others = [at for at in range(len(table.columns)) if at not in taken]
+    for at in others:
+        name = table.names[at]
         is_named = names.is_plain_label_name(name, table.names) or names.is_link_name(name)
-        if not is_named or at in taken | {source.find("weight")} or table.is_opaque(at):
+        if not (is_named or others == [at]) or table.is_opaque(at):
+            continue
+        first = table.slice(0, 1).text(at)[0].as_py()
+        is_weight = names.is_weight_name(name) if table.header else is_number(first)
+        if is_weight or at == source.find("weight") or not any(first in own for own in _NO_AND_YES):
             continue
         no, yes = (ids.occurrences(table.columns[at], own).sum() for own in _NO_AND_YES)
-        if no and yes and no + yes == len(table):
+        is_drawn = yes >= FEWEST_ROWS and no % yes == 0 and no <= _MOST_DRAWN * yes
+        if no and yes and no + yes == len(table) and (is_named or is_drawn):
             if section.all_edges is False:
                 return at
             raise ValueError(
                 f"{table.source} has two values in {quoted(name)}: pass "
-                f"{option('is_edge_column', name)} if the rows with 0 are pairs without an edge, "
-                f"or {option('all_edges', True)}"
+                f"{option('is_edge_column', table.reference(at))} if the rows with 0 or no are "
+                f"pairs without an edge, or {option('all_edges', True)}"
             )
     return None
 

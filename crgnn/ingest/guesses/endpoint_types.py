@@ -17,7 +17,7 @@ from crgnn.wording import ONE_TYPE, option, quoted
 
 _FEWEST_EDGES = 8  # A few edges share no id by chance.
 _SAMPLED_ROWS = 1 << 15  # Of a million nodes, a thousand would be in both columns.
-_TESTED_ROWS, _FEW_ROWS = 1 << 21, 50
+_TESTED_ROWS = 1 << 21
 _UNNAMED_SETS = ("source", "target")
 _ROLES = ("source_column", "target_column")
 
@@ -44,6 +44,9 @@ def infer(sources: list[EdgeSource], by_type: bool, notes: list[str]) -> tuple[s
     )
     sample = _endpoints([(own, own.rows.sample(_SAMPLED_ROWS)) for own in sources])
     shared, *repeat = _overlap(sample, None)
+    if plainly and not is_declared and not by_type and max(map(len, names)) == 1:
+        # Temporal benchmarks head any graph's endpoints u and i.
+        plainly = (own := _whole_numbers(sample)) is None or not type_evidence.is_mutual(*own)
     is_open = not (plainly or is_declared or (names and type_names.are_of_one_type(*names)))
     numbers = _whole_numbers(sample) if is_open else None
     may_share = plainly or (numbers is not None and numbers.min(1).max() <= numbers.max(1).min())
@@ -83,10 +86,13 @@ def infer(sources: list[EdgeSource], by_type: bool, notes: list[str]) -> tuple[s
 
 def _may_meet_by_chance(sample: np.ndarray, names: list[str], sources: list[EdgeSource]) -> bool:
     """The `sources` are given if the sample is not all their rows. Two names lower the bar."""
-    is_hinted = bool(names) and min(map(len, names)) > 1
+    is_hinted = bool(names) and type_names.are_unrelated(*names)
     is_suspect = type_evidence.may_be_two_types(sample[0], sample[1], 0.05 if is_hinted else 0.001)
-    if is_hinted and not sources and len(sample[0]) < _FEW_ROWS:
-        is_suspect |= bool((sample[0] == sample[1]).any())
+    signs = np.unique(np.sign(sample[0] - sample[1]))
+    if is_hinted:
+        is_suspect |= 0 in signs
+    elif len(signs) == 1:  # Every edge starts at its lower number, as in a head of a sorted list.
+        is_suspect &= bool(sources) or 0 in signs
     if not (is_suspect or (names and type_names.may_be_different(*names))):
         return False
     if type_evidence.shows_one_type(*sample):

@@ -6,6 +6,7 @@ from typing import Any, TypeAlias
 
 import pyarrow as pa
 
+from crgnn.ingest.guesses.type_names import is_named_after
 from crgnn.ingest.saved_choices import give_roles_again, has_name
 from crgnn.ingest.schema_sections import Section
 from crgnn.ingest.sources import Source
@@ -28,8 +29,9 @@ def settle_header(source: Source[Any], flag: str, guess: Callable[[Table], bool 
     if table.header is None and len(table):
         first, found = table.row(0), section.header
         named = [*section.named_columns(), *(earlier.get(key) for key in section.COLUMN_KEYS[:2])]
-        types = getattr(section, "types", None) or [None]
-        if found is None and (_has_any(first, named) or all(has_name(first, t) for t in types)):
+        types = getattr(section, "types", None) or ()
+        has_types = types and all(any(is_named_after(cell, t) for cell in first) for t in types)
+        if found is None and (has_types or _has_any(first, named)):
             found = True
         had_none = earlier.get("header") is False and not is_named(first)
         if found is None and not (had_none and "header" in earlier["stated"]):
@@ -85,6 +87,8 @@ def edges_have_header(table: Table, known_nodes: Columns) -> bool | None:
         return True
     if endpoints == ["0", "1"] and first.has_worded_ids and not occurs("0", known_nodes):
         return True  # pandas's names for columns that have none.
+    if first.gives_sizes:
+        return None
     if any(map(is_number, endpoints)) or all(occurs(node, known_nodes) for node in endpoints):
         return False
     if any(occurs(node, first.body.columns[:2]) for node in endpoints) or first.continues_numbers:
@@ -155,6 +159,14 @@ class _FirstRow:
             for cell, sample in zip(self.cells, self._samples, strict=True)
             if all(has_shape_of_date(time) or names_a_time(time) for time in sample)
         )
+
+    @property
+    def gives_sizes(self) -> bool:
+        """Whether it is 34 78, above 78 edges among the numbers up to 34."""
+        if len(self.cells) != 2 or not all(map(str.isdecimal, [*self.cells, *self._sampled])):
+            return False
+        nodes, edges = map(float, self.cells)
+        return max(map(float, self._sampled), default=edges) <= nodes < edges == len(self.body)
 
     @property
     def has_worded_ids(self) -> bool:

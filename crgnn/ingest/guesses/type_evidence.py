@@ -57,6 +57,14 @@ def shows_one_type(sources: np.ndarray, targets: np.ndarray) -> bool:
     return any(map(_is_far_more, found, alignment * np.max(others, axis=0)))
 
 
+def is_mutual(sources: np.ndarray, targets: np.ndarray) -> bool:
+    """Whether far more edges are also listed in reverse than if the targets were shifted."""
+    ids, numbers = np.unique(np.concatenate([sources, targets]), return_inverse=True)
+    u, v = np.split(numbers, 2)
+    found, *others = (_closed(u, (v + shift) % len(ids), len(ids))[0] for shift in (0, *_SHIFTS))
+    return _is_far_more(found, max(others))
+
+
 def _closed(u: np.ndarray, v: np.ndarray, count: int) -> tuple[int, int]:
     """Of some edges, those that are also listed in reverse, and their common neighbours."""
     u, v = u[u != v], v[u != v]

@@ -32,6 +32,7 @@ _KINDS = """
 """
 _KIND_OF = {word: at for at, line in enumerate(_KINDS.split("\n")) for word in line.split()}
 _SUFFIXES = {"id", "ids", "idx", "index", "key", "no", "nr", "number", "code", "name", "uuid"}
+_PLACEHOLDERS = {"col", "column", "field", "var", "unnamed"}
 _PARTIES = {"buyer", "seller", "payer", "payee", "owner", "sender", "follower"}
 _ROLES = set(
     "source target src dst dest from to start end head tail origin destination parent child "  # noqa: SIM905
@@ -50,6 +51,10 @@ def type_name(column: str) -> str:
 
 def _words(column: str) -> list[str]:
     return type_name(column).split("_")
+
+
+def _nouns(column: str) -> set[str]:
+    return {word for word in _words(column) if word[1:] and not word.isdecimal()} - _PLACEHOLDERS
 
 
 def _kind(column: str) -> int | None:
@@ -95,14 +100,22 @@ def are_plainly_different(a: str, b: str) -> bool:
 
 def are_of_one_type(a: str, b: str) -> bool:
     """As node1 and node2 are, or follower and user, but not kunde and artikel."""
-    left, right = ({word for word in _words(name) if word[1:]} for name in (a, b))
+    left, right = map(_nouns, (a, b))
     has_a_role = bool((left | right) & _ROLES) and not may_be_different(a, b)
-    return bool(left & right) or are_of_one_kind(a, b) or has_a_role
+    # The word that codigo_cliente and codigo_producto share is not what they name.
+    shared = left & right
+    is_shared = bool(shared) and (shared in (left, right) or not shared.isdisjoint(_KIND_OF))
+    return is_shared or are_of_one_kind(a, b) or has_a_role
+
+
+def are_unrelated(a: str, b: str) -> bool:
+    """Each has a word of its own, unlike V1 and V2."""
+    return bool(_nouns(a) - _nouns(b) and _nouns(b) - _nouns(a))
 
 
 def may_be_different(a: str, b: str) -> bool:
     """As userId and wineId may, or drug and target, but not user and friend."""
-    left, right = ({word for word in _words(name) if word[1:]} for name in (a, b))
+    left, right = map(_nouns, (a, b))
     if not left or not right or left & right or (left | right) & _SUFFIXES:
         return False
     kinds = {_kind(a), _kind(b)} - {None}
