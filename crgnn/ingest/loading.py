@@ -134,9 +134,7 @@ def load(
             argument would settle it.
     """
     options = given_options(**{name: own for name, own in locals().items() if name != "source"})
-    options = without_defaults(options)
-    embedder = options.pop("from_model", None)
-    return read_graph(source, options, embedder and embedder.fitted_model_)
+    return read_graph(source, *with_model_apart(without_defaults(options)))
 
 
 def infer_schema(source: Any, /, nodes: Any = None, **options: Any) -> dict[str, Any]:
@@ -160,12 +158,19 @@ def given_options(**options: Any) -> Options:
     return {name: value for name, value in options.items() if is_given(value)}
 
 
+def with_model_apart(options: Options) -> tuple[Options, SavedModel | None]:
+    others, embedder = {**options}, options.get("from_model")
+    others.pop("from_model", None)
+    return others, embedder and embedder.fitted_model_
+
+
 def complete_schema(source: Any, options: Options) -> tuple[dict[str, Any], list[str]]:
     """With the notes on what was inferred."""
+    options, model = with_model_apart(options)
     if ready := ready_graph(source, options):
         section = {"table": ready.source, "types": (ONE_TYPE, ONE_TYPE)}
         return {"directed": False, "edges": [section], "nodes": {}}, ["it is read as it is"]
-    sources = infer(source, options)
+    sources = infer(source, options, model=model)
     return as_dict(sources.schema), sources.all_notes()
 
 

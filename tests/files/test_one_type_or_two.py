@@ -101,3 +101,8 @@ def test_u_and_i_are_one_type_if_they_answer_each_other(write):
 def test_the_header_may_name_the_types_in_the_plural(write):
     graph = crgnn.load(write("e.csv", "Trees,Owls\noak,ann\nelm,bob\n"), types="owl,tree")
     assert graph.ids[graph.nodes_of_type("owl")].tolist() == ["ann", "bob"]
+
+
+def test_numbered_ids_are_one_type(write):
+    pairs = purchases(40, 900, 500, 0)
+    assert crgnn.load(write("e.csv", text_of(pairs, "id_1,id_2\n"))).types is None

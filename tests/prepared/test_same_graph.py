@@ -274,3 +274,13 @@ def test_a_part_is_read_only_when_it_is_used_even_in_a_pickled_copy():
     for part in ("features", "edge_index"):
         with pytest.raises(FileNotFoundError, match="shard-0000"):
             getattr(prepared, part)
+
+
+def test_a_saved_model_s_choices_hold_in_a_folder_and_in_a_schema():
+    edges, nodes = shop()
+    edges = pd.concat([edges, edges[:50]])
+    model = crgnn.Embedder(dim=4, epochs=1)
+    z = model.fit_transform(graph := crgnn.load(edges, nodes, directed=True, repeated="max"))
+    assert_same_graph(crgnn.load(crgnn.infer_schema(edges, nodes, from_model=model)), graph)
+    assert_same_graph(prepared := crgnn.prepare(edges, "p", nodes, from_model=model), graph)
+    np.testing.assert_allclose(model.transform(prepared), z, atol=1e-4)

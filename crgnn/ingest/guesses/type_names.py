@@ -2,6 +2,7 @@
 
 import re
 
+from crgnn.tables.column_names import are_numbered_alike
 from crgnn.tables.table import words_of
 
 # Two words of one line may name the same nodes, as a customer and a user may.
@@ -105,12 +106,14 @@ def are_of_one_type(a: str, b: str) -> bool:
     # The word that codigo_cliente and codigo_producto share is not what they name.
     shared = left & right
     is_shared = bool(shared) and (shared in (left, right) or not shared.isdisjoint(_KIND_OF))
+    is_shared |= not (left or right) and are_numbered_alike(a, b) and "id" in words_of(a)
     return is_shared or are_of_one_kind(a, b) or has_a_role
 
 
 def are_unrelated(a: str, b: str) -> bool:
-    """Each has a word of its own, unlike V1 and V2."""
-    return bool(_nouns(a) - _nouns(b) and _nouns(b) - _nouns(a))
+    """Each has words, unlike V1 and V2, and they share none, unlike bank_in and bank_out."""
+    left, right = map(_nouns, (a, b))
+    return bool(left and right) and left.isdisjoint(right)
 
 
 def may_be_different(a: str, b: str) -> bool:

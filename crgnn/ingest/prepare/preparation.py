@@ -13,7 +13,7 @@ from crgnn.graph import Graph
 from crgnn.ingest.builder import build
 from crgnn.ingest.contents import Contents
 from crgnn.ingest.keywords import Options, refuse_all
-from crgnn.ingest.loading import given_options, input_files, ready_graph
+from crgnn.ingest.loading import given_options, input_files, ready_graph, with_model_apart
 from crgnn.ingest.prepare.disk_storage import DiskStorage
 from crgnn.ingest.prepare.folder_writer import contents_of, write_files
 from crgnn.ingest.prepare.workspace import Workspace, bytes_in, import_duckdb
@@ -161,8 +161,11 @@ def _contents(source: Any, options: Options, storage: DiskStorage, run: Run) -> 
     if isinstance(source, Graph):
         refuse_all(options, "does not go with a Graph")
         return contents_of(source)
+    options, model = with_model_apart(options)
     ready = ready_graph(source, options)
-    sources = None if ready else infer(source, options, storage, run=run)
+    sources = None if ready else infer(source, options, storage, model, run)
+    for nodes in sources.nodes.values() if sources else ():
+        nodes.fitted = None  # A folder keeps the cells, which any model encodes in its own way.
     if not sources or sources.whole:
         _log.warning("only tables are read in chunks, so this graph is loaded whole")
     return build(sources) if sources else contents_of(ready.open(run))  # type: ignore[union-attr]
