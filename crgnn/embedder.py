@@ -14,6 +14,7 @@ from crgnn.base_embedder import BaseEmbedder, on_device, reads_from_disk
 from crgnn.graph import Graph, in_run
 from crgnn.graph.indices import index_of
 from crgnn.inference.origins import origins_of, remember
+from crgnn.inference.vectors import with_ids
 from crgnn.inference.writing import write_vectors
 from crgnn.io import outputs
 from crgnn.io.files import claimed
@@ -144,7 +145,7 @@ class Embedder(BaseEmbedder, BaseEstimator):
 
     def _as_output(self, z: np.ndarray, graph: Graph) -> Any:
         if self._output != "pandas":
-            return z
+            return z if graph.folder else with_ids(z, graph.ids)  # A folder's stay on disk.
         import pandas as pd
 
         frame = pd.DataFrame(z, index_of(graph), self.get_feature_names_out(), copy=False)

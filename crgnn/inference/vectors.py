@@ -1,5 +1,6 @@
 """The result, put together a slice of rows at a time, so that it can stream to a file."""
 
+import weakref
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -17,6 +18,19 @@ from crgnn.runtime.row_partition import RowPartition
 from crgnn.runtime.workers import in_contact
 
 _SHORTEST = 1e-12  # A shorter row is taken for zeros.
+
+_ids_of_arrays: dict[int, np.ndarray] = {}
+
+
+def with_ids(z: np.ndarray, ids: np.ndarray) -> np.ndarray:
+    """Keeps them for as long as the array lives, so that bare labels can be checked for leaks."""
+    _ids_of_arrays[id(z)] = ids
+    weakref.finalize(z, _ids_of_arrays.pop, id(z), None)
+    return z
+
+
+def ids_of(z: object) -> np.ndarray | None:
+    return _ids_of_arrays.get(id(z))
 
 
 class Part(NamedTuple):

@@ -17,6 +17,7 @@ from crgnn.graph import Graph
 from crgnn.inference import origins
 from crgnn.inference.origins import EMPTY, EVERY_HASH, RARE, NodeSample, Origin
 from crgnn.io.prepared.opening import own_part
+from crgnn.tables.ids import as_text
 from crgnn.tables.table import folded
 from crgnn.wording import abridged, listed, option, spells_flags
 
@@ -27,7 +28,6 @@ _FEWEST_MARKED, _LEAST_MARKED = 50, 1 / 3  # Nodes, and their share of one class
 _FEWEST_EDGES = 20  # In a sample that leaves some out.
 _UNNAMED = re.compile(r"column (\d+)")
 _UNCHECKED = "the scores could not be checked for"
-WITHOUT_A_GRAPH = f"{_UNCHECKED} leaks: that needs the graph in place of the labels"
 
 
 def check(
@@ -35,11 +35,13 @@ def check(
     graph: Graph,
     labels: tuple[np.ndarray, sp.csr_array] | None = None,
     test_edges: np.ndarray | None = None,
+    reads_columns: bool = False,
 ) -> list[str]:
     """Raises for a leak or another graph, and returns the caveats of the scores.
 
     `made_from` is empty if the vectors are still to be made from this graph. `labels` are some
     nodes with a row of classes for each, and the graph has none of the 2 × n `test_edges`.
+    Unless the task `reads_columns` of the graph itself, only those behind the vectors matter.
     """
     checker, caveats = _Checker(graph), []
     if None in made_from and (made_from[0] is None or test_edges is not None):
@@ -48,7 +50,19 @@ def check(
     for at, origin in enumerate(made_from):
         caveats += checker.edges(origin, test_edges, is_embedded=not at) if origin else ()
     if labels is not None:
-        caveats += checker.labels([own for own in made_from if own], *labels)
+        caveats += checker.labels(made_from, *labels, reads_columns)
+    return list(dict.fromkeys(caveats))
+
+
+def check_by_id(made_from: list[Origin | None], ids: Any, sets: sp.csr_array) -> list[str]:
+    """Without a graph, the rows' ids still find their nodes in the record."""
+    if ids is None or made_from[0] is None:
+        return [f"{_UNCHECKED} leaks: that needs the graph in place of the labels"]
+    rows = np.flatnonzero(np.diff(sets.indptr))
+    rows = rows[np.unique(as_text(np.asarray(ids)[rows]).dictionary_encode().indices, True)[1]]
+    graph = Graph(np.empty((2, 0), int), num_nodes=len(rows))
+    graph.ids = np.asarray(ids)[rows]  # Of an id that several types have, the first node.
+    caveats = _Checker(graph).labels(made_from, np.arange(len(rows)), sets[rows], False)
     return list(dict.fromkeys(caveats))
 
 
@@ -104,28 +118,37 @@ class _Checker:
         if len(sampled) < fewest:
             yield f"{_UNCHECKED} seen test edges: the record samples too few of them"
 
-    def labels(self, made_from: list[Origin], nodes: np.ndarray, sets: Any) -> Iterator[str]:
+    def labels(
+        self, made_from: list[Origin | None], nodes: np.ndarray, sets: Any, reads_columns: bool
+    ) -> Iterator[str]:
         graph, has = self._graph, np.diff(sets.indptr) > 0
         # One number for each set of labels.
         y = sets[has] @ np.random.default_rng(0).integers(2**40, size=sets.shape[1])
-        nodes, found = nodes[has], dict[tuple[str, str], None]()
+        nodes, in_graph, in_vectors = nodes[has], list[Any](), list[Any]()
         own, label = Origin.of(self._read, None, nodes), folded(graph.label_column or "")
         ids = origins.short(self._hashes[nodes])
-        for origin in (own, *made_from):
+        for origin in (own, *filter(None, made_from)):
             for name, sample in origin.nodes.items():
                 among = self._of_type(nodes, name)
                 known, leaks = _leaks_in(sample, ids[among], y[among])
                 if among.any() and not _UNNAMED.fullmatch(label):
                     leaks += [("column", n) for n in sample.columns if folded(n) == label]
-                found |= dict.fromkeys(leaks)
+                (in_graph if origin is own else in_vectors).extend(leaks)
                 if not leaks and self._has_too_few(sample, name, known, y[among]):
                     yield f"{_UNCHECKED} leaked labels: the record samples too few labelled nodes"
-        named = self._named_features()
+        # The graph has every labelled node, so it shows what a record's sample may miss.
+        in_vectors += [leak for leak in in_graph if made_from and _went_into(made_from[0], *leak)]
+        if made_from and not reads_columns:
+            in_graph = [leak for leak in in_graph if leak in in_vectors or leak[0] == "relation"]
+        found, named = dict.fromkeys(in_graph + in_vectors), self._named_features()
         admitted = [name for kind, name in found if kind == "column" and folded(name) in named]
         if refused := [own for own in found if own[0] != "column" or own[1] not in admitted]:
-            steps = ["prepare the graph"] * bool(graph.folder)
-            steps += ["make the vectors or their model"] * bool(made_from)
-            raise ValueError(_refusal(refused, f"{' and '.join(steps) or 'run this'} again"))
+            steps = {
+                "prepare the graph" if graph.folder else "read the graph": in_graph,
+                "make the vectors or their model": in_vectors,
+            }
+            action = " and ".join(step for step, leaks in steps.items() if {*leaks} & {*refused})
+            raise ValueError(_refusal(refused, f"{action} again"))
         if admitted:
             caveat = f"the scores are not fair: the labels can be read from {listed(admitted)}"
             warnings.warn(caveat, RuntimeWarning, stacklevel=2)
@@ -153,6 +176,14 @@ class _Checker:
             if "feature_columns" in sections.get(name, {}).get("stated", ())
             for column in names_read_by(encoder_of(data))
         }
+
+
+def _went_into(origin: Origin | None, kind: str, name: str) -> bool:
+    """Anything may have, if there is no record."""
+    return origin is None or any(
+        name in sample.columns if kind == "column" else (kind, name) in sample.coded
+        for sample in origin.nodes.values()
+    )
 
 
 def _counts(sample: np.ndarray, hashes: np.ndarray) -> np.ndarray:

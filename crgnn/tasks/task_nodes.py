@@ -11,6 +11,7 @@ from crgnn.graph import Graph, Split, chosen_nodes
 from crgnn.graph.array_checks import from_torch
 from crgnn.graph.indices import index_of, places_by_text, rows_in
 from crgnn.inference.origins import Origin, origins_of
+from crgnn.inference.vectors import ids_of
 from crgnn.ingest.labels import Labels, labels_of_array
 from crgnn.optional import is_instance
 from crgnn.tables.readers import is_frame
@@ -26,7 +27,8 @@ class TaskNodes:
     type: str | None
     numbers: np.ndarray  # In the whole graph.
     given_labels: Any = None  # If there is no graph.
-    frame_index: Any = None  # Likewise.
+    frame_index: Any = None  # Likewise,
+    ids: Any = None  # and those of the vectors' rows, if they are known.
     caveats: list[str] = field(default_factory=list)  # Of scores on their labels.
 
     @classmethod
@@ -53,13 +55,13 @@ class TaskNodes:
                 found = Labels.of_pairs(rows, numbers, count, graph.classes[present], None)
         return found if len(found.classes) else None
 
-    def check(self, made_from: list[Origin | None]) -> None:
+    def check(self, made_from: list[Origin | None], reads_columns: bool = False) -> None:
         """Raises if vectors of that origin are of another graph, or would give the labels away."""
-        if self.graph is None:
-            self.caveats[:] = [leaks.WITHOUT_A_GRAPH]
-        else:
+        if self.graph:
             labels = (self.numbers, self.labels.matrix) if self.labels else None
-            self.caveats[:] = leaks.check(made_from, self.graph, labels)
+            self.caveats[:] = leaks.check(made_from, self.graph, labels, None, reads_columns)
+        elif self.labels:
+            self.caveats[:] = leaks.check_by_id(made_from, self.ids, self.labels.matrix)
 
     @property
     def split(self) -> Split | None:
@@ -76,7 +78,11 @@ class TaskNodes:
 
 
 def task_inputs(
-    z: Any, labels: Any, type_name: str | None = None, scored: bool = True
+    z: Any,
+    labels: Any,
+    type_name: str | None = None,
+    scored: bool = True,
+    reads_columns: bool = False,
 ) -> tuple[Any, TaskNodes]:
     """Every node's vector in float32, and the task's nodes. `labels` may be a graph.
 
@@ -84,16 +90,19 @@ def task_inputs(
     """
     made_from, (z, nodes) = origins_of(z), _matched(z, labels, type_name)
     if scored:
-        nodes.check(made_from)
+        nodes.check(made_from, reads_columns)
     elif nodes.graph:
         leaks.check(made_from, nodes.graph)
     return z, nodes
 
 
 def _matched(z: Any, labels: Any, type_name: str | None) -> tuple[Any, TaskNodes]:
-    graph = labels if isinstance(labels, Graph) else None
+    graph, ids = labels if isinstance(labels, Graph) else None, ids_of(z)
     if (index := z.index if is_frame(z) else None) is not None:
-        z = z.to_numpy()[rows_in(index, graph) if graph else slice(None)]
+        z, ids = (
+            z.to_numpy()[rows_in(index, graph) if graph else slice(None)],
+            index.get_level_values(-1),
+        )
     z = from_torch(z)
     # SciPy sorts indices in place, so they must not be shared with a matrix of other values.
     z = sp.csr_array(z.astype(np.float32)) if sp.issparse(z) else np.asarray(z, np.float32)
@@ -108,7 +117,7 @@ def _matched(z: Any, labels: Any, type_name: str | None) -> tuple[Any, TaskNodes
     labels = _as_series(labels) if is_frame(labels) else labels
     if is_instance(labels, "pandas", "Series"):
         labels = _in_row_order(labels, index)
-    return z, TaskNodes(None, None, np.arange(z.shape[0]), labels, index)
+    return z, TaskNodes(None, None, np.arange(z.shape[0]), labels, index, ids)
 
 
 def labelled_type(graph: Graph) -> str | None:

@@ -110,6 +110,29 @@ def test_every_function_that_scores_labels_checks_them(tmp_path):
     assert len(links(z, graph, k=1).nodes) == COUNT
 
 
+@pytest.mark.parametrize("output", ["default", "pandas"])
+@pytest.mark.parametrize("task", [classify, cluster])
+def test_labels_without_the_graph_are_checked_against_the_record(task, output):
+    def result(**columns):
+        graph = crgnn.load(edges(), nodes(**columns))
+        z = embedder().set_output(transform=output).fit_transform(graph)
+        clubs = pd.Series(CLUBS, IDS)
+        return task(z, clubs[::-1] if output == "pandas" else clubs[graph.ids].to_numpy())
+
+    with pytest.raises(ValueError, match=f"{LEAK} the column 'badge'"):
+        result(badge=CODES * 7)
+    assert result().caveats == []
+
+
+def test_a_column_that_the_vectors_did_not_read_stops_only_the_task_that_reads_it(ok, run):
+    ok(f"embed e.csv --nodes n.csv --ignore-columns badge {QUICK} -o z.npy")
+    rest = "e.csv --nodes n.csv --labels l.csv --vectors z.npy"
+    for line in (f"cluster {rest} -k 3", f"classify {rest} --vectors-only"):
+        assert ok(line)["accuracy"] < 0.45
+    assert ": read the graph again with --ignore-columns badge" in refusal(run, f"classify {rest}")
+    assert ok(f"classify {rest} --ignore-columns badge")["accuracy"] < 0.45
+
+
 def test_the_advice_leads_to_chance_and_a_listed_column_is_kept(ok, run):
     line = f"classify e.csv --nodes n.csv --labels l.csv {QUICK} -o c.csv"
     assert "with --ignore-columns badge" in refusal(run, line)

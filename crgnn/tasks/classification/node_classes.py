@@ -123,7 +123,7 @@ def classify(
     Raises:
         ValueError: if a column gives the labels away, or the vectors are of another graph.
     """
-    z, nodes = task_inputs(z, labels, type)
+    z, nodes = task_inputs(z, labels, type, reads_columns=not vectors_only)
     z, found, rng = nodes.rows(z), check_classes(nodes), np.random.default_rng(random_state)
     graph, multilabel = None if vectors_only else nodes.graph, found.sets is not None
     require_memory("classifying", 32 * z.shape[0] * len(found.classes), "merge classes")

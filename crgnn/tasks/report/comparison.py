@@ -33,7 +33,7 @@ def comparison_section(
     nodes = TaskNodes.of(graph, type_name or labelled_type(graph))
     try:
         labels = check_classes(nodes)
-        nodes.check(made_from)
+        nodes.check(made_from, reads_columns=embedder is None)
     except ValueError as error:
         return f"{heading}<p>No scores: {escape(str(error))}.</p>"
     train, test = _sample(labels, nodes.split, rng)
