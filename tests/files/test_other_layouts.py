@@ -98,7 +98,7 @@ def test_pairs_that_are_labelled_zero_are_no_edges(write):
     assert crgnn.load(path, all_edges=True).num_edges == 4
 
 
-@pytest.mark.parametrize("header", ["source,target,label\n", ""])
+@pytest.mark.parametrize("header", ["source,target,label\n", "source,target,gt\n", ""])
 def test_nor_are_they_test_edges(write, header):
     graph = crgnn.load(write("e.csv", "source,target\na,c\nb,d\n"))
     pairs, _ = given_edges.read(Path(write("t.csv", header + PAIRS)), graph, None, {})

@@ -121,8 +121,10 @@ def _find_non_edges(source: EdgeSource, taken: set[int | None]) -> int | None:
             continue
         no, yes = (ids.occurrences(table.columns[at], own).sum() for own in _NO_AND_YES)
         is_drawn = yes >= FEWEST_ROWS and no % yes == 0 and no <= _MOST_DRAWN * yes
-        if no and yes and no + yes == len(table) and (is_named or is_drawn):
-            if section.all_edges is False:
+        is_test = section.all_edges is False
+        is_own = is_test and source.earlier.get("width") != len(table.columns)  # Unlike training's.
+        if no and (yes or is_test) and no + yes == len(table) and (is_named or is_drawn or is_own):
+            if is_test:
                 return at
             raise ValueError(
                 f"{table.source} has two values in {quoted(name)}: pass "
