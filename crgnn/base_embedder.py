@@ -18,7 +18,7 @@ from crgnn.inference.origins import Origin
 from crgnn.inference.vectors import Vectors
 from crgnn.ingest.loading import load
 from crgnn.ingest.text_columns import with_text_model
-from crgnn.io.files import claimed
+from crgnn.io.files import check_apart, claimed
 from crgnn.io.model_file import write_model
 from crgnn.io.prepared.opening import own_part
 from crgnn.io.stored_json import check_known, reading
@@ -107,6 +107,7 @@ class BaseEmbedder:
         read = own_part(graph) if reads_from_disk(self, graph, fit=True) else graph
         origin, options = Origin.of(read, model.features), options_of(self.model)
         self.fitted_model_ = replace(model, arguments=saved, model_options=options, origin=origin)
+        self._inputs = graph.inputs
         return lambda: replace(infer(), origins=[origin])
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -117,7 +118,9 @@ class BaseEmbedder:
 
         Raises:
             OSError: if another run is writing that file.
+            ValueError: if the training graph was read from it.
         """
+        check_apart(Path(path), getattr(self, "_inputs", ()))  # A loaded model has none.
         with claimed(Path(path)):
             write_model(Path(path), self._model)
 

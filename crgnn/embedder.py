@@ -17,7 +17,7 @@ from crgnn.inference.origins import origins_of, remember
 from crgnn.inference.vectors import with_ids
 from crgnn.inference.writing import write_vectors
 from crgnn.io import outputs
-from crgnn.io.files import claimed
+from crgnn.io.files import check_apart, claimed
 from crgnn.io.part_files import claimed_part
 from crgnn.io.prepared.opening import ids_to_write
 from crgnn.io.vector_records import files_of_vectors
@@ -163,6 +163,8 @@ class Embedder(BaseEmbedder, BaseEstimator):
         """
         check_is_fitted(self)
         graph, path = on_device(self, graph), Path(path)
+        for file in files_of_vectors(path):
+            check_apart(file, graph.inputs)
         with self._joined(graph, fit=False) as run, ExitStack() as claim:
             workers = run.workers
             if in_parts := workers.count > 1 and reads_from_disk(self, graph, fit=False):

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 from operator import getitem
+from pathlib import Path
 from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
@@ -91,7 +92,8 @@ class Graph:
     folder: Any = None  # The prepared folder that has exactly its edges, ids and features.
     notes: Sequence[str] = ()  # The summary's lines before those on the features,
     notes_on_edges: Sequence[str] = ()  # and after them.
-    schema: dict[str, Any] | None = None  # How it was read, as JSON.
+    schema: dict[str, Any] | None = None  # How it was read, as JSON,
+    inputs: Sequence[Path] = ()  # and the files and folders, which no output may replace or enter.
     # If repeats were added up only by default: the edges and relations by the rule "max".
     unsummed: Callable[[], tuple[sp.csr_array, tuple[Relation, ...]]] | None = None
 

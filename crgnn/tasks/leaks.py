@@ -14,10 +14,10 @@ import scipy.sparse as sp
 from crgnn.features.node_table import encoder_of
 from crgnn.features.table_encoder import names_read_by
 from crgnn.graph import Graph
+from crgnn.graph.graph import changed
 from crgnn.inference import origins
 from crgnn.inference.origins import EMPTY, EVERY_HASH, RARE, NodeSample, Origin
 from crgnn.io.prepared.opening import own_part
-from crgnn.tables.ids import as_text
 from crgnn.tables.table import folded
 from crgnn.wording import abridged, listed, option, spells_flags
 
@@ -36,14 +36,16 @@ def check(
     labels: tuple[np.ndarray, sp.csr_array] | None = None,
     test_edges: np.ndarray | None = None,
     reads_columns: bool = False,
+    ids: Any = None,
 ) -> list[str]:
     """Raises for a leak or another graph, and returns the caveats of the scores.
 
     `made_from` is empty if the vectors are still to be made from this graph. `labels` are some
     nodes with a row of classes for each, and the graph has none of the 2 × n `test_edges`.
     Unless the task `reads_columns` of the graph itself, only those behind the vectors matter.
+    `ids` are those that the vectors' rows had, which the graph may spell otherwise.
     """
-    checker, caveats = _Checker(graph), []
+    checker, caveats = _Checker(graph, ids), []
     if None in made_from and (made_from[0] is None or test_edges is not None):
         lacks = "the vectors have" if made_from[0] is None else "their model has"
         caveats.append(f"{_UNCHECKED} leaks: {lacks} no record of the data that went in")
@@ -58,22 +60,30 @@ def check_by_id(made_from: list[Origin | None], ids: Any, sets: sp.csr_array) ->
     """Without a graph, the rows' ids still find their nodes in the record."""
     if ids is None or made_from[0] is None:
         return [f"{_UNCHECKED} leaks: that needs the graph in place of the labels"]
-    rows = np.flatnonzero(np.diff(sets.indptr))
-    rows = rows[np.unique(as_text(np.asarray(ids)[rows]).dictionary_encode().indices, True)[1]]
-    graph = Graph(np.empty((2, 0), int), num_nodes=len(rows))
-    graph.ids = np.asarray(ids)[rows]  # Of an id that several types have, the first node.
-    caveats = _Checker(graph).labels(made_from, np.arange(len(rows)), sets[rows], False)
-    return list(dict.fromkeys(caveats))
+    checker = _Checker(_without_edges(len(ids)), ids)
+    return list(dict.fromkeys(checker.labels(made_from, np.arange(len(ids)), sets, False)))
+
+
+def _without_edges(count: int) -> Graph:
+    return Graph(np.empty((2, 0), int), num_nodes=count)
 
 
 class _Checker:
-    def __init__(self, graph: Graph) -> None:
-        self._graph = graph
+    def __init__(self, graph: Graph, ids: Any) -> None:
+        self._graph, self._ids = graph, ids
         self._read = own_part(graph) if graph.folder else graph  # Its edges stay on disk.
 
     @cached_property
-    def _hashes(self) -> np.ndarray:
+    def _own_hashes(self) -> np.ndarray:
         return origins.id_hashes(self._read)
+
+    @cached_property
+    def _hashes(self) -> np.ndarray:
+        """Of each node's id in the vectors' record."""
+        if self._ids is None or (not self._graph.folder and self._ids is self._graph.ids):
+            return self._own_hashes
+        ids = np.asarray(self._ids)
+        return origins.id_hashes(changed(_without_edges(len(ids)), ids=ids))
 
     def edges(self, origin: Origin, test_edges: Any, is_embedded: bool) -> Iterator[str]:
         """A model may be applied to any graph, so only the embedded one must be this one."""
@@ -95,6 +105,11 @@ class _Checker:
         # One of the two may have grown, or be a part of the other.
         is_other = len(smaller) >= fewest and 2 * shared < len(smaller)
         if is_other and is_embedded:
+            if self._is_reordered():
+                raise ValueError(
+                    "the vectors' rows are in another order than this graph's nodes: pass the "
+                    "graph that was embedded, or match by id with set_output(transform='pandas')"
+                )
             raise ValueError(
                 f"the vectors are of another graph, which shares {shared / len(smaller):.0%} of "
                 "the edges with this one: embed this graph, or pass the one that was embedded"
@@ -126,8 +141,8 @@ class _Checker:
         y = sets[has] @ np.random.default_rng(0).integers(2**40, size=sets.shape[1])
         nodes, in_graph, in_vectors = nodes[has], list[Any](), list[Any]()
         own, label = Origin.of(self._read, None, nodes), folded(graph.label_column or "")
-        ids = origins.short(self._hashes[nodes])
         for origin in (own, *filter(None, made_from)):
+            ids = origins.short((self._own_hashes if origin is own else self._hashes)[nodes])
             for name, sample in origin.nodes.items():
                 among = self._of_type(nodes, name)
                 known, leaks = _leaks_in(sample, ids[among], y[among])
@@ -153,6 +168,10 @@ class _Checker:
             caveat = f"the scores are not fair: the labels can be read from {listed(admitted)}"
             warnings.warn(caveat, RuntimeWarning, stacklevel=2)
             yield caveat
+
+    def _is_reordered(self) -> bool:
+        ours, theirs = self._own_hashes, self._hashes
+        return bool((ours != theirs).any() and (np.sort(ours) == np.sort(theirs)).all())
 
     def _of_type(self, nodes: np.ndarray, name: str) -> np.ndarray:
         """A mask. If the graph lacks that type, any node may have had it."""

@@ -1,6 +1,6 @@
 """What every task starts from: its nodes, their vectors and their labels, matched by id."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -27,8 +27,8 @@ class TaskNodes:
     type: str | None
     numbers: np.ndarray  # In the whole graph.
     given_labels: Any = None  # If there is no graph.
-    frame_index: Any = None  # Likewise,
-    ids: Any = None  # and those of the vectors' rows, if they are known.
+    frame_index: Any = None  # Likewise.
+    ids: Any = None  # Of the vectors' rows, if they are known and were not matched with a graph's.
     caveats: list[str] = field(default_factory=list)  # Of scores on their labels.
 
     @classmethod
@@ -59,7 +59,9 @@ class TaskNodes:
         """Raises if vectors of that origin are of another graph, or would give the labels away."""
         if self.graph:
             labels = (self.numbers, self.labels.matrix) if self.labels else None
-            self.caveats[:] = leaks.check(made_from, self.graph, labels, None, reads_columns)
+            self.caveats[:] = leaks.check(
+                made_from, self.graph, labels, None, reads_columns, self.ids
+            )
         elif self.labels:
             self.caveats[:] = leaks.check_by_id(made_from, self.ids, self.labels.matrix)
 
@@ -92,17 +94,15 @@ def task_inputs(
     if scored:
         nodes.check(made_from, reads_columns)
     elif nodes.graph:
-        leaks.check(made_from, nodes.graph)
+        leaks.check(made_from, nodes.graph, ids=nodes.ids)
     return z, nodes
 
 
 def _matched(z: Any, labels: Any, type_name: str | None) -> tuple[Any, TaskNodes]:
     graph, ids = labels if isinstance(labels, Graph) else None, ids_of(z)
     if (index := z.index if is_frame(z) else None) is not None:
-        z, ids = (
-            z.to_numpy()[rows_in(index, graph) if graph else slice(None)],
-            index.get_level_values(-1),
-        )
+        z = z.to_numpy()[rows_in(index, graph) if graph else slice(None)]
+        ids = None if graph else index.get_level_values(-1)
     z = from_torch(z)
     # SciPy sorts indices in place, so they must not be shared with a matrix of other values.
     z = sp.csr_array(z.astype(np.float32)) if sp.issparse(z) else np.asarray(z, np.float32)
@@ -111,7 +111,7 @@ def _matched(z: Any, labels: Any, type_name: str | None) -> tuple[Any, TaskNodes
     if graph:
         if z.shape[0] != graph.num_nodes:
             raise ValueError(f"z has {z.shape[0]} rows, but the graph has {graph.num_nodes} nodes")
-        return z, TaskNodes.of(graph, type_name)
+        return z, replace(TaskNodes.of(graph, type_name), ids=ids)
     if type_name is not None:
         raise TypeError("type=... needs the graph in place of the labels")
     labels = _as_series(labels) if is_frame(labels) else labels

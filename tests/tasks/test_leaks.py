@@ -124,6 +124,17 @@ def test_labels_without_the_graph_are_checked_against_the_record(task, output):
     assert result().caveats == []
 
 
+def test_an_arrays_rows_are_matched_by_place_whatever_the_ids():
+    pairs = pd.DataFrame(RNG.integers(COUNT, size=(900, 2)), columns=["source", "target"])
+    table = nodes(id=np.arange(COUNT) + 1)
+    graph = crgnn.load(pairs + 1, table, types="node")
+    z = embedder().fit_transform(graph)
+    numbered = crgnn.Graph(graph.edge_index, num_nodes=COUNT, labels=CODES)
+    assert cluster(z, numbered, k=3).caveats == []
+    with pytest.raises(ValueError, match="rows are in another order"):
+        cluster(z, crgnn.load(pairs + 1, table[::-1], types="node"), k=3)
+
+
 def test_a_column_that_the_vectors_did_not_read_stops_only_the_task_that_reads_it(ok, run):
     ok(f"embed e.csv --nodes n.csv --ignore-columns badge {QUICK} -o z.npy")
     rest = "e.csv --nodes n.csv --labels l.csv --vectors z.npy"
@@ -275,6 +286,19 @@ def test_an_output_inside_the_folder_of_the_test_edges_stops(ok, run):
     assert "input folder" in refusal(run, "links e.csv --test-edges test -o test/new.csv")
     both = "--checkpoint test --save-model test/checkpoint.safetensors"
     assert "another output" in refusal(run, f"embed e.csv {QUICK} -o z.csv {both}")
+
+
+def test_python_writes_nothing_into_a_prepared_folder(tmp_path):
+    graph = crgnn.prepare(edges(), folder := tmp_path / "graph")
+    model, before = embedder().fit(graph), set(folder.iterdir())
+    for write in (
+        lambda: model.transform_to(graph, folder / "z.parquet"),
+        lambda: model.save(folder / "model.safetensors"),
+        lambda: write_report(folder / "report.html", graph, model),
+    ):
+        with pytest.raises(ValueError, match="inside the input folder"):
+            write()
+    assert set(folder.iterdir()) == before
 
 
 def test_another_tools_parts_are_not_replaced(tmp_path):

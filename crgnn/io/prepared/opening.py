@@ -44,7 +44,7 @@ def open_prepared(path: Path, run: Run = PLAIN_RUN) -> Graph:
             name: Lazy(_item, labels, name) for name in ("labels", "classes", "label_sets", "split")
         },
     )
-    graph.folder = folder
+    graph.folder, graph.inputs = folder, [path]
     return graph
 
 

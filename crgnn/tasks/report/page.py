@@ -16,7 +16,7 @@ from crgnn.graph import DataByType, Graph
 from crgnn.graph.matrices import as_dense
 from crgnn.inference.origins import origins_of
 from crgnn.ingest.node_names import find_names
-from crgnn.io.files import atomic_write, check_writable
+from crgnn.io.files import atomic_write, check_outputs
 from crgnn.objectives.encoder import WATCHED_NODES
 from crgnn.runtime.progress import lasting
 from crgnn.tasks.classification.node_classes import Classification
@@ -63,7 +63,7 @@ def write_report(
     Returns:
         Nothing. The file is written whole or not at all.
     """
-    check_writable(Path(path))
+    check_outputs([Path(path)], graph.inputs)
     if vectors is None:
         if embedder is None:
             raise TypeError("a report needs a fitted embedder, or vectors=...")
