@@ -4,6 +4,8 @@ import numpy as np
 
 from crgnn.cli.job import Job
 from crgnn.cli.score_lines import score_lines
+from crgnn.graph import Graph
+from crgnn.graph.graph import changed
 from crgnn.ingest.labels import Labels
 from crgnn.tasks import Classification, Classifier, classify
 from crgnn.tasks.classification.class_scores import is_binary
@@ -17,6 +19,10 @@ _SHOWN_CLASSES, _CLEARLY = 12, 0.005
 def run(job: Job, with_probabilities: bool, vectors_only: bool) -> None:
     """A saved model's classifier is used, unless the user named labels to learn from."""
     saved = Classifier.saved_with(job.embedder) if job.flags.from_model else None
+    if saved and _has_guessed_labels(job.graph):
+        job.graph = changed(
+            job.graph, labels=None, classes=None, label_sets=None, label_column=None
+        )
     graph, asked, result = job.graph, job.node_type, None
     job.node_type = asked or labelled_type(graph) or (saved.type if saved else None)
     nodes = TaskNodes.of(graph, job.node_type)
@@ -50,6 +56,14 @@ def run(job: Job, with_probabilities: bool, vectors_only: bool) -> None:
     first = {name: found[name] for name in ("class", "probability")}
     job.write_by_node(first | {"given_label": _given(nodes.labels, len(probabilities))} | found)
     job.finish(classification=result)
+
+
+def _has_guessed_labels(graph: Graph) -> bool:
+    """As a prepared folder may, which was made with no thought of a saved classifier."""
+    return any(
+        own.get("label_column") and "label_column" not in own["stated"] and "label_table" not in own
+        for own in (graph.schema or {}).get("nodes", {}).values()
+    )
 
 
 def _say_scores(job: Job, result: Classification) -> None:

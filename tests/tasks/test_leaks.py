@@ -325,6 +325,15 @@ def test_a_saved_classifier_is_used_unless_labels_are_named(ok):
     assert ok(f"{line} --label-column club")["held_out"] > 0
 
 
+def test_a_label_that_prepare_guessed_does_not_replace_a_saved_classifier(ok):
+    ok(f"classify e.csv --labels l.csv {QUICK} --save-model m.safetensors")
+    nodes(label=np.where(SOME < 0.5, "yes", "no")).to_csv("next.csv", index=False)
+    for flags, classes in (("", set(CLUBS)), ("--label-column label", {"yes", "no"})):
+        ok(f"prepare e.csv --nodes next.csv --ignore-columns height {flags} -o graph")
+        ok("classify graph --from-model m.safetensors -o c.csv")
+        assert set(pd.read_csv("c.csv")["class"]) <= classes
+
+
 def test_a_model_needs_each_of_its_relations_in_any_order():
     tables = {("a", name, "b"): RNG.integers(40, size=(2, 200)) for name in ("buys", "views")}
     tables["b", "in", "c"] = RNG.integers(40, size=(2, 100))
