@@ -22,8 +22,7 @@ from crgnn.training.position import Epoch
 
 def new_learner(graph: Graph, rule: ContrastModel, recipe: Recipe, device: torch.device) -> Learner:
     shape, generators = (graph.num_features, recipe.encoder_dim), Generators(0, device)
-    with generators.in_use():
-        encoder = Encoder(GCN(*shape, recipe.layers), *shape)
+    encoder = Encoder(GCN(*shape, recipe.layers, generator=generators.on()), *shape)
     return Learner(encoder, PairObjective(rule), generators, recipe.reg_weight, recipe.bfloat16)
 
 

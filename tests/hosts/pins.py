@@ -23,10 +23,10 @@ def requirements(kind: str) -> list[str]:
 
 
 def pin_to_minimum(requirement: str) -> str:
-    parts = re.fullmatch(r"([\w.-]+)>=([\d.]+)(,[<!][^;]*)?", requirement)
+    parts = re.fullmatch(r"([\w.-]+)>=([\d.]+)(,[<!][^;]*)?(;.*)?", requirement)
     if not parts:
         raise ValueError(f"pyproject.toml gives {requirement!r} no minimum: write NAME>=VERSION")
-    return f"{parts[1]}=={parts[2]}"
+    return f"{parts[1]}=={parts[2]}{parts[4] or ''}"
 
 
 if __name__ == "__main__":
