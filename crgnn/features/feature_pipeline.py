@@ -60,7 +60,7 @@ class FeaturePipeline:
     @classmethod
     def fit(cls, given: Graph, recipe: Recipe, seed: int) -> tuple[Self, Graph]:
         """With what `prepare` would give, most of which a fit computes on its way."""
-        self, graph, of_types, said = cls(given.directed, given.weighted), given, None, []
+        self, graph, of_types, said = cls(given.directed, _has_weights(given)), given, None, []
         if needs_flattening(given):
             flattening, of_types = Flattening.fit(given, seed)
             said = flattening.relations.findings(given)
@@ -207,10 +207,17 @@ class FeaturePipeline:
         if self.directed not in (None, graph.directed):
             was, flag = "directed" if self.directed else "undirected", option("directed", True)
             yield f"the model's graph was {was}, and this one is not: see {flag}"
-        if self.weighted and not graph.weighted and graph.num_edges:
+        if self.weighted and not _has_weights(graph) and graph.num_edges:
             yield f"the model's graph had weights, and this has none: see {option('weight_column')}"
-        if self.weighted is False and graph.weighted:
+        if self.weighted is False and _has_weights(graph):
             yield f"the model's graph had no weights, and this has: see {option('weights', False)}"
+
+
+def _has_weights(graph: Graph) -> bool:
+    """Other than the counts of repeated rows, which one week's table may have and the next lack."""
+    tables = (graph.schema or {}).get("edges") or [{}]
+    are_read = any(table.get("weights") is not False for table in tables)
+    return graph.weighted and graph.given_weights and are_read
 
 
 def _with_scaled_weights(graph: Graph, unit: float | None) -> Graph:

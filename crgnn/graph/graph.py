@@ -94,6 +94,7 @@ class Graph:
     notes_on_edges: Sequence[str] = ()  # and after them.
     schema: dict[str, Any] | None = None  # How it was read, as JSON,
     inputs: Sequence[Path] = ()  # and the files and folders, which no output may replace or enter.
+    given_weights: bool = True  # False if it was built from arrays without any.
     # If repeats were added up only by default: the edges and relations by the rule "max".
     unsummed: Callable[[], tuple[sp.csr_array, tuple[Relation, ...]]] | None = None
 
@@ -121,6 +122,7 @@ class Graph:
         given = targets, sources, weights, num_nodes, directed
         incoming, self.notes_on_edges = merge_edges(*given, repeated or "sum")
         self.topology, self.ids = MemoryTopology(incoming, directed), np.arange(num_nodes)
+        self.given_weights = weights is not None
         if repeated is None and may_hold_sums(incoming, len(sources), directed):
             self.unsummed = partial(_largest_of, *given)
         self.node_data = DataByType.plain(NodeData(features), num_nodes)

@@ -334,6 +334,16 @@ def test_a_label_that_prepare_guessed_does_not_replace_a_saved_classifier(ok):
         assert set(pd.read_csv("c.csv")["class"]) <= classes
 
 
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("read", [crgnn.load, lambda table: crgnn.Graph(table.to_numpy().T)])
+def test_repeated_rows_in_one_week_alone_are_no_change_of_weights(read):
+    plain = edges().map(lambda name: int(name[1:])) if read is not crgnn.load else edges()
+    graphs = read(plain), read(pd.concat([plain, plain[:3]]))
+    assert [graph.weighted for graph in graphs] == [False, True]
+    for first, second in (graphs, graphs[::-1]):
+        embedder().fit(first).transform(second)
+
+
 def test_a_model_needs_each_of_its_relations_in_any_order():
     tables = {("a", name, "b"): RNG.integers(40, size=(2, 200)) for name in ("buys", "views")}
     tables["b", "in", "c"] = RNG.integers(40, size=(2, 100))
