@@ -161,9 +161,11 @@ class Pipeline:
             # It was built for the features as they are, and its width is the output's.
             return replace(recipe, components=0, own_features=0, blended=False), plan
         if arguments.overrides.get("batch_size") is None and not plan.batch_size:
+            # The paper preset's mini-batches train another encoder, which the user must ask for.
+            may_switch = arguments.resolve(batched=True)[0].mean == recipe.mean
             if recipe.blended and arguments.all_built_in and not arguments.overrides.get("epochs"):
                 recipe, plan = arguments.resolve(batched=not work.is_small)
-            elif not footprint.suits_whole(work, recipe, training=True):
+            elif may_switch and not footprint.suits_whole(work, recipe, training=True):
                 size = footprint.whole_bytes(work, recipe, training=True) / 1e9
                 cause = f"the whole graph would take {size:.2f} GB, so mini-batches are used"
                 _log.warning("%s; %s trains on all of it", cause, option("batch_size", 0))

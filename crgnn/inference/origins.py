@@ -8,6 +8,7 @@ import base64
 import warnings
 import weakref
 import zlib
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Self
@@ -225,8 +226,11 @@ def _coded(
     if not names or x.shape[0] < 2:
         return [], np.empty(0, np.uint8)
     values: Any = joined([(x @ mixing).T, *[neighbours.T] * bool(neighbours.shape[1])])
-    differing = np.ravel((values[:, 1:] != values[:, :-1]).sum(axis=1)) / (x.shape[0] - 1)
-    best = np.argsort(np.abs(differing - 0.5), kind="stable")[:_COLUMNS]
+    order = np.argsort(_mixed(np.arange(x.shape[0], dtype=np.uint64)))  # Rows may be in classes.
+    differing = np.ravel((values[:, order[1:]] != values[:, order[:-1]]).sum(axis=1))
+    parts = Counter(names)  # A table's own columns come before words and a matrix's elements.
+    is_part = [name[0] == "matrix" or parts[name] > 1 for name in names]
+    best = np.lexsort((np.abs(differing / (x.shape[0] - 1) - 0.5), is_part))[:_COLUMNS]
     found = {}
     for at, own in zip(np.sort(best).tolist(), as_dense(values[np.sort(best)]), strict=True):
         if at >= first_relation:

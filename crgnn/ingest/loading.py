@@ -134,7 +134,10 @@ def load(
             argument would settle it.
     """
     options = given_options(**{name: own for name, own in locals().items() if name != "source"})
-    return read_graph(source, *with_model_apart(without_defaults(options)))
+    options, model = with_model_apart(without_defaults(options))
+    graph = read_graph(source, options, model)
+    graph.inputs = [path.absolute() for path in input_files(source, options)]
+    return graph
 
 
 def infer_schema(source: Any, /, nodes: Any = None, **options: Any) -> dict[str, Any]:

@@ -112,3 +112,13 @@ def test_text_gives_back_every_float32(tmp_path):
     outputs.write_embeddings(tmp_path / "z.csv", np.arange(len(z)), z)
     found = np.loadtxt(tmp_path / "z.csv", np.float32, delimiter=",", skiprows=1)[:, 1:]
     np.testing.assert_array_equal(found, z)
+
+
+def test_no_method_writes_over_the_file_that_its_graph_came_from(write):
+    path = write("e.csv", EDGES)
+    model = crgnn.Embedder(dim=4, epochs=1).fit(crgnn.load(path))
+    with pytest.raises(ValueError, match="also an input"):
+        model.transform_to(path, path)
+    with pytest.raises(ValueError, match="also an input"):
+        model.save(path)
+    assert Path(path).read_text() == EDGES

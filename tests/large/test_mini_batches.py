@@ -145,6 +145,7 @@ def test_the_choice_follows_the_size_and_is_printed(run, monkeypatch):
     assert "so mini-batches are used; --batch-size 0" in err
     assert "in mini-batches of 512 seeds" in err
     assert json.loads(out)["batch_size"] == 512
+    assert "training on the whole graph" in run(f"{line} --preset paper")[2]
 
 
 def test_sampling_ahead_as_for_a_gpu_changes_no_bit(graph, monkeypatch):

@@ -90,6 +90,18 @@ def test_a_column_that_recodes_the_labels_is_found_in_the_vectors_record(kind):
         classify(z, crgnn.load(edges(), nodes(), labels=pd.Series(CLUBS, IDS)))
 
 
+@pytest.mark.parametrize("kind", ["a rare flag", "sorted rows"])
+def test_a_leak_is_found_among_hundreds_of_features(kind):
+    words = (RNG.random((COUNT, 300)) < 0.1).astype(float)
+    y = (SOME < 0.06).astype(int) if kind == "a rare flag" else np.sort(CODES)
+    if kind == "a rare flag":
+        graph = crgnn.load(edges(), nodes(extra=y, words=list(words)))
+    else:
+        graph = crgnn.Graph(RNG.integers(COUNT, size=(2, 900)), np.c_[words, y])
+    with pytest.raises(ValueError, match=LEAK):
+        cluster(embedder().fit_transform(graph), y, k=3)
+
+
 @pytest.mark.parametrize("kind", HONEST)
 def test_a_strong_honest_feature_passes(kind):
     graph = crgnn.load(edges(), nodes(extra=HONEST[kind], club=CLUBS), label_column="club")

@@ -153,7 +153,10 @@ def _for_model(
         ([table.names[at] for at in ignored], "cannot be ignored"),
     ):
         for name in (name for name in names if folded(name) in read):
-            raise ValueError(f"the model reads {quoted(name)} as a feature, so it {fault}")
+            raise ValueError(
+                f"the model reads {quoted(name)} as a feature, so it {fault}: train the model "
+                f"again with {option('ignore_columns', name)}"
+            )
     unread = {at: name for at, name in enumerate(table.names) if folded(name) not in read}
     others = [name for at, name in unread.items() if at not in {label, *reserved}]
     return label if label in unread else None, {"not read by the model": others}
