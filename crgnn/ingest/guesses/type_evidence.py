@@ -5,8 +5,8 @@ compared with what it would then be: after the targets are shuffled, shifted or 
 """
 
 import numpy as np
+import scipy  # It loads scipy.special only if that is used.
 import scipy.sparse as sp
-from scipy.special import pdtr
 
 _SHIFTS, _NEAR = (-2, -1, 1, 2), 10
 _FAR, _UNLIKELY = 3, 0.01
@@ -77,8 +77,10 @@ def _closed(u: np.ndarray, v: np.ndarray, count: int) -> tuple[int, int]:
 
 
 def _is_far_more(found: float, expected: float) -> bool:
-    return bool(found > _FAR * expected and pdtr(found - 1, expected + 1) > 1 - _UNLIKELY / 10)
+    return bool(
+        found > _FAR * expected and scipy.special.pdtr(found - 1, expected + 1) > 1 - _UNLIKELY / 10
+    )
 
 
 def _is_far_less(found: float, expected: float) -> bool:
-    return bool(_FAR * found < expected and pdtr(found, expected) < _UNLIKELY)
+    return bool(_FAR * found < expected and scipy.special.pdtr(found, expected) < _UNLIKELY)
