@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 import pyarrow.csv
+import torch
 
 import crgnn
 from benchmarks import links_quality
@@ -24,7 +25,6 @@ from benchmarks.report import Report, new_parser
 from crgnn import ops
 from crgnn.tasks.linking.candidates import CANDIDATES
 from crgnn.tasks.linking.link_edges import Edges
-from crgnn.tasks.linking.link_vectors import LinkVectors, NodeFeatures
 from crgnn.tasks.linking.nearest import Nearest
 from crgnn.tasks.linking.sparse_rows import operand
 
@@ -99,9 +99,8 @@ def time_index(report: Report, sizes: list[int]) -> None:
     rng = np.random.default_rng(0)
     for count in sizes:
         graph = crgnn.Graph(*generated(count), repeated="max")
-        edges, features = Edges.of(graph), NodeFeatures.of(graph, 0)
-        assert features
-        z = LinkVectors(features, edges, rng).trained
+        edges, vectors = Edges.of(graph), crgnn.Embedder(random_state=0).fit_transform(graph)
+        z = torch.nn.functional.normalize(torch.from_numpy(vectors))
         nearest, nodes = Nearest(z, edges.targets), rng.choice(count, _QUERIES, replace=False)
         taken = edges.taken(nodes)
         nearest.search(nodes, taken, 1, count)  # It builds the index.

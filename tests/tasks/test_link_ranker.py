@@ -89,6 +89,18 @@ def test_a_node_without_edges_gets_partners_by_its_features(rng):
         assert least <= np.mean(found.nodes // 20 == found.partners // 20) <= most
 
 
+@pytest.mark.parametrize("directed", [False, True])
+def test_a_newcomer_gets_the_group_of_its_partners(rng, directed):
+    x = rng.normal(size=(10, 8)).repeat(20, axis=0) + rng.normal(size=(200, 8))
+    graph = Graph(within_groups(rng, 200, 20, 900), x, directed=directed)
+    ranker = LinkRanker().fit(graph)
+    index, partners = ranker.index(graph), np.array([[0, 0, 0, 1, 1], [3, 5, 8, 141, 150]])
+    query = index.newcomers(sparse_rows.operand(sparse_rows.from_pairs(partners, 200)[:2]))
+    found, _ = ranker.scorer_.best(index.described(query, index.gathered(query)), 5)
+    np.testing.assert_array_equal(found // 20, [[0] * 5, [7] * 5])
+    assert not np.isin(found, partners[1]).any()
+
+
 def test_weights_tell_real_edges_from_noise(rng):
     real, noise = within_groups(rng, 300, 15, 700), rng.integers(300, size=(2, 3000))
     edges, weights = np.hstack([real, noise]), np.repeat([5e6, 1e4], [700, 3000])

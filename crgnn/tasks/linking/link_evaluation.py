@@ -15,7 +15,7 @@ from sklearn.preprocessing import normalize
 from crgnn import ops
 from crgnn.embedder import Embedder
 from crgnn.graph import Graph
-from crgnn.tasks.linking.candidates import most_popular
+from crgnn.tasks.linking.candidates import first_free
 from crgnn.tasks.linking.edge_split import Hidden, hide, hide_at_random
 from crgnn.tasks.linking.link_edges import Edges, RelationName
 from crgnn.tasks.linking.link_lists import Links, as_links, check_links, closest
@@ -159,7 +159,7 @@ def evaluate_on(
     # A pair that is hidden here loses all its edges, so one that has any cannot be right.
     strangers = hidden.split != "given"
     taken, length = edges.taken(nodes, strangers), check_links(k, len(nodes), len(edges.targets))
-    popular = most_popular(edges, taken, length).numpy()
+    popular = first_free(edges.by_popularity, operand(taken), length).numpy()
     lists = {}
     if ranker is not None:
         lists["ranker"] = ranker.suggest(hidden.train, k, nodes=nodes, strangers=strangers)

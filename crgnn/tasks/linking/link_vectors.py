@@ -1,7 +1,7 @@
 """Vectors for links: the nodes' features, smoothed, and mapped so that linked nodes are close."""
 
 from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 import scipy.sparse as sp
@@ -14,16 +14,25 @@ from crgnn import ops
 from crgnn.features.components import Components
 from crgnn.features.structural import are_uninformative
 from crgnn.graph import Graph
+from crgnn.ops import SparseMatrix
 from crgnn.tasks.linking.link_edges import Edges
 from crgnn.tasks.linking.nearest import Nearest
-from crgnn.tasks.linking.sparse_rows import blocks, operand, scaled
+from crgnn.tasks.linking.sparse_rows import (
+    as_scipy,
+    blocks,
+    operand,
+    overlaps,
+    rows_of,
+    scaled,
+    values_at,
+)
 from crgnn.training.adam import Adam
 
 _WIDEST, _NARROWEST, _VALUES_IN_ALL = 128, 32, 1 << 26
 _BINS = 6
 _MOST_STEPS, _EPOCHS, _BATCH, _LR, _TEMPERATURE = 300, 5, 256, 3e-3, 0.1
 _ALONE = 0.125  # The share of the anchors that are shown as if they had no edges.
-_PAIRS_A_BLOCK, _ROWS_A_BLOCK = 1 << 11, 1 << 16
+_PAIRS_A_BLOCK, _NODES_A_BLOCK, _ROWS_A_BLOCK = 1 << 11, 1 << 12, 1 << 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,7 +40,7 @@ class NodeFeatures:
     """What no edge has touched, so that it serves whichever edges are hidden."""
 
     components: Tensor  # Each type has columns of its own.
-    words: ops.SparseMatrix | None  # TF-IDF of counts, whose rare words the components lose.
+    words: SparseMatrix | None  # TF-IDF of counts, whose rare words the components lose.
 
     @classmethod
     def of(cls, graph: Graph, seed: int) -> Self | None:
@@ -53,39 +62,90 @@ class NodeFeatures:
         return cls(torch.from_numpy(components), words)
 
 
-class LinkVectors:
-    """Three for each node: its own components, its neighbours' mean, and the trained vector."""
+class OwnVectors(NamedTuple):
+    vectors: dict[str, Tensor]
+    words: SparseMatrix | None
+    nearest: Tensor
 
-    def __init__(self, features: NodeFeatures, edges: Edges, rng: np.random.Generator) -> None:
-        x, self._words = features.components, features.words
+
+@dataclass(frozen=True, eq=False)
+class LinkVectors:
+    """Candidates and pair features from the nodes' vectors."""
+
+    vectors: dict[str, Tensor]  # Each is nodes × several × width, at length 1.
+    words: SparseMatrix | None
+    nearest: Tensor  # The closest free targets, for each node that may ask, and then −1s.
+    places: Tensor  # Each node's row of those.
+
+    @classmethod
+    def of(
+        cls,
+        features: NodeFeatures,
+        edges: Edges,
+        rng: np.random.Generator,
+        nodes: np.ndarray,
+        count: int,
+        strangers: bool = False,
+    ) -> Self:
+        """Three for each node: its own components, its neighbours' mean, and the trained vector."""
+        x = features.components
         looped = edges.neighbours + sp.eye_array(len(x), dtype=np.float32, format="csr")
         mean = operand(scaled(looped, 1 / np.diff(looped.indptr)))
         near = ops.spmm(mean, x)
         smooth = normalize(x + near + ops.spmm(mean, near))
-        self._all = torch.empty(len(x), 3, x.shape[1], dtype=x.dtype)
-        self._all[:, 0], self._all[:, 1] = x, normalize(ops.spmm(operand(edges.neighbours), x))
+        table = torch.empty(len(x), 3, x.shape[1], dtype=x.dtype)
+        table[:, 0], table[:, 1] = x, normalize(ops.spmm(operand(edges.neighbours), x))
         head = _Head(x.shape[1], rng)
         head.fit(x, smooth, edges, rng)
         with torch.no_grad():
             for at in blocks(len(x), _ROWS_A_BLOCK):
                 smooth[at] = head(smooth[at])
-        self._all[:, 2] = self.trained = smooth
-        self.nearest = Nearest(smooth, edges.targets)
+        table[:, 2] = smooth
+        search = Nearest(smooth, edges.targets)
+        nearest = torch.full((len(nodes) + 1, count), -1, dtype=torch.int32)
+        for at in blocks(len(nodes), _NODES_A_BLOCK):
+            taken = edges.taken(nodes[at], strangers)
+            nearest[:-1][at] = search.search(nodes[at], taken, count, len(nodes))[0]
+        places = torch.full((len(x),), len(nodes))
+        places[nodes] = torch.arange(len(nodes))
+        return cls({"cosine": table}, features.words, nearest, places)
 
-    def pair_features(self, nodes: np.ndarray, candidates: Tensor) -> dict[str, Tensor]:
-        """The cosine of each of a node's three vectors with each of a candidate's."""
-        (rows, count), own = candidates.shape, torch.from_numpy(nodes)
-        cosines = torch.empty(rows, 3, count * 3, dtype=self._all.dtype)
-        for at in blocks(rows, max(1, _PAIRS_A_BLOCK // count)):
-            theirs = self._all.index_select(0, candidates[at].flatten())
-            theirs = theirs.view(-1, count * 3, theirs.shape[2])
-            torch.bmm(self._all[own[at]], theirs.mT, out=cosines[at])
-        table = cosines.view(rows, 3, count, 3)
-        found = {f"cosine {i} {j}": table[:, i, :, j] for i in range(3) for j in range(3)}
-        if words := self._words:
-            pairs = torch.stack([own[:, None].expand_as(candidates), candidates]).flatten(1)
-            ones = words.values.new_ones(words.shape[1], 1)
-            found["words"] = ops.pair_overlaps(words, words, pairs, ones).view_as(candidates)
+    def known(self, nodes: np.ndarray) -> OwnVectors:
+        rows = torch.from_numpy(nodes)
+        vectors = {name: table[rows] for name, table in self.vectors.items()}
+        words = self.words and rows_of(self.words, nodes)
+        return OwnVectors(vectors, words, self.nearest[self.places[rows]])
+
+    def newcomers(self, partners: SparseMatrix, alike: SparseMatrix) -> OwnVectors:
+        """Each takes the mean of the vectors of the nodes that are `alike`."""
+        count, vectors = partners.shape[0], {}
+        for name, table in self.vectors.items():
+            sums = ops.spmm(alike, table.flatten(1)).view(count, *table.shape[1:])
+            vectors[name] = normalize(sums, dim=2)
+        words = self.words and operand(sp.csr_array((count, self.words.shape[1])))
+        return OwnVectors(vectors, words, self.nearest.new_empty(count, 0))
+
+    def candidates(self, own: OwnVectors, taken: SparseMatrix, count: int) -> list[Tensor]:
+        nearest = own.nearest[:, :count].long()
+        found = values_at(as_scipy(taken), np.arange(len(nearest))[:, None], nearest.numpy())
+        return [nearest.masked_fill_(torch.from_numpy(found != 0), -1)]
+
+    def pair_features(self, own: OwnVectors, candidates: Tensor) -> dict[str, Tensor]:
+        """The cosine of each of a node's vectors with each of a candidate's of that width."""
+        (rows, count), found = candidates.shape, {}
+        for name, table in self.vectors.items():
+            several = table.shape[1]
+            cosines = torch.empty(rows, several, count * several, dtype=table.dtype)
+            for at in blocks(rows, max(1, _PAIRS_A_BLOCK // count)):
+                theirs = table.index_select(0, candidates[at].flatten())
+                theirs = theirs.view(-1, count * several, table.shape[2])
+                torch.bmm(own.vectors[name][at], theirs.mT, out=cosines[at])
+            cosines = cosines.view(rows, several, count, several)
+            for i, j in np.ndindex(several, several):
+                found[f"{name} {i} {j}"] = cosines[:, i, :, j]
+        if self.words and own.words:
+            ones = self.words.values.new_ones(self.words.shape[1], 1)
+            found["words"] = overlaps(own.words, self.words, candidates, ones)[0]
         return found
 
 

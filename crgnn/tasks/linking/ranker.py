@@ -16,10 +16,10 @@ from crgnn.graph.graph import with_largest_weights
 from crgnn.graph.matrices import form
 from crgnn.io.model_file import check_tensors
 from crgnn.runtime.generators import draw_seed
-from crgnn.tasks.linking.candidates import Candidates
+from crgnn.tasks.linking.candidates import Candidates, list_length
 from crgnn.tasks.linking.link_edges import Edges, RelationName
 from crgnn.tasks.linking.link_lists import Links, as_links, check_links
-from crgnn.tasks.linking.link_vectors import NodeFeatures
+from crgnn.tasks.linking.link_vectors import LinkVectors, NodeFeatures
 from crgnn.tasks.linking.scorer import Scorer
 from crgnn.tasks.linking.training_examples import training_examples
 from crgnn.tasks.saved_tasks import load_task, save_task
@@ -87,16 +87,33 @@ class LinkRanker(BaseEstimator):
         edges, features = self._read(graph)
         nodes = edges.sources if nodes is None else _checked_sources(nodes, edges)
         k = check_links(k, len(nodes), len(edges.targets))
-        partners, start = np.empty((len(nodes), k), np.int64), 0
+        partners = np.empty((len(nodes), k), np.int64)
         scores = np.empty_like(partners, np.float32)
-        with _training():
-            stage = Candidates(edges, features, np.random.default_rng(self.seed_))
+        index = self._index(edges, features, nodes, strangers)
         with torch.no_grad(), torch.autocast("cpu", enabled=False):
-            for lists in stage.of(nodes, k, strangers):
-                best, places = self.scorer_.probabilities(lists).topk(k)
-                at = slice(start, start := start + len(best))
-                partners[at], scores[at] = lists.candidates.gather(1, places).numpy(), best.numpy()
+            for at, lists in index.in_blocks(nodes, k):
+                partners[at], scores[at] = self.scorer_.best(lists, k)
         return as_links(nodes, partners, scores, graph, self.relation)
+
+    def index(self, graph: Graph) -> Candidates:
+        """Computes all that the lists of a graph's nodes need, once. It is for crgnn's own use.
+
+        Args:
+            graph: as in `suggest`.
+
+        Returns:
+            The first stage, which gives `scorer_` the short lists of any nodes.
+        """
+        edges, features = self._read(graph)
+        return self._index(edges, features, edges.sources, False)
+
+    def _index(
+        self, edges: Edges, x: NodeFeatures | None, nodes: np.ndarray, strangers: bool
+    ) -> Candidates:
+        rng, count = np.random.default_rng(self.seed_), list_length(edges)
+        with _training():
+            vectors = LinkVectors.of(x, edges, rng, nodes, count, strangers) if x else None
+            return Candidates.of(edges, vectors, strangers)
 
     def _features(self, graph: Graph) -> NodeFeatures | None:
         return NodeFeatures.of(graph, self.seed_) if self.vectors else None

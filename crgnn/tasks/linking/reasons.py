@@ -12,7 +12,7 @@ from crgnn.optional import is_instance
 from crgnn.tasks.linking.link_edges import Edges, RelationName
 from crgnn.tasks.linking.link_lists import Links
 from crgnn.tasks.linking.sparse_rows import blocks, scaled, spans, values_at
-from crgnn.tasks.linking.walks import Endpoints
+from crgnn.tasks.linking.walks import nearest_neighbours
 from crgnn.wording import counted
 
 _NAMED = 3
@@ -62,8 +62,8 @@ def explain_links(
                 reasons[rows[row]] = wording.format(counted(count, "neighbour"), named)
 
     explain(rare_first, neighbours, "shares {0}: {1}")
-    explain(partners, Endpoints(transposed, partners).nearest, "like its partners: {1}")
-    explain(Endpoints(partners, transposed).nearest, transposed, "a partner of nodes like it: {1}")
+    explain(partners, nearest_neighbours(transposed, partners), "like its partners: {1}")
+    explain(nearest_neighbours(partners, transposed), transposed, "a partner of nodes like it: {1}")
     rest, popularity = reasons == "", edges.popularity
     has_features = not all(map(are_uninformative, graph.node_data.matrices))
     reasons[rest] = "suits its features" if has_features else "no direct evidence"

@@ -78,6 +78,11 @@ class Scorer:
                 self.tensors[name].lerp_(weight.detach(), 1 / averaged)
         return self
 
+    def best(self, lists: Shortlists, k: int) -> tuple[np.ndarray, np.ndarray]:
+        """Each list's k best candidates and their probabilities, padded with −1."""
+        scores, places = self.probabilities(lists).topk(min(k, lists.candidates.shape[1]))
+        return lists.candidates.gather(1, places).numpy(), scores.numpy()
+
     def probabilities(self, lists: Shortlists) -> Tensor:
         """Each candidate's probability to be the node's next partner, if one of them is."""
         filled = lists.candidates >= 0

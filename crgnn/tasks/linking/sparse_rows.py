@@ -7,6 +7,7 @@ import scipy.sparse as sp
 import torch
 from torch import Tensor
 
+from crgnn import ops
 from crgnn.ops.sparse import SparseMatrix, unchecked_matrix
 
 _WIDEST_HUB = 2048
@@ -34,6 +35,43 @@ def operand(matrix: sp.csr_array) -> SparseMatrix:
     parts = zip((matrix.indptr, matrix.indices, matrix.data), ("i8", "i4", "f4"), strict=True)
     indptr, indices, values = (torch.from_numpy(x.astype(kind, copy=False)) for x, kind in parts)
     return unchecked_matrix(indptr, indices, values, matrix.shape[1])
+
+
+def as_scipy(matrix: SparseMatrix) -> sp.csr_array:
+    parts = matrix.values.numpy(), matrix.indices.numpy(), matrix.indptr.numpy()
+    return sp.csr_array(parts, matrix.shape)
+
+
+def rows_of(matrix: SparseMatrix, nodes: np.ndarray) -> SparseMatrix:
+    """Its cost is that of these rows alone."""
+    starts = matrix.indptr.numpy()[nodes]
+    lengths = matrix.indptr.numpy()[nodes + 1] - starts
+    indptr = np.concatenate([[0], lengths.cumsum()])
+    entries = np.arange(indptr[-1]) + np.repeat(starts - indptr[:-1], lengths)
+    parts = indptr, matrix.indices.numpy()[entries], matrix.values.numpy()[entries]
+    indptr, indices, values = map(torch.from_numpy, parts)
+    return unchecked_matrix(indptr, indices, values, matrix.shape[1])
+
+
+def overlaps(
+    own: SparseMatrix, theirs: SparseMatrix, candidates: Tensor, weights: Tensor
+) -> tuple[Tensor, ...]:
+    """For each column of `weights`: what row i of `own` shares with each of its candidates'."""
+    rows = torch.arange(len(candidates))[:, None].expand_as(candidates)
+    sums = ops.pair_overlaps(own, theirs, torch.stack([rows, candidates]).flatten(1), weights)
+    return sums.view(*candidates.shape, weights.shape[1]).unbind(2)
+
+
+def best_reached(
+    own: SparseMatrix, step: SparseMatrix, count: int, taken: SparseMatrix | None
+) -> Tensor:
+    """The columns with the largest positive entries in each row of own @ step, padded with −1."""
+    columns, values = ops.sparse_product_topk(own, step, count, exclude=taken)
+    return columns.masked_fill_(values <= 0, -1)
+
+
+def row_sums(matrix: sp.csr_array) -> np.ndarray:
+    return matrix.sum(axis=1)
 
 
 def with_values(matrix: sp.csr_array, values: np.ndarray) -> sp.csr_array:

@@ -6,9 +6,9 @@ import numpy as np
 import scipy.sparse as sp
 import torch
 
-from crgnn.tasks.linking.candidates import Candidates
+from crgnn.tasks.linking.candidates import Candidates, list_length
 from crgnn.tasks.linking.link_edges import Edges
-from crgnn.tasks.linking.link_vectors import NodeFeatures
+from crgnn.tasks.linking.link_vectors import LinkVectors, NodeFeatures
 from crgnn.tasks.linking.scorer import Examples
 from crgnn.tasks.linking.sparse_rows import scaled, values_at
 
@@ -32,10 +32,12 @@ def training_examples(
             truth = truth + lost
         counts = np.diff(truth.indptr)
         nodes = np.sort(rng.permutation(np.flatnonzero(counts))[:room])
-        # Even with nothing hidden, one list names the pair features.
-        for lists in Candidates(rest, features, rng).of(nodes if len(nodes) else edges.sources[:1]):
-            found = values_at(truth, lists.nodes[:, None], lists.candidates.numpy()) > 0
-            credit = torch.from_numpy(found / counts[lists.nodes, None].clip(min=1)).float()
+        asked = nodes if len(nodes) else edges.sources[:1]  # One list names the pair features.
+        count = list_length(rest)
+        vectors = LinkVectors.of(features, rest, rng, asked, count) if features else None
+        for at, lists in Candidates.of(rest, vectors).in_blocks(asked):
+            found = values_at(truth, asked[at, None], lists.candidates.numpy()) > 0
+            credit = torch.from_numpy(found / counts[asked[at], None].clip(min=1)).float()
             useful, names = credit.any(dim=1), lists.names
             parts.append((lists.features[useful], lists.candidates[useful] >= 0, credit[useful]))
         room -= len(nodes)

@@ -1,7 +1,7 @@
 """Candidates and pair features from short walks."""
 
-from functools import cached_property
-from typing import Any
+from dataclasses import dataclass
+from typing import NamedTuple, Self
 
 import numpy as np
 import scipy.sparse as sp
@@ -9,12 +9,18 @@ import torch
 from torch import Tensor
 
 from crgnn import ops
+from crgnn.ops import SparseMatrix
 from crgnn.runtime.memory import require_memory
 from crgnn.tasks.linking.link_edges import Edges
 from crgnn.tasks.linking.sparse_rows import (
+    as_scipy,
+    best_reached,
     blocks,
     from_lists,
     operand,
+    overlaps,
+    row_sums,
+    rows_of,
     scaled,
     thinned,
     with_values,
@@ -26,144 +32,179 @@ _BYTES_AN_ENTRY = 20
 _MOST_REACHED = 200  # Walks of five steps go on from the best endpoints of those of three.
 _SHARPNESS = 3
 _OWN_MEMORY, _SHARED_MEMORY = 10, 0.15  # In a source's edges, and as a share of all edges.
+_TRAITS = "degree", "neighbours' degree", "nearest", "very nearest", "linked nearest"
 
 
+def nearest_neighbours(rows: sp.csr_array, transposed: sp.csr_array) -> sp.csr_array:
+    """By the cosine of two rows, in which a busy neighbour counts for less."""
+    count = rows.shape[0]
+    require_memory("finding each node's nearest neighbours", _BYTES_AN_ENTRY * _most(count) * count)
+    back, selves = _way_back(rows, transposed), sp.eye_array(count, format="csr")
+    parts = [_nearest(rows[at], back, operand(selves[at])) for at in blocks(count, _ROWS_A_BLOCK)]
+    return sp.csr_array(sp.vstack(parts, format="csr"))
+
+
+def _most(count: int) -> int:
+    return int(np.clip(_NEAREST_IN_ALL // count, _FEWEST_NEAREST, _MOST_NEAREST))
+
+
+def _degrees(rows: sp.csr_array) -> np.ndarray:
+    return row_sums(rows).clip(min=1)
+
+
+def _way_back(rows: sp.csr_array, transposed: sp.csr_array) -> SparseMatrix:
+    """From a partner to the nodes that have it."""
+    return operand(scaled(thinned(transposed), *(_degrees(m) ** -0.5 for m in (transposed, rows))))
+
+
+def _nearest(rows: sp.csr_array, back: SparseMatrix, selves: SparseMatrix | None) -> sp.csr_array:
+    left, count = operand(scaled(rows, _degrees(rows) ** -0.5)), rows.shape[1]
+    return from_lists(*ops.sparse_product_topk(left, back, _most(count), exclude=selves), count)
+
+
+def _discounts(degrees: np.ndarray) -> Tensor:
+    """What a common neighbour counts: 1, 1 / √degree, Adamic-Adar's and 1 / degree."""
+    d = degrees
+    return torch.from_numpy(np.stack([d**0, d**-0.5, 1 / np.log1p(d), 1 / d], axis=1))
+
+
+@dataclass(frozen=True, eq=False)
 class Endpoints:
-    """The sources or the targets of some edges, and each one's nearest neighbours by their rows."""
+    """The sources or the targets of some edges: a row for each."""
 
-    def __init__(self, rows: sp.csr_array, transposed: sp.csr_array) -> None:
-        self.rows, self._transposed = rows, transposed
-        self.degrees = _sums(rows).clip(min=1)
-        self.operand = operand(rows)
+    rows: SparseMatrix
+    votes: SparseMatrix  # Its nearest neighbours.
+    sharp_votes: SparseMatrix  # The very nearest decide these.
+    traits: Tensor
 
-    @cached_property
-    def nearest(self) -> sp.csr_array:
-        """By the cosine of two rows, in which a busy neighbour counts for less."""
-        count, roots = len(self.degrees), self.degrees**-0.5
-        most = int(np.clip(_NEAREST_IN_ALL // count, _FEWEST_NEAREST, _MOST_NEAREST))
-        require_memory("finding each node's nearest neighbours", _BYTES_AN_ENTRY * most * count)
-        back = scaled(thinned(self._transposed), _sums(self._transposed).clip(min=1) ** -0.5, roots)
-        right, selves, parts = operand(back), sp.eye_array(count, format="csr"), []
-        for at in blocks(count, _ROWS_A_BLOCK):
-            left = operand(scaled(self.rows[at], roots[at]))
-            best = ops.sparse_product_topk(left, right, most, exclude=operand(selves[at]))
-            parts.append(from_lists(*best, count))
-        return sp.csr_array(sp.vstack(parts, format="csr"))
+    @classmethod
+    def of(cls, rows: sp.csr_array, nearest: sp.csr_array, theirs: Tensor, ones: Tensor) -> Self:
+        """`theirs` are the degrees of the nodes that the rows name."""
+        own, votes, selves = operand(rows), operand(nearest), torch.arange(rows.shape[0])[:, None]
+        sharp = with_values(nearest, nearest.data**_SHARPNESS)
+        sums = row_sums(rows), rows @ theirs.numpy() / _degrees(rows)
+        linked = overlaps(votes, own, selves, ones)[0].numpy()
+        traits = np.column_stack([*sums, row_sums(nearest), row_sums(sharp), linked])
+        sharp_votes = votes.with_values(torch.from_numpy(sharp.data))
+        return cls(own, votes, sharp_votes, torch.from_numpy(traits))
 
-    @cached_property
-    def votes(self) -> ops.SparseMatrix:
-        return operand(self.nearest)
-
-    @cached_property
-    def sharp_votes(self) -> ops.SparseMatrix:
-        """The very nearest decide these."""
-        return operand(with_values(self.nearest, self.nearest.data**_SHARPNESS))
-
-    @cached_property
-    def discounts(self) -> Tensor:
-        """What a common neighbour counts: 1, 1 / √degree, Adamic-Adar's and 1 / degree."""
-        d = self.degrees
-        return torch.from_numpy(np.stack([d**0, d**-0.5, 1 / np.log1p(d), 1 / d], axis=1))
-
-    @cached_property
-    def traits(self) -> dict[str, Tensor]:
-        nodes, others = torch.arange(len(self.degrees)).expand(2, -1), _sums(self._transposed)
-        linked = ops.pair_overlaps(self.votes, self.operand, nodes, self.discounts[:, :1])
-        traits = {
-            "degree": _sums(self.rows),
-            "neighbours' degree": self.rows @ others / self.degrees,
-            "nearest": _sums(self.nearest),
-            "very nearest": _sums(with_values(self.nearest, self.sharp_votes.values.numpy())),
-            "linked nearest": linked[:, 0],
-        }
-        return {name: torch.as_tensor(values) for name, values in traits.items()}
+    def take(self, nodes: np.ndarray) -> Self:
+        rows, votes = rows_of(self.rows, nodes), rows_of(self.votes, nodes)
+        sharp_votes = votes.with_values(torch.from_numpy(votes.values.numpy() ** _SHARPNESS))
+        return type(self)(rows, votes, sharp_votes, self.traits[torch.from_numpy(nodes)])
 
 
+class Starts(NamedTuple):
+    """Where the walks of a query's nodes start: along their edges, and against them."""
+
+    source: Endpoints
+    incoming: SparseMatrix | None
+
+
+@dataclass(frozen=True, eq=False)
 class Walks:
-    """Along one matrix of edges, whose row u holds the edges from u.
+    """Along one matrix of edges, whose row u holds the edges from u."""
 
-    Attributes:
-        closed: whether a source and a target can have a neighbour in common.
-        wider: whether the matrix has edges besides those of the relation.
-    """
+    source: Endpoints
+    target: Endpoints
+    closed: bool  # Whether a source and a target can have a neighbour in common.
+    directed: bool  # Whether they can in several ways.
+    last_steps: dict[str, SparseMatrix]  # They end at targets: the other columns are zero.
+    onward: SparseMatrix
+    weights: dict[str, Tensor]  # Of each node, as a common neighbour.
+    back: SparseMatrix  # These three describe newcomers.
+    target_degrees: Tensor
+    new_edge: float
 
-    def __init__(self, matrix: sp.csr_array, edges: Edges, wider: bool = False) -> None:
-        symmetric = wider or edges.undirected
+    @classmethod
+    def of(cls, matrix: sp.csr_array, edges: Edges, wider: bool, new_edge: float) -> Self:
+        """A `wider` matrix has edges besides those of the relation."""
+        symmetric, closed = wider or edges.undirected, wider or not edges.bipartite
         transposed = matrix if symmetric else sp.csr_array(matrix.T)
-        self.source = Endpoints(matrix, transposed)
-        self.target = self.source if symmetric else Endpoints(transposed, matrix)
-        self.closed, self.wider = wider or not edges.bipartite, wider
-        self._is_target = edges.is_target
-
-    @cached_property
-    def _last_steps(self) -> dict[str, ops.SparseMatrix]:
-        """They end at targets: the other columns are zero."""
-        step, wanted = thinned(self.source.rows), self._is_target
-        out, into = self.source.degrees, self.target.degrees
+        sums = [torch.from_numpy(row_sums(m)) for m in (matrix, transposed)]
+        out, into = _degrees(matrix), _degrees(transposed)
+        weights = {"sources": _discounts(out), "targets": _discounts(into)}
+        weights |= {f"{side}, two": x[:, :2].contiguous() for side, x in weights.items()}
+        ones = weights["ones"] = weights["sources"][:, :1].contiguous()
+        nearest = nearest_neighbours(matrix, transposed)
+        source = target = Endpoints.of(matrix, nearest, sums[1], ones)
+        if not symmetric:
+            nearest = nearest_neighbours(transposed, matrix)
+            target = Endpoints.of(transposed, nearest, sums[0], ones)
+        step, wanted = thinned(matrix), edges.is_target
         steps = {
             "nearest's partners": scaled(step, out**-0.25, wanted * into**-0.1),
-            "partners' nearest": scaled(self.target.nearest, None, wanted * into**0.25),
+            "partners' nearest": scaled(nearest, None, wanted * into**0.25),
         }
-        if self.closed:
+        if closed:
             steps["partners' partners"] = scaled(step, 1 / out, wanted)
-        if self.wider:
+        if wider:
             steps["neighbours"] = scaled(sp.eye_array(len(out), format="csr"), None, wanted)
-        return {name: operand(matrix) for name, matrix in steps.items()}
+        last_steps = {name: operand(own) for name, own in steps.items()}
+        directed, onward = closed and not symmetric, operand(scaled(step, out**-0.5))
+        for_newcomers = _way_back(matrix, transposed), sums[1], new_edge
+        return cls(source, target, closed, directed, last_steps, onward, weights, *for_newcomers)
 
-    @cached_property
-    def _onward(self) -> ops.SparseMatrix:
-        return operand(scaled(thinned(self.source.rows), self.source.degrees**-0.5))
+    def known(self, nodes: np.ndarray) -> Starts:
+        incoming = rows_of(self.target.rows, nodes) if self.directed else None
+        return Starts(self.source.take(nodes), incoming)
 
-    def candidates(self, nodes: np.ndarray, taken: ops.SparseMatrix, count: int) -> list[Tensor]:
+    def newcomers(self, partners: SparseMatrix) -> Starts:
+        rows = as_scipy(partners) * self.new_edge
+        nearest = _nearest(rows, self.back, None)
+        source = Endpoints.of(rows, nearest, self.target_degrees, self.weights["ones"])
+        return Starts(source, operand(sp.csr_array(rows.shape)))
+
+    def candidates(self, own: Starts, taken: SparseMatrix, count: int) -> list[Tensor]:
         """Several lists for each node, best first and padded with −1."""
-        partners, nearest = operand(self.source.rows[nodes]), operand(self.source.nearest[nodes])
-        lists = []
-        for name, step in self._last_steps.items():
-            first = nearest if name == "nearest's partners" else partners
-            columns, values = ops.sparse_product_topk(first, step, count, exclude=taken)
-            lists.append(columns.masked_fill_(values <= 0, -1))
-        return lists
+        firsts = {"nearest's partners": own.source.votes}
+        return [
+            best_reached(firsts.get(name, own.source.rows), step, count, taken)
+            for name, step in self.last_steps.items()
+        ]
 
-    def pair_features(self, nodes: np.ndarray, candidates: Tensor) -> dict[str, Tensor]:
+    def pair_features(self, own: Starts, candidates: Tensor) -> dict[str, Tensor]:
         """Each has the candidates' shape, and none is negative."""
-        source, target, shape = self.source, self.target, candidates.shape
-        own = torch.from_numpy(nodes)[:, None].expand(shape)
-        pairs = torch.stack([own, candidates]).flatten(1)
-        by_row = torch.stack([torch.arange(len(nodes))[:, None].expand(shape), candidates])
-        found = {f"own {name}": values[own] for name, values in source.traits.items()}
-        found |= {f"its {name}": values[candidates] for name, values in target.traits.items()}
+        (source, incoming), target = own, self.target
+        traits = {"own": source.traits[:, None].expand(*candidates.shape, -1)}
+        traits["its"] = target.traits[candidates]
+        found = {
+            f"{whose} {name}": x
+            for whose, table in traits.items()
+            for name, x in zip(_TRAITS, table.unbind(2), strict=True)
+        }
 
-        def add(name: str, left: Any, right: Any, weights: Tensor, pairs: Tensor = pairs) -> None:
-            sums = ops.pair_overlaps(left, right, pairs, weights)
-            found.update({f"{name} {at}": x.view(shape) for at, x in enumerate(sums.unbind(1))})
+        def add(name: str, left: SparseMatrix, right: SparseMatrix, weights: str = "ones") -> None:
+            sums = overlaps(left, right, candidates, self.weights[weights])
+            found.update({f"{name} {at}": x for at, x in enumerate(sums)})
 
-        ones, of_sources, of_targets = self._weights
-        add("nearest's partners", source.votes, target.operand, of_sources)
-        add("partners' nearest", source.operand, target.votes, of_targets)
-        add("very nearest's partners", source.sharp_votes, target.operand, ones)
-        add("partners' very nearest", source.operand, target.sharp_votes, ones)
-        best = ops.sparse_product_topk(operand(source.nearest[nodes]), self._onward, _MOST_REACHED)
-        reached = from_lists(*best, len(ones))
-        add("five steps", operand(reached), target.votes, ones, by_row.flatten(1))
+        add("nearest's partners", source.votes, target.rows, "sources, two")
+        add("partners' nearest", source.rows, target.votes, "targets, two")
+        add("very nearest's partners", source.sharp_votes, target.rows)
+        add("partners' very nearest", source.rows, target.sharp_votes)
+        best = ops.sparse_product_topk(source.votes, self.onward, _MOST_REACHED)
+        add("five steps", operand(from_lists(*best, self.onward.shape[1])), target.votes)
         if self.closed:
-            add("two steps", source.operand, target.operand, source.discounts)
-            add("four steps", source.votes, target.votes, ones)
-        if self.closed and source is not target:
-            add("both lead to", source.operand, source.operand, target.discounts)
-            add("both are led to", target.operand, target.operand, source.discounts)
-            add("two steps back", target.operand, source.operand, source.discounts)
-        if self.wider:
-            add("one step", source.operand, self._last_steps["neighbours"], ones)
+            add("two steps", source.rows, target.rows, "sources")
+            add("four steps", source.votes, target.votes)
+        if self.directed and incoming is not None:
+            add("both lead to", source.rows, self.source.rows, "targets")
+            add("both are led to", incoming, target.rows, "sources")
+            add("two steps back", incoming, self.source.rows, "sources")
+        if "neighbours" in self.last_steps:
+            add("one step", source.rows, self.last_steps["neighbours"])
         return found
 
-    @cached_property
-    def _weights(self) -> tuple[Tensor, Tensor, Tensor]:
-        """Ones; and the first two discounts, of the sources and of the targets."""
-        source, target = self.source.discounts, self.target.discounts
-        return source[:, :1].contiguous(), source[:, :2].contiguous(), target[:, :2].contiguous()
+
+def walks_of(edges: Edges) -> dict[str, Walks]:
+    new_edges = {"recent": 1 + 2 * edges.bipartite}  # What the latest edge weighs, if not 1.
+    return {
+        name: Walks.of(matrix, edges, name == "all", float(new_edges.get(name, 1)))
+        for name, matrix in _matrices_of(edges).items()
+    }
 
 
-def matrices_of(edges: Edges) -> dict[str, sp.csr_array]:
+def _matrices_of(edges: Edges) -> dict[str, sp.csr_array]:
     """The relation, and each other way to read the graph. The scorer learns what each is worth."""
     found = {"plain": edges.partners}
     if edges.others is not None or not (edges.undirected or edges.bipartite):
@@ -178,7 +219,3 @@ def matrices_of(edges: Edges) -> dict[str, sp.csr_array]:
         shared = np.exp(-edges.ages(by_source=False) / (_SHARED_MEMORY * max(len(edges), 1)))
         found["recent"] = edges.matrix_of(edges.pairs, 2 * own + shared)
     return found
-
-
-def _sums(matrix: sp.csr_array) -> np.ndarray:
-    return matrix @ np.ones(matrix.shape[1], np.float32)
