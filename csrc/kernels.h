@@ -87,6 +87,16 @@ using PairOverlaps = void(Csr left, Csr middle, Csr right, Array pairs, Array we
 // column to col_sums. Both are float64 with two columns.
 using EntropyTile = void(Array tile, Array row_sums, Array col_sums);
 
+// Row r of a log belongs to the node owners[r]. Query q reduces the rows of the node queries[q]
+// with times up to cutoffs[q], in order of time and then of r; no other row changes its bits. times
+// and cutoffs are both int64 or both float64, values are in Acc, and partners may be absent. With H
+// half-lives (float64) and C columns, the outputs are those of crgnn.ops.RowSummaries, in its
+// order: counts 2 × Q int64, spans 3 × Q and decayed Q × H float64, extremes 3 × Q × C, moments 3 ×
+// Q × H × C.
+using SummarizeRows = void(int64_t nodes, Array owners, Array times, Array values, Array partners,
+                           Array queries, Array cutoffs, Array half_lives, Array counts,
+                           Array spans, Array decayed, Array extremes, Array moments);
+
 // The seed's draws first, first + 1, …
 using RandomIntegers = void(Array seed, int64_t high, int64_t first, Array out);
 using RandomPermutation = void(Array seed, Array out);
@@ -116,6 +126,7 @@ using DenseProduct = void(Array a, bool transposed, Array b, bool accumulate, Ar
   X(DenseProductTopk, dense_product_topk)       \
   X(PairOverlaps, pair_overlaps)                \
   X(EntropyTile, entropy_tile)                  \
+  X(SummarizeRows, summarize_rows)              \
   X(RandomIntegers, random_integers)            \
   X(RandomPermutation, random_permutation)      \
   X(PermuteRows, permute_rows)

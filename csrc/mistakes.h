@@ -17,10 +17,12 @@ enum class Mistake {
   negative_anchor,
   node,
   pair,
+  query,
   // The rest:
   indptr,
   repeat,
   no_negative,
+  time,
 };
 
 [[noreturn]] inline void refuse(Mistake mistake, int64_t index = 0, int64_t limit = 0) {
@@ -33,9 +35,12 @@ enum class Mistake {
     case Mistake::no_negative:
       throw std::invalid_argument("node " + id +
                                   " is adjacent to every other node, so it has no negative");
+    case Mistake::time:
+      throw std::invalid_argument("times and cutoffs must be finite");
     default:
-      const char* lists[] = {"the sparse matrix", "permutation",      "anchors", "positives",
-                             "negatives",         "negative_anchors", "nodes",   "pairs"};
+      const char* lists[] = {
+          "the sparse matrix", "permutation", "anchors", "positives", "negatives",
+          "negative_anchors",  "nodes",       "pairs",   "queries"};
       throw std::out_of_range(lists[static_cast<int>(mistake) - 1] + (" holds the index " + id) +
                               ", outside [0, " + std::to_string(limit) + ")");
   }

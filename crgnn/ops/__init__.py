@@ -16,8 +16,10 @@ from crgnn.ops.softmax import softmax_loss
 from crgnn.ops.sparse import SparseMatrix
 from crgnn.ops.spmm import spmm
 from crgnn.ops.spmm_contrast_reg import spmm_contrast_reg
+from crgnn.ops.summaries import RowSummaries, summarize_rows
 
 __all__ = [
+    "RowSummaries",
     "SeedSequence",
     "SparseMatrix",
     "contrast_reg_loss",
@@ -40,5 +42,6 @@ __all__ = [
     "sparse_product_topk",
     "spmm",
     "spmm_contrast_reg",
+    "summarize_rows",
     "topk_neighbours",
 ]

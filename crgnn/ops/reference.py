@@ -13,6 +13,7 @@ from torch import Tensor
 from crgnn.ops.checks import sum_dtype
 from crgnn.ops.random import Device, Seed, seed_tensor
 from crgnn.ops.sparse import SparseMatrix
+from crgnn.ops.summaries import RowSummaries, checked_log
 
 
 def spmm(
@@ -240,6 +241,51 @@ def pair_overlaps(
     pair, column = (reached[u] & _pattern(right)[v]).nonzero().T
     terms = (ours[u[pair], column] * theirs[v[pair], column])[:, None] * weights[column]
     return terms.new_zeros(len(u), weights.shape[1]).index_add(0, pair, terms).detach()
+
+
+def summarize_rows(
+    nodes: Tensor,
+    times: Tensor | None = None,
+    values: Tensor | None = None,
+    *,
+    num_nodes: int,
+    partners: Tensor | None = None,
+    queries: Tensor | None = None,
+    cutoffs: Tensor | float | None = None,
+    half_lives: Sequence[float] = (math.inf,),
+) -> RowSummaries:
+    log = checked_log(nodes, times, values, num_nodes, partners, queries, cutoffs, half_lives)
+    nodes, times, values, partners, queries, cutoffs, scales = log
+    count, columns = len(queries), values.shape[1]
+    counts, decayed = nodes.new_zeros(2, count), scales.new_zeros(count, len(scales))
+    spans = scales.new_full((3, count), math.nan)
+    extremes = values.new_full((3, count, columns), math.nan)
+    moments = values.new_full((3, count, len(scales), columns), math.nan)
+    moments[0] = 0
+    order = times.argsort(stable=True)
+    for query, (node, cutoff) in enumerate(zip(queries, cutoffs, strict=True)):
+        rows = order[((nodes == node) & (times <= cutoff))[order]]
+        if not len(rows):
+            continue
+        counts[0, query] = len(rows)
+        counts[1, query] = 0 if partners is None else len(partners[rows].unique())
+        ages = (cutoff - times[rows]).double()
+        spread = (times[rows] - times[rows[0]]).double().std(correction=0)
+        spans[:, query] = torch.stack([ages[0], ages[-1], spread])
+        decayed[query] = (0.5 ** (ages / scales[:, None])).sum(1)
+        for column in range(columns):
+            if len(present := rows[values[rows, column].isfinite()]):
+                x = values[present, column].double()
+                extremes[:, query, column] = torch.stack([x.min(), x.max(), x[-1]])
+                moments[:, query, :, column] = _decayed_moments(x, times[present], cutoff, scales)
+    return RowSummaries(*(*counts, *spans, decayed, *extremes, *moments))
+
+
+def _decayed_moments(x: Tensor, times: Tensor, cutoff: Tensor, half_lives: Tensor) -> Tensor:
+    total = 0.5 ** ((cutoff - times) / half_lives[:, None]) @ x
+    shares = ((times - times[-1]) / half_lives[:, None] * math.log(2)).softmax(1)
+    mean = shares @ x
+    return torch.stack([total, mean, (shares * (x - mean[:, None]) ** 2).sum(1).sqrt()])
 
 
 def sample_neighbours(

@@ -1,5 +1,6 @@
 """One list of calls of every op. `crgnn doctor` and the tests compare them with `ops.reference`."""
 
+import math
 from collections.abc import Callable
 from types import ModuleType
 from typing import Any, NamedTuple
@@ -106,6 +107,25 @@ def _link_calls(matrix: SparseMatrix, items: Tensor, nodes: Tensor) -> dict[str,
     }
 
 
+def _summary_call(nodes: int, rows: int, columns: int) -> Call:
+    """Node 0 is a hub. Each query sees a complete row, so that no result is NaN."""
+    owners = torch.randint(max(nodes, 1), (rows,)) * torch.randint(2, (rows,))
+    times, asked = torch.randint(-50, 50, (rows,)), torch.arange(min(rows, 8))
+    values = torch.randn(rows, columns, dtype=torch.float64)
+    values[len(asked) :: 3, :1] = math.nan
+    return _call(
+        "summarize_rows",
+        owners,
+        times,
+        values,
+        num_nodes=max(nodes, 1),
+        partners=torch.randint(9, (rows,)),
+        queries=owners[asked],
+        cutoffs=times[asked] + 5 * asked,
+        half_lives=(7.0, math.inf),
+    )
+
+
 def calls(
     rows: int = 13, cols: int = 17, width: int = 19, density: float = 0.2, hubs: int = 0
 ) -> dict[str, Call]:
@@ -165,6 +185,7 @@ def calls(
         "entropy": _call("similarity_entropy", x.detach()),
         "entropy-sampled": _call("similarity_entropy", x.detach(), shuffle[::2] if cols else None),
         "topk": _call("topk_neighbours", matrix, h.detach(), 3, anchors),
+        "summaries": _summary_call(cols, 3 * rows, min(width, 2)),
         **_link_calls(matrix, h.detach(), anchors),
     }
 
@@ -197,6 +218,7 @@ def long_calls(device: torch.device) -> dict[str, Call]:
         "sparse-topk": links["sparse-topk"],
         "dense-topk-queries": links["dense-topk"],
         "dense-topk-items": _call("dense_product_topk", few, many, 3),
+        "summaries": _summary_call(side, tall, 1),
     }
 
 

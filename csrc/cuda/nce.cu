@@ -1,7 +1,6 @@
-#include <cub/device/device_radix_sort.cuh>
-
 #include "cuda/checks.cuh"
 #include "cuda/groups.cuh"
+#include "cuda/sort.cuh"
 #include "functions.h"
 
 namespace crgnn::cuda {
@@ -61,21 +60,6 @@ void score_pairs(const Context& context, const Pairs& pairs, Array z, Array quer
   mean_over_groups(context, products, lanes_for<P>(width), pairs.count, loss.as<A>(1), score);
 }
 
-// A stable sort of keys below `limit`. Afterwards each buffer's Current() is in order.
-void sort_by_key(const Context& context, cub::DoubleBuffer<uint32_t>& keys,
-                 cub::DoubleBuffer<uint32_t>& values, int count, int64_t limit) {
-  if (count == 0) return;
-  int bits = 1;
-  while (int64_t{1} << bits < limit) ++bits;
-  size_t bytes = 0;
-  const auto sort = [&](void* space) {
-    const cudaStream_t stream = stream_of(context);
-    check(cub::DeviceRadixSort::SortPairs(space, bytes, keys, values, count, 0, bits, stream));
-  };
-  sort(nullptr);  // Asks how much space it needs.
-  sort(context.scratch<char>(std::max<size_t>(bytes, 1)));
-}
-
 // Terms 0 … products - 1 go to the anchors, and the next `products` to the targets.
 template <class A>
 void sort_terms(const Context& context, const Pairs& pairs, Array coeff, int sides, Csr matrix) {
@@ -91,7 +75,7 @@ void sort_terms(const Context& context, const Pairs& pairs, Array coeff, int sid
     space[at] = term < products ? pairs[term].anchor : pairs[term - products].target;
     space[2 * count + at] = term;
   });
-  sort_by_key(context, keys, terms, count, rows);
+  sort_by_key(context, keys, terms, count, bits_below(rows));
 
   const uint32_t* receivers = keys.Current();
   const uint32_t* sorted = terms.Current();
