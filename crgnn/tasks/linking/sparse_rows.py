@@ -49,8 +49,8 @@ def rows_of(matrix: SparseMatrix, nodes: np.ndarray) -> SparseMatrix:
     indptr = np.concatenate([[0], lengths.cumsum()])
     entries = np.arange(indptr[-1]) + np.repeat(starts - indptr[:-1], lengths)
     parts = indptr, matrix.indices.numpy()[entries], matrix.values.numpy()[entries]
-    indptr, indices, values = map(torch.from_numpy, parts)
-    return unchecked_matrix(indptr, indices, values, matrix.shape[1])
+    ends, indices, values = map(torch.from_numpy, parts)
+    return unchecked_matrix(ends, indices, values, matrix.shape[1])
 
 
 def overlaps(
