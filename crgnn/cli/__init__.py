@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 import crgnn
-from crgnn.cli.classify import classify
+from crgnn.cli.classify import classify, regress
 from crgnn.cli.cluster import cluster
 from crgnn.cli.doctor import doctor
 from crgnn.cli.embed import embed
@@ -24,7 +24,7 @@ from crgnn.cli.streams import outliving_readers
 from crgnn.wording import spelling_options
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
-for _command in (embed, classify, cluster, links):
+for _command in (embed, classify, regress, cluster, links):
     app.command()(with_job_flags(_command))
 app.command()(with_input_flags(prepare))
 app.command()(with_input_flags(schema))

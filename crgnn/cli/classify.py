@@ -1,29 +1,50 @@
-"""crgnn classify"""
+"""crgnn classify and crgnn regress"""
 
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from crgnn.cli.flags import Flags, table_output, type_option
+from crgnn.cli.flags import Flags, reasons_option, table_output, type_option
 
-_TYPE = "Classify the nodes of this type; by default the one that has the labels."
 _PROBABILITIES = "Add a column with each class's probability."
-_VECTORS_ONLY = "Use neither the known labels' neighbourhoods nor the raw columns."
+_AS_CLASSES = "Take the labels as classes, even if they look like measured numbers."
+_NEITHER = "Use neither the known labels' neighbourhoods nor the raw columns."
+
+Type = Annotated[
+    str | None, type_option("Predict for the nodes of this type; by default the one with labels.")
+]
+VectorsOnly = Annotated[bool, typer.Option("--vectors-only", help=_NEITHER)]
+Reasons = Annotated[bool, reasons_option("Add a column that says what moved each prediction.")]
 
 
 def classify(
     flags: Flags,
     output: Annotated[Path | None, table_output("each node's class")] = None,
-    node_type: Annotated[str | None, type_option(_TYPE)] = None,
+    node_type: Type = None,
     probabilities: Annotated[bool, typer.Option("--probabilities", help=_PROBABILITIES)] = False,
-    vectors_only: Annotated[bool, typer.Option("--vectors-only", help=_VECTORS_ONLY)] = False,
+    reasons: Reasons = False,
+    vectors_only: VectorsOnly = False,
+    as_classes: Annotated[bool, typer.Option("--as-classes", help=_AS_CLASSES)] = False,
 ) -> None:
     """Give every node a class, from labels on a few."""
-    from crgnn.cli import class_job
-    from crgnn.cli.job import Job
+    from crgnn.cli.prediction_job import ClassJob
 
-    if probabilities and not output:
-        raise ValueError("--probabilities needs --output")
-    with Job(flags, output, saves_later=True, node_type=node_type, guesses_label=True) as job:
-        class_job.run(job, probabilities, vectors_only)
+    with ClassJob(
+        flags, output, node_type, reasons, vectors_only, probabilities, as_classes
+    ) as job:
+        job.predict()
+
+
+def regress(
+    flags: Flags,
+    output: Annotated[Path | None, table_output("each node's value and interval")] = None,
+    node_type: Type = None,
+    reasons: Reasons = False,
+    vectors_only: VectorsOnly = False,
+) -> None:
+    """Give every node a number with a 90% interval, from the numbers of a few."""
+    from crgnn.cli.prediction_job import ValueJob
+
+    with ValueJob(flags, output, node_type, reasons, vectors_only) as job:
+        job.predict()

@@ -177,5 +177,9 @@ def type_option(description: str) -> Any:
     return typer.Option("--type", help=description, show_default=False)
 
 
+def reasons_option(description: str) -> Any:
+    return typer.Option("--reasons", help=description)
+
+
 def table_output(contents: str) -> Any:
     return typer.Option("--output", "-o", help=f"A .csv, .tsv or .parquet file for {contents}.")

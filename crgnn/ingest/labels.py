@@ -1,5 +1,6 @@
 """Labels as class numbers, from a column, a table of their own or an array."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,13 +16,20 @@ from crgnn.ingest.sources import NodeSource, Source, ids_of
 from crgnn.runtime.memory import require_memory
 from crgnn.tables import ids, lists
 from crgnn.tables.file_sets import is_path
-from crgnn.tables.numbers import MISSING, holds_numbers, takes_na_as_a_value
+from crgnn.tables.numbers import (
+    MISSING,
+    holds_numbers,
+    is_number,
+    read_numbers,
+    takes_na_as_a_value,
+)
 from crgnn.tables.readers import table_of
 from crgnn.tables.table import TEXT, Table, folded
 from crgnn.wording import counted, listed, option, quoted
 
 _UNLABELLED = sorted(MISSING - {"none", "-", "na"})  # Those may name real classes.
 _BYTES_A_NODE = 100
+_MOST_DECIMAL_CLASSES, _MOST_WHOLE_CLASSES = 10, 20
 
 
 class Labels(NamedTuple):
@@ -58,9 +66,40 @@ class Labels(NamedTuple):
         rows, numbers = self.matrix.nonzero()
         return self.of_pairs(places[rows], numbers, count, self.classes, self.column)
 
+    def values(self) -> np.ndarray:
+        """Each label as a number, with NaN for none."""
+        source = "the labels" + f" in {quoted(self.column)}" * bool(self.column)
+        if self.sets is not None:
+            raise ValueError(
+                f"{source} give some node several values: keep one, date them with "
+                f"{option('label_time_column')}, or if a comma is their decimal mark pass "
+                f"{option('label_separator', 'none')}"
+            )
+        table = table_of(source, [("", self.classes)])
+        if word := next((c for c in table.text(0).to_pylist() if not is_number(c)), None):
+            raise ValueError(f"{source} are not all numbers, such as {quoted(word)}: classify them")
+        return np.append(read_numbers(table, 0), np.nan)[self.numbers]
+
+    def are_measurements(self) -> bool:
+        """Many numbers, unless they may be codes: 0 to K, or scattered and unevenly frequent."""
+        if len(self.classes) <= _MOST_DECIMAL_CLASSES or not is_number(str(self.classes[0])):
+            return False
+        try:
+            values, sizes = np.unique(self.values()[self.numbers >= 0], return_counts=True)
+        except ValueError:
+            return False
+        if (values % 1).any():
+            return len(values) > _MOST_DECIMAL_CLASSES
+        is_numbering = values[0] in (0, 1) and np.ptp(values) < len(values)
+        if len(values) <= _MOST_WHOLE_CLASSES or is_numbering:
+            return False
+        is_dense, logs = values[0] not in (0, 1) and np.ptp(values) < 2 * len(values), np.log(sizes)
+        return bool(is_dense or np.diff(logs).var() + 0.01 < logs.var())
+
     def describe(self) -> str:
         source = "" if self.column is None else f" in {quoted(self.column)}"
         classes = counted(len(self.classes), "class", "classes")
+        classes = f"{len(self.classes):,} numbers" if self.are_measurements() else classes
         sizes = np.diff(self.matrix.indptr)
         line = f"labels{source}: {classes} on {counted((sizes > 0).sum(), 'node')}"
         line += f", of which {(sizes > 1).sum():,} have several" * (self.sets is not None)
@@ -151,7 +190,12 @@ def _of_column(
     if holds_numbers(table.columns[at]):
         names = names.cast(table.columns[at].type)
     classes, has = names.to_numpy(zero_copy_only=False), numbers >= 0
-    return Labels.of_pairs(nodes[has], numbers[has], len(table), classes, table.names[at])
+    found = Labels.of_pairs(nodes[has], numbers[has], len(table), classes, table.names[at])
+    if table.decimal != "." and not mark and found.are_measurements():
+        # Only the table knows whether 1.234 is a thousand.
+        own = replace(table_of(table.source, [(table.names[at], names)]), decimal=table.decimal)
+        return found._replace(classes=read_numbers(own, 0))
+    return found
 
 
 def _of_classes(table: Table, at: int, classes: list[str]) -> Labels:

@@ -131,7 +131,7 @@ class _Inference:
         earlier = self._choices.get("nodes", {}).get(name, {})
         # Labels would replace a saved classifier, so they must then be asked for.
         tasks = self._model.task_tensors if self._model else ()
-        has_classifier = any(name.startswith("classify.") for name in tasks)
+        has_classifier = any(name.startswith(("classify.", "regress.")) for name in tasks)
         may_guess = self._options.get("guess_label", True) and not has_classifier
         if has_classifier or not (may_guess or "label_column" in earlier.get("stated", ())):
             earlier = earlier | {"label_column": None}

@@ -81,6 +81,8 @@ def label_section(nodes: NodeSection) -> LabelSection | None:
     return LabelSection(
         table=labels,
         separator=nodes.separator,
+        decimal=nodes.decimal,
+        day_first=nodes.day_first,
         odd_ids=nodes.odd_ids,
         label_separator=nodes.label_separator,
         missing_labels=nodes.missing_labels,

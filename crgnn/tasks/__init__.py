@@ -1,8 +1,5 @@
 """Uses of embeddings."""
 
-from crgnn.tasks.classification.classifier import Classifier
-from crgnn.tasks.classification.fine_tuning import FineTuning, fine_tune
-from crgnn.tasks.classification.node_classes import Classification, classify
 from crgnn.tasks.clustering.node_clusters import Clustering, DetailedClustering, cluster
 from crgnn.tasks.linking.edge_split import EdgeSplit, split_edges
 from crgnn.tasks.linking.link_evaluation import (
@@ -16,6 +13,11 @@ from crgnn.tasks.linking.link_evaluation import (
 from crgnn.tasks.linking.link_lists import Links, links
 from crgnn.tasks.linking.ranker import LinkRanker
 from crgnn.tasks.linking.reasons import explain_links
+from crgnn.tasks.prediction.classifier import Classifier
+from crgnn.tasks.prediction.fine_tuning import FineTuning, fine_tune
+from crgnn.tasks.prediction.node_classes import Classification, classify
+from crgnn.tasks.prediction.node_values import Regression, regress
+from crgnn.tasks.prediction.regressor import Regressor
 from crgnn.tasks.probe import ProbeScores, linear_probe
 from crgnn.tasks.report.page import write_report
 
@@ -32,6 +34,8 @@ __all__ = [
     "Links",
     "ListScores",
     "ProbeScores",
+    "Regression",
+    "Regressor",
     "SuggestionEvaluation",
     "classify",
     "cluster",
@@ -41,6 +45,7 @@ __all__ = [
     "fine_tune",
     "linear_probe",
     "links",
+    "regress",
     "split_edges",
     "write_report",
 ]

@@ -1,6 +1,8 @@
 """Gradient-boosted trees, fitted by LightGBM and kept as plain numbers."""
 
 import sys
+from collections.abc import Iterator
+from itertools import pairwise
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -23,32 +25,43 @@ class BoostedTrees(NamedTuple):
     columns: Tensor
     thresholds: Tensor
     children: Tensor  # The left ones above the right.
-    values: Tensor
+    values: Tensor  # Of an inner node, the mean of the training rows that reached it.
 
     @classmethod
-    def fit(cls, x: np.ndarray, targets: np.ndarray, objective: str, seed: int) -> Self:
-        """An output for each column of `targets`, by one of LightGBM's objectives."""
+    def fit(
+        cls,
+        x: np.ndarray,
+        targets: np.ndarray,
+        objective: str,
+        seed: int,
+        rounds: int = _ROUNDS,
+        **others: Any,
+    ) -> Self:
+        """An output for each column of `targets`, by one of LightGBM's objectives and settings."""
         import lightgbm
 
         rows = np.random.default_rng(seed).permutation(len(x))[:_MOST_ROWS]
         settings = _SETTINGS | {"objective": objective, "seed": seed}
         settings["min_data_in_leaf"] = int(np.clip(len(rows) // 20, 2, 20))
+        settings |= others
         # On macOS its own OpenMP threads crash beside torch's.
         threads = 1 if sys.platform == "darwin" else torch.get_num_threads()
         settings["num_threads"] = min(threads, 1 + len(rows) // _ROWS_A_THREAD)
-        data, nodes = lightgbm.Dataset(x[rows], params=settings, free_raw_data=False), list[Any]()
+        data = lightgbm.Dataset(_filled(x[rows]), params=settings, free_raw_data=False)
+        nodes = list[Any]()
 
         def add(node: dict[str, Any]) -> int:
             below = [add(node[side]) for side in ("left_child", "right_child") if side in node]
             split = node.get("split_feature", 0), node.get("threshold", 0)
-            nodes.append((*split, node.get("leaf_value", 0), *(below or [len(nodes)] * 2)))
+            value = node.get("leaf_value", node.get("internal_value", 0))
+            nodes.append((*split, value, *(below or [len(nodes)] * 2)))
             return len(nodes) - 1
 
         roots, empty = [], add({})
         for target in map(np.array, targets[rows].T):
-            trees = lightgbm.train(settings, data.set_label(target), _ROUNDS).dump_model()
+            trees = lightgbm.train(settings, data.set_label(target), rounds).dump_model()
             own = [add(tree["tree_structure"]) for tree in trees["tree_info"]]
-            roots.append(own + [empty] * (_ROUNDS - len(own)))  # It stops if no split helps.
+            roots.append(own + [empty] * (rounds - len(own)))  # It stops if no split helps.
         table = torch.tensor(nodes, dtype=torch.float64).T
         return cls(torch.tensor(roots), table[0].long(), table[1], table[3:].long(), table[2])
 
@@ -57,10 +70,27 @@ class BoostedTrees(NamedTuple):
         sums = torch.empty(x.shape[0], len(self.roots), dtype=torch.float32)
         for start in range(0, len(sums), _ROWS_A_BLOCK):
             rows = slice(start, start + _ROWS_A_BLOCK)
-            block = torch.tensor(as_dense(x[rows]), dtype=torch.float64)
-            at = self.roots.ravel().expand(len(block), -1)
-            for _ in range(_DEPTH):
-                goes_right = block.gather(1, self.columns.take(at)) > self.thresholds.take(at)
-                at = self.children.take(at.add(goes_right, alpha=len(self.values)))
-            sums[rows] = self.values.take(at).unflatten(1, self.roots.shape).sum(dim=2)
+            *_, leaves = self._path(x[rows], self.roots.ravel().expand(len(sums[rows]), -1))
+            sums[rows] = self.values.take(leaves).unflatten(1, self.roots.shape).sum(dim=2)
         return sums
+
+    def effects(self, x: Any, outputs: np.ndarray) -> np.ndarray:
+        """Rows × columns: how far the splits on each column move one output of each row."""
+        found = torch.zeros(x.shape, dtype=torch.float64)
+        for above, below in pairwise(self._path(x, self.roots[outputs])):
+            steps = self.values.take(below) - self.values.take(above)
+            found.scatter_add_(1, self.columns.take(above), steps)
+        return found.numpy()
+
+    def _path(self, x: Any, at: Tensor) -> Iterator[Tensor]:
+        """Rows × trees: the nodes at each depth, from the roots `at`."""
+        block = torch.tensor(_filled(as_dense(x)), dtype=torch.float64)
+        yield at
+        for _ in range(_DEPTH):
+            goes_right = block.gather(1, self.columns.take(at)) > self.thresholds.take(at)
+            yield (at := self.children.take(at.add(goes_right, alpha=len(self.values))))
+
+
+def _filled(x: np.ndarray) -> np.ndarray:
+    """A missing value is below every other, so that one split sets it apart."""
+    return np.nan_to_num(x, nan=-1e30)

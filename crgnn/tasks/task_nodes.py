@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from crgnn.graph import Graph, Split, chosen_nodes
+from crgnn.graph import Graph, Split, changed, chosen_nodes
 from crgnn.graph.array_checks import from_torch
 from crgnn.graph.indices import index_of, places_by_text, rows_in
 from crgnn.inference.origins import Origin, origins_of
 from crgnn.inference.vectors import ids_of
 from crgnn.ingest.labels import Labels, labels_of_array
+from crgnn.io.outputs import key_columns
 from crgnn.optional import is_instance
 from crgnn.tables.readers import is_frame
 from crgnn.tasks import leaks
@@ -48,11 +49,11 @@ class TaskNodes:
             if (found := labels_of_array(self.rows(given), count)) is None:
                 raise ValueError(f"labels must hold one label for each of the {count} nodes")
         else:
-            found = Labels(given, graph.classes, None, graph.label_sets)
+            found = Labels(given, graph.classes, graph.label_column, graph.label_sets)
             if self.type is not None:
                 rows, numbers = self.rows(found.matrix).nonzero()
                 present, numbers = np.unique(numbers, return_inverse=True)
-                found = Labels.of_pairs(rows, numbers, count, graph.classes[present], None)
+                found = Labels.of_pairs(rows, numbers, count, graph.classes[present], found.column)
         return found if len(found.classes) else None
 
     def check(self, made_from: list[Origin | None], reads_columns: bool = False) -> None:
@@ -71,6 +72,12 @@ class TaskNodes:
         if split is None or self.type is None:
             return split
         return Split(*(np.flatnonzero(np.isin(self.numbers, part)) for part in split))
+
+    def keys(self) -> dict[str, np.ndarray]:
+        """The columns that tell the rows of a result apart."""
+        if not self.graph:
+            return {"id": self.numbers if self.ids is None else np.asarray(self.ids)}
+        return key_columns(self.graph.ids[self.numbers], self.graph.node_types.take(self.numbers))
 
     def frame(self, columns: dict[str, Any]) -> Any:
         import pandas as pd
@@ -127,6 +134,10 @@ def labelled_type(graph: Graph) -> str | None:
         return None
     found = np.unique(types.numbers[labels.matrix.nonzero()[0]])
     return types.names[found[0]] if len(found) == 1 else None
+
+
+def without_labels(graph: Graph) -> Graph:
+    return changed(graph, labels=None, classes=None, label_sets=None, label_column=None)
 
 
 def _as_series(labels: Any) -> Any:

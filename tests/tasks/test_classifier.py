@@ -14,8 +14,9 @@ import crgnn
 from crgnn import Graph
 from crgnn.tasks import Classifier, classify
 from crgnn.tasks.boosted_trees import BoostedTrees
-from crgnn.tasks.classification.class_scores import class_scores
-from crgnn.tasks.classification.logistic_regression import LogisticRegression as OurRegression
+from crgnn.tasks.prediction.class_scores import class_scores
+from crgnn.tasks.prediction.linear_model import LinearModel
+from crgnn.tasks.prediction.targets import Target
 from tests.types.shops import planted_edges
 
 NODES = 300
@@ -32,7 +33,7 @@ def one_hot(labels):
 @pytest.mark.parametrize("form", [np.asarray, sp.csr_array])
 def test_the_regression_is_scikit_learns(form):
     z = (NOISE + 5 + Y[:, None] * 0.3).astype(np.float32)
-    ours = OurRegression.fit(form(z), one_hot(Y), False, 1, None).logits(form(z))
+    ours = LinearModel.fit(form(z), one_hot(Y), Target.CLASS, 1, None).logits(form(z))
     theirs = LogisticRegression(tol=1e-8, max_iter=1000).fit(z, Y).predict_proba(z)
     np.testing.assert_allclose(ours.softmax(dim=1), theirs, atol=0.03)
 

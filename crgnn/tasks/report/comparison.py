@@ -15,7 +15,7 @@ from sklearn.linear_model import RidgeCV
 from crgnn.embedder import Embedder
 from crgnn.graph import Graph, Split
 from crgnn.ingest.labels import Labels
-from crgnn.tasks.classification.node_classes import check_classes
+from crgnn.tasks.prediction.node_classes import check_classes
 from crgnn.tasks.probe import probe, top_labels_f1
 from crgnn.tasks.report.html_tables import caveat_lines, score_table
 from crgnn.tasks.task_nodes import TaskNodes, labelled_type
@@ -32,7 +32,7 @@ def comparison_section(
     heading = "<h2>What the vectors add</h2>"
     nodes = TaskNodes.of(graph, type_name or labelled_type(graph))
     try:
-        labels = check_classes(nodes)
+        labels = check_classes(nodes.labels)
         nodes.check(made_from, reads_columns=embedder is None)
     except ValueError as error:
         return f"{heading}<p>No scores: {escape(str(error))}.</p>"

@@ -5,11 +5,15 @@ from html import escape
 
 import numpy as np
 
-from crgnn.tasks.classification.node_classes import Classification
+from crgnn.tasks.prediction.node_classes import Classification
+from crgnn.tasks.prediction.node_values import Regression
+from crgnn.tasks.prediction.reasons import in_words
+from crgnn.tasks.report.svg_figures import precision_recall
 
 _MOST_CLASSES, _MOST_CONFUSED = 30, 15
 _MOST_LETTERS_ACROSS = 60
-_TITLES = {"macro_f1": "Macro-F1", "micro_f1": "Micro-F1"}
+_TITLES = {"macro_f1": "Macro-F1", "micro_f1": "Micro-F1", "auc": "AUC"}
+_RARE, _LIKELIEST = 0.25, 25  # The largest share of a rare class, and how many nodes are listed.
 
 Scores = Mapping[str, Mapping[str, float]]
 
@@ -30,9 +34,54 @@ def classification_section(result: Classification) -> str:
     titled = {name: {_title(key): s for key, s in own.items()} for name, own in methods.items()}
     return (
         f"<h2>Classification</h2><p>Each row is scored on the same {result.held_out:,} held-out "
-        f"nodes.</p>{score_table(titled)}{caveat_lines(result.caveats)}"
-        f"{_per_class(result.per_class)}{_confusion(result)}"
+        f"labels.</p>{score_table(titled)}{caveat_lines(result.caveats)}"
+        f"{_per_class(result.per_class)}{_confusion(result)}{_rare_class(result)}"
     )
+
+
+def regression_section(result: Regression) -> str:
+    scores = result.scores
+    methods = {"crgnn": scores} | {n.capitalize(): s for n, s in result.baselines.items()}
+    rows = [(n, _cells(f"{s['r2']:.3f}", in_words(s["mae"]))) for n, s in methods.items()]
+    return (
+        f"<h2>Regression</h2><p>Each row is scored on the same {result.held_out:,} held-out "
+        f"labels. The 90% intervals cover {scores['coverage']:.1%} of them, and are "
+        f"{in_words(scores['width'])} wide on average.</p>"
+        f"{_table(['R²', 'Mean absolute error'], rows)}{caveat_lines(result.caveats)}"
+    )
+
+
+def _rare_class(result: Classification) -> str:
+    """The rarest, if it is far from having its even share."""
+    (y, probabilities), sizes = result.scored, result.per_class["held_out"]
+    at = int(np.where(sizes > 0, sizes, np.inf).argmin())
+    if sizes[at] > 2 * _RARE * len(y) / len(sizes):
+        return ""
+    name, nodes, found = str(result.classes[at]), result.nodes, result.probabilities[:, at]
+    is_open = (
+        np.diff(nodes.labels.matrix.indptr) == 0 if nodes.labels else np.ones(len(found), bool)
+    )
+    among = np.flatnonzero(is_open | (not is_open.any()))
+    first = among[np.argsort(-found[among], kind="stable")[:_LIKELIEST]]
+    keys = {title: own[first] for title, own in nodes.keys().items()}
+    ids, head = keys.pop("id"), [*map(str.capitalize, keys), "Probability", "Reasons"]
+    columns = *keys.values(), [f"{p:.1%}" for p in found[first]], result.explain(first)
+    rows = [(row[0], _cells(*row[1:])) for row in zip(ids, *columns, strict=True)]
+    which = (
+        "that have no label" if is_open.any() else "of all, whose labels the classifier has seen"
+    )
+    curve = precision_recall(y[:, at], probabilities[:, at], f"Precision for {name}")
+    return (
+        f"<h2>The rare class {escape(name)}</h2><p>Go down the held-out labels, from the "
+        "likeliest. Recall is the share of the class found so far, and precision the share of "
+        f"those seen that are in it. Guessing has a precision of {y[:, at].mean():.1%}.</p>"
+        f'<div class="curves" style="max-width:30rem">{curve}</div>'
+        f"<p>These are the likeliest nodes {which}.</p>{_table(head, rows)}"
+    )
+
+
+def _cells(*texts: object) -> list[str]:
+    return [f"<td>{escape(str(text))}</td>" for text in texts]
 
 
 def _per_class(columns: Mapping[str, np.ndarray]) -> str:

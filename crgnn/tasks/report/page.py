@@ -19,12 +19,18 @@ from crgnn.ingest.node_names import find_names
 from crgnn.io.files import atomic_write, check_outputs
 from crgnn.objectives.encoder import WATCHED_NODES
 from crgnn.runtime.progress import lasting
-from crgnn.tasks.classification.node_classes import Classification
+from crgnn.tasks.prediction.node_classes import Classification
+from crgnn.tasks.prediction.node_values import Regression
 from crgnn.tasks.report.comparison import comparison_section
-from crgnn.tasks.report.html_tables import Scores, classification_section, score_table
+from crgnn.tasks.report.html_tables import (
+    Scores,
+    classification_section,
+    regression_section,
+    score_table,
+)
 from crgnn.tasks.report.map_layout import layout
 from crgnn.tasks.report.svg_figures import curve, node_map
-from crgnn.tasks.task_nodes import TaskNodes, task_inputs
+from crgnn.tasks.task_nodes import TaskNodes, task_inputs, without_labels
 
 _MAPPED_NODES = 3000
 
@@ -38,6 +44,7 @@ def write_report(
     title: str = "Node embeddings",
     clusters: np.ndarray | None = None,
     classification: Classification | None = None,
+    regression: Regression | None = None,
     tables: Mapping[str, Scores] | None = None,
     type: str | None = None,
     random_state: int | None = 0,
@@ -56,6 +63,7 @@ def write_report(
         title: The page's heading.
         clusters: A number for each node, or each node of the `type`, to colour the map by.
         classification: A result of `classify`, whose baselines, classes and confusions are shown.
+        regression: A result of `regress`, whose scores and baselines are shown.
         tables: More scores in [0, 1], by heading, row and column.
         type: Restricts the scores and the map to the nodes of this type.
         random_state: The random seed of the samples and the map.
@@ -68,12 +76,15 @@ def write_report(
         if embedder is None:
             raise TypeError("a report needs a fitted embedder, or vectors=...")
         vectors = embedder.transform(graph)
+    if regression is not None:  # Its labels are no classes to colour by, or to probe for.
+        graph = without_labels(graph)
     (z, nodes), rng = task_inputs(vectors, graph, type, False), np.random.default_rng(random_state)
     with lasting("writing the report"):
         sections = [
             f"<p>{z.shape[0]:,} vectors of width {z.shape[1]}{_origin(embedder)}.</p>",
             *(f"<h2>{escape(n)}</h2>{score_table(rows)}" for n, rows in (tables or {}).items()),
             "" if classification is None else classification_section(classification),
+            "" if regression is None else regression_section(regression),
             _map(graph, nodes, z, clusters, rng),
             comparison_section(graph, type, embedder, z, origins_of(vectors), rng),
             "" if embedder is None else _training(embedder),

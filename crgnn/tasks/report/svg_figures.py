@@ -42,6 +42,29 @@ def curve(values: Sequence[float], title: str) -> str:
     )
 
 
+def precision_recall(y: np.ndarray, scores: np.ndarray, title: str) -> str:
+    """Beside the precision of guessing, which is the class's share."""
+    from sklearn.metrics import precision_recall_curve
+
+    precision, recall, _ = precision_recall_curve(y, scores, drop_intermediate=True)
+    # Its last point is for no threshold. A step keeps a precision up to the next recall.
+    shown = np.unique(np.linspace(0, len(recall) - 2, _MOST_CURVE_POINTS).round().astype(int))
+    steps = np.append(recall[shown], 0).repeat(2)[1:-1], precision[shown].repeat(2)
+    left, right, top, bottom = 62, 310, 12, 180
+    xs, ys = left + (right - left) * steps[0], bottom - (bottom - top) * steps[1]
+    parts = [_text(left, bottom + 18, "recall 0%"), _text(right, bottom + 18, "100%", "end")]
+    for share, text in (0, ""), (y.mean(), f"{y.mean():.1%}"), (0.5, "50%"), (1, "100%"):
+        level = bottom - (bottom - top) * share
+        parts.append(f'<line x1="{left}" x2="{right}" y1="{level:.1f}" y2="{level:.1f}"/>')
+        parts.append(_text(left - 6, level + 4, text, "end"))
+    points = " ".join(f"{x:.1f},{y:.1f}" for x, y in zip(xs, ys, strict=True))
+    return (
+        f'<figure><figcaption>{escape(title)}</figcaption><svg viewBox="0 0 320 205" role="img" '
+        f'aria-label="A precision-recall curve">{"".join(parts)}<polyline points="{points}"/>'
+        "</svg></figure>"
+    )
+
+
 def node_map(
     points: np.ndarray,
     ids: Sequence[str],

@@ -1,46 +1,32 @@
 """Tries each method on labelled nodes that it has not seen, and weighs the methods by that."""
 
-import warnings
 from collections import defaultdict
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+import scipy.sparse as sp
 import torch
 from scipy.optimize import minimize
 from torch import Tensor
 
 from crgnn.graph import Split
-from crgnn.ingest.labels import Labels
 from crgnn.tasks.boosted_trees import BoostedTrees
-from crgnn.tasks.classification.class_scores import decided
-from crgnn.tasks.classification.classifier import (
-    METHODS,
-    NEGLIGIBLE,
-    PRIOR,
-    PROPAGATION,
-    TREES,
-    VECTORS,
-    dense_labels,
-    tree_logits,
-)
-from crgnn.tasks.classification.logistic_regression import (
-    LogisticRegression,
-    as_logits,
-    as_probabilities,
-    loss_and_probabilities,
-)
+from crgnn.tasks.prediction.class_scores import decided
+from crgnn.tasks.prediction.linear_model import LinearModel
+from crgnn.tasks.prediction.targets import Target, dense_labels
 from crgnn.tasks.probe import labelled_split
-from crgnn.wording import listed
 
+# Each method's place among the weights. The prior is the labels' mean.
+PRIOR, VECTORS, PROPAGATION, TREES, METHODS = 0, 1, [2, 3], 4, 5
+NEGLIGIBLE = 0.01
 _CS = (0.1, 1, 10, 100, 1000)
 _FOLDS, _ENOUGH_HELD_OUT = 5, 1000
 _WORTHWHILE = 0.99  # Weaker penalties are slow to fit, so one must lower the loss by this much.
-_CAUTION = 2.0  # In nats: a few held-out nodes must not pull the weights far from the vectors'.
+_CAUTION = 2.0  # In nats: a few held-out rows must not pull the weights far from their start.
 _BASELINES = {
     "the vectors alone": [VECTORS],
     "labels passed along the edges": PROPAGATION,
     "boosted trees on the raw columns": [TREES],
-    "the commonest class": [PRIOR],
 }
 
 
@@ -51,18 +37,14 @@ class Folds(NamedTuple):
     rounds: list[tuple[np.ndarray, np.ndarray]]
 
     @classmethod
-    def of(cls, labels: Labels, split: Split | None, rng: np.random.Generator) -> Self:
-        """The graph's split, or stratified folds, which never hold out a class's only node."""
-        has, strata = np.diff(labels.matrix.indptr) > 0, labels.numbers
+    def of(
+        cls, has: np.ndarray, strata: np.ndarray, split: Split | None, rng: np.random.Generator
+    ) -> Self:
+        """The graph's split, or stratified folds, which never hold out a stratum's only node."""
         if split:
             train, validation, test = labelled_split(split, np.where(has, 0, -1))
             tuning, scored = np.split(np.arange(len(validation) + len(test)), [len(validation)])
             return cls(train, [(train, np.concatenate([validation, test]))], [(tuning, scored)])
-        if labels.sets is not None:
-            strata = np.zeros(len(has), int)
-        elif alone := labels.classes[labels.matrix.sum(axis=0) == 1].tolist():
-            text = f"the classes {listed(alone)} have one label each, so the scores leave them out"
-            warnings.warn(text, RuntimeWarning, stacklevel=3)
         known = np.flatnonzero(has)
         shuffled = rng.permutation(known[np.bincount(strata[known])[strata[known]] > 1])
         dealt = shuffled[np.argsort(strata[shuffled], kind="stable")]
@@ -73,35 +55,77 @@ class Folds(NamedTuple):
         return cls(known, parts, [(rows[::2], rows[1::2]), (rows[1::2], rows[::2])])
 
 
+class HeldOut(NamedTuple):
+    """Of the scored rows."""
+
+    rows: np.ndarray  # Their places among all the nodes, or all the dated labels.
+    logits: Tensor
+    baselines: dict[str, Tensor]
+    # For each stretch of them in turn: its length, and the rows and logits that it was tuned on.
+    tuned_on: list[tuple[int, np.ndarray, Tensor]]
+
+
+def mixing_weights(
+    logits: Tensor, y: Tensor, target: Target, start: np.ndarray, usable: np.ndarray
+) -> Tensor:
+    """Of methods × rows × outputs. The others include the first, the prior, whose may be < 0."""
+    unit = 1.0
+    if target is Target.NUMBER:  # Errors are in nats once they are divided by their variance.
+        unit = max((logits[usable] - y).square().mean(dim=(1, 2)).min().item(), 1e-6)
+
+    def loss_and_gradient(weights: np.ndarray) -> tuple[float, np.ndarray]:
+        mixed, away = torch.tensordot(y.new_tensor(weights), logits, dims=1), weights - start
+        loss, errors = target.loss(mixed, y)
+        gradient = (logits.flatten(1) @ errors.ravel()).numpy() / unit
+        return loss.item() / unit + _CAUTION * away @ away, gradient + 2 * _CAUTION * away
+
+    bounds = [(None, None), *((0, None if is_usable else 0) for is_usable in usable[1:])]
+    found = minimize(loss_and_gradient, start, jac=True, bounds=bounds, options={"maxiter": 40})
+    return y.new_tensor(found.x)
+
+
+def prior_name(target: Target) -> str:
+    return "the mean" if target is Target.NUMBER else "the commonest class"
+
+
 class CrossValidation:
     """`raw` and `propagation` are None where there are no such columns, or no edges."""
 
     def __init__(
-        self, z: Any, raw: Any, propagation: Any, labels: Labels, folds: Folds, seed: int
+        self,
+        z: Any,
+        raw: Any,
+        propagation: Any,
+        y: sp.csr_array,
+        target: Target,
+        folds: Folds,
+        seed: int,
     ) -> None:
         self._z, self._raw, self._folds, self._seed = z, raw, folds, seed
-        self._labels, self._multilabel = labels.matrix, labels.sets is not None
-        self._y = dense_labels(self._labels[np.concatenate([held for _, held in folds.parts])])
+        self._labels, self._target = y, target
+        self._held = np.concatenate([held for _, held in folds.parts])
+        self._y = dense_labels(y[self._held])
         self._usable = np.ones(METHODS, bool)
         self._usable[PROPAGATION], self._usable[TREES] = bool(propagation), raw is not None
         self._logits = torch.cat([self._try(*part, propagation) for part in folds.parts], dim=1)
         self._regressions: list[tuple[list[Any], Tensor]] = []  # For each C: fits, and logits.
 
-    def held_out(self) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-        """The scored nodes' labels, and their probabilities by "crgnn" and by each baseline."""
-        found = defaultdict(list)
+    def held_out(self) -> HeldOut:
+        ours, baselines, tuned_on = [], defaultdict(list), []
         for tuning, scored in self._folds.rounds:
             self._choose_c(tuning)
-            weights = self._weights(tuning, self._usable)
-            found["crgnn"].append(torch.tensordot(weights, self._logits[:, scored], dims=1))
-            for name, methods in _BASELINES.items():
+            mixed = torch.tensordot(self._weights(tuning, self._usable), self._logits, dims=1)
+            ours.append(mixed[scored])
+            tuned_on.append((len(scored), self._held[tuning], mixed[tuning]))
+            for name, methods in (_BASELINES | {prior_name(self._target): [PRIOR]}).items():
                 if self._usable[methods].all():
-                    best = np.argmax([self._micro_f1(method, tuning) for method in methods])
-                    found[name].append(self._logits[methods[best], scored])
-        y = self._y[np.concatenate([scored for _, scored in self._folds.rounds])].numpy() > 0
-        return y, {n: as_probabilities(torch.cat(x), self._multilabel) for n, x in found.items()}
+                    best = np.argmax([self._merit(method, tuning) for method in methods])
+                    baselines[name].append(self._logits[methods[best], scored])
+        rows = self._held[np.concatenate([scored for _, scored in self._folds.rounds])]
+        theirs = {name: torch.cat(logits) for name, logits in baselines.items()}
+        return HeldOut(rows, torch.cat(ours), theirs, tuned_on)
 
-    def refit(self) -> tuple[LogisticRegression, Tensor, BoostedTrees | None]:
+    def refit(self) -> tuple[LinearModel, Tensor, BoostedTrees | None]:
         """On all the known labels. The weights are with label propagation, and without it."""
         known, rows = self._folds.known, np.sort(np.hstack([t for t, _ in self._folds.rounds]))
         at, without = self._choose_c(rows), self._usable.copy()
@@ -115,11 +139,11 @@ class CrossValidation:
         """Methods × nodes × classes. The vectors' logits are filled in once C is chosen."""
         y = dense_labels(self._labels[train])
         logits = y.new_zeros(METHODS, len(held), y.shape[1])
-        logits[PRIOR] = as_logits(y.mean(dim=0), self._multilabel)
+        logits[PRIOR] = self._target.logits(y.mean(dim=0))
         if propagation:
-            logits[PROPAGATION] = torch.stack(propagation.logits(train, y, held, self._multilabel))
+            logits[PROPAGATION] = torch.stack(propagation.logits(train, y, held, self._target))
         if self._raw is not None:
-            logits[TREES] = tree_logits(self._trees(train), self._raw[held], self._multilabel)
+            logits[TREES] = self._target.tree_logits(self._trees(train), self._raw[held])
         return logits
 
     def _choose_c(self, rows: np.ndarray) -> int:
@@ -134,7 +158,7 @@ class CrossValidation:
                     logits.append(fits[-1].logits(self._z[held]))
                 self._regressions.append((fits, torch.cat(logits)))
             tried = self._regressions[at][1][rows]
-            loss = loss_and_probabilities(tried, self._y[rows], self._multilabel)[0].item()
+            loss = self._target.loss(tried, self._y[rows])[0].item()
             if loss > _WORTHWHILE * lowest:
                 break
             best, lowest = at, loss
@@ -142,29 +166,22 @@ class CrossValidation:
         return best
 
     def _weights(self, rows: np.ndarray, usable: np.ndarray) -> Tensor:
-        """By log loss. The others include the prior, so its weight may be negative."""
-        logits, y, start = self._logits[:, rows], self._y[rows], np.eye(METHODS)[VECTORS]
+        start = np.eye(METHODS)[VECTORS]
+        return mixing_weights(self._logits[:, rows], self._y[rows], self._target, start, usable)
 
-        def loss_and_gradient(weights: np.ndarray) -> tuple[float, np.ndarray]:
-            mixed, away = torch.tensordot(y.new_tensor(weights), logits, dims=1), weights - start
-            loss, probabilities = loss_and_probabilities(mixed, y, self._multilabel)
-            gradient = (logits.flatten(1) @ probabilities.sub_(y).ravel()).numpy()
-            return loss.item() + _CAUTION * away @ away, gradient + 2 * _CAUTION * away
-
-        bounds = [(None, None), *((0, None if is_usable else 0) for is_usable in usable[1:])]
-        found = minimize(loss_and_gradient, start, jac=True, bounds=bounds, options={"maxiter": 40})
-        return y.new_tensor(found.x)
-
-    def _micro_f1(self, method: int, rows: np.ndarray) -> float:
-        probabilities = as_probabilities(self._logits[method, rows], self._multilabel)
-        chosen, y = decided(probabilities, self._multilabel), self._y[rows].numpy() > 0
+    def _merit(self, method: int, rows: np.ndarray) -> float:
+        """Micro-F1, or for a number the opposite of the loss."""
+        target, logits = self._target, self._logits[method, rows]
+        if target is Target.NUMBER:
+            return -target.loss(logits, self._y[rows])[0].item()
+        chosen = decided(target.means(logits), target is Target.MULTILABEL)
+        y = self._y[rows].numpy() > 0
         return 2 * (chosen & y).sum() / (chosen.sum() + y.sum())
 
-    def _regression(self, nodes: np.ndarray, at: int, start: Any) -> LogisticRegression:
+    def _regression(self, nodes: np.ndarray, at: int, start: Any) -> LinearModel:
         y = dense_labels(self._labels[nodes])
-        return LogisticRegression.fit(self._z[nodes], y, self._multilabel, _CS[at], start)
+        return LinearModel.fit(self._z[nodes], y, self._target, _CS[at], start)
 
     def _trees(self, nodes: np.ndarray) -> BoostedTrees:
         y = dense_labels(self._labels[nodes]).numpy()
-        y = y[:, 1:] if y.shape[1] == 2 and not self._multilabel else y  # One output is enough.
-        return BoostedTrees.fit(self._raw[nodes], y, "binary", self._seed)
+        return self._target.trees(self._raw[nodes], y, self._seed)

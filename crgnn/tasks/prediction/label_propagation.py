@@ -7,7 +7,7 @@ from torch import Tensor
 
 from crgnn import ops
 from crgnn.graph import Graph
-from crgnn.tasks.classification.logistic_regression import as_logits
+from crgnn.tasks.prediction.targets import Target
 
 DECAYS = (0.2, 0.85)  # What is left of a label after each step: for a near and a far vote.
 _STEPS = 10
@@ -24,7 +24,7 @@ class LabelPropagation:
         self._nodes = torch.from_numpy(nodes)
 
     def logits(
-        self, known: np.ndarray, y: Tensor, wanted: np.ndarray, multilabel: bool
+        self, known: np.ndarray, y: Tensor, wanted: np.ndarray, target: Target
     ) -> list[Tensor]:
         """For each decay, from the weighted vote of the known nodes."""
         sources, targets = self._nodes[known], self._nodes[wanted]
@@ -35,8 +35,8 @@ class LabelPropagation:
         prior, found = y.mean(dim=0), []
         for parts in zip(*blocks, strict=True):
             mass, votes = torch.cat(parts, dim=1).split([1, y.shape[1]], dim=1)
-            probabilities = torch.where(mass > 0, votes / mass, prior).lerp_(prior, _PRIOR_SHARE)
-            found.append(as_logits(probabilities, multilabel))
+            means = torch.where(mass > 0, votes / mass, prior).lerp_(prior, _PRIOR_SHARE)
+            found.append(target.logits(means))
         return found
 
     def _propagate(self, sources: Tensor, values: Tensor, targets: Tensor) -> list[Tensor]:

@@ -22,7 +22,7 @@ def class_scores(
     right, claimed, sizes = (x.sum(axis=0) for x in (chosen & y, chosen, y))
     present, by_rank = sizes > 0, _average_precision(probabilities, y)
     # The commoner of two classes is easy to rank, and would hide how the other fares.
-    ranked = [sizes.argmin()] if is_binary(sizes, multilabel) else present
+    ranked = [sizes.argmin()] if is_binary(sizes, multilabel) else np.flatnonzero(present)
     with np.errstate(invalid="ignore"):  # A class that is never given or never true has NaN.
         per_class = {"precision": right / claimed, "recall": right / sizes}
     overall = {
@@ -30,8 +30,16 @@ def class_scores(
         "macro_f1": float((2 * right[present] / (claimed + sizes)[present]).mean()),
         "micro_f1": float(2 * right.sum() / (claimed + sizes).sum()),
         "average_precision": float(by_rank[ranked].mean()),
+        "auc": float(np.mean([_auc(probabilities[:, at], y[:, at]) for at in ranked])),
     }
     return overall, per_class | {"average_precision": by_rank, "held_out": sizes}
+
+
+def _auc(scores: np.ndarray, y: np.ndarray) -> float:
+    """How often a row of the class scores above another. It is one half if there is no other."""
+    others, true = np.sort(scores[~y]), scores[y]
+    below = others.searchsorted(true) + others.searchsorted(true, "right")
+    return float(below.mean() / (2 * len(others))) if len(others) else 0.5
 
 
 def _average_precision(probabilities: np.ndarray, y: np.ndarray) -> np.ndarray:

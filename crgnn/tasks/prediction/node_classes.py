@@ -1,38 +1,28 @@
 """A class for every node, from labels on a few."""
 
-from collections.abc import Iterator
+import warnings
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from crgnn.features.node_table import encoder_of
-from crgnn.graph import Graph
-from crgnn.graph.matrices import as_dense
 from crgnn.ingest.labels import Labels
 from crgnn.runtime.memory import require_memory
 from crgnn.runtime.progress import lasting
-from crgnn.tables.ids import as_text
-from crgnn.tasks.classification.class_scores import class_scores, decided
-from crgnn.tasks.classification.classifier import (
-    Classifier,
-    accuracy_of,
-    qualified_ids,
-    rows_of_type,
-)
-from crgnn.tasks.classification.cross_validation import CrossValidation, Folds
-from crgnn.tasks.classification.label_propagation import LabelPropagation
+from crgnn.tasks.prediction.class_scores import class_scores, decided
+from crgnn.tasks.prediction.classifier import Classifier
+from crgnn.tasks.prediction.cross_validation import Folds, HeldOut
+from crgnn.tasks.prediction.mixture import Mixture
+from crgnn.tasks.prediction.targets import Target
 from crgnn.tasks.task_nodes import TaskNodes, task_inputs
-from crgnn.wording import option
-
-# Trees take part within these limits.
-_MOST_CLASSES, _FEWEST_LABELS, _MOST_COLUMNS = 12, 30, 100
-_LEAST_FILLED, _SAMPLED_ROWS = 0.02, 4096
+from crgnn.wording import listed, option, quoted, spells_flags
 
 
 @dataclass(eq=False)
 class Classification:
-    """What `classify` found. Scores are in [0, 1], on labelled nodes that were held out.
+    """What `classify` or `forecast_classes` found. Scores are in [0, 1], on held-out labels.
 
     It unpacks as its first seven attributes.
 
@@ -44,12 +34,12 @@ class Classification:
         probability: that of its likeliest class.
         classes: the class of each column of `probabilities`.
         probabilities: nodes × classes.
-        scores: the accuracy, `macro_f1`, `micro_f1`, and `average_precision`. That is the
-            classes' mean, or of two classes the rarer one's.
+        scores: the accuracy, `macro_f1`, `micro_f1`, `average_precision` and `auc`. The last two
+            are the classes' mean, or of two classes the rarer one's.
         per_class: arrays named `class`, `precision`, `recall`, `average_precision`, `held_out`.
         confusion: counts with the true class by row, or None with several labels a node.
         baselines: the `scores` of simpler methods on the same nodes, by name.
-        classifier: what gave the predictions, which can label another graph.
+        classifier: what gave the predictions: a `Classifier`, or with dates a `Forecaster`.
         caveats: why the scores may be false, such as vectors that could not be checked for leaks.
     """
 
@@ -64,27 +54,30 @@ class Classification:
     per_class: dict[str, np.ndarray]
     confusion: np.ndarray | None
     baselines: dict[str, dict[str, float]]
-    classifier: Classifier = field(repr=False)
+    classifier: Any = field(repr=False)
     caveats: list[str]
-    _nodes: TaskNodes = field(repr=False)
+    nodes: TaskNodes = field(repr=False)
+    explain: Callable[..., np.ndarray] = field(repr=False)
+    scored: tuple[np.ndarray, np.ndarray] = field(repr=False)  # Held-out y and probabilities.
 
     def __iter__(self) -> Iterator[Any]:
         return iter(list(vars(self).values())[:7])
 
-    def to_frame(self, probabilities: bool = False) -> Any:
+    def to_frame(self, probabilities: bool = False, reasons: bool = False) -> Any:
         """Returns the predictions as a data frame.
 
         Args:
             probabilities: add a column with each class's probability.
+            reasons: add a column that says in a few words what moved each prediction.
 
         Returns:
-            Each node's `class` and `probability`, indexed by id.
+            Each node's `class` and `probability`, indexed by id. Dated rows also have their `date`.
         """
         columns = prediction_columns(self.classifier, self.probabilities, probabilities)
-        return self._nodes.frame(columns)
+        return self.nodes.frame(columns | ({"reasons": self.explain()} if reasons else {}))
 
 
-def prediction_columns(classifier: Classifier, found: np.ndarray, by_class: bool) -> dict[str, Any]:
+def prediction_columns(classifier: Any, found: np.ndarray, by_class: bool) -> dict[str, Any]:
     """Each node's class or tuple of classes, its probability, and if wanted every class's."""
     classes, best = classifier.classes, classifier.classes[found.argmax(axis=1)]
     if classifier.several:
@@ -100,6 +93,7 @@ def classify(
     *,
     type: str | None = None,
     vectors_only: bool = False,
+    as_classes: bool = False,
     random_state: int | None = 0,
 ) -> Classification:
     """Gives every node a class, from labels on some.
@@ -115,6 +109,7 @@ def classify(
             node, with −1, None or NaN for none. Only a Graph brings edges and columns.
         type: in a graph with types, classify only `graph.nodes_of_type(type)`.
         vectors_only: use nothing but z, as a comparison of embeddings should.
+        as_classes: take the labels as classes, even if they look like measured numbers.
         random_state: the seed of the folds and the trees.
 
     Returns:
@@ -124,59 +119,91 @@ def classify(
         ValueError: if a column gives the labels away, or the vectors are of another graph.
     """
     z, nodes = task_inputs(z, labels, type, reads_columns=not vectors_only)
-    z, found, rng = nodes.rows(z), check_classes(nodes), np.random.default_rng(random_state)
-    graph, multilabel = None if vectors_only else nodes.graph, found.sets is not None
+    z, found = nodes.rows(z), check_classes(nodes.labels, as_classes)
     require_memory("classifying", 32 * z.shape[0] * len(found.classes), "merge classes")
-    folds = Folds.of(found, nodes.split, rng)
-    known, y, raw, columns = folds.known, found.matrix[folds.known], None, None
+    rng, y, target = (
+        np.random.default_rng(random_state),
+        found.matrix,
+        Target.of_classes(found.sets is not None),
+    )
+    strata = found.numbers if found.sets is None else np.zeros_like(found.numbers)
+    if (
+        found.sets is None
+        and not nodes.split
+        and (alone := found.classes[y.sum(axis=0) == 1].tolist())
+    ):
+        text = f"the classes {listed(alone)} have one label each, so the scores leave them out"
+        warnings.warn(text, RuntimeWarning, stacklevel=2)
+    folds = Folds.of(np.diff(y.indptr) > 0, strata, nodes.split, rng)
     with lasting("classifying"):
-        if graph and len(found.classes) <= _MOST_CLASSES and len(known) >= _FEWEST_LABELS:
-            raw, columns = _raw_columns(graph, type)
-        propagation = LabelPropagation(graph, nodes.numbers) if graph and graph.num_edges else None
-        validation = CrossValidation(z, raw, propagation, found, folds, int(rng.integers(2**31)))
-        wanted, held_out = validation.held_out()
-        regression, weights, trees = validation.refit()
-        by_vectors = regression.logits(z)
-        classifier = Classifier(
-            found.classes,
-            multilabel,
-            type,
-            regression,
-            weights,
-            known=qualified_ids(graph, nodes.numbers[known]) if graph else as_text(known),
-            labels=y,
-            fit=accuracy_of(by_vectors[known], y),
-            trees=trees,
-            columns=columns if trees else None,
-            table_encoder=encoder_of(graph.node_data.of(type)) if graph and trees else None,
+        mixture, inputs, held = Mixture.learned(
+            z, nodes, y, target, folds, vectors_only, int(rng.integers(2**31))
         )
-        probabilities = classifier.given(by_vectors, graph, known, y)
-    ours = held_out.pop("crgnn")
-    scores, per_class = class_scores(ours, wanted, multilabel)
-    return Classification(
-        scores["accuracy"],
-        scores["macro_f1"],
-        held_out=len(wanted),
-        predicted=prediction_columns(classifier, probabilities, False)["class"],
-        probability=probabilities.max(axis=1),
-        classes=found.classes,
-        probabilities=probabilities,
-        scores=scores,
-        per_class={"class": found.classes} | per_class,
-        confusion=None if multilabel else _confusion(wanted, ours),
-        baselines={name: class_scores(p, wanted, multilabel)[0] for name, p in held_out.items()},
-        classifier=classifier,
-        caveats=nodes.caveats,
-        _nodes=nodes,
+        probabilities = target.means(mixture.logits(inputs))
+    return classification(
+        Classifier(found.classes, mixture),
+        probabilities,
+        held,
+        y[held.rows].toarray(),
+        caveats=nodes.caveats + undated_caveats(nodes),
+        nodes=nodes,
+        explain=partial(mixture.reasons, inputs, found.classes),
     )
 
 
-def check_classes(nodes: TaskNodes) -> Labels:
+def classification(
+    classifier: Any, probabilities: np.ndarray, held: HeldOut, y: np.ndarray, **others: Any
+) -> Classification:
+    """With the scores of the held-out rows, whose labels are y."""
+    multilabel = classifier.several
+    means = Target.of_classes(multilabel).means
+    scores, per_class = class_scores(ours := means(held.logits), y, multilabel)
+    return Classification(
+        scores["accuracy"],
+        scores["macro_f1"],
+        held_out=len(y),
+        predicted=prediction_columns(classifier, probabilities, False)["class"],
+        probability=probabilities.max(axis=1),
+        classes=classifier.classes,
+        probabilities=probabilities,
+        scores=scores,
+        per_class={"class": classifier.classes} | per_class,
+        confusion=None if multilabel else _confusion(y, ours),
+        baselines={
+            n: class_scores(means(own), y, multilabel)[0] for n, own in held.baselines.items()
+        },
+        classifier=classifier,
+        scored=(y, ours),
+        **others,
+    )
+
+
+def no_labels() -> ValueError:
+    return ValueError(
+        f"there are no labels: pass {option('labels')}, or name a column of the node table "
+        f"with {option('label_column')}"
+    )
+
+
+def undated_caveats(nodes: TaskNodes) -> list[str]:
+    if not nodes.graph or nodes.graph.edge_times is None:
+        return []
+    return [
+        "the edges have times and the labels have none, so the scores are no forecast: they may "
+        f"rest on what happened after a label. {option('label_time_column')} dates the labels"
+    ]
+
+
+def check_classes(found: Labels | None, as_classes: bool = False) -> Labels:
     """Raises what `classify` would, without any embeddings."""
-    if (found := nodes.labels) is None:
+    if found is None:
+        raise no_labels()
+    if found.are_measurements() and not as_classes:
+        source = f" in {quoted(found.column)}" if found.column else ""
         raise ValueError(
-            f"there are no labels: pass {option('labels')}, or name a column of the node table "
-            f"with {option('label_column')}"
+            f"the labels{source} are {len(found.classes):,} different numbers, which look like "
+            f"measurements, not classes: use {'crgnn ' * spells_flags()}regress, or pass "
+            f"{option('as_classes', True)}"
         )
     sizes = found.matrix.sum(axis=0)
     if (sizes >= 2).sum() < 2:
@@ -190,20 +217,6 @@ def check_classes(nodes: TaskNodes) -> Labels:
             "or measurements, not classes"
         )
     return found
-
-
-def _raw_columns(graph: Graph, type_name: str | None) -> tuple[Any, list[int] | None]:
-    """The fullest and their numbers, since trees gain nothing on thousands of rare words."""
-    if (x := graph.node_data.of(type_name).features) is None:
-        return None, None
-    columns = np.arange(x.shape[1])
-    if len(columns) > _MOST_COLUMNS:
-        filled = np.ravel((x[:: -(-x.shape[0] // _SAMPLED_ROWS)] != 0).mean(axis=0))
-        fullest = np.argsort(-filled, kind="stable")[: _MOST_COLUMNS * (filled.max() >= 0.9)]
-        columns = np.sort(fullest[filled[fullest] >= _LEAST_FILLED])
-    if not len(columns):
-        return None, None
-    return as_dense(rows_of_type(x[:, columns], graph, type_name)), columns.tolist()
 
 
 def _confusion(y: np.ndarray, probabilities: np.ndarray) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""Logistic regression, for one label a node or several."""
+"""Logistic regression for one label a node or several, and ridge regression for a number."""
 
 from typing import Any, NamedTuple, Self
 
@@ -6,38 +6,21 @@ import numpy as np
 import scipy.sparse as sp
 import torch
 from torch import Tensor
-from torch.nn.functional import binary_cross_entropy_with_logits
 
 from crgnn import ops
 from crgnn.ops.product import times
+from crgnn.tasks.prediction.targets import Target
 
 _ITERATIONS = 200
-_TINY = 1e-6
 
 
-def loss_and_probabilities(logits: Tensor, y: Tensor, multilabel: bool) -> tuple[Tensor, Tensor]:
-    """The summed log loss, and the probabilities. y has a row of 0 and 1 for each node."""
-    if multilabel:
-        return binary_cross_entropy_with_logits(logits, y, reduction="sum"), logits.sigmoid()
-    logs = logits.log_softmax(dim=1)
-    return -torch.dot(logs.ravel(), y.ravel()), logs.exp_()
-
-
-def as_logits(probabilities: Tensor, multilabel: bool) -> Tensor:
-    return probabilities.logit(_TINY) if multilabel else probabilities.clamp(min=_TINY).log()
-
-
-def as_probabilities(logits: Tensor, multilabel: bool) -> np.ndarray:
-    return (logits.sigmoid() if multilabel else logits.softmax(dim=1)).numpy()
-
-
-class LogisticRegression(NamedTuple):
+class LinearModel(NamedTuple):
     weights: Tensor
     bias: Tensor
 
     @classmethod
     @torch.inference_mode(False)
-    def fit(cls, z: Any, y: Tensor, multilabel: bool, c: float, start: Self | None) -> Self:
+    def fit(cls, z: Any, y: Tensor, target: Target, c: float, start: Self | None) -> Self:
         """As scikit-learn's with this C, but all the labels of a node at once, and in float32."""
         # Centred rows converge far sooner. A sparse z has its mean taken off in the products.
         mean = torch.tensor(z.mean(axis=0), dtype=torch.float32)
@@ -45,7 +28,7 @@ class LogisticRegression(NamedTuple):
         left = mean * sp.issparse(z)
         transposed = x.T if isinstance(x, Tensor) else x.transpose()
         weights = start.weights.clone() if start else y.new_zeros(z.shape[1], y.shape[1])
-        bias = start.bias + mean @ weights if start else as_logits(y.mean(dim=0), multilabel)
+        bias = start.bias + mean @ weights if start else target.logits(y.mean(dim=0))
         solver = torch.optim.LBFGS(
             [weights, bias],
             max_iter=_ITERATIONS,
@@ -57,8 +40,7 @@ class LogisticRegression(NamedTuple):
 
         def step() -> Tensor:
             logits = times(x, weights).add_(bias - left @ weights)
-            loss, errors = loss_and_probabilities(logits, y, multilabel)
-            errors -= y
+            loss, errors = target.loss(logits, y)
             weights.grad = times(transposed, errors).add_(weights, alpha=1 / c).div_(len(y))
             bias.grad = errors.mean(dim=0)
             weights.grad.addr_(left, bias.grad, alpha=-1)

@@ -1,1 +1,0 @@
-"""Classes for nodes, from labels on a few. Start reading at node_classes.py."""

@@ -1,0 +1,65 @@
+"""What the trees read of each node."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import scipy.sparse as sp
+
+from crgnn.features.node_table import encoded_for, encoder_of
+from crgnn.features.table_encoder import TableEncoder
+from crgnn.graph import Graph
+from crgnn.graph.matrices import as_dense
+from crgnn.tasks.prediction.reasons import Feature, features_of
+
+_MOST_COLUMNS, _LEAST_FILLED, _SAMPLED_ROWS = 100, 0.02, 4096
+
+
+@dataclass(frozen=True)
+class TreeColumns:
+    columns: list[int]  # Among the features that `table` makes, or that came as a matrix.
+    table: TableEncoder | None
+
+    @classmethod
+    def fit(cls, graph: Graph, type_name: str | None) -> Self | None:
+        data = graph.node_data.of(type_name)
+        columns = [] if (x := data.features) is None else fullest(x)
+        # Trees gain nothing on words alone.
+        if x is not None and x.shape[1] > _MOST_COLUMNS and _filled(x).max() < 0.9:
+            columns = []
+        return cls(columns, encoder_of(data)) if columns else None
+
+    def of(self, graph: Graph, type_name: str | None) -> np.ndarray:
+        """A row for each node of the type."""
+        x: Any = encoded_for(graph.node_data.of(type_name), self.table, graph.run).features
+        return as_dense(rows_of_type(x[:, self.columns], graph, type_name))
+
+    @property
+    def features(self) -> list[Feature]:
+        return features_of(self.table, self.columns)
+
+    def describe(self) -> dict[str, Any]:
+        return {"columns": self.columns, "table": self.table and self.table.describe()}
+
+    @classmethod
+    def from_description(cls, fields: dict[str, Any]) -> Self:
+        table = fields["table"]
+        return cls(fields["columns"], table and TableEncoder.from_description(table))
+
+
+def fullest(x: Any, most: int = _MOST_COLUMNS) -> list[int]:
+    """All the columns of a narrow matrix. Of a wide one, those with the most non-zero values."""
+    if x.shape[1] <= most:
+        return list(range(x.shape[1]))
+    filled = _filled(x)
+    first = np.argsort(-filled, kind="stable")[:most]
+    return np.sort(first[filled[first] >= _LEAST_FILLED]).tolist()
+
+
+def _filled(x: np.ndarray | sp.csr_array) -> np.ndarray:
+    return np.ravel((x[:: -(-x.shape[0] // _SAMPLED_ROWS)] != 0).mean(axis=0))
+
+
+def rows_of_type(x: Any, graph: Graph, type_name: str | None) -> Any:
+    """Of `graph.node_data.of(type_name)`, which the two sets of a bipartite graph share."""
+    return x if type_name is None or graph.node_types.several else x[graph.nodes_of_type(type_name)]
