@@ -55,6 +55,10 @@ class InputFlags:
         str | None, _input("Ids such as NULL, 100.0 or 1.23E+18.", metavar="error|drop|keep")
     ] = None
     all_edges: Annotated[bool | None, _input("Rows whose label is 0 are edges too.")] = None
+    as_of: Annotated[str | None, _input("Leave out the rows after this.", metavar="DATE")] = None
+    ratings: Annotated[bool | None, _input("Take a low rating for a dislike.")] = None
+    rating_threshold: Annotated[float | None, _input("The lowest rating that is a like.")] = None
+    edge_columns: Annotated[bool | None, _input("Summarise each node's rows.")] = None
     missing_labels: Annotated[
         list[str] | None, _input("Values that stand for no label.", metavar="unknown,-1")
     ] = None
@@ -70,6 +74,8 @@ class InputFlags:
     weight_column: Annotated[str | None, _column("By default one named weight.")] = None
     relation_column: Annotated[str | None, _column("With the kind of each edge.")] = None
     time_column: Annotated[str | None, _column("With the time of each edge.")] = None
+    rating_column: Annotated[str | None, _column("By default one named rating.")] = None
+    ignore_edge_columns: Annotated[list[str] | None, _columns("Of the edge table.")] = None
     is_edge_column: Annotated[str | None, _column("With 0 for a pair without an edge.")] = None
     id_column: Annotated[str | None, _column("Of the node table; by default the first.")] = None
     label_column: Annotated[str | None, _column("For classify, by default one named label.")] = None

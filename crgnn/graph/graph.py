@@ -15,17 +15,18 @@ from torch import Tensor
 
 from crgnn.graph.array_checks import checked_edges, checked_features, checked_ids, from_torch
 from crgnn.graph.csr import among
+from crgnn.graph.edge_rows import EdgeRows, Moment, as_time, edges_among, times_among
 from crgnn.graph.lazy import Lazy, MaybeLazy
 from crgnn.graph.matrices import Matrix, as_operand
 from crgnn.graph.memory_topology import MemoryTopology
 from crgnn.graph.merging import may_hold_sums, merge_edges
 from crgnn.graph.node_data import DataByType, NodeData
 from crgnn.graph.node_types import NodeTypes
-from crgnn.graph.relations import EdgeTimes, Relation, relation_in_words
+from crgnn.graph.relations import EdgeTimes, Relation, merged_edges, relation_in_words
 from crgnn.graph.topology import Topology
 from crgnn.ops import SparseMatrix
 from crgnn.runtime.run import Run
-from crgnn.wording import abridged, counted, option, quoted
+from crgnn.wording import ONE_TYPE, UNNAMED, abridged, counted, option, quoted
 
 AnyGraph = TypeVar("AnyGraph", bound="Graph")
 
@@ -66,6 +67,8 @@ class Graph:
         relations: the kinds of edge in such a graph, or in one of triples. Each has a `source`
             and a `target` type, a `name`, and its `edges` as a SciPy matrix of all the nodes.
         edge_times: the `pairs` and `times` of the edges, if `crgnn.load` was given their column.
+        edge_rows: the rows of each relation, if its tables had times, ratings or other columns.
+            Each has `sources`, `targets`, `times`, `ratings`, `liked` and an Arrow table `columns`.
         classes: where `crgnn.load` numbered the labels, the class that each number stands for.
         adjacency: Â = D^-1/2 (A + I) D^-1/2, where row v holds the edges into v and D the row sums.
         mean_adjacency: D^-1 (A + I), the mean over a node and its neighbours, as in GraphSAGE-GCN.
@@ -88,6 +91,8 @@ class Graph:
     split = MaybeLazy[Split | None]()
     relations = MaybeLazy[tuple[Relation, ...]](())
     edge_times = MaybeLazy[EdgeTimes | None]()
+    edge_rows = MaybeLazy[tuple[EdgeRows, ...]](())
+    node_times = MaybeLazy[np.ndarray | None]()  # −∞ for a node without one.
     bipartite_sets = MaybeLazy[NodeTypes | None]()  # Of one type, if the data showed two.
     folder: Any = None  # The prepared folder that has exactly its edges, ids and features.
     notes: Sequence[str] = ()  # The summary's lines before those on the features,
@@ -184,10 +189,12 @@ class Graph:
         )
         part = part_of(self, nodes, topology, self.node_data.take(nodes))
         part.ids = self.ids[nodes]  # So that it does not keep the whole graph's.
-        if self.relations or self.edge_times:
+        if self.relations or self.edge_rows or self.edge_times:
             numbers = np.full(self.num_nodes, -1, np.int32)
             numbers[nodes] = np.arange(len(nodes))
             part.relations = tuple(r.renumbered(numbers, len(nodes)) for r in self.relations)
+            part.edge_rows = tuple(own.renumbered(numbers) for own in self.edge_rows)
+            part.node_times = None if self.node_times is None else self.node_times[nodes]
             if timed := self.edge_times:
                 inside = (numbers[timed.pairs] >= 0).all(axis=0)
                 part.edge_times = EdgeTimes(numbers[timed.pairs[:, inside]], timed.times[inside])
@@ -214,10 +221,46 @@ class Graph:
         topology = MemoryTopology(edges - edges.multiply(gone), self.directed, self._on_host)
         rest = changed(self, topology=topology, notes=(), notes_on_edges=())
         rest.relations = tuple(r.keep(stay(r.edges.row, r.edges.col)) for r in self.relations)
+        rest.edge_rows = tuple(own.take(stay(own.sources, own.targets)) for own in self.edge_rows)
         if timed := self.edge_times:
             kept = stay(*timed.pairs)
             rest.edge_times = EdgeTimes(timed.pairs[:, kept], timed.times[kept])
         return rest
+
+    def as_of(self, time: Moment) -> "Graph":
+        """Returns the same nodes with the edges that they had at some time.
+
+        Args:
+            time: a date, which stands for its midnight in UTC, an instant, or a number in the unit
+                of the time column.
+
+        Returns:
+            A graph without the rows that are dated later. Rows without a time stay.
+        """
+        if not (timed := [own for own in self.edge_rows if own.is_timed]):
+            again = ", to crgnn prepare" * bool(self.folder)
+            raise ValueError(f"{option('as_of')} needs times: pass {option('time_column')}{again}")
+        cutoff = as_time(time, any(own.has_dates for own in timed))
+        return self.with_rows([own.until(cutoff) for own in self.edge_rows])
+
+    def with_rows(self, rows: Sequence[EdgeRows]) -> "Graph":
+        """Returns the same nodes with the edges that other rows give.
+
+        Args:
+            rows: for each of `edge_rows`, those that stay, as from its `take`.
+
+        Returns:
+            A graph whose edges are merged from them, by the rule that this one's were.
+        """
+        keys, sets = [own.key for own in rows], self.bipartite_sets
+        keys = [] if keys == [(ONE_TYPE, UNNAMED, ONE_TYPE)] else keys
+        rule = (self.schema or {}).get("repeated") or "sum"
+        given = edges_among(rows), keys, sets, self.num_nodes, self.directed, rule
+        incoming, relations, notes = merged_edges(*given)
+        topology = MemoryTopology(incoming, self.directed, self._on_host)
+        other = changed(self, topology=topology, relations=relations, notes_on_edges=notes)
+        other.edge_rows, other.edge_times = tuple(rows), Lazy(times_among, tuple(rows))
+        return other
 
     def nodes_of_type(self, name: str) -> np.ndarray:
         """Finds the nodes of one type.
@@ -418,7 +461,8 @@ def part_of(
     if isinstance(node_data, NodeData):
         node_data = DataByType.plain(node_data, len(nodes))
     part = changed(graph, topology=topology, node_data=node_data, split=None, edge_times=None)
-    part.notes = part.notes_on_edges = part.relations = ()
+    part.notes = part.notes_on_edges = part.relations = part.edge_rows = ()
+    part.node_times = None
     part.ids, part.node_types = Lazy(getitem, graph.ids, nodes), graph.node_types.take(nodes)
     part.bipartite_sets = graph.bipartite_sets and graph.bipartite_sets.take(nodes)
     part.labels = None if graph.labels is None else graph.labels[nodes]

@@ -1,12 +1,13 @@
 """The kinds of edge in a graph."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
 import numpy as np
 import scipy.sparse as sp
 
-from crgnn.graph.merging import merge_relation
+from crgnn.graph.merging import merge_edges, merge_relation
 from crgnn.graph.node_types import NodeTypes
 from crgnn.wording import ONE_TYPE, UNNAMED
 
@@ -15,6 +16,15 @@ def relation_in_words(source: str, name: str, target: str) -> str:
     if source == target == ONE_TYPE:
         return name
     return f"{source}-{target}" + f" ({name})" * (name not in (UNNAMED, target))
+
+
+class EdgeChunk(NamedTuple):
+    """Edges as they were given, with any repeats and loops, by the whole graph's node numbers."""
+
+    sources: np.ndarray
+    targets: np.ndarray
+    weights: np.ndarray | None = None  # All chunks of a graph have them, or none does.
+    relations: np.ndarray | None = None  # Each edge's place among the graph's relations.
 
 
 class EdgeTimes(NamedTuple):
@@ -66,3 +76,38 @@ class Relation:
         kept = (rows >= 0) & (cols >= 0)
         edges = self.edges.data[kept], (rows[kept], cols[kept])
         return replace(self, edges=sp.coo_array(edges, (count, count)))
+
+
+def merged_edges(
+    edges: EdgeChunk,
+    keys: list[tuple[str, str, str]],
+    sets: NodeTypes | None,
+    count: int,
+    directed: bool,
+    repeated: str,
+) -> tuple[sp.csr_array, tuple[Relation, ...], list[str]]:
+    """The matrix of incoming edges, the relations, and the notes on what was merged."""
+    matrices = zip(keys, _by_relation(edges, len(keys), count), strict=False)
+    relations = tuple(Relation.merged(key, own, directed, repeated) for key, own in matrices)
+    incoming, notes = merge_edges(
+        edges.targets, edges.sources, edges.weights, count, directed, repeated
+    )
+    if sum(own.edges.nnz for own in relations) > incoming.nnz // (1 if directed else 2):
+        # A pair is in several relations, and those are not added up.
+        parts = [(own.edges.col, own.edges.row, own.edges.data) for own in relations]
+        targets, sources, weights = map(np.hstack, zip(*parts, strict=True))
+        incoming, _ = merge_edges(targets, sources, weights, count, directed, "max")
+    if sets:
+        relations = (
+            Relation.between_sets(sets, incoming.maximum(incoming.T) if directed else incoming),
+        )
+    return incoming, relations, notes
+
+
+def _by_relation(edges: EdgeChunk, relations: int, count: int) -> Iterator[sp.coo_array]:
+    if edges.relations is None:
+        return
+    weights = np.ones(len(edges.sources), np.float32) if edges.weights is None else edges.weights
+    sizes = np.bincount(edges.relations, minlength=relations)
+    for own in np.split(edges.relations.argsort(kind="stable"), sizes.cumsum()):
+        yield sp.coo_array((weights[own], (edges.sources[own], edges.targets[own])), (count, count))

@@ -3,10 +3,10 @@
 It guesses nothing, and works on chunks, so that the same steps serve tables in memory and on disk.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from itertools import accumulate
+from itertools import accumulate, product
 from typing import Any
 
 import numpy as np
@@ -15,10 +15,12 @@ import pyarrow.compute as pc
 
 from crgnn.features.kinds import Kind
 from crgnn.features.table_encoder import spread_vectors
-from crgnn.graph import EdgeTimes, NodeTypes, Split
+from crgnn.graph import EdgeRows, NodeTypes, Split
 from crgnn.graph.array_checks import checked_edges
-from crgnn.ingest import edge_values, foreign_keys, labels
-from crgnn.ingest.contents import Contents, EdgeChunk, NodeSet
+from crgnn.graph.edge_rows import COLUMN
+from crgnn.graph.relations import EdgeChunk
+from crgnn.ingest import cutoff, edge_values, foreign_keys, labels
+from crgnn.ingest.contents import Contents, NodeSet
 from crgnn.ingest.feature_matrix import FeatureMatrix
 from crgnn.ingest.guesses.id_columns import advice_on_unknown
 from crgnn.ingest.guesses.node_columns import kinds_of
@@ -54,6 +56,9 @@ def build(sources: Sources) -> Contents:
     keys = (foreign_keys.edges_of(name, own) for name, own in sources.nodes.items())
     edges = [_Edges(source) for own in (sources.edges, *keys) for source in own]
     sources.edges = []
+    for table, side in product(edges, (0, 1)):
+        if later := sources.nodes[table.source.key[2 * side]].later_ids:
+            cutoff.drop_edges_to(later, table.source, side)
     types, labelled = dict[str, NodeSet](), {}
     for name, source in sources.nodes.items():
         own = [(e, side) for e in edges for side in (0, 1) if e.source.key[2 * side] == name]
@@ -79,14 +84,14 @@ def build(sources: Sources) -> Contents:
     if plain := [e for e in edges if e.source.key in keys_with_weights and e not in weighted]:
         names = listed([own.source.rows.source for own in plain])
         notes.append(f"the edges of {names} have no weights, and weigh 1")
-    timed = [own for own in edges if edge_values.has_times(own.source)]
     return Contents(
         types,
         edges=_edge_chunks(edges, spans, relations, bool(weighted)),
         directed=sources.directed,
         repeated=sources.repeated,
         relations=relations,
-        times=_time_chunks(timed, spans) if timed else None,
+        rows=_edge_rows(edges, spans, relations, sources.storage),
+        node_times=_node_times(sources.nodes, spans),
         labels=labels.of_types(labelled, spans, total),
         split=_split(sources, spans),
         bipartite_sets=sources.bipartite_sets or _bipartite_sets(edges, spans, notes),
@@ -213,7 +218,9 @@ def _name_relations(edges: list[_Edges], storage: Storage | None) -> list[Key]:
     return [] if is_plain else keys
 
 
-def _pairs(edges: _Edges, spans: dict[str, range]) -> Iterator[tuple[slice, Any, Any, EdgeChunk]]:
+def _pairs(
+    edges: _Edges, spans: dict[str, range], with_dislikes: bool = False
+) -> Iterator[tuple[slice, Any, Any, EdgeChunk]]:
     """Each chunk's rows and table, those of them that are edges, and their endpoints."""
     source, own = edges.source, [spans[name] for name in edges.source.key[::2]]
     for rows, chunk in edges.chunks():
@@ -225,6 +232,7 @@ def _pairs(edges: _Edges, spans: dict[str, range]) -> Iterator[tuple[slice, Any,
             pair, weights = [numbers[rows] for numbers in edges.numbers], None
             is_edge = (pair[0] < len(own[0])) & (pair[1] < len(own[1]))  # Or it is dropped.
             is_edge &= chunk is None or source.are_edges(chunk)
+            is_edge &= chunk is None or with_dislikes or source.are_liked(chunk)
             kept = kept if is_edge.all() else is_edge
         sources, targets = (
             numbers[kept] + span.start if span.start else numbers[kept]
@@ -254,13 +262,67 @@ def _edge_chunks(
                 yield chunk._replace(weights=weights, relations=relations)
 
 
-def _time_chunks(edges: list[_Edges], spans: dict[str, range]) -> Iterator[EdgeTimes]:
-    while edges:
-        with (own := edges.pop(0)).source.naming():
-            for _, table, kept, chunk in _pairs(own, spans):
-                times = edge_values.read_times(own.source, table)[kept]
-                timed = ~np.isnan(times)
-                yield EdgeTimes(np.stack(chunk[:2])[:, timed], times[timed])
+def _edge_rows(
+    edges: list[_Edges], spans: dict[str, range], keys: list[Key], storage: Storage | None
+) -> tuple[EdgeRows, ...]:
+    """Of every relation, or of none if the tables hold nothing but edges."""
+    if not any(edge_values.has_values(own.source) for own in edges):
+        return ()
+    parts: dict[Key, list[pa.Table]] = {key: [] for key in keys or [edges[0].source.key]}
+    dated, of_keys = set[Key](), set[Key]()
+    for own in edges:
+        source = own.source
+        named = [(source.key[0], name, source.key[2]) for name in own.relation_names]
+        with source.naming():
+            dated.update(named if edge_values.has_dates(source) else ())
+            of_keys.update(named if source.of_keys else ())
+            pieces = _by_relation(own, spans, numbers := list[int]())
+            held = storage.hold(pieces) if storage else list(pieces)
+        for at, piece in zip(numbers, held, strict=True):
+            parts[named[at]].append(pa.table(piece.columns, piece.names))
+    return tuple(
+        EdgeRows(key, _stacked(own), key in dated, key in of_keys) for key, own in parts.items()
+    )
+
+
+def _by_relation(edges: _Edges, spans: dict[str, range], numbers: list[int]) -> Iterator[Table]:
+    """Parsed pieces of one relation each, whose number it adds to the list."""
+    for rows, table, kept, chunk in _pairs(edges, spans, with_dislikes=True):
+        cells = edge_values.row_cells(edges.source, table, kept, chunk)
+        sizes = [len(cells)]
+        if edges.relations is not None:
+            named = edges.relations[rows][kept]
+            cells = cells.take(named.argsort(kind="stable"))
+            sizes = np.bincount(named, minlength=len(edges.relation_names)).tolist()
+        for at, (size, end) in enumerate(zip(sizes, accumulate(sizes), strict=True)):
+            if size or not rows.start:
+                numbers.append(at)
+                yield Table("", cells[end - size : end].columns, cells.column_names)
+
+
+def _stacked(parts: list[pa.Table]) -> pa.Table:
+    try:
+        return pa.concat_tables(parts, promote_options="default")
+    except pa.ArrowException:
+        kinds = {(own.name, own.type) for part in parts for own in part.schema}
+        name = Counter(name for name, _ in kinds).most_common(1)[0][0].removeprefix(COLUMN)
+        raise ValueError(
+            f"the column {quoted(name)} holds other kinds of values in one edge table than in the "
+            f"next: leave it out with {option('ignore_edge_columns', name)}"
+        ) from None
+
+
+def _node_times(nodes: dict[str, NodeSource], spans: dict[str, range]) -> np.ndarray | None:
+    if not (dated := {n: own for n, own in nodes.items() if own.section.time_column is not None}):
+        return None
+    times = np.full(sum(map(len, spans.values())), -np.inf)
+    for name, source in dated.items():
+        with source.naming():
+            for start, chunk in source.rows.chunks():
+                times[spans[name].start + start :][: len(chunk)] = edge_values.read_times(
+                    source, chunk
+                )
+    return times
 
 
 def _bipartite_sets(
@@ -271,7 +333,7 @@ def _bipartite_sets(
     if not names or len(spans) > 1 or any(own.relations is not None for own in edges):
         return None
     is_endpoint = np.zeros((2, sum(map(len, spans.values()))), bool)
-    for *_, chunk in (chunk for own in edges for chunk in _pairs(own, spans)):
+    for *_, chunk in (chunk for own in edges for chunk in _pairs(own, spans, with_dislikes=True)):
         is_endpoint[0, chunk.sources] = is_endpoint[1, chunk.targets] = True
     advice = option("types", ",".join(names))
     if is_endpoint.all(axis=0).any():

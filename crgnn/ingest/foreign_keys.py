@@ -1,11 +1,14 @@
 """A node table's columns that refer to other nodes, such as a film's director or its keywords."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from crgnn.ingest import edge_values
+from crgnn.ingest.guesses.node_columns import kinds_of
 from crgnn.ingest.schema_sections import EdgeSection
 from crgnn.ingest.sources import EdgeSource, NodeSource, ids_of
 from crgnn.tables import lists
@@ -22,15 +25,36 @@ def edges_of(type_name: str, nodes: NodeSource) -> Iterator[EdgeSource]:
     for column, target in nodes.section.keys.items():
         with nodes.naming():
             name = nodes.rows.names[at := nodes.rows.find(column)]
-            table = _edge_table(nodes, at)
+            table, rows = _edge_table(nodes, at)
         # actor_1 and actor_2 are one relation, but payer and payee are two.
         relation = "_".join(word for word in words_of(name) if not word.isdecimal()) or name
         section = EdgeSection(types=(type_name, target), name=relation)
-        yield EdgeSource(section, nodes.place, nodes.is_written, table, is_converted=True)
+        source = EdgeSource(section, nodes.place, nodes.is_written, table, is_converted=True)
+        yield (
+            source if nodes.section.time_column is None else _with_own_columns(source, nodes, rows)
+        )
 
 
-def _edge_table(nodes: NodeSource, at: int) -> Table:
-    """From each row to what its cell names."""
+def _with_own_columns(edges: EdgeSource, nodes: NodeSource, rows: np.ndarray) -> EdgeSource:
+    """A dated row is an event, such as an order, so its key's edge gets its time and columns."""
+    own, section = nodes.rows, edges.section
+    kinds = {at: k for at, k in kinds_of(own, nodes.section).items() if k in edge_values.KINDS}
+    kept = [own.find(nodes.section.time_column or ""), *kinds]
+    names = [own.names[at] for at in kept]
+    pair = edges.rows.columns
+    table = replace(
+        edges.rows,
+        columns=pair + [taken(own.columns[at], rows) for at in kept],
+        header=["", "", *names],
+        **{name: getattr(own, name) for name in ("decimal", "day_first", "formats")},
+    )
+    section.source_column, section.target_column, section.time_column = 1, 2, names[0]
+    section.columns = {own.names[at]: kind.name.lower() for at, kind in kinds.items()}
+    return replace(edges, table=table, is_converted=False, of_keys=True)
+
+
+def _edge_table(nodes: NodeSource, at: int) -> tuple[Table, np.ndarray]:
+    """From each row to what its cell names, and each edge's row."""
     table, mark = nodes.rows, lists.FORMATS.get(nodes.rows.format(at))
     table.require_memory(f"the key {quoted(table.names[at])}", _COPIES * table.columns[at].nbytes)
     keys, rows = table.columns[at], np.arange(len(table))
@@ -56,4 +80,4 @@ def _edge_table(nodes: NodeSource, at: int) -> Table:
         [taken(ids_of(nodes), rows), keys],
         ["source", "target"],
         locate=lambda row: table.where(rows[row], at),
-    )
+    ), rows

@@ -28,7 +28,8 @@ _OF_NODES: tuple[str, ...] = (*DATA, *_ON_COLUMNS, "nodes_header", "labels_heade
 _OF_NODES += ("label_separator", "missing_labels")
 _OF_ANY_TABLE = ("separator", "decimal", "day_first", "odd_ids")
 _KEYS = {"nodes": "table", "nodes_header": "header"}  # A schema's, where they are not the keywords.
-_DEFAULTS = {"directed": False, "weights": True, "unknown_nodes": "error", "guess_label": False}
+_DEFAULTS = {"directed": False, "unknown_nodes": "error", "guess_label": False}
+_DEFAULTS |= dict.fromkeys(("weights", "ratings", "edge_columns"), True)
 
 
 def without_defaults(options: Options) -> Options:

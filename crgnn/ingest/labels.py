@@ -270,7 +270,7 @@ def _of_table(
         )
     if unknown.any():
         row, count = int(unknown.argmax()), counted(len(own.filter(unknown).unique()), "node")
-        if nodes.section.unknown_nodes != "drop":
+        if nodes.section.unknown_nodes != "drop" and not nodes.is_cut:
             raise ValueError(
                 f"{table.source} labels {count} that the graph lacks, such as "
                 f"{quoted(own[row].as_py())} ({table.where(row)}): pass "

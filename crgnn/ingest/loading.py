@@ -8,10 +8,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from crgnn.graph import Graph
+from crgnn.graph.edge_rows import Moment
 from crgnn.ingest import named_graphs as named
 from crgnn.ingest.adapters.published_folders import holds_a_graph
 from crgnn.ingest.builder import build
 from crgnn.ingest.contents import graph_in_memory
+from crgnn.ingest.cutoff import earlier_graph
 from crgnn.ingest.keywords import Options, refuse_all, without_defaults
 from crgnn.ingest.schema_file import is_schema, read_schema
 from crgnn.ingest.schema_inference import SavedModel, infer, node_sources, stated_schema
@@ -58,6 +60,12 @@ def load(
     time_column: Column | None = None,
     is_edge_column: Column | None = None,
     all_edges: bool | None = None,
+    rating_column: Column | None = None,
+    rating_threshold: float | None = None,
+    ratings: bool = True,
+    edge_columns: bool = True,
+    ignore_edge_columns: Columns = (),
+    as_of: Moment | None = None,
     repeated: str | None = None,
     odd_ids: str | None = None,
     label_separator: str | None = None,
@@ -115,6 +123,14 @@ def load(
         time_column: its column with the time of each edge.
         is_edge_column: its column that is 0 for a pair without an edge.
         all_edges: True says that every row is an edge, even where a label is 0.
+        rating_column: its column of ratings; by default one named rating or stars.
+        rating_threshold: the lowest rating that is a like; by default the first above the middle
+            of the scale. A lower one is a dislike, which is evidence but no edge.
+        ratings: False reads no ratings, so that every row is an edge.
+        edge_columns: False ignores the edge table's other columns. By default each node gets
+            summaries of them, and of the times.
+        ignore_edge_columns: columns of the edge table to leave out.
+        as_of: leave out the rows that are dated later than this date, instant or number.
         repeated: "sum", the default, adds up the rows of one edge, or counts them if they have no
             weights. "max" takes the largest weight.
         odd_ids: what to do with ids such as NULL, 100.0 and 1.23E+18, where in doubt. "error",
@@ -172,7 +188,8 @@ def complete_schema(source: Any, options: Options) -> tuple[dict[str, Any], list
     options, model = with_model_apart(options)
     if ready := ready_graph(source, options):
         section = {"table": ready.source, "types": (ONE_TYPE, ONE_TYPE)}
-        return {"directed": False, "edges": [section], "nodes": {}}, ["it is read as it is"]
+        cut = {"as_of": options["as_of"]} if "as_of" in options else {}
+        return {"directed": False, **cut, "edges": [section], "nodes": {}}, ["it is read as it is"]
     sources = infer(source, options, model=model)
     return as_dict(sources.schema), sources.all_notes()
 
@@ -201,11 +218,16 @@ def ready_graph(source: Any, options: Options) -> ReadyGraph | None:
         options = {
             "directed": schema.directed,
             "repeated": schema.repeated,
+            "as_of": schema.as_of,
             **as_dict(schema.nodes.get(ONE_TYPE, {})),
         }
         source = schema.edges[0].table
     if folder := prepared_folder(source):
-        refuse_all(options, "does not go with a prepared graph: give it to crgnn prepare")
+        refuse_all(
+            options, "does not go with a prepared graph: give it to crgnn prepare", but=("as_of",)
+        )
+        if (as_of := options.get("as_of")) is not None:
+            return ReadyGraph(source, lambda run: earlier_graph(open_prepared(folder, run), as_of))
         return ReadyGraph(source, partial(open_prepared, folder))
     if _is_name(source):
         named.check_name(source)

@@ -82,7 +82,7 @@ def give_roles_again(source: Source[Any]) -> None:
     for key in section.COLUMN_KEYS:
         column: Any = earlier.get(key)
         fits = has_name(table.names, column) or (is_alike and isinstance(column, int))
-        is_off = key == "weight_column" and section.weights is False
+        is_off = getattr(section, key.replace("_column", "s"), None) is False  # As --no-weights.
         if (
             fits
             and getattr(section, key) is None

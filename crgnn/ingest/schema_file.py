@@ -26,7 +26,7 @@ from crgnn.wording import UNNAMED, listed, quoted
 
 T = TypeVar("T")
 _MOST_DOTS = 100
-_AT_THE_TOP = ["nodes", "edges", "directed", "repeated", "unknown_nodes"]
+_AT_THE_TOP = ["nodes", "edges", "directed", "repeated", "as_of", "unknown_nodes"]
 
 
 def is_schema(source: Any) -> bool:
@@ -51,7 +51,8 @@ def read_schema(source: Any) -> Schema:
         if not isinstance(nodes, Mapping) or not isinstance(edges, list | tuple):
             raise ValueError("write each section under [nodes.TYPE] or under [[edges]]")
         schema = _validated(
-            Schema, {"edges": [], **{key: top.get(key) for key in ("directed", "repeated")}}
+            Schema,
+            {"edges": [], **{key: top.get(key) for key in ("directed", "repeated", "as_of")}},
         )
     folder = Path(origin).parent
     for name, section in nodes.items():

@@ -13,12 +13,19 @@ import pyarrow as pa
 
 from crgnn.features.feature_pipeline import FeaturePipeline
 from crgnn.graph.merging import check_rule
-from crgnn.ingest import file_formats, keywords, saved_choices, schema_file
+from crgnn.ingest import cutoff, edge_values, file_formats, keywords, saved_choices, schema_file
 from crgnn.ingest.adapters import whole_graphs
 from crgnn.ingest.adapters.adjacency_lists import advice_on_uneven, read_adjacency_lists
 from crgnn.ingest.adapters.array_files import edge_table_of_arrays
 from crgnn.ingest.adapters.matrix_tables import edge_table_of_matrix
-from crgnn.ingest.guesses import edge_columns, endpoint_types, id_columns, node_columns, odd_ids
+from crgnn.ingest.guesses import (
+    cell_formats,
+    edge_columns,
+    endpoint_types,
+    id_columns,
+    node_columns,
+    odd_ids,
+)
 from crgnn.ingest.keywords import Options
 from crgnn.ingest.schema_sections import EdgeSection, NodeSection, Schema
 from crgnn.ingest.sources import EdgeSource, NodeSource, Source, Sources
@@ -28,9 +35,9 @@ from crgnn.tables.file_sets import files_of, is_path, names_files
 from crgnn.tables.readers import is_frame
 from crgnn.tables.table import Storage
 from crgnn.tables.text import UnevenRowsError
-from crgnn.wording import ONE_TYPE, UNNAMED, listed, quoted
+from crgnn.wording import ONE_TYPE, UNNAMED, listed, option, quoted
 
-_OF_A_GRAPH = ("directed", "repeated")
+_OF_A_GRAPH = ("directed", "repeated", "as_of")
 
 
 class SavedModel(Protocol):
@@ -92,6 +99,7 @@ class _Inference:
         )
         check_rule(repeated or "sum")
         self._found = Sources([], {}, bool(directed), repeated, storage, [])
+        self._found.as_of, self._is_settled = self._schema.as_of, bool(model or choices)
         if self._origin:
             schema_file.name_relations(
                 self._schema.edges, by_position=bool(model) and "edges" not in self._choices
@@ -113,6 +121,13 @@ class _Inference:
                 name: self._node_source(name, own) for name, own in sections.items()
             }
         self._infer_nodes()
+        tables: list[Source[Any]] = [*self._found.edges, *self._found.nodes.values()]
+        if self._found.as_of is not None and all(
+            edge_values.time_column(own) is None for own in tables
+        ):
+            raise ValueError(
+                f"{option('as_of')} needs a table with times: see {option('time_column')}"
+            )
         return self._found
 
     def edge_source(self, number: int, section: EdgeSection) -> EdgeSource:
@@ -120,7 +135,7 @@ class _Inference:
         place = f"{self._origin}, edges no. {number}" if self._origin else place
         if self._model and (flattening := self._model.features.flattening):
             section.types = section.types or flattening.end_types
-        source = EdgeSource(section, place, bool(self._origin))
+        source = EdgeSource(section, place, bool(self._origin), is_settled=self._is_settled)
         source.earlier = saved_choices.of_edges(self._choices, source)
         saved_choices.give_flags_again(source)
         return source
@@ -176,7 +191,7 @@ class _Inference:
                 source.section.types = section.types or (ONE_TYPE, ONE_TYPE)
             if not source.is_converted:
                 source.earlier = saved_choices.of_edges(self._choices, source)
-                edge_columns.infer(source, known, self._found.directed, len(found) > 1, self._notes)
+                edge_columns.infer(source, known, self._found, len(found) > 1)
             for at in source.endpoints:
                 odd_ids.drop_missing(source, at, listed_nodes, self._notes)
                 odd_ids.restore_numbers(source, at)
@@ -251,8 +266,18 @@ class _Inference:
             with source.naming():
                 references = partial(id_columns.references_to, name, self._found)
                 id_columns.infer(source, name, references, self._notes)
+                self._date_nodes(source)
                 self._open_labels(source)
                 node_columns.infer(source, references, self._notes)
+
+    def _date_nodes(self, nodes: NodeSource) -> None:
+        nodes.is_cut = self._found.as_of is not None
+        if nodes.table is None:
+            nodes.section.refuse(["time_column"], "needs a 'table'")
+        elif (at := edge_values.time_column(nodes)) is not None:
+            cell_formats.infer(nodes, {at: cell_formats.of_times})
+            if nodes.is_cut:
+                cutoff.drop_later_rows(nodes, self._found.as_of, self._notes)
 
     def _open_labels(self, nodes: NodeSource) -> None:
         if section := label_section(nodes.section):

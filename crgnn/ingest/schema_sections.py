@@ -79,7 +79,7 @@ class Section:
 class EdgeSection(Section):
     COLUMN_KEYS = (
         "source_column", "target_column", "weight_column", "relation_column", "time_column",
-        "is_edge_column",
+        "is_edge_column", "rating_column",
     )  # fmt: skip
 
     format: str | None = None
@@ -93,13 +93,23 @@ class EdgeSection(Section):
     time_column: Column | None = None
     is_edge_column: Column | None = None
     all_edges: bool | None = None  # Whether every row is one, whatever its label.
+    rating_column: Column | None = None
+    rating_threshold: float | None = None  # The lowest rating that is a like.
+    ratings: bool | None = None
+    edge_columns: bool | None = None  # Whether the other columns are summarised.
+    ignore_edge_columns: list[Column] = field(default_factory=list)
+    columns: dict[str, str] = field(default_factory=dict)  # Each other column's kind.
     bipartite: tuple[str, str] | None = None  # The two columns' sets, if they share no id.
 
     def __post_init__(self) -> None:
         self.format = self.format and str(self.format).lower().lstrip(".")
         super().__post_init__()
-        if self.weight_column is not None and self.weights is False:
-            raise ValueError(f"{option('weight_column')} contradicts {option('weights', False)}")
+        for role in ("weight", "rating"):
+            if getattr(self, f"{role}_column") is not None and getattr(self, f"{role}s") is False:
+                both = option(f"{role}_column"), option(f"{role}s", False)
+                raise ValueError(" contradicts ".join(both))
+        if odd := {*self.columns.values()} - {"number", "date", "category", IGNORE}:
+            raise ValueError(f"{option('columns', min(odd))}: use number, date, category or ignore")
 
 
 @dataclass(kw_only=True)
@@ -121,6 +131,7 @@ class NodeSection(LabelSection):
     labels_header: bool | None = None
     row_numbers: bool | None = None  # Whether they are the ids, since no column holds any.
     unknown_nodes: str | None = None
+    time_column: Column | None = None  # It dates the nodes, and the edges of their keys.
     classes: list[str] = field(default_factory=list)  # Those to keep, the preferred one first.
     feature_columns: list[Column] = field(default_factory=list)
     ignore_columns: list[Column] = field(default_factory=list)
@@ -132,6 +143,7 @@ class NodeSection(LabelSection):
 
     def named_columns(self) -> dict[Column, str]:
         listed = {column: key for key in (*FEATURE_KEYS, "keys") for column in getattr(self, key)}
+        listed |= {} if self.time_column is None else {self.time_column: "time_column"}
         return listed | super().named_columns()
 
 
@@ -141,6 +153,7 @@ class Schema:
     nodes: dict[str, NodeSection] = field(default_factory=dict)  # In the order of the graph.
     directed: bool | None = None
     repeated: str | None = None
+    as_of: Any = None  # Later rows are left out.
 
 
 def as_dict(value: Any) -> Any:
@@ -170,7 +183,7 @@ def normalised(key: str, value: Any) -> Any:
     """One column may stand for a list of them, and two types may be one text, as in "a,b"."""
     if key == "missing_labels" and isinstance(value, str):
         return [word.strip() for word in value.split(",")]
-    if key in (*FEATURE_KEYS, "missing_labels"):
+    if key in (*FEATURE_KEYS, "missing_labels", "ignore_edge_columns"):
         return [value] if isinstance(value, Column) else list(value)
     if key == "classes":
         names = value.split(",") if isinstance(value, str) else value

@@ -50,6 +50,7 @@ class Source(Generic[S]):
     earlier: dict[str, Any] = field(default_factory=dict)  # A saved model's choices.
     pointed: dict[int, str] = field(default_factory=dict)  # The ".0" that id columns had.
     stated: list[str] = field(default_factory=list)  # The keys that were given, not inferred.
+    is_settled: bool = False  # By a saved model or a graph, so that no further column gets a use.
 
     def __post_init__(self) -> None:
         self.stated = self.stated or [*as_dict(self.section)]
@@ -67,6 +68,7 @@ class Source(Generic[S]):
 class EdgeSource(Source[EdgeSection]):
     # If an adapter made the table, its columns are named source, target, weight and is_edge.
     is_converted: bool = False
+    of_keys: bool = False  # Whether its rows are those of a dated node table.
 
     @property
     def key(self) -> Key:
@@ -93,6 +95,12 @@ class EdgeSource(Source[EdgeSection]):
             return places_in(cells, pa.array(YES, TEXT)) >= 0
         return read_numbers(rows, at) > 0
 
+    def are_liked(self, rows: Table) -> Any:
+        """Of some of its rows. One without a rating is no dislike."""
+        if (at := self.find("rating")) is None:
+            return True
+        return ~(read_numbers(rows, at) < self.section.rating_threshold)
+
     def where(self, row: int, side: int) -> str:
         return self.rows.where(row, None if self.is_converted else self.endpoints[side])
 
@@ -102,6 +110,8 @@ class NodeSource(Source[NodeSection]):
     labels: Source[LabelSection] | None = None
     fitted: FittedColumns | None = None
     may_guess_label: bool = True
+    is_cut: bool = False  # Whether the graph is as of a date, and may lack a labelled node.
+    later_ids: pa.ChunkedArray | None = None  # Of the rows that a cut-off left out.
     notes: list[str] = field(default_factory=list)
 
 
@@ -122,6 +132,7 @@ class Sources:
     notes: list[str]
     bipartite_sets: "NodeTypes | None" = None  # Those that the nodes' own attribute marks.
     whole: EdgeSection | None = None  # If one file or object holds the nodes and all the edges.
+    as_of: Any = None
 
     def all_notes(self) -> list[str]:
         prefix = "{}: " * (len(self.nodes) > 1)
@@ -138,6 +149,7 @@ class Sources:
             {name: self.nodes[name].section for name in names},
             self.directed,
             self.repeated or "sum",
+            self.as_of,
         )
 
 

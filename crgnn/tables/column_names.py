@@ -84,6 +84,15 @@ def is_weight_name(name: str) -> bool:
     return "".join(words_of(name)) in ("weight", "weights", "edgeweight")
 
 
+def is_rating_name(name: str) -> bool:
+    stem = "".join(word for word in words_of(name) if word not in ("user", "review"))
+    return stem in ("rating", "ratings", "stars", "starrating")
+
+
+def is_time_name(name: str) -> bool:
+    return "".join(words_of(name)) in ("time", "timestamp", "ts", "date", "datetime", "unixtime")
+
+
 def is_link_name(name: str) -> bool:
     """Of a column that says whether a pair is an edge."""
     stem = "".join(word for word in words_of(name) if word not in ("is", "has"))

@@ -13,6 +13,7 @@ from crgnn.tables.table import TEXT, Table
 from crgnn.wording import option, quoted
 
 FORMATS = {"date": None, "day first": True, "month first": False}
+UNIX_TIMES = (315_532_800, 4_102_444_800)  # From 1980 to 2100, in seconds.
 _LATE_DAY = r"(?:1[3-9]|2\d|3[01])"  # It cannot be a month.
 _SHOWN_BY = {
     "day first": rf"^{_LATE_DAY}[/.-]\d\d?[/.-]",

@@ -132,7 +132,7 @@ def without_loops(pairs):
     ],
 )
 def test_the_ends_are_the_columns_that_share_ids(write, columns, header, ends):
-    found = read_pairs(saved(write, columns, header), weights=False)
+    found = read_pairs(saved(write, columns, header), weights=False, ratings=False)
     assert without_loops(found) == without_loops(pairs_of(columns, ends))
 
 

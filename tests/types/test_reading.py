@@ -24,7 +24,7 @@ EDGES = {("1", "1"): 1, ("1", "2"): 1, ("2", "2"): 1, ("3", "1"): 1}
         "film_id,user_id\n1,1\n2,1\n2,2\n1,3\n",
         "movie,person\n1,1\n2,1\n2,2\n1,3\n",
         "user_name,user_id,film_id\nann,1,1\nann,1,2\nann,2,2\nbo,3,1\n",
-        "stars,movieId,userId\n3,1,1\n2,2,1\n1,2,2\n1,1,3\n",
+        "price,movieId,userId\n3,1,1\n2,2,1\n1,2,2\n1,1,3\n",
     ],
 )
 def test_each_type_has_its_own_ids(write, text):

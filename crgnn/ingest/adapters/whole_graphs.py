@@ -29,6 +29,9 @@ _OF_TABLES = (
     "relation_column",
     "time_column",
     "is_edge_column",
+    "rating_column",
+    "rating_threshold",
+    "ignore_edge_columns",
 )
 
 

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from crgnn.tables import column_names as names
-from crgnn.tables.dates import names_a_time
+from crgnn.tables.dates import UNIX_TIMES, names_a_time
 from crgnn.tables.ids import occurrences, rows_with
 from crgnn.tables.numbers import is_missing, is_number
 from crgnn.tables.table import Table
@@ -19,7 +19,6 @@ _SAMPLED_ROWS, _TYPED_CELLS, _COMPARED_ROWS = 1_000, 50, 100_000
 _FEW_VALUES, _BYTES_A_PARENT = 10, 100
 _WHOLE = re.compile(r"[-+]?\d+(\.0|(\.\d+)?e\+\d+)?")
 _COMPACT_DATE = re.compile(r"(19|20)\d\d(0[1-9]|1[012])[0-3]\d")
-UNIX_TIMES = (315_532_800, 4_102_444_800)  # From 1980 to 2100, in seconds.
 
 
 class Flaw(Enum):

@@ -6,18 +6,18 @@ from functools import partial
 from crgnn.ingest.adapters.adjacency_lists import advice_on_uneven
 from crgnn.ingest.adapters.matrix_tables import looks_like_a_matrix
 from crgnn.ingest.file_formats import for_adjacency_lists
-from crgnn.ingest.guesses import cell_formats, endpoint_types
-from crgnn.ingest.guesses.column_evidence import FEWEST_ROWS, UNIX_TIMES, may_list_neighbours
+from crgnn.ingest.guesses import cell_formats, edge_data, endpoint_types
+from crgnn.ingest.guesses.column_evidence import FEWEST_ROWS, may_list_neighbours
 from crgnn.ingest.guesses.endpoints import find_endpoints
 from crgnn.ingest.guesses.headers import Columns, describe, edges_have_header, settle_header
-from crgnn.ingest.schema_sections import EdgeSection
-from crgnn.ingest.sources import NO, YES, EdgeSource
+from crgnn.ingest.schema_sections import IGNORE, EdgeSection
+from crgnn.ingest.sources import NO, YES, EdgeSource, Sources
 from crgnn.tables import column_names as names
 from crgnn.tables import dates, ids
 from crgnn.tables.file_sets import partitions_of
 from crgnn.tables.numbers import is_number
 from crgnn.tables.table import Table
-from crgnn.wording import listed, option, quoted
+from crgnn.wording import option, quoted
 
 _FIRST_ROWS, _SAMPLED_ROWS, _MOST_DRAWN = 100, 1 << 18, 10
 _NO_AND_YES = ["0", "0.0", "-1", "-1.0", *NO], ["1", "1.0", "+1", *YES]
@@ -25,12 +25,9 @@ _ROLES = {"is_edge": "0 means no edge in"}
 
 
 def infer(
-    source: EdgeSource,
-    known_nodes: Columns,
-    directed: bool,
-    is_one_of_several: bool,
-    notes: list[str],
+    source: EdgeSource, known_nodes: Columns, graph: Sources, is_one_of_several: bool
 ) -> None:
+    directed, notes = graph.directed, graph.notes
     if len(source.rows.columns) < 2:
         lines = source.rows.slice(0, _FIRST_ROWS).text(0).to_pylist()
         advice = advice_on_uneven([line.split() or [""] for line in lines]) if lines else ""
@@ -60,25 +57,44 @@ def infer(
     if is_one_of_several and given.source_column is None and pair[0] == 0:
         _check_is_no_node_table(table)
 
-    found = {"relation": _find_relations(table, given, pair), "time": source.find("time")}
-    found["is_edge"] = _find_non_edges(source, {*pair, *found.values()})
-    others = [at for at in range(len(table.columns)) if at not in (*pair, *found.values())]
-    # A column that gave way to the endpoints is no weight either.
-    later = [at for at in others if not moved or table.header or at > max(pair)]
+    _settle_other_columns(source, given, pair, moved, graph)
+
+
+def _settle_other_columns(
+    source: EdgeSource, given: EdgeSection, pair: tuple[int, int], moved: bool, graph: Sources
+) -> None:
+    """The times come first, so that no other guess sees a row after the cut-off."""
+    table, section, notes = source.rows, source.section, graph.notes
+    rest = [at for at in range(len(table.columns)) if at not in pair]
+    found = {"relation": _find_relations(table, given, pair)}
+    found["time"] = edge_data.settle_times(source, rest, graph.as_of, notes)
+    taken = {*found.values(), *map(table.find, given.named_columns())}
+    ratings = edge_data.settle_ratings(source, [at for at in rest if at not in taken], notes)
+    found["is_edge"] = _find_non_edges(source, {*pair, *found.values(), ratings})
+    others = [at for at in rest if at not in (*found.values(), ratings)]
+    # A column that gave way to the endpoints is no weight either, nor one beside ratings.
+    later = [
+        a for a in others if table.header or (ratings is None and (not moved or a > max(pair)))
+    ]
     found["weight"] = weights = _find_weights(source, later)
     for role, at in found.items():
         if at is not None:
             setattr(section, f"{role}_column", table.reference(at))
             notes.append(f"{_ROLES.get(role, role + 's')}: {quoted(table.names[at])}")
-    if ignored := [table.names[at] for at in others if at != weights]:
-        hint = f"; {option('weight_column')} names weights" * (
-            weights is None and given.weights is not False
-        )
-        hint += for_adjacency_lists() * (not moved and may_list_neighbours(table))
-        notes.append(f"ignored the edge columns {listed(ignored)}{hint}")
     section.weights = False if weights is None else None
-    guesses = {found["time"]: cell_formats.of_times, weights: cell_formats.of_numbers}
-    cell_formats.infer(source, {at: guess for at, guess in guesses.items() if at is not None})
+    cell_formats.infer(source, {} if weights is None else {weights: cell_formats.of_numbers})
+
+    # What was turned off is not summarised either, nor what may be further neighbours.
+    unread = [
+        at for at in others if given.ratings is False and names.is_rating_name(table.names[at])
+    ]
+    hint = f"; {option('weight_column')} names weights" * (weights is None)
+    if given.weights is False:
+        unread, hint = unread + _likely_weights(table, later), ""
+    if others and not moved and may_list_neighbours(table):
+        unread, hint = others, hint + for_adjacency_lists()
+    section.columns = {str(table.reference(at)): IGNORE for at in unread} | given.columns
+    edge_data.settle_columns(source, [at for at in others if at != weights], hint, notes)
 
 
 def _endpoint_flags() -> str:
@@ -174,12 +190,16 @@ def _find_weights(source: EdgeSource, others: list[int]) -> int | None:
     was_unweighted = source.earlier.get("weights") is False and section.weights is None
     if section.weight_column is not None or section.weights is False or was_unweighted:
         return source.find("weight")
+    return next(iter(_likely_weights(table, others)), None)
+
+
+def _likely_weights(table: Table, others: list[int]) -> list[int]:
     if table.header:
-        return next((at for at in others if names.is_weight_name(table.names[at])), None)
+        return [at for at in others if names.is_weight_name(table.names[at])]
     # With no names to go by: the only other column, unless it holds words or SNAP's timestamps.
     samples = {at: table.slice(0, _FIRST_ROWS).text(at).to_pylist() for at in others}
     if len(filled := [at for at, cells in samples.items() if any(cells)]) != 1:
-        return None
+        return []
     cells = samples[filled[0]]
-    times = all(cell.isdecimal() and float(cell) > UNIX_TIMES[0] for cell in cells)
-    return filled[0] if 2 * sum(map(is_number, cells)) >= len(cells) and not times else None
+    times = all(cell.isdecimal() and float(cell) > dates.UNIX_TIMES[0] for cell in cells)
+    return filled if 2 * sum(map(is_number, cells)) >= len(cells) and not times else []

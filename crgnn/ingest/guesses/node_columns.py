@@ -65,6 +65,7 @@ def infer(source: NodeSource, find_references: Callable[[], Columns], notes: lis
     reserved = {
         *keys,
         *id_columns.id_like_columns(source),
+        *(() if section.time_column is None else [table.find(section.time_column)]),
         *(source.numbered.marks if source.numbered else ()),
     }
     kinds, label, left_out = _roles(source, named, reserved)

@@ -13,16 +13,27 @@ import pyarrow as pa
 import scipy.sparse as sp
 
 from crgnn.features.node_table import NodeTable
-from crgnn.graph import EdgeTimes, Graph
-from crgnn.ingest.contents import Contents, EdgeChunk, NodeSet
+from crgnn.graph import EdgeRows, Graph
+from crgnn.graph.relations import EdgeChunk
+from crgnn.ingest.contents import Contents, NodeSet
 from crgnn.ingest.feature_matrix import FeatureMatrix
 from crgnn.ingest.labels import Labels
 from crgnn.ingest.prepare.edge_files import write_edges
 from crgnn.ingest.prepare.node_files import NodeWriter
 from crgnn.ingest.prepare.workspace import Workspace
 from crgnn.io.files import checksum_of
-from crgnn.io.prepared.manifest import LABELS, TIMES, Manifest, StoredSets, shard_name
+from crgnn.io.prepared.manifest import (
+    LABELS,
+    NODE_TIMES,
+    Manifest,
+    StoredRows,
+    StoredSets,
+    rows_name,
+    shard_name,
+)
 from crgnn.runtime.progress import counting
+
+_ROWS_A_BATCH = 1 << 16
 
 
 def write_files(contents: Contents, folder: Path, shards: int, workspace: Workspace) -> Manifest:
@@ -36,8 +47,11 @@ def write_files(contents: Contents, folder: Path, shards: int, workspace: Worksp
             writers[name] = NodeWriter(own, workspace)
     sizes = (own.width * contents.types[n].count for n, own in writers.items() if not own.is_sparse)
     workspace.require_disk(4 * sum(sizes))
-    if contents.times:
-        workspace.staged("times", map(_times_table, contents.times)).rename(folder / TIMES)
+    workspace.require_disk(sum(own.table.nbytes for own in contents.rows))
+    stored_rows = [_write_rows(own, folder / rows_name(at)) for at, own in enumerate(contents.rows)]
+    contents.rows = ()  # Their working files make room for the sort.
+    if contents.node_times is not None:
+        np.save(folder / NODE_TIMES, contents.node_times)
     edges = write_edges(contents, nodes, folder, shards, workspace)
     types, first = [], 0
     for at, (name, own) in enumerate(contents.types.items()):
@@ -66,6 +80,7 @@ def write_files(contents: Contents, folder: Path, shards: int, workspace: Worksp
         sizes={},
         checksums={},
         schema=contents.schema,
+        rows=stored_rows,
     )
     return _sealed(manifest, folder)
 
@@ -102,7 +117,8 @@ def contents_of(graph: Graph) -> Contents:
         directed=bool(graph.directed),
         repeated="max",
         relations=[own.key for own in relations],
-        times=graph.edge_times and iter([graph.edge_times]),
+        rows=graph.edge_rows,
+        node_times=graph.node_times,
         labels=None if graph.labels is None else Labels(*labels),
         split=graph.split,
         bipartite_sets=graph.bipartite_sets,
@@ -111,8 +127,11 @@ def contents_of(graph: Graph) -> Contents:
     )
 
 
-def _times_table(timed: EdgeTimes) -> pa.Table:
-    return pa.table([*timed.pairs.astype(np.int32), timed.times], ["source", "target", "times"])
+def _write_rows(rows: EdgeRows, path: Path) -> StoredRows:
+    with pa.ipc.new_file(str(path), rows.table.schema) as file:
+        for chunk in rows.chunks(_ROWS_A_BATCH):  # The digest must not follow the tables' chunks.
+            file.write_table(chunk.table.take(np.arange(len(chunk))).combine_chunks())
+    return StoredRows(rows.key, rows.has_dates, rows.of_keys)
 
 
 def _write_labels(contents: Contents, path: Path) -> None:

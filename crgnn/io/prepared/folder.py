@@ -14,16 +14,19 @@ import scipy.sparse as sp
 
 from crgnn.features.kinds import Kind
 from crgnn.features.table_encoder import TableEncoder
-from crgnn.graph import EdgeTimes, Split
+from crgnn.graph import EdgeRows, EdgeTimes, Split
+from crgnn.graph.edge_rows import times_among
 from crgnn.graph.stored_edges import Rows, StoredEdges
 from crgnn.io.files import checksum_of
 from crgnn.io.prepared.manifest import (
     LABELS,
     MANIFEST,
+    NODE_TIMES,
     REMEDY,
     TIMES,
     Manifest,
     StoredTable,
+    rows_name,
     shard_name,
     shards_of,
 )
@@ -171,9 +174,25 @@ class Folder:
             "split": Split(*map(found.pop, Split._fields)) if "train" in found else None
         }
 
+    def edge_rows(self) -> tuple[EdgeRows, ...]:
+        found = []
+        for at, own in enumerate(self.manifest.rows):
+            with self.opening(rows_name(at)) as path:
+                table = pa.ipc.open_file(pa.memory_map(str(path))).read_all()
+            found.append(EdgeRows(own.key, table, own.has_dates, own.of_keys))
+        return tuple(found)
+
+    def node_times(self) -> np.ndarray | None:
+        if not self.has(NODE_TIMES):
+            return None
+        with self.opening(NODE_TIMES) as path:
+            return np.load(path, mmap_mode="r")
+
     def edge_times(self) -> EdgeTimes | None:
         if not self.has(TIMES):
-            return None
+            timed = [own for own in self.edge_rows() if own.is_timed]
+            self.run.require_memory(f"reading the times of {self.path}", 40 * sum(map(len, timed)))
+            return times_among(timed)
         with self.opening(TIMES) as path, pyarrow.parquet.ParquetFile(path) as file:
             self.run.require_memory(f"reading {path}", 40 * file.metadata.num_rows)
             *pairs, times = (column.to_numpy() for column in file.read().columns)

@@ -17,15 +17,21 @@ from crgnn.tables.file_sets import is_path, names_files
 
 FORMAT = 2
 MANIFEST, UNFINISHED = "crgnn-graph.json", "_unfinished"
-LABELS, TIMES = "labels.npz", "times.parquet"
+LABELS, NODE_TIMES = "labels.npz", "node-times.npy"
+TIMES = "times.parquet"  # Of the edges, in folders that have no rows.
 REMEDY = "run crgnn prepare again"
 _VERSION = "crgnn_prepared_format"
 _SHARD = re.compile(r"shard-\d{4}")
+_ROWS = re.compile(r"rows-\d+\.arrow")
 _IN_A_SHARD = re.compile(r"(edges|features-\d+)\.\w+\.npy|ids-\d+\.arrow|cells-\d+\.parquet")
 
 
 def shard_name(shard: int) -> str:
     return f"shard-{shard:04d}"
+
+
+def rows_name(relation: int) -> str:
+    return f"rows-{relation}.arrow"
 
 
 def shards_of(rank: int, workers: int, shards: int) -> range:
@@ -37,7 +43,9 @@ def is_part_of_a_graph(path: Path) -> bool:
     first, *rest = path.parts
     if _SHARD.fullmatch(first):
         return not rest or bool(_IN_A_SHARD.fullmatch("/".join(rest)))
-    return first in (MANIFEST, UNFINISHED, LABELS, TIMES)
+    return first in (MANIFEST, UNFINISHED, LABELS, TIMES, NODE_TIMES) or bool(
+        _ROWS.fullmatch(first)
+    )
 
 
 def prepared_folder(source: Any) -> Path | None:
@@ -97,6 +105,15 @@ class StoredSets:
 
 
 @dataclass(frozen=True)
+class StoredRows:
+    """As the fields of `EdgeRows`."""
+
+    key: tuple[str, str, str]
+    has_dates: bool
+    of_keys: bool
+
+
+@dataclass(frozen=True)
 class Manifest:
     digest: str  # Of the edges, features and ids.
     bounds: list[int]  # The first node of each shard, and then the number of nodes.
@@ -114,6 +131,7 @@ class Manifest:
     sizes: dict[str, int]  # The bytes of every other file,
     checksums: dict[str, int]  # and its CRC-32.
     schema: dict[str, Any] | None = None  # How the graph was read. Format 1 has none.
+    rows: list[StoredRows] = field(default_factory=list)
 
     def write(self, folder: Path) -> None:
         with atomic_write(folder / MANIFEST) as file:

@@ -40,6 +40,7 @@ def open_prepared(path: Path, run: Run = PLAIN_RUN) -> Graph:
         relations=Lazy(_between, sets, topology) if sets else Lazy(_relations, folder),
         bipartite_sets=sets,
         edge_times=Lazy(folder.edge_times),
+        node_times=Lazy(folder.node_times),
         **{
             name: Lazy(_item, labels, name) for name in ("labels", "classes", "label_sets", "split")
         },
@@ -79,7 +80,7 @@ def _graph(folder: Folder, topology: Topology, ids: Any, **others: Any) -> Graph
     data = {name: _node_data(folder, at, topology.is_stored) for at, name in enumerate(types.names)}
     for name in ("label_column", "notes", "notes_on_edges", "schema"):
         others[name] = getattr(manifest, name)
-    return Graph.from_parts(topology, types, data, ids, **others)
+    return Graph.from_parts(topology, types, data, ids, edge_rows=Lazy(folder.edge_rows), **others)
 
 
 def _node_data(folder: Folder, at: int, in_files: bool) -> NodeData:

@@ -1,0 +1,146 @@
+"""What an edge table says beside its endpoints: times, ratings, and columns to summarise."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from crgnn.features.kinds import USED_KINDS, Kind
+from crgnn.ingest import cutoff, edge_values
+from crgnn.ingest.guesses import cell_formats
+from crgnn.ingest.guesses.column_kinds import kind_of
+from crgnn.ingest.schema_sections import IGNORE
+from crgnn.ingest.sources import EdgeSource
+from crgnn.tables import column_names as names
+from crgnn.tables.numbers import read_numbers
+from crgnn.tables.table import Table, folded
+from crgnn.wording import counted, listed, option, quoted
+
+_FORMATS = {Kind.NUMBER: cell_formats.of_numbers, Kind.DATE: cell_formats.of_dates}
+_FEWEST_COUNTED = 10  # Rows. Fewer may be 1, 2, 3 by chance.
+
+
+def settle_times(source: EdgeSource, others: list[int], as_of: Any, notes: list[str]) -> int | None:
+    at = source.find("time")
+    if at is None and as_of is not None:
+        at = _find_times(source, others)
+    if at is not None:
+        source.section.time_column = source.rows.reference(at)
+        cell_formats.infer(source, {at: cell_formats.of_times})
+        if as_of is not None:
+            cutoff.drop_later_rows(source, as_of, notes)
+    return at
+
+
+def _find_times(source: EdgeSource, others: list[int]) -> int | None:
+    """For a cut-off, if no column was named: the only one that plainly holds times."""
+    table = source.rows
+    found = [at for at in others if kind_of(table, at, wanted=False) is Kind.DATE]
+    found = found or [at for at in others if names.is_time_name(table.names[at])]
+    if len(found) > 1:
+        raise ValueError(
+            f"{table.source} has times in {listed([table.names[at] for at in found])}: say which "
+            f"of them {option('as_of')} is about with {option('time_column')}"
+        )
+    return found[0] if found else None
+
+
+def _find_ratings(source: EdgeSource, others: list[int]) -> int | None:
+    table, section = source.rows, source.section
+    if section.rating_column is not None or section.ratings is False or source.is_settled:
+        return source.find("rating")
+    ignored = {*map(table.find, section.ignore_edge_columns), *map(table.find, section.columns)}
+    named = (at for at in others if names.is_rating_name(table.names[at]) and at not in ignored)
+    return next((at for at in named if kind_of(table, at, wanted=True) is Kind.NUMBER), None)
+
+
+def settle_ratings(source: EdgeSource, others: list[int], notes: list[str]) -> int | None:
+    section = source.section
+    if (at := _find_ratings(source, others)) is None:
+        section.refuse(["rating_threshold"], f"needs {option('rating_column')}")
+        return None
+    section.rating_column = source.rows.reference(at)
+    cell_formats.infer(source, {at: cell_formats.of_numbers})
+    if section.rating_threshold is None:
+        section.rating_threshold = source.earlier.get("rating_threshold")
+    if section.rating_threshold is None:
+        section.rating_threshold = _above_the_middle(source.rows, at)
+    likes = sum(int(source.are_liked(own).sum()) for _, own in source.rows.chunks())
+    notes.append(
+        f"ratings: {quoted(source.rows.names[at])}; {counted(likes, 'like')} of at least "
+        f"{section.rating_threshold:g}, and {counted(len(source.rows) - likes, 'dislike')}, which "
+        f"make no edge; {option('rating_threshold')} changes that"
+    )
+    return at
+
+
+def _above_the_middle(table: Table, at: int) -> float:
+    """Of a scale that is signed, or else starts at 0 or at one star."""
+    lowest, highest, step = math.inf, -math.inf, 1.0
+    for ratings in _ratings(table, at):
+        lowest, highest = ratings.min(initial=lowest), ratings.max(initial=highest)
+        step = next((own for own in (1, 0.5) if own <= step and not (ratings % own).any()), 0)
+    start = 1 if lowest > 0 and highest > 1 else 0
+    middle = 0.0 if lowest < 0 else (start + max(highest, 0)) / 2
+    return float(step * (middle // step + 1) if step else middle)
+
+
+def _ratings(table: Table, at: int) -> Iterator[np.ndarray]:
+    for _, chunk in table.chunks():
+        ratings = read_numbers(chunk, at, f"; {option('ratings', False)} ignores the ratings")
+        yield ratings[~np.isnan(ratings)]
+
+
+def settle_columns(source: EdgeSource, others: list[int], hint: str, notes: list[str]) -> None:
+    """Fills in the kind of each of the `others`. A saved model reads those that it read."""
+    table, section = source.rows, source.section
+    stated = {table.find(column): word for column, word in section.columns.items()}
+    stated |= dict.fromkeys(map(table.find, section.ignore_edge_columns), IGNORE)
+    before = {folded(name): word for name, word in source.earlier.get("columns", {}).items()}
+    words, left_out = {}, defaultdict[str, list[str]](list)
+    for at in others:
+        word, why = stated.get(at), "as asked"
+        if word is None and section.edge_columns is False:
+            word = IGNORE
+        elif word is None and source.is_settled:
+            word, why = before.get(folded(str(table.reference(at))), IGNORE), "not read before"
+        elif word is None:
+            word, why = _guess(source, at)
+        if (kind := USED_KINDS.get(word)) in _FORMATS:
+            cell_formats.infer(source, {at: _FORMATS[kind]})
+        words[str(table.reference(at))] = word
+        left_out[why] += [table.names[at]] * (word == IGNORE)
+    section.columns, section.ignore_edge_columns = words, []
+    if used := [table.names[at] for at in edge_values.kinds_of(source) if at in others]:
+        notes.append(f"edge columns: {listed(used)}{hint}")
+    notes += [
+        f"ignored the edge columns {listed(own)}: {why}{hint * (not used)}"
+        for why, own in left_out.items()
+        if own
+    ]
+
+
+def _guess(source: EdgeSource, at: int) -> tuple[str, str]:
+    """The column's word in the schema, and why it is ignored if it is."""
+    table, name = source.rows, source.rows.names[at]
+    kind = kind_of(table, at, wanted=False)
+    if table.header and names.is_plain_label_name(name, table.names):
+        return IGNORE, "may be labels"
+    is_numbered = table.header and names.is_row_number_name(table.header[at])
+    if is_numbered or (len(table) >= _FEWEST_COUNTED and table.counts_rows(at)):
+        return IGNORE, "row numbers"
+    if kind not in edge_values.KINDS:
+        return (
+            IGNORE,
+            f"{kind.value} cannot be summarised" if kind in USED_KINDS.values() else kind.value,
+        )
+    try:  # Nobody asked for the column, so a bad cell must not stop the run.
+        if kind in _FORMATS:
+            cell_formats.infer(source, {at: _FORMATS[kind]})
+            for _, chunk in source.rows.chunks():
+                edge_values.read_column(chunk, at, kind)
+    except ValueError as error:
+        return IGNORE, str(error).partition("; correct it")[0]
+    return kind.name.lower(), ""

@@ -1,0 +1,138 @@
+"""A graph keeps the rows of its edge tables: their times, ratings and other columns."""
+
+from datetime import date
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import crgnn
+from tests.prepared.conftest import assert_same_graph
+
+
+def pairs_of(graph):
+    sources, targets = graph.ids[graph.edge_index.numpy()]
+    return set(zip(sources.tolist(), targets.tolist(), strict=True))
+
+
+def assert_same_rows(found, wanted):
+    assert_same_graph(found, wanted)
+    assert [own.key for own in found.edge_rows] == [own.key for own in wanted.edge_rows]
+    for ours, theirs in zip(found.edge_rows, wanted.edge_rows, strict=True):
+        pd.testing.assert_frame_equal(ours.table.to_pandas(), theirs.table.to_pandas())
+
+
+def test_the_rows_are_kept_as_the_table_has_them(write, payments):
+    more = payments.assign(label=0, payment_id=payments.index + 900, fee=["1.5", "x"] + ["2"] * 598)
+    graph = crgnn.load(write("p.csv", more.to_csv(index=False)), time_column="when")
+    (rows,) = graph.edge_rows
+    assert graph.ids[rows.sources].tolist() == payments["payer"].tolist()
+    assert graph.ids[rows.targets].tolist() == payments["payee"].tolist()
+    assert rows.times.tolist() == payments["when"].to_numpy().astype("M8[s]").astype(int).tolist()
+    assert rows.columns.to_pydict() == payments[["amount", "channel"]].to_dict("list")
+    assert "edge columns: 'amount', 'channel'" in graph.summary
+    for line in ("'label': may be labels", "'payment_id': a name or an id", "'x' is not a number"):
+        assert line in graph.summary
+
+
+@pytest.mark.parametrize(
+    ("options", "names"),
+    [
+        ({}, ["amount", "channel", "when"]),
+        ({"ignore_edge_columns": "amount"}, ["channel", "when"]),
+        ({"weight_column": "amount", "time_column": "when"}, ["channel", "amount"]),
+        ({"edge_columns": False, "time_column": "when"}, []),
+    ],
+)
+def test_flags_and_the_printed_schema_choose_the_columns(payments, options, names):
+    graph = crgnn.load(payments, **options)
+    assert graph.edge_rows[0].columns.column_names == names
+    assert_same_rows(crgnn.load(crgnn.infer_schema(payments, **options)), graph)
+
+
+def test_a_bare_edge_list_keeps_no_rows(payments):
+    assert crgnn.load(payments.iloc[:, :3], weight_column="amount").edge_rows == ()
+
+
+@pytest.mark.parametrize(
+    ("ratings", "threshold"),
+    [
+        ([1, 3, 4, 5], 4),
+        ([0.5, 3, 3.5, 5], 3.5),
+        ([-10, -1, 1, 10], 1),
+        ([-1, 0, 1, 1], 1),
+        ([0, 0, 1, 1], 1),
+        ([1, 5, 6, 10], 6),
+    ],
+)
+def test_a_dislike_is_a_row_but_no_edge(write, ratings, threshold):
+    table = pd.DataFrame({"user": [*"abcd"], "film": [*"wxyz"], "Rating": ratings})
+    graph = crgnn.load(write("r.csv", table.to_csv(index=False)), directed=True)
+    assert pairs_of(graph) == {("c", "y"), ("d", "z")}
+    assert (graph.num_nodes, graph.weighted) == (8, False)
+    assert graph.edge_rows[0].liked.tolist() == [False, False, True, True]
+    assert f"2 likes of at least {threshold}," in graph.summary
+    assert crgnn.infer_schema("r.csv")["edges"][0]["rating_threshold"] == threshold
+    assert crgnn.load("r.csv", rating_threshold=ratings[1]).num_edges == 3 + (
+        ratings[1] == ratings[0]
+    )
+    assert crgnn.load("r.csv", ratings=False).num_edges == 4
+
+
+def test_a_saved_model_keeps_the_threshold_and_takes_up_no_ratings(payments):
+    table = payments[["payer", "payee"]].assign(rating=payments.index % 5 + 1)
+    fit = crgnn.Embedder(dim=8, epochs=0).fit
+    rated, unrated = fit(crgnn.load(table, rating_threshold=2)), fit(crgnn.load(table.iloc[:, :2]))
+    assert crgnn.load(table, from_model=rated).edge_rows[0].liked.sum() == 480
+    assert crgnn.load(table, from_model=unrated).edge_rows == ()
+
+
+@pytest.mark.parametrize("moment", ["2024-02-20", date(2024, 2, 20), "2024-02-20T01:00+01:00"])
+def test_as_of_gives_the_graph_of_the_earlier_rows(payments, moment):
+    earlier = crgnn.load(payments[payments["when"] <= "2024-02-20"], time_column="when")
+    assert earlier.num_nodes == 50
+    assert_same_rows(crgnn.load(payments, as_of=moment), earlier)
+    same_nodes = crgnn.load(payments, time_column="when").as_of(moment)
+    assert (same_nodes.num_nodes, pairs_of(same_nodes)) == (60, pairs_of(earlier))
+
+
+def test_a_prepared_folder_keeps_the_rows_and_has_its_past(write, payments):
+    path = write("p.csv", payments.to_csv(index=False))
+    options = {"time_column": "when", "relation_column": "channel"}
+    assert_same_rows(crgnn.prepare(path, "all", shards=2, **options), crgnn.load(path, **options))
+    wanted = crgnn.load(path, as_of="2024-02-20", **options)
+    assert_same_rows(crgnn.load("all", as_of="2024-02-20"), wanted)
+    assert_same_rows(crgnn.prepare(path, "then", shards=2, as_of="2024-02-20", **options), wanted)
+
+
+def test_labels_of_later_nodes_wait(payments):
+    labels = pd.DataFrame({"id": ["a1", "a2", "a55"], "label": ["x", "y", "y"]})
+    assert (crgnn.load(payments, labels=labels, as_of="2024-02-20").labels >= 0).sum() == 2
+
+
+@pytest.mark.parametrize(
+    ("change", "moment", "cause"),
+    [
+        (lambda t: t.drop(columns="when"), "2024-02-20", "needs a table with times"),
+        (lambda t: t.assign(settled=t["when"]), "2024-02-20", "time_column"),
+        (lambda t: t.drop(columns="when").assign(time=t.index % 9), "2024-02-20", "give a number"),
+        (lambda t: t, "02/03/2024", "such as 2024-01-31"),
+        (lambda t: t, 2024, "every row"),
+    ],
+)
+def test_a_cutoff_that_means_nothing_stops(payments, change, moment, cause):
+    with pytest.raises(ValueError, match=cause):
+        crgnn.load(change(payments), as_of=moment)
+
+
+def test_a_dated_node_is_an_event_of_the_nodes_that_it_refers_to():
+    orders = {"id": [1, 2, 3], "buyer": [*"aab"], "total": [5, 7, 9], "day": [10, 30, 20]}
+    lines = pd.DataFrame({"order": [1, 2, 3], "item": [*"xyx"]})
+    section = {"table": pd.DataFrame(orders), "keys": {"buyer": "person"}, "time_column": "day"}
+    schema = {"nodes": {"order": section}, "edges": [{"table": lines, "types": ["order", "item"]}]}
+    graph = crgnn.load(schema, as_of=20)
+    assert graph.ids.tolist() == [1, 3, "x", "a", "b"]
+    assert graph.node_times.tolist() == [10, 20, -np.inf, -np.inf, -np.inf]
+    bought = graph.edge_rows[1]
+    assert (bought.times.tolist(), bought.columns.to_pydict()) == ([10, 20], {"total": [5, 9]})
+    assert graph.as_of(10).num_edges == 3
