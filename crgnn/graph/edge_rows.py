@@ -9,9 +9,10 @@ from typing import Any, Self
 import numpy as np
 import pyarrow as pa
 
-from crgnn.graph.relations import EdgeChunk, EdgeTimes, relation_in_words
-from crgnn.wording import option
+from crgnn.graph.relations import EdgeChunk, EdgeTimes, places_by_number, relation_in_words
+from crgnn.wording import ONE_TYPE, UNNAMED, option
 
+PLAIN = ONE_TYPE, UNNAMED, ONE_TYPE  # The key of a plain graph's only relation.
 COLUMN = ":"  # Before the name of a user's column, which may be "source" or "time" too.
 Moment = float | str | date | np.datetime64
 
@@ -27,6 +28,13 @@ class EdgeRows:
     table: pa.Table
     has_dates: bool = False  # Whether the times are seconds since 1970.
     of_keys: bool = False  # Whether each row is its source's own, in a node table.
+
+    @classmethod
+    def of(cls, key: tuple[str, str, str], sources: Any, targets: Any, weights: Any = None) -> Self:
+        """Rows that hold nothing but edges."""
+        cells = {"source": np.asarray(sources, np.int32), "target": np.asarray(targets, np.int32)}
+        cells |= {} if weights is None else {"weight": np.asarray(weights, np.float32)}
+        return cls(key, pa.table(cells))
 
     def __len__(self) -> int:
         return len(self.table)
@@ -97,6 +105,14 @@ class EdgeRows:
         pair = numbers[self.sources], numbers[self.targets]
         table = self.table.set_column(0, "source", [pair[0]]).set_column(1, "target", [pair[1]])
         return replace(self, table=table).take(np.minimum(*pair) >= 0)
+
+
+def bare_rows(edges: EdgeChunk, keys: list[tuple[str, str, str]]) -> tuple[EdgeRows, ...]:
+    every = EdgeRows.of(PLAIN, *edges[:3])
+    if edges.relations is None:
+        return (every,)
+    groups = places_by_number(edges.relations, len(keys))
+    return tuple(replace(every.take(own), key=key) for key, own in zip(keys, groups, strict=True))
 
 
 def edges_among(rows: Sequence[EdgeRows]) -> EdgeChunk:

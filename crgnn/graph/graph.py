@@ -15,7 +15,7 @@ from torch import Tensor
 
 from crgnn.graph.array_checks import checked_edges, checked_features, checked_ids, from_torch
 from crgnn.graph.csr import among
-from crgnn.graph.edge_rows import EdgeRows, Moment, as_time, edges_among, times_among
+from crgnn.graph.edge_rows import PLAIN, EdgeRows, Moment, as_time, edges_among, times_among
 from crgnn.graph.lazy import Lazy, MaybeLazy
 from crgnn.graph.matrices import Matrix, as_operand
 from crgnn.graph.memory_topology import MemoryTopology
@@ -26,7 +26,7 @@ from crgnn.graph.relations import EdgeTimes, Relation, merged_edges, relation_in
 from crgnn.graph.topology import Topology
 from crgnn.ops import SparseMatrix
 from crgnn.runtime.run import Run
-from crgnn.wording import ONE_TYPE, UNNAMED, abridged, counted, option, quoted
+from crgnn.wording import abridged, counted, option, quoted
 
 AnyGraph = TypeVar("AnyGraph", bound="Graph")
 
@@ -253,7 +253,7 @@ class Graph:
             A graph whose edges are merged from them, by the rule that this one's were.
         """
         keys, sets = [own.key for own in rows], self.bipartite_sets
-        keys = [] if keys == [(ONE_TYPE, UNNAMED, ONE_TYPE)] else keys
+        keys = [] if keys == [PLAIN] else keys
         rule = (self.schema or {}).get("repeated") or "sum"
         given = edges_among(rows), keys, sets, self.num_nodes, self.directed, rule
         incoming, relations, notes = merged_edges(*given)

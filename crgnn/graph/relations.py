@@ -104,10 +104,15 @@ def merged_edges(
     return incoming, relations, notes
 
 
+def places_by_number(numbers: np.ndarray, count: int) -> list[np.ndarray]:
+    """Where each of the numbers from 0 to `count` − 1 stands, in order."""
+    sizes = np.bincount(numbers, minlength=count)
+    return np.split(numbers.argsort(kind="stable"), sizes.cumsum())[:count]
+
+
 def _by_relation(edges: EdgeChunk, relations: int, count: int) -> Iterator[sp.coo_array]:
     if edges.relations is None:
         return
     weights = np.ones(len(edges.sources), np.float32) if edges.weights is None else edges.weights
-    sizes = np.bincount(edges.relations, minlength=relations)
-    for own in np.split(edges.relations.argsort(kind="stable"), sizes.cumsum()):
+    for own in places_by_number(edges.relations, relations):
         yield sp.coo_array((weights[own], (edges.sources[own], edges.targets[own])), (count, count))

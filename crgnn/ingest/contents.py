@@ -16,7 +16,7 @@ import scipy.sparse as sp
 from crgnn.features.kinds import Kind
 from crgnn.features.node_table import NodeTable
 from crgnn.graph import EdgeRows, Graph, MemoryTopology, NodeData, NodeTypes, Relation, Split
-from crgnn.graph.edge_rows import times_among
+from crgnn.graph.edge_rows import bare_rows, times_among
 from crgnn.graph.lazy import Lazy
 from crgnn.graph.merging import may_hold_sums
 from crgnn.graph.node_types import joined_ids
@@ -67,7 +67,7 @@ def graph_in_memory(contents: Contents, run: Run) -> Graph:
     edges = EdgeChunk(*map(_joined, zip(*contents.edges, strict=True)))
     given = edges, contents.relations, contents.bipartite_sets, count, directed
     incoming, relations, merged = merged_edges(*given, contents.repeated or "sum")
-    is_open = not contents.repeated and may_hold_sums(incoming, len(edges.sources), directed)
+    has_repeats = may_hold_sums(incoming, len(edges.sources), directed)
     return Graph.from_parts(
         MemoryTopology(incoming, directed),
         types,
@@ -79,14 +79,15 @@ def graph_in_memory(contents: Contents, run: Run) -> Graph:
         label_sets=labels and labels.sets,
         split=contents.split,
         relations=relations,
-        edge_rows=contents.rows,
+        edge_rows=contents.rows
+        or (Lazy(bare_rows, edges, contents.relations) if has_repeats else ()),
         edge_times=Lazy(times_among, contents.rows),
         node_times=contents.node_times,
         bipartite_sets=contents.bipartite_sets,
         notes=contents.notes,
         notes_on_edges=merged,
         schema=contents.schema,
-        unsummed=partial(_largest_of, *given) if is_open else None,
+        unsummed=partial(_largest_of, *given) if has_repeats and not contents.repeated else None,
     )
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from crgnn.ingest import edge_values
+from crgnn.features.kinds import Kind
 from crgnn.ingest.guesses.node_columns import kinds_of
 from crgnn.ingest.schema_sections import EdgeSection
 from crgnn.ingest.sources import EdgeSource, NodeSource, ids_of
@@ -38,7 +38,9 @@ def edges_of(type_name: str, nodes: NodeSource) -> Iterator[EdgeSource]:
 def _with_own_columns(edges: EdgeSource, nodes: NodeSource, rows: np.ndarray) -> EdgeSource:
     """A dated row is an event, such as an order, so its key's edge gets its time and columns."""
     own, section = nodes.rows, edges.section
-    kinds = {at: k for at, k in kinds_of(own, nodes.section).items() if k in edge_values.KINDS}
+    # A second date, such as that of a return, may lie after the row's own.
+    kinds = kinds_of(own, nodes.section)
+    kinds = {at: kind for at, kind in kinds.items() if kind in (Kind.NUMBER, Kind.CATEGORY)}
     kept = [own.find(nodes.section.time_column or ""), *kinds]
     names = [own.names[at] for at in kept]
     pair = edges.rows.columns

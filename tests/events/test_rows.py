@@ -50,8 +50,10 @@ def test_flags_and_the_printed_schema_choose_the_columns(payments, options, name
     assert_same_rows(crgnn.load(crgnn.infer_schema(payments, **options)), graph)
 
 
-def test_a_bare_edge_list_keeps_no_rows(payments):
-    assert crgnn.load(payments.iloc[:, :3], weight_column="amount").edge_rows == ()
+def test_a_bare_edge_list_keeps_its_rows_only_if_some_repeat(payments):
+    bare = payments.iloc[:, :3].query("payer != payee").drop_duplicates(["payer", "payee"])
+    assert crgnn.load(bare, weight_column="amount", directed=True).edge_rows == ()
+    assert len(crgnn.load(payments.iloc[:, :2]).edge_rows[0]) == len(payments)
 
 
 @pytest.mark.parametrize(
@@ -81,10 +83,10 @@ def test_a_dislike_is_a_row_but_no_edge(write, ratings, threshold):
 
 def test_a_saved_model_keeps_the_threshold_and_takes_up_no_ratings(payments):
     table = payments[["payer", "payee"]].assign(rating=payments.index % 5 + 1)
-    fit = crgnn.Embedder(dim=8, epochs=0).fit
-    rated, unrated = fit(crgnn.load(table, rating_threshold=2)), fit(crgnn.load(table.iloc[:, :2]))
+    graphs = crgnn.load(table, rating_threshold=2), crgnn.load(table.iloc[:, :2])
+    rated, unrated = (crgnn.Embedder(dim=8, epochs=0).fit(graph) for graph in graphs)
     assert crgnn.load(table, from_model=rated).edge_rows[0].liked.sum() == 480
-    assert crgnn.load(table, from_model=unrated).edge_rows == ()
+    assert crgnn.load(table, from_model=unrated).edge_rows[0].liked is None
 
 
 @pytest.mark.parametrize("moment", ["2024-02-20", date(2024, 2, 20), "2024-02-20T01:00+01:00"])

@@ -34,7 +34,7 @@ def test_a_users_file_stays_whatever_its_name(name, was_prepared):
     assert held() == before
 
 
-@pytest.mark.parametrize("source", ["p", "p/times.parquet"])
+@pytest.mark.parametrize("source", ["p", "p/rows-0.arrow"])
 def test_a_folder_that_holds_the_input_stays(source):
     crgnn.prepare(EDGES.assign(at=[1, 2, 3]), "p", time_column="at")
     before = held()

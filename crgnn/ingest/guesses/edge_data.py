@@ -131,6 +131,8 @@ def _guess(source: EdgeSource, at: int) -> tuple[str, str]:
     is_numbered = table.header and names.is_row_number_name(table.header[at])
     if is_numbered or (len(table) >= _FEWEST_COUNTED and table.counts_rows(at)):
         return IGNORE, "row numbers"
+    if kind is Kind.DATE and source.find("time") is not None:
+        return IGNORE, "a second date may lie after the row's own"
     if kind not in edge_values.KINDS:
         return (
             IGNORE,
