@@ -29,6 +29,7 @@ nav:
       - files.md
       - types.md
       - schemas.md
+      - databases.md
       - usage.md
       - large.md
       - prepared.md

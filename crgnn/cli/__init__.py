@@ -21,6 +21,7 @@ from crgnn.cli.schema import schema
 from crgnn.cli.shortage import needing_memory
 from crgnn.cli.similar import similar
 from crgnn.cli.streams import outliving_readers
+from crgnn.tables.databases.urls import passwords_apart
 from crgnn.wording import spelling_options
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
@@ -64,7 +65,7 @@ def main() -> None:
         on_sigterm = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
         try:
             words = sys.argv[1:] or ["--help"]
-            with needing_memory(f"running crgnn {words[0]}"):
+            with passwords_apart(words) as words, needing_memory(f"running crgnn {words[0]}"):
                 status = app(words, prog_name="crgnn", standalone_mode=False)
             check_printed()
         except typer.TyperException as error:  # A wrong flag: one line, in place of Typer's panel.

@@ -119,7 +119,8 @@ class RunFlags:
         list[str],
         typer.Argument(
             help="Edge tables (CSV, TSV, text, Parquet or JSON), adjacency lists, or a folder or "
-            "pattern of them; a .graphml, .gml, .gexf, .npy, .npz, .mat or .mtx file; or one of "
+            "pattern of them; a SQLite or DuckDB file, or a postgresql:// URL; "
+            "a .graphml, .gml, .gexf, .npy, .npz, .mat or .mtx file; or one of "
             "cora, citeseer, pubmed, wiki, computers, photo, blogcatalog, reddit, ogbn-arxiv, "
             "ogbn-products and generated, or a folder in Reddit's or OGB's layout; or a .toml "
             "schema of several tables; or a folder that crgnn prepare wrote."

@@ -15,12 +15,13 @@ from crgnn.ingest.builder import build
 from crgnn.ingest.contents import graph_in_memory
 from crgnn.ingest.cutoff import earlier_graph
 from crgnn.ingest.keywords import Options, refuse_all, without_defaults
-from crgnn.ingest.schema_file import is_schema, read_schema
+from crgnn.ingest.schema_file import is_schema, read_schema, with_tables_named
 from crgnn.ingest.schema_inference import SavedModel, infer, node_sources, stated_schema
 from crgnn.ingest.schema_sections import EdgeSection, Schema, as_dict, is_given
 from crgnn.io.prepared.manifest import prepared_folder
 from crgnn.io.prepared.opening import open_prepared
 from crgnn.runtime.run import PLAIN_RUN, Run
+from crgnn.tables.databases.drivers import database_at, is_database
 from crgnn.tables.file_sets import files_of, is_path, names_files
 from crgnn.tables.table import Column
 from crgnn.wording import ONE_TYPE, SEE_PREPARE
@@ -85,9 +86,10 @@ def load(
             adjacency, a NetworkX graph or a PyG Data. The named graphs are cora, citeseer, pubmed,
             wiki, computers, photo, blogcatalog, reddit, ogbn-arxiv, ogbn-products and generated,
             and a folder in the layout of one of the large ones is read too, as is one that
-            `crgnn.prepare` wrote. For several types of
-            node, pass a .toml schema or the same as a dict; a dict from (type, type) or (type,
-            relation, type) to edges; or a PyG HeteroData.
+            `crgnn.prepare` wrote. A SQLite or DuckDB file, or a postgresql:// URL, gives the graph
+            of its tables and keys. For several types of node you may also pass a .toml schema or
+            the same as a dict; a dict from (type, type) or (type, relation, type) to edges; or a
+            PyG HeteroData.
         nodes: a table, its part files or a data frame with a row for each node: its id, then its
             features.
         features: N × F numbers, or a .npy, .npz, .mat or .mtx file with them.
@@ -191,7 +193,7 @@ def complete_schema(source: Any, options: Options) -> tuple[dict[str, Any], list
         cut = {"as_of": options["as_of"]} if "as_of" in options else {}
         return {"directed": False, **cut, "edges": [section], "nodes": {}}, ["it is read as it is"]
     sources = infer(source, options, model=model)
-    return as_dict(sources.schema), sources.all_notes()
+    return with_tables_named(as_dict(sources.schema)), sources.all_notes()
 
 
 def read_graph(
@@ -239,7 +241,9 @@ def ready_graph(source: Any, options: Options) -> ReadyGraph | None:
 def input_files(source: Any, options: Options) -> list[Path]:
     """All the files and folders that reading the graph opens."""
     schema = read_schema(source) if is_schema(source) else Schema([EdgeSection(table=source)])
+    schema = Schema([], database=database_at(source)) if is_database(source) else schema
     sources = node_sources(schema, options) + [source] * bool(schema.nodes)
+    sources += [own] if isinstance(own := getattr(schema.database, "address", None), Path) else []
     for table in (own.table for own in schema.edges if not _is_name(own.table)):
         sources.append(prepared_folder(table) or table)
     found = []
@@ -254,6 +258,6 @@ def _is_name(source: Any) -> bool:
     if not isinstance(source, str) or source != Path(source).stem or glob.has_magic(source):
         return False
     path = Path(source)
-    return not path.exists() or (
+    return not (path.exists() or "=" in source) or (
         path.is_dir() and named.is_name(source) and not holds_a_graph(path)
     )

@@ -19,6 +19,8 @@ from crgnn.ingest.schema_sections import (
     normalised,
 )
 from crgnn.ingest.sources import naming
+from crgnn.tables.databases.database import QUERY, Database, DatabaseTable, names_a_table
+from crgnn.tables.databases.drivers import database_at
 from crgnn.tables.file_bytes import format_of, read_bytes
 from crgnn.tables.file_sets import is_path, names_files
 from crgnn.tables.table import folded, words_of
@@ -26,13 +28,13 @@ from crgnn.wording import UNNAMED, listed, quoted
 
 T = TypeVar("T")
 _MOST_DOTS = 100
-_AT_THE_TOP = ["nodes", "edges", "directed", "repeated", "as_of", "unknown_nodes"]
+_AT_THE_TOP = ["database", "nodes", "edges", "directed", "repeated", "as_of", "unknown_nodes"]
 
 
 def is_schema(source: Any) -> bool:
     if isinstance(source, Mapping):
         return any(isinstance(key, str) for key in source)
-    return is_path(source) and format_of(Path(source)) == ".toml"
+    return is_path(source) and "://" not in str(source) and format_of(Path(source)) == ".toml"
 
 
 def origin_of(source: Any) -> str:
@@ -54,16 +56,32 @@ def read_schema(source: Any) -> Schema:
             Schema,
             {"edges": [], **{key: top.get(key) for key in ("directed", "repeated", "as_of")}},
         )
-    folder = Path(origin).parent
+        folder = Path(origin).parent
+        if not is_path(address := top.get("database", "")):
+            raise ValueError("'database' must be a path or a URL")
+        schema.database = database = database_at(address, folder) if address else None
     for name, section in nodes.items():
         with naming(f"{origin}, nodes.{name}", as_keys=True):
-            own = schema.nodes[name] = _node_section(section, folder)
+            own = schema.nodes[name] = _node_section(section, folder, database)
             own.unknown_nodes = own.unknown_nodes or top.get("unknown_nodes")
             own.__post_init__()
     for number, section in enumerate(edges, start=1):
         with naming(f"{origin}, edges no. {number}", as_keys=True):
-            schema.edges.append(_section(EdgeSection, section, folder, needs=("table", "types")))
+            schema.edges.append(
+                _section(EdgeSection, section, folder, database, needs=("table", "types"))
+            )
     _add_linked_types(schema, origin)
+    return schema
+
+
+def with_tables_named(schema: dict[str, Any]) -> dict[str, Any]:
+    """A database's tables become their names or queries, and the database its address."""
+    sections = [*schema.get("edges", []), *schema["nodes"].values()]
+    for section in sections + [s["labels"] for s in sections if isinstance(s.get("labels"), dict)]:
+        if isinstance(table := section.get("table"), DatabaseTable):
+            section["table"], schema = table.text, {"database": table.database.address} | schema
+        elif isinstance(table, str):
+            section["table"] = table if "database" not in schema else Path(table)
     return schema
 
 
@@ -75,16 +93,27 @@ def as_toml(schema: dict[str, Any], folder: Path) -> str:
         is_kept = path.is_absolute() or (named.is_name(str(path)) and not path.exists())
         return str(path) if is_kept else os.path.relpath(Path.cwd() / path, folder.resolve())
 
+    def readable(text: str) -> Any:
+        is_plain = QUERY.match(text) and "'''" not in text and text.replace("\n", "").isprintable()
+        return tomlkit.string(text, literal=True, multiline=True) if is_plain else text
+
     def plain(section: dict[str, Any]) -> dict[str, Any]:
         found = {key: _with_paths(key, own, seen_from_folder) for key, own in section.items()}
+        if "database" in schema and names_a_table(section.get("table")):
+            found["table"] = readable(section["table"])
+        elif "database" in schema and names_a_table(found.get("table")):
+            found["table"] = f"./{found['table']}"
         found |= {"keys": {str(c): t for c, t in found["keys"].items()}} if "keys" in found else {}
         return found | (
             {"labels": plain(own)} if isinstance(own := found.get("labels"), dict) else {}
         )
 
     nodes = {name: plain(section) for name, section in schema["nodes"].items()}
-    edges = list(map(plain, schema["edges"]))
-    return tomlkit.dumps(schema | {"edges": edges, "nodes": nodes})
+    edges = {"edges": list(map(plain, schema["edges"]))} if "edges" in schema else {}
+    top = {
+        key: seen_from_folder(own) if isinstance(own, Path) else own for key, own in schema.items()
+    }
+    return tomlkit.dumps(top | edges | {"nodes": nodes})
 
 
 def _parsed(path: Path) -> dict[str, Any]:
@@ -99,10 +128,10 @@ def _parsed(path: Path) -> dict[str, Any]:
         raise ValueError(f"{path} is not valid TOML: {error}") from None
 
 
-def _node_section(given: Any, folder: Path) -> NodeSection:
-    section = _section(NodeSection, given, folder)
+def _node_section(given: Any, folder: Path, database: Database | None) -> NodeSection:
+    section = _section(NodeSection, given, folder, database)
     if isinstance(section.labels, Mapping):
-        section.labels = _section(LabelSection, section.labels, folder, needs=("table",))
+        section.labels = _section(LabelSection, section.labels, folder, database, needs=("table",))
     if section.keys and section.table is None:
         raise ValueError("'keys' needs a 'table'")
     if section.classes and (section.table is None or section.label_column is None):
@@ -110,7 +139,9 @@ def _node_section(given: Any, folder: Path) -> NodeSection:
     return section
 
 
-def _section(kind: type[T], given: Any, folder: Path, needs: tuple[str, ...] = ()) -> T:
+def _section(
+    kind: type[T], given: Any, folder: Path, database: Database | None, needs: tuple[str, ...] = ()
+) -> T:
     def in_folder(path: Path) -> Path | str:
         full = folder / path.expanduser()
         return str(path) if named.is_name(str(path)) and not full.exists() else full
@@ -121,6 +152,8 @@ def _section(kind: type[T], given: Any, folder: Path, needs: tuple[str, ...] = (
     for key in keys.keys() & DATA_KEYS:  # In a dict it may be a data frame or a matrix.
         if isinstance(keys[key], int | float) or (is_path(keys[key]) and not keys[key]):
             raise ValueError(f"{quoted(key)} must be a path, not {quoted(keys[key])}")
+    if database and names_a_table(keys.get("table")):
+        keys["table"] = DatabaseTable(database, keys["table"])
     return _validated(
         kind, {k: _with_paths(k, normalised(k, v), in_folder) for k, v in keys.items()}
     )

@@ -4,6 +4,7 @@ It opens the tables, whole, and hands them on with the schema, so that no file i
 """
 
 from collections.abc import Mapping
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -18,6 +19,7 @@ from crgnn.ingest.adapters import whole_graphs
 from crgnn.ingest.adapters.adjacency_lists import advice_on_uneven, read_adjacency_lists
 from crgnn.ingest.adapters.array_files import edge_table_of_arrays
 from crgnn.ingest.adapters.matrix_tables import edge_table_of_matrix
+from crgnn.ingest.databases.sections import schema_of_database
 from crgnn.ingest.guesses import (
     cell_formats,
     edge_columns,
@@ -29,10 +31,10 @@ from crgnn.ingest.guesses import (
 from crgnn.ingest.keywords import Options
 from crgnn.ingest.schema_sections import EdgeSection, NodeSection, Schema
 from crgnn.ingest.sources import EdgeSource, NodeSource, Source, Sources
-from crgnn.ingest.table_opener import TableOpener, check_are_one, label_section
+from crgnn.ingest.table_opener import TableOpener, check_are_one, is_table, label_section
 from crgnn.runtime.run import PLAIN_RUN, Run
+from crgnn.tables.databases.drivers import database_at, is_database
 from crgnn.tables.file_sets import files_of, is_path, names_files
-from crgnn.tables.readers import is_frame
 from crgnn.tables.table import Storage
 from crgnn.tables.text import UnevenRowsError
 from crgnn.wording import ONE_TYPE, UNNAMED, listed, option, quoted
@@ -49,11 +51,13 @@ class SavedModel(Protocol):
     def task_tensors(self) -> Mapping[str, Any]: ...
 
 
-def stated_schema(source: Any, options: Options) -> Schema:
-    """What the user has said, with nothing inferred and no table opened."""
+def stated_schema(source: Any, options: Options, choices: dict[str, Any] | None = None) -> Schema:
+    """What the user has said, or a database's keys say. No table is read whole."""
     if schema_file.is_schema(source):
         keywords.refuse_all(options, "does not go with a schema: write it there", but=_OF_A_GRAPH)
         schema = schema_file.read_schema(source)
+    elif is_database(source):
+        schema = schema_of_database(database_at(source), options, choices or {})
     else:
         schema = keywords.schema_of_edges(source, options)
     return replace(schema, **{name: options[name] for name in _OF_A_GRAPH if name in options})
@@ -67,7 +71,9 @@ def infer(
     run: Run = PLAIN_RUN,
 ) -> Sources:
     """A saved `model` settles what the options leave open, as it was settled for its own graph."""
-    return _Inference(source, options, storage, model, model.schema if model else None).sources(run)
+    inference = _Inference(source, options, storage, model, model.schema if model else None)
+    with inference.database or nullcontext():
+        return inference.sources(run)
 
 
 def infer_edges(
@@ -88,8 +94,9 @@ class _Inference:
         model: SavedModel | None,
         choices: dict[str, Any] | None,
     ) -> None:
-        self._schema, self._options, self._model = stated_schema(source, options), options, model
-        self._origin = schema_file.origin_of(source) if self._schema.nodes else ""
+        self._schema = stated_schema(source, options, choices)
+        self._options, self._model, self.database = options, model, self._schema.database
+        self._origin = schema_file.origin_of(source) if schema_file.is_schema(source) else ""
         self._is_dict, self._choices = isinstance(source, Mapping), choices or {}
         directed = self._schema.directed
         directed = model.features.directed if model and directed is None else directed
@@ -98,7 +105,7 @@ class _Inference:
             "max" if is_unweighted else self._choices.get("repeated")
         )
         check_rule(repeated or "sum")
-        self._found = Sources([], {}, bool(directed), repeated, storage, [])
+        self._found = Sources([], {}, bool(directed), repeated, storage, self._schema.notes)
         self._found.as_of, self._is_settled = self._schema.as_of, bool(model or choices)
         if self._origin:
             schema_file.name_relations(
@@ -180,7 +187,7 @@ class _Inference:
         suffix = file_formats.suffix_of_source(section.table, section.format)
         if names_files(section.table) and suffix not in file_formats.ARRAYS:
             found = self._open_edge_files(stated)
-        elif is_frame(section.table):
+        elif is_table(section.table):
             found = [replace(stated, table=self._opener.tables(section.table, section, "edge")[0])]
         else:
             return [replace(stated, table=edge_table_of_arrays(section), is_converted=True)]

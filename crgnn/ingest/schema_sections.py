@@ -154,6 +154,8 @@ class Schema:
     directed: bool | None = None
     repeated: str | None = None
     as_of: Any = None  # Later rows are left out.
+    database: Any = None  # That of the sections' tables and queries.
+    notes: list[str] = field(default_factory=list)  # On how a database's keys were read.
 
 
 def as_dict(value: Any) -> Any:

@@ -15,6 +15,8 @@ from crgnn.ingest.schema_sections import (
     Section,
 )
 from crgnn.optional import is_instance
+from crgnn.tables.databases.database import DatabaseTable
+from crgnn.tables.databases.drivers import is_database
 from crgnn.tables.file_sets import files_of, is_path, name_of, names_files
 from crgnn.tables.parts import join_parts
 from crgnn.tables.readers import is_frame, read_files, table_of_frame, with_plain_columns
@@ -35,6 +37,8 @@ class TableOpener:
             source = source.to_frame(source.name or "label")
         if is_frame(source):
             tables = [table_of_frame(source, role, keyed=keyed)]
+        elif isinstance(source, DatabaseTable):
+            tables = [source.read(self.storage)]
         elif names_files(source):
             tables = self._read(files_of(source), section, role)
         else:
@@ -56,6 +60,8 @@ class TableOpener:
         return self.keyed(own, data[:-1]).top if own and own.table is not None else []
 
     def _read(self, files: list[Path], section: Section, role: str) -> list[Table]:
+        if is_database(files[0]):
+            raise ValueError(f"{files[0]} is a database: give it alone, or as a schema's database")
         given = section.format if isinstance(section, EdgeSection) else None
         given, keyed = None if given == "matrix" else given, role != "edge"
         suffixes = {path: file_formats.suffix_of(path, given) for path in files}
@@ -70,13 +76,18 @@ class TableOpener:
         return list(map(with_plain_columns, tables))
 
 
+def is_table(source: Any) -> bool:
+    """Whether it is one table, and in no file of its own."""
+    return is_frame(source) or isinstance(source, DatabaseTable)
+
+
 def label_section(nodes: NodeSection) -> LabelSection | None:
     """If the labels are a table of their own, and not one for each node."""
     labels = nodes.labels
     if isinstance(labels, LabelSection):
         return labels
     is_file = is_path(labels) and file_formats.suffix_of_source(labels) != ".npy"
-    if not (is_file or is_frame(labels) or is_instance(labels, "pandas", "Series")):
+    if not (is_file or is_table(labels) or is_instance(labels, "pandas", "Series")):
         return None
     return LabelSection(
         table=labels,

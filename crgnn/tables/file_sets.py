@@ -8,6 +8,8 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
+from crgnn.tables.databases.urls import without_password
+
 # Their data files include rows that were deleted, or never committed.
 _NOT_PLAIN = {
     "_delta_log": "a Delta table",
@@ -41,6 +43,8 @@ def files_of(source: Any) -> list[Path]:
 
 
 def _expand(path: Path) -> list[Path]:
+    if (address := without_password(str(path))).secrets and not path.exists():
+        _refuse(f"there is no file {address.public}: a database is given alone, by its URL")
     if path.is_dir():
         return _files_in(path) or _refuse(f"the folder {path} holds no files")
     if path.exists() or not glob.has_magic(str(path)):

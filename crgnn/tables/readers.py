@@ -61,7 +61,7 @@ def table_of_frame(frame: Any, role: str, *, keyed: bool) -> Table:
 
 def table_of(source: str, named_cells: NamedCells, index_levels: int = 0) -> Table:
     """From Arrow arrays, or anything that converts to one."""
-    return with_plain_columns(_table(source, named_cells, index_levels))
+    return with_plain_columns(plain_table(source, named_cells, index_levels))
 
 
 def read_files(
@@ -131,13 +131,13 @@ def _chunks(
     elif suffix not in JSON:
         yield from text_chunks(path, chain([first], rest), size, separator, notes)
     elif keyed and first.done == 1 and (cells := _cells_by_id(first.data, role)):
-        yield _table(str(path), cells), 1
+        yield plain_table(str(path), cells), 1
     else:
         for own in (own for own in chain([first], rest) if not own.data.isspace()):
-            yield _table(str(path), _json_cells(path, own)), own.done
+            yield plain_table(str(path), _json_cells(path, own)), own.done
 
 
-def _table(source: str, named_cells: NamedCells, index_levels: int = 0) -> Table:
+def plain_table(source: str, named_cells: NamedCells, index_levels: int = 0) -> Table:
     header = [name.strip() for name, _ in named_cells]
     columns = [_plain(_to_arrow(values)) for _, values in named_cells]
     for at, cells in enumerate(columns):
@@ -157,7 +157,7 @@ def _parquet_chunks(
         with pyarrow.parquet.ParquetFile(source, buffer_size=1 << 16, pre_buffer=False) as file:
             total, first = file.metadata.num_rows, 0
             for rows in _batches(file, size) if size and total else [_all_rows(path, file)]:
-                table = _table(str(path), *_parquet_cells(rows, keyed, first, total))
+                table = plain_table(str(path), *_parquet_cells(rows, keyed, first, total))
                 yield table, (first := first + len(rows)) / total if total else 1
     except (pa.ArrowException, OSError) as error:
         raise ValueError(f"{path} is cut off, damaged or not Parquet ({error})") from None

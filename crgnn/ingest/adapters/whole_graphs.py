@@ -16,6 +16,7 @@ from crgnn.ingest.adapters import array_files, networkx_graphs, published_folder
 from crgnn.ingest.adapters.numbered import Numbered
 from crgnn.ingest.schema_sections import EdgeSection, refuse
 from crgnn.ingest.sources import Key
+from crgnn.ingest.table_opener import is_table
 from crgnn.optional import is_instance
 from crgnn.runtime.run import Run
 from crgnn.tables.file_sets import files_of, is_path, name_of, names_files
@@ -82,7 +83,7 @@ def reader_of(section: EdgeSection, run: Run) -> Reader | None:
         )
         if is_instance(source, "networkx", "Graph"):
             return partial(_read_networkx, partial(networkx_graphs.read_object, source))
-        read = not is_frame(source) and partial(_of_object, source)
+        read = not is_table(source) and partial(_of_object, source)
     is_plain = section.types in (None, (ONE_TYPE, ONE_TYPE))
     return partial(_read_arrays, read) if read and is_plain else None
 

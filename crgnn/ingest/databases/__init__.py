@@ -1,0 +1,1 @@
+"""From a database's keys and dates to a schema."""

@@ -1,0 +1,1 @@
+"""Tables and queries of SQLite, DuckDB and PostgreSQL, read as Arrow columns."""
