@@ -52,32 +52,31 @@ class Times {
   const int64_t* integers_ = nullptr;
 };
 
-CRGNN_INLINE double decay(double elapsed, double half_life) {
-  return std::isinf(half_life) ? 1 : std::exp2(-elapsed / half_life);
-}
+// Of weighted values, in each lane of V. The mean and the variance are kept, not derived from sums:
+// they then suffer no cancellation, and outlive a weight that has decayed to zero.
+template <class V>
+struct MomentsOf {
+  V weight{}, sum{}, mean{}, variance{};
 
-// Of weighted values. The mean and the variance are kept, not derived from sums: they then suffer
-// no cancellation, and outlive a weight that has decayed to zero.
-struct Moments {
-  double weight = 0, sum = 0, mean = 0, variance = 0;
+  CRGNN_INLINE static MomentsOf of(double value) { return {1 - V{}, value - V{}, value - V{}}; }
 
-  CRGNN_INLINE static Moments of(double value) { return {1, value, value, 0}; }
-
-  CRGNN_INLINE void fade(double factor) {
+  CRGNN_INLINE void fade(V factor) {
     weight *= factor;
     sum *= factor;
   }
 
   // The later values must have a positive weight.
-  CRGNN_INLINE void merge(const Moments& later) {
-    const double inverse = 1 / (weight + later.weight), step = later.mean - mean;
-    const double ours = weight * inverse, theirs = later.weight * inverse;
-    variance = ours * variance + theirs * later.variance + (ours * step) * (theirs * step);
+  CRGNN_INLINE void merge(const MomentsOf& later) {
+    const V inverse = 1 / (weight + later.weight), step = later.mean - mean;
+    const V ours = weight * inverse, theirs = later.weight * inverse;
+    variance = ours * variance + (theirs * later.variance + (ours * step) * (theirs * step));
     mean = ours < theirs ? later.mean - ours * step : mean + theirs * step;
     weight += later.weight;
     sum += later.sum;
   }
 };
+
+using Moments = MomentsOf<double>;
 
 struct Extremes {
   double min = INFINITY, max = -INFINITY, last = 0;

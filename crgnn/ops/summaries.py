@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from crgnn.ops._native import launch, register
-from crgnn.ops.buffers import empty
+from crgnn.ops.buffers import empty, reuse_buffers
 from crgnn.ops.checks import as_type, check_at_least, check_matrix, index_list, sum_dtype
 
 
@@ -149,13 +149,14 @@ def _summarize_rows(
     half_lives: Tensor,
 ) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor]:
     count, scales, columns = queries.shape[0], half_lives.shape[0], values.shape[1]
-    results = (
-        empty(nodes, (2, count)),
-        empty(half_lives, (3, count)),
-        empty(half_lives, (count, scales)),
-        empty(values, (3, count, columns)),
-        empty(values, (3, count, scales, columns)),
-    )
+    with reuse_buffers():  # For its huge pages: queries in any order write all over the results.
+        results = (
+            empty(nodes, (2, count)),
+            empty(half_lives, (3, count)),
+            empty(half_lives, (count, scales)),
+            empty(values, (3, count, columns)),
+            empty(values, (3, count, scales, columns)),
+        )
     log = nodes, times, values, partners, queries, cutoffs, half_lives
     launch("summarize_rows", num_nodes, *log, *(x.view(-1) for x in results), check=True)
     return results

@@ -92,6 +92,13 @@ void sort_entries(Entry* entries, int64_t count, Key Entry::* key, Space<Entry>&
   }
 }
 
+// The processor's own prefetcher cannot follow a thousand buckets.
+template <class T>
+CRGNN_INLINE T& write_ahead(T* place) {
+  __builtin_prefetch(reinterpret_cast<const char*>(place) + kCacheLine, 1);
+  return *place;
+}
+
 // Entries in their given order within each bucket. Node n is in bucket n >> shift.
 class Buckets {
  public:
@@ -121,7 +128,7 @@ class Buckets {
       for (int64_t item = begin; item < end; ++item) {
         if (!times.finite(item)) refuse(Mistake::time);
         const uint32_t place = next[node[item] >> shift]++;
-        entries_[place] = {times[item], uint32_t(node[item]), keep(item, place)};
+        write_ahead(&entries_[place]) = {times[item], uint32_t(node[item]), keep(item, place)};
       }
     });
   }

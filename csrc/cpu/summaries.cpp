@@ -1,5 +1,8 @@
 // Each node's rows and queries are sorted by time. One sweep over both then answers every query.
+#include <cfloat>
+
 #include "cpu/buckets.h"
+#include "cpu/softplus.h"
 #include "kernels.h"
 
 namespace crgnn::CRGNN_ISA {
@@ -7,6 +10,14 @@ namespace {
 
 // A bucket should fit the second-level cache, and so should the lines that fill all the buckets.
 constexpr int64_t kBucketRows = 1 << 13, kMostBuckets = 1 << 10;
+
+template <class T>
+CRGNN_INLINE void fetch(const T* data, int64_t count) {
+  constexpr int64_t kMostBytes = 1 << 21;
+  for (int64_t at = 0; at < std::min<int64_t>(count * sizeof(T), kMostBytes); at += kCacheLine) {
+    __builtin_prefetch(reinterpret_cast<const char*>(data) + at, 0, 2);
+  }
+}
 
 // One thread's running summaries. The partners and values lie in the order of the buckets.
 template <class A>
@@ -16,12 +27,24 @@ class Sweep {
       : job_(job),
         partners_(partners),
         values_(values),
-        decayed_(job.scales),
+        groups_((job.scales + kLanes<double> - 1) / kLanes<double>),
+        rates_(groups_),
+        decayed_(groups_),
         extremes_(job.columns),
-        moments_(job.scales * job.columns) {}
+        moments_(groups_ * job.columns) {
+    for (int64_t scale = 0; scale < job.scales; ++scale) {
+      const double rate = std::min(M_LN2 / job.half_lives[scale], DBL_MAX);
+      rates_[scale / kLanes<double>][scale % kLanes<double>] = -rate;
+      decays_ |= rate > 0;
+    }
+  }
 
   void bucket(Entry* row, Entry* rows_end, Entry* query, Entry* queries_end) {
     if (query == queries_end) return;
+    if (row != rows_end) {  // Once sorted, the rows would wait for their lines one at a time.
+      if (job_.partners) fetch(partners_ + row->at, rows_end - row);
+      fetch(values_ + row->at * job_.columns, (rows_end - row) * job_.columns);
+    }
     sort_entries(row, rows_end - row, &Entry::node, space_);
     sort_entries(query, queries_end - query, &Entry::node, space_);
     while (query != queries_end) {
@@ -37,34 +60,44 @@ class Sweep {
   }
 
  private:
+  using Scales = Vec<double>;  // A lane for each half-life of a group.
+
   void answer(const Entry* row, const Entry* rows_end, const Entry* query, const Entry* end) {
-    std::fill_n(decayed_.data(), job_.scales, 0);
+    std::fill_n(decayed_.data(), groups_, Scales{});
     std::fill_n(extremes_.data(), job_.columns, Extremes{});
-    std::fill_n(moments_.data(), job_.scales * job_.columns, Moments{});
+    std::fill_n(moments_.data(), groups_ * job_.columns, MomentsOf<Scales>{});
     if (job_.partners) forget_partners(rows_end - row);
     const TimeKey first = row == rows_end ? query->time : row->time;
     TimeKey last = first;
     Moments spread;
     for (int64_t distinct = 0; query != end; ++query) {
+      fetch_results(query->at);
+      const Entry* begin = row;
       for (; row != rows_end && row->time <= query->time; last = row++->time) {
         spread.merge(Moments::of(job_.times.between(first, row->time)));
-        if (job_.partners) distinct += meet(row->at);
         add(values_ + row->at * job_.columns, job_.times.between(last, row->time));
       }
+      // A loop of its own, since each of its branches that is guessed wrong would stall the above.
+      for (; job_.partners && begin != row; ++begin) distinct += meet(begin->at);
       job_.put_rows(query->at, spread, distinct, first, last, query->time);
       put(query->at, spread.weight > 0 ? job_.times.between(last, query->time) : 0);
     }
   }
 
-  void add(const A* values, double elapsed) {
+  CRGNN_INLINE Scales decay(int64_t group, double elapsed) const {
+    return decays_ ? exp_of_negative<double>(elapsed * rates_[group]) : 1 - Scales{};
+  }
+
+  CRGNN_INLINE void add(const A* values, double elapsed) {
     const int64_t columns = job_.columns;
-    for (int64_t scale = 0; scale < job_.scales; ++scale) {
-      const double factor = decay(elapsed, job_.half_lives[scale]);
-      decayed_[scale] = decayed_[scale] * factor + 1;
+    for (int64_t group = 0; group < groups_; ++group) {
+      const Scales factor = decay(group, elapsed);
+      decayed_[group] = decayed_[group] * factor + 1;
       for (int64_t column = 0; column < columns; ++column) {
-        Moments& moments = moments_[scale * columns + column];
+        MomentsOf<Scales>& moments = moments_[group * columns + column];
         moments.fade(factor);
-        if (std::isfinite(values[column])) moments.merge(Moments::of(values[column]));
+        if (!std::isfinite(values[column])) continue;
+        moments.merge(MomentsOf<Scales>::of(values[column]));
       }
     }
     for (int64_t column = 0; column < columns; ++column) {
@@ -72,13 +105,29 @@ class Sweep {
     }
   }
 
+  // Queries in any order write all over the results.
+  CRGNN_INLINE void fetch_results(int64_t query) const {
+    const int64_t columns = job_.columns;
+    __builtin_prefetch(job_.decayed + query * job_.scales, 1);
+    for (int64_t plane = 0, at = query; plane < 3; ++plane, at += job_.queries) {
+      if (plane < 2) __builtin_prefetch(job_.counts + at, 1);
+      __builtin_prefetch(job_.spans + at, 1);
+      __builtin_prefetch(job_.extremes + at * columns, 1);
+      __builtin_prefetch(job_.moments + at * job_.scales * columns, 1);
+    }
+  }
+
   void put(int64_t query, double elapsed) const {
     const int64_t columns = job_.columns;
+    Scales factor{};
     for (int64_t scale = 0; scale < job_.scales; ++scale) {
-      const double factor = decay(elapsed, job_.half_lives[scale]);
-      job_.decayed[query * job_.scales + scale] = decayed_[scale] * factor;
+      const int64_t group = scale / kLanes<double>, lane = scale % kLanes<double>;
+      if (lane == 0) factor = decay(group, elapsed);
+      job_.decayed[query * job_.scales + scale] = decayed_[group][lane] * factor[lane];
       for (int64_t column = 0; column < columns; ++column) {
-        job_.put_moments(query, scale, column, moments_[scale * columns + column], factor,
+        const auto& [weight, sum, mean, variance] = moments_[group * columns + column];
+        job_.put_moments(query, scale, column,
+                         {weight[lane], sum[lane], mean[lane], variance[lane]}, factor[lane],
                          extremes_[column].any());
       }
     }
@@ -112,9 +161,11 @@ class Sweep {
   const Summaries<A> job_;
   const int64_t* partners_;
   const A* values_;
-  Scratch<double> decayed_;
+  int64_t groups_;
+  bool decays_ = false;
+  Scratch<Scales> rates_, decayed_;
   Scratch<Extremes> extremes_;
-  Scratch<Moments> moments_;
+  Scratch<MomentsOf<Scales>> moments_;
   Space<Entry> space_;
   Space<uint32_t> slots_;
   int slot_bits_ = 0;
@@ -127,9 +178,10 @@ void summarize(const Summaries<A>& job, int64_t nodes, const Array& owners, cons
   const Space<int64_t> partners(job.partners ? job.rows : 0);
   const Space<A> values(job.rows * job.columns);
   const auto keep_row = [&](int64_t row, uint32_t place) {
-    if (job.partners) partners[place] = job.partners[row];
+    if (job.partners) write_ahead(partners.data() + place) = job.partners[row];
     for (int64_t column = 0; column < job.columns; ++column) {
-      values[place * job.columns + column] = job.values[row * job.columns + column];
+      write_ahead(values.data() + place * job.columns + column) =
+          job.values[row * job.columns + column];
     }
     return place;
   };

@@ -232,7 +232,7 @@ struct OfMoments {
 
   __device__ double decay_to(TimeKey time, const State& state, int lane) const {
     if (state.moments.weight == 0) return 1;
-    return decay(job.times.between(state.time, time), job.half_lives[scale_of(lane)]);
+    return std::exp2(-job.times.between(state.time, time) / job.half_lives[scale_of(lane)]);
   }
 
   __device__ State of_row(int64_t row, int lane) const {

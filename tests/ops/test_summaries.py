@@ -65,6 +65,11 @@ def test_dated_queries_at_a_hub_and_at_nodes_without_rows(as_times):
     )
 
 
+def test_more_half_lives_than_a_vector_has_lanes():
+    log, options = random_log(100, 4), {"half_lives": [1e-320, *range(50, 550, 50)]}
+    assert_close(summarize(log, 4, **options), summarize(log, 4, ops.reference, **options), 1e-9)
+
+
 def test_the_defaults_are_every_node_at_the_latest_time():
     log = random_log(200, 9)
     explicit = summarize(log, 9, queries=torch.arange(9), cutoffs=int(log[1].max()))
