@@ -70,7 +70,7 @@ def test_doctor_names_a_wrong_kernel(run, monkeypatch):
     monkeypatch.setattr(crgnn.ops, "contrast_reg_loss", lambda *args: 1.001 * right(*args))
     status, out, _ = run("doctor")
     assert status == 1
-    assert "16 of 17 ops agree" in out
+    assert "17 of 18 ops agree" in out
     assert "reg, width 19, torch.float32: off by a relative 0.001" in out
 
 
