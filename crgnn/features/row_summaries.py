@@ -100,8 +100,11 @@ class Direction:
     def __str__(self) -> str:
         return self.name
 
+    def value_of(self, summary: Summary) -> Value | None:
+        return None if summary.value is None else self.values[summary.value]
+
     def name_of(self, summary: Summary) -> str:
-        value = Value("") if summary.value is None else self.values[summary.value]
+        value = self.value_of(summary) or Value("")
         name = _WORDS[summary.statistic].format(value=value.column, rows=self)
         if value.category is not None:
             name = f"share of {self} with {value.column} {value.category or 'empty'}"
