@@ -11,13 +11,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from crgnn.features import graph_statistics
+from crgnn.features import graph_statistics, row_features
 from crgnn.features.components import Components
 from crgnn.features.concatenation import BlockWeights, Concatenation, findings, room_for_edges
 from crgnn.features.flattening import Flattening, TypeFeatures, needs_flattening, other_types
 from crgnn.features.graph_statistics import FeatureStatistics
 from crgnn.features.node_table import NodeTable, encoded_for, encoder_of
 from crgnn.features.positions import Positions
+from crgnn.features.row_features import RowFeatures
 from crgnn.features.shapes import check_shape
 from crgnn.features.structural import WIDTH, are_uninformative, structural_features
 from crgnn.features.table_encoder import TableEncoder
@@ -45,6 +46,7 @@ class FeaturePipeline:
     components: Components | None = None
     concatenation: Concatenation | None = None
     positions: Positions | None = None  # The default's, in place of the structural features.
+    rows: RowFeatures | None = None  # Their block follows the concatenation.
 
     def __post_init__(self) -> None:
         if self.structural is not None:
@@ -122,10 +124,15 @@ class FeaturePipeline:
         )
         tested = graph.num_edges >= graph_statistics.FEWEST_TESTED_EDGES
         said = said + findings(columns, cohesion if tested else None, weights)
-        joined, context = Concatenation.fit(graph, weights, columns, reduced, said, unit)
+        others = weights.encoder + weights.own + weights.hops + weights.position + weights.role
+        rows, of_rows = partition.agreed(RowFeatures.fit(graph, others, seed))
+        joined, context = Concatenation.fit(graph, weights, columns, reduced, said + of_rows, unit)
         positions = Positions.fit(graph, reduced, seed) if joined.position_width else None
         x = joined.apply(positions.rows.numpy() if positions else None, reduced, context, graph.run)
-        return replace(self, concatenation=joined, positions=positions), with_features(graph, x)
+        x = rows.appended(x, graph) if rows else x
+        return replace(self, concatenation=joined, positions=positions, rows=rows), with_features(
+            graph, x
+        )
 
     def rules_for(self, type_name: str) -> "Self | TypeFeatures | None":
         """What reads that type's node table."""
@@ -156,7 +163,7 @@ class FeaturePipeline:
     def width(self) -> int:
         """Of what `reduce` gives, or 0 if that is the features themselves."""
         last = self.concatenation or self.components
-        return last.width if last else 0
+        return (last.width if last else 0) + row_features.WIDTH * bool(self.rows)
 
     @property
     def num_inputs(self) -> int | None:
@@ -201,6 +208,7 @@ class FeaturePipeline:
                 positions = self.positions and self.positions.of(encoded, x)
             context = self.concatenation.context_of(encoded, x)
             x = self.concatenation.apply(positions, x, context, encoded.run)
+            x = self.rows.appended(x, encoded) if self.rows else x
         return encoded if x is None else with_features(encoded, x)
 
     def _differences(self, graph: Graph) -> Iterator[str]:

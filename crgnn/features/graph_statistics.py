@@ -122,7 +122,7 @@ def _redundancy(sample: Any, rng: np.random.Generator) -> float:
     sample = sample[:, sample.max(axis=0) > sample.min(axis=0)]
     if not sample.size:
         return 0
-    ranks = _ranks(sample)
+    ranks = ranks_of(sample)
     ranks = normalize(ranks - ranks.mean(dim=0), dim=0)
     present = torch.from_numpy(sample != 0).float()
     # The columns of one category exclude each other, whatever it means.
@@ -135,7 +135,7 @@ def _redundancy(sample: Any, rng: np.random.Generator) -> float:
     return 1 - chance / max(found, chance)
 
 
-def _ranks(sample: np.ndarray) -> Tensor:
+def ranks_of(sample: np.ndarray) -> Tensor:
     """Within each column, and doubled. Equal values share their mean rank."""
     columns = np.ascontiguousarray(sample.T)
     ordered, values = torch.from_numpy(np.sort(columns)), torch.from_numpy(columns)

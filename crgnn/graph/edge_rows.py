@@ -54,6 +54,11 @@ class EdgeRows:
     def is_timed(self) -> bool:
         return "time" in self.table.column_names
 
+    @property
+    def has_values(self) -> bool:
+        """Whether the rows say more than the edges do."""
+        return not {*self.table.column_names} <= {"source", "target", "weight"}
+
     @cached_property
     def times(self) -> np.ndarray | None:
         """−∞ for a row of a table without times."""

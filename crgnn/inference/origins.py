@@ -8,7 +8,7 @@ import base64
 import warnings
 import weakref
 import zlib
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Self
@@ -20,6 +20,7 @@ import scipy.sparse as sp
 from crgnn.features.columns import Category, Number, Text
 from crgnn.features.feature_pipeline import FeaturePipeline
 from crgnn.features.node_table import encoded_for, encoder_of
+from crgnn.features.row_summaries import RowSummaries
 from crgnn.features.sentences import Sentences
 from crgnn.features.table_encoder import TableEncoder
 from crgnn.graph import Graph
@@ -46,7 +47,7 @@ class NodeSample:
     """Some nodes of one type, and which of them share a value. It holds no value."""
 
     columns: list[str]  # All that were read of the node table.
-    coded: list[tuple[str, str]]  # What has codes: a "column", "matrix" or "relation", by name.
+    coded: list[tuple[str, str]]  # By kind and name: a column, edge column, matrix or relation.
     packed_ids: str
     packed_codes: str
 
@@ -90,14 +91,19 @@ class Origin:
         edges, total = edge_sample(graph, node_keys(graph, hashes, shares_ids), limit)
         read = {n: d for n, d in graph.node_data.by_type.items() if not reader or reader.reads(n)}
         widths = [read[name].width if name in read else 0 for name in types.names]
-        chosen = [_chosen(graph, at, width, hashes, among) for at, width in enumerate(widths)]
+        of_rows = [_summaries_read(graph, name, reader) for name in types.names]
+        sizes = (
+            w + (len(own.directions) if own else 0) for w, own in zip(widths, of_rows, strict=True)
+        )
+        chosen = [_chosen(graph, at, width, hashes, among) for at, width in enumerate(sizes)]
         linked = np.split(np.arange(sum(map(len, chosen))), np.cumsum([*map(len, chosen)]))
         neighbours, nodes = _neighbours(graph, np.concatenate(chosen), hashes), {}
         for at, (name, own) in enumerate(zip(types.names, chosen, strict=True)):
             x, encoder = np.empty((len(own), 0)), None
             if widths[at] and len(own):
                 x, encoder = _features(graph, at, own, reader)
-            coded, codes = _coded(x, encoder, neighbours[linked[at]], graph)
+            views = _edge_columns(graph, own, of_rows[at])
+            coded, codes = _coded(x, encoder, views, neighbours[linked[at]], graph)
             names = dict.fromkeys(vector_name(c.name) for c in (encoder.columns if encoder else ()))
             nodes[name] = NodeSample([*names], coded, _packed(short(hashes[own])), _packed(codes))
         return cls(nodes, bool(shares_ids), limit, _packed(edges), total)
@@ -216,16 +222,52 @@ def _features(
     return joined(partition.workers.of_each(x)), encoder
 
 
+def _summaries_read(graph: Graph, name: str, reader: FeaturePipeline | None) -> RowSummaries | None:
+    if reader is None:
+        return RowSummaries.fit(graph, name)
+    return reader.rows.summaries_of(name) if reader.rows else None
+
+
+def _edge_columns(
+    graph: Graph, nodes: np.ndarray, summaries: RowSummaries | None
+) -> list[tuple[str, np.ndarray]]:
+    """By column: what the nodes' rows have in each direction and in any, such as a fraud flag."""
+    if summaries is None:
+        return []
+    found, views = summaries.at(graph, nodes).astype(float), defaultdict(list)
+    mixed: dict[tuple[int, str], Any] = defaultdict(float)
+    for (own, summary), x in zip(summaries.summaries, found.T, strict=True):
+        value = own.value_of(summary)
+        if value and not summary.decay and summary.statistic in ("mean", "min", "max"):
+            views[value, summary.statistic].append(x)
+            if value.category is not None:  # A share shows whether all or any rows have it.
+                views[value, "min"].append(np.floor(x))
+                views[value, "max"].append(np.ceil(x))
+                mixed[id(own), value.column] += (1 + own.values.index(value)) * x
+    for (_, statistic), each in views.items():
+        if statistic != "mean" and len(each) > 1:
+            each.append((np.fmin if statistic == "min" else np.fmax).reduce(each))
+    named = [(value.column, x) for (value, _), each in views.items() for x in each]
+    named += [(column, x) for (_, column), x in mixed.items()]
+    return [(column, np.nan_to_num(x, nan=_GAP)) for column, x in named]
+
+
 def _coded(
-    x: Any, encoder: TableEncoder | None, neighbours: sp.csr_array, graph: Graph
+    x: Any,
+    encoder: TableEncoder | None,
+    views: list[tuple[str, np.ndarray]],
+    neighbours: sp.csr_array,
+    graph: Graph,
 ) -> tuple[list[tuple[str, str]], np.ndarray]:
     """The names and codes of the columns that divide the nodes most evenly, as classes would."""
     names, is_word, mixing = _as_columns(encoder, x.shape[1])
-    first_relation = len(names)
+    names += [("edge column", name) for name, _ in views]
+    is_word, first_relation = is_word + [False] * len(views), len(names)
     names += [("relation", str(graph.relations[at])) for at in range(neighbours.shape[1])]
     if not names or x.shape[0] < 2:
         return [], np.empty(0, np.uint8)
-    values: Any = joined([(x @ mixing).T, *[neighbours.T] * bool(neighbours.shape[1])])
+    of_rows = [own[None] for _, own in views]
+    values: Any = joined([(x @ mixing).T, *of_rows, *[neighbours.T] * bool(neighbours.shape[1])])
     order = np.argsort(_mixed(np.arange(x.shape[0], dtype=np.uint64)))  # Rows may be in classes.
     differing = np.ravel((values[:, order[1:]] != values[:, order[:-1]]).sum(axis=1))
     parts = Counter(names)  # A table's own columns come before words and a matrix's elements.

@@ -42,7 +42,7 @@ class PostProcessing:
         x = prepared.topology.partition.view(np.asarray(prepared.features))
         variances = x[sampled_rows(len(x), _SAMPLED_ROWS)].var(axis=0, dtype=float)
         weights, start = joined.weights, joined.position_width
-        gains, own = np.ones(joined.width), slice(start, start + joined.component_width)
+        gains, own = np.ones(len(variances)), slice(start, start + joined.component_width)
         gains[:start] = weights.position**0.5 / joined.position_gains
         gains[own] = (weights.own / (weights.columns_read or 1)) ** 0.5
         ranked = np.argsort(-variances * gains**2, kind="stable")

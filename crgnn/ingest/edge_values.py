@@ -52,12 +52,14 @@ def kinds_of(source: EdgeSource) -> dict[int, Kind]:
     section = source.section
     if source.table is None or section.edge_columns is False:
         return {}
-    words = ((source.table.find(column), word) for column, word in section.columns.items())
-    kinds = {at: USED_KINDS[word] for at, word in words if word != IGNORE}
-    kinds |= {} if (at := source.find("rating")) is None else {at: Kind.NUMBER}
-    if (kinds or has_times(source)) and (at := source.find("weight")) is not None:
-        kinds[at] = Kind.NUMBER
-    return kinds
+    words = {source.table.find(column): word for column, word in section.columns.items()}
+    if (at := source.find("rating")) is not None:
+        words.setdefault(at, "number")
+    if ({*words.values()} - {IGNORE} or has_times(source)) and (
+        at := source.find("weight")
+    ) is not None:
+        words.setdefault(at, "number")
+    return {at: USED_KINDS[word] for at, word in words.items() if word != IGNORE}
 
 
 def has_values(source: EdgeSource) -> bool:

@@ -108,7 +108,8 @@ def _setup(tensors: Tensors, old: Json, prefix: str) -> tuple[Tensors, Json]:
 
 def _features(tensors: Tensors, old: Json, prefix: str) -> tuple[Tensors, Json]:
     new = {name: old.get(name) for name in ("directed", "weighted", "fingerprint")}
-    new |= _column_rules(old, prefix) | dict.fromkeys(("concatenation", "positions", "flattening"))
+    new |= _column_rules(old, prefix)
+    new |= dict.fromkeys(("concatenation", "positions", "flattening", "rows"))
     new["structural"] = _if_there(tensors, f"{prefix}structural")
     if "relations" in old:
         types = {

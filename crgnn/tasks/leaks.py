@@ -148,6 +148,9 @@ class _Checker:
                 known, leaks = _leaks_in(sample, ids[among], y[among])
                 if among.any() and not _UNNAMED.fullmatch(label):
                     leaks += [("column", n) for n in sample.columns if folded(n) == label]
+                    leaks += [
+                        (k, n) for k, n in sample.coded if (k, folded(n)) == ("edge column", label)
+                    ]
                 (in_graph if origin is own else in_vectors).extend(leaks)
                 if not leaks and self._has_too_few(sample, name, known, y[among]):
                     yield f"{_UNCHECKED} leaked labels: the record samples too few labelled nodes"
@@ -216,7 +219,9 @@ def _leaks_in(sample: NodeSample, ids: np.ndarray, y: np.ndarray) -> tuple[np.nd
     return y[ours], [
         (kind, name)
         for (kind, name), row in zip(sample.coded, codes[:, theirs], strict=True)
-        if _leaks(row, y[ours]) or (kind == "column" and _marks_a_class(row, y[ours]))
+        if _leaks(row, y[ours])
+        or (kind == "column" and _marks_a_class(row, y[ours]))
+        or (kind == "edge column" and _marks_a_class(row[row != EMPTY], y[ours][row != EMPTY]))
     ]
 
 
@@ -267,11 +272,13 @@ def _determines(a: np.ndarray, b: np.ndarray) -> bool:
 def _refusal(leaks: list[tuple[str, str]], action: str) -> str:
     names = {kind: [name for own, name in leaks if own == kind] for kind, _ in leaks}
     causes, remedies, last = [], [], ""
-    if columns := names.get("column"):
-        spelt = [_UNNAMED.sub(r"\1", name) for name in columns]
-        flag = option("ignore_columns", shlex.quote(",".join(spelt)) if spells_flags() else spelt)
-        causes.append(f"the column {listed(columns)}")
-        remedies.append(f"with {flag} (in a schema, ignore_columns)")
+    for kind, key in (("column", "ignore_columns"), ("edge column", "ignore_edge_columns")):
+        if columns := names.get(kind):
+            spelt = [_UNNAMED.sub(r"\1", name) for name in columns]
+            flag = option(key, shlex.quote(",".join(spelt)) if spells_flags() else spelt)
+            causes.append(f"the {kind} {listed(columns)}")
+            remedies.append(f"with {flag} (in a schema, {key})")
+    if "column" in names:
         last = f". If new nodes will have it too, you may list it in {option('feature_columns')}"
     if numbers := names.get("matrix"):
         causes.append(f"column {abridged(numbers)} of the feature matrix, counted from 1")

@@ -100,6 +100,13 @@ def settle_columns(source: EdgeSource, others: list[int], hint: str, notes: list
     stated |= dict.fromkeys(map(table.find, section.ignore_edge_columns), IGNORE)
     before = {folded(name): word for name, word in source.earlier.get("columns", {}).items()}
     words, left_out = {}, defaultdict[str, list[str]](list)
+    # A weight or a rating is summarised too, unless it is ignored.
+    others = others + [
+        at
+        for at in map(source.find, ("weight", "rating"))
+        if at is not None
+        and IGNORE in (stated.get(at), before.get(folded(str(table.reference(at)))))
+    ]
     for at in others:
         word, why = stated.get(at), "as asked"
         if word is None and section.edge_columns is False:

@@ -117,7 +117,7 @@ def contents_of(graph: Graph) -> Contents:
         directed=bool(graph.directed),
         repeated="max",
         relations=[own.key for own in relations],
-        rows=graph.edge_rows,
+        rows=graph.edge_rows if any(own.has_values for own in graph.edge_rows) else (),
         node_times=graph.node_times,
         labels=None if graph.labels is None else Labels(*labels),
         split=graph.split,

@@ -31,7 +31,9 @@ class TreeColumns:
         if x is not None and x.shape[1] > _MOST_COLUMNS and _filled(x).max() < 0.9:
             columns = []
         rows = RowSummaries.fit(graph, type_name)
-        return cls(columns, encoder_of(data) if columns else None, rows) if columns or rows else None
+        return (
+            cls(columns, encoder_of(data) if columns else None, rows) if columns or rows else None
+        )
 
     def of(self, graph: Graph, type_name: str | None) -> np.ndarray:
         """A row for each node of the type."""

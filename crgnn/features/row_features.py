@@ -1,0 +1,161 @@
+"""The summaries of each node's rows as a block of its vector.
+
+The block is short and has components of its own, so that a column that says nothing about the
+user's question costs little. One that does not even differ between nodes is left out.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+import scipy.sparse as sp
+import torch
+from torch import Tensor
+
+from crgnn.features.components import Components
+from crgnn.features.graph_statistics import ranks_of
+from crgnn.features.row_summaries import Direction, RowSummaries
+from crgnn.features.shapes import check_shape
+from crgnn.graph import Graph
+from crgnn.runtime.row_blocks import row_blocks, sampled_rows
+from crgnn.wording import listed
+
+# Chosen on validation nodes.
+WIDTH, SHARE = 48, 0.15  # The block's columns, and its squared length beside the other blocks'.
+_BINS, _WHITENING = 6, 0.5  # A rare pattern, such as a fraud's, lies in the later components.
+_SAMPLED_NODES, _TESTED_ROWS = 1 << 14, 1 << 16
+_SHUFFLES, _STANDARD_ERRORS = 24, 5
+
+
+@dataclass(frozen=True, eq=False)
+class TypeRows:
+    """From the summaries of one type's nodes to rows whose mean squared length is 1."""
+
+    summaries: RowSummaries
+    before: Tensor  # A row each: the summaries' medians, which fill their gaps, and their gains.
+    components: Components
+    after: Tensor  # The components' means and gains.
+
+    def __post_init__(self) -> None:
+        check_shape("before", self.before, 2, len(_lasting(self.summaries)))
+        check_shape("after", self.after, 2, self.components.width)
+        if self.components.columns != self.before.shape[1] or self.components.width > WIDTH:
+            raise ValueError("'components' does not fit the summaries")
+
+    @classmethod
+    def fit(cls, graph: Graph, summaries: RowSummaries, nodes: np.ndarray, seed: int) -> Self:
+        sample = summaries.at(graph, nodes[sampled_rows(len(nodes), _SAMPLED_NODES)])
+        x = torch.from_numpy(sample[:, _lasting(summaries)]).double()
+        medians = x.nanmedian(dim=0).values.nan_to_num()
+        deviations = (x - medians).nan_to_num().std(dim=0, correction=0)
+        before = torch.stack([medians, torch.where(deviations > 0, 1 / deviations, 0)]).float()
+        scaled = _scaled(x.float(), before).nan_to_num().numpy()
+        components = Components.fit(scaled, WIDTH, seed, _BINS)
+        reduced = torch.from_numpy(components.apply(scaled))
+        deviations = reduced.std(dim=0, correction=0).clamp(min=1e-3)
+        gains = deviations**-_WHITENING
+        gains /= (deviations * gains).norm()
+        return cls(summaries, before, components, torch.stack([reduced.mean(dim=0), gains]))
+
+    def of(self, graph: Graph, nodes: np.ndarray) -> np.ndarray:
+        every, lasting = self.summaries.at(graph, nodes), _lasting(self.summaries)
+        out = graph.run.spacious(len(nodes), self.components.width)
+        for rows in row_blocks(*every.shape):
+            x = _scaled(torch.from_numpy(every[rows][:, lasting]), self.before).nan_to_num()
+            out[rows] = _scaled(torch.from_numpy(self.components.apply(x.numpy())), self.after)
+        return out
+
+
+@dataclass(frozen=True, eq=False)
+class RowFeatures:
+    types: dict[str, TypeRows]
+    length: float
+
+    @classmethod
+    def fit(cls, graph: Graph, others: float, seed: int) -> tuple[Self | None, list[str]]:
+        """With its findings. `others` is the squared length of the other blocks together."""
+        types, rng, given, used = {}, np.random.default_rng(seed), list[str](), list[str]()
+        for name in graph.node_types.names:
+            if not (summaries := RowSummaries.fit(graph, name)):
+                continue
+            nodes = graph.node_types.members(name)
+            tested = (_telling(own, graph, nodes, rng) for own in summaries.directions)
+            kept = [own for own in tested if own.values or own.half_lives]
+            given, used = given + _names(summaries.directions), used + _names(kept)
+            if kept:
+                types[name] = TypeRows.fit(graph, RowSummaries(kept), nodes, seed)
+        findings = [f"the vectors summarise each node's rows: {listed([*dict.fromkeys(used)])}"]
+        findings *= bool(used)
+        if unused := [name for name in dict.fromkeys(given) if name not in used]:
+            findings.append(
+                f"the vectors leave out {listed(unused)}: nodes differ in that by chance"
+            )
+        return cls(types, (SHARE * others) ** 0.5) if types else None, findings
+
+    def summaries_of(self, type_name: str) -> RowSummaries | None:
+        return own.summaries if (own := self.types.get(type_name)) else None
+
+    def appended(self, x: np.ndarray, graph: Graph) -> np.ndarray:
+        """This worker's rows of x, and of the block."""
+        out, span = graph.run.spacious(len(x), x.shape[1] + WIDTH), graph.topology.partition.own
+        for rows in row_blocks(*out.shape):
+            out[rows, :-WIDTH], out[rows, -WIDTH:] = x[rows], 0
+        types = graph.node_types.take(span)
+        for at, (name, rules) in enumerate(self.types.items()):
+            if types.several and name not in types.names:
+                continue
+            members = types.members(name) if types.several else np.arange(len(x))
+            found = rules.of(graph, span.start + members)
+            # The types share the columns, and each starts its leading components at another.
+            columns = (
+                x.shape[1] + (np.arange(found.shape[1]) + at * WIDTH // len(self.types)) % WIDTH
+            )
+            for rows in row_blocks(*found.shape):
+                out[members[rows, None], columns] = self.length * found[rows]
+        return out
+
+
+def _lasting(summaries: RowSummaries) -> list[int]:
+    """The places of those that describe all of a node's rows, and not only its latest."""
+    every = (summary for _, summary in summaries.summaries)
+    return [at for at, own in enumerate(every) if not own.decay and own.statistic != "last"]
+
+
+def _scaled(x: Tensor, rules: Tensor) -> Tensor:
+    return (x - rules[0]) * rules[1]
+
+
+def _names(directions: list[Direction]) -> list[str]:
+    columns = [value.column for own in directions for value in own.values]
+    return columns + ["the times"] * any(own.half_lives for own in directions)
+
+
+def _telling(own: Direction, graph: Graph, nodes: np.ndarray, rng: Any) -> Direction:
+    """With only the columns, and the times, in which nodes differ more than by chance.
+
+    That is Kruskal and Wallis's test, of the ranks and of their distances from the middle.
+    """
+    rows = own.rows_in(graph)
+    nodes = nodes[sampled_rows(len(nodes), 16 + _TESTED_ROWS * len(nodes) // len(rows))]
+    members, values = [], []
+    for block in own.blocks(rows, nodes, graph.num_nodes, graph.run):
+        drawn = sampled_rows(len(block.nodes), _TESTED_ROWS)
+        members.append(block.members[block.nodes[drawn]])
+        values.append(np.c_[block.times[drawn], block.values[drawn]])
+    _, groups, sizes = np.unique(np.concatenate(members), return_inverse=True, return_counts=True)
+    if not 1 < len(sizes) < len(groups):  # With a row for each node, nothing can be tested.
+        return own
+    ranks = ranks_of(np.nan_to_num(np.vstack(values), nan=-np.inf)).double().numpy()
+    ranks = np.hstack([ranks, np.abs(ranks - len(ranks))])
+    ranks -= ranks.mean(axis=0)
+
+    def between(groups: np.ndarray) -> np.ndarray:
+        members = sp.csc_array((sizes[groups] ** -0.5, groups, np.arange(len(groups) + 1)))
+        return np.square(members @ ranks).sum(axis=0)
+
+    chance = np.stack([between(rng.permutation(groups)) for _ in range(_SHUFFLES)])
+    bounds = chance.mean(axis=0) * (1 + 1e-9) + _STANDARD_ERRORS * chance.std(axis=0)
+    times, *differ = (between(groups) > bounds).reshape(2, -1).any(axis=0).tolist()
+    columns = {value.column for value, does in zip(own.values, differ, strict=True) if does}
+    values = [value for value in own.values if value.column in columns]
+    return replace(own, values=values, half_lives=own.half_lives * times)
