@@ -56,7 +56,7 @@ def kernel_call(
 
 def with_pandas(log: pd.DataFrame, half_lives: tuple[float, ...]) -> Columns:
     """The peers leave out the last value, and the decayed means and deviations."""
-    weighted = {}
+    weighted: Columns = {}
     for at, half_life in enumerate(half_lives):
         weights = np.exp2((log["time"] - _SPAN) / half_life)
         weighted |= {f"count{at}": weights, f"sum{at}": weights * log["amount"]}
@@ -95,7 +95,7 @@ def check_same(ours: ops.RowSummaries, theirs: Columns) -> None:
         columns |= {f"count{at - 1}": ours.decayed_count[:, at], f"sum{at - 1}": ours.sum[:, at, 0]}
     nodes = np.asarray(theirs.pop("node"))
     for name, column in theirs.items():
-        wanted = np.ma.filled(np.ma.asarray(column, float), np.nan)
+        wanted: np.ndarray = np.ma.filled(np.ma.asarray(column, float), np.nan)
         found = columns[name].cpu().numpy()[nodes]
         np.testing.assert_allclose(found, wanted, rtol=1e-7, atol=1e-12, err_msg=name)
 
