@@ -8,7 +8,6 @@ and the score is Precision@10. The two recommenders' graphs also need implicit.
 import os
 import statistics
 from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -18,11 +17,10 @@ import torch
 
 import crgnn
 from benchmarks.report import Report, new_parser
-from crgnn.graph import changed
 from crgnn.tasks import LinkRanker
 from crgnn.tasks.linking import given_edges
 from crgnn.tasks.linking import link_evaluation as evaluation
-from crgnn.tasks.linking.edge_split import Hidden, hide
+from crgnn.tasks.linking.edge_split import Given, Hidden, hide
 from crgnn.tasks.linking.link_edges import Edges
 from crgnn.tasks.linking.link_lists import Links, as_links
 
@@ -55,22 +53,26 @@ def gowalla() -> tuple[crgnn.Graph, np.ndarray]:
     folder = data_folder() / "gowalla"
     files = [folder / "train.txt", folder / "valid.txt"]
     graph = crgnn.load(files, types=("user", "place"), format="adjlist")
-    return graph, given_edges.read(folder / "test.txt", graph, None, {"format": "adjlist"})[0]
+    return graph, given_edges.read(folder / "test.txt", graph, None, {"format": "adjlist"})[0].pairs
 
 
 def case_of(name: str, seed: int) -> Case:
     if name == "gowalla":
         graph, test = gowalla()
-        return Case(hide(graph, None, 0.1, test, seed), k=20)
+        return Case(hide(graph, None, 0.1, Given(test), seed), k=20)
     if name.startswith("movielens"):
         folder = data_folder() / "movielens"
         films = {"film": folder / "movies.csv"} if "films" in name else None
-        graph = crgnn.load(
-            folder / "ratings.csv", films, types=("user", "film"), time_column="timestamp"
+        options: Any = {"types": ("user", "film"), "ratings": False, "edge_columns": False}
+        graph = crgnn.load(folder / "ratings.csv", films, time_column="timestamp", **options)
+        edges = Edges.of(graph)
+        counts = np.bincount(edges.pairs[0])[edges.pairs[0]]
+        test = edges.pairs[:, edges.ages(by_source=True) < np.round(0.2 * counts)]
+        if "times" not in name:
+            graph = crgnn.load(folder / "ratings.csv", films, **options)
+        return Case(
+            hide(graph.without_edges(test), None, 0.2, Given(test), seed), score="precision"
         )
-        hidden = hide(graph, None, 0.2, None, seed)
-        train = hidden.train if "times" in name else changed(hidden.train, edge_times=None)
-        return Case(hidden._replace(train=train), score="precision")
     graph = crgnn.load(data_folder() / _FILES[name] if name in _FILES else name)
     return Case(hide(graph, None, 0.1, None, seed))
 
@@ -107,11 +109,10 @@ def scores_of(name: str, seed: int, ranker_alone: bool) -> dict[str, float]:
 
     if ranker_alone:
         return {"ranker": 100 * getattr(scored(ranker.suggest(train, k, nodes=nodes)), score)}
-    embed = partial(evaluation.fresh_vectors, hidden, None, seed)
-    methods = evaluation.evaluate_on(hidden, ranker, embed, k, seed).methods
-    if train.num_features:
-        blind = LinkRanker(vectors=False, random_state=seed).fit(train)
-        methods["ranker, no vectors"] = scored(blind.suggest(train, k, nodes=nodes))
+    z = evaluation.fresh_vectors(hidden, None, seed)
+    methods = evaluation.evaluate_on(hidden, ranker, z, k, seed).methods
+    blind = LinkRanker(vectors=False, random_state=seed).fit(train)
+    methods["ranker, no vectors"] = scored(blind.suggest(train, k, nodes=nodes))
     if name in TUNED_ALS:
         for label, settings in (("ALS", {}), ("ALS, tuned", TUNED_ALS[name])):
             methods[label] = scored(als(train, k, **settings, random_state=seed)())

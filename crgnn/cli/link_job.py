@@ -5,6 +5,7 @@ import time
 from dataclasses import asdict
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from sklearn.preprocessing import normalize
@@ -14,29 +15,36 @@ from crgnn.cli.job import Job
 from crgnn.cli.score_lines import Table, score_lines
 from crgnn.cli.shortage import needing_memory
 from crgnn.graph import Graph
+from crgnn.graph.edge_rows import time_in_words
 from crgnn.inference.origins import origins_of
 from crgnn.tasks import LinkRanker, SuggestionEvaluation, explain_links, leaks, links
 from crgnn.tasks.linking import given_edges
-from crgnn.tasks.linking.edge_split import CannotSplit, hide
-from crgnn.tasks.linking.link_edges import Edges
+from crgnn.tasks.linking.edge_split import CannotSplit, Hidden, hide
+from crgnn.tasks.linking.link_edges import Edges, check_repeats
 from crgnn.tasks.linking.link_evaluation import evaluate_on, fresh_vectors
 from crgnn.tasks.linking.link_lists import check_links
 from crgnn.wording import counted, option
 
 _NAMES = {"ranker": "learned ranker", "cosine": "plain cosine"}
 _NAMES |= {"resource_allocation": "resource allocation", "popularity": "popularity"}
+_NAMES |= {"latest_partners": "latest partners", "recent_popularity": "recent popularity"}
 _SPLITS = {"random": "drawn at random", "time": "the latest", "given": "given"}
 _log = logging.getLogger(__name__)
 
 
 class LinkJob:
-    def __init__(self, job: Job, flags: Flags, method: str, relation: str | None, k: int) -> None:
+    def __init__(
+        self, job: Job, flags: Flags, method: str, relation: str | None, k: int, repeats: bool
+    ) -> None:
         self._job, self._flags, self._method, self._k = job, flags, method, k
         self._start = time.perf_counter()
         saved = LinkRanker.saved_with(job.embedder) if flags.run.from_model else None
-        self._saved = saved if saved and relation in (None, saved.relation) else None
+        fits = saved and relation in (None, saved.relation) and saved.repeats >= repeats
+        self._saved = saved if fits else None
+        self._repeats = method == "ranker" and (self._saved.repeats if self._saved else repeats)
         self._relation = self._saved.relation if self._saved else relation
-        edges = Edges.of(job.graph, self._relation)
+        edges = Edges.of(job.graph, self._relation, self._repeats)
+        check_repeats(edges)
         if job.output:
             check_links(k, len(edges.sources), len(edges.targets))
         job.result["method"] = method
@@ -56,7 +64,13 @@ class LinkJob:
 
     def _new_ranker(self, graph: Graph) -> LinkRanker:
         with needing_memory("learning to rank"):
-            return LinkRanker(self._relation, random_state=self._flags.run.seed).fit(graph)
+            options = {"random_state": self._flags.run.seed, "embedder": self._job.embedder}
+            return LinkRanker(self._relation, repeats=self._repeats, **options).fit(graph)
+
+    def _vectors(self) -> np.ndarray | None:
+        """The job's own, if they are those that the ranker reads."""
+        job, ranker = self._job, self._ranker
+        return job.embed() if ranker.vectors and ranker.embedder is job.embedder else None
 
     def evaluate(self, share: float, test_file: Path | None) -> dict[str, Table]:
         job, run, given = self._job, self._flags.run, None
@@ -66,7 +80,7 @@ class LinkJob:
             if unknown:
                 job.say(f"left out {counted(unknown, 'test edge')} with an id that the graph lacks")
         try:
-            hidden = hide(job.graph, self._relation, share, given, run.seed)
+            hidden = hide(job.graph, self._relation, share, given, run.seed, self._repeats)
         except CannotSplit as error:
             raise ValueError(f"{error}; --no-evaluate skips the evaluation") from None
         whole, ranker = hidden.train is job.graph, None
@@ -82,25 +96,28 @@ class LinkJob:
         caveats = leaks.check(made_from, job.graph, test_edges=hidden.pairs)
         if self._method == "ranker":
             ranker = self._ranker if whole else self._new_ranker(hidden.train)
-
-        def embed() -> np.ndarray:
-            if whole:
-                return normalize(job.embed())
+        if whole:
+            z = normalize(job.embed())
+        else:
             with job.embedding():
-                return fresh_vectors(hidden, job.embedder, run.seed)
-
+                z = fresh_vectors(hidden, job.embedder, run.seed)
+        shared = ranker is not None and ranker.embedder is job.embedder
         with needing_memory("evaluating", "pass --no-evaluate"):
-            tables = self._say(evaluate_on(hidden, ranker, embed, self._k, run.seed))
+            tables = self._say(evaluate_on(hidden, ranker, z, self._k, run.seed, shared), hidden)
         job.say_caveats(caveats)
         return tables
 
-    def _say(self, result: SuggestionEvaluation) -> dict[str, Table]:
+    def _say(self, result: SuggestionEvaluation, split: Hidden) -> dict[str, Table]:
         job, k, pairs, ours = self._job, result.k, result.pairs, self._method
         hidden = f"{counted(pairs.held_out, 'hidden edge')} ({_SPLITS[result.split]})"
         of_lists = f"{hidden}, in the lists of {counted(result.nodes, 'node')}"
         columns = f"Recall@{k}", f"NDCG@{k}", f"Precision@{k}"
         lists = {_NAMES[n]: dict(zip(columns, s, strict=True)) for n, s in result.methods.items()}
+        for part, scores in (result.parts or {}).items():
+            for name, own in scores.items():
+                lists[_NAMES[name]][f"of {part}"] = own.recall
         job.say("\n".join([f"{of_lists}:", *score_lines(lists, 20)]))
+        future = self._say_future(split)
         recall = {name: scores.recall for name, scores in result.methods.items()}
         if (best := max(recall, key=lambda name: (recall[name], name == ours))) != ours:
             other = "ranker" if ours == "cosine" else "cosine"
@@ -115,10 +132,32 @@ class LinkJob:
         aucs = {name: dict(zip(columns, scores, strict=True)) for name, scores in both.items()}
         said = {"split": result.split, "nodes": result.nodes, "k": k, "best": best}
         said |= {name: scores._asdict() for name, scores in result.methods.items()}
+        for part, scores in (result.parts or {}).items():
+            said[part] = {name: own._asdict() for name, own in scores.items()}
         nested = {name: getattr(pairs, name)._asdict() for name in ("embeddings", "adamic_adar")}
-        evaluation = {"lists": said} | pairs._asdict() | nested
+        evaluation = {"lists": said} | pairs._asdict() | nested | future
         job.say("\n".join([f"{of_pairs}:", *score_lines(aucs, 20)]), evaluation=evaluation)
         return {of_lists: lists, of_pairs: aucs}
+
+    def _say_future(self, hidden: Hidden) -> dict[str, Any]:
+        if (future := hidden.future) is None:
+            return {}
+        new, again, repeated = future.new.shape[1], future.repeats.shape[1], future.repeated_rows
+        rows = f"the {counted(future.rows, 'test row')}"
+        if future.cut is not None:
+            has_dates = any(own.has_dates for own in self._job.graph.edge_rows)
+            rows += f" after {time_in_words(future.cut, has_dates)}"
+        self._job.say(
+            f"{rows}: {counted(new, 'new pair')}, and {counted(again, 'pair')} that met before"
+            + ", which the scores leave out" * (bool(again) and not hidden.repeats)
+        )
+        if not hidden.repeats and 2 * repeated > future.rows:
+            self._job.say(
+                f"{repeated / future.rows:.0%} of those rows repeat a pair, and these lists "
+                f"offer no earlier partner: {option('repeats')} does"
+            )
+        counts = {"rows": future.rows, "repeated_rows": repeated, "new": new, "repeats": again}
+        return {"future": counts | {"cut": future.cut}}
 
     def save_model(self) -> None:
         """Fits the embedder, which a report needs too, and saves it if that is wanted."""
@@ -133,7 +172,7 @@ class LinkJob:
             if self._method == "cosine":
                 found = links(job.embed(), graph, k=self._k, relation=relation)
             else:
-                found = self._ranker.suggest(graph, self._k)
+                found = self._ranker.suggest(graph, self._k, z=self._vectors())
         if self._method == "cosine" and graph.bipartite_sets and relation is None:
             job.say(
                 "the cosine's lists are among all nodes; for lists across the two bipartite sets, "
@@ -145,7 +184,3 @@ class LinkJob:
             job.result |= {"structural": not graph.num_features, "findings": [], "epochs": 0}
             job.result |= dict.fromkeys(("dim", "batch_size", "loss"))
             job.result["seconds"] = time.perf_counter() - self._start
-            given = asdict(self._flags.training) | {"text_model": None}
-            unused = [option(name) for name, value in given.items() if value is not None]
-            if unused and not job.result.get("evaluation"):
-                _log.warning("%s had no effect: the ranker trains vectors of its own", unused[0])

@@ -13,6 +13,7 @@ _METHOD = "Rank by a learned scorer (the default), or take the closest vectors (
 _WHAT = "What to suggest in a typed graph: for this type, or of this relation."
 _RELATION = typer.Option("--type", "--relation", help=_WHAT, metavar="NAME|FROM,TO")
 _REASONS = "Add a column with the most direct evidence for each suggestion."
+_REPEATS = "Offer earlier partners too, as for reorders and contacts."
 _TEST_EDGES = "Evaluate on these edges, in the graph's format."
 _TEST_SHARE = "The share of the edges to hide, 0.1 by default; with --time-column the latest."
 _Method = Literal["ranker", "cosine"]
@@ -24,6 +25,7 @@ def links(
     k: Annotated[int, typer.Option("--k", "-k", min=1, help=_K)] = 10,
     method: Annotated[_Method | None, typer.Option(help=_METHOD, case_sensitive=False)] = None,
     relation: Annotated[str | None, _RELATION] = None,
+    repeats: Annotated[bool, typer.Option("--repeats", help=_REPEATS)] = False,
     reasons: Annotated[bool, typer.Option("--reasons", help=_REASONS)] = False,
     evaluate: Annotated[bool, typer.Option(help=_EVALUATE)] = True,
     test_edges: Annotated[Path | None, typer.Option(help=_TEST_EDGES)] = None,
@@ -42,14 +44,19 @@ def links(
     if reasons and not output:
         raise ValueError("--reasons needs --output")
     if run.vectors and method == "ranker":
-        raise ValueError("the ranker trains vectors of its own, so --vectors needs --method cosine")
+        raise ValueError(
+            "the ranker learns from edges that its vectors have not seen, so "
+            " --vectors needs --method cosine"
+        )
     method = method or ("cosine" if run.vectors else "ranker")
+    if repeats and method == "cosine":
+        raise ValueError("--repeats needs the ranker, and does not go with the cosine")
     unfair = (run.from_model or run.vectors) and not test_edges
     if not (output or run.save_model) and (unfair or not evaluate):
         raise ValueError("with no evaluation there is nothing to do: pass --output")
     inputs = [test_edges, *files_of(test_edges)] if test_edges else []
     with Job(flags, output, saves_later=True, inputs=inputs) as job:
-        task, tables = LinkJob(job, flags, method, relation, k), {}
+        task, tables = LinkJob(job, flags, method, relation, k, repeats), {}
         if evaluate and unfair:
             saved = "vectors" if run.vectors else "model"
             job.say(f"no evaluation: the saved {saved} may have seen any edge", evaluation=None)

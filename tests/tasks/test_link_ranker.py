@@ -1,9 +1,12 @@
+from copy import deepcopy
+
 import networkx as nx
 import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse as sp
 import torch
+from sklearn.base import clone
 
 import crgnn
 from crgnn import Embedder, Graph
@@ -11,7 +14,7 @@ from crgnn.tasks import LinkRanker, Links, evaluate_suggestions, explain_links, 
 from crgnn.tasks.linking import link_evaluation, sparse_rows, training_examples
 from crgnn.tasks.linking.edge_split import hide
 from crgnn.tasks.linking.link_edges import Edges
-from crgnn.tasks.linking.link_vectors import NodeFeatures
+from crgnn.tasks.linking.scorer import Scorer
 
 UNTRAINED = Embedder(dim=8, epochs=0, random_state=0)
 
@@ -32,7 +35,11 @@ def as_set(pairs):
 
 
 def suggested(graph, k=5, **arguments):
-    return LinkRanker(**arguments).fit(graph).suggest(graph, k)
+    return (
+        LinkRanker(vectors=bool(graph.num_features), embedder=UNTRAINED, **arguments)
+        .fit(graph)
+        .suggest(graph, k)
+    )
 
 
 def share_found(links, hidden):
@@ -65,17 +72,20 @@ def test_it_learns_a_rule_that_no_baseline_knows(rng):
     assert max(recalls.values()) < 0.5
 
 
-def test_nothing_leaks_in_a_random_graph(rng):
+def test_nothing_leaks_in_a_random_graph(rng, monkeypatch):
     """Not into the examples, where one feature would foretell the edge, nor into the test."""
     graph = Graph(rng.integers(300, size=(2, 2000)), rng.normal(size=(300, 32)))
-    _, (features, _, credit) = training_examples.training_examples(
-        Edges.of(graph), NodeFeatures.of(graph, 0), rng
+    seen = []
+    fit = Scorer.fit
+    monkeypatch.setattr(
+        Scorer, "fit", lambda *given: seen.append(deepcopy(given[1])) or fit(*given)
     )
+    result = evaluate_suggestions(graph, test=0.2)
+    ((features, _, credit),) = seen
     deviations = (features - features.mean(dim=2, keepdim=True)) / (
         features.std(dim=(0, 2))[:, None]
     )
     assert deviations.transpose(1, 2)[credit > 0].mean(dim=0).abs().max() < 0.25
-    result = evaluate_suggestions(graph, None, UNTRAINED, test=0.2)
     assert result.methods["ranker"].recall == pytest.approx(10 / 290, abs=0.025)
 
 
@@ -93,7 +103,7 @@ def test_a_node_without_edges_gets_partners_by_its_features(rng):
 def test_a_newcomer_gets_the_group_of_its_partners(rng, directed):
     x = rng.normal(size=(10, 8)).repeat(20, axis=0) + rng.normal(size=(200, 8))
     graph = Graph(within_groups(rng, 200, 20, 900), x, directed=directed)
-    ranker = LinkRanker().fit(graph)
+    ranker = LinkRanker(embedder=UNTRAINED).fit(graph)
     index, partners = ranker.index(graph), np.array([[0, 0, 0, 1, 1], [3, 5, 8, 141, 150]])
     query = index.newcomers(sparse_rows.operand(sparse_rows.from_pairs(partners, 200)[:2]))
     found, _ = ranker.scorer_.best(index.described(query, index.gathered(query)), 5)
@@ -119,7 +129,7 @@ def test_directions_are_learned(rng):
 def test_an_edge_back_is_suggested_where_most_edges_have_one(rng):
     edges = rng.integers(300, size=(2, 900))
     graph = Graph(np.hstack([edges, edges[::-1, 100:]]), directed=True)
-    ranker = LinkRanker().fit(graph)
+    ranker = LinkRanker(vectors=False).fit(graph)
     assert share_found(ranker.suggest(graph, 2), edges[::-1, :100]) > 0.8
     assert share_found(ranker.suggest(graph, 2, strangers=True), edges[::-1, :100]) == 0
 
@@ -171,12 +181,14 @@ def test_choosing_a_relation(shop):
 
 def test_a_scorer_is_saved_with_the_model_and_checked(rng, tmp_path):
     edges, x = within_groups(rng, 60, 10, 150), rng.normal(size=(60, 4))
-    graph, embedder = Graph(edges, x), Embedder(dim=8, epochs=0)
+    graph, embedder = Graph(edges, x), Embedder(dim=8, epochs=2, random_state=1)
     assert LinkRanker.saved_with(embedder.fit(graph)) is None
     state = torch.get_rng_state()
     with torch.inference_mode():
-        ranker = LinkRanker(random_state=3).fit(graph)
+        ranker = LinkRanker(random_state=3, embedder=embedder).fit(graph)
     assert torch.get_rng_state().equal(state)
+    with pytest.raises(ValueError, match="another embedder"):
+        ranker.save_with(clone(UNTRAINED).fit(graph))
     ranker.save_with(embedder)
     embedder.save(tmp_path / "model")
     loaded = Embedder.load(tmp_path / "model")

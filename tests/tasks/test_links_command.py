@@ -16,7 +16,7 @@ def ratings(write):
 
 
 def test_users_get_the_films_that_they_lack(run, ratings):
-    status, out, _ = run(f"links {ratings} -k 2 -o l.csv --reasons --no-evaluate --json")
+    status, out, _ = run(f"links {ratings} -k 2 -o l.csv --reasons --no-evaluate --json {QUICK}")
     table = pd.read_csv("l.csv")
     assert (status, len(table), json.loads(out)["epochs"]) == (0, 48, 0)
     assert list(table) == ["id", "partner", "rank", "score", "type", "partner_type", "reason"]
@@ -32,7 +32,7 @@ def test_users_get_the_films_that_they_lack(run, ratings):
 
 def test_two_sides_are_recognised_without_types(run, write):
     write("p.tsv", "".join(f"u{u}\ti{(u + at) % 9}\n" for u in range(12) for at in range(3)))
-    assert run("links p.tsv -o l.csv --no-evaluate")[0] == 0
+    assert run(f"links p.tsv -o l.csv --no-evaluate {QUICK}")[0] == 0
     table = pd.read_csv("l.csv")
     assert list(table) == ["id", "partner", "rank", "score"]
     assert (set(table.id.str[0]), set(table.partner.str[0]), len(table)) == ({"u"}, {"i"}, 72)
@@ -90,7 +90,7 @@ def test_a_saved_scorer_is_used_and_a_missing_one_is_learned(run, ratings):
 
     status, _, err = run(f"links {ratings} --from-model m --time-column time -o timed.csv")
     assert (status, "this graph has edges between two sides, times" in err) == (0, True)
-    run(f"embed {ratings} -o z.npy --save-model plain {QUICK}")
+    run(f"embed {ratings} -o z.npy --save-model plain --seed 5 {QUICK}")
     status, _, err = run(f"links {ratings} --from-model plain -o again.csv --seed 5")
     assert (status, "has no scorer" in err) == (0, True)
     assert Path("again.csv").read_text() == Path("first.csv").read_text()
@@ -104,7 +104,7 @@ def test_a_saved_scorer_is_used_and_a_missing_one_is_learned(run, ratings):
         ("--test-edges t.csv --no-evaluate -o l.csv", "contradicts"),
         ("--test-edges t.csv --test-share 0.2", "no effect"),
         ("--test-share 2", "between 0 and 1"),
-        ("--time-column time --test-share 0.01", "too few edges"),
+        ("--time-column time --test-share 0.001", "too few edges"),
         ("--type actor", "no type or relation 'actor'"),
         ("--reasons", "needs --output"),
     ],

@@ -8,8 +8,10 @@ import numpy as np
 import scipy.sparse as sp
 
 from crgnn.graph import Graph, Relation
-from crgnn.tasks.linking.sparse_rows import from_pairs, values_at, with_values
-from crgnn.wording import listed, quoted
+from crgnn.graph.edge_rows import EdgeRows
+from crgnn.tasks.linking.link_rows import Log, first_times, rows_in
+from crgnn.tasks.linking.sparse_rows import from_pairs, with_values
+from crgnn.wording import listed, option, quoted
 
 RelationName: TypeAlias = str | tuple[str, ...] | None
 
@@ -23,21 +25,22 @@ class Edges:
     num_nodes: int
     sources: np.ndarray
     targets: np.ndarray
-    undirected: (
-        bool  # Whether u → v is also v → u. Each pair is then listed once, the smaller above.
-    )
+    undirected: bool  # Whether u → v is v → u. A pair is then listed once, the smaller above.
     pairs: np.ndarray  # 2 × E.
     weights: np.ndarray | None
     times: np.ndarray | None  # When each pair first occurred; −∞ if that is not known.
     others: sp.csr_array | None  # The pattern of the other relations, in both directions.
+    repeats: bool  # Whether a node may be offered a partner that it has.
+    graph: Graph
+    key: tuple[str, str, str] | None  # The relation's.
 
     @classmethod
-    def of(cls, graph: Graph, relation: RelationName = None) -> Self:
-        count, others = graph.num_nodes, None
+    def of(cls, graph: Graph, relation: RelationName = None, repeats: bool = False) -> Self:
+        count, others, key = graph.num_nodes, None, None
         sources = targets = np.arange(count)
         if graph.relations or relation is not None:
             chosen, backwards = find_relation(graph, relation)
-            types = chosen.source, chosen.target
+            key, types = chosen.key, (chosen.source, chosen.target)
             if graph.types_or_sets:
                 sources, targets = map(graph.nodes_of_type, types[::-1] if backwards else types)
             edges = chosen.edges.T if backwards else chosen.edges
@@ -51,18 +54,63 @@ class Edges:
         if undirected:
             pairs.sort(axis=0)
         weights = edges.data if edges.nnz and np.ptp(edges.data) else None
-        self = cls(count, sources, targets, undirected, pairs, weights, None, others)
-        timed = graph.edge_times
-        return replace(self, times=self._first_times(*timed)) if timed else self
+        self = cls(
+            count, sources, targets, undirected, pairs, weights, None, others, repeats, graph, key
+        )
+        if timed := graph.edge_times:
+            times = first_times(pairs, self.oriented(timed.pairs), timed.times, count)
+            return replace(self, times=times) if np.isfinite(times).any() else self
+        return self
 
-    def _first_times(self, pairs: np.ndarray, times: np.ndarray) -> np.ndarray | None:
-        numbers = from_pairs(self.pairs, self.num_nodes).astype(np.int64)
-        numbers.data = 1 + np.lexsort(self.pairs[::-1])
-        edges = values_at(numbers, *self.oriented(pairs)) - 1
-        dated = (edges >= 0) & np.isfinite(times)
-        first = np.full(len(self), np.inf)
-        np.minimum.at(first, edges[dated], times[dated])
-        return np.where(first < np.inf, first, -np.inf) if dated.any() else None
+    def like(self, other: Self) -> Self:
+        """With the same kinds of data, though hiding some edges may have changed which show."""
+        weights = np.ones(len(self), np.float32) if self.weights is None else self.weights
+        times = np.full(len(self), -np.inf) if self.times is None else self.times
+        return replace(
+            self,
+            weights=None if other.weights is None else weights,
+            times=None if other.times is None else times,
+        )
+
+    @cached_property
+    def rows(self) -> tuple[int, EdgeRows]:
+        """The relation's place among the graph's rows, and its own."""
+        every = rows_in(self.graph)
+        at = next((at for at, own in enumerate(every) if own.key == self.key), 0)
+        return at, every[at]
+
+    @cached_property
+    def _every_row(self) -> Log:
+        own = self.rows[1]
+        pairs = np.stack([own.sources, own.targets])
+        pairs = self.oriented(pairs) if self.bipartite else pairs
+        times = None if self.times is None else own.times
+        weights = own.weights if len(own) and own.weights is not None else None
+        log = Log(pairs, times, weights, np.arange(len(own)))
+        return log.take(pairs[0] != pairs[1])
+
+    @cached_property
+    def log(self) -> Log:
+        log, liked = self._every_row, self.rows[1].liked
+        return log if liked is None else log.take(liked[log.places])
+
+    @cached_property
+    def disliked(self) -> sp.csr_array | None:
+        """The pairs whose last rating is low, if the rows have ratings."""
+        if not self.graph.edge_rows or (liked := self.rows[1].liked) is None:
+            return None
+        log = self._every_row
+        log = log.take(log.order.argsort(kind="stable")[::-1])
+        last = log.take(np.unique(self.keys_of(log.pairs), return_index=True)[1])
+        return self.matrix_of(last.pairs[:, ~liked[last.places]])
+
+    def keys_of(self, pairs: np.ndarray) -> np.ndarray:
+        """A number for each pair."""
+        sources, targets = self.oriented(pairs)
+        return sources.astype(np.int64) * self.num_nodes + targets
+
+    def distinct(self, pairs: np.ndarray) -> np.ndarray:
+        return np.stack(np.divmod(np.unique(self.keys_of(pairs)), self.num_nodes))
 
     def __len__(self) -> int:
         return self.pairs.shape[1]
@@ -105,22 +153,17 @@ class Edges:
         return np.bincount(self.partners.indices, minlength=self.num_nodes)
 
     def taken(self, nodes: np.ndarray, strangers: bool = False) -> sp.csr_array:
-        """A row for each node, with itself and its partners; for `strangers`, all neighbours."""
-        rows = (self.neighbours if strangers else self.partners)[nodes]
+        """What may not be offered: a row for each node, with itself and all that it dislikes.
+
+        Without `repeats` it has its partners too, and for `strangers` all its neighbours.
+        """
         parts = np.ones(len(nodes), np.float32), nodes, np.arange(len(nodes) + 1)
-        return rows + sp.csr_array(parts, rows.shape)
-
-    def keep(self, kept: np.ndarray) -> Self:
-        weights, times = (None if x is None else x[kept] for x in (self.weights, self.times))
-        return replace(self, pairs=self.pairs[:, kept], weights=weights, times=times)
-
-    def apart(self, pairs: np.ndarray) -> Self:
-        """With no edge of any relation or direction between these pairs."""
-        gone = _both_ways(pairs, self.num_nodes)
-        rest = self.keep(values_at(gone, *self.pairs) == 0)
-        if self.others is None:
-            return rest
-        return replace(rest, others=self.others - self.others.multiply(gone))
+        rows = sp.csr_array(parts, (len(nodes), self.num_nodes))
+        if self.disliked is not None:
+            rows = rows + self.disliked[nodes]
+        if strangers or not self.repeats:
+            rows = rows + (self.neighbours if strangers else self.partners)[nodes]
+        return rows
 
     def ages(self, by_source: bool) -> np.ndarray:
         """For each edge, how many came after it: of all, or of its source's."""
@@ -133,10 +176,13 @@ class Edges:
         ages[order] = np.bincount(groups).cumsum()[groups[order]] - 1 - np.arange(len(self))
         return ages
 
-    def latest(self, share: float) -> np.ndarray:
-        """A mask of each source's latest edges in a bipartite relation, else of the graph's."""
-        counts = np.bincount(self.pairs[0])[self.pairs[0]] if self.bipartite else len(self)
-        return self.ages(self.bipartite) < np.minimum(np.round(share * counts), counts - 1)
+
+def check_repeats(edges: Edges) -> None:
+    if edges.repeats and edges.times is None and len(edges.log.places) <= len(edges):
+        raise ValueError(
+            f"{option('repeats')} learns from pairs that have several rows, and this graph has "
+            f"none: pass the log itself, best with {option('time_column')}"
+        )
 
 
 def find_relation(graph: Graph, name: RelationName) -> tuple[Relation, bool]:

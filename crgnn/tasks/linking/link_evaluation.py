@@ -1,7 +1,5 @@
 """How well hidden edges are found: in lists of suggestions, and among other pairs."""
 
-from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,12 +13,21 @@ from sklearn.preprocessing import normalize
 from crgnn import ops
 from crgnn.embedder import Embedder
 from crgnn.graph import Graph
-from crgnn.tasks.linking.candidates import first_free
-from crgnn.tasks.linking.edge_split import Hidden, hide, hide_at_random
+from crgnn.tasks.linking.edge_split import Given, Hidden, hide, hide_at_random
+from crgnn.tasks.linking.history import latest_contacts, recently_popular
 from crgnn.tasks.linking.link_edges import Edges, RelationName
 from crgnn.tasks.linking.link_lists import Links, as_links, check_links, closest
 from crgnn.tasks.linking.ranker import LinkRanker
-from crgnn.tasks.linking.sparse_rows import blocks, operand, scaled, values_at, with_values
+from crgnn.tasks.linking.sparse_rows import (
+    best_reached,
+    blocks,
+    first_distinct,
+    first_free,
+    operand,
+    scaled,
+    values_at,
+    with_values,
+)
 
 _VALUES_A_BLOCK = 1 << 22
 _MOST_NODES = 10_000  # Of a split that is drawn here. Their mean is then within about 0.4 points.
@@ -74,11 +81,13 @@ class SuggestionEvaluation(NamedTuple):
     """What `evaluate_suggestions` found.
 
     Attributes:
-        methods: the scores of "ranker", "cosine", "resource_allocation" and "popularity".
+        methods: the scores of "ranker", "cosine", "resource_allocation" and "popularity",
+            and with times of "latest_partners" and "recent_popularity".
         split: how the hidden edges were chosen: "random", "time" or "given".
         nodes: how many nodes got lists.
         k: the length of a list.
         pairs: the AUC and the like, on the same hidden edges.
+        parts: with `repeats`, the methods' scores on the "repeats" and on the "new" pairs alone.
     """
 
     methods: dict[str, ListScores]
@@ -86,6 +95,7 @@ class SuggestionEvaluation(NamedTuple):
     nodes: int
     k: int
     pairs: LinkEvaluation
+    parts: dict[str, dict[str, ListScores]] | None = None
 
 
 def evaluate_links(
@@ -131,47 +141,76 @@ def evaluate_suggestions(
     """Hides edges, fits new copies of a ranker and an embedder without them, and scores the lists.
 
     Args:
-        graph: if it has `edge_times`, its latest edges are hidden; else they are drawn at random.
-        ranker: it also says which relation is scored.
-        embedder: for the plain cosine.
+        graph: if it has times, all its rows after one time are hidden; else a random share.
+        ranker: it also says which relation is scored, and whether repeats are.
+        embedder: for the plain cosine, and for a ranker that has none of its own.
         k: the length of a node's list, which is chosen from all nodes of the right type.
-        test: the share to hide. With times and two types, it is the share of each source's edges.
-        test_edges: 2 × n node numbers to score instead. Any that the graph has are removed from it.
+        test: the share to hide.
+        test_edges: 2 × n node numbers to score instead. Any that the graph has are removed from
+            it, unless it has times or the ranker offers repeats: they are then the pair's history.
         random_state: of the split, and of the default ranker and embedder.
 
     Returns:
-        The scores of the ranker's lists, and of three simpler methods'.
+        The scores of the ranker's lists, and of simpler methods'.
     """
     ranker = LinkRanker(random_state=random_state) if ranker is None else clone(ranker)
     check_links(k, 1, 1)
-    hidden = hide(graph, ranker.relation, test, test_edges, random_state)
-    embed = partial(fresh_vectors, hidden, embedder, random_state)
-    return evaluate_on(hidden, ranker.fit(hidden.train), embed, k, random_state)
+    given = None if test_edges is None else Given(test_edges)
+    hidden = hide(graph, ranker.relation, test, given, random_state, ranker.repeats)
+    shared = ranker.embedder is None
+    ranker.set_params(embedder=embedder if shared else ranker.embedder).fit(hidden.train)
+    z = fresh_vectors(hidden, embedder, random_state)
+    return evaluate_on(hidden, ranker, z, k, random_state, shared)
 
 
 def evaluate_on(
-    hidden: Hidden, ranker: LinkRanker | None, embed: Callable[[], Any], k: int, seed: int | None
+    hidden: Hidden,
+    ranker: LinkRanker | None,
+    z: np.ndarray,
+    k: int,
+    seed: int | None,
+    shared: bool = True,
 ) -> SuggestionEvaluation:
-    """The ranker is that of `hidden.train`, and `embed` gives that graph's vectors at length 1."""
-    edges = Edges.of(hidden.train, hidden.relation)
+    """The ranker and the unit vectors are those of `hidden.train`. If `shared`, it reads them."""
+    edges = Edges.of(hidden.train, hidden.relation, hidden.repeats)
     truth = edges.matrix_of(hidden.pairs)
     nodes = scored_nodes(hidden, truth, seed)
     # A pair that is hidden here loses all its edges, so one that has any cannot be right.
-    strangers = hidden.split != "given"
+    strangers = hidden.split == "random" and not hidden.repeats
     taken, length = edges.taken(nodes, strangers), check_links(k, len(nodes), len(edges.targets))
-    popular = first_free(edges.by_popularity, operand(taken), length).numpy()
     lists = {}
     if ranker is not None:
-        lists["ranker"] = ranker.suggest(hidden.train, k, nodes=nodes, strangers=strangers)
-    z = embed()  # Only now, so that it does not share the memory with the ranker's work.
-    lists |= {
-        "cosine": as_links(nodes, *closest(z, edges, nodes, edges.targets, length, strangers)),
-        "resource_allocation": as_links(nodes, *resource_allocation(edges, nodes, taken, length)),
-        "popularity": as_links(nodes, popular, popular),
-    }
-    methods = {name: score_lists(found, truth, nodes, k) for name, found in lists.items()}
+        own = z if shared else None
+        lists["ranker"] = ranker.suggest(hidden.train, k, nodes=nodes, strangers=strangers, z=own)
+    lists["cosine"] = as_links(nodes, *closest(z, edges, nodes, edges.targets, length, strangers))
+    for name, partners in baselines(edges, nodes, taken, length).items():
+        lists[name] = as_links(nodes, partners, partners)
+
+    def scored(truth: sp.csr_array) -> dict[str, ListScores]:
+        wanting = nodes[np.diff(truth.indptr)[nodes] > 0]
+        return {n: score_lists(own, truth, wanting, k) for n, own in lists.items() if len(wanting)}
+
+    parts = None
+    if hidden.repeats and (future := hidden.future):
+        both = {"repeats": future.repeats, "new": future.new}
+        parts = {name: scored(edges.matrix_of(pairs)) for name, pairs in both.items()}
     pairs = score_pairs(z, hidden, k)
-    return SuggestionEvaluation(methods, hidden.split, len(nodes), k, pairs)
+    return SuggestionEvaluation(scored(truth), hidden.split, len(nodes), k, pairs, parts)
+
+
+def baselines(
+    edges: Edges, nodes: np.ndarray, taken: sp.csr_array, k: int
+) -> dict[str, np.ndarray]:
+    """Each method's lists, nodes × k, padded with −1."""
+    found = {"resource_allocation": resource_allocation(edges, nodes, taken, k)[0]}
+    found["popularity"] = first_free(edges.by_popularity, operand(taken), k).numpy()
+    if edges.times is not None:
+        popular = first_free(recently_popular(edges), operand(taken), k).numpy()
+        every = operand(sp.eye_array(edges.num_nodes, format="csr"))
+        latest = best_reached(operand(latest_contacts(edges)[nodes]), every, k, operand(taken))
+        found["latest_partners"] = first_distinct(np.hstack([latest, popular]), k).numpy()
+        found["recent_popularity"] = popular
+    return found
 
 
 def fresh_vectors(hidden: Hidden, embedder: Embedder | None, seed: int | None) -> np.ndarray:
@@ -186,6 +225,9 @@ def scored_nodes(hidden: Hidden, truth: sp.csr_array, seed: int | None) -> np.nd
     nodes = np.flatnonzero(np.diff(truth.indptr))
     if hidden.split == "given":
         return nodes
+    if hidden.split == "time":  # Nobody would have asked for the list of a node yet to appear.
+        known = nodes[np.diff(hidden.train.topology.undirected.indptr)[nodes] > 0]
+        nodes = known if len(known) else nodes
     return np.sort(np.random.default_rng(seed).permutation(nodes)[:_MOST_NODES])
 
 

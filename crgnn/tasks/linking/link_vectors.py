@@ -1,4 +1,4 @@
-"""Vectors for links: the nodes' features, smoothed, and mapped so that linked nodes are close."""
+"""Candidates and pair features from the embedder's vectors, and from the nodes' own features."""
 
 from dataclasses import dataclass
 from typing import NamedTuple, Self
@@ -8,13 +8,14 @@ import scipy.sparse as sp
 import torch
 from sklearn.feature_extraction.text import TfidfTransformer
 from torch import Tensor
-from torch.nn.functional import normalize, silu
+from torch.nn.functional import normalize
 
 from crgnn import ops
 from crgnn.features.components import Components
 from crgnn.features.structural import are_uninformative
 from crgnn.graph import Graph
 from crgnn.ops import SparseMatrix
+from crgnn.tasks.linking.candidates import list_length
 from crgnn.tasks.linking.link_edges import Edges
 from crgnn.tasks.linking.nearest import Nearest
 from crgnn.tasks.linking.sparse_rows import (
@@ -23,16 +24,13 @@ from crgnn.tasks.linking.sparse_rows import (
     operand,
     overlaps,
     rows_of,
-    scaled,
     values_at,
 )
-from crgnn.training.adam import Adam
+from crgnn.tasks.linking.walks import Starts
 
 _WIDEST, _NARROWEST, _VALUES_IN_ALL = 128, 32, 1 << 26
 _BINS = 6
-_MOST_STEPS, _EPOCHS, _BATCH, _LR, _TEMPERATURE = 300, 5, 256, 3e-3, 0.1
-_ALONE = 0.125  # The share of the anchors that are shown as if they had no edges.
-_PAIRS_A_BLOCK, _NODES_A_BLOCK, _ROWS_A_BLOCK = 1 << 11, 1 << 12, 1 << 16
+_PAIRS_A_BLOCK, _NODES_A_BLOCK = 1 << 11, 1 << 12
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,6 +59,11 @@ class NodeFeatures:
             words = operand(sp.csr_array(TfidfTransformer().fit_transform(sp.csr_array(x))))
         return cls(torch.from_numpy(components), words)
 
+    def with_neighbours(self, edges: Edges) -> Tensor:
+        """Two vectors for each node: its own components, and its neighbours' mean."""
+        near = normalize(ops.spmm(operand(edges.neighbours), self.components))
+        return torch.stack([self.components, near], dim=1)
+
 
 class OwnVectors(NamedTuple):
     vectors: dict[str, Tensor]
@@ -80,35 +83,22 @@ class LinkVectors:
     @classmethod
     def of(
         cls,
-        features: NodeFeatures,
+        vectors: dict[str, Tensor],
+        words: SparseMatrix | None,
         edges: Edges,
-        rng: np.random.Generator,
         nodes: np.ndarray,
-        count: int,
-        strangers: bool = False,
+        strangers: bool,
     ) -> Self:
-        """Three for each node: its own components, its neighbours' mean, and the trained vector."""
-        x = features.components
-        looped = edges.neighbours + sp.eye_array(len(x), dtype=np.float32, format="csr")
-        mean = operand(scaled(looped, 1 / np.diff(looped.indptr)))
-        near = ops.spmm(mean, x)
-        smooth = normalize(x + near + ops.spmm(mean, near))
-        table = torch.empty(len(x), 3, x.shape[1], dtype=x.dtype)
-        table[:, 0], table[:, 1] = x, normalize(ops.spmm(operand(edges.neighbours), x))
-        head = _Head(x.shape[1], rng)
-        head.fit(x, smooth, edges, rng)
-        with torch.no_grad():
-            for at in blocks(len(x), _ROWS_A_BLOCK):
-                smooth[at] = head(smooth[at])
-        table[:, 2] = smooth
-        search = Nearest(smooth, edges.targets)
+        """The very last of the vectors finds the candidates."""
+        z, count = [*vectors.values()][-1][:, -1].contiguous(), list_length(edges)
+        search = Nearest(z, edges.targets)
         nearest = torch.full((len(nodes) + 1, count), -1, dtype=torch.int32)
         for at in blocks(len(nodes), _NODES_A_BLOCK):
             taken = edges.taken(nodes[at], strangers)
             nearest[:-1][at] = search.search(nodes[at], taken, count, len(nodes))[0]
-        places = torch.full((len(x),), len(nodes))
+        places = torch.full((len(z),), len(nodes))
         places[nodes] = torch.arange(len(nodes))
-        return cls({"cosine": table}, features.words, nearest, places)
+        return cls(vectors, words, nearest, places)
 
     def known(self, nodes: np.ndarray) -> OwnVectors:
         rows = torch.from_numpy(nodes)
@@ -116,11 +106,13 @@ class LinkVectors:
         words = self.words and rows_of(self.words, nodes)
         return OwnVectors(vectors, words, self.nearest[self.places[rows]])
 
-    def newcomers(self, partners: SparseMatrix, alike: SparseMatrix) -> OwnVectors:
-        """Each takes the mean of the vectors of the nodes that are `alike`."""
+    def newcomers(self, partners: SparseMatrix, plain: Starts) -> OwnVectors:
+        """Each takes the mean of the vectors of its nearest neighbours."""
         count, vectors = partners.shape[0], {}
         for name, table in self.vectors.items():
-            sums = ops.spmm(alike, table.flatten(1)).view(count, *table.shape[1:])
+            sums = ops.spmm(plain.source.sharp_votes, table.flatten(1)).view(
+                count, *table.shape[1:]
+            )
             vectors[name] = normalize(sums, dim=2)
         words = self.words and operand(sp.csr_array((count, self.words.shape[1])))
         return OwnVectors(vectors, words, self.nearest.new_empty(count, 0))
@@ -147,31 +139,3 @@ class LinkVectors:
             ones = self.words.values.new_ones(self.words.shape[1], 1)
             found["words"] = overlaps(own.words, self.words, candidates, ones)[0]
         return found
-
-
-class _Head:
-    """Two layers beside the identity, which is where it starts."""
-
-    def __init__(self, width: int, rng: np.random.Generator) -> None:
-        hidden = _WIDEST
-        first = rng.uniform(-1, 1, (width + 1, hidden)) / width**0.5
-        self._first = torch.tensor(first, dtype=torch.float32, requires_grad=True)
-        self._second = torch.zeros(hidden + 1, width, dtype=torch.float32, requires_grad=True)
-
-    def __call__(self, x: Tensor) -> Tensor:
-        hidden = silu(torch.addmm(self._first[-1], x, self._first[:-1]))
-        return normalize(x + torch.addmm(self._second[-1], hidden, self._second[:-1]))
-
-    def fit(self, x: Tensor, smooth: Tensor, edges: Edges, rng: np.random.Generator) -> None:
-        """CO's pairs, by a softmax over negatives that the whole batch shares."""
-        adam, size = Adam([self._first, self._second], _LR), min(_BATCH, len(edges))
-        anchors, positives, negatives = torch.arange(3 * size).view(3, size)
-        alone = int(_ALONE * size)
-        for _ in range(min(_MOST_STEPS, _EPOCHS * len(edges) // _BATCH)):
-            pairs = edges.pairs[:, rng.integers(len(edges), size=size)]
-            if edges.undirected:
-                pairs = rng.permuted(pairs, axis=0)
-            nodes = torch.from_numpy(np.concatenate([*pairs, rng.choice(edges.targets, size)]))
-            z = self(torch.cat([x[nodes[:alone]], smooth[nodes[alone:]]]))
-            ops.softmax_loss(z, anchors, positives, negatives, temperature=_TEMPERATURE).backward()
-            adam.step()

@@ -1,55 +1,78 @@
 """Both stages, as an estimator."""
 
+import logging
+import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
 import torch
-from sklearn.base import BaseEstimator
+from sklearn.base import BaseEstimator, clone
+from sklearn.preprocessing import normalize
 from sklearn.utils.validation import check_is_fitted
 
 from crgnn.embedder import Embedder
 from crgnn.graph import Graph
 from crgnn.graph.array_checks import checked_ids
 from crgnn.graph.graph import with_largest_weights
-from crgnn.graph.matrices import form
+from crgnn.graph.matrices import as_dense, form
 from crgnn.io.model_file import check_tensors
 from crgnn.runtime.generators import draw_seed
-from crgnn.tasks.linking.candidates import Candidates, list_length
-from crgnn.tasks.linking.link_edges import Edges, RelationName
+from crgnn.tasks.linking import summaries
+from crgnn.tasks.linking.candidates import Candidates, Part
+from crgnn.tasks.linking.link_edges import Edges, RelationName, check_repeats
 from crgnn.tasks.linking.link_lists import Links, as_links, check_links
 from crgnn.tasks.linking.link_vectors import LinkVectors, NodeFeatures
+from crgnn.tasks.linking.released_vectors import released_vectors
 from crgnn.tasks.linking.scorer import Scorer
+from crgnn.tasks.linking.summaries import Summaries, SummaryRules
 from crgnn.tasks.linking.training_examples import training_examples
 from crgnn.tasks.saved_tasks import load_task, save_task
+from crgnn.tasks.task_nodes import task_inputs
+
+_OF_THE_RUN = {"device", "checkpoint", "distributed", "verbose"}
 
 
 class LinkRanker(BaseEstimator):
     """Suggests new edges. It hides some of a graph's own, and learns how to find them again.
 
-    A node's candidates come from short walks and, if the nodes have features, from vectors. A
-    small network ranks them. It uses the edges' weights, directions and times, and runs on the CPU.
+    A node's candidates come from short walks, from the log and from an embedder's vectors. A small
+    network ranks them. It uses the edges' weights, directions, times, ratings and columns.
 
     Args:
         relation: the kind of edge to suggest, in a graph that has several or has types: its name,
             the type that gets suggestions, `(source, target)` or `(source, name, target)`. By
             default it is the graph's first.
-        vectors: use the nodes' features.
+        vectors: use the embedder's vectors and the nodes' features.
         random_state: one seed gives the same lists on one machine, build and number of threads.
+        repeats: offer a node its earlier partners too.
+        embedder: by default `Embedder()`. `fit` trains copies of it without the hidden edges.
+            `suggest` applies it if it is fitted, and else trains a copy.
 
     Attributes:
         scorer_: the network. It holds nothing of any node, so it also serves tomorrow's graph.
         inputs_: the kinds of data that it reads, in words.
-        seed_: the seed of the vectors, which are made afresh for each graph.
+        seed_: the seed of the features' principal components, which are made afresh for each graph.
     """
 
+    _is_released = False  # Whether 017a80e fitted it.
+
     def __init__(
-        self, relation: RelationName = None, *, vectors: bool = True, random_state: int | None = 0
+        self,
+        relation: RelationName = None,
+        *,
+        vectors: bool = True,
+        random_state: int | None = 0,
+        repeats: bool = False,
+        embedder: Embedder | None = None,
     ) -> None:
         self.relation = relation
         self.vectors = vectors
         self.random_state = random_state
+        self.repeats = repeats
+        self.embedder = embedder
 
     def fit(self, graph: Graph, y: None = None) -> Self:
         """Learns the scorer from a graph's own edges.
@@ -61,17 +84,35 @@ class LinkRanker(BaseEstimator):
         Returns:
             This ranker, fitted.
         """
-        edges, self.seed_ = Edges.of(graph, self.relation), draw_seed(self.random_state)
+        edges, self.seed_ = (
+            Edges.of(graph, self.relation, self.repeats),
+            draw_seed(self.random_state),
+        )
+        check_repeats(edges)
         rng, features = np.random.default_rng(self.seed_), self._features(graph)
+        self._is_released, self.inputs_ = False, _inputs(edges, features)
+        self._summaries = SummaryRules.of_both_ends(edges) if graph.edge_rows else {}
+
+        def first_stage(rest: Graph, nodes: np.ndarray) -> Candidates:
+            z = self._trained_vectors(rest) if self.vectors else None
+            own = Edges.of(rest, self.relation, self.repeats).like(edges)
+            return self._index(own, features, z, nodes, False)
+
         with _training():
-            self.scorer_ = Scorer.fit(*training_examples(edges, features, rng), rng)
-        self.inputs_ = _inputs(edges, features)
+            examples = training_examples(edges, first_stage, features is not None, rng)
+            self.scorer_ = Scorer.fit(*examples, rng)
         return self
 
     def suggest(
-        self, graph: Graph, k: int = 10, *, nodes: Any = None, strangers: bool = False
+        self,
+        graph: Graph,
+        k: int = 10,
+        *,
+        nodes: Any = None,
+        strangers: bool = False,
+        z: Any = None,
     ) -> Links:
-        """Finds the k best new partners of each node, or all that are left if those are fewer.
+        """Finds the k best partners of each node, or all that are left if those are fewer.
 
         Args:
             graph: the one of `fit`, or another with the same kinds of data.
@@ -79,6 +120,7 @@ class LinkRanker(BaseEstimator):
             nodes: the numbers of the nodes that get lists; by default all of the source's type.
             strangers: also leave out nodes that have an edge to the node, or one of another
                 relation.
+            z: the embedder's vectors of this graph, if you have them already.
 
         Returns:
             The lists. A score is the probability that this is the node's next partner, if one of
@@ -89,31 +131,69 @@ class LinkRanker(BaseEstimator):
         k = check_links(k, len(nodes), len(edges.targets))
         partners = np.empty((len(nodes), k), np.int64)
         scores = np.empty_like(partners, np.float32)
-        index = self._index(edges, features, nodes, strangers)
+        index = self._index(edges, features, self._vectors(graph, z), nodes, strangers)
         with torch.no_grad(), torch.autocast("cpu", enabled=False):
             for at, lists in index.in_blocks(nodes, k):
                 partners[at], scores[at] = self.scorer_.best(lists, k)
         return as_links(nodes, partners, scores, graph, self.relation)
 
-    def index(self, graph: Graph) -> Candidates:
+    def index(self, graph: Graph, z: Any = None) -> Candidates:
         """Computes all that the lists of a graph's nodes need, once. It is for crgnn's own use.
 
         Args:
             graph: as in `suggest`.
+            z: as in `suggest`.
 
         Returns:
             The first stage, which gives `scorer_` the short lists of any nodes.
         """
         edges, features = self._read(graph)
-        return self._index(edges, features, edges.sources, False)
+        return self._index(edges, features, self._vectors(graph, z), edges.sources, False)
 
     def _index(
-        self, edges: Edges, x: NodeFeatures | None, nodes: np.ndarray, strangers: bool
+        self, edges: Edges, x: NodeFeatures | None, z: Any, nodes: np.ndarray, strangers: bool
     ) -> Candidates:
-        rng, count = np.random.default_rng(self.seed_), list_length(edges)
+        tables, more = dict[str, torch.Tensor](), dict[str, Part]()
         with _training():
-            vectors = LinkVectors.of(x, edges, rng, nodes, count, strangers) if x else None
-            return Candidates.of(edges, vectors, strangers)
+            if x is not None:
+                tables["features"] = x.with_neighbours(edges)
+                if self._is_released:
+                    trained = released_vectors(x.components, edges, self.seed_)
+                    tables["features"] = torch.cat([tables["features"], trained[:, None]], dim=1)
+            if z is not None:
+                tables["embeddings"] = torch.from_numpy(z)[:, None]
+            if tables:
+                words = x.words if x else None
+                more["vectors"] = LinkVectors.of(tables, words, edges, nodes, strangers)
+            if self._summaries:
+                more["summaries"] = Summaries.of(self._summaries, edges)
+            history = not self._is_released and (edges.times is not None or edges.repeats)
+            return Candidates.of(edges, more, history, strangers)
+
+    def _vectors(self, graph: Graph, z: Any) -> np.ndarray | None:
+        """At length 1, or None if the scorer reads none."""
+        if self._is_released or not self.vectors:
+            return None
+        if z is not None:
+            return normalize(as_dense(task_inputs(z, graph, scored=False)[0]))
+        if self.embedder is not None and hasattr(self.embedder, "fitted_model_"):
+            return normalize(self.embedder.vectors(graph, fit=False).whole(), copy=False)
+        return self._trained_vectors(graph)
+
+    def _trained_vectors(self, graph: Graph) -> np.ndarray:
+        embedder = clone(self._embedder).set_params(checkpoint=None, verbose=False)
+        with _training(), _quietly():
+            return normalize(embedder.vectors(graph, fit=True).whole(), copy=False)
+
+    @property
+    def _embedder(self) -> Embedder:
+        return Embedder(random_state=self._own_seed) if self.embedder is None else self.embedder
+
+    @property
+    def _own_seed(self) -> int:
+        """The command gives its embedder the same."""
+        is_number = isinstance(self.random_state, int | np.integer)
+        return int(self.random_state or 0) if is_number else self.seed_ % 2**32
 
     def _features(self, graph: Graph) -> NodeFeatures | None:
         return NodeFeatures.of(graph, self.seed_) if self.vectors else None
@@ -132,21 +212,38 @@ class LinkRanker(BaseEstimator):
     def _read(self, graph: Graph) -> tuple[Edges, NodeFeatures | None]:
         check_is_fitted(self)
         graph = graph if "weights" in self.inputs_ else with_largest_weights(graph)
-        edges, features = Edges.of(graph, self.relation), self._features(graph)
+        edges, features = Edges.of(graph, self.relation, self.repeats), self._features(graph)
         if (inputs := _inputs(edges, features)) != self.inputs_:
             raise ValueError(f"the scorer was fitted on {self.inputs_}; this graph has {inputs}")
+        for rules in self._summaries.values():
+            rules.check_fits(edges)
         return edges, features
 
     def save_with(self, embedder: Embedder) -> None:
         """Adds the scorer to an embedder, so that `embedder.save` writes it too.
 
         Args:
-            embedder: a fitted embedder.
+            embedder: a fitted embedder. If it has the arguments of the ranker's, the saved ranker
+                will apply it, and train nothing.
+
+        Raises:
+            ValueError: if the ranker was given an embedder with other arguments.
         """
         check_is_fitted(self)
         name = self.relation if isinstance(self.relation, str) else ",".join(self.relation or ())
         parts = {"inputs": self.inputs_, "relation": name, "seed": torch.tensor(self.seed_)}
+        if not self._is_released:
+            parts["options"] = ", ".join(self._options(embedder))
+            parts["summaries"] = summaries.as_text(self._summaries)
+            parts["random_state"] = str(self._own_seed)
         save_task(embedder, "links", self.scorer_.tensors | parts)
+
+    def _options(self, host: Embedder) -> list[str]:
+        same = _arguments(self._embedder) == _arguments(host)
+        if self.vectors and self.embedder is not None and not same:
+            raise ValueError("the ranker reads the vectors of another embedder: save it with that")
+        options = {"vectors": self.vectors, "this model": same, "repeats": self.repeats}
+        return ["ranker", *(name for name, chosen in options.items() if chosen)]
 
     @classmethod
     def saved_with(cls, embedder: Embedder) -> Self | None:
@@ -158,19 +255,27 @@ class LinkRanker(BaseEstimator):
         Returns:
             The fitted ranker, or None if there is none.
         """
-        return load_task(embedder, "links", "scorer of links", cls._from_parts)
+        return load_task(embedder, "links", "scorer of links", partial(cls._from_parts, embedder))
 
     @classmethod
-    def _from_parts(cls, parts: dict[str, Any]) -> Self:
+    def _from_parts(cls, host: Embedder, parts: dict[str, Any]) -> Self:
         inputs, relation = parts.pop("inputs"), parts.pop("relation")
-        if not (isinstance(inputs, str) and isinstance(relation, str)):
+        options = parts.pop("options", "")  # 017a80e had none.
+        if not all(isinstance(text, str) for text in (inputs, relation, options)):
             raise ValueError("its description is not text")
+        rules = summaries.from_text(parts.pop("summaries")) if options else {}
+        seed = int(parts.pop("random_state"), base=10) if options else 0
         forms = {name: form(*shape) for name, shape in Scorer.shapes(parts["unit"].numel()).items()}
         check_tensors(parts, forms | {"seed": form(dtype=torch.int64)})
         if parts["seed"] < 0 or not all(tensor.isfinite().all() for tensor in parts.values()):
             raise ValueError("it has values out of range")
-        self = cls(relation or None, vectors="features" in inputs)
+        vectors = "vectors" in options if options else "features" in inputs
+        self = cls(
+            relation or None, vectors=vectors, random_state=seed, repeats="repeats" in options
+        )
+        self.embedder, self._is_released = host if "this model" in options else None, not options
         self.inputs_, self.seed_, self.scorer_ = inputs, int(parts.pop("seed")), Scorer(parts)
+        self._summaries = rules
         return self
 
 
@@ -179,6 +284,28 @@ def _training() -> Iterator[None]:
     """Whatever the caller has turned on or off."""
     with torch.inference_mode(False), torch.enable_grad(), torch.autocast("cpu", enabled=False):
         yield
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """Without this thread's messages, which every copy of the embedder would repeat."""
+    thread, names = threading.get_ident(), list(logging.root.manager.loggerDict)
+    loggers = [logging.getLogger(name) for name in names if name.startswith("crgnn.")]
+
+    def is_wanted(record: logging.LogRecord) -> bool:
+        return record.thread != thread
+
+    with ExitStack() as filters:
+        for logger in loggers:
+            logger.addFilter(is_wanted)
+            filters.callback(logger.removeFilter, is_wanted)
+        yield
+
+
+def _arguments(embedder: Embedder) -> dict[str, str]:
+    """Those that decide what its vectors are like."""
+    given = embedder.get_params(deep=False).items()
+    return {name: repr(value) for name, value in given if name not in _OF_THE_RUN}
 
 
 def _checked_sources(nodes: Any, edges: Edges) -> np.ndarray:
@@ -197,6 +324,7 @@ def _inputs(edges: Edges, features: NodeFeatures | None) -> str:
         "other relations": edges.others is not None,
         "weights": edges.weights is not None,
         "times": edges.times is not None,
+        "ratings": edges.disliked is not None,
         "features": features is not None,
         "counts of words": features is not None and features.words is not None,
     }

@@ -52,6 +52,7 @@ def explain_links(
     reasons[values_at(neighbours, *pairs) > 0] = "already linked by another relation"
     if not edges.bipartite:
         reasons[values_at(transposed, *pairs) > 0] = "already links back"
+    reasons[values_at(partners, *pairs) > 0] = "an earlier partner"
 
     def explain(left: sp.csr_array, right: sp.csr_array, wording: str) -> None:
         unexplained = np.flatnonzero(reasons == "")

@@ -107,12 +107,12 @@ def spans(lengths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return rows, np.arange(len(rows)) - (lengths.cumsum() - lengths)[rows]
 
 
-def values_at(matrix: sp.csr_array, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
-    """In the shape of `columns`, where −1 gives 0. SciPy's own look-up would scan a hub's row."""
+def places_in(matrix: sp.csr_array, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    """The entries' places, or −1, in the shape of `columns`. SciPy would scan a hub's row."""
     matrix.sort_indices()
     rows = np.broadcast_to(rows, columns.shape)
     if not matrix.nnz:
-        return np.zeros(columns.shape, matrix.dtype)
+        return np.full(columns.shape, -1)
     low, end = matrix.indptr[rows].astype(np.int64), matrix.indptr[rows + 1]
     last = matrix.nnz - 1
     for bit in reversed(range(int((end - low).max(initial=0)).bit_length())):
@@ -120,8 +120,36 @@ def values_at(matrix: sp.csr_array, rows: np.ndarray, columns: np.ndarray) -> np
         low = np.where(
             (tried < end) & (matrix.indices[tried.clip(max=last)] <= columns), tried, low
         )
-    at = low.clip(max=last)
-    return matrix.data[at] * ((low < end) & (matrix.indices[at] == columns))
+    return np.where((low < end) & (matrix.indices[low.clip(max=last)] == columns), low, -1)
+
+
+def values_at(matrix: sp.csr_array, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    """In the shape of `columns`, where −1 gives 0."""
+    at = places_in(matrix, rows, columns)
+    return matrix.data[at] * (at >= 0) if matrix.nnz else np.zeros(at.shape, matrix.dtype)
+
+
+def first_free(order: np.ndarray, taken: SparseMatrix, count: int) -> Tensor:
+    """For each row of `taken`, the first nodes in this order that it lacks, padded with −1."""
+    lengths, lists = taken.indptr.diff().numpy(), torch.empty(taken.shape[0], count).long()
+    # A hub may have taken many, and the other nodes must not search as far as it does.
+    for rows in map(np.flatnonzero, (lengths <= 8 * count, lengths > 8 * count)):
+        if len(rows):
+            leaders = order[: count + lengths[rows].max()]
+            parts = -np.arange(len(leaders), dtype=np.float32), leaders.copy(), [0, len(leaders)]
+            scores = operand(sp.csr_array(parts, (1, taken.shape[1])))
+            ones, exclude = operand(sp.csr_array(np.ones((len(rows), 1)))), rows_of(taken, rows)
+            lists[rows] = ops.sparse_product_topk(ones, scores, count, exclude=exclude)[0]
+    return lists
+
+
+def first_distinct(lists: np.ndarray, count: int) -> Tensor:
+    """Of each row, without the −1s. Node and place share an integer, since those sort fastest."""
+    keys = np.sort(lists << 32 | np.arange(lists.shape[1]), axis=1)
+    nodes = keys >> 32
+    new = (np.diff(nodes, axis=1, prepend=-1) != 0) & (nodes >= 0)
+    keys = np.sort(np.where(new, keys << 32 | nodes, np.iinfo(np.int64).max), axis=1)[:, :count]
+    return torch.from_numpy(keys.astype(np.int32).astype(np.int64))  # The filler's low half is −1.
 
 
 def blocks(count: int, size: int) -> Iterator[slice]:

@@ -1,43 +1,50 @@
 """What the scorer learns from: short lists that were made without some of the graph's edges."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
 import torch
 
-from crgnn.tasks.linking.candidates import Candidates, list_length
+from crgnn.graph import Graph
+from crgnn.tasks.linking.candidates import Candidates
 from crgnn.tasks.linking.link_edges import Edges
-from crgnn.tasks.linking.link_vectors import LinkVectors, NodeFeatures
+from crgnn.tasks.linking.link_rows import until, without_rows
 from crgnn.tasks.linking.scorer import Examples
 from crgnn.tasks.linking.sparse_rows import scaled, values_at
 
 _HIDDEN = 0.1
 _STRIPPED = 0.02  # The share of the nodes that lose all their edges, to stand for new ones.
-_LISTS, _MOST_ROUNDS, _MOST_ROUNDS_IN_TIME = 12_000, 10, 4
+_LISTS, _MOST_ROUNDS, _MOST_ROUNDS_BY_SOURCE = 12_000, 10, 4
+_CUTS = 0.1, 0.05, 0.2, 0.15, 0.3, 0.25, 0.4, 0.35  # The share of the log that follows each.
+
+
+class Round(NamedTuple):
+    graph: Graph
+    truth: sp.csr_array  # Row u holds what u is to find.
 
 
 def training_examples(
-    edges: Edges, features: NodeFeatures | None, rng: np.random.Generator
+    edges: Edges,
+    first_stage: Callable[[Graph, np.ndarray], Candidates],
+    has_features: bool,
+    rng: np.random.Generator,
 ) -> tuple[tuple[str, ...], Examples]:
     """With the pair features' names. A small graph gives several rounds, with other edges hidden.
 
     All that depends on edges is made afresh in each round, the vectors too, so none leaks.
     """
-    parts, room = [], _LISTS
-    for rest, hidden in _rounds(edges, rng):
-        truth = edges.matrix_of(hidden)
-        if features is not None:
-            rest, lost = _with_new_nodes(rest, rng)
-            truth = truth + lost
+    parts, room = list[tuple[torch.Tensor, ...]](), _LISTS
+    for graph, truth in _rounds(edges, has_features, rng):
         counts = np.diff(truth.indptr)
         nodes = np.sort(rng.permutation(np.flatnonzero(counts))[:room])
-        asked = nodes if len(nodes) else edges.sources[:1]  # One list names the pair features.
-        count = list_length(rest)
-        vectors = LinkVectors.of(features, rest, rng, asked, count) if features else None
-        for at, lists in Candidates.of(rest, vectors).in_blocks(asked):
-            found = values_at(truth, asked[at, None], lists.candidates.numpy()) > 0
-            credit = torch.from_numpy(found / counts[asked[at], None].clip(min=1)).float()
+        if parts and not len(nodes):
+            continue
+        nodes = nodes if len(nodes) else edges.sources[:1]  # One list names the pair features.
+        for at, lists in first_stage(graph, nodes).in_blocks(nodes):
+            found = values_at(truth, nodes[at, None], lists.candidates.numpy()) > 0
+            credit = torch.from_numpy(found / counts[nodes[at], None].clip(min=1)).float()
             useful, names = credit.any(dim=1), lists.names
             parts.append((lists.features[useful], lists.candidates[useful] >= 0, credit[useful]))
         room -= len(nodes)
@@ -46,33 +53,64 @@ def training_examples(
     return names, Examples(*(torch.cat(column) for column in zip(*parts, strict=True)))
 
 
-def _rounds(edges: Edges, rng: np.random.Generator) -> Iterator[tuple[Edges, np.ndarray]]:
-    """The edges that stay, and the pairs that are hidden: the latest if there are times."""
-    if edges.times is not None and edges.latest(_HIDDEN).any():
-        for _ in range(_MOST_ROUNDS_IN_TIME):
-            latest = edges.latest(_HIDDEN)
-            hidden = edges.pairs[:, latest]
-            edges = _without(edges, latest, rng)
-            yield edges, hidden
+def _rounds(edges: Edges, has_features: bool, rng: np.random.Generator) -> Iterator[Round]:
+    if edges.times is None or edges.log.cut(_HIDDEN) is None:
+        yield from _at_random(edges, has_features, rng)
         return
-    turns = rng.permutation(len(edges)) % round(1 / _HIDDEN)
+    yield from _by_date(edges)
+    if edges.bipartite and not edges.repeats:  # Few sources may be active on both sides of a date.
+        yield from _by_source(edges, has_features, rng)
+
+
+def _by_date(edges: Edges) -> Iterator[Round]:
+    """The log as it stood at earlier times, and what came next."""
+    log = edges.log
+    for start, share in {log.cut(share): share for share in _CUTS}.items():
+        if start is not None:
+            end = log.cut(share - _HIDDEN) if share > _HIDDEN else None
+            end = np.inf if end is None else max(end, log.order[log.order > start].min())
+            pairs = log.pairs[:, (start < log.order) & (log.order <= end)]
+            yield Round(until(edges.graph, start), edges.matrix_of(edges.distinct(pairs)))
+
+
+def _by_source(edges: Edges, has_features: bool, rng: np.random.Generator) -> Iterator[Round]:
+    """Each source loses its latest edges, a few more in each round."""
+    ages, counts = edges.ages(by_source=True), np.bincount(edges.pairs[0])[edges.pairs[0]]
+    gone = np.zeros(len(edges))
+    for _ in range(_MOST_ROUNDS_BY_SOURCE):
+        earlier, left = gone, counts - gone
+        gone = gone + np.minimum(np.round(_HIDDEN * left), left - 1)
+        lost = edges.pairs[:, ages < earlier]
+        yield _without(edges, (earlier <= ages) & (ages < gone), lost, has_features, rng)
+
+
+def _at_random(edges: Edges, has_features: bool, rng: np.random.Generator) -> Iterator[Round]:
+    count = len(edges.log.places) if edges.repeats else len(edges)
+    turns, nothing = rng.permutation(count) % round(1 / _HIDDEN), edges.pairs[:, :0]
     for turn in range(_MOST_ROUNDS):
-        yield _without(edges, turns == turn, rng), edges.pairs[:, turns == turn]
+        if edges.repeats:  # Single rows are hidden, so that a pair may keep others.
+            rows = edges.log.take(turns == turn)
+            graph = without_rows(edges.graph, edges.rows[0], rows.places)
+            yield Round(graph, edges.matrix_of(edges.distinct(rows.pairs)))
+        else:
+            yield _without(edges, turns == turn, nothing, has_features, rng)
 
 
-def _with_new_nodes(edges: Edges, rng: np.random.Generator) -> tuple[Edges, sp.csr_array]:
-    """Takes all the edges from a few sources. In the matrix, their rows hold what they had."""
-    stripped = np.zeros(edges.num_nodes, bool)
-    stripped[edges.sources] = rng.random(len(edges.sources)) < _STRIPPED
-    lost = edges.pairs[:, stripped[edges.pairs].any(axis=0)]
-    had = scaled(edges.matrix_of(lost), stripped).copy()
-    had.eliminate_zeros()
-    return edges.apart(lost), had
-
-
-def _without(edges: Edges, hidden: np.ndarray, rng: np.random.Generator) -> Edges:
-    """Half of the pairs keep an edge back, or one of another relation, which is good evidence.
+def _without(
+    edges: Edges, hidden: np.ndarray, lost: np.ndarray, has_features: bool, rng: np.random.Generator
+) -> Round:
+    """Half of the hidden pairs keep an edge back, or one of another relation: good evidence.
 
     The others do not, or a relation that repeats this one would leave nothing else to learn.
     """
-    return edges.keep(~hidden).apart(edges.pairs[:, hidden & (rng.random(len(edges)) < 0.5)])
+    truth = edges.matrix_of(edges.pairs[:, hidden])
+    places = edges.log.places[values_at(truth, *edges.log.pairs) > 0]
+    apart = [lost, edges.pairs[:, hidden & (rng.random(len(edges)) < 0.5)]]
+    if has_features:
+        stripped = rng.random(edges.num_nodes) < _STRIPPED
+        apart.append(edges.pairs[:, stripped[edges.pairs].any(axis=0)])
+        had = edges.matrix_of(apart[-1])
+        truth = truth + scaled(had, stripped)
+        if edges.bipartite:
+            truth = truth + scaled(had, None, stripped)
+    return Round(without_rows(edges.graph, edges.rows[0], places, np.hstack(apart)), truth)

@@ -149,7 +149,7 @@ class Walks:
         incoming = rows_of(self.target.rows, nodes) if self.directed else None
         return Starts(self.source.take(nodes), incoming)
 
-    def newcomers(self, partners: SparseMatrix) -> Starts:
+    def newcomers(self, partners: SparseMatrix, plain: Starts | None) -> Starts:
         rows = as_scipy(partners) * self.new_edge
         nearest = _nearest(rows, self.back, None)
         source = Endpoints.of(rows, nearest, self.target_degrees, self.weights["ones"])
