@@ -127,6 +127,15 @@ def test_without_declared_keys_names_and_values_show_them(make, kind):
     assert "ads" not in graph.node_types.names
 
 
+def test_ids_without_a_table_make_a_type(make):
+    script = """CREATE TABLE films (filmId, year); CREATE TABLE views (userId, filmId, timestamp);
+    INSERT INTO films VALUES (1, 1999), (2, 2005);
+    INSERT INTO views VALUES (1, 2, 1704412800), (1, 1, 1707091200);"""
+    graph = crgnn.load(make(script))
+    assert rows_of(graph, "user", "films") == [("1", "1", "2024-02-05"), ("1", "2", "2024-01-05")]
+    assert graph.edge_rows[0].columns.column_names == []
+
+
 def test_without_any_key_the_error_starts_a_schema_and_a_single_table_is_an_edge_table(make):
     calls = "CREATE TABLE calls (source, target); INSERT INTO calls VALUES ('a', 'b'), ('b', 'c');"
     assert crgnn.load(make(calls)).ids.tolist() == ["a", "b", "c"]
@@ -214,3 +223,16 @@ def test_chinook_needs_no_flags(load_real):
     assert len(edges["Playlist", "PlaylistTrack", "Track"]) == 8_715
     assert len(edges["Employee", "reports_to", "Employee"]) == 7
     assert rows_of(graph, "Invoice", "Track", "UnitPrice")[0] == ("1", "2", "2021-01-01", 0.99)
+
+
+def test_cells_that_nobody_chose_do_not_stop_a_run(make):
+    script = """
+    CREATE TABLE shops (id BLOB PRIMARY KEY, postcode TEXT, end_date TEXT, area REAL);
+    CREATE TABLE trips (a REFERENCES shops, b REFERENCES shops, weight);
+    INSERT INTO shops VALUES (x'0a', '1234', '01/02/2020', 9e999), (x'ff00', '5678', '', 2),
+        (x'01', 'K1A', '03/04/2020', 3);
+    INSERT INTO trips VALUES (x'0a', x'ff00', 2.5), (x'0a', x'01', NULL);"""
+    source = make(script)
+    kinds = crgnn.infer_schema(source)["nodes"]["shops"]["columns"]
+    assert kinds == {"postcode": "category", "end_date": "ignore", "area": "ignore"}
+    assert [*edges_of(crgnn.load(source)).values()] == [[("01", "0a"), ("0a", "ff00")]]

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from crgnn.ingest.guesses.type_names import id_columns_of
+from crgnn.ingest.guesses.type_names import are_of_one_kind, id_columns_of, type_name
 from crgnn.tables.column_names import is_id_name
 from crgnn.tables.databases.database import Database, DatabaseTable, Key, sql_name
 from crgnn.tables.table import Table, folded, words_of
@@ -22,6 +22,7 @@ class Entry:
     id: tuple[str, ...]  # The columns that tell its rows apart, if any do.
     keys: list["Reference"] = field(default_factory=list)
     is_parent: bool = False
+    is_implied: bool = False  # Whether it is no table, and only the keys to it show its ids.
     time_column: str | None = None  # If the user or a saved model names it.
     _gaps: dict[str, bool] = field(default_factory=dict)
 
@@ -90,17 +91,27 @@ def linked_tables(database: Database, apart: set[str], notes: list[str]) -> dict
 
 def _keys_by_name(entries: dict[str, Entry]) -> list[Key]:
     """customer_id refers to customers, and so does billing_customer_id, if their values agree."""
-    for entry in entries.values():
+    tables, keys = [*entries.values()], []
+    for entry in tables:
         entry.id = entry.id or _id_by_name(entry)
-    keys = []
-    for entry in entries.values():
-        for column in entry.sample.names:
-            parents = [own for own in entries.values() if _is_named_after(column, own)]
-            parents = [own for own in parents if own is not entry or (column,) != own.id]
+    for entry in tables:
+        for at, column in enumerate(entry.sample.names):
+            is_id = (column,) == entry.id
+            others = (own for own in tables if not (is_id and own is entry))
+            parents = [own for own in others if _is_named_after(column, own, wholly=is_id)]
             parents.sort(key=lambda own: -len(own.name))
             if parent := next((own for own in parents if _matches(entry, column, own)), None):
                 keys.append(Key(entry.name, (column,), parent.name, parent.id))
+            elif not (is_id or parents) and (name := _implied_type(column, entry.database)):
+                ids = Entry(entry.database, name, entry.sample.only(at), (column,), is_implied=True)
+                keys.append(Key(entry.name, (column,), name, entries.setdefault(name, ids).id))
     return keys
+
+
+def _implied_type(column: str, database: Database) -> str | None:
+    """user for user_id, though there is no table of users."""
+    names_things = is_id_name(column) and are_of_one_kind(column, column)
+    return type_name(column) if names_things and not database.find(type_name(column)) else None
 
 
 def _id_by_name(entry: Entry) -> tuple[str, ...]:
@@ -114,11 +125,11 @@ def _id_by_name(entry: Entry) -> tuple[str, ...]:
     return ()
 
 
-def _is_named_after(column: str, parent: Entry) -> bool:
+def _is_named_after(column: str, parent: Entry, wholly: bool) -> bool:
     if len(parent.id) != 1:
         return False
     words, name = words_of(column), "".join(words_of(parent.name.rpartition(".")[2]))
-    tails = {"".join(words[at:]) for at in range(len(words))}
+    tails = {"".join(words[at:]) for at in range(1 if wholly else len(words))}
     singulars = {name, name.removesuffix("s"), name.removesuffix("es"), name[:-3] + "y"}
     own = "".join(words_of(parent.id[0]))
     wanted = {noun + end for noun in singulars for end in ("id", "key", own)}

@@ -1,14 +1,17 @@
 """The schema of a database: which tables are types of node, and which are edges."""
 
+from collections.abc import Iterator
 from dataclasses import fields, replace
 from itertools import combinations
 from pathlib import Path
 from typing import Any
 
+from crgnn.features.kinds import Kind
 from crgnn.ingest import keywords
 from crgnn.ingest.databases.catalog import Entry, Reference, linked_tables
 from crgnn.ingest.databases.queries import Query
 from crgnn.ingest.databases.row_times import Clock, clocks_of
+from crgnn.ingest.guesses.column_kinds import kind_of
 from crgnn.ingest.keywords import Options
 from crgnn.ingest.schema_sections import (
     IGNORE,
@@ -20,7 +23,8 @@ from crgnn.ingest.schema_sections import (
     refuse,
 )
 from crgnn.ingest.table_opener import TableOpener
-from crgnn.tables.databases.database import Database, DatabaseTable
+from crgnn.tables.column_names import is_weight_name
+from crgnn.tables.databases.database import Database, DatabaseTable, sql_name
 from crgnn.tables.file_sets import is_path
 from crgnn.tables.table import folded
 from crgnn.wording import listed, option, quoted
@@ -88,7 +92,7 @@ def _of_linked_tables(
             notes.append(f"{name}: rows are dated by {dated}{gaps}")
         if name in joins:
             schema.edges += _edge_sections(entry, clocks, on_edges)
-        else:
+        elif not entry.is_implied:
             _fill_in(nodes[name], entry, clocks)
     if joins:
         notes.append(f"the rows of {listed(sorted(joins))} are edges, since they only join others")
@@ -133,10 +137,11 @@ def _node_options(options: Options, entries: dict[str, Entry]) -> dict[str, Node
             return opener.top(data, section)
         return entries[section.table].sample.names if section.table else []
 
-    options = {"unknown_nodes": "add"} | options | {"nodes": {name: name for name in entries}}
+    tables = {name: own for name, own in entries.items() if not own.is_implied}
+    options = {"unknown_nodes": "add"} | options | {"nodes": {name: name for name in tables}}
     if not isinstance(ignored := options.get(_IGNORED, {}), dict):
         columns = normalised(_IGNORED, ignored)
-        options[_IGNORED] = {name: [*filter(own.has, columns)] for name, own in entries.items()}
+        options[_IGNORED] = {name: [*filter(own.has, columns)] for name, own in tables.items()}
     return keywords.node_sections(options, [*entries], None, top)
 
 
@@ -147,8 +152,10 @@ def _fill_in(section: NodeSection, entry: Entry, clocks: list[Clock]) -> None:
     section.formats = dict.fromkeys(map(str, section.keys), "no list")
     section.missing = {str(column): [] for column in section.keys}
     parts = [*entry.id, *(column for key in entry.keys for column in key.columns)]
-    section.columns = {c: IGNORE for c in parts if c != section.id_column and c not in section.keys}
     section.time_column = query.time(clocks) if clocks else None
+    parts += [own.column for own in clocks if not own.path]
+    used = section.id_column, section.time_column, *section.keys
+    section.columns = {column: IGNORE for column in parts if column not in used}
     section.table = query.table()
 
 
@@ -166,6 +173,8 @@ def _edge_sections(entry: Entry, clocks: list[Clock], options: Options) -> list[
         for name, own in options.items()
         if name not in EdgeSection.COLUMN_KEYS or entry.has(own)
     }
+    if "weight_column" not in given and not all(_may_weigh(entry)):
+        given["weights"] = False
     sections = []
     for pair, own_types in zip(pairs, types, strict=True):
         query = Query(entry)
@@ -174,7 +183,10 @@ def _edge_sections(entry: Entry, clocks: list[Clock], options: Options) -> list[
         keys: Options = {"odd_ids": "keep", "all_edges": True}
         keys |= {name: own for name, own in given.items() if not only or hasattr(Section, name)}
         keys |= {"source_column": source, "target_column": target, "time_column": time}
-        keys |= {} if only else {"columns": _kinds_of_keys(entry, pair, (source, target, time))}
+        kinds = _kinds_of_keys(entry, pair) | {own.column: IGNORE for own in clocks if not own.path}
+        keys["columns"] = {
+            c: k for c, k in kinds.items() if not only and c not in (source, target, time)
+        }
         name = entry.name + f" ({source}, {target})" * (types.count(own_types) > 1)
         parents = pair[0].parent.name, pair[1].parent.name
         sections.append(
@@ -183,14 +195,21 @@ def _edge_sections(entry: Entry, clocks: list[Clock], options: Options) -> list[
     return sections
 
 
-def _kinds_of_keys(
-    entry: Entry, pair: tuple[Reference, Reference], used: tuple[str | None, ...]
-) -> dict[str, str]:
+def _may_weigh(entry: Entry) -> Iterator[bool]:
+    """A column that is named weight is like any other if it has words or gaps."""
+    for at, name in enumerate(entry.sample.names):
+        if is_weight_name(name):
+            is_numeric = kind_of(entry.sample, at, wanted=True) is Kind.NUMBER
+            yield is_numeric and entry.always(f"CAST(t.{sql_name(name)} AS float8) >= 0")
+
+
+def _kinds_of_keys(entry: Entry, pair: tuple[Reference, Reference]) -> dict[str, str]:
     """A key to a mere list of names, such as the statuses, is a category of the row."""
     kinds = dict.fromkeys([*entry.id, *(c for key in entry.keys for c in key.columns)], IGNORE)
     for key in (key for key in entry.keys if key not in pair and len(key.columns) == 1):
-        kinds[key.columns[0]] = "category" if len(key.parent.sample.names) <= 2 else IGNORE
-    return {column: kind for column, kind in kinds.items() if column not in used}
+        is_list = len(key.parent.sample.names) <= 2 and not key.parent.is_implied
+        kinds[key.columns[0]] = "category" if is_list else IGNORE
+    return kinds
 
 
 def _advice_without_keys(database: Database) -> str:

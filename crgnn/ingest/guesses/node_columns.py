@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow.compute as pc
 
 from crgnn.features.kinds import USED_KINDS, Kind
-from crgnn.features.table_encoder import names_read_by
+from crgnn.features.table_encoder import names_read_by, parse_columns
 from crgnn.ingest import labels
 from crgnn.ingest.guesses import cell_formats, id_columns, missing_values
 from crgnn.ingest.guesses.column_kinds import kind_of
@@ -16,8 +16,9 @@ from crgnn.ingest.guesses.headers import Columns
 from crgnn.ingest.schema_sections import FEATURE_KEYS, IGNORE, LabelSection, NodeSection, refuse
 from crgnn.ingest.sources import NodeSource, Source, ids_of
 from crgnn.tables.column_names import is_label_name, is_plain_label_name
+from crgnn.tables.databases.database import DatabaseTable
 from crgnn.tables.lists import find_spread, vector_name
-from crgnn.tables.table import Column, Table, folded
+from crgnn.tables.table import TEXT, Column, Table, folded
 from crgnn.wording import listed, option, quoted
 
 _FEWEST_NUMBERS_BEFORE_A_LABEL = 5
@@ -69,6 +70,8 @@ def infer(source: NodeSource, find_references: Callable[[], Columns], notes: lis
         *(source.numbered.marks if source.numbered else ()),
     }
     kinds, label, left_out = _roles(source, named, reserved)
+    if isinstance(section.table, DatabaseTable):
+        kinds = _without_misfits(source, kinds)
     if source.fitted:
         label, left_out = _for_model(source, label, named["ignore_columns"], reserved)
     source.notes += [f"ignored {listed(names)}: {why}" for why, names in left_out.items() if names]
@@ -80,6 +83,22 @@ def infer(source: NodeSource, find_references: Callable[[], Columns], notes: lis
     cell_formats.infer(source, parsers | guesses)
     for at in keys if label is None or section.classes else [*keys, label]:
         missing_values.infer(source, at, is_label=at == label)
+
+
+def _without_misfits(source: NodeSource, kinds: dict[int, Kind]) -> dict[int, Kind]:
+    """A database is not corrected for one run, so numbers with a K1A among them are words."""
+    found, stated = dict(kinds), kinds_of(source.rows, source.section)
+    for at in (at for at, kind in kinds.items() if kind in _FORMATS and at not in stated):
+        try:
+            cell_formats.infer(source, {at: _FORMATS[kinds[at]]})
+            for _, chunk in source.rows.chunks():
+                parse_columns(chunk, {at: kinds[at]})
+        except ValueError as error:
+            if is_words := found.pop(at) is Kind.NUMBER and source.rows.columns[at].type == TEXT:
+                found[at] = Kind.CATEGORY
+            outcome = "holds categories" if is_words else "is ignored"
+            source.notes.append(f"{str(error).partition('; ')[0]}, so the column {outcome}")
+    return dict(sorted(found.items()))
 
 
 def _find_all(table: Table, columns: Iterable[Column]) -> set[int]:

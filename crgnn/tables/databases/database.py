@@ -21,6 +21,7 @@ from crgnn.wording import listed, quoted
 QUERY = re.compile(r"(?is)\s*(--|/\*|\(|(select|with|from|values)[\s*(\"])")
 _FILE = re.compile(r"(?i)[/\\*]|\.(csv|tsv|txt|parquet|(nd)?jsonl?|gz|np[yz]|edgelist|adjlist)$")
 CELLS_A_CHUNK = 1 << 18
+_BYTES, _LONGEST_ID = (pa.binary(), pa.large_binary()), 64
 
 
 class Key(NamedTuple):
@@ -121,7 +122,7 @@ class Database(ABC):
         def chunks() -> Iterator[Table]:
             size = 0
             for cells in self._chunks(query, f"cannot read {name}"):
-                yield (chunk := plain_table(name, cells))
+                yield (chunk := plain_table(name, [(n, _without_bytes(own)) for n, own in cells]))
                 size += 0 if storage else sum(own.nbytes for own in chunk.columns)
                 require_memory(f"reading {name}", size)  # Building takes as much again.
 
@@ -188,6 +189,17 @@ def sql_name(*parts: str) -> str:
 def in_order(columns: tuple[str, ...]) -> str:
     """Of the table t."""
     return "\nORDER BY " * bool(columns) + ", ".join(f"t.{sql_name(own)}" for own in columns)
+
+
+def _without_bytes(cells: Any) -> Any:
+    """Short ones may be ids, and become hexadecimal. Long ones, such as pictures, are left out."""
+    is_arrow = isinstance(cells, pa.Array | pa.ChunkedArray)
+    if not (cells.type in _BYTES if is_arrow else bytes in set(map(type, cells))):
+        return cells
+    return [
+        own if not isinstance(own, bytes) else own.hex() if len(own) <= _LONGEST_ID else None
+        for own in _as_list(cells)
+    ]
 
 
 def _as_list(cells: Any) -> list[Any]:
