@@ -21,7 +21,7 @@ def load_options(flags: InputFlags) -> dict[str, Any]:
     for name, values in options.items():
         if name in BY_TYPE:
             options[name] = _by_type(name, values)
-        elif name.endswith("_columns"):
+        elif name.endswith("_columns") and isinstance(values, list):
             options[name] = [cell.strip() for row in csv.reader(values) for cell in row]
         elif name == "missing_labels":
             options[name] = [cell.strip() for value in values for cell in value.split(",")]

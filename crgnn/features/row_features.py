@@ -24,7 +24,7 @@ from crgnn.wording import listed
 WIDTH, SHARE = 48, 0.15  # The block's columns, and its squared length beside the other blocks'.
 _BINS, _WHITENING = 6, 0.5  # A rare pattern, such as a fraud's, lies in the later components.
 _SAMPLED_NODES, _TESTED_ROWS = 1 << 14, 1 << 16
-_SHUFFLES, _STANDARD_ERRORS = 24, 5
+_SHUFFLES, _STANDARD_ERRORS = 32, 4
 
 
 @dataclass(frozen=True, eq=False)

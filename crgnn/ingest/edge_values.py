@@ -12,6 +12,7 @@ from crgnn.graph.relations import EdgeChunk
 from crgnn.ingest.schema_sections import IGNORE
 from crgnn.ingest.sources import EdgeSource, Source
 from crgnn.tables import dates
+from crgnn.tables.column_names import is_weight_name
 from crgnn.tables.dates import UNIX_TIMES
 from crgnn.tables.numbers import read_numbers
 from crgnn.tables.table import Table
@@ -48,17 +49,17 @@ def has_dates(source: Source[Any]) -> bool:
 
 
 def kinds_of(source: EdgeSource) -> dict[int, Kind]:
-    """Of the columns that are summarised. A weight is one only beside a time or another."""
+    """Of the columns that are summarised. A bare list's weights are in its edges already."""
     section = source.section
     if source.table is None or section.edge_columns is False:
         return {}
     words = {source.table.find(column): word for column, word in section.columns.items()}
     if (at := source.find("rating")) is not None:
         words.setdefault(at, "number")
-    if ({*words.values()} - {IGNORE} or has_times(source)) and (
-        at := source.find("weight")
-    ) is not None:
-        words.setdefault(at, "number")
+    if (at := source.find("weight")) is not None:
+        is_amount = source.table.header and not is_weight_name(source.table.names[at])
+        if is_amount or {*words.values()} - {IGNORE} or has_times(source):
+            words.setdefault(at, "number")
     return {at: USED_KINDS[word] for at, word in words.items() if word != IGNORE}
 
 

@@ -52,7 +52,8 @@ def test_flags_and_the_printed_schema_choose_the_columns(payments, options, name
 
 def test_a_bare_edge_list_keeps_its_rows_only_if_some_repeat(payments):
     bare = payments.iloc[:, :3].query("payer != payee").drop_duplicates(["payer", "payee"])
-    assert crgnn.load(bare, weight_column="amount", directed=True).edge_rows == ()
+    assert crgnn.load(bare.rename(columns={"amount": "weight"}), directed=True).edge_rows == ()
+    assert crgnn.load(bare, weight_column="amount").edge_rows[0].columns.column_names == ["amount"]
     assert len(crgnn.load(payments.iloc[:, :2]).edge_rows[0]) == len(payments)
 
 
@@ -79,6 +80,8 @@ def test_a_dislike_is_a_row_but_no_edge(write, ratings, threshold):
         ratings[1] == ratings[0]
     )
     assert crgnn.load("r.csv", ratings=False).num_edges == 4
+    with pytest.raises(ValueError, match="no rating of at least 11"):
+        crgnn.load("r.csv", rating_threshold=11)
 
 
 def test_a_saved_model_keeps_the_threshold_and_takes_up_no_ratings(payments):
@@ -105,6 +108,16 @@ def test_a_prepared_folder_keeps_the_rows_and_has_its_past(write, payments):
     wanted = crgnn.load(path, as_of="2024-02-20", **options)
     assert_same_rows(crgnn.load("all", as_of="2024-02-20"), wanted)
     assert_same_rows(crgnn.prepare(path, "then", shards=2, as_of="2024-02-20", **options), wanted)
+
+
+def test_the_flags_reach_a_command(run, write, payments):
+    write("p.csv", payments.assign(score=payments.index % 5).to_csv(index=False))
+    flags = "--as-of 2024-02-20 --rating-column score --rating-threshold 1 --no-edge-columns"
+    status, _, summary = run(f"embed p.csv {flags} --dim 8 --epochs 0 -o z.csv")
+    likes = payments.query("when <= '2024-02-20' and index % 5 >= 1")
+    assert (status, len(pd.read_csv("z.csv"))) == (0, 50)
+    assert f"{len(likes)} likes" in summary
+    assert "summarise" not in summary
 
 
 def test_labels_of_later_nodes_wait(payments):

@@ -68,6 +68,11 @@ def settle_ratings(source: EdgeSource, others: list[int], notes: list[str]) -> i
     if section.rating_threshold is None:
         section.rating_threshold = _above_the_middle(source.rows, at)
     likes = sum(int(source.are_liked(own).sum()) for _, own in source.rows.chunks())
+    if not likes:
+        raise ValueError(
+            f"{source.rows.source} has no rating of at least {section.rating_threshold:g}, so no row "
+            f"is an edge: lower {option('rating_threshold')}, or pass {option('ratings', False)}"
+        )
     notes.append(
         f"ratings: {quoted(source.rows.names[at])}; {counted(likes, 'like')} of at least "
         f"{section.rating_threshold:g}, and {counted(len(source.rows) - likes, 'dislike')}, which "
@@ -120,13 +125,12 @@ def settle_columns(source: EdgeSource, others: list[int], hint: str, notes: list
         words[str(table.reference(at))] = word
         left_out[why] += [table.names[at]] * (word == IGNORE)
     section.columns, section.ignore_edge_columns = words, []
-    if used := [table.names[at] for at in edge_values.kinds_of(source) if at in others]:
-        notes.append(f"edge columns: {listed(used)}{hint}")
-    notes += [
-        f"ignored the edge columns {listed(own)}: {why}{hint * (not used)}"
-        for why, own in left_out.items()
-        if own
+    used = [table.names[at] for at in edge_values.kinds_of(source) if at in others]
+    lines = [f"edge columns: {listed(used)}"] * bool(used)
+    lines += [
+        f"ignored the edge columns {listed(own)}: {why}" for why, own in left_out.items() if own
     ]
+    notes += [line + hint for line in lines[:1]] + lines[1:]
 
 
 def _guess(source: EdgeSource, at: int) -> tuple[str, str]:
