@@ -70,8 +70,8 @@ def settle_ratings(source: EdgeSource, others: list[int], notes: list[str]) -> i
     likes = sum(int(source.are_liked(own).sum()) for _, own in source.rows.chunks())
     if not likes:
         raise ValueError(
-            f"{source.rows.source} has no rating of at least {section.rating_threshold:g}, so "
-            f"there is no edge: lower {option('rating_threshold')}, or pass {option('ratings', False)}"
+            f"{source.rows.source} has no rating of at least {section.rating_threshold:g}, and so "
+            f"no edge: lower {option('rating_threshold')}, or pass {option('ratings', False)}"
         )
     notes.append(
         f"ratings: {quoted(source.rows.names[at])}; {counted(likes, 'like')} of at least "
