@@ -24,9 +24,11 @@ nav:
   - Guides:
       - Predicting labels: guides/classifying.md
       - Recommending: guides/recommending.md
+      - Finding fraud in payments: guides/payments.md
       - A network with no features: guides/featureless.md
   - Graphs and vectors:
       - files.md
+      - events.md
       - types.md
       - schemas.md
       - databases.md

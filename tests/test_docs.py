@@ -27,6 +27,7 @@ def examples_in(page):
     [
         "README.md",
         *(f"docs/{n}.md" for n in ("usage", "pytorch", "large", "prepared", "types", "schemas")),
+        "docs/events.md",
     ],
 )
 def test_the_python_examples_run(page, tmp_path, monkeypatch):
