@@ -157,7 +157,7 @@ def as_time(moment: Moment, has_dates: bool) -> float:
         raise ValueError(f"{option('as_of', moment)}: give {forms}") from None
     if not has_dates:
         raise ValueError(
-            f"{option('as_of', moment)}: the times are neither dates nor Unix times in seconds, so "
+            f"{option('as_of', moment)}: the times are neither dates nor seconds since 1970, so "
             "give a number in their unit"
         )
     return instant.replace(tzinfo=instant.tzinfo or UTC).timestamp()

@@ -48,7 +48,7 @@ def _choices(source: Source[Any]) -> dict[str, Any]:
 
 
 def of_edges(choices: dict[str, Any], source: EdgeSource) -> dict[str, Any]:
-    """Those of the same relation: of a table with the same endpoints, if there is one."""
+    """Those of the same relation: of a table with the same columns, if there is one."""
     section, top = source.section, [] if source.table is None else source.table.top
     alike = [
         own
@@ -56,7 +56,12 @@ def of_edges(choices: dict[str, Any], source: EdgeSource) -> dict[str, Any]:
         if section.types in (None, tuple(own.get("types", ())))
         and (section.name or UNNAMED) == own.get("name", UNNAMED)
     ]
-    return next((own for own in alike if has_name(top, own.get("source_column"))), [*alike, {}][0])
+
+    def likeness(own: dict[str, Any]) -> tuple[bool, int]:
+        shared = sum(has_name(top, name) for name in own.get("columns", ()))
+        return has_name(top, own.get("source_column")), shared
+
+    return max(alike, key=likeness, default={})
 
 
 def has_name(top: list[str], column: Any) -> bool:

@@ -120,6 +120,19 @@ def test_the_flags_reach_a_command(run, write, payments):
     assert "summarise" not in summary
 
 
+def test_a_date_cuts_unix_times_in_milliseconds(payments):
+    table = payments.assign(when=payments["when"].to_numpy().astype("M8[ms]").astype(int))
+    graph = crgnn.load(table, time_column="when", as_of="2024-02-20")
+    assert len(graph.edge_rows[0]) == (payments["when"] <= "2024-02-20").sum()
+
+
+def test_a_saved_model_finds_the_columns_of_each_table(write, payments):
+    tables = payments.iloc[:, :3], payments.iloc[:, [0, 1, 3, 4]]
+    paths = [write(f"{at}.csv", own.to_csv(index=False)) for at, own in enumerate(tables)]
+    model = crgnn.Embedder(dim=8, epochs=0).fit(graph := crgnn.load(paths))
+    assert_same_rows(crgnn.load(paths, from_model=model), graph)
+
+
 def test_labels_of_later_nodes_wait(payments):
     labels = pd.DataFrame({"id": ["a1", "a2", "a55"], "label": ["x", "y", "y"]})
     assert (crgnn.load(payments, labels=labels, as_of="2024-02-20").labels >= 0).sum() == 2

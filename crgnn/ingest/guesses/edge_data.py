@@ -139,6 +139,8 @@ def _guess(source: EdgeSource, at: int) -> tuple[str, str]:
     kind = kind_of(table, at, wanted=False)
     if table.header and names.is_plain_label_name(name, table.names):
         return IGNORE, "may be labels"
+    if table.names.count(name) > 1:
+        return IGNORE, "two have that name"
     is_numbered = table.header and names.is_row_number_name(table.header[at])
     if is_numbered or (len(table) >= _FEWEST_COUNTED and table.counts_rows(at)):
         return IGNORE, "row numbers"
