@@ -23,7 +23,7 @@ from crgnn.tasks import linear_probe
 class WholeGraph(Embedder):
     """The encoder, rate and epochs of the mini-batches, with a step on the whole graph an epoch."""
 
-    def fit_transform(self, graph: crgnn.Graph, y: None = None) -> np.ndarray:
+    def fit_transform(self, graph: crgnn.Graph, y: None = None, **unused: object) -> np.ndarray:
         recipe, _ = presets.resolve(self.preset, None, batched=True)
         overrides = vars(recipe) | {"batch_size": 0, "bfloat16": None}
         arguments = Arguments(self.model, self.preset, overrides, random_state=self.random_state)

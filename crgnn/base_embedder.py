@@ -12,8 +12,10 @@ from typing import Any, Self
 import numpy as np
 import torch
 
+from crgnn.anchors import anchors_of
 from crgnn.arguments import RULES, Arguments, name_of, options_of
 from crgnn.graph import Graph, in_run
+from crgnn.inference.alignment import Alignment
 from crgnn.inference.origins import Origin
 from crgnn.inference.vectors import Vectors
 from crgnn.ingest.loading import load
@@ -76,39 +78,50 @@ class BaseEmbedder:
     n_features_in_ = property(attrgetter("_model.num_features"))
     structural_ = property(attrgetter("_model.features.is_structural"))
 
-    def vectors(self, graph: Graph, *, fit: bool = False) -> Vectors:
+    def vectors(self, graph: Graph, *, fit: bool = False, align_to: Any = None) -> Vectors:
         """Computes a graph's vectors, to be read a slice of rows at a time.
 
         Args:
             graph: as in `transform`.
             fit: train on the graph first, as `fit_transform` does.
+            align_to: with `fit`, as in `fit`.
 
         Returns:
             An object whose slices, such as `z[1000:2000]`, are arrays. Of several workers on a
             prepared graph, each gets the rows of its own shards.
         """
+        if align_to is not None and not fit:
+            raise ValueError("align_to=... is for training: pass fit=True too")
         model = None if fit else self._model
         graph = on_device(self, graph)
         with self._joined(graph, fit) as run:
             graph = in_run(graph, run)
-            return model.vectors(graph) if model else self._fit(graph)()
+            return model.vectors(graph) if model else self._fit(graph, align_to)()
 
     def _joined(self, graph: Graph, fit: bool) -> AbstractContextManager[Run]:
         return at_work(self, graph.run, in_step=reads_from_disk(self, graph, fit))
 
-    def _fit(self, graph: Graph) -> Callable[[], Vectors]:
+    def _fit(self, graph: Graph, align_to: Any = None) -> Callable[[], Vectors]:
+        arguments, anchors = _arguments_of(self), None
+        if align_to is not None:
+            anchors, tasks = anchors_of(getattr(align_to, "_model", align_to), graph)
+            overrides = arguments.overrides | {"dim": anchors.width(self.dim)}
+            arguments = replace(arguments, overrides=overrides)
         names = inspect.signature(type(self)).parameters.keys() - _NOT_SAVED  # A subclass's own.
         saved = {n: v for n in sorted(names) if isinstance(v := getattr(self, n, None), _PLAIN)}
         saved["model"] = name_of(self.model)
         if self.text_model is not None:
             graph = with_text_model(graph, self.text_model, graph.run)
             saved["text_model"] = os.fspath(self.text_model)
-        model, infer = Pipeline(graph, _arguments_of(self), self._keeps_its_model).run()
+        model, infer = Pipeline(graph, arguments, self._keeps_its_model).run()
         read = own_part(graph) if reads_from_disk(self, graph, fit=True) else graph
         origin, options = Origin.of(read, model.features), options_of(self.model)
+        if anchors:
+            alignment = Alignment.fit(z := replace(infer(), origins=[origin]), anchors)
+            model = replace(model, alignment=alignment, task_tensors=tasks)
         self.fitted_model_ = replace(model, arguments=saved, model_options=options, origin=origin)
         self._inputs = graph.inputs
-        return lambda: replace(infer(), origins=[origin])
+        return lambda: alignment.apply(z) if anchors else replace(infer(), origins=[origin])
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes one safetensors file with all that `transform` needs.
@@ -162,7 +175,8 @@ class BaseEmbedder:
     @property
     def summary_(self) -> str:
         joined = self._model.features.concatenation
-        return "\n".join(joined.findings) if joined else ""
+        lines = [*(joined.findings if joined else ()), self._model.alignment]
+        return "\n".join(map(str, filter(None, lines)))
 
 
 class OneRun(BaseEmbedder):

@@ -1,5 +1,6 @@
 """The estimator: a graph in, node embeddings out."""
 
+import logging
 import os
 from contextlib import ExitStack
 from dataclasses import replace
@@ -13,6 +14,7 @@ from sklearn.utils.validation import check_is_fitted
 from crgnn.base_embedder import BaseEmbedder, on_device, reads_from_disk
 from crgnn.graph import Graph, in_run
 from crgnn.graph.indices import index_of
+from crgnn.inference.alignment import changed_share, retraining_advice
 from crgnn.inference.origins import origins_of, remember
 from crgnn.inference.vectors import with_ids
 from crgnn.inference.writing import write_vectors
@@ -21,6 +23,8 @@ from crgnn.io.files import check_apart, claimed
 from crgnn.io.part_files import claimed_part
 from crgnn.io.prepared.opening import ids_to_write
 from crgnn.io.vector_records import files_of_vectors
+
+_log = logging.getLogger(__name__)
 
 
 class Embedder(BaseEmbedder, BaseEstimator):
@@ -67,38 +71,42 @@ class Embedder(BaseEmbedder, BaseEstimator):
         structural_: whether those are structural, so that the model embeds only its own graph and
             new nodes that join it.
         summary_: what the default found in the graph, and how it weighed the vectors' parts.
+            After `align_to`, it also says how far the old nodes moved.
         fitted_model_: all of these as one object, whose other members may change in any release.
     """
 
     _output = "default"
 
-    def fit(self, graph: Graph, y: None = None) -> Self:
+    def fit(self, graph: Graph, y: None = None, *, align_to: Any = None) -> Self:
         """Trains on a graph. Its labels are not read.
 
         Args:
             graph: a `Graph`, or anything that `crgnn.load` takes.
             y: ignored; scikit-learn passes it.
+            align_to: earlier vectors, in whose space the new ones then lie: a file of vectors, a
+                model's file, a fitted embedder, or what `transform` returned. It sets the width.
 
         Returns:
             This embedder, fitted.
         """
         graph = on_device(self, graph)
         with self._joined(graph, fit=True) as run:
-            self._fit(in_run(graph, run))
+            self._fit(in_run(graph, run), align_to)
         return self
 
-    def fit_transform(self, graph: Graph, y: None = None) -> np.ndarray:
+    def fit_transform(self, graph: Graph, y: None = None, *, align_to: Any = None) -> np.ndarray:
         """Trains on a graph, and returns its vectors.
 
         Args:
             graph: a `Graph`, or anything that `crgnn.load` takes.
             y: ignored; scikit-learn passes it.
+            align_to: as in `fit`.
 
         Returns:
             The vectors, as `transform` gives them.
         """
         graph = on_device(self, graph)
-        return self._as_output(self.vectors(graph, fit=True).whole(), graph)
+        return self._as_output(self.vectors(graph, fit=True, align_to=align_to).whole(), graph)
 
     def transform(self, graph: Graph) -> np.ndarray:
         """Computes the vectors of a graph, without training.
@@ -112,7 +120,10 @@ class Embedder(BaseEmbedder, BaseEstimator):
         """
         check_is_fitted(self)
         graph = on_device(self, graph)
-        return self._as_output(self.vectors(graph).whole(), graph)
+        z = self.vectors(graph)
+        if advice := retraining_advice(changed_share(self._model.origin, z.origins[0])):
+            _log.warning("%s", advice)
+        return self._as_output(z.whole(), graph)
 
     def set_output(self, *, transform: str | None = None) -> Self:
         """Chooses what `transform` and `fit_transform` return.

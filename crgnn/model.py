@@ -13,6 +13,7 @@ from crgnn.features.feature_pipeline import FeaturePipeline
 from crgnn.features.shapes import check_shape
 from crgnn.graph import Graph, fingerprints
 from crgnn.graph.graph import with_largest_weights
+from crgnn.inference.alignment import Alignment
 from crgnn.inference.origins import Origin
 from crgnn.inference.passes import Layerwise, OnePass
 from crgnn.inference.postprocessing import PostProcessing
@@ -83,6 +84,7 @@ class Model(Setup):
     task_tensors: dict[str, Tensor]  # What tasks learned on top of the vectors.
     schema: dict[str, Any] | None = None  # How the training graph was read,
     origin: Origin | None = None  # and what it held. Earlier releases kept none.
+    alignment: Alignment | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -92,6 +94,8 @@ class Model(Setup):
             raise ValueError(f"its tensors do not fit 'num_features', which is {self.num_features}")
         if self.basis is not None:
             check_shape("basis", self.basis, self.recipe.encoder_dim, None)
+        if self.alignment:
+            check_shape("alignment.matrix", self.alignment.matrix, *[self.recipe.dim] * 2)
 
     def reads_from_disk(self, graph: Graph) -> bool:
         """Whether the graph is a prepared one whose edges can stay there."""
@@ -130,7 +134,8 @@ class Model(Setup):
         encoder = self.new_encoder(self.module, encoded.device)
         inference = (OnePass if whole else Layerwise)(encoder, prepared, recipe)
         z = self.postprocessing.apply(inference, recipe, self.basis, just_fitted=False)
-        return replace(z, origins=[origin] if origin == self.origin else [origin, self.origin])
+        z = replace(z, origins=[origin] if origin == self.origin else [origin, self.origin])
+        return self.alignment.apply(z) if self.alignment else z
 
     @classmethod
     def load(cls, path: Path, own: torch.nn.Module | None) -> Self:

@@ -8,20 +8,26 @@ import typer
 from crgnn.cli.flags import Flags, type_option
 
 _OUTPUT = "A .csv, .tsv or .parquet table, .npy with an id file, or word2vec text (.txt, .vec)."
+_ALIGN_TO = "Train anew, in the space of this earlier file of vectors or model."
 
 
 def embed(
     flags: Flags,
     output: Annotated[Path, typer.Option("--output", "-o", help=_OUTPUT)],
     node_type: Annotated[str | None, type_option("Write only the nodes of this type.")] = None,
+    align_to: Annotated[Path | None, typer.Option(help=_ALIGN_TO, show_default=False)] = None,
 ) -> None:
     """Write a vector for each node."""
     from crgnn.cli.job import Job
     from crgnn.inference.writing import write_vectors
     from crgnn.io import outputs, vector_records
 
-    with Job(flags, output, outputs.EMBEDDING_FORMATS, shared=True, node_type=node_type) as job:
-        z, types = job.vectors(), job.graph.node_types
+    if align_to and flags.run.from_model:
+        raise ValueError("--align-to trains anew, so it does not go with --from-model")
+    earlier = vector_records.files_of_vectors(align_to) if align_to else []
+    formats = outputs.EMBEDDING_FORMATS
+    with Job(flags, output, formats, shared=True, node_type=node_type, inputs=earlier) as job:
+        z, types = job.vectors(align_to), job.graph.node_types
         rows = write_vectors(output, z, job.graph, node_type) if job.writes or job.in_parts else 0
         if not job.writes:
             return

@@ -21,7 +21,8 @@ from crgnn.cli.flags import Flags
 from crgnn.cli.inputs import check_one_table_a_type, given_in, load_options
 from crgnn.cli.shortage import needing_memory
 from crgnn.graph import NodeTypes, chosen_nodes, in_run
-from crgnn.inference.origins import Origin, remember
+from crgnn.inference.alignment import changed_share, retraining_advice
+from crgnn.inference.origins import recorded_in, remember
 from crgnn.inference.vectors import Vectors
 from crgnn.ingest.loading import input_files, read_graph
 from crgnn.ingest.text_columns import with_text_model
@@ -30,7 +31,6 @@ from crgnn.io.files import check_apart, check_outputs, claimed
 from crgnn.io.part_files import claimed_part
 from crgnn.io.prepared.manifest import prepared_folder
 from crgnn.io.prepared.opening import ids_to_write
-from crgnn.io.stored_json import reading, validated
 from crgnn.io.vector_files import read_vectors
 from crgnn.io.vector_records import files_of_vectors
 from crgnn.ops.blocks import ALL
@@ -235,9 +235,7 @@ class Job:
         with needing_memory(f"reading {path}"):
             file = read_vectors(path)
             z = file.rows_for(self.graph.ids, types.of_nodes if types.several else None, needed)
-        with reading(path):
-            record = vector_records.origins_in(path, file.record) or [None]
-            remember(z, validated(list[Origin | None], record, "origins"))
+        remember(z, recorded_in(path, file.record))
         self.result |= {"structural": None, "findings": [], "dim": z.shape[1], "epochs": 0}
         self.result |= {"batch_size": None, "loss": None, "seconds": time.perf_counter() - start}
         return z
@@ -248,10 +246,19 @@ class Job:
             whole, self._vectors = z.whole(), None
         return whole
 
-    def vectors(self) -> Vectors:
+    def vectors(self, align_to: Path | None = None) -> Vectors:
         embedder, start = self.embedder, time.perf_counter()
         with self.embedding():
-            z = self._vectors = embedder.vectors(self.graph, fit=not self.flags.from_model)
+            z = embedder.vectors(self.graph, fit=not self.flags.from_model, align_to=align_to)
+        self._vectors, model = z, embedder.fitted_model_
+        if self.flags.from_model:
+            self.result["changed_edges"] = share = changed_share(model.origin, z.origins[0])
+            self._lines += [f"note: {advice}"] if (advice := retraining_advice(share)) else []
+        elif aligned := model.alignment:
+            moved = {
+                key: getattr(aligned, key) for key in ("shared", "median_cosine", "low_cosine")
+            }
+            self.say(str(aligned), alignment=moved)
         embedder.distributed = False  # A report is one worker's job.
         losses = [] if self.flags.from_model else embedder.loss_curve_
         self.result |= {

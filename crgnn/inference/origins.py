@@ -11,6 +11,7 @@ import zlib
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -26,6 +27,8 @@ from crgnn.features.table_encoder import TableEncoder
 from crgnn.graph import Graph
 from crgnn.graph.matrices import as_dense
 from crgnn.graph.stored_edges import Rows
+from crgnn.io.stored_json import reading, validated
+from crgnn.io.vector_records import origins_in
 from crgnn.runtime.paging import fetched, joined
 from crgnn.runtime.row_blocks import row_blocks, sampled_rows
 from crgnn.tables.ids import as_text, canonical
@@ -119,6 +122,12 @@ def remember(z: Any, origins: list[Origin | None]) -> Any:
 def origins_of(z: Any) -> list[Origin | None]:
     """The embedded graph, and then the model's if that was another. None is one not recorded."""
     return _of_arrays.get(id(z), [None])
+
+
+def recorded_in(path: Path, record: bytes | None) -> list[Origin | None]:
+    """Those of a file of vectors. `record` is a Parquet file's own."""
+    with reading(path):
+        return validated(list[Origin | None], origins_in(path, record) or [None], "origins")
 
 
 def id_hashes(graph: Graph) -> np.ndarray:

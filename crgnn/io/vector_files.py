@@ -31,11 +31,8 @@ class VectorFile(NamedTuple):
     values: np.ndarray  # N × dim, float32. Those of a .npy file are mapped, not read.
     record: bytes | None = None  # A Parquet file's.
 
-    def rows_for(self, ids: np.ndarray, types: np.ndarray | None, needed: Any = True) -> np.ndarray:
-        """The vectors of a graph's nodes, in its order. `types` names each node's type.
-
-        A node outside the mask `needed` may be missing, and then gets zeros.
-        """
+    def places(self, ids: np.ndarray, types: np.ndarray | None) -> np.ndarray:
+        """The row of each of a graph's nodes, or −1. `types` names each node's type."""
         wanted = as_text(np.asarray(ids))
         if types is None:
             rows = _places(wanted, self.ids, "the graph has no types to tell them apart")
@@ -50,11 +47,19 @@ class VectorFile(NamedTuple):
                         "embed it again with its types"
                     )
                 rows = _places(wanted, self.ids)
+        return rows
+
+    def rows_for(self, ids: np.ndarray, types: np.ndarray | None, needed: Any = True) -> np.ndarray:
+        """The vectors of a graph's nodes, in its order.
+
+        A node outside the mask `needed` may be missing, and then gets zeros.
+        """
+        rows = self.places(ids, types)
         if len(lacking := np.flatnonzero((rows < 0) & needed)):
             kind = "" if types is None else f" of the type {quoted(types[lacking[0]])}"
             raise ValueError(
                 f"the vectors lack {len(lacking):,} of the graph's {counted(len(rows), 'node')}, "
-                f"such as {quoted(wanted[lacking[0]].as_py())}{kind}"
+                f"such as {quoted(ids[lacking[0]])}{kind}"
             )
         require_memory("gathering the vectors", 4 * len(rows) * self.values.shape[1])
         z = np.ascontiguousarray(self.values[rows])
