@@ -41,6 +41,7 @@ nav:
       - classify.md
       - clusters.md
       - links.md
+      - serving.md
       - report.md
       - leaks.md
   - Background:

@@ -54,7 +54,7 @@ class Job:
 
     A `shared` job may run on several workers. The first alone `writes`, unless each has only its
     own vectors and the output is `in_parts`. One that `saves_later` calls `save_model` itself, once
-    it has added to the model. `inputs` are those that the shared flags do not name.
+    it has added to the model. `inputs` and `more_outputs` are those that no shared flag names.
     """
 
     def __init__(
@@ -67,6 +67,7 @@ class Job:
         node_type: str | None = None,
         inputs: Sequence[Path | None] = (),
         guesses_label: bool = False,
+        more_outputs: Sequence[Path | None] = (),
     ) -> None:
         self._saves_later, self.node_type = saves_later, node_type
         run, given = flags.run, flags.input
@@ -92,7 +93,8 @@ class Job:
         files = [] if self._output_waits or not output else files_of_vectors(output)
         files = files if shared else files[:1]
         # Another worker's machine may lack their folders.
-        self._written, self.in_parts = [*files, run.save_model, run.report] * self.writes, False
+        self._written = [*files, run.save_model, run.report, *more_outputs] * self.writes
+        self.in_parts = False
         saved = [run.from_model, *(files_of_vectors(run.vectors) if run.vectors else ())]
         self._inputs = [*input_files(self._source, options), *saved, *inputs]
         check_outputs(self._written, self._inputs)

@@ -17,12 +17,13 @@ from crgnn.cli.shortage import needing_memory
 from crgnn.graph import Graph
 from crgnn.graph.edge_rows import time_in_words
 from crgnn.inference.origins import origins_of
-from crgnn.tasks import LinkRanker, SuggestionEvaluation, explain_links, leaks, links
+from crgnn.tasks import LinkRanker, Recommender, SuggestionEvaluation, explain_links, leaks, links
 from crgnn.tasks.linking import given_edges
 from crgnn.tasks.linking.edge_split import CannotSplit, Hidden, hide
 from crgnn.tasks.linking.link_edges import Edges, check_repeats
 from crgnn.tasks.linking.link_evaluation import evaluate_on, fresh_vectors
-from crgnn.tasks.linking.link_lists import check_links
+from crgnn.tasks.linking.link_lists import as_links, check_links
+from crgnn.tasks.linking.served_arrays import ServedArrays
 from crgnn.wording import counted, option
 
 _NAMES = {"ranker": "learned ranker", "cosine": "plain cosine"}
@@ -48,6 +49,7 @@ class LinkJob:
         if job.output:
             check_links(k, len(edges.sources), len(edges.targets))
         job.result["method"] = method
+        self._served: ServedArrays | None = None
 
     @cached_property
     def _ranker(self) -> LinkRanker:
@@ -166,11 +168,20 @@ class LinkJob:
             self._ranker.save_with(self._job.embedder)
         self._job.save_model()
 
+    def save_recommender(self, folder: Path) -> None:
+        job, ranker, z = self._job, self._ranker, self._vectors()
+        with needing_memory("making the recommender", "ask for a smaller k"):
+            self._served = ServedArrays.of(ranker, job.graph, self._k, z)
+            Recommender(self._served).save(folder)
+        job.say(f"wrote {folder}: a recommender", recommender=str(folder))
+
     def write(self, with_reasons: bool) -> None:
         job, graph, relation = self._job, self._job.graph, self._relation
         with needing_memory("listing partners", "ask for a smaller k"):
             if self._method == "cosine":
                 found = links(job.embed(), graph, k=self._k, relation=relation)
+            elif self._served:
+                found = as_links(*self._served.lists(self._k), graph, relation)
             else:
                 found = self._ranker.suggest(graph, self._k, z=self._vectors())
         if self._method == "cosine" and graph.bipartite_sets and relation is None:

@@ -1,5 +1,6 @@
 """crgnn links"""
 
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -14,6 +15,7 @@ _WHAT = "What to suggest in a typed graph: for this type, or of this relation."
 _RELATION = typer.Option("--type", "--relation", help=_WHAT, metavar="NAME|FROM,TO")
 _REASONS = "Add a column with the most direct evidence for each suggestion."
 _REPEATS = "Offer earlier partners too, as for reorders and contacts."
+_SAVE = "Store what crgnn.tasks.Recommender needs to answer requests for lists."
 _TEST_EDGES = "Evaluate on these edges, in the graph's format."
 _TEST_SHARE = "The share of the edges to hide, 0.1 by default; with --time-column the latest."
 _Method = Literal["ranker", "cosine"]
@@ -27,6 +29,7 @@ def links(
     relation: Annotated[str | None, _RELATION] = None,
     repeats: Annotated[bool, typer.Option("--repeats", help=_REPEATS)] = False,
     reasons: Annotated[bool, typer.Option("--reasons", help=_REASONS)] = False,
+    save_recommender: Annotated[Path | None, typer.Option(help=_SAVE, metavar="FOLDER")] = None,
     evaluate: Annotated[bool, typer.Option(help=_EVALUATE)] = True,
     test_edges: Annotated[Path | None, typer.Option(help=_TEST_EDGES)] = None,
     test_share: Annotated[float | None, typer.Option(help=_TEST_SHARE)] = None,
@@ -34,7 +37,9 @@ def links(
     """Suggest new edges, and measure how well hidden ones are found."""
     from crgnn.cli.job import Job
     from crgnn.cli.link_job import LinkJob
+    from crgnn.io.files import claimed_in_a_folder
     from crgnn.tables.file_sets import files_of
+    from crgnn.tasks.linking.recommender import file_in
 
     run = flags.run
     if test_edges and test_share is not None:
@@ -51,11 +56,17 @@ def links(
     method = method or ("cosine" if run.vectors else "ranker")
     if repeats and method == "cosine":
         raise ValueError("--repeats needs the ranker, and does not go with the cosine")
+    if save_recommender and method == "cosine":
+        raise ValueError("--save-recommender needs the ranker, and does not go with the cosine")
     unfair = (run.from_model or run.vectors) and not test_edges
-    if not (output or run.save_model) and (unfair or not evaluate):
+    if not (output or run.save_model or save_recommender) and (unfair or not evaluate):
         raise ValueError("with no evaluation there is nothing to do: pass --output")
     inputs = [test_edges, *files_of(test_edges)] if test_edges else []
-    with Job(flags, output, saves_later=True, inputs=inputs) as job:
+    served = save_recommender and file_in(save_recommender)
+    with (
+        claimed_in_a_folder(served) if served else nullcontext(),
+        Job(flags, output, saves_later=True, inputs=inputs, more_outputs=[served]) as job,
+    ):
         task, tables = LinkJob(job, flags, method, relation, k, repeats), {}
         if evaluate and unfair:
             saved = "vectors" if run.vectors else "model"
@@ -64,6 +75,8 @@ def links(
             tables = task.evaluate(0.1 if test_share is None else test_share, test_edges)
         if run.save_model or run.report:
             task.save_model()
+        if save_recommender:
+            task.save_recommender(save_recommender)
         if output:
             task.write(reasons)
         job.finish(tables=tables)

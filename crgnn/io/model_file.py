@@ -1,7 +1,8 @@
-"""Models and checkpoints: a dataclass as a safetensors file, with JSON in its metadata.
+"""Models, checkpoints and recommenders: a dataclass as a safetensors file, with JSON inside.
 
 The JSON has the dataclass's fields. In place of a tensor it has a reference to it, and the tensor
-is named after its path, as `features.components.basis` is.
+is named after its path, as `features.components.basis` is. The tensors that are read are mapped
+from the file, not copied.
 """
 
 import json
@@ -14,6 +15,7 @@ from typing import Any
 import pyarrow as pa
 import safetensors
 import safetensors.torch
+import scipy.sparse as sp
 import torch
 from torch import Tensor
 
@@ -28,6 +30,8 @@ from crgnn.wording import quoted
 
 FORMAT, _FIRST_WITH_CHECKSUM = 3, 3
 _VERSION_KEYS = {"model": "crgnn_format", "checkpoint": "crgnn_checkpoint_format"}
+_VERSION_KEYS["recommender"] = "crgnn_recommender_format"
+_MATRIX, _PARTS = "crgnn:matrix", ("data", "indices", "indptr")
 
 
 def write_model(path: Path, record: object, kind: str = "model") -> None:
@@ -86,9 +90,13 @@ def _to_json(value: Any, place: str, tensors: dict[str, Tensor]) -> Any:
         text = bytearray(json.dumps(value.to_pylist(), separators=(",", ":")).encode())
         tensors[place] = torch.frombuffer(text, dtype=torch.uint8)
         return {IDS: place}
-    if isinstance(value, Tensor):  # A copy, because safetensors refuses tied and strided tensors.
-        tensors[place] = value.to("cpu", copy=True, memory_format=torch.contiguous_format)
+    if isinstance(value, Tensor):  # safetensors refuses tied and strided tensors.
+        is_tied = any(_storage_of(own) == _storage_of(value) for own in tensors.values())
+        tensors[place] = value.to("cpu", copy=is_tied).contiguous()
         return {TENSOR: place}
+    if isinstance(value, sp.csr_array):
+        parts = {name: torch.from_numpy(getattr(value, name)) for name in _PARTS}
+        return {_MATRIX: _to_json(parts | {"shape": value.shape}, place, tensors)}
     if isinstance(value, torch.nn.Module):
         value = value.state_dict()
     elif is_dataclass(value):
@@ -101,6 +109,10 @@ def _to_json(value: Any, place: str, tensors: dict[str, Tensor]) -> Any:
     return value
 
 
+def _storage_of(tensor: Tensor) -> int:
+    return tensor.untyped_storage().data_ptr()
+
+
 def _from_json(value: Any, tensors: dict[str, Tensor]) -> Any:
     """Takes what the value refers to out of `tensors`."""
     if isinstance(value, list):
@@ -109,6 +121,11 @@ def _from_json(value: Any, tensors: dict[str, Tensor]) -> Any:
         return value
     if value.keys() == {TENSOR}:
         return tensors.pop(value[TENSOR])
+    if value.keys() == {_MATRIX}:
+        parts = _from_json(value[_MATRIX], tensors)
+        matrix = sp.csr_array(tuple(parts[name].numpy() for name in _PARTS), tuple(parts["shape"]))
+        matrix.check_format()
+        return matrix
     if value.keys() == {TABLE}:
         return _table_encoder(value[TABLE])
     if value.keys() == {IDS}:

@@ -13,6 +13,7 @@ from crgnn.tasks.linking.link_evaluation import (
 from crgnn.tasks.linking.link_lists import Links, links
 from crgnn.tasks.linking.ranker import LinkRanker
 from crgnn.tasks.linking.reasons import explain_links
+from crgnn.tasks.linking.recommender import Recommender, Suggestions
 from crgnn.tasks.prediction.classifier import Classifier
 from crgnn.tasks.prediction.fine_tuning import FineTuning, fine_tune
 from crgnn.tasks.prediction.node_classes import Classification, classify
@@ -34,9 +35,11 @@ __all__ = [
     "Links",
     "ListScores",
     "ProbeScores",
+    "Recommender",
     "Regression",
     "Regressor",
     "SuggestionEvaluation",
+    "Suggestions",
     "classify",
     "cluster",
     "evaluate_links",
