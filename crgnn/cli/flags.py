@@ -76,6 +76,7 @@ class InputFlags:
     time_column: Annotated[str | None, _column("With the time of each edge.")] = None
     rating_column: Annotated[str | None, _column("By default one named rating.")] = None
     ignore_edge_columns: Annotated[list[str] | None, _columns("Of the edge table.")] = None
+    keep_edge_columns: Annotated[list[str] | None, _columns("Even if like labels.")] = None
     is_edge_column: Annotated[str | None, _column("With 0 for a pair without an edge.")] = None
     id_column: Annotated[str | None, _column("Of the node table; by default the first.")] = None
     label_column: Annotated[str | None, _column("For classify, by default one named label.")] = None

@@ -214,8 +214,8 @@ class RowSummaries:
         half_lives: Sequence[float] | None = None,
     ) -> Self | None:
         """None if its rows hold nothing but edges. No row after `until` has a say in the rules."""
-        sections = (graph.schema or {}).get("edges") or [{}]
-        if all(section.get("edge_columns") is False for section in sections):
+        schema = graph.schema or {}
+        if all((schema | own).get("edge_columns") is False for own in schema.get("edges") or [{}]):
             return None
         types, until = graph.node_types, math.inf if until is None else until
         name = types.find(type_name) if type_name and types.several else None

@@ -66,6 +66,7 @@ def load(
     ratings: bool = True,
     edge_columns: bool = True,
     ignore_edge_columns: Columns = (),
+    keep_edge_columns: Columns = (),
     as_of: Moment | None = None,
     repeated: str | None = None,
     odd_ids: str | None = None,
@@ -132,6 +133,7 @@ def load(
         edge_columns: False ignores the edge table's other columns. By default each node gets
             summaries of them, and of the times.
         ignore_edge_columns: columns of the edge table to leave out.
+        keep_edge_columns: those to use even if they look like labels, or give the labels away.
         as_of: leave out the rows that are dated later than this date, instant or number.
         repeated: "sum", the default, adds up the rows of one edge, or counts them if they have no
             weights. "max" takes the largest weight.

@@ -35,7 +35,7 @@ def choices_of(sources: Sources) -> dict[str, Any]:
         "edges": list(map(_choices, edges)),
         "nodes": nodes,
         "repeated": sources.schema.repeated,
-    }
+    } | ({} if sources.summarises else {"edge_columns": False})
 
 
 def _choices(source: Source[Any]) -> dict[str, Any]:

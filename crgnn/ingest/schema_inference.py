@@ -106,6 +106,7 @@ class _Inference:
         )
         check_rule(repeated or "sum")
         self._found = Sources([], {}, bool(directed), repeated, storage, self._schema.notes)
+        self._found.summarises = options.get("edge_columns", True)
         self._found.as_of, self._is_settled = self._schema.as_of, bool(model or choices)
         if self._origin:
             schema_file.name_relations(

@@ -98,6 +98,7 @@ class EdgeSection(Section):
     ratings: bool | None = None
     edge_columns: bool | None = None  # Whether the other columns are summarised.
     ignore_edge_columns: list[Column] = field(default_factory=list)
+    keep_edge_columns: list[Column] = field(default_factory=list)  # Even if they tell the labels.
     columns: dict[str, str] = field(default_factory=dict)  # Each other column's kind.
     bipartite: tuple[str, str] | None = None  # The two columns' sets, if they share no id.
 
@@ -185,7 +186,7 @@ def normalised(key: str, value: Any) -> Any:
     """One column may stand for a list of them, and two types may be one text, as in "a,b"."""
     if key == "missing_labels" and isinstance(value, str):
         return [word.strip() for word in value.split(",")]
-    if key in (*FEATURE_KEYS, "missing_labels", "ignore_edge_columns"):
+    if key in (*FEATURE_KEYS, "missing_labels", "ignore_edge_columns", "keep_edge_columns"):
         return [value] if isinstance(value, Column) else list(value)
     if key == "classes":
         names = value.split(",") if isinstance(value, str) else value

@@ -133,6 +133,7 @@ class Sources:
     bipartite_sets: "NodeTypes | None" = None  # Those that the nodes' own attribute marks.
     whole: EdgeSection | None = None  # If one file or object holds the nodes and all the edges.
     as_of: Any = None
+    summarises: bool = True  # False if a flag says so, which covers the edges of keys too.
 
     def all_notes(self) -> list[str]:
         prefix = "{}: " * (len(self.nodes) > 1)

@@ -27,6 +27,10 @@ _LEAST_PART = 0.1  # Of the labelled nodes: a column that tells of fewer gives l
 _FEWEST_MARKED, _LEAST_MARKED = 50, 1 / 3  # Nodes, and their share of one class.
 _FEWEST_EDGES = 20  # In a sample that leaves some out.
 _UNNAMED = re.compile(r"column (\d+)")
+_FLAGS = {
+    "column": ("ignore_columns", "feature_columns"),
+    "edge column": ("ignore_edge_columns", "keep_edge_columns"),
+}
 _UNCHECKED = "the scores could not be checked for"
 
 
@@ -159,8 +163,8 @@ class _Checker:
         if made_from and not reads_columns:
             in_graph = [leak for leak in in_graph if leak in in_vectors or leak[0] == "relation"]
         found, named = dict.fromkeys(in_graph + in_vectors), self._named_features()
-        admitted = [name for kind, name in found if kind == "column" and folded(name) in named]
-        if refused := [own for own in found if own[0] != "column" or own[1] not in admitted]:
+        admitted = [name for kind, name in found if (kind, folded(name)) in named]
+        if refused := [own for own in found if (own[0], folded(own[1])) not in named]:
             steps = {
                 "prepare the graph" if graph.folder else "read the graph": in_graph,
                 "make the vectors or their model": in_vectors,
@@ -189,11 +193,13 @@ class _Checker:
         is_theirs = name in types.names or not types.several
         return bool(sample.coded) and is_theirs and not _leaks(known, known) and _leaks(y, y)
 
-    def _named_features(self) -> set[str]:
+    def _named_features(self) -> set[tuple[str, str]]:
         """The columns that the user listed as features while giving these labels."""
-        sections = (self._graph.schema or {}).get("nodes", {})
-        return {
-            column
+        schema = self._graph.schema or {}
+        sections, tables = schema.get("nodes", {}), schema.get("edges", [])
+        kept = (name for table in tables for name in table.get("keep_edge_columns", ()))
+        return {("edge column", folded(name)) for name in kept} | {
+            ("column", column)
             for name, data in self._graph.node_data.by_type.items()
             if "feature_columns" in sections.get(name, {}).get("stated", ())
             for column in names_read_by(encoder_of(data))
@@ -272,14 +278,13 @@ def _determines(a: np.ndarray, b: np.ndarray) -> bool:
 def _refusal(leaks: list[tuple[str, str]], action: str) -> str:
     names = {kind: [name for own, name in leaks if own == kind] for kind, _ in leaks}
     causes, remedies, last = [], [], ""
-    for kind, key in (("column", "ignore_columns"), ("edge column", "ignore_edge_columns")):
+    for kind, (key, keeping) in _FLAGS.items():
         if columns := names.get(kind):
             spelt = [_UNNAMED.sub(r"\1", name) for name in columns]
             flag = option(key, shlex.quote(",".join(spelt)) if spells_flags() else spelt)
             causes.append(f"the {kind} {listed(columns)}")
             remedies.append(f"with {flag} (in a schema, {key})")
-    if "column" in names:
-        last = f". If new nodes will have it too, you may list it in {option('feature_columns')}"
+            last = f". If new nodes will have it too, you may list it in {option(keeping)}"
     if numbers := names.get("matrix"):
         causes.append(f"column {abridged(numbers)} of the feature matrix, counted from 1")
         remedies.append(f"without that column in {option('features')}")

@@ -90,3 +90,10 @@ def test_a_column_that_gives_the_labels_away_stops_the_scores(column):
     for vectors, given in ((embedder().fit_transform(clean), graph), (z, clean)):
         with pytest.raises(ValueError, match=r"the edge column 'case'.*ignore_edge_columns"):
             classify(vectors, given)
+
+
+def test_a_column_that_decides_the_labels_may_be_kept():
+    table = log().assign(label=lambda own: np.where(LABELS[own["payer"]], "blocked", "open"))
+    graph = crgnn.load(table, labels=LABELS, keep_edge_columns="label")
+    with pytest.warns(RuntimeWarning, match="can be read from 'label'"):
+        assert classify(embedder().fit_transform(graph), graph).accuracy == 1

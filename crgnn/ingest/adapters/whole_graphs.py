@@ -33,6 +33,7 @@ _OF_TABLES = (
     "rating_column",
     "rating_threshold",
     "ignore_edge_columns",
+    "keep_edge_columns",
 )
 
 

@@ -104,6 +104,8 @@ def settle_columns(source: EdgeSource, others: list[int], hint: str, notes: list
     stated = {table.find(column): word for column, word in section.columns.items()}
     stated |= dict.fromkeys(map(table.find, section.ignore_edge_columns), IGNORE)
     before = {folded(name): word for name, word in source.earlier.get("columns", {}).items()}
+    kept = [*map(table.find, section.keep_edge_columns)]
+    section.keep_edge_columns = [table.names[at] for at in kept]
     words, left_out = {}, defaultdict[str, list[str]](list)
     # A weight or a rating is summarised too, unless it is ignored.
     others = others + [
@@ -114,7 +116,9 @@ def settle_columns(source: EdgeSource, others: list[int], hint: str, notes: list
     ]
     for at in others:
         word, why = stated.get(at), "as asked"
-        if word is None and section.edge_columns is False:
+        if at in kept and word in (None, IGNORE):
+            word, why = _guess(source, at, is_kept=True)
+        elif word is None and section.edge_columns is False:
             word = IGNORE
         elif word is None and source.is_settled:
             word, why = before.get(folded(str(table.reference(at))), IGNORE), "not read before"
@@ -133,12 +137,12 @@ def settle_columns(source: EdgeSource, others: list[int], hint: str, notes: list
     notes += [line + hint for line in lines[:1]] + lines[1:]
 
 
-def _guess(source: EdgeSource, at: int) -> tuple[str, str]:
+def _guess(source: EdgeSource, at: int, is_kept: bool = False) -> tuple[str, str]:
     """The column's word in the schema, and why it is ignored if it is."""
     table, name = source.rows, source.rows.names[at]
-    kind = kind_of(table, at, wanted=False)
-    if table.header and names.is_plain_label_name(name, table.names):
-        return IGNORE, "may be labels"
+    kind = kind_of(table, at, wanted=is_kept)
+    if table.header and names.is_plain_label_name(name, table.names) and not is_kept:
+        return IGNORE, f"may be labels; {option('keep_edge_columns')} uses them"
     if table.names.count(name) > 1:
         return IGNORE, "two have that name"
     is_numbered = table.header and names.is_row_number_name(table.header[at])
