@@ -10,6 +10,7 @@ import pandas as pd
 import psutil
 import pytest
 import safetensors.torch
+import torch
 
 import crgnn
 from benchmarks import web_service
@@ -168,8 +169,14 @@ def test_a_damaged_or_newer_file_is_refused(folder, tmp_path):
     for spoilt, fault in (
         (data[:-1], "cut off"),
         (data[:-9] + bytes([data[-9] ^ 1]) + data[-8:], "checksum"),
-        (safetensors.torch.save({}, {"crgnn_recommender_format": "99"}), "newer release"),
-        (safetensors.torch.save({}, {"crgnn_format": "3"}), "a model, but not a crgnn recommender"),
+        (
+            safetensors.torch.save({"x": torch.ones(1)}, {"crgnn_recommender_format": "99"}),
+            "newer release",
+        ),
+        (
+            safetensors.torch.save({"x": torch.ones(1)}, {"crgnn_format": "3"}),
+            "a model, but not a crgnn recommender",
+        ),
     ):
         path.write_bytes(spoilt)
         with pytest.raises(ValueError, match=fault):
