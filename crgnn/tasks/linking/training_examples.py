@@ -17,6 +17,8 @@ from crgnn.tasks.linking.sparse_rows import scaled, values_at
 _HIDDEN = 0.1
 _STRIPPED = 0.02  # The share of the nodes that lose all their edges, to stand for new ones.
 _LISTS, _MOST_ROUNDS, _MOST_ROUNDS_BY_SOURCE = 12_000, 10, 4
+_FEWEST_BY_DATE = 1500  # Lists.
+_MOST_NEW = 50  # Sources that first appear after a date. They must not crowd out the others.
 _CUTS = 0.1, 0.05, 0.2, 0.15, 0.3, 0.25, 0.4, 0.35  # The share of the log that follows each.
 
 
@@ -54,15 +56,17 @@ def training_examples(
 
 
 def _rounds(edges: Edges, has_features: bool, rng: np.random.Generator) -> Iterator[Round]:
-    if edges.times is None or edges.log.cut(_HIDDEN) is None:
-        yield from _at_random(edges, has_features, rng)
-        return
-    yield from _by_date(edges)
-    if edges.bipartite and not edges.repeats:  # Few sources may be active on both sides of a date.
-        yield from _by_source(edges, has_features, rng)
+    lists, is_timed = 0, edges.times is not None and edges.log.cut(_HIDDEN) is not None
+    for own in _by_date(edges, rng) if is_timed else ():
+        lists += np.count_nonzero(np.diff(own.truth.indptr))
+        yield own
+    # Few sources may be active on both sides of a date, as when each rates all in one sitting.
+    if lists < _FEWEST_BY_DATE and not (is_timed and edges.repeats):
+        hiding = _by_source if is_timed and not edges.undirected else _at_random
+        yield from hiding(edges, has_features, rng)
 
 
-def _by_date(edges: Edges) -> Iterator[Round]:
+def _by_date(edges: Edges, rng: np.random.Generator) -> Iterator[Round]:
     """The log as it stood at earlier times, and what came next."""
     log = edges.log
     for start, share in {log.cut(share): share for share in _CUTS}.items():
@@ -70,7 +74,11 @@ def _by_date(edges: Edges) -> Iterator[Round]:
             end = log.cut(share - _HIDDEN) if share > _HIDDEN else None
             end = np.inf if end is None else max(end, log.order[log.order > start].min())
             pairs = log.pairs[:, (start < log.order) & (log.order <= end)]
-            yield Round(until(edges.graph, start), edges.matrix_of(edges.distinct(pairs)))
+            graph, truth = until(edges.graph, start), edges.matrix_of(edges.distinct(pairs))
+            asking = np.diff(graph.topology.undirected.indptr) > 0
+            new = np.flatnonzero((np.diff(truth.indptr) > 0) & ~asking)
+            asking[rng.permutation(new)[:_MOST_NEW]] = True
+            yield Round(graph, sp.csr_array(truth.multiply(asking[:, None]) > 0))
 
 
 def _by_source(edges: Edges, has_features: bool, rng: np.random.Generator) -> Iterator[Round]:
