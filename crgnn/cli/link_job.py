@@ -35,13 +35,21 @@ _log = logging.getLogger(__name__)
 
 class LinkJob:
     def __init__(
-        self, job: Job, flags: Flags, method: str, relation: str | None, k: int, repeats: bool
+        self,
+        job: Job,
+        flags: Flags,
+        method: str,
+        relation: str | None,
+        k: int,
+        repeats: bool,
+        new_share: float | None,
     ) -> None:
         self._job, self._flags, self._method, self._k = job, flags, method, k
         self._start = time.perf_counter()
         saved = LinkRanker.saved_with(job.embedder) if flags.run.from_model else None
         fits = saved and relation in (None, saved.relation) and saved.repeats >= repeats
         self._saved = saved if fits else None
+        self._options: dict[str, Any] = {} if new_share is None else {"new_share": new_share}
         self._repeats = method == "ranker" and (self._saved.repeats if self._saved else repeats)
         self._relation = self._saved.relation if self._saved else relation
         edges = Edges.of(job.graph, self._relation, self._repeats)
@@ -56,7 +64,7 @@ class LinkJob:
         if self._saved:
             try:
                 self._saved.check_fits(self._job.graph)
-                return self._saved
+                return self._saved.set_params(**self._options)
             except ValueError as difference:
                 _log.warning("%s", difference)
         elif self._flags.run.from_model:
@@ -66,7 +74,10 @@ class LinkJob:
 
     def _new_ranker(self, graph: Graph) -> LinkRanker:
         with needing_memory("learning to rank"):
-            options = {"random_state": self._flags.run.seed, "embedder": self._job.embedder}
+            options: Any = self._options | {
+                "random_state": self._flags.run.seed,
+                "embedder": self._job.embedder,
+            }
             return LinkRanker(self._relation, repeats=self._repeats, **options).fit(graph)
 
     def _vectors(self) -> np.ndarray | None:

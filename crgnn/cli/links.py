@@ -7,6 +7,7 @@ from typing import Annotated, Literal
 import typer
 
 from crgnn.cli.flags import Flags, table_output
+from crgnn.wording import option
 
 _K = "Partners for each node, and the k of the scores."
 _EVALUATE = "Hide some edges, train without them, and see how many are found."
@@ -16,6 +17,7 @@ _RELATION = typer.Option("--type", "--relation", help=_WHAT, metavar="NAME|FROM,
 _REASONS = "Add a column with the most direct evidence for each suggestion."
 _REPEATS = "Offer earlier partners too, as for reorders and contacts."
 _SAVE = "Store what crgnn.tasks.Recommender needs to answer requests for lists."
+_NEW_SHARE = "The most of the places that go to items with features and no edges; 0.05 by default."
 _TEST_EDGES = "Evaluate on these edges, in the graph's format."
 _TEST_SHARE = "The share of the edges to hide, 0.1 by default; with --time-column the latest."
 _Method = Literal["ranker", "cosine"]
@@ -28,6 +30,7 @@ def links(
     method: Annotated[_Method | None, typer.Option(help=_METHOD, case_sensitive=False)] = None,
     relation: Annotated[str | None, _RELATION] = None,
     repeats: Annotated[bool, typer.Option("--repeats", help=_REPEATS)] = False,
+    new_share: Annotated[float | None, typer.Option(min=0, max=1, help=_NEW_SHARE)] = None,
     reasons: Annotated[bool, typer.Option("--reasons", help=_REASONS)] = False,
     save_recommender: Annotated[Path | None, typer.Option(help=_SAVE, metavar="FOLDER")] = None,
     evaluate: Annotated[bool, typer.Option(help=_EVALUATE)] = True,
@@ -54,10 +57,10 @@ def links(
             " --vectors needs --method cosine"
         )
     method = method or ("cosine" if run.vectors else "ranker")
-    if repeats and method == "cosine":
-        raise ValueError("--repeats needs the ranker, and does not go with the cosine")
-    if save_recommender and method == "cosine":
-        raise ValueError("--save-recommender needs the ranker, and does not go with the cosine")
+    ranked = {"repeats": repeats, "new_share": new_share is not None}
+    ranked["save_recommender"] = bool(save_recommender)
+    if method == "cosine" and (flag := next((name for name in ranked if ranked[name]), None)):
+        raise ValueError(f"{option(flag)} needs the ranker, and does not go with the cosine")
     unfair = (run.from_model or run.vectors) and not test_edges
     if not (output or run.save_model or save_recommender) and (unfair or not evaluate):
         raise ValueError("with no evaluation there is nothing to do: pass --output")
@@ -67,7 +70,7 @@ def links(
         claimed_in_a_folder(served) if served else nullcontext(),
         Job(flags, output, saves_later=True, inputs=inputs, more_outputs=[served]) as job,
     ):
-        task, tables = LinkJob(job, flags, method, relation, k, repeats), {}
+        task, tables = LinkJob(job, flags, method, relation, k, repeats, new_share), {}
         if evaluate and unfair:
             saved = "vectors" if run.vectors else "model"
             job.say(f"no evaluation: the saved {saved} may have seen any edge", evaluation=None)

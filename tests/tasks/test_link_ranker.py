@@ -111,6 +111,24 @@ def test_a_newcomer_gets_the_group_of_its_partners(rng, directed):
     assert not np.isin(found, partners[1]).any()
 
 
+def test_new_films_get_their_share_of_the_lists_of_those_who_like_their_genre(rng):
+    """A few films have most of the ratings, so a new one is nobody's best bet."""
+    users = np.arange(200).repeat(10)
+    films = users % 4 * 50 + (45 * rng.random(2000) ** 2).astype(int)
+    table = pd.DataFrame({"id": np.arange(200), "genre": np.array([*"abcd"]).repeat(50)})
+    ratings = pd.DataFrame({"user": users, "film": films}).drop_duplicates()
+    graph = crgnn.load(ratings, {"film": table}, types="user,film")
+    ranker = LinkRanker(embedder=UNTRAINED, new_share=0.08).fit(graph)
+    found = ranker.suggest(graph).to_frame().astype({"id": int, "partner": int})
+    new = found[~found.partner.isin(films)]
+    assert len(new) / len(found) == pytest.approx(0.08, abs=0.005)
+    assert (new.partner // 50 == new.id % 4).mean() > 0.95
+    one = ranker.suggest(graph, nodes=[7]).to_frame()
+    assert one.partner.astype(int).tolist() == found.partner[70:80].tolist()
+    without = ranker.set_params(new_share=0).suggest(graph).to_frame()
+    assert without.partner.astype(int).isin(films).mean() > 0.95
+
+
 def test_weights_tell_real_edges_from_noise(rng):
     real, noise = within_groups(rng, 300, 15, 700), rng.integers(300, size=(2, 3000))
     edges, weights = np.hstack([real, noise]), np.repeat([5e6, 1e4], [700, 3000])

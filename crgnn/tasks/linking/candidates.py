@@ -44,6 +44,7 @@ class Shortlists(NamedTuple):
     candidates: Tensor  # nodes × count, padded with −1.
     names: tuple[str, ...]
     features: Tensor  # nodes × names × count.
+    bonus: Tensor | None  # nodes × count, to be added to the logits.
 
 
 def list_length(edges: Edges, k: int = 1) -> int:
@@ -60,6 +61,7 @@ class Candidates:
     taken: SparseMatrix
     by_popularity: Tensor
     count: int
+    bonus: Tensor | None = None  # For each node, as a candidate.
 
     @classmethod
     def of(cls, edges: Edges, more: dict[str, Part], history: bool, strangers: bool) -> Self:
@@ -101,7 +103,8 @@ class Candidates:
             own = part.pair_features(query.own[view], filled)
             found |= {f"{view}: {name}": x for name, x in own.items()}
         features = torch.stack(list(found.values()), dim=1).mul_(candidates[:, None] >= 0)
-        return Shortlists(candidates, tuple(found), features)
+        bonus = None if self.bonus is None else self.bonus[filled]
+        return Shortlists(candidates, tuple(found), features, bonus)
 
     def in_blocks(self, nodes: np.ndarray, k: int = 1) -> Iterator[tuple[slice, Shortlists]]:
         for at in blocks(len(nodes), _PAIRS_A_BLOCK // max(self.count, k)):

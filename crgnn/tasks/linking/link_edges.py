@@ -152,6 +152,14 @@ class Edges:
     def popularity(self) -> np.ndarray:
         return np.bincount(self.partners.indices, minlength=self.num_nodes)
 
+    @cached_property
+    def new_targets(self) -> np.ndarray:
+        """Between two types, those that have no row of this relation, not even a low rating."""
+        seen = self.popularity > 0
+        if self.disliked is not None:
+            seen[self.disliked.indices] = True
+        return self.targets[~seen[self.targets] & self.bipartite]
+
     def taken(self, nodes: np.ndarray, strangers: bool = False) -> sp.csr_array:
         """What may not be offered: a row for each node, with itself and all that it dislikes.
 

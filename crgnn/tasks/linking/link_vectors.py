@@ -23,13 +23,14 @@ from crgnn.tasks.linking.sparse_rows import (
     blocks,
     operand,
     overlaps,
+    places_in,
     rows_of,
-    values_at,
 )
 from crgnn.tasks.linking.walks import Starts
 
 _WIDEST, _NARROWEST, _VALUES_IN_ALL = 128, 32, 1 << 26
 _BINS = 6
+_NEW = 16  # Candidates among the targets that have no edge yet.
 _PAIRS_A_BLOCK, _NODES_A_BLOCK = 1 << 11, 1 << 12
 
 
@@ -39,6 +40,7 @@ class NodeFeatures:
 
     components: Tensor  # Each type has columns of its own.
     words: SparseMatrix | None  # TF-IDF of counts, whose rare words the components lose.
+    described: np.ndarray  # Whether each node has any.
 
     @classmethod
     def of(cls, graph: Graph, seed: int) -> Self | None:
@@ -57,7 +59,7 @@ class NodeFeatures:
         words = None
         if len(parts) == 1 and fits[0].are_counts:
             words = operand(sp.csr_array(TfidfTransformer().fit_transform(sp.csr_array(x))))
-        return cls(torch.from_numpy(components), words)
+        return cls(torch.from_numpy(components), words, np.asarray(components.any(axis=1)))
 
     def with_neighbours(self, edges: Edges) -> Tensor:
         """Two vectors for each node: its own components, and its neighbours' mean."""
@@ -68,7 +70,7 @@ class NodeFeatures:
 class OwnVectors(NamedTuple):
     vectors: dict[str, Tensor]
     words: SparseMatrix | None
-    nearest: Tensor
+    nearest: tuple[Tensor, ...]
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,7 +79,7 @@ class LinkVectors:
 
     vectors: dict[str, Tensor]  # Each is nodes × several × width, at length 1.
     words: SparseMatrix | None
-    nearest: Tensor  # The closest free targets, for each node that may ask, and then −1s.
+    nearest: tuple[Tensor, ...]  # Lists of free targets, for each node that may ask.
     places: Tensor  # Each node's row of those.
 
     @classmethod
@@ -91,11 +93,11 @@ class LinkVectors:
     ) -> Self:
         """The very last of the vectors finds the candidates."""
         z, count = [*vectors.values()][-1][:, -1].contiguous(), list_length(edges)
-        search = Nearest(z, edges.targets)
-        nearest = torch.full((len(nodes) + 1, count), -1, dtype=torch.int32)
-        for at in blocks(len(nodes), _NODES_A_BLOCK):
-            taken = edges.taken(nodes[at], strangers)
-            nearest[:-1][at] = search.search(nodes[at], taken, count, len(nodes))[0]
+        pools = [(edges.targets, count)]
+        # A target without edges is in reach of no walk, and must not be crowded out here.
+        if len(edges.new_targets) and {"features", "embeddings"} <= vectors.keys():
+            pools.append((edges.new_targets, _NEW))
+        nearest = tuple(_closest(z, *pool, edges, nodes, strangers) for pool in pools)
         places = torch.full((len(z),), len(nodes))
         places[nodes] = torch.arange(len(nodes))
         return cls(vectors, words, nearest, places)
@@ -104,23 +106,21 @@ class LinkVectors:
         rows = torch.from_numpy(nodes)
         vectors = {name: table[rows] for name, table in self.vectors.items()}
         words = self.words and rows_of(self.words, nodes)
-        return OwnVectors(vectors, words, self.nearest[self.places[rows]])
+        return OwnVectors(vectors, words, tuple(own[self.places[rows]] for own in self.nearest))
 
     def newcomers(self, partners: SparseMatrix, plain: Starts) -> OwnVectors:
         """Each takes the mean of the vectors of its nearest neighbours."""
         count, vectors = partners.shape[0], {}
         for name, table in self.vectors.items():
-            sums = ops.spmm(plain.source.sharp_votes, table.flatten(1)).view(
-                count, *table.shape[1:]
-            )
-            vectors[name] = normalize(sums, dim=2)
+            sums = ops.spmm(plain.source.sharp_votes, table.flatten(1))
+            vectors[name] = normalize(sums.unflatten(1, table.shape[1:]), dim=2)
         words = self.words and operand(sp.csr_array((count, self.words.shape[1])))
-        return OwnVectors(vectors, words, self.nearest.new_empty(count, 0))
+        return OwnVectors(vectors, words, ())
 
     def candidates(self, own: OwnVectors, taken: SparseMatrix, count: int) -> list[Tensor]:
-        nearest = own.nearest[:, :count].long()
-        found = values_at(as_scipy(taken), np.arange(len(nearest))[:, None], nearest.numpy())
-        return [nearest.masked_fill_(torch.from_numpy(found != 0), -1)]
+        lists, excluded = [x.long().numpy() for x in own.nearest], as_scipy(taken)
+        rows = np.arange(taken.shape[0])[:, None]
+        return [torch.from_numpy(np.where(places_in(excluded, rows, x) < 0, x, -1)) for x in lists]
 
     def pair_features(self, own: OwnVectors, candidates: Tensor) -> dict[str, Tensor]:
         """The cosine of each of a node's vectors with each of a candidate's of that width."""
@@ -139,3 +139,14 @@ class LinkVectors:
             ones = self.words.values.new_ones(self.words.shape[1], 1)
             found["words"] = overlaps(own.words, self.words, candidates, ones)[0]
         return found
+
+
+def _closest(
+    z: Tensor, targets: np.ndarray, count: int, edges: Edges, nodes: np.ndarray, strangers: bool
+) -> Tensor:
+    """A row for each of the nodes, and one of −1s for all others."""
+    search, found = Nearest(z, targets), torch.full((len(nodes) + 1, count), -1, dtype=torch.int32)
+    for at in blocks(len(nodes), _NODES_A_BLOCK):
+        taken = edges.taken(nodes[at], strangers)
+        found[:-1][at] = search.search(nodes[at], taken, count, len(nodes))[0]
+    return found

@@ -1,9 +1,11 @@
 """Both stages, as an estimator."""
 
+import json
 import logging
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import asdict, dataclass
 from functools import partial
 from typing import Any, Self
 
@@ -19,12 +21,13 @@ from crgnn.graph.array_checks import checked_ids
 from crgnn.graph.graph import with_largest_weights
 from crgnn.graph.matrices import as_dense, form
 from crgnn.io.model_file import check_tensors
+from crgnn.io.stored_json import validated
 from crgnn.runtime.generators import draw_seed
-from crgnn.tasks.linking import summaries
 from crgnn.tasks.linking.candidates import Candidates, Part
 from crgnn.tasks.linking.link_edges import Edges, RelationName, check_repeats
 from crgnn.tasks.linking.link_lists import Links, as_links, check_links
 from crgnn.tasks.linking.link_vectors import LinkVectors, NodeFeatures
+from crgnn.tasks.linking.new_targets import sampled_sources, with_fair_share
 from crgnn.tasks.linking.released_vectors import released_vectors
 from crgnn.tasks.linking.scorer import Scorer
 from crgnn.tasks.linking.summaries import Summaries, SummaryRules
@@ -33,6 +36,19 @@ from crgnn.tasks.saved_tasks import load_task, save_task
 from crgnn.tasks.task_nodes import task_inputs
 
 _OF_THE_RUN = {"device", "checkpoint", "distributed", "verbose"}
+
+
+@dataclass
+class _Options:
+    """What a model's file holds of a ranker, beside its scorer."""
+
+    relation: str | None
+    vectors: bool
+    repeats: bool
+    random_state: int
+    new_share: float
+    reads_this_model: bool
+    summaries: dict[str, SummaryRules]
 
 
 class LinkRanker(BaseEstimator):
@@ -50,6 +66,8 @@ class LinkRanker(BaseEstimator):
         repeats: offer a node its earlier partners too.
         embedder: by default `Embedder()`. `fit` trains copies of it without the hidden edges.
             `suggest` applies it if it is fitted, and else trains a copy.
+        new_share: between two types, targets with features and no edges get their share of the
+            first ten places, up to this. With times, they may earn more.
 
     Attributes:
         scorer_: the network. It holds nothing of any node, so it also serves tomorrow's graph.
@@ -67,12 +85,14 @@ class LinkRanker(BaseEstimator):
         random_state: int | None = 0,
         repeats: bool = False,
         embedder: Embedder | None = None,
+        new_share: float = 0.05,
     ) -> None:
         self.relation = relation
         self.vectors = vectors
         self.random_state = random_state
         self.repeats = repeats
         self.embedder = embedder
+        self.new_share = new_share
 
     def fit(self, graph: Graph, y: None = None) -> Self:
         """Learns the scorer from a graph's own edges.
@@ -89,6 +109,8 @@ class LinkRanker(BaseEstimator):
             draw_seed(self.random_state),
         )
         check_repeats(edges)
+        if not 0 <= self.new_share <= 1:
+            raise ValueError(f"new_share must be between 0 and 1, not {self.new_share}")
         rng, features = np.random.default_rng(self.seed_), self._features(graph)
         self._is_released, self.inputs_ = False, _inputs(edges, features)
         self._summaries = SummaryRules.of_both_ends(edges) if graph.edge_rows else {}
@@ -99,7 +121,8 @@ class LinkRanker(BaseEstimator):
             return self._index(own, features, z, nodes, False)
 
         with _training():
-            examples = training_examples(edges, first_stage, features is not None, rng)
+            described = features.described if features else None
+            examples = training_examples(edges, first_stage, described, rng)
             self.scorer_ = Scorer.fit(*examples, rng)
         return self
 
@@ -131,7 +154,7 @@ class LinkRanker(BaseEstimator):
         k = check_links(k, len(nodes), len(edges.targets))
         partners = np.empty((len(nodes), k), np.int64)
         scores = np.empty_like(partners, np.float32)
-        index = self._index(edges, features, self._vectors(graph, z), nodes, strangers)
+        index = self._final_index(edges, features, z, nodes, strangers)
         with torch.no_grad(), torch.autocast("cpu", enabled=False):
             for at, lists in index.in_blocks(nodes, k):
                 partners[at], scores[at] = self.scorer_.best(lists, k)
@@ -148,7 +171,17 @@ class LinkRanker(BaseEstimator):
             The first stage, which gives `scorer_` the short lists of any nodes.
         """
         edges, features = self._read(graph)
-        return self._index(edges, features, self._vectors(graph, z), edges.sources, False)
+        return self._final_index(edges, features, z, edges.sources, False)
+
+    def _final_index(
+        self, edges: Edges, x: NodeFeatures | None, z: Any, nodes: np.ndarray, strangers: bool
+    ) -> Candidates:
+        z = self._vectors(edges.graph, z)
+        if not (z is not None and x and x.described[edges.new_targets].any()):
+            return self._index(edges, x, z, nodes, strangers)
+        index = self._index(edges, x, z, np.union1d(nodes, sampled_sources(edges)), strangers)
+        with torch.no_grad(), torch.autocast("cpu", enabled=False):
+            return with_fair_share(index, self.scorer_, edges, self.new_share)
 
     def _index(
         self, edges: Edges, x: NodeFeatures | None, z: Any, nodes: np.ndarray, strangers: bool
@@ -231,19 +264,17 @@ class LinkRanker(BaseEstimator):
         """
         check_is_fitted(self)
         name = self.relation if isinstance(self.relation, str) else ",".join(self.relation or ())
-        parts = {"inputs": self.inputs_, "relation": name, "seed": torch.tensor(self.seed_)}
-        if not self._is_released:
-            parts["options"] = ", ".join(self._options(embedder))
-            parts["summaries"] = summaries.as_text(self._summaries)
-            parts["random_state"] = str(self._own_seed)
+        parts = {"inputs": self.inputs_, "seed": torch.tensor(self.seed_)}
+        if self._is_released:
+            parts["relation"] = name
+        else:
+            same = _arguments(self._embedder) == _arguments(embedder)
+            if self.vectors and self.embedder is not None and not same:
+                raise ValueError("the ranker reads another embedder's vectors: save it with that")
+            arguments = bool(self.vectors), bool(self.repeats), self._own_seed, self.new_share
+            options = _Options(name or None, *arguments, same, self._summaries)
+            parts["options"] = json.dumps(asdict(options))
         save_task(embedder, "links", self.scorer_.tensors | parts)
-
-    def _options(self, host: Embedder) -> list[str]:
-        same = _arguments(self._embedder) == _arguments(host)
-        if self.vectors and self.embedder is not None and not same:
-            raise ValueError("the ranker reads the vectors of another embedder: save it with that")
-        options = {"vectors": self.vectors, "this model": same, "repeats": self.repeats}
-        return ["ranker", *(name for name, chosen in options.items() if chosen)]
 
     @classmethod
     def saved_with(cls, embedder: Embedder) -> Self | None:
@@ -259,23 +290,22 @@ class LinkRanker(BaseEstimator):
 
     @classmethod
     def _from_parts(cls, host: Embedder, parts: dict[str, Any]) -> Self:
-        inputs, relation = parts.pop("inputs"), parts.pop("relation")
-        options = parts.pop("options", "")  # 017a80e had none.
-        if not all(isinstance(text, str) for text in (inputs, relation, options)):
+        inputs, text = parts.pop("inputs"), parts.pop("options", None)
+        relation = parts.pop("relation") if text is None else ""  # 017a80e had no other option.
+        if not (isinstance(inputs, str) and isinstance(relation, str)):
             raise ValueError("its description is not text")
-        rules = summaries.from_text(parts.pop("summaries")) if options else {}
-        seed = int(parts.pop("random_state"), base=10) if options else 0
         forms = {name: form(*shape) for name, shape in Scorer.shapes(parts["unit"].numel()).items()}
         check_tensors(parts, forms | {"seed": form(dtype=torch.int64)})
         if parts["seed"] < 0 or not all(tensor.isfinite().all() for tensor in parts.values()):
             raise ValueError("it has values out of range")
-        vectors = "vectors" in options if options else "features" in inputs
-        self = cls(
-            relation or None, vectors=vectors, random_state=seed, repeats="repeats" in options
-        )
-        self.embedder, self._is_released = host if "this model" in options else None, not options
+        self = cls(relation or None, vectors="features" in inputs)
         self.inputs_, self.seed_, self.scorer_ = inputs, int(parts.pop("seed")), Scorer(parts)
-        self._summaries = rules
+        self._is_released, self._summaries = text is None, {}
+        if text is not None:
+            options = vars(validated(_Options, json.loads(text), "options"))
+            self.embedder = host if options.pop("reads_this_model") else None
+            self._summaries = options.pop("summaries")
+            self.set_params(**options)
         return self
 
 

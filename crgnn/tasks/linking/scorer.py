@@ -92,7 +92,8 @@ class Scorer:
             _logits(self.tensors, self._standardised(lists.features[at]), filled[at])
             for at in blocks(len(filled), max(1, _PAIRS_A_BLOCK // filled.shape[1]))
         ]
-        return torch.cat(logits).softmax(dim=1).masked_fill_(~filled, -1)
+        bonus = 0 if lists.bonus is None else lists.bonus
+        return (torch.cat(logits) + bonus).softmax(dim=1).masked_fill_(~filled, -1)
 
     def _standardised(self, features: Tensor) -> Tensor:
         x = _compressed(features, self.tensors["unit"]).sub_(self.tensors["mean"])

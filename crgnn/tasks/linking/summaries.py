@@ -1,7 +1,6 @@
 """Pair features from the summaries of each node's rows: its amounts, ratings and categories."""
 
-import json
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -9,7 +8,6 @@ import torch
 from torch import Tensor
 
 from crgnn.features.row_summaries import RowSummaries
-from crgnn.io.stored_json import validated
 from crgnn.ops import SparseMatrix
 from crgnn.tasks.linking.link_edges import Edges
 
@@ -54,14 +52,6 @@ class SummaryRules:
         table = typical.repeat(edges.num_nodes + 1, 1)
         table[nodes] = torch.where(known.isnan(), typical, known)
         return table
-
-
-def as_text(rules: dict[str, SummaryRules]) -> str:
-    return json.dumps({whose: asdict(own) for whose, own in rules.items()})
-
-
-def from_text(text: str) -> dict[str, SummaryRules]:
-    return validated(dict[str, SummaryRules], json.loads(text), "summaries")
 
 
 def _best(summaries: RowSummaries, edges: Edges) -> list[int]:

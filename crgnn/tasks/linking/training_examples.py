@@ -30,15 +30,16 @@ class Round(NamedTuple):
 def training_examples(
     edges: Edges,
     first_stage: Callable[[Graph, np.ndarray], Candidates],
-    has_features: bool,
+    described: np.ndarray | None,
     rng: np.random.Generator,
 ) -> tuple[tuple[str, ...], Examples]:
     """With the pair features' names. A small graph gives several rounds, with other edges hidden.
 
     All that depends on edges is made afresh in each round, the vectors too, so none leaks.
+    `described` says which nodes have features, if any do.
     """
     parts, room = list[tuple[torch.Tensor, ...]](), _LISTS
-    for graph, truth in _rounds(edges, has_features, rng):
+    for graph, truth in _rounds(edges, described, rng):
         counts = np.diff(truth.indptr)
         nodes = np.sort(rng.permutation(np.flatnonzero(counts))[:room])
         if parts and not len(nodes):
@@ -55,15 +56,17 @@ def training_examples(
     return names, Examples(*(torch.cat(column) for column in zip(*parts, strict=True)))
 
 
-def _rounds(edges: Edges, has_features: bool, rng: np.random.Generator) -> Iterator[Round]:
+def _rounds(
+    edges: Edges, described: np.ndarray | None, rng: np.random.Generator
+) -> Iterator[Round]:
     lists, is_timed = 0, edges.times is not None and edges.log.cut(_HIDDEN) is not None
     for own in _by_date(edges, rng) if is_timed else ():
-        lists += np.count_nonzero(np.diff(own.truth.indptr))
+        lists += int(np.count_nonzero(np.diff(own.truth.indptr)))
         yield own
     # Few sources may be active on both sides of a date, as when each rates all in one sitting.
     if lists < _FEWEST_BY_DATE and not (is_timed and edges.repeats):
         hiding = _by_source if is_timed and not edges.undirected else _at_random
-        yield from hiding(edges, has_features, rng)
+        yield from hiding(edges, described, rng)
 
 
 def _by_date(edges: Edges, rng: np.random.Generator) -> Iterator[Round]:
@@ -81,7 +84,9 @@ def _by_date(edges: Edges, rng: np.random.Generator) -> Iterator[Round]:
             yield Round(graph, sp.csr_array(truth.multiply(asking[:, None]) > 0))
 
 
-def _by_source(edges: Edges, has_features: bool, rng: np.random.Generator) -> Iterator[Round]:
+def _by_source(
+    edges: Edges, described: np.ndarray | None, rng: np.random.Generator
+) -> Iterator[Round]:
     """Each source loses its latest edges, a few more in each round."""
     ages, counts = edges.ages(by_source=True), np.bincount(edges.pairs[0])[edges.pairs[0]]
     gone = np.zeros(len(edges))
@@ -89,10 +94,12 @@ def _by_source(edges: Edges, has_features: bool, rng: np.random.Generator) -> It
         earlier, left = gone, counts - gone
         gone = gone + np.minimum(np.round(_HIDDEN * left), left - 1)
         lost = edges.pairs[:, ages < earlier]
-        yield _without(edges, (earlier <= ages) & (ages < gone), lost, has_features, rng)
+        yield _without(edges, (earlier <= ages) & (ages < gone), lost, described, rng)
 
 
-def _at_random(edges: Edges, has_features: bool, rng: np.random.Generator) -> Iterator[Round]:
+def _at_random(
+    edges: Edges, described: np.ndarray | None, rng: np.random.Generator
+) -> Iterator[Round]:
     count = len(edges.log.places) if edges.repeats else len(edges)
     turns, nothing = rng.permutation(count) % round(1 / _HIDDEN), edges.pairs[:, :0]
     for turn in range(_MOST_ROUNDS):
@@ -101,11 +108,15 @@ def _at_random(edges: Edges, has_features: bool, rng: np.random.Generator) -> It
             graph = without_rows(edges.graph, edges.rows[0], rows.places)
             yield Round(graph, edges.matrix_of(edges.distinct(rows.pairs)))
         else:
-            yield _without(edges, turns == turn, nothing, has_features, rng)
+            yield _without(edges, turns == turn, nothing, described, rng)
 
 
 def _without(
-    edges: Edges, hidden: np.ndarray, lost: np.ndarray, has_features: bool, rng: np.random.Generator
+    edges: Edges,
+    hidden: np.ndarray,
+    lost: np.ndarray,
+    described: np.ndarray | None,
+    rng: np.random.Generator,
 ) -> Round:
     """Half of the hidden pairs keep an edge back, or one of another relation: good evidence.
 
@@ -114,11 +125,11 @@ def _without(
     truth = edges.matrix_of(edges.pairs[:, hidden])
     places = edges.log.places[values_at(truth, *edges.log.pairs) > 0]
     apart = [lost, edges.pairs[:, hidden & (rng.random(len(edges)) < 0.5)]]
-    if has_features:
+    if described is not None:
         stripped = rng.random(edges.num_nodes) < _STRIPPED
         apart.append(edges.pairs[:, stripped[edges.pairs].any(axis=0)])
         had = edges.matrix_of(apart[-1])
         truth = truth + scaled(had, stripped)
-        if edges.bipartite:
-            truth = truth + scaled(had, None, stripped)
+        if edges.bipartite and edges.times is None:  # With times, real new targets show the way.
+            truth = truth + scaled(had, None, stripped & described)
     return Round(without_rows(edges.graph, edges.rows[0], places, np.hstack(apart)), truth)
