@@ -75,7 +75,7 @@ class LinkRanker(BaseEstimator):
         seed_: the seed of the features' principal components, which are made afresh for each graph.
     """
 
-    _is_released = False  # Whether 017a80e fitted it.
+    _is_released = False  # Whether 0.2.0 fitted it.
 
     def __init__(
         self,
@@ -291,7 +291,7 @@ class LinkRanker(BaseEstimator):
     @classmethod
     def _from_parts(cls, host: Embedder, parts: dict[str, Any]) -> Self:
         inputs, text = parts.pop("inputs"), parts.pop("options", None)
-        relation = parts.pop("relation") if text is None else ""  # 017a80e had no other option.
+        relation = parts.pop("relation") if text is None else ""  # 0.2.0 had no other option.
         if not (isinstance(inputs, str) and isinstance(relation, str)):
             raise ValueError("its description is not text")
         forms = {name: form(*shape) for name, shape in Scorer.shapes(parts["unit"].numel()).items()}

@@ -1,4 +1,4 @@
-"""The vectors that a scorer saved by 017a80e reads in place of the embedder's.
+"""The vectors that a scorer saved by 0.2.0 reads in place of the embedder's.
 
 Its file has only their seed, so they are trained again, exactly as they were.
 """
