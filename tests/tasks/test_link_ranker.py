@@ -99,18 +99,6 @@ def test_a_node_without_edges_gets_partners_by_its_features(rng):
         assert least <= np.mean(found.nodes // 20 == found.partners // 20) <= most
 
 
-@pytest.mark.parametrize("directed", [False, True])
-def test_a_newcomer_gets_the_group_of_its_partners(rng, directed):
-    x = rng.normal(size=(10, 8)).repeat(20, axis=0) + rng.normal(size=(200, 8))
-    graph = Graph(within_groups(rng, 200, 20, 900), x, directed=directed)
-    ranker = LinkRanker(embedder=UNTRAINED).fit(graph)
-    index, partners = ranker.index(graph), np.array([[0, 0, 0, 1, 1], [3, 5, 8, 141, 150]])
-    query = index.newcomers(sparse_rows.operand(sparse_rows.from_pairs(partners, 200)[:2]))
-    found, _ = ranker.scorer_.best(index.described(query, index.gathered(query)), 5)
-    np.testing.assert_array_equal(found // 20, [[0] * 5, [7] * 5])
-    assert not np.isin(found, partners[1]).any()
-
-
 def test_new_films_get_their_share_of_the_lists_of_those_who_like_their_genre(rng):
     """A few films have most of the ratings, so a new one is nobody's best bet."""
     users = np.arange(200).repeat(10)

@@ -116,7 +116,7 @@ def test_a_targets_popularity_when_a_source_was_last_seen(orders):
     edges = Edges.of(crgnn.load(orders[0][:300], types="customer,product", time_column="time"))
     log, trends = edges.log, Trends.of(edges.log, edges.num_nodes)
     source, targets = int(edges.sources[3]), edges.targets
-    found = trends.at(trends.last_seen[[source]], trends.keys.new_tensor(targets)[None])[0]
+    found = trends.at(np.array([source]), trends.keys.new_tensor(targets)[None])[0]
     ages = log.times[log.pairs[0] == source].max() - log.times
     worth = np.where(ages >= 0, 0.5 ** (ages.clip(min=0) / (0.15 * 300)), 0)
     wanted = np.bincount(log.pairs[1], worth, edges.num_nodes)[targets]

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol, Self
+from typing import NamedTuple, Protocol, Self
 
 import numpy as np
 import torch
@@ -21,23 +21,13 @@ _POPULAR_STRIDE = 4  # The popular nodes get one turn for this many of each othe
 
 
 class Part(Protocol):
-    """A source of candidates and of pair features. What it calls `own` has a row for each node."""
+    """A source of candidates and of pair features."""
 
-    def known(self, nodes: np.ndarray) -> Any: ...
+    def candidates(self, nodes: np.ndarray, taken: SparseMatrix, count: int) -> list[Tensor]:
+        """Any number of lists for each node, best first and padded with −1."""
 
-    def newcomers(self, partners: SparseMatrix, plain: Any) -> Any:
-        """`plain` is where their walks along the plain edges start, once that is known."""
-
-    def candidates(self, own: Any, taken: SparseMatrix, count: int) -> list[Tensor]: ...
-
-    def pair_features(self, own: Any, candidates: Tensor) -> dict[str, Tensor]: ...
-
-
-class Query(NamedTuple):
-    """A row for each node that wants a list."""
-
-    taken: SparseMatrix  # What it may not be offered.
-    own: dict[str, Any]  # What each part of `Candidates` knows of it.
+    def pair_features(self, nodes: np.ndarray, candidates: Tensor) -> dict[str, Tensor]:
+        """Each has the candidates' shape."""
 
 
 class Shortlists(NamedTuple):
@@ -55,7 +45,7 @@ def list_length(edges: Edges, k: int = 1) -> int:
 
 @dataclass(frozen=True, eq=False)
 class Candidates:
-    """All that a query needs, as plain arrays. A query changes none, and reads only some rows."""
+    """All that the lists need, computed once. A few nodes read only their own rows of it."""
 
     parts: dict[str, Part]
     taken: SparseMatrix
@@ -75,38 +65,25 @@ class Candidates:
         taken = operand(edges.taken(np.arange(edges.num_nodes), strangers))
         return cls(parts, taken, torch.from_numpy(edges.by_popularity), list_length(edges))
 
-    def known(self, nodes: np.ndarray) -> Query:
-        own = {name: part.known(nodes) for name, part in self.parts.items()}
-        return Query(rows_of(self.taken, nodes), own)
+    def in_blocks(self, nodes: np.ndarray, k: int = 1) -> Iterator[tuple[slice, Shortlists]]:
+        """Each node gets at least k candidates, if so many are free."""
+        count = min(max(self.count, k), len(self.by_popularity))
+        for at in blocks(len(nodes), max(1, _PAIRS_A_BLOCK // count)):
+            yield at, self._described(nodes[at], self._gathered(nodes[at], count))
 
-    def newcomers(self, partners: SparseMatrix) -> Query:
-        """For nodes that the graph lacks. Each row has ones at a newcomer's partners."""
-        own: dict[str, Any] = {}
-        for name, part in self.parts.items():
-            own[name] = part.newcomers(partners, own.get("plain"))
-        return Query(partners, own)
-
-    def gathered(self, query: Query, k: int = 1) -> Tensor:
-        """Each node gets at least k candidates, if so many are free. The rest is −1."""
-        count, lists = min(max(self.count, k), len(self.by_popularity)), []
-        for name, part in self.parts.items():
-            lists += part.candidates(query.own[name], query.taken, count)
-        lists.append(first_free(self.by_popularity.numpy(), query.taken, count))
+    def _gathered(self, nodes: np.ndarray, count: int) -> Tensor:
+        taken = rows_of(self.taken, nodes)
+        lists = [x for part in self.parts.values() for x in part.candidates(nodes, taken, count)]
+        lists.append(first_free(self.by_popularity.numpy(), taken, count))
         turns = [np.arange(1, own.shape[1] + 1) for own in lists]
         turns[-1] *= _POPULAR_STRIDE
         order = np.concatenate(turns).argsort(kind="stable")
         return first_distinct(np.hstack(lists)[:, order], count)
 
-    def described(self, query: Query, candidates: Tensor) -> Shortlists:
+    def _described(self, nodes: np.ndarray, candidates: Tensor) -> Shortlists:
         filled, found = candidates.clamp(min=0), dict[str, Tensor]()
         for view, part in self.parts.items():
-            own = part.pair_features(query.own[view], filled)
-            found |= {f"{view}: {name}": x for name, x in own.items()}
+            found |= {f"{view}: {n}": x for n, x in part.pair_features(nodes, filled).items()}
         features = torch.stack(list(found.values()), dim=1).mul_(candidates[:, None] >= 0)
         bonus = None if self.bonus is None else self.bonus[filled]
         return Shortlists(candidates, tuple(found), features, bonus)
-
-    def in_blocks(self, nodes: np.ndarray, k: int = 1) -> Iterator[tuple[slice, Shortlists]]:
-        for at in blocks(len(nodes), _PAIRS_A_BLOCK // max(self.count, k)):
-            query = self.known(nodes[at])
-            yield at, self.described(query, self.gathered(query, k))

@@ -1,7 +1,7 @@
 """Pair features from low ratings, which are evidence and never edges."""
 
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import Self
 
 import numpy as np
 import scipy.sparse as sp
@@ -9,14 +9,8 @@ import torch
 from torch import Tensor
 
 from crgnn.ops import SparseMatrix
-from crgnn.tasks.linking.sparse_rows import operand, overlaps, row_sums, rows_of
-from crgnn.tasks.linking.walks import Starts, Walks
-
-
-class OwnDislikes(NamedTuple):
-    given: SparseMatrix
-    counts: Tensor
-    votes: SparseMatrix
+from crgnn.tasks.linking.sparse_rows import numbered, operand, overlaps, row_sums, rows_of
+from crgnn.tasks.linking.walks import Walks
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,25 +26,17 @@ class Dislikes:
         counts = torch.from_numpy(np.column_stack([row_sums(own) for own in both]))
         return cls(operand(both[0]), operand(both[1]), counts, likes)
 
-    def known(self, nodes: np.ndarray) -> OwnDislikes:
-        votes = rows_of(self.likes.source.votes, nodes)
-        return OwnDislikes(rows_of(self.given, nodes), self.counts[torch.from_numpy(nodes)], votes)
-
-    def newcomers(self, partners: SparseMatrix, plain: Starts) -> OwnDislikes:
-        nothing = operand(sp.csr_array(partners.shape))
-        return OwnDislikes(nothing, self.counts.new_zeros(partners.shape[0], 2), plain.source.votes)
-
-    def candidates(self, own: OwnDislikes, taken: SparseMatrix, count: int) -> list[Tensor]:
+    def candidates(self, nodes: np.ndarray, taken: SparseMatrix, count: int) -> list[Tensor]:
         return []
 
-    def pair_features(self, own: OwnDislikes, candidates: Tensor) -> dict[str, Tensor]:
-        ones, target = self.likes.weights["ones"], self.likes.target
-        found = {
-            "own": own.counts[:, None].expand(*candidates.shape, -1).unbind(2),
-            "its": self.counts[candidates].unbind(2),
-            "by its nearest": overlaps(own.votes, self.received, candidates, ones),
-            "of its like": overlaps(own.given, target.votes, candidates, ones),
-        }
-        return {
-            f"{name} {at}": x for name, several in found.items() for at, x in enumerate(several)
-        }
+    def pair_features(self, nodes: np.ndarray, candidates: Tensor) -> dict[str, Tensor]:
+        likes, ones = self.likes, self.likes.weights["ones"]
+        nearest, given = rows_of(likes.source.votes, nodes), rows_of(self.given, nodes)
+        return numbered(
+            {
+                "own": self.counts[nodes, None].expand(*candidates.shape, -1).unbind(2),
+                "its": self.counts[candidates].unbind(2),
+                "by its nearest": overlaps(nearest, self.received, candidates, ones),
+                "of its like": overlaps(given, likes.target.votes, candidates, ones),
+            }
+        )

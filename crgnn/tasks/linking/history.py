@@ -1,7 +1,8 @@
 """Candidates and pair features from a log: who met whom, how often and how lately."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Self
+from typing import Self
 
 import numpy as np
 import scipy.sparse as sp
@@ -13,11 +14,11 @@ from crgnn.ops import SparseMatrix
 from crgnn.tasks.linking.link_edges import Edges
 from crgnn.tasks.linking.link_rows import Log
 from crgnn.tasks.linking.sparse_rows import (
-    as_scipy,
     best_reached,
     first_free,
     from_lists,
     from_pairs,
+    numbered,
     operand,
     overlaps,
     places_in,
@@ -27,7 +28,6 @@ from crgnn.tasks.linking.sparse_rows import (
     thinned,
     with_values,
 )
-from crgnn.tasks.linking.walks import Starts
 
 # Time is counted in rows, as a share of the log, so that its unit and its lulls do not matter.
 _HALF_LIVES = np.array([0.003, 0.02, 0.15, np.inf])
@@ -55,10 +55,10 @@ def latest_contacts(edges: Edges) -> sp.csr_array:
     return with_values(contacts, _largest(at, np.tile(_freshness(ages), 2)[wanted], contacts.nnz))
 
 
-def recently_popular(edges: Edges, half_life: float = _HALF_LIVES[1]) -> np.ndarray:
+def recently_popular(edges: Edges) -> np.ndarray:
     """The targets, by their decayed number of rows."""
     ends = edges.log.pairs if edges.undirected else edges.log.pairs[1:]
-    worth = np.tile(decayed(ages_of(edges.log.order), half_life), len(ends))
+    worth = np.tile(decayed(ages_of(edges.log.order), _HALF_LIVES[1]), len(ends))
     counts, popular = np.bincount(ends.ravel(), worth, edges.num_nodes), edges.by_popularity
     return popular[(-counts[popular]).argsort(kind="stable")]
 
@@ -86,37 +86,27 @@ class Trends:
         counts = pad(found.decayed_count.float(), (0, 0, 1, 0))
         return cls(pad(keys, (1, 0), value=-1), counts, last_seen.where(last_seen > 0, len(keys)))
 
-    def at(self, clock: Tensor, candidates: Tensor) -> Tensor:
-        wanted = candidates.contiguous() << 32 | clock[:, None]
+    def at(self, nodes: np.ndarray, candidates: Tensor) -> Tensor:
+        wanted = candidates.contiguous() << 32 | self.last_seen[nodes, None]
         places = torch.searchsorted(self.keys, wanted, right=True) - 1
         keys, lives = self.keys[places], torch.from_numpy(_OF_WALKS * len(self.keys)).float()
         fading = torch.exp2((keys - wanted)[..., None] / lives)
         return (self.counts[places] * fading).where((keys >> 32 == candidates)[..., None], 0)
 
 
-class OwnHistory(NamedTuple):
-    contacts: SparseMatrix
-    pairs: Tensor  # A row for each entry of `contacts`.
-    activity: Tensor
-    lately: tuple[SparseMatrix, ...]
-    last_seen: Tensor | None
-
-
 @dataclass(frozen=True, eq=False)
 class History:
-    contacts: SparseMatrix  # As from `latest_contacts`.
-    pairs: Tensor  # For each of its entries, the pair's rows in each direction.
+    contacts: sp.csr_array  # As from `latest_contacts`.
+    pairs: Tensor  # For each of its entries, the pair's rows in each direction; and then zeros.
     activity: Tensor  # The same for each node.
     lately: tuple[SparseMatrix, ...]  # The decayed rows in both directions, for walks.
     steps: tuple[SparseMatrix, ...]  # The same, out of a node that shares its weight among them.
     last_step: SparseMatrix
-    to_target: SparseMatrix
+    identity: SparseMatrix
     weights: Tensor  # Of each node, as a common neighbour.
-    popular: Tensor
+    popular: np.ndarray
     trends: Trends | None
     bipartite: bool
-    new_row: Tensor  # What one row of this moment gives its pair,
-    is_sum: Tensor  # and which of those several add up.
 
     @classmethod
     def of(cls, edges: Edges) -> Self:
@@ -145,79 +135,52 @@ class History:
             lately.append(with_values(matrix, np.log1p(matrix.data)))
             steps.append(scaled(thinned(lately[-1]), (1 + row_sums(lately[-1])) ** -0.5))
         busy = 1 + row_sums(lately[-1])
-        new_row, ends = [1] * worth.shape[1], [_freshness(0), 0] * timed
         return cls(
-            operand(contacts),
-            torch.from_numpy(pairs),
+            contacts,
+            torch.from_numpy(np.pad(pairs, [(0, 1), (0, 0)])),
             torch.from_numpy(activity),
             tuple(map(operand, lately)),
             tuple(map(operand, steps)),
             operand(scaled(steps[0], None, edges.is_target)),
             operand(sp.eye_array(count, format="csr")),
             torch.from_numpy(np.column_stack([busy**-0.5, 1 / busy])),
-            torch.from_numpy(recently_popular(edges) if timed else edges.by_popularity),
+            recently_popular(edges) if timed else edges.by_popularity,
             Trends.of(log, count) if timed and edges.bipartite else None,
             edges.bipartite,
-            torch.tensor([*new_row, *ends]).float(),
-            torch.arange(len(new_row) + len(ends)) < len(new_row),
         )
 
-    def known(self, nodes: np.ndarray) -> OwnHistory:
-        contacts, rows = rows_of(self.contacts, nodes), torch.from_numpy(nodes)
-        shifts = self.contacts.indptr[rows] - contacts.indptr[:-1]
-        entries = torch.arange(contacts.nnz) + shifts.repeat_interleave(contacts.indptr.diff())
-        lately = tuple(rows_of(matrix, nodes) for matrix in self.lately)
-        last_seen = self.trends.last_seen[rows] if self.trends else None
-        return OwnHistory(contacts, self.pairs[entries], self.activity[rows], lately, last_seen)
-
-    def newcomers(self, partners: SparseMatrix, plain: Starts) -> OwnHistory:
-        """Each met its partners once, just now."""
-        counts = partners.indptr.diff()[:, None]
-        activity = torch.where(self.is_sum, counts, 1) * self.new_row
-        contacts = partners.with_values(partners.values * _freshness(0))
-        lately = (partners.with_values(partners.values.log1p()),) * len(self.lately)
-        pairs = _widened(self.new_row.expand(partners.nnz, -1), self.pairs)
-        now = torch.full([len(counts)], len(self.trends.keys) - 1) if self.trends else None
-        return OwnHistory(contacts, pairs, _widened(activity, self.activity), lately, now)
-
-    def candidates(self, own: OwnHistory, taken: SparseMatrix, count: int) -> list[Tensor]:
-        start = self._reached(own, 0) if self.bipartite else own.lately[0]
+    def candidates(self, nodes: np.ndarray, taken: SparseMatrix, count: int) -> list[Tensor]:
+        start = self._reached(nodes, 0) if self.bipartite else rows_of(self.lately[0], nodes)
         return [
-            best_reached(own.contacts, self.to_target, count, taken),
+            best_reached(operand(self.contacts[nodes]), self.identity, count, taken),
             best_reached(start, self.last_step, count, taken),
-            first_free(self.popular.numpy(), taken, count),
+            first_free(self.popular, taken, count),
         ]
 
-    def pair_features(self, own: OwnHistory, candidates: Tensor) -> dict[str, Tensor]:
-        rows = np.arange(len(candidates))[:, None]
-        entries = places_in(as_scipy(own.contacts), rows, candidates.numpy())
+    def pair_features(self, nodes: np.ndarray, candidates: Tensor) -> dict[str, Tensor]:
         tables = {
-            "pair": torch.nn.functional.pad(own.pairs, (0, 0, 0, 1))[entries],
-            "own": own.activity[:, None].expand(*candidates.shape, -1),
+            "pair": self.pairs[places_in(self.contacts, nodes[:, None], candidates.numpy())],
+            "own": self.activity[nodes, None].expand(*candidates.shape, -1),
             "its": self.activity[candidates],
         }
-        if self.trends and own.last_seen is not None:
-            tables["then"] = self.trends.at(own.last_seen, candidates)
-        found = {name: table.unbind(2) for name, table in tables.items()}
+        if self.trends:
+            tables["then"] = self.trends.at(nodes, candidates)
+        found: dict[str, Sequence[Tensor]] = {n: table.unbind(2) for n, table in tables.items()}
         for at, lately in enumerate(self.lately):
-            starts = {"three steps": self._reached(own, at)}
-            starts |= {} if self.bipartite else {"two steps": own.lately[at]}
+            starts = {"three steps": self._reached(nodes, at)}
+            starts |= {} if self.bipartite else {"two steps": rows_of(lately, nodes)}
             for name, start in starts.items():
                 found[f"{name} {at}"] = overlaps(start, lately, candidates, self.weights)
-        return {
-            f"{name} {at}": x for name, several in found.items() for at, x in enumerate(several)
-        }
+        return numbered(found)
 
-    def _reached(self, own: OwnHistory, at: int) -> SparseMatrix:
-        best = ops.sparse_product_topk(own.lately[at], self.steps[at], _MOST_REACHED)
-        return operand(from_lists(*best, self.steps[at].shape[1]))
-
-
-def _widened(table: Tensor, like: Tensor) -> Tensor:
-    return torch.nn.functional.pad(table, (0, like.shape[1] - table.shape[1]))
+    def _reached(self, nodes: np.ndarray, at: int) -> SparseMatrix:
+        start, step = rows_of(self.lately[at], nodes), self.steps[at]
+        return operand(
+            from_lists(*ops.sparse_product_topk(start, step, _MOST_REACHED), step.shape[1])
+        )
 
 
-def _freshness(ages: Any) -> Any:
+def _freshness(ages: np.ndarray) -> np.ndarray:
     return 1 / (ages + _HALF_LIVES[0] / 10)
 
 

@@ -1,7 +1,7 @@
 """Candidates and pair features from the embedder's vectors, and from the nodes' own features."""
 
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import Self
 
 import numpy as np
 import scipy.sparse as sp
@@ -19,14 +19,11 @@ from crgnn.tasks.linking.candidates import list_length
 from crgnn.tasks.linking.link_edges import Edges
 from crgnn.tasks.linking.nearest import Nearest
 from crgnn.tasks.linking.sparse_rows import (
-    as_scipy,
     blocks,
     operand,
     overlaps,
-    places_in,
     rows_of,
 )
-from crgnn.tasks.linking.walks import Starts
 
 _WIDEST, _NARROWEST, _VALUES_IN_ALL = 128, 32, 1 << 26
 _BINS = 6
@@ -67,12 +64,6 @@ class NodeFeatures:
         return torch.stack([self.components, near], dim=1)
 
 
-class OwnVectors(NamedTuple):
-    vectors: dict[str, Tensor]
-    words: SparseMatrix | None
-    nearest: tuple[Tensor, ...]
-
-
 @dataclass(frozen=True, eq=False)
 class LinkVectors:
     """Candidates and pair features from the nodes' vectors."""
@@ -98,31 +89,14 @@ class LinkVectors:
         if len(edges.new_targets) and {"features", "embeddings"} <= vectors.keys():
             pools.append((edges.new_targets, _NEW))
         nearest = tuple(_closest(z, *pool, edges, nodes, strangers) for pool in pools)
-        places = torch.full((len(z),), len(nodes))
+        places = torch.full((len(z),), len(nodes))  # Out of range for any other node.
         places[nodes] = torch.arange(len(nodes))
         return cls(vectors, words, nearest, places)
 
-    def known(self, nodes: np.ndarray) -> OwnVectors:
-        rows = torch.from_numpy(nodes)
-        vectors = {name: table[rows] for name, table in self.vectors.items()}
-        words = self.words and rows_of(self.words, nodes)
-        return OwnVectors(vectors, words, tuple(own[self.places[rows]] for own in self.nearest))
+    def candidates(self, nodes: np.ndarray, taken: SparseMatrix, count: int) -> list[Tensor]:
+        return [lists[self.places[nodes]].long() for lists in self.nearest]
 
-    def newcomers(self, partners: SparseMatrix, plain: Starts) -> OwnVectors:
-        """Each takes the mean of the vectors of its nearest neighbours."""
-        count, vectors = partners.shape[0], {}
-        for name, table in self.vectors.items():
-            sums = ops.spmm(plain.source.sharp_votes, table.flatten(1))
-            vectors[name] = normalize(sums.unflatten(1, table.shape[1:]), dim=2)
-        words = self.words and operand(sp.csr_array((count, self.words.shape[1])))
-        return OwnVectors(vectors, words, ())
-
-    def candidates(self, own: OwnVectors, taken: SparseMatrix, count: int) -> list[Tensor]:
-        lists, excluded = [x.long().numpy() for x in own.nearest], as_scipy(taken)
-        rows = np.arange(taken.shape[0])[:, None]
-        return [torch.from_numpy(np.where(places_in(excluded, rows, x) < 0, x, -1)) for x in lists]
-
-    def pair_features(self, own: OwnVectors, candidates: Tensor) -> dict[str, Tensor]:
+    def pair_features(self, nodes: np.ndarray, candidates: Tensor) -> dict[str, Tensor]:
         """The cosine of each of a node's vectors with each of a candidate's of that width."""
         (rows, count), found = candidates.shape, {}
         for name, table in self.vectors.items():
@@ -131,22 +105,21 @@ class LinkVectors:
             for at in blocks(rows, max(1, _PAIRS_A_BLOCK // count)):
                 theirs = table.index_select(0, candidates[at].flatten())
                 theirs = theirs.view(-1, count * several, table.shape[2])
-                torch.bmm(own.vectors[name][at], theirs.mT, out=cosines[at])
+                torch.bmm(table[nodes[at]], theirs.mT, out=cosines[at])
             cosines = cosines.view(rows, several, count, several)
             for i, j in np.ndindex(several, several):
                 found[f"{name} {i} {j}"] = cosines[:, i, :, j]
-        if self.words and own.words:
+        if self.words:
             ones = self.words.values.new_ones(self.words.shape[1], 1)
-            found["words"] = overlaps(own.words, self.words, candidates, ones)[0]
+            found["words"] = overlaps(rows_of(self.words, nodes), self.words, candidates, ones)[0]
         return found
 
 
 def _closest(
     z: Tensor, targets: np.ndarray, count: int, edges: Edges, nodes: np.ndarray, strangers: bool
 ) -> Tensor:
-    """A row for each of the nodes, and one of −1s for all others."""
-    search, found = Nearest(z, targets), torch.full((len(nodes) + 1, count), -1, dtype=torch.int32)
+    search, found = Nearest(z, targets), torch.empty(len(nodes), count, dtype=torch.int32)
     for at in blocks(len(nodes), _NODES_A_BLOCK):
         taken = edges.taken(nodes[at], strangers)
-        found[:-1][at] = search.search(nodes[at], taken, count, len(nodes))[0]
+        found[at] = search.search(nodes[at], taken, count, len(nodes))[0]
     return found

@@ -1,6 +1,6 @@
 """Small steps on SciPy's CSR matrices, between the kernels' calls."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import scipy.sparse as sp
@@ -37,11 +37,6 @@ def operand(matrix: sp.csr_array) -> SparseMatrix:
     return unchecked_matrix(indptr, indices, values, matrix.shape[1])
 
 
-def as_scipy(matrix: SparseMatrix) -> sp.csr_array:
-    parts = matrix.values.numpy(), matrix.indices.numpy(), matrix.indptr.numpy()
-    return sp.csr_array(parts, matrix.shape)
-
-
 def rows_of(matrix: SparseMatrix, nodes: np.ndarray) -> SparseMatrix:
     """Its cost is that of these rows alone."""
     starts = matrix.indptr.numpy()[nodes]
@@ -60,6 +55,10 @@ def overlaps(
     rows = torch.arange(len(candidates))[:, None].expand_as(candidates)
     sums = ops.pair_overlaps(own, theirs, torch.stack([rows, candidates]).flatten(1), weights)
     return sums.view(*candidates.shape, weights.shape[1]).unbind(2)
+
+
+def numbered(tables: dict[str, Sequence[Tensor]]) -> dict[str, Tensor]:
+    return {f"{name} {at}": x for name, own in tables.items() for at, x in enumerate(own)}
 
 
 def best_reached(

@@ -10,6 +10,7 @@ from torch import Tensor
 from crgnn.features.row_summaries import RowSummaries
 from crgnn.ops import SparseMatrix
 from crgnn.tasks.linking.link_edges import Edges
+from crgnn.tasks.linking.sparse_rows import numbered
 
 _MOST = 16  # For each endpoint. Each takes memory in every training example.
 _BY_WORTH = "mean", "decayed_count", "since_last", "count", "last", "sum", "std", "max", "min"
@@ -49,7 +50,7 @@ class SummaryRules:
         """A row for every node of the graph. One without rows counts as typical."""
         known = torch.from_numpy(self.summaries.at(edges.graph, nodes)[:, self.chosen])
         typical = known.nanmedian(dim=0).values.nan_to_num()
-        table = typical.repeat(edges.num_nodes + 1, 1)
+        table = typical.repeat(edges.num_nodes, 1)
         table[nodes] = torch.where(known.isnan(), typical, known)
         return table
 
@@ -66,7 +67,7 @@ def _best(summaries: RowSummaries, edges: Edges) -> list[int]:
 
 @dataclass(frozen=True, eq=False)
 class Summaries:
-    tables: dict[str, Tensor]  # Of the sources and of the targets. The last row is a newcomer's.
+    tables: dict[str, Tensor]  # Of the sources and of the targets.
     shared: Tensor  # 2 × n: the columns of each that are the means of the same thing.
 
     @classmethod
@@ -77,19 +78,13 @@ class Summaries:
         shared = [[means[name] for name in own if name in its] for means in (own, its)]
         return cls(tables, torch.tensor(shared, dtype=torch.int64))
 
-    def known(self, nodes: np.ndarray) -> Tensor:
-        return torch.from_numpy(nodes)
-
-    def newcomers(self, partners: SparseMatrix, plain: Any) -> Tensor:
-        return torch.full(partners.shape[:1], -1)
-
-    def candidates(self, own: Tensor, taken: SparseMatrix, count: int) -> list[Tensor]:
+    def candidates(self, nodes: np.ndarray, taken: SparseMatrix, count: int) -> list[Tensor]:
         return []
 
-    def pair_features(self, own: Tensor, candidates: Tensor) -> dict[str, Tensor]:
-        ends = {"own": own[:, None].expand_as(candidates), "its": candidates}
+    def pair_features(self, nodes: np.ndarray, candidates: Tensor) -> dict[str, Tensor]:
+        ends = {"own": torch.from_numpy(nodes)[:, None].expand_as(candidates), "its": candidates}
         found = {whose: table[ends[whose]] for whose, table in self.tables.items()}
         if self.shared.numel():
             found["gap"] = found["own"][..., self.shared[0]] - found["its"][..., self.shared[1]]
             found["gap"].abs_()
-        return {f"{n} {at}": x for n, own in found.items() for at, x in enumerate(own.unbind(2))}
+        return numbered({name: table.unbind(2) for name, table in found.items()})

@@ -1,7 +1,7 @@
 """Candidates and pair features from short walks."""
 
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import Self
 
 import numpy as np
 import scipy.sparse as sp
@@ -13,7 +13,6 @@ from crgnn.ops import SparseMatrix
 from crgnn.runtime.memory import require_memory
 from crgnn.tasks.linking.link_edges import Edges
 from crgnn.tasks.linking.sparse_rows import (
-    as_scipy,
     best_reached,
     blocks,
     from_lists,
@@ -37,29 +36,20 @@ _TRAITS = "degree", "neighbours' degree", "nearest", "very nearest", "linked nea
 
 def nearest_neighbours(rows: sp.csr_array, transposed: sp.csr_array) -> sp.csr_array:
     """By the cosine of two rows, in which a busy neighbour counts for less."""
-    count = rows.shape[0]
-    require_memory("finding each node's nearest neighbours", _BYTES_AN_ENTRY * _most(count) * count)
-    back, selves = _way_back(rows, transposed), sp.eye_array(count, format="csr")
-    parts = [_nearest(rows[at], back, operand(selves[at])) for at in blocks(count, _ROWS_A_BLOCK)]
+    count, roots = rows.shape[0], _degrees(rows) ** -0.5
+    most = int(np.clip(_NEAREST_IN_ALL // count, _FEWEST_NEAREST, _MOST_NEAREST))
+    require_memory("finding each node's nearest neighbours", _BYTES_AN_ENTRY * most * count)
+    back = operand(scaled(thinned(transposed), _degrees(transposed) ** -0.5, roots))
+    selves, parts = sp.eye_array(count, format="csr"), []
+    for at in blocks(count, _ROWS_A_BLOCK):
+        left = operand(scaled(rows[at], roots[at]))
+        best = ops.sparse_product_topk(left, back, most, exclude=operand(selves[at]))
+        parts.append(from_lists(*best, count))
     return sp.csr_array(sp.vstack(parts, format="csr"))
-
-
-def _most(count: int) -> int:
-    return int(np.clip(_NEAREST_IN_ALL // count, _FEWEST_NEAREST, _MOST_NEAREST))
 
 
 def _degrees(rows: sp.csr_array) -> np.ndarray:
     return row_sums(rows).clip(min=1)
-
-
-def _way_back(rows: sp.csr_array, transposed: sp.csr_array) -> SparseMatrix:
-    """From a partner to the nodes that have it."""
-    return operand(scaled(thinned(transposed), *(_degrees(m) ** -0.5 for m in (transposed, rows))))
-
-
-def _nearest(rows: sp.csr_array, back: SparseMatrix, selves: SparseMatrix | None) -> sp.csr_array:
-    left, count = operand(scaled(rows, _degrees(rows) ** -0.5)), rows.shape[1]
-    return from_lists(*ops.sparse_product_topk(left, back, _most(count), exclude=selves), count)
 
 
 def _discounts(degrees: np.ndarray) -> Tensor:
@@ -94,13 +84,6 @@ class Endpoints:
         return type(self)(rows, votes, sharp_votes, self.traits[torch.from_numpy(nodes)])
 
 
-class Starts(NamedTuple):
-    """Where the walks of a query's nodes start: along their edges, and against them."""
-
-    source: Endpoints
-    incoming: SparseMatrix | None
-
-
 @dataclass(frozen=True, eq=False)
 class Walks:
     """Along one matrix of edges, whose row u holds the edges from u."""
@@ -112,12 +95,9 @@ class Walks:
     last_steps: dict[str, SparseMatrix]  # They end at targets: the other columns are zero.
     onward: SparseMatrix
     weights: dict[str, Tensor]  # Of each node, as a common neighbour.
-    back: SparseMatrix  # These three describe newcomers.
-    target_degrees: Tensor
-    new_edge: float
 
     @classmethod
-    def of(cls, matrix: sp.csr_array, edges: Edges, wider: bool, new_edge: float) -> Self:
+    def of(cls, matrix: sp.csr_array, edges: Edges, wider: bool) -> Self:
         """A `wider` matrix has edges besides those of the relation."""
         symmetric, closed = wider or edges.undirected, wider or not edges.bipartite
         transposed = matrix if symmetric else sp.csr_array(matrix.T)
@@ -142,30 +122,17 @@ class Walks:
             steps["neighbours"] = scaled(sp.eye_array(len(out), format="csr"), None, wanted)
         last_steps = {name: operand(own) for name, own in steps.items()}
         directed, onward = closed and not symmetric, operand(scaled(step, out**-0.5))
-        for_newcomers = _way_back(matrix, transposed), sums[1], new_edge
-        return cls(source, target, closed, directed, last_steps, onward, weights, *for_newcomers)
+        return cls(source, target, closed, directed, last_steps, onward, weights)
 
-    def known(self, nodes: np.ndarray) -> Starts:
-        incoming = rows_of(self.target.rows, nodes) if self.directed else None
-        return Starts(self.source.take(nodes), incoming)
-
-    def newcomers(self, partners: SparseMatrix, plain: Starts | None) -> Starts:
-        rows = as_scipy(partners) * self.new_edge
-        nearest = _nearest(rows, self.back, None)
-        source = Endpoints.of(rows, nearest, self.target_degrees, self.weights["ones"])
-        return Starts(source, operand(sp.csr_array(rows.shape)))
-
-    def candidates(self, own: Starts, taken: SparseMatrix, count: int) -> list[Tensor]:
-        """Several lists for each node, best first and padded with −1."""
-        firsts = {"nearest's partners": own.source.votes}
+    def candidates(self, nodes: np.ndarray, taken: SparseMatrix, count: int) -> list[Tensor]:
+        partners, nearest = rows_of(self.source.rows, nodes), rows_of(self.source.votes, nodes)
         return [
-            best_reached(firsts.get(name, own.source.rows), step, count, taken)
+            best_reached(nearest if name == "nearest's partners" else partners, step, count, taken)
             for name, step in self.last_steps.items()
         ]
 
-    def pair_features(self, own: Starts, candidates: Tensor) -> dict[str, Tensor]:
-        """Each has the candidates' shape, and none is negative."""
-        (source, incoming), target = own, self.target
+    def pair_features(self, nodes: np.ndarray, candidates: Tensor) -> dict[str, Tensor]:
+        source, target = self.source.take(nodes), self.target
         traits = {"own": source.traits[:, None].expand(*candidates.shape, -1)}
         traits["its"] = target.traits[candidates]
         found = {
@@ -187,7 +154,8 @@ class Walks:
         if self.closed:
             add("two steps", source.rows, target.rows, "sources")
             add("four steps", source.votes, target.votes)
-        if self.directed and incoming is not None:
+        if self.directed:
+            incoming = rows_of(target.rows, nodes)
             add("both lead to", source.rows, self.source.rows, "targets")
             add("both are led to", incoming, target.rows, "sources")
             add("two steps back", incoming, self.source.rows, "sources")
@@ -197,11 +165,7 @@ class Walks:
 
 
 def walks_of(edges: Edges) -> dict[str, Walks]:
-    new_edges = {"recent": 1 + 2 * edges.bipartite}  # What the latest edge weighs, if not 1.
-    return {
-        name: Walks.of(matrix, edges, name == "all", float(new_edges.get(name, 1)))
-        for name, matrix in _matrices_of(edges).items()
-    }
+    return {name: Walks.of(m, edges, name == "all") for name, m in _matrices_of(edges).items()}
 
 
 def _matrices_of(edges: Edges) -> dict[str, sp.csr_array]:
