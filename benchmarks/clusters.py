@@ -19,7 +19,8 @@ from crgnn.tasks import cluster
 
 YEAST = {"krogan": "Krogan-2006", "costanzo": "Costanzo-2016", "hu": "Hu-2007"}
 PLANTED = {"planted-5": (5, 400), "planted-300": (300, 10)}  # Groups, and the nodes in each.
-GRAPHS = ["yeast", *YEAST, "cora", "citeseer", "wiki", "photo", "cora-edges", *PLANTED]
+_EDGES_ALONE = [f"{name}-edges" for name in ("cora", "citeseer", "wiki", "photo")]
+GRAPHS = ["yeast", *YEAST, "cora", "citeseer", "wiki", "photo", *_EDGES_ALONE, *PLANTED]
 RESOLUTIONS = (0.5, 1, 2, 4, 8, 16, 32)
 
 
@@ -77,7 +78,7 @@ def compare(name: str, seed: int) -> str:
 
     default = cluster(z, graph, random_state=seed)
     cells = [name, f"{score(default.clusters):.1f} ({default.method})"]
-    for method in ("kmeans", "communities"):
+    for method in ("kmeans", "communities", "broad"):
         same = method == default.method
         result = default if same else cluster(z, graph, method=method, random_state=seed)
         cells.append(f"{score(result.clusters):.1f} ({result.k})")
@@ -92,10 +93,8 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()
     warnings.filterwarnings("ignore", "the choice of k|The number of unique classes")
-    print(
-        "| Graph | Default | k-means (k) | Communities (k) | Louvain | Best Louvain (resolution) |"
-    )
-    print("|---" * 6 + "|")
+    methods = "k-means (k) | Communities (k) | Broad (k) | Louvain | Best Louvain (resolution)"
+    print(f"| Graph | Default | {methods} |\n{'|---' * 7}|")
     for name in arguments.graphs:
         print(compare(name, arguments.seed), flush=True)
 

@@ -33,6 +33,19 @@ def test_a_few_large_groups_go_to_k_means():
     assert (result.method, result.k, result.resolution) == ("kmeans", 4, None)
 
 
+def test_small_communities_that_form_groups_become_broad_ones():
+    z, graph, y = planted(120, 5)
+    rng, topic = np.random.default_rng(0), y // 30
+    sources = rng.integers(600, size=900)
+    within_topics = np.stack([sources, 150 * topic[sources] + rng.integers(150, size=900)])
+    cliques, z = graph.edge_index.numpy(), z + np.eye(8)[topic] * 3
+    broad = cluster(z, graph := crgnn.Graph(np.hstack([cliques, within_topics]), labels=topic))
+    assert (broad.method, broad.k, broad.accuracy) == ("broad", 4, 1)
+    assert cluster(z, graph, method="communities").k > 60
+    at_random = crgnn.Graph(np.hstack([cliques, rng.integers(600, size=(2, 900))]))
+    assert cluster(z, at_random).method == "communities"
+
+
 def test_k_means_says_that_it_stopped_at_its_limit():
     with pytest.warns(RuntimeWarning, match="limit of 50"):
         result = cluster(*planted(80, 5)[:2], method="kmeans")

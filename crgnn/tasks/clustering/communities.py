@@ -13,20 +13,33 @@ _DEGREE_POWER = 0.75
 _VALUES_AT_ONCE = 1 << 19
 _BYTES_AN_ENTRY = 100
 _PATIENCE = 2
+_BROAD_RESOLUTION = 0.5
+# Small communities form broad ones if their own graph has this much more modularity than chance.
+_FEWEST_TO_MERGE, _EXCESS_MODULARITY = 40, 0.08
 
 
 def find_communities(
-    z: np.ndarray, graph: Graph, resolution: float | None, random_state: int | None
-) -> tuple[np.ndarray, float]:
-    """Each node's community, and the resolution: by default the map equation's best power of 2."""
+    z: np.ndarray, graph: Graph, method: str, resolution: float | None, random_state: int | None
+) -> tuple[np.ndarray, str, float]:
+    """Each node's community, and the method and resolution that gave it."""
     entries = graph.topology.undirected.nnz
     if not entries:
         raise ValueError("communities need edges, and the graph has none")
     require_memory("finding communities", z.nbytes + _BYTES_AN_ENTRY * entries)
-    edges = weighted_edges(z, graph)
     seed = int(np.random.default_rng(random_state).integers(2**32))
-    if resolution is not None:
-        return _leiden(edges, resolution, seed), resolution
+    if method != "broad":
+        edges = weighted_edges(z, graph)
+        if resolution is not None:
+            return _leiden(edges, resolution, seed), "communities", resolution
+        numbers, best = _by_map_equation(edges, seed)
+        if method == "communities" or not _form_broad_groups(edges, numbers, seed):
+            return numbers, "communities", best
+    resolution = resolution or _BROAD_RESOLUTION
+    return _leiden(weighted_edges(z, graph, broad=True), resolution, seed), "broad", resolution
+
+
+def _by_map_equation(edges: sp.csr_array, seed: int) -> tuple[np.ndarray, float]:
+    """The communities at its best resolution among the powers of 2."""
     best, resolution = _leiden(edges, 1.0, seed), 1.0
     shortest = code_length(edges, best)
     for factor in (2, 0.5):
@@ -41,10 +54,37 @@ def find_communities(
     return best, resolution
 
 
-def weighted_edges(z: np.ndarray, graph: Graph) -> sp.csr_array:
+def _form_broad_groups(edges: sp.csr_array, numbers: np.ndarray, seed: int) -> bool:
+    """Whether the communities are pieces of larger ones, and not joined to each other at random.
+
+    Any sparse graph has some modularity, so theirs is compared with a rewired copy's.
+    """
+    count, entries = numbers.max() + 1, edges.tocoo()
+
+    def joined(sources: np.ndarray, targets: np.ndarray) -> sp.csr_array:
+        apart = sources != targets
+        links = sp.csr_array((apart[apart], (sources[apart], targets[apart])), (count, count))
+        return sp.csr_array(links + links.T, dtype=np.float64)
+
+    links = joined(numbers[entries.row], numbers[entries.col])
+    if np.count_nonzero(np.diff(links.indptr)) < _FEWEST_TO_MERGE:
+        return False
+    rewired = joined(*np.random.default_rng(seed).permutation(links.indices).reshape(2, -1))
+    return _modularity(links, seed) - _modularity(rewired, seed) > _EXCESS_MODULARITY
+
+
+def _modularity(edges: sp.csr_array, seed: int) -> float:
+    """Of the best communities of an unweighted graph."""
+    numbers, entries = _leiden(edges, 1.0, seed), edges.tocoo()
+    sources, targets = numbers[entries.row], numbers[entries.col]
+    return float(np.mean(sources == targets) - np.sum((np.bincount(sources) / edges.nnz) ** 2))
+
+
+def weighted_edges(z: np.ndarray, graph: Graph, broad: bool = False) -> sp.csr_array:
     """Each weight times cosine² / (the product of the endpoints' degrees)^¾.
 
-    Without the degrees, a hub's many loose edges would join the tight groups around it.
+    Without the degrees, a hub's many loose edges would join the tight groups around it. That suits
+    `broad` communities, whose weights are times the cosine alone.
     """
     edges = sp.csr_array(graph.topology.undirected, dtype=np.float64, copy=True)
     degrees, unit = np.diff(edges.indptr), np.array(z, np.float32)
@@ -56,7 +96,7 @@ def weighted_edges(z: np.ndarray, graph: Graph) -> sp.csr_array:
         part = slice(start, start + step)
         u, v = rows[part], edges.indices[part]
         cosines = np.einsum("ij,ij->i", unit[u], unit[v]).clip(min=_LEAST_COSINE)
-        edges.data[part] *= cosines**2 * (damping[u] * damping[v])
+        edges.data[part] *= cosines if broad else cosines**2 * (damping[u] * damping[v])
     edges.data /= edges.data.mean()
     return edges
 

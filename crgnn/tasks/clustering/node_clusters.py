@@ -17,10 +17,11 @@ from crgnn.graph.matrices import as_dense
 from crgnn.runtime.memory import require_memory
 from crgnn.runtime.progress import lasting
 from crgnn.tasks.clustering.communities import find_communities
+from crgnn.tasks.clustering.descriptions import ClusterDescription, describe
 from crgnn.tasks.task_nodes import TaskNodes, task_inputs
 from crgnn.wording import listed, option, quoted
 
-METHODS = ("auto", "kmeans", "communities")
+METHODS = ("auto", "kmeans", "communities", "broad")
 _CANDIDATES = (*range(2, 13), 14, 16, 20, 25, 32, 40, 50)
 _SAMPLED_NODES = 3000
 _RESTARTS = 10
@@ -58,7 +59,7 @@ class DetailedClustering(Clustering):
     """A `Clustering` and how it was made. It unpacks as the five attributes of a `Clustering`.
 
     Attributes:
-        method: "kmeans" or "communities".
+        method: "kmeans", "communities" or "broad".
         resolution: That of the communities, or None.
         at_limit: Whether k was chosen, and is the most that k-means tries.
         ami: The mutual information with the labels, adjusted for chance, since NMI grows with the
@@ -72,6 +73,16 @@ class DetailedClustering(Clustering):
     ami: float | None = None
     caveats: list[str] = field(default_factory=list)
     _nodes: TaskNodes = field(repr=False, kw_only=True)
+    _z: np.ndarray = field(repr=False, kw_only=True)
+
+    def describe(self) -> list[ClusterDescription]:
+        """Says what each cluster is.
+
+        Returns:
+            Each cluster's size, its most central members, and the columns, words, summaries of
+            rows or known labels that set it apart. `pandas.DataFrame` takes the list.
+        """
+        return describe(self._z, self._nodes, self.clusters)
 
     def to_frame(self) -> Any:
         """Each node's `cluster`, indexed by id."""
@@ -97,9 +108,10 @@ def cluster(
         k: Runs k-means with this many clusters. Otherwise k-means takes the k from 2 to 50 with
             the best silhouette on a sample, and warns if that is 50.
         method: "kmeans"; "communities", for Leiden's method on the edges weighted by the vectors;
-            or "auto", which takes communities if the vectors form many small groups.
+            "broad", for a few large communities; or "auto", which takes communities if the vectors
+            form many small groups, and broad ones if those communities form groups in turn.
         resolution: Finds communities at this resolution. A higher one gives smaller communities.
-            By default the map equation chooses it.
+            By default the map equation chooses it, and it is 0.5 for broad ones.
         type: With the graph, groups only the nodes `graph.nodes_of_type(type)`.
         random_state: The random seed.
 
@@ -112,16 +124,17 @@ def cluster(
     method, at_limit = check_method(method, k, resolution, len(z)), False
     require_memory("clustering", 2 * z.nbytes)
     with lasting("clustering"):
-        if k is None and method != "communities":
+        if k is None and method in ("auto", "kmeans"):
             k = _choose_k(z, nodes, method == "auto", random_state)
             at_limit = k == _CANDIDATES[-1]
         if k is not None:
             method, k = "kmeans", operator.index(k)
             clusters = KMeans(k, n_init=_RESTARTS, random_state=random_state).fit_predict(z)
         elif nodes.graph:
-            numbers, resolution = find_communities(whole, nodes.graph, resolution, random_state)
+            how = method, resolution, random_state
+            numbers, method, resolution = find_communities(whole, nodes.graph, *how)
             present, clusters = np.unique(nodes.rows(numbers), return_inverse=True)
-            method, k = "communities", len(present)
+            k = len(present)
         else:
             raise TypeError("communities need the graph in place of the labels")
     if at_limit:
@@ -132,23 +145,22 @@ def cluster(
     # Nodes with several labels are not scored.
     scores = _scores(clusters, found.numbers) if found and found.numbers.max() >= 0 else {}
     scores |= {"caveats": nodes.caveats} if scores else {}
-    return DetailedClustering(
-        clusters, k, **scores, method=method, resolution=resolution, at_limit=at_limit, _nodes=nodes
-    )
+    scores |= {"method": method, "resolution": resolution, "at_limit": at_limit}
+    return DetailedClustering(clusters, k, **scores, _nodes=nodes, _z=z)
 
 
 def check_method(method: str, k: int | None, resolution: float | None, num_nodes: int) -> str:
     """The method that these arguments mean. Raises what `cluster` would, without any vectors."""
     if (name := str(method).lower().replace("-", "")) not in METHODS:
         raise ValueError(f"the method must be one of {listed(METHODS)}, not {quoted(method)}")
-    communities = name == "communities" or resolution is not None
+    communities = name in ("communities", "broad") or resolution is not None
     if communities and (name == "kmeans" or k is not None):
         uses = f"{option('k')} is for k-means, and {option('resolution')} is for communities"
         raise ValueError(uses)
     if resolution is not None and not 0 < resolution < math.inf:
         raise ValueError(f"the resolution must be a number above 0, not {resolution}")
     if communities:
-        return "communities"
+        return "broad" if name == "broad" else "communities"
     if k is None and num_nodes < 3:
         raise ValueError(f"choosing k needs at least 3 nodes, not {num_nodes}")
     if k is not None and not 1 <= k <= num_nodes:

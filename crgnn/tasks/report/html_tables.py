@@ -5,12 +5,14 @@ from html import escape
 
 import numpy as np
 
+from crgnn.tasks.clustering.descriptions import ClusterDescription
 from crgnn.tasks.prediction.node_classes import Classification
 from crgnn.tasks.prediction.node_values import Regression
 from crgnn.tasks.prediction.reasons import in_words
 from crgnn.tasks.report.svg_figures import precision_recall
 
 _MOST_CLASSES, _MOST_CONFUSED = 30, 15
+_MOST_CLUSTERS = 1000
 _MOST_LETTERS_ACROSS = 60
 _TITLES = {"macro_f1": "Macro-F1", "micro_f1": "Micro-F1", "auc": "AUC"}
 _RARE, _LIKELIEST = 0.25, 25  # The largest share of a rare class, and how many nodes are listed.
@@ -48,6 +50,21 @@ def regression_section(result: Regression) -> str:
         f"labels. The 90% intervals cover {scores['coverage']:.1%} of them, and are "
         f"{in_words(scores['width'])} wide on average.</p>"
         f"{_table(['R²', 'Mean absolute error'], rows)}{caveat_lines(result.caveats)}"
+    )
+
+
+def cluster_section(described: list[ClusterDescription], names: np.ndarray) -> str:
+    shown, rows = _largest(np.array([own.size for own in described]), _MOST_CLUSTERS), []
+    for own in (described[at] for at in shown):
+        lists = ("<br>".join(map(escape, texts)) or "–" for texts in (own.central, own.traits))
+        rows.append(
+            (names[own.cluster], [*_cells(f"{own.size:,}"), *map("<td>{}</td>".format, lists)])
+        )
+    note = f" These are the {len(shown):,} largest of {len(described):,} clusters."
+    return (
+        "<h2>Each cluster</h2><p>A trait is listed if it sets a cluster apart by more than chance."
+        f"{note * (len(shown) < len(described))}</p>"
+        f'<div class="words">{_table(["Nodes", "Most central", "What sets it apart"], rows)}</div>'
     )
 
 

@@ -11,20 +11,20 @@ from typing import Any
 import numpy as np
 
 from crgnn.embedder import Embedder
-from crgnn.features.node_table import NodeTable
-from crgnn.graph import DataByType, Graph
+from crgnn.graph import Graph
 from crgnn.graph.matrices import as_dense
 from crgnn.inference.origins import origins_of
-from crgnn.ingest.node_names import find_names
 from crgnn.io.files import atomic_write, check_outputs
 from crgnn.objectives.encoder import WATCHED_NODES
 from crgnn.runtime.progress import lasting
+from crgnn.tasks.clustering.descriptions import describe, names_of
 from crgnn.tasks.prediction.node_classes import Classification
 from crgnn.tasks.prediction.node_values import Regression
 from crgnn.tasks.report.comparison import comparison_section
 from crgnn.tasks.report.html_tables import (
     Scores,
     classification_section,
+    cluster_section,
     regression_section,
     score_table,
 )
@@ -61,7 +61,8 @@ def write_report(
         vectors: A row for each of the graph's nodes, whatever the `type`. By default the embedder
             computes them again.
         title: The page's heading.
-        clusters: A number for each node, or each node of the `type`, to colour the map by.
+        clusters: A number for each node, or each node of the `type`. It colours the map, and
+            each cluster is described.
         classification: A result of `classify`, whose baselines, classes and confusions are shown.
         regression: A result of `regress`, whose scores and baselines are shown.
         tables: More scores in [0, 1], by heading, row and column.
@@ -86,6 +87,7 @@ def write_report(
             "" if classification is None else classification_section(classification),
             "" if regression is None else regression_section(regression),
             _map(graph, nodes, z, clusters, rng),
+            "" if clusters is None else _clusters(nodes, z, clusters),
             comparison_section(graph, type, embedder, z, origins_of(vectors), rng),
             "" if embedder is None else _training(embedder),
             "<h2>What was read</h2><ul>",
@@ -122,6 +124,15 @@ def _training(embedder: Embedder) -> str:
     )
 
 
+def _clusters(nodes: TaskNodes, z: np.ndarray, clusters: Any) -> str:
+    if (found := TaskNodes(None, None, nodes.numbers, clusters).labels) is None:
+        return ""
+    none = len(found.classes)  # The nodes without a cluster still count as "elsewhere".
+    numbers = np.where(found.numbers < 0, none, found.numbers)
+    described = describe(as_dense(nodes.rows(z)), nodes, numbers)
+    return cluster_section([own for own in described if own.cluster < none], found.classes)
+
+
 def _map(graph: Graph, task: TaskNodes, z: np.ndarray, clusters: Any, rng: Any) -> str:
     nodes, types = task.numbers, graph.types_or_sets
     groups, legend = np.full(len(nodes), -1), []
@@ -137,7 +148,7 @@ def _map(graph: Graph, task: TaskNodes, z: np.ndarray, clusters: Any, rng: Any) 
     first = np.union1d(hubs, shuffled[groups[shuffled] >= 0][: _MAPPED_NODES // 3])
     shown = np.concatenate([first, shuffled[~np.isin(shuffled, first)]])[:_MAPPED_NODES]
     shown = shown[np.argsort(-degrees[shown], kind="stable")]
-    ids, names = list(map(str, graph.ids[nodes[shown]])), _names(graph.node_data, nodes[shown])
+    ids, names = list(map(str, graph.ids[nodes[shown]])), names_of(graph, nodes[shown])
     # Numbers say nothing to a reader.
     captions = names if any(names) or all(map(str.isdecimal, ids)) else ids
     if graph.node_types.several:
@@ -151,17 +162,3 @@ def _map(graph: Graph, task: TaskNodes, z: np.ndarray, clusters: Any, rng: Any) 
         f"mean little.{named} Point at a node for its {'name and ' * any(names)}id.</p>"
         + node_map(layout(as_dense(z[nodes[shown]]), rng), ids, groups[shown], legend, captions)
     )
-
-
-def _names(data: DataByType, nodes: np.ndarray) -> list[str]:
-    """From a node table's column of names or titles. Empty where there is none."""
-    names = np.full(len(nodes), "", object)
-    for type_name, own in data.by_type.items():
-        if not isinstance(own, NodeTable):
-            continue
-        table, members = own.cells, data.types.members(type_name)
-        readable = (at for at in range(len(table.columns)) if not table.is_opaque(at))
-        if (at := find_names(table.names, readable, type_name * data.types.several)) is not None:
-            among = np.isin(nodes, members)
-            names[among] = table.text(at).take(np.searchsorted(members, nodes[among])).to_pylist()
-    return names.tolist()

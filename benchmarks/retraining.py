@@ -1,0 +1,69 @@
+"""What last week's classifiers lose on this week's vectors, with and without align_to.
+
+python -m benchmarks.retraining [GRAPH ...] needs CRGNN_DATA. Last week's graph lacks some random
+nodes, and this week's model has another seed. Accuracy is on last week's held-out nodes.
+"""
+
+import argparse
+import logging
+import warnings
+
+import numpy as np
+from sklearn.ensemble import RandomForestClassifier
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+import crgnn
+from benchmarks import typed_graphs
+from benchmarks.clusters import labelled_graph
+from crgnn.paper.summary import markdown
+
+GRAPHS = ["cora", "cora-edges", "photo", "photo-edges", "acm-typed", "freebase"]
+_MOST_LABELS = 2000
+
+
+def compare(name: str, growth: float, seed: int) -> list[list[str]]:
+    if name in typed_graphs.GRAPHS:
+        graph = typed_graphs.load_typed(name)
+        labels, graph.labels = np.asarray(graph.labels), None
+    else:
+        graph, labels = labelled_graph(name)
+    rng = np.random.default_rng(seed)
+    old = np.sort(rng.permutation(graph.num_nodes)[: round(graph.num_nodes / (1 + growth))])
+    model = crgnn.Embedder(random_state=seed).set_output(transform="pandas")
+    before = model.fit_transform(graph.subgraph(old))
+    again = crgnn.Embedder(random_state=seed + 1)
+    later = [again.fit_transform(graph, align_to=given) for given in (None, before, model)]
+    vectors = [np.asarray(before), *(z[old] for z in later)]
+
+    y = labels[old]
+    train, test = np.array_split(rng.permutation(np.flatnonzero(y >= 0)), 2)
+    classifiers = {
+        "linear": LogisticRegression(C=10),
+        "linear, standardised": make_pipeline(StandardScaler(), LogisticRegression()),
+        "forest": RandomForestClassifier(random_state=seed),
+    }
+    lines = []
+    for kind, classifier in classifiers.items():
+        classifier.fit(vectors[0][train[:_MOST_LABELS]], y[train[:_MOST_LABELS]])
+        scores = [100 * classifier.score(z[test], y[test]) for z in vectors]
+        lines.append([name, kind, *(f"{score:.1f}" for score in scores)])
+    return lines
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("graphs", nargs="*", default=GRAPHS)
+    parser.add_argument("--growth", type=float, default=0.1, help="new nodes over old ones")
+    parser.add_argument("--seed", type=int, default=0)
+    options = parser.parse_args()
+    logging.disable(logging.WARNING)
+    warnings.filterwarnings("ignore", "lbfgs failed to converge")
+    lines = [line for name in options.graphs for line in compare(name, options.growth, options.seed)]
+    titles = ["Last week", "Retrained", "Aligned to the vectors", "Aligned to the model"]
+    print(markdown(["Graph", "Classifier", *titles], lines))
+
+
+if __name__ == "__main__":
+    main()
