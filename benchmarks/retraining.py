@@ -60,7 +60,9 @@ def main() -> None:
     options = parser.parse_args()
     logging.disable(logging.WARNING)
     warnings.filterwarnings("ignore", "lbfgs failed to converge")
-    lines = [line for name in options.graphs for line in compare(name, options.growth, options.seed)]
+    lines = [
+        line for name in options.graphs for line in compare(name, options.growth, options.seed)
+    ]
     titles = ["Last week", "Retrained", "Aligned to the vectors", "Aligned to the model"]
     print(markdown(["Graph", "Classifier", *titles], lines))
 
