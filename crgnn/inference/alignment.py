@@ -110,8 +110,8 @@ def retraining_advice(share: float | None) -> str | None:
     if share is None or share < _MUCH_CHANGED:
         return None
     return (
-        f"{share:.0%} of the edges are new or gone since the model was trained: train again, with "
-        f"{option('align_to')} to stay in its space"
+        f"{share:.0%} of the edges are new or gone since the model was trained: train again. To "
+        f"stay in its space, embed with {option('align_to')}"
     )
 
 
