@@ -23,10 +23,12 @@ from crgnn.tasks.linking.sparse_rows import (
     operand,
     overlaps,
     rows_of,
+    scaled,
 )
 
 _WIDEST, _NARROWEST, _VALUES_IN_ALL = 128, 32, 1 << 26
 _BINS = 6
+_POPULAR = 8  # One target in so many.
 _NEW = 16  # Candidates among the targets that have no edge yet.
 _PAIRS_A_BLOCK, _NODES_A_BLOCK = 1 << 11, 1 << 12
 
@@ -59,9 +61,14 @@ class NodeFeatures:
         return cls(torch.from_numpy(components), words, np.asarray(components.any(axis=1)))
 
     def with_neighbours(self, edges: Edges) -> Tensor:
-        """Two vectors for each node: its own components, and its neighbours' mean."""
-        near = normalize(ops.spmm(operand(edges.neighbours), self.components))
-        return torch.stack([self.components, near], dim=1)
+        """Three for each node: its components, its neighbours' mean, and a mix of two hops."""
+        x = self.components
+        looped = edges.neighbours + sp.eye_array(len(x), dtype=np.float32, format="csr")
+        mean = operand(scaled(looped, 1 / np.diff(looped.indptr)))
+        near, table = ops.spmm(mean, x), x.new_empty(len(x), 3, x.shape[1])
+        table[:, 0], table[:, 1] = x, normalize(ops.spmm(operand(edges.neighbours), x))
+        table[:, 2] = normalize(x + near + ops.spmm(mean, near))
+        return table
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,14 +89,17 @@ class LinkVectors:
         nodes: np.ndarray,
         strangers: bool,
     ) -> Self:
-        """The very last of the vectors finds the candidates."""
-        z, count = [*vectors.values()][-1][:, -1].contiguous(), list_length(edges)
-        pools = [(edges.targets, count)]
+        """Candidates are found by the last vector of the last table, and of the first."""
+        searched = [table[:, -1].contiguous() for table in vectors.values()]
+        pools = [(searched[-1], edges.targets, list_length(edges))]
+        if len(searched) > 1:  # A popular target is likely even where it is less close.
+            popular = np.sort(edges.by_popularity[: -(-len(edges.targets) // _POPULAR)])
+            pools.append((searched[0], popular, list_length(edges)))
         # A target without edges is in reach of no walk, and must not be crowded out here.
-        if len(edges.new_targets) and {"features", "embeddings"} <= vectors.keys():
-            pools.append((edges.new_targets, _NEW))
-        nearest = tuple(_closest(z, *pool, edges, nodes, strangers) for pool in pools)
-        places = torch.full((len(z),), len(nodes))  # Out of range for any other node.
+        if len(edges.new_targets) and len(searched) > 1:
+            pools.append((searched[-1], edges.new_targets, _NEW))
+        nearest = tuple(_closest(*pool, edges, nodes, strangers) for pool in pools)
+        places = torch.full((edges.num_nodes,), len(nodes))  # Out of range for any other node.
         places[nodes] = torch.arange(len(nodes))
         return cls(vectors, words, nearest, places)
 

@@ -189,10 +189,9 @@ class LinkRanker(BaseEstimator):
         tables, more = dict[str, torch.Tensor](), dict[str, Part]()
         with _training():
             if x is not None:
-                tables["features"] = x.with_neighbours(edges)
+                table = tables["features"] = x.with_neighbours(edges)
                 if self._is_released:
-                    trained = released_vectors(x.components, edges, self.seed_)
-                    tables["features"] = torch.cat([tables["features"], trained[:, None]], dim=1)
+                    table[:, 2] = released_vectors(table[:, 0], table[:, 2], edges, self.seed_)
             if z is not None:
                 tables["embeddings"] = torch.from_numpy(z)[:, None]
             if tables:

@@ -4,14 +4,12 @@ Its file has only their seed, so they are trained again, exactly as they were.
 """
 
 import numpy as np
-import scipy.sparse as sp
 import torch
 from torch import Tensor
 from torch.nn.functional import normalize, silu
 
 from crgnn import ops
 from crgnn.tasks.linking.link_edges import Edges
-from crgnn.tasks.linking.sparse_rows import operand, scaled
 from crgnn.training.adam import Adam
 
 _HIDDEN, _MOST_STEPS, _EPOCHS, _BATCH, _LR, _TEMPERATURE = 128, 300, 5, 256, 3e-3, 0.1
@@ -19,12 +17,8 @@ _ALONE = 32  # Of the anchors, these are shown as if they had no edges.
 _ROWS_A_BLOCK = 1 << 16
 
 
-def released_vectors(x: Tensor, edges: Edges, seed: int) -> Tensor:
+def released_vectors(x: Tensor, smooth: Tensor, edges: Edges, seed: int) -> Tensor:
     rng, width = np.random.default_rng(seed), x.shape[1]
-    looped = edges.neighbours + sp.eye_array(len(x), dtype=np.float32, format="csr")
-    mean = operand(scaled(looped, 1 / np.diff(looped.indptr)))
-    near = ops.spmm(mean, x)
-    smooth = normalize(x + near + ops.spmm(mean, near))
     first = torch.tensor(rng.uniform(-1, 1, (width + 1, _HIDDEN)) / width**0.5).float()
     second = first.new_zeros(_HIDDEN + 1, width)
 

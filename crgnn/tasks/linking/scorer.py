@@ -13,7 +13,7 @@ from crgnn.tasks.linking.sparse_rows import blocks
 from crgnn.training.adam import Adam
 
 _WIDTHS = (64, 32)
-_MOST_STEPS, _EPOCHS, _LISTS_A_STEP, _LR = 1000, 4, 32, 6e-3
+_MOST_STEPS, _EPOCHS, _LISTS_A_STEP, _LR = 1000, 6, 32, 6e-3
 _AVERAGED = 0.5  # The result is the mean of the weights over this last share of the steps.
 _TIE_BREAK = 1e-4  # For each place in the short list.
 _SAMPLED_LISTS = 512

@@ -16,10 +16,10 @@ from crgnn.tasks.linking.sparse_rows import scaled, values_at
 
 _HIDDEN = 0.1
 _STRIPPED = 0.02  # The share of the nodes that lose all their edges, to stand for new ones.
-_LISTS, _MOST_ROUNDS, _MOST_ROUNDS_BY_SOURCE = 12_000, 10, 4
+_LISTS, _MOST_ROUNDS, _MOST_ROUNDS_BY_SOURCE = 12_000, 5, 3
 _FEWEST_BY_DATE = 1500  # Lists.
 _MOST_NEW = 50  # Sources that first appear after a date. They must not crowd out the others.
-_CUTS = 0.1, 0.05, 0.2, 0.15, 0.3, 0.25, 0.4, 0.35  # The share of the log that follows each.
+_CUTS = 0.1, 0.05, 0.2, 0.15, 0.3  # The share of the log that follows each.
 
 
 class Round(NamedTuple):
