@@ -2,7 +2,8 @@
 
 It reads the graphs in $CRGNN_DATA. The first six lose a random tenth of their edges, and the score
 is Recall@10. Gowalla has LightGCN's split and Recall@20. MovieLens loses each user's last fifth,
-and the score is Precision@10. The two recommenders' graphs also need implicit.
+and the score is Precision@10. The two recommenders' graphs also need implicit. new-films hides all
+the ratings of a fiftieth of MovieLens's films and a tenth of the others, and counts their places.
 """
 
 import os
@@ -23,6 +24,7 @@ from crgnn.tasks.linking import link_evaluation as evaluation
 from crgnn.tasks.linking.edge_split import Given, Hidden, hide
 from crgnn.tasks.linking.link_edges import Edges
 from crgnn.tasks.linking.link_lists import Links, as_links
+from crgnn.tasks.linking.sparse_rows import values_at
 
 _FILES = {
     "yeast": "yeast/Krogan-2006.txt",
@@ -31,6 +33,8 @@ _FILES = {
 }
 _GRAPHS = ["cora", "pubmed", "photo", *_FILES, "gowalla"]
 _GRAPHS += ["movielens", "movielens-films", "movielens-times", "movielens-films-times"]
+_GRAPHS += ["new-films"]
+_EVERY_RATING: Any = {"types": ("user", "film"), "ratings": False, "edge_columns": False}
 # Each was the best of a small grid.
 TUNED_ALS = {
     "gowalla": {"factors": 128, "alpha": 10, "regularization": 30},
@@ -63,13 +67,12 @@ def case_of(name: str, seed: int) -> Case:
     if name.startswith("movielens"):
         folder = data_folder() / "movielens"
         films = {"film": folder / "movies.csv"} if "films" in name else None
-        options: Any = {"types": ("user", "film"), "ratings": False, "edge_columns": False}
-        graph = crgnn.load(folder / "ratings.csv", films, time_column="timestamp", **options)
+        graph = crgnn.load(folder / "ratings.csv", films, time_column="timestamp", **_EVERY_RATING)
         edges = Edges.of(graph)
         counts = np.bincount(edges.pairs[0])[edges.pairs[0]]
         test = edges.pairs[:, edges.ages(by_source=True) < np.round(0.2 * counts)]
         if "times" not in name:
-            graph = crgnn.load(folder / "ratings.csv", films, **options)
+            graph = crgnn.load(folder / "ratings.csv", films, **_EVERY_RATING)
         return Case(
             hide(graph.without_edges(test), None, 0.2, Given(test), seed), score="precision"
         )
@@ -96,7 +99,31 @@ def als(graph: crgnn.Graph, k: int, **settings: Any) -> Callable[[], Links]:
     return run
 
 
+def new_films(seed: int) -> dict[str, float]:
+    folder, rng = data_folder() / "movielens", np.random.default_rng(seed)
+    graph = crgnn.load(folder / "ratings.csv", {"film": folder / "movies.csv"}, **_EVERY_RATING)
+    edges, is_new = Edges.of(graph), rng.random(graph.num_nodes) < 0.02
+    test = edges.pairs[:, is_new[edges.pairs[1]] | (rng.random(len(edges)) < 0.1)]
+    train, truth = graph.without_edges(test), edges.matrix_of(test)
+    ranker, unrated = LinkRanker(random_state=seed).fit(train), Edges.of(train).new_targets
+    z = crgnn.Embedder(random_state=seed).fit_transform(train)
+    found = ranker.suggest(train, z=z)
+    without = ranker.set_params(new_share=0).suggest(train, z=z)
+    hits, of_new = values_at(truth, found.nodes, found.partners), np.isin(found.partners, unrated)
+    shares = {
+        "unrated, of the films": len(unrated) / len(edges.targets),
+        "unrated, of the places": of_new.mean(),
+        "precision": hits.mean(),
+        "precision of the unrated": hits[of_new].mean(),
+        "precision of random unrated": truth[:, unrated].sum() / len(unrated) / len(edges.sources),
+        "precision, new_share=0": values_at(truth, without.nodes, without.partners).mean(),
+    }
+    return {name: 100 * float(share) for name, share in shares.items()}
+
+
 def scores_of(name: str, seed: int, ranker_alone: bool) -> dict[str, float]:
+    if name == "new-films":
+        return new_films(seed)
     hidden, k, score = case_of(name, seed)
     train, ranker = hidden.train, LinkRanker(random_state=seed).fit(hidden.train)
     truth = Edges.of(train).matrix_of(hidden.pairs)
