@@ -17,7 +17,9 @@ from crgnn.runtime.workers import in_contact
 from crgnn.wording import counted, option, quoted
 
 _MOST_ANCHORS, _FEWEST_ANCHORS = 1 << 16, 50
-_RIDGE = 0.03  # Times the mean variance of the new vectors' columns.
+# Times the mean square of the new vectors' columns. With less, each retraining shrinks whatever
+# depends on the seed, and after a few the nearest vectors are much worse.
+_RIDGE = 0.3
 _LEAST_EXPLAINED = 0.05  # Of the variance of held-out anchors. Unrelated vectors give 0 or less.
 _MOST_ORIGINS = 4  # Or a record would grow with every retraining.
 _MUCH_CHANGED = 0.2
