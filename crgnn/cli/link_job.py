@@ -73,12 +73,14 @@ class LinkJob:
         return self._new_ranker(self._job.graph)
 
     def _new_ranker(self, graph: Graph) -> LinkRanker:
+        embedder = self._job.embedder
+        # A model of the preset v1 can be applied, but not trained again.
+        options = self._options | {"embedder": None if embedder.preset == "v1" else embedder}
+        ranker = LinkRanker(
+            self._relation, repeats=self._repeats, random_state=self._flags.run.seed
+        )
         with needing_memory("learning to rank"):
-            options: Any = self._options | {
-                "random_state": self._flags.run.seed,
-                "embedder": self._job.embedder,
-            }
-            return LinkRanker(self._relation, repeats=self._repeats, **options).fit(graph)
+            return ranker.set_params(**options).fit(graph)
 
     def _vectors(self) -> np.ndarray | None:
         """The job's own, if they are those that the ranker reads."""
@@ -106,7 +108,8 @@ class LinkJob:
                 )
             _log.info("training without %s, to evaluate", counted(hidden.pairs.shape[1], "edge"))
         made_from = origins_of(job.embed()) if saved else []
-        caveats = leaks.check(made_from, job.graph, test_edges=hidden.pairs)
+        unseen = hidden.future.new if hidden.future else hidden.pairs  # Repeats are history.
+        caveats = leaks.check(made_from, job.graph, test_edges=unseen if unseen.size else None)
         if self._method == "ranker":
             ranker = self._ranker if whole else self._new_ranker(hidden.train)
         if whole:

@@ -67,6 +67,16 @@ def test_reorders_are_the_latest_favourites_and_are_counted_apart(run, orders):
     pd.testing.assert_frame_equal(pd.read_csv("again.csv"), found.drop(columns="reason"), atol=1e-4)
 
 
+def test_a_saved_model_is_tested_on_later_rows_that_repeat_its_own(run, orders):
+    orders[0][:600].to_csv("past.csv", index=False)
+    orders[0][600:800].to_csv("next.csv", index=False)
+    read = "links past.csv --types customer,product --time-column time"
+    run(f"{read} --repeats --no-evaluate --save-model m {QUICK}")
+    status, out, err = run(f"{read} --from-model m --test-edges next.csv --json")
+    assert (status, "learning" in err) == (0, False)
+    assert json.loads(out)["evaluation"]["lists"]["repeats"]["ranker"]["recall"] > 0.9
+
+
 def test_without_the_flag_it_says_that_most_rows_repeat(run, orders):
     orders[0].to_csv("o.csv", index=False)
     out = run(f"links o.csv --types customer,product --time-column time --method cosine {QUICK}")[1]
@@ -91,6 +101,8 @@ def test_the_whole_log_is_cut_at_one_time():
     assert pairs_in(graph, hidden.future.repeats) == {("a", "b")}
     assert sorted(hidden.train.edge_rows[0].times) == [0, 0, 1, 2, 3, 3]
     assert pairs_in(graph, hide(graph, None, 0.2, None, 0).pairs) == {("d", "a")}
+    at_once = log_of([f"{a} {b} 7" for a, b in ("ab", "bc", "cd", "de")])
+    assert hide(at_once, None, 0.2, None, 0).split == "random"
 
 
 @pytest.mark.parametrize("repeats", [False, True])

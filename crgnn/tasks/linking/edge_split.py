@@ -123,9 +123,9 @@ def hide(
     if given is not None:
         split, name = "given", "the-test-edges"
         rows, train = _without_given(given, edges)
-    elif edges.times is not None:
+    elif edges.times is not None and edges.log.order.min() < edges.log.order.max():
         if (cut := edges.log.cut(test)) is None:
-            raise CannotSplit(f"there are too few edges or times to hide the latest {test:.0%}")
+            raise CannotSplit(f"there are too few edges to hide the latest {test:.0%}")
         split, name, train = "time", f"the-latest-{test:g}", until(graph, cut)
         rows = edges.log.pairs[:, edges.log.order > cut]
     elif repeats:

@@ -28,6 +28,7 @@ from crgnn.tasks.linking.sparse_rows import (
 
 _WIDEST, _NARROWEST, _VALUES_IN_ALL = 128, 32, 1 << 26
 _BINS = 6
+_MOST_SEARCHED = 1 << 24  # Numbers.
 _POPULAR = 8  # One target in so many.
 _NEW = 16  # Candidates among the targets that have no edge yet.
 _PAIRS_A_BLOCK, _NODES_A_BLOCK = 1 << 11, 1 << 12
@@ -89,15 +90,18 @@ class LinkVectors:
         nodes: np.ndarray,
         strangers: bool,
     ) -> Self:
-        """Candidates are found by the last vector of the last table, and of the first."""
-        searched = [table[:, -1].contiguous() for table in vectors.values()]
-        pools = [(searched[-1], edges.targets, list_length(edges))]
-        if len(searched) > 1:  # A popular target is likely even where it is less close.
-            popular = np.sort(edges.by_popularity[: -(-len(edges.targets) // _POPULAR)])
-            pools.append((searched[0], popular, list_length(edges)))
-        # A target without edges is in reach of no walk, and must not be crowded out here.
-        if len(edges.new_targets) and len(searched) > 1:
-            pools.append((searched[-1], edges.new_targets, _NEW))
+        """Only with features do vectors give candidates: else walks reach the same ones sooner."""
+        pools, count = [], list_length(edges)
+        if "features" in vectors:
+            mixed = vectors["features"][:, -1].contiguous()
+            z = _narrowed(vectors["embeddings"][:, 0]) if "embeddings" in vectors else mixed
+            pools.append((z, edges.targets, count))
+            if z is not mixed:
+                # A popular target is likely even where it is less close.
+                popular = np.sort(edges.by_popularity[: -(-len(edges.targets) // _POPULAR)])
+                pools.append((mixed, popular, count))
+                # One without edges is in reach of no walk, and must not be crowded out here.
+                pools += [(z, edges.new_targets, _NEW)] * bool(len(edges.new_targets))
         nearest = tuple(_closest(*pool, edges, nodes, strangers) for pool in pools)
         places = torch.full((edges.num_nodes,), len(nodes))  # Out of range for any other node.
         places[nodes] = torch.arange(len(nodes))
@@ -123,6 +127,14 @@ class LinkVectors:
             ones = self.words.values.new_ones(self.words.shape[1], 1)
             found["words"] = overlaps(rows_of(self.words, nodes), self.words, candidates, ones)[0]
         return found
+
+
+def _narrowed(z: Tensor) -> Tensor:
+    """Many vectors are searched by their leading directions alone."""
+    if z.numel() <= _MOST_SEARCHED or z.shape[1] <= _WIDEST:
+        return z
+    sample = z[:: -(-z.numel() // _MOST_SEARCHED)]
+    return normalize(z @ torch.linalg.eigh(sample.T @ sample).eigenvectors[:, -_WIDEST:])
 
 
 def _closest(

@@ -104,13 +104,11 @@ class LinkRanker(BaseEstimator):
         Returns:
             This ranker, fitted.
         """
-        edges, self.seed_ = (
-            Edges.of(graph, self.relation, self.repeats),
-            draw_seed(self.random_state),
-        )
+        edges = Edges.of(graph, self.relation, self.repeats)
         check_repeats(edges)
         if not 0 <= self.new_share <= 1:
             raise ValueError(f"new_share must be between 0 and 1, not {self.new_share}")
+        self.seed_ = draw_seed(self.random_state)
         rng, features = np.random.default_rng(self.seed_), self._features(graph)
         self._is_released, self.inputs_ = False, _inputs(edges, features)
         self._summaries = SummaryRules.of_both_ends(edges) if graph.edge_rows else {}
@@ -207,7 +205,12 @@ class LinkRanker(BaseEstimator):
         if self._is_released or not self.vectors:
             return None
         if z is not None:
-            return normalize(as_dense(task_inputs(z, graph, scored=False)[0]))
+            z = as_dense(task_inputs(z, graph, scored=False)[0]).astype(np.float32, copy=False)
+            squares = np.einsum("ij,ij->i", z, z)
+            is_ready = z.flags.writeable and np.allclose(squares[squares > 0], 1, atol=1e-3)
+            return (
+                np.ascontiguousarray(z) if is_ready else normalize(z)
+            )  # A copy may take gigabytes.
         if self.embedder is not None and hasattr(self.embedder, "fitted_model_"):
             return normalize(self.embedder.vectors(graph, fit=False).whole(), copy=False)
         return self._trained_vectors(graph)
