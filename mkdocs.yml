@@ -23,6 +23,7 @@ nav:
   - Installing: install.md
   - Guides:
       - Predicting labels: guides/classifying.md
+      - From a database to a forecast: guides/churn.md
       - Recommending: guides/recommending.md
       - Finding fraud in payments: guides/payments.md
       - A network with no features: guides/featureless.md
@@ -39,6 +40,7 @@ nav:
       - pytorch.md
   - Tasks:
       - classify.md
+      - forecasts.md
       - clusters.md
       - links.md
       - serving.md

@@ -1,5 +1,6 @@
 """crgnn classify and crgnn regress"""
 
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
 
@@ -10,12 +11,24 @@ from crgnn.cli.flags import Flags, reasons_option, table_output, type_option
 _PROBABILITIES = "Add a column with each class's probability."
 _AS_CLASSES = "Take the labels as classes, even if they look like measured numbers."
 _NEITHER = "Use neither the known labels' neighbourhoods nor the raw columns."
+_HORIZON = "How long after its date a label is known."
 
 Type = Annotated[
     str | None, type_option("Predict for the nodes of this type; by default the one with labels.")
 ]
-VectorsOnly = Annotated[bool, typer.Option("--vectors-only", help=_NEITHER)]
 Reasons = Annotated[bool, reasons_option("Add a column that says what moved each prediction.")]
+VectorsOnly = Annotated[bool, typer.Option("--vectors-only", help=_NEITHER)]
+Horizon = Annotated[float | None, typer.Option(help=_HORIZON, metavar="DAYS", show_default=False)]
+
+
+@dataclass
+class PredictionFlags:
+    node_type: str | None
+    reasons: bool
+    vectors_only: bool
+    horizon: float | None
+    probabilities: bool = False
+    as_classes: bool = False
 
 
 def classify(
@@ -26,13 +39,13 @@ def classify(
     reasons: Reasons = False,
     vectors_only: VectorsOnly = False,
     as_classes: Annotated[bool, typer.Option("--as-classes", help=_AS_CLASSES)] = False,
+    horizon: Horizon = None,
 ) -> None:
     """Give every node a class, from labels on a few."""
     from crgnn.cli.prediction_job import ClassJob
 
-    with ClassJob(
-        flags, output, node_type, reasons, vectors_only, probabilities, as_classes
-    ) as job:
+    own = PredictionFlags(node_type, reasons, vectors_only, horizon, probabilities, as_classes)
+    with ClassJob(flags, output, own) as job:
         job.predict()
 
 
@@ -42,9 +55,10 @@ def regress(
     node_type: Type = None,
     reasons: Reasons = False,
     vectors_only: VectorsOnly = False,
+    horizon: Horizon = None,
 ) -> None:
     """Give every node a number with a 90% interval, from the numbers of a few."""
     from crgnn.cli.prediction_job import ValueJob
 
-    with ValueJob(flags, output, node_type, reasons, vectors_only) as job:
+    with ValueJob(flags, output, PredictionFlags(node_type, reasons, vectors_only, horizon)) as job:
         job.predict()

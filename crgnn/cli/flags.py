@@ -80,6 +80,7 @@ class InputFlags:
     is_edge_column: Annotated[str | None, _column("With 0 for a pair without an edge.")] = None
     id_column: Annotated[str | None, _column("Of the node table; by default the first.")] = None
     label_column: Annotated[str | None, _column("For classify, by default one named label.")] = None
+    label_time_column: Annotated[str | None, _column("With the date of each label.")] = None
     feature_columns: Annotated[list[str] | None, _columns("Use only these as features.")] = None
     ignore_columns: Annotated[list[str] | None, _columns("Use all but these.")] = None
     categorical_columns: Annotated[list[str] | None, _columns("Read these as categories.")] = None

@@ -150,14 +150,17 @@ class Job:
             vector_records.check_may_replace(self.output)
         return claimed(*files)
 
+    def new_embedder(self) -> tuple[Any, Any]:
+        """With what a saved one knows of how to read the graph."""
+        if not (path := self.flags.from_model):
+            return self._kind(**self._training, random_state=self.flags.seed), None
+        with needing_memory(f"reading {path}"):
+            embedder = self._kind.load(path)
+        return embedder, embedder.fitted_model_
+
     def _read(self) -> None:
         run, output, options = self.flags, self.output, self._reading
-        if run.from_model:
-            with needing_memory(f"reading {run.from_model}"):
-                self.embedder = self._kind.load(run.from_model)
-            fitted = self.embedder.fitted_model_
-        else:
-            self.embedder, fitted = self._kind(**self._training, random_state=run.seed), None
+        self.embedder, fitted = self.new_embedder()
         self.embedder.device, self.embedder.distributed = run.device, self._distributed
         self.embedder.verbose = True
         advice = "" if prepared_folder(self._source) else SEE_PREPARE
@@ -309,11 +312,12 @@ class Job:
 
             print("writing the report", file=sys.stderr)
             title, seed = Path(self.flags.graph[0]).name, self.flags.seed
-            for_report = {"type": self.node_type, "vectors": self.embed()} | for_report
+            vectors = for_report["vectors"] if "vectors" in for_report else self.embed()
+            for_report = {"type": self.node_type, "vectors": vectors} | for_report
             if self._caveats and (tables := for_report.get("tables")):
                 note = "; ".join(self._caveats)
                 for_report["tables"] = {f"{name} ({note})": own for name, own in tables.items()}
-            embedder = None if self.flags.vectors else self.embedder
+            embedder = None if self.flags.vectors or vectors is None else self.embedder
             with needing_memory(f"making {report}", "leave out --report"):
                 write_report(
                     report, self.graph, embedder, title=title, random_state=seed, **for_report

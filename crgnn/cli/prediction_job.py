@@ -8,12 +8,23 @@ from typing import Any
 
 import numpy as np
 
+from crgnn import Embedder
+from crgnn.cli.classify import PredictionFlags
 from crgnn.cli.flags import Flags
 from crgnn.cli.job import Job
 from crgnn.cli.prediction_scores import say_class_scores, say_value_scores
 from crgnn.graph import Graph
 from crgnn.ingest.labels import Labels
-from crgnn.tasks import Classifier, Regressor, classify, regress
+from crgnn.io.model_file import is_a
+from crgnn.tasks import (
+    Classifier,
+    Forecaster,
+    Regressor,
+    classify,
+    forecast_classes,
+    forecast_values,
+    regress,
+)
 from crgnn.tasks.prediction.node_classes import check_classes, prediction_columns
 from crgnn.tasks.prediction.node_values import check_values
 from crgnn.tasks.task_nodes import TaskNodes, labelled_type, without_labels
@@ -23,35 +34,47 @@ Columns = dict[str, np.ndarray]
 
 
 class PredictionJob(Job, ABC):
-    """A saved model's predictor is used, unless the user named labels to learn from."""
+    """A saved model's predictor is used, unless the user named undated labels to learn from."""
 
     kind: type[Classifier | Regressor]
+    result_name: str  # As `write_report` takes it.
+    forecaster: Forecaster | None = None  # A saved one.
 
-    def __init__(
-        self,
-        flags: Flags,
-        output: Path | None,
-        node_type: str | None,
-        reasons: bool,
-        vectors_only: bool,
-    ) -> None:
-        if reasons and not output:
-            raise ValueError("--reasons needs --output")
-        super().__init__(flags, output, saves_later=True, node_type=node_type, guesses_label=True)
-        self.reasons, self.vectors_only, self.noun = (
-            reasons,
-            vectors_only,
-            self.kind.__name__.lower(),
+    def __init__(self, flags: Flags, output: Path | None, own: PredictionFlags) -> None:
+        for name in ("probabilities", "reasons"):
+            if getattr(own, name) and not output:
+                raise ValueError(f"--{name} needs --output")
+        super().__init__(
+            flags, output, saves_later=True, node_type=own.node_type, guesses_label=True
         )
+        self.own, self.noun = own, self.kind.__name__.lower()
 
     @abstractmethod
-    def learn(self, nodes: TaskNodes) -> tuple[Any, Columns, Any]:
-        """The predictor, its predictions beside the given labels, and the task's result."""
+    def learn(self, nodes: TaskNodes) -> tuple[Columns, Any]:
+        """The predictions, and the task's result."""
 
     @abstractmethod
     def apply(self, saved: Any) -> Columns: ...
 
+    @abstractmethod
+    def forecast(self, **options: Any) -> tuple[Columns, Any]:
+        """As `learn`, for dated labels."""
+
+    def new_embedder(self) -> tuple[Any, Any]:
+        if (path := self.flags.from_model) and is_a("forecaster", path):
+            self.forecaster = Forecaster.load(path)
+            return Embedder(), self.forecaster.schema
+        return super().new_embedder()
+
     def predict(self) -> None:
+        if self.forecaster or self.graph.label_rows is not None:
+            self._predict_rows()
+        elif self.own.horizon is not None:
+            raise ValueError("--horizon needs --label-time-column")
+        else:
+            self._predict_nodes()
+
+    def _predict_nodes(self) -> None:
         saved = self.kind.saved_with(self.embedder) if self.flags.from_model else None
         if saved and _has_guessed_labels(self.graph):
             self.graph = without_labels(self.graph)
@@ -67,19 +90,59 @@ class PredictionJob(Job, ABC):
         else:
             if asked and nodes.labels is None and graph.labels is not None:
                 raise ValueError(f"no node of the type {quoted(asked)} has a label")
-            predictor, columns, result = self.learn(nodes)
-            explain = result.explain
+            columns, result = self.learn(nodes)
+            predictor, explain = getattr(result, self.noun), result.explain
         self.node_type = predictor.type
         if self.flags.save_model:
             predictor.save_with(self.embedder)
             self.save_model()
-        self.write_by_node(columns | ({"reasons": explain()} if self.reasons else {}))
-        self.finish(**{"classification" if self.kind is Classifier else "regression": result})
+        self.write_by_node(columns | ({"reasons": explain()} if self.own.reasons else {}))
+        self.finish(**{self.result_name: result})
 
-    def _check_applies(self, saved: Classifier | Regressor) -> None:
-        if self.node_type != saved.type and self.graph.node_types.several:
+    def _predict_rows(self) -> None:
+        flags, own, rows, result = self.flags, self.own, self.graph.label_rows, None
+        if flags.vectors or own.vectors_only or (flags.from_model and not self.forecaster):
+            flag = (
+                "vectors" if flags.vectors else "vectors-only" if own.vectors_only else "from-model"
+            )
+            raise ValueError(
+                f"--{flag} does not go with dated labels: those vectors may have seen later rows"
+            )
+        if rows is not None and own.node_type and not np.isin(rows.nodes, self.nodes).all():
+            raise ValueError(f"the dated labels are not those of the type {quoted(own.node_type)}")
+        if forecaster := self.forecaster:
+            self._check_applies(forecaster)
+            frame = forecaster.predict(self.graph, own.probabilities, own.reasons).reset_index()
+            columns = {name: frame[name].to_numpy() for name in frame}
+            self.say(f"predicted {counted(len(frame), 'row')} with the saved model", held_out=0)
+        else:
+            self.embedder.verbose = False
+            columns, result = self.forecast(horizon=own.horizon, random_state=flags.seed)
+            forecaster = getattr(result, self.noun)
+            columns = (
+                result.nodes.keys()
+                | columns
+                | ({"reasons": result.explain()} if own.reasons else {})
+            )
+        if path := flags.save_model:
+            forecaster.save(path)
+            self.say(f"wrote {path}: it holds the labels and their ids", model=str(path))
+        self.write_table(
+            columns | ({"class": _joined(columns["class"])} if forecaster.several else {})
+        )
+        self.finish(vectors=None, **{self.result_name: result})
+
+    def _check_applies(self, saved: Classifier | Regressor | Forecaster) -> None:
+        if (self.node_type or saved.type) != saved.type and self.graph.node_types.several:
             raise ValueError(f"the saved {self.noun} is for the type {quoted(saved.type)}")
-        if self.vectors_only:
+        if isinstance(saved, Forecaster):
+            if (self.kind is Classifier) != bool(len(saved.classes)):
+                other = "classify" if len(saved.classes) else "regress"
+                raise ValueError(f"{self.flags.from_model} is a model for crgnn {other}")
+            if self.flags.report or self.own.horizon is not None:
+                flag = "report" if self.flags.report else "horizon"
+                raise ValueError(f"--{flag} needs labels to learn from, without --from-model")
+        if self.own.vectors_only:
             raise ValueError(f"--vectors-only has no effect on a saved {self.noun}")
         if not self.output:
             raise ValueError(
@@ -88,53 +151,56 @@ class PredictionJob(Job, ABC):
 
     def _embedded(self, nodes: TaskNodes, task: Callable[..., Any], **options: Any) -> Any:
         self.check_before_training(nodes)
-        options |= {"vectors_only": self.vectors_only, "random_state": self.flags.seed}
+        options |= {"vectors_only": self.own.vectors_only, "random_state": self.flags.seed}
         return task(self.embed(), self.graph, type=nodes.type, **options)
 
 
 class ClassJob(PredictionJob):
-    kind = Classifier
+    kind, result_name = Classifier, "classification"
 
-    def __init__(self, *given: Any) -> None:
-        *shared, self._by_class, self._as_classes = given
-        super().__init__(*shared)
-        if self._by_class and not self.output:
-            raise ValueError("--probabilities needs --output")
-
-    def learn(self, nodes: TaskNodes) -> tuple[Any, Columns, Any]:
-        check_classes(nodes.labels, self._as_classes)
-        result = self._embedded(nodes, classify, as_classes=self._as_classes)
+    def learn(self, nodes: TaskNodes) -> tuple[Columns, Any]:
+        check_classes(nodes.labels, self.own.as_classes)
+        result = self._embedded(nodes, classify, as_classes=self.own.as_classes)
         say_class_scores(self, result)
-        given = _given(nodes.labels, len(nodes.numbers))
-        return (
-            result.classifier,
-            self._columns(result.classifier, result.probabilities, given),
-            result,
-        )
+        return self._columns(result.classifier, result.probabilities, nodes.labels), result
 
     def apply(self, saved: Classifier) -> Columns:
-        probabilities = saved.probabilities(self.embed(), self.graph)
-        return self._columns(saved, probabilities, _given(None, len(probabilities)))
+        return self._columns(saved, saved.probabilities(self.embed(), self.graph), None)
 
-    def _columns(self, classifier: Any, probabilities: np.ndarray, given: np.ndarray) -> Columns:
-        found = prediction_columns(classifier, probabilities, self._by_class)
+    def forecast(self, **options: Any) -> tuple[Columns, Any]:
+        result = forecast_classes(
+            self.graph, self.embedder, as_classes=self.own.as_classes, **options
+        )
+        say_class_scores(self, result, "row")
+        return prediction_columns(
+            result.classifier, result.probabilities, self.own.probabilities
+        ), result
+
+    def _columns(
+        self, classifier: Classifier, probabilities: np.ndarray, given: Labels | None
+    ) -> Columns:
+        found = prediction_columns(classifier, probabilities, self.own.probabilities)
         found["class"] = _joined(found["class"]) if classifier.several else found["class"]
         first = {name: found[name] for name in ("class", "probability")}
-        return first | {"given_label": given} | found
+        return first | {"given_label": _given(given, len(probabilities))} | found
 
 
 class ValueJob(PredictionJob):
-    kind = Regressor
+    kind, result_name = Regressor, "regression"
 
-    def learn(self, nodes: TaskNodes) -> tuple[Any, Columns, Any]:
+    def learn(self, nodes: TaskNodes) -> tuple[Columns, Any]:
         check_values(nodes)
-        result = self._embedded(nodes, regress)
-        say_value_scores(self, result)
-        columns = {"value": result.value, "low": result.low, "high": result.high}
-        return result.regressor, columns, result
+        return self._said(self._embedded(nodes, regress), "node")
 
     def apply(self, saved: Regressor) -> Columns:
         return saved.predict(self.embed(), self.graph)
+
+    def forecast(self, **options: Any) -> tuple[Columns, Any]:
+        return self._said(forecast_values(self.graph, self.embedder, **options), "row")
+
+    def _said(self, result: Any, noun: str) -> tuple[Columns, Any]:
+        say_value_scores(self, result, noun)
+        return {"value": result.value, "low": result.low, "high": result.high}, result
 
 
 def _has_guessed_labels(graph: Graph) -> bool:

@@ -16,6 +16,7 @@ from torch import Tensor
 from crgnn.graph.array_checks import checked_edges, checked_features, checked_ids, from_torch
 from crgnn.graph.csr import among
 from crgnn.graph.edge_rows import PLAIN, EdgeRows, Moment, as_time, edges_among, times_among
+from crgnn.graph.label_rows import LabelRows
 from crgnn.graph.lazy import Lazy, MaybeLazy
 from crgnn.graph.matrices import Matrix, as_operand
 from crgnn.graph.memory_topology import MemoryTopology
@@ -88,6 +89,7 @@ class Graph:
     classes = MaybeLazy[np.ndarray | None]()
     label_column: str | None = None
     label_sets = MaybeLazy[sp.csr_array | None]()
+    label_rows: LabelRows | None = None  # In place of `labels`, if they have dates.
     split = MaybeLazy[Split | None]()
     relations = MaybeLazy[tuple[Relation, ...]](())
     edge_times = MaybeLazy[EdgeTimes | None]()
@@ -462,7 +464,7 @@ def part_of(
         node_data = DataByType.plain(node_data, len(nodes))
     part = changed(graph, topology=topology, node_data=node_data, split=None, edge_times=None)
     part.notes = part.notes_on_edges = part.relations = part.edge_rows = ()
-    part.node_times = None
+    part.node_times = part.label_rows = None
     part.ids, part.node_types = Lazy(getitem, graph.ids, nodes), graph.node_types.take(nodes)
     part.bipartite_sets = graph.bipartite_sets and graph.bipartite_sets.take(nodes)
     part.labels = None if graph.labels is None else graph.labels[nodes]

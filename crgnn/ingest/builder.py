@@ -19,7 +19,7 @@ from crgnn.graph import EdgeRows, NodeTypes, Split
 from crgnn.graph.array_checks import checked_edges
 from crgnn.graph.edge_rows import COLUMN
 from crgnn.graph.relations import EdgeChunk
-from crgnn.ingest import cutoff, edge_values, foreign_keys, labels
+from crgnn.ingest import cutoff, dated_labels, edge_values, foreign_keys, labels
 from crgnn.ingest.contents import Contents, NodeSet
 from crgnn.ingest.feature_matrix import FeatureMatrix
 from crgnn.ingest.guesses.id_columns import advice_on_unknown
@@ -59,20 +59,28 @@ def build(sources: Sources) -> Contents:
     for table, side in product(edges, (0, 1)):
         if later := sources.nodes[table.source.key[2 * side]].later_ids:
             cutoff.drop_edges_to(later, table.source, side)
-    types, labelled = dict[str, NodeSet](), {}
+    types, labelled, dated = dict[str, NodeSet](), {}, []
     for name, source in sources.nodes.items():
         own = [(e, side) for e in edges for side in (0, 1) if e.source.key[2 * side] == name]
         with source.naming():
             types[name] = _nodes(source, own, sources.storage)
             budget = sources.storage.budget if sources.storage else None
-            found = labels.of_nodes(source, types[name].ids, source.notes, budget)
-            if found and (len(found.classes) or len(sources.nodes) == 1):
+            if dated_labels.are_dated(source):
+                first = sum(own.count for own in types.values()) - types[name].count
+                dated.append(dated_labels.read(source, name, types[name].ids, first, sources))
+            elif (found := labels.of_nodes(source, types[name].ids, source.notes, budget)) and (
+                len(found.classes) or len(sources.nodes) == 1
+            ):
                 labelled[name] = found
                 source.notes.append(found.describe())
         if point := _common_point(source, own):
             types[name].ids = pc.binary_join_element_wise(
                 types[name].ids, *pa.array([point, ""], TEXT)
             )
+    if dated[1:]:
+        raise ValueError(
+            f"only one type may have dated labels, not {listed([d.type for d in dated])}"
+        )
     notes = sources.all_notes()
     if (total := sum(own.count for own in types.values())) > MAX_SIDE:
         raise ValueError(f"a graph has at most {MAX_SIDE:,} nodes, not {total:,}")
@@ -97,6 +105,7 @@ def build(sources: Sources) -> Contents:
         bipartite_sets=sources.bipartite_sets or _bipartite_sets(edges, spans, notes),
         notes=notes,
         schema=choices,
+        label_rows=dated[0] if dated else None,
     )
 
 

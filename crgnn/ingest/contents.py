@@ -17,6 +17,7 @@ from crgnn.features.kinds import Kind
 from crgnn.features.node_table import NodeTable
 from crgnn.graph import EdgeRows, Graph, MemoryTopology, NodeData, NodeTypes, Relation, Split
 from crgnn.graph.edge_rows import bare_rows, times_among
+from crgnn.graph.label_rows import LabelRows
 from crgnn.graph.lazy import Lazy
 from crgnn.graph.merging import may_hold_sums
 from crgnn.graph.node_types import joined_ids
@@ -59,6 +60,7 @@ class Contents:
     bipartite_sets: NodeTypes | None
     notes: list[str]
     schema: dict[str, Any] | None
+    label_rows: LabelRows | None = None
 
 
 def graph_in_memory(contents: Contents, run: Run) -> Graph:
@@ -77,6 +79,7 @@ def graph_in_memory(contents: Contents, run: Run) -> Graph:
         classes=labels and labels.classes,
         label_column=labels and labels.column,
         label_sets=labels and labels.sets,
+        label_rows=contents.label_rows,
         split=contents.split,
         relations=relations,
         edge_rows=contents.rows

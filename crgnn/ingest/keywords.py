@@ -23,7 +23,7 @@ Options = dict[str, Any]  # The keywords that were given.
 Top = Callable[[str, NodeSection], list[str]]
 
 DATA = ("nodes", "features", "labels")
-_ON_COLUMNS = ("id_column", "label_column", *FEATURE_KEYS)
+_ON_COLUMNS = ("id_column", "label_column", "label_time_column", *FEATURE_KEYS)
 _OF_NODES: tuple[str, ...] = (*DATA, *_ON_COLUMNS, "nodes_header", "labels_header", "unknown_nodes")
 _OF_NODES += ("label_separator", "missing_labels")
 _OF_ANY_TABLE = ("separator", "decimal", "day_first", "odd_ids")
@@ -154,7 +154,7 @@ def _owner_of(
 
 def _by_header(name: str, options: Options, own: dict[str, Options], top: Top) -> dict[str, Any]:
     """A column that was given with no type is of each table that has it."""
-    labelled = name == "label_column" and any("labels" in given for given in own.values())
+    labelled = name.startswith("label_") and any("labels" in given for given in own.values())
     role = "labels" if labelled or not any("nodes" in given for given in own.values()) else "nodes"
     tops = {n: found for n, given in own.items() if (found := top(role, node_section(given)))}
     if len(tops) < 2:

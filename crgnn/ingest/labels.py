@@ -118,13 +118,13 @@ def of_nodes(
         job, advice = f"labelling {count:,} nodes", "leave out the labels"
         require_memory(job, _BYTES_A_NODE * count, advice, budget=budget)
     if source.labels:
-        return _of_table(source.labels, node_ids, source, notes)
+        return _matched(source.labels, places_of(source.labels, node_ids, source, notes), count)
     if section.label_column is not None and section.labels is None:
         table, at = source.rows, source.rows.find(section.label_column)
         found = (
             _of_classes(table, at, section.classes)
             if section.classes
-            else _of_column(table, at, section.missing)
+            else of_column(table, at, section.missing)
         )
         return found if len(table) == count else found.moved(np.arange(len(table)), count)
     given = _array_of(source)
@@ -173,7 +173,7 @@ def _array_of(source: NodeSource) -> Any:
     return source.numbered.labels if given is None and source.numbered else given
 
 
-def _of_column(
+def of_column(
     table: Table, at: int, missing: dict[str, list[str]], mark: str | None = None
 ) -> Labels:
     """The `mark` between the labels of a cell is by default that of the column's format."""
@@ -210,7 +210,7 @@ def _of_classes(table: Table, at: int, classes: list[str]) -> Labels:
         raise ValueError(f"'classes': no cell of {quoted(table.names[at])} has {listed(absent)}")
     chosen = [next((name for name in classes if folded(name) in items), "") for items in has]
     column = pa.array(chosen, TEXT).take(cells.indices)
-    return _of_column(table_of(table.source, [(table.names[at], column)]), 0, {})
+    return of_column(table_of(table.source, [(table.names[at], column)]), 0, {})
 
 
 def labels_of_array(given: Any, num_nodes: int) -> Labels | None:
@@ -241,7 +241,7 @@ def labels_of_array(given: Any, num_nodes: int) -> Labels | None:
     table = table_of("labels", [("", given[~none])])
     values = table.text(0).unique()
     missing = {} if takes_na_as_a_value(values.to_pylist()) else {table.names[0]: ["NA"]}
-    present = _of_column(table, 0, missing, lists.mark_of_labels(values))
+    present = of_column(table, 0, missing, lists.mark_of_labels(values))
     return present._replace(column=None).moved(np.flatnonzero(~none), num_nodes)
 
 
@@ -256,10 +256,10 @@ def _sets_in(given: Any) -> list[list[Any]] | None:
     return None if is_matrix else sets
 
 
-def _of_table(
+def places_of(
     source: Source[LabelSection], node_ids: Any, nodes: NodeSource, notes: list[str]
-) -> Labels:
-    """From a table with an id and a label for some of the nodes."""
+) -> np.ndarray:
+    """The node of each row of a label table, or −1 if the row is dropped."""
     table, own = source.rows, ids_of(source)
     known = ids.as_text(node_ids) if isinstance(node_ids, np.ndarray) else node_ids
     if (unknown := (places := ids.places_in(own, known)) < 0).all():
@@ -277,10 +277,10 @@ def _of_table(
                 f"{option('unknown_nodes', 'drop')}"
             )
         notes.append(f"dropped the labels of {count} that the graph lacks")
-    return _matched(source, places, len(known))
+    return places
 
 
 def _matched(source: Source[LabelSection], places: np.ndarray, count: int) -> Labels:
     """Row i labels the node places[i], unless that is −1."""
     column = source.rows.only(column_of(source)).without(np.flatnonzero(places < 0))
-    return _of_column(column, 0, source.section.missing).moved(places[places >= 0], count)
+    return of_column(column, 0, source.section.missing).moved(places[places >= 0], count)

@@ -16,7 +16,7 @@ from crgnn.ingest.contents import graph_in_memory
 from crgnn.ingest.cutoff import earlier_graph
 from crgnn.ingest.keywords import Options, refuse_all, without_defaults
 from crgnn.ingest.schema_file import is_schema, read_schema, with_tables_named
-from crgnn.ingest.schema_inference import SavedModel, infer, node_sources, stated_schema
+from crgnn.ingest.schema_inference import Choices, SavedModel, infer, node_sources, stated_schema
 from crgnn.ingest.schema_sections import EdgeSection, Schema, as_dict, is_given
 from crgnn.io.prepared.manifest import prepared_folder
 from crgnn.io.prepared.opening import open_prepared
@@ -44,6 +44,7 @@ def load(
     weights: bool = True,
     id_column: Column | None = None,
     label_column: Column | None = None,
+    label_time_column: Column | None = None,
     feature_columns: Columns = (),
     ignore_columns: Columns = (),
     categorical_columns: Columns = (),
@@ -106,6 +107,8 @@ def load(
         id_column: the node table's column of ids; by default the first, or one named like an id.
         label_column: its column of labels, which is then no feature. By default a column that is
             plainly named as a label is taken.
+        label_time_column: the column with each label's date, beside the labels. A node may then
+            have many rows, and those with an empty label are to be predicted.
         feature_columns: the only columns of the node table to use.
         ignore_columns: columns of the node table to leave out.
         categorical_columns: columns to read as categories, whatever they look like.
@@ -199,7 +202,7 @@ def complete_schema(source: Any, options: Options) -> tuple[dict[str, Any], list
 
 
 def read_graph(
-    source: Any, options: Options, model: SavedModel | None = None, run: Run = PLAIN_RUN
+    source: Any, options: Options, model: SavedModel | Choices | None = None, run: Run = PLAIN_RUN
 ) -> Graph:
     if ready := ready_graph(source, options):
         return ready.open(run)

@@ -42,6 +42,9 @@ from crgnn.wording import ONE_TYPE, UNNAMED, listed, option, quoted
 _OF_A_GRAPH = ("directed", "repeated", "as_of")
 
 
+Choices = dict[str, Any]  # Those of `saved_choices`, from a file that holds no embedder.
+
+
 class SavedModel(Protocol):
     @property
     def features(self) -> FeaturePipeline: ...
@@ -67,11 +70,12 @@ def infer(
     source: Any,
     options: Options,
     storage: Storage | None = None,
-    model: SavedModel | None = None,
+    model: SavedModel | Choices | None = None,
     run: Run = PLAIN_RUN,
 ) -> Sources:
     """A saved `model` settles what the options leave open, as it was settled for its own graph."""
-    inference = _Inference(source, options, storage, model, model.schema if model else None)
+    fitted, choices = (None, model) if isinstance(model, dict) else (model, model and model.schema)
+    inference = _Inference(source, options, storage, fitted, choices or None)
     with inference.database or nullcontext():
         return inference.sources(run)
 
@@ -279,7 +283,9 @@ class _Inference:
                 node_columns.infer(source, references, self._notes)
 
     def _date_nodes(self, nodes: NodeSource) -> None:
-        nodes.is_cut = self._found.as_of is not None
+        nodes.is_cut, section = self._found.as_of is not None, nodes.section
+        if nodes.table is not None and section.labels is None and section.time_column is None:
+            section.time_column = section.label_time_column
         if nodes.table is None:
             nodes.section.refuse(["time_column"], "needs a 'table'")
         elif (at := edge_values.time_column(nodes)) is not None:
@@ -295,7 +301,7 @@ class _Inference:
             nodes.labels.table = self._opener.keyed(section, "label")
             own = nodes.section
             own.labels, own.labels_header, own.label_column = section, None, None
-            own.label_separator, own.missing_labels = None, []
+            own.label_time_column, own.label_separator, own.missing_labels = None, None, []
             own.id_column = None if own.table is None else own.id_column
 
 

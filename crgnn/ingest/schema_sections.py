@@ -115,10 +115,11 @@ class EdgeSection(Section):
 
 @dataclass(kw_only=True)
 class LabelSection(Section):
-    COLUMN_KEYS = ("id_column", "label_column")
+    COLUMN_KEYS = ("id_column", "label_column", "label_time_column")
 
     id_column: Column | None = None
     label_column: Column | None = None
+    label_time_column: Column | None = None
     label_separator: str | None = None
     missing_labels: list[Column] = field(default_factory=list)
     # By column of labels or keys: the doubtful values that stand for none.
@@ -145,7 +146,9 @@ class NodeSection(LabelSection):
     def named_columns(self) -> dict[Column, str]:
         listed = {column: key for key in (*FEATURE_KEYS, "keys") for column in getattr(self, key)}
         listed |= {} if self.time_column is None else {self.time_column: "time_column"}
-        return listed | super().named_columns()
+        # With labels from elsewhere, the columns of the labels are not this table's.
+        own = super().named_columns().items()
+        return listed | {c: key for c, key in own if self.labels is None or key == "id_column"}
 
 
 @dataclass

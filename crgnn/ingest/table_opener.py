@@ -100,6 +100,7 @@ def label_section(nodes: NodeSection) -> LabelSection | None:
         header=nodes.labels_header,
         id_column=nodes.id_column if nodes.table is None else None,
         label_column=nodes.label_column,
+        label_time_column=nodes.label_time_column,
     )
 
 

@@ -31,6 +31,7 @@ from crgnn.wording import quoted
 FORMAT, _FIRST_WITH_CHECKSUM = 3, 3
 _VERSION_KEYS = {"model": "crgnn_format", "checkpoint": "crgnn_checkpoint_format"}
 _VERSION_KEYS["recommender"] = "crgnn_recommender_format"
+_VERSION_KEYS["forecaster"] = "crgnn_forecaster_format"
 _MATRIX, _PARTS = "crgnn:matrix", ("data", "indices", "indptr")
 
 
@@ -70,6 +71,15 @@ def read_model(path: Path, record_type: Any, kind: str = "model", remedy: str = 
         record = validated(record_type, _from_json(description, tensors), complete=True)
         check_known("tensor", tensors, ())
         return record
+
+
+def is_a(kind: str, path: Path) -> bool:
+    """False also for a file that cannot be read, of which `read_model` says more."""
+    try:
+        with safetensors.safe_open(path, "pt") as file:
+            return _VERSION_KEYS[kind] in (file.metadata() or {})
+    except (OSError, safetensors.SafetensorError):
+        return False
 
 
 def checksum(metadata: Mapping[str, str], tensors: Mapping[str, Tensor]) -> str:

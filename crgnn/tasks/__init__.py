@@ -1,6 +1,8 @@
 """Uses of embeddings."""
 
 from crgnn.tasks.clustering.node_clusters import Clustering, DetailedClustering, cluster
+from crgnn.tasks.forecasting.forecaster import Forecaster
+from crgnn.tasks.forecasting.forecasts import forecast_classes, forecast_values
 from crgnn.tasks.linking.edge_split import EdgeSplit, split_edges
 from crgnn.tasks.linking.link_evaluation import (
     LinkEvaluation,
@@ -29,6 +31,7 @@ __all__ = [
     "DetailedClustering",
     "EdgeSplit",
     "FineTuning",
+    "Forecaster",
     "LinkEvaluation",
     "LinkRanker",
     "LinkScores",
@@ -46,6 +49,8 @@ __all__ = [
     "evaluate_suggestions",
     "explain_links",
     "fine_tune",
+    "forecast_classes",
+    "forecast_values",
     "linear_probe",
     "links",
     "regress",

@@ -12,7 +12,7 @@ from torch import Tensor
 from crgnn.graph.matrices import as_dense
 
 _MOST_ROWS, _ROWS_A_THREAD, _ROWS_A_BLOCK = 100_000, 4096, 512
-_DEPTH, _ROUNDS = 5, 100
+_DEPTH, _ROUNDS, _PATIENCE = 5, 100, 30
 _SETTINGS = {"max_depth": _DEPTH, "feature_fraction_bynode": 0.3, "lambda_l2": 1}
 _SETTINGS |= {"min_data_in_bin": 1, "use_missing": False, "verbose": -1}
 _SETTINGS |= {"deterministic": True, "force_col_wise": True}  # One seed gives the same trees.
@@ -34,10 +34,14 @@ class BoostedTrees(NamedTuple):
         targets: np.ndarray,
         objective: str,
         seed: int,
+        check: tuple[np.ndarray, np.ndarray] | None = None,
         rounds: int = _ROUNDS,
         **others: Any,
     ) -> Self:
-        """An output for each column of `targets`, by one of LightGBM's objectives and settings."""
+        """An output for each column of `targets`, by one of LightGBM's objectives and settings.
+
+        Given an x and targets to `check`, boosting stops at the round that suits those best.
+        """
         import lightgbm
 
         rows = np.random.default_rng(seed).permutation(len(x))[:_MOST_ROWS]
@@ -58,10 +62,17 @@ class BoostedTrees(NamedTuple):
             return len(nodes) - 1
 
         roots, empty = [], add({})
-        for target in map(np.array, targets[rows].T):
-            trees = lightgbm.train(settings, data.set_label(target), rounds).dump_model()
-            own = [add(tree["tree_structure"]) for tree in trees["tree_info"]]
-            roots.append(own + [empty] * (rounds - len(own)))  # It stops if no split helps.
+        for at, target in enumerate(map(np.array, targets[rows].T)):
+            stopping: dict[str, Any] = {}
+            if check:
+                held = lightgbm.Dataset(_filled(check[0]), np.array(check[1][:, at]), data)
+                stop = lightgbm.early_stopping(_PATIENCE, verbose=False)
+                stopping = {"valid_sets": [held], "callbacks": [stop]}
+            booster = lightgbm.train(settings, data.set_label(target), rounds, **stopping)
+            roots.append(
+                [add(tree["tree_structure"]) for tree in booster.dump_model()["tree_info"]]
+            )
+        roots = [own + [empty] * (max(map(len, roots)) - len(own)) for own in roots]
         table = torch.tensor(nodes, dtype=torch.float64).T
         return cls(torch.tensor(roots), table[0].long(), table[1], table[3:].long(), table[2])
 

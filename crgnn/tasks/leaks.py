@@ -68,6 +68,11 @@ def check_by_id(made_from: list[Origin | None], ids: Any, sets: sp.csr_array) ->
     return list(dict.fromkeys(checker.labels(made_from, np.arange(len(ids)), sets, False)))
 
 
+def admitted_or_refused(graph: Graph, columns: list[str]) -> list[str]:
+    """As `check`, for node columns that are known to give the labels away."""
+    return list(_Checker(graph, None).verdict([("column", name) for name in columns], []))
+
+
 def _without_edges(count: int) -> Graph:
     return Graph(np.empty((2, 0), int), num_nodes=count)
 
@@ -162,6 +167,10 @@ class _Checker:
         in_vectors += [leak for leak in in_graph if made_from and _went_into(made_from[0], *leak)]
         if made_from and not reads_columns:
             in_graph = [leak for leak in in_graph if leak in in_vectors or leak[0] == "relation"]
+        yield from self.verdict(in_graph, in_vectors)
+
+    def verdict(self, in_graph: list[Any], in_vectors: list[Any]) -> Iterator[str]:
+        graph = self._graph
         found, named = dict.fromkeys(in_graph + in_vectors), self._named_features()
         admitted = [name for kind, name in found if (kind, folded(name)) in named]
         if refused := [own for own in found if (own[0], folded(own[1])) not in named]:

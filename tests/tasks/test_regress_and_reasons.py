@@ -147,3 +147,9 @@ def test_a_rare_class_gets_its_cause_a_curve_and_its_likeliest_nodes(tmp_path):
 def test_undated_labels_on_timed_edges_are_no_forecast():
     graph = crgnn.load(EDGES.assign(day=range(len(EDGES))), time_column="day", labels=GROUP)
     assert any("no forecast" in line for line in classify(NOISE, graph, vectors_only=True).caveats)
+
+
+def test_the_label_in_another_unit_is_refused():
+    table = TABLE.assign(price=PRICE, log_euros=np.log(0.9 * PRICE))
+    with pytest.raises(ValueError, match="can be read from the column 'log_euros'"):
+        regress(NOISE, crgnn.load(EDGES, table, label_column="price"))

@@ -16,7 +16,7 @@ from crgnn.ingest.guesses.headers import Columns, describe, nodes_have_header, o
 from crgnn.ingest.sources import NodeSource, Source, Sources, ids_of
 from crgnn.tables import column_names as names
 from crgnn.tables import ids
-from crgnn.tables.table import TEXT, Table, folded
+from crgnn.tables.table import TEXT, Column, Table, folded
 from crgnn.wording import ONE_TYPE, counted, option, quoted
 
 _SAMPLED_IDS, _COMPARED_ROWS = 1_000, 1 << 16
@@ -83,6 +83,8 @@ def infer_keyed(source: Source[Any], flag: str, references: Columns, notes: list
     settle_header(source, flag, guess)
     if not len(table := source.rows):
         raise ValueError(f"{table.source} has a header and no rows")
+    if section.id_column is None and section.label_time_column and flag == "labels_header":
+        section.id_column = _find_ids_of_dated_rows(source, references)
     at = (
         _find_ids(table, references) if section.id_column is None else table.find(section.id_column)
     )
@@ -158,6 +160,17 @@ def _find_ids(table: Table, references: Columns) -> int:
     others = (at for at, name in enumerate(header) if at and names.is_id_name(name))
     least = max(first, 1) if counter else first + 1
     return next((at for at in others if _count_known(table, at, references) >= least), 0)
+
+
+def _find_ids_of_dated_rows(source: Source[Any], references: Columns) -> Column | None:
+    """Many rows share a node, so their numbers are no ids, however many of those they match."""
+    table, section = source.rows, source.section
+    named = [table.find(column) for column in section.named_columns()]
+    others = [at for at in range(len(table.columns)) if at not in named]
+    if table.header and names.is_row_number_name(table.header[0]) and len(table.columns) > 3:
+        others = [at for at in others if at]
+    others.sort(key=lambda at: not names.is_id_name(table.names[at]))
+    return next((table.reference(at) for at in others if _count_known(table, at, references)), None)
 
 
 def _drop_repeats(source: NodeSource, notes: list[str]) -> None:

@@ -3,8 +3,10 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from functools import partial
+from typing import Any
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from crgnn.features.kinds import USED_KINDS, Kind
@@ -18,7 +20,7 @@ from crgnn.ingest.sources import NodeSource, Source, ids_of
 from crgnn.tables.column_names import is_label_name, is_plain_label_name
 from crgnn.tables.databases.database import DatabaseTable
 from crgnn.tables.lists import find_spread, vector_name
-from crgnn.tables.table import TEXT, Column, Table, folded
+from crgnn.tables.table import TEXT, Column, Table, folded, repeated
 from crgnn.wording import listed, option, quoted
 
 _FEWEST_NUMBERS_BEFORE_A_LABEL = 5
@@ -66,7 +68,7 @@ def infer(source: NodeSource, find_references: Callable[[], Columns], notes: lis
     reserved = {
         *keys,
         *id_columns.id_like_columns(source),
-        *(() if section.time_column is None else [table.find(section.time_column)]),
+        *(table.find(c) for c in (section.time_column, section.label_time_column) if c is not None),
         *(source.numbered.marks if source.numbered else ()),
     }
     kinds, label, left_out = _roles(source, named, reserved)
@@ -80,7 +82,7 @@ def infer(source: NodeSource, find_references: Callable[[], Columns], notes: lis
     section.columns = _by_name(table, unused | {at: k.name.lower() for at, k in kinds.items()})
     parsers = {at: _FORMATS[kind] for at, kind in kinds.items() if kind in _FORMATS}
     parsers |= {} if label is None or section.classes else {label: cell_formats.of_labels}
-    cell_formats.infer(source, parsers | guesses)
+    cell_formats.infer(source, parsers | guesses | _of_label_times(source))
     for at in keys if label is None or section.classes else [*keys, label]:
         missing_values.infer(source, at, is_label=at == label)
 
@@ -200,20 +202,46 @@ def _by_name(table: Table, words: dict[int, str]) -> dict[str, str]:
 def _infer_label_table(source: Source[LabelSection], known: Columns, notes: list[str]) -> None:
     id_columns.infer_keyed(source, "labels_header", known, notes)
     table, section = source.rows, source.section
+    times = _of_label_times(source)
     if section.label_column is None:
-        found = [
-            at for at in range(len(table.columns)) if at not in id_columns.id_like_columns(source)
-        ]
-        found = [at for at in found if pc.any(pc.not_equal(table.text(at), "")).as_py()]
+        others = {*range(len(table.columns))} - {*id_columns.id_like_columns(source), *times}
+        if times and not others:  # Every row is one to predict.
+            table = source.table = table.with_columns(
+                ["label"], [repeated(pa.scalar("", TEXT), len(table))]
+            )
+            others = {len(table.columns) - 1}
+        found = [at for at in sorted(others) if pc.any(pc.not_equal(table.text(at), "")).as_py()]
+        found = found or sorted(others) * bool(times)
         found = [at for at in found if is_label_name(table.names[at], table.names)] or found
         if len(found) != 1:
             raise ValueError(
                 f"{table.source} has the columns {listed(table.names)}: name the one with the "
                 f"labels with {option('label_column')}"
+                + f", or one of dates with {option('label_time_column')}"
+                * (not times)
             )
         section.label_column = table.reference(found[0])
-    cell_formats.infer(source, {labels.column_of(source): cell_formats.of_labels})
+        if not times:
+            _refuse_unnamed_dates(source, others - {*found})
+    cell_formats.infer(source, {labels.column_of(source): cell_formats.of_labels} | times)
     missing_values.infer(source, labels.column_of(source), is_label=True)
+
+
+def _refuse_unnamed_dates(source: Source[LabelSection], columns: set[int]) -> None:
+    """A node's labels of several dates would be taken for several labels at once."""
+    table = source.rows
+    dated = [at for at in sorted(columns) if kind_of(table, at, wanted=False) is Kind.DATE]
+    if dated and len(ids_of(source).unique()) < len(table):
+        raise ValueError(
+            f"{table.source} has dates, and several rows of a node: pass "
+            f"{option('label_time_column', table.names[dated[0]])}, or "
+            f"{option('label_column', source.section.label_column)} if all its labels hold at once"
+        )
+
+
+def _of_label_times(source: Source[Any]) -> dict[int, cell_formats.Guess]:
+    column = source.section.label_time_column
+    return {} if column is None else {source.rows.find(column): cell_formats.of_times}
 
 
 def _copies_of_labels(source: NodeSource, kinds: dict[int, Kind]) -> set[int]:

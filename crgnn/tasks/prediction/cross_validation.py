@@ -22,7 +22,7 @@ NEGLIGIBLE = 0.01
 _CS = (0.1, 1, 10, 100, 1000)
 _FOLDS, _ENOUGH_HELD_OUT = 5, 1000
 _WORTHWHILE = 0.99  # Weaker penalties are slow to fit, so one must lower the loss by this much.
-_CAUTION = 2.0  # In nats: a few held-out rows must not pull the weights far from their start.
+CAUTION = 2.0  # In nats: a few held-out rows must not pull the weights far from their start.
 _BASELINES = {
     "the vectors alone": [VECTORS],
     "labels passed along the edges": PROPAGATION,
@@ -66,9 +66,17 @@ class HeldOut(NamedTuple):
 
 
 def mixing_weights(
-    logits: Tensor, y: Tensor, target: Target, start: np.ndarray, usable: np.ndarray
+    logits: Tensor,
+    y: Tensor,
+    target: Target,
+    start: np.ndarray,
+    usable: np.ndarray,
+    caution: float = CAUTION,
 ) -> Tensor:
-    """Of methods × rows × outputs. The others include the first, the prior, whose may be < 0."""
+    """Of methods × rows × outputs. The weight of one that is not usable stays at its start.
+
+    The others include the first, which is the prior, so its weight may be negative.
+    """
     unit = 1.0
     if target is Target.NUMBER:  # Errors are in nats once they are divided by their variance.
         unit = max((logits[usable] - y).square().mean(dim=(1, 2)).min().item(), 1e-6)
@@ -77,9 +85,9 @@ def mixing_weights(
         mixed, away = torch.tensordot(y.new_tensor(weights), logits, dims=1), weights - start
         loss, errors = target.loss(mixed, y)
         gradient = (logits.flatten(1) @ errors.ravel()).numpy() / unit
-        return loss.item() / unit + _CAUTION * away @ away, gradient + 2 * _CAUTION * away
+        return loss.item() / unit + caution * away @ away, gradient + 2 * caution * away
 
-    bounds = [(None, None), *((0, None if is_usable else 0) for is_usable in usable[1:])]
+    bounds = [(0 if at else None, None) if usable[at] else (w, w) for at, w in enumerate(start)]
     found = minimize(loss_and_gradient, start, jac=True, bounds=bounds, options={"maxiter": 40})
     return y.new_tensor(found.x)
 

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from crgnn.features.node_table import encoder_of
+from crgnn.features.row_summaries import RowSummaries
 from crgnn.graph import Graph, chosen_nodes
 from crgnn.graph.matrices import as_dense
 from crgnn.io.model_file import as_json, tensors_under
@@ -33,12 +34,12 @@ from crgnn.tasks.prediction.label_propagation import LabelPropagation
 from crgnn.tasks.prediction.linear_model import LinearModel
 from crgnn.tasks.prediction.reasons import Feature, explained_outputs, features_of, reasons
 from crgnn.tasks.prediction.targets import Scale, Target, dense_labels
-from crgnn.tasks.prediction.tree_columns import TreeColumns, fullest, rows_of_type
+from crgnn.tasks.prediction.tree_columns import TreeColumns, fullest, rows_of_type, summary_features
 from crgnn.tasks.task_nodes import TaskNodes, task_inputs
 
 _MOST_CLASSES, _FEWEST_LABELS = 12, 30  # Trees take part within these limits.
 _TRACED_COLUMNS, _TRACED_ROWS = 1000, 20_000
-_NEIGHBOURS, _SIMILAR = "labelled neighbours", "similar nodes in the graph"
+_NEIGHBOURS, SIMILAR = "labelled neighbours", "similar nodes in the graph"
 
 _log = logging.getLogger(__name__)
 
@@ -130,27 +131,21 @@ class Mixture:
             target, target.means(self.logits(inputs)), np.ravel(self.labels.mean(axis=0))
         )
 
-        def own(logits: Tensor) -> np.ndarray:
-            """Against the other classes, if they exclude each other."""
-            if target is Target.CLASS:
-                logits = (logits - logits.mean(dim=1, keepdim=True)) / (1 - 1 / logits.shape[1])
-            return logits.numpy()
-
         def chosen(logits: Tensor) -> np.ndarray:
-            return np.take_along_axis(own(logits), outputs[:, None], axis=1)[:, 0]
+            return np.take_along_axis(target.contrasts(logits), outputs[:, None], axis=1)[:, 0]
 
         by_vectors = (inputs.by_vectors - inputs.by_vectors.mean(dim=0)) * weights[VECTORS]
         votes = zip(weights[PROPAGATION], self._votes(inputs), strict=False)
         by_votes = chosen(sum(((v - self._prior) * w for w, v in votes), 0 * by_vectors))
-        x, features, slopes = _traced(graph, self.type, by_vectors)
-        centre, by_output, untraced = np.ravel(x.mean(axis=0)), own(slopes).T, chosen(by_vectors)
+        traced, untraced = _Traced(graph, self.type, by_vectors), chosen(by_vectors)
+        features, slopes = [*traced.features], target.contrasts(traced.slopes).T
         raw = self.columns.of(graph, self.type) if graph and self.columns else None
         features += self.columns.features if self.columns and graph else []
-        features += [Feature(name, name, "note") for name in (_NEIGHBOURS, _SIMILAR)]
+        features += [Feature(name, name, "note") for name in (_NEIGHBOURS, SIMILAR)]
 
         def block(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-            values = [as_dense(x[rows])]
-            effects = [(values[0] - centre) * by_output[outputs[rows]]]
+            shown, centred = traced.at(rows)
+            values, effects = [shown], [centred * slopes[outputs[rows]]]
             if raw is not None and self.trees:
                 values.append(raw[rows])
                 by_trees = target.tree_effects(self.trees, raw[rows], outputs[rows])
@@ -219,18 +214,38 @@ def _agreement(logits: Tensor, labels: sp.csr_array, target: Target) -> float:
     return float(np.mean(labels[np.arange(len(logits)), logits.numpy().argmax(axis=1)]))
 
 
-def _traced(
-    graph: Graph | None, type_name: str | None, logits: Tensor
-) -> tuple[Any, list[Feature], Tensor]:
-    """The nodes' fullest features, and their slopes in a ridge regression for the logits."""
-    if not graph or (data := graph.node_data.of(type_name)).features is None:
-        return np.zeros((len(logits), 0)), [], logits[:0]
-    columns = fullest(data.features, _TRACED_COLUMNS)
-    x = rows_of_type(data.features[:, columns], graph, type_name)
-    rows = slice(None, None, 1 + len(logits) // _TRACED_ROWS)
-    sample = as_dense(x[rows]).astype(float)
-    sample -= sample.mean(axis=0)
-    gram = sample.T @ sample
-    gram += np.diag(np.diag(gram) * len(columns) / len(sample) + 1e-9)
-    slopes = np.linalg.solve(gram, sample.T @ logits[rows].numpy())
-    return x, features_of(encoder_of(data), columns), torch.from_numpy(slopes)
+class _Traced:
+    """A ridge regression for the vectors' logits, on the columns and rows that went into them."""
+
+    def __init__(self, graph: Graph | None, type_name: str | None, logits: Tensor) -> None:
+        self._x = self._summaries = np.zeros((len(logits), 0))
+        self.features: list[Feature] = []
+        if graph and (data := graph.node_data.of(type_name)).features is not None:
+            columns = fullest(data.features, _TRACED_COLUMNS)
+            self._x = rows_of_type(data.features[:, columns], graph, type_name)
+            self.features += features_of(encoder_of(data), columns)
+        if graph and (summaries := RowSummaries.fit(graph, type_name)):
+            self._summaries = summaries.at(graph, chosen_nodes(graph, type_name))
+            self.features += summary_features(summaries)
+        rows = np.arange(0, len(logits), 1 + len(logits) // _TRACED_ROWS)
+        self._ranked = np.sort(self._summaries[rows], axis=0).T
+        sample = self._inputs(rows)
+        self._centre = sample.mean(axis=0)
+        sample -= self._centre
+        gram = sample.T @ sample
+        gram += np.diag(np.diag(gram) * len(gram) / len(sample) + 1e-9)
+        self.slopes = torch.from_numpy(np.linalg.solve(gram, sample.T @ logits[rows].numpy()))
+
+    def at(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The values to show, and the centred inputs."""
+        return np.c_[as_dense(self._x[rows]), self._summaries[rows]], self._inputs(
+            rows
+        ) - self._centre
+
+    def _inputs(self, rows: np.ndarray) -> np.ndarray:
+        """Summaries have long tails, so their ranks stand for them."""
+        ranks = [
+            own.searchsorted(c)
+            for own, c in zip(self._ranked, self._summaries[rows].T, strict=True)
+        ]
+        return np.column_stack([as_dense(self._x[rows]), *ranks]).astype(float)

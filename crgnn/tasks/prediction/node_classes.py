@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from crgnn.graph import Graph
 from crgnn.ingest.labels import Labels
 from crgnn.runtime.memory import require_memory
 from crgnn.runtime.progress import lasting
@@ -118,6 +119,7 @@ def classify(
     Raises:
         ValueError: if a column gives the labels away, or the vectors are of another graph.
     """
+    refuse_dates(labels, "forecast_classes")
     z, nodes = task_inputs(z, labels, type, reads_columns=not vectors_only)
     z, found = nodes.rows(z), check_classes(nodes.labels, as_classes)
     require_memory("classifying", 32 * z.shape[0] * len(found.classes), "merge classes")
@@ -183,6 +185,11 @@ def no_labels() -> ValueError:
         f"there are no labels: pass {option('labels')}, or name a column of the node table "
         f"with {option('label_column')}"
     )
+
+
+def refuse_dates(labels: Any, other: str) -> None:
+    if isinstance(labels, Graph) and labels.label_rows is not None:
+        raise ValueError(f"the labels have dates, and z may have seen later rows: use {other}")
 
 
 def undated_caveats(nodes: TaskNodes) -> list[str]:

@@ -12,7 +12,8 @@ from crgnn.runtime.progress import lasting
 from crgnn.tasks.prediction.cross_validation import Folds, HeldOut
 from crgnn.tasks.prediction.intervals import Intervals
 from crgnn.tasks.prediction.mixture import Mixture
-from crgnn.tasks.prediction.node_classes import no_labels, undated_caveats
+from crgnn.tasks.prediction.node_classes import no_labels, refuse_dates, undated_caveats
+from crgnn.tasks.prediction.number_leaks import check_numbers
 from crgnn.tasks.prediction.regressor import Regressor
 from crgnn.tasks.prediction.targets import Scale, Target
 from crgnn.tasks.task_nodes import TaskNodes, task_inputs
@@ -87,8 +88,10 @@ def regress(
     Raises:
         ValueError: if a column gives the labels away, or the vectors are of another graph.
     """
+    refuse_dates(labels, "forecast_values")
     z, nodes = task_inputs(z, labels, type, reads_columns=not vectors_only)
     z, values, rng = nodes.rows(z), check_values(nodes), np.random.default_rng(random_state)
+    caveats = check_numbers(nodes.graph, type, values) if nodes.graph else []
     folds = Folds.of(~np.isnan(values), np.zeros(len(values), int), nodes.split, rng)
     scale, seed = Scale.of(values[folds.known]), int(rng.integers(2**31))
     with lasting("regressing"):
@@ -103,7 +106,7 @@ def regress(
         found["high"],
         **value_scores(held, values, scale),
         regressor=Regressor(mixture, scale, intervals),
-        caveats=nodes.caveats + undated_caveats(nodes),
+        caveats=[*dict.fromkeys(nodes.caveats + caveats), *undated_caveats(nodes)],
         nodes=nodes,
         explain=partial(mixture.reasons, inputs, scale),
     )

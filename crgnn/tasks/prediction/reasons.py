@@ -25,6 +25,13 @@ class Feature(NamedTuple):
     centre: float = 0.0
     scale: float = 1.0
 
+    def among(self, nodes: str) -> "Feature":
+        """Its mean over some other nodes."""
+        own = self._replace(source=f"{self.source} of {nodes}", text=f"{nodes}: {self.text}")
+        if self.form == "flag":
+            return own._replace(text=f"the share of {nodes} whose {self.text}", form="share")
+        return own
+
     def phrase(self, value: float) -> str:
         if self.form in ("flag", "note"):
             return self.text if value > 0 or self.form == "note" else self.absent
@@ -35,12 +42,14 @@ class Feature(NamedTuple):
         value *= abs(value) >= 1e-6 * abs(self.centre)
         if self.form == "date":
             return f"{self.text} is {np.datetime64(round(value / 86400), 'D')}"
+        if self.form == "days":
+            return f"{self.text} is {in_words(value / 86400)} days"
         words = f"{value:.0%}" if self.form == "share" else in_words(value)
         return f"{self.text} is {words}"
 
 
 def in_words(value: float) -> str:
-    return f"{value:.0f}" if 100 <= abs(value) < 1e15 else f"{value:.3g}"
+    return f"{float(f'{value:.6g}'):.0f}" if 100 <= abs(value) < 1e15 else f"{value:.3g}"
 
 
 def features_of(encoder: TableEncoder | None, columns: Sequence[int]) -> list[Feature]:

@@ -1,6 +1,6 @@
 """What is predicted. Every method gives logits, which for a number are the number itself."""
 
-from enum import Enum
+from enum import StrEnum
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -14,7 +14,7 @@ from crgnn.tasks.boosted_trees import BoostedTrees
 _TINY = 1e-6
 
 
-class Target(Enum):
+class Target(StrEnum):
     """y has a row for each example: 0 or 1 for each class, or one standardised number."""
 
     CLASS = "class"
@@ -47,11 +47,20 @@ class Target(Enum):
             return logits.numpy()
         return (logits.sigmoid() if self is Target.MULTILABEL else logits.softmax(dim=1)).numpy()
 
-    def trees(self, x: np.ndarray, y: np.ndarray, seed: int, **settings: Any) -> BoostedTrees:
+    def contrasts(self, logits: Tensor) -> np.ndarray:
+        """Each against the others' mean, if the classes exclude each other."""
+        if self is Target.CLASS:
+            logits = (logits - logits.mean(dim=1, keepdim=True)) / (1 - 1 / logits.shape[1])
+        return logits.numpy()
+
+    def trees(
+        self, x: np.ndarray, y: np.ndarray, seed: int, check: Any = None, **settings: Any
+    ) -> BoostedTrees:
         """Each class has its own, except that two exclusive classes share theirs."""
-        y = y[:, 1:] if self is Target.CLASS and y.shape[1] == 2 else y
+        own = slice(int(self is Target.CLASS and y.shape[1] == 2), None)
+        check = check and (check[0], check[1][:, own])
         objective = "regression" if self is Target.NUMBER else "binary"
-        return BoostedTrees.fit(x, y, objective, seed, **settings)
+        return BoostedTrees.fit(x, y[:, own], objective, seed, check, **settings)
 
     def tree_logits(self, trees: BoostedTrees, x: Any) -> Tensor:
         sums = trees.predict(x)

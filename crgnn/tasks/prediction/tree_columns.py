@@ -61,24 +61,25 @@ def summary_features(rows: RowSummaries | None) -> list[Feature]:
     if rows is None:
         return []
     found = []
-    for (own, summary), source, name in zip(rows.summaries, rows.sources, rows.names, strict=True):
+    for (own, summary), source in zip(rows.summaries, rows.sources, strict=True):
+        name = own.name_of(summary._replace(decay=0)) + " lately" * bool(summary.decay)
         feature, value = Feature(source, name), own.value_of(summary)
         is_spread = summary.statistic in ("since_first", "since_last", "time_std", "std")
         if is_spread and (value.is_date if value else own.has_dates):
-            feature = feature._replace(text=f"{name}, in days,", scale=1 / 86_400)
+            feature = feature._replace(form="days")
         elif value and (value.is_date or value.category is not None):
             feature = feature._replace(form="date" if value.is_date else "share")
         found.append(feature)
     return found
 
 
-def fullest(x: Any, most: int = _MOST_COLUMNS) -> list[int]:
+def fullest(x: Any, most: int = _MOST_COLUMNS, least: float = _LEAST_FILLED) -> list[int]:
     """All the columns of a narrow matrix. Of a wide one, those with the most non-zero values."""
     if x.shape[1] <= most:
         return list(range(x.shape[1]))
     filled = _filled(x)
     first = np.argsort(-filled, kind="stable")[:most]
-    return np.sort(first[filled[first] >= _LEAST_FILLED]).tolist()
+    return np.sort(first[filled[first] >= least]).tolist()
 
 
 def _filled(x: np.ndarray | sp.csr_array) -> np.ndarray:

@@ -57,7 +57,8 @@ def write_report(
         path: The file to write.
         graph: The graph that was embedded.
         embedder: The fitted embedder. It may be None if `vectors` are given, and the page then has
-            no training curves and no untrained encoder.
+            no training curves and no untrained encoder. Without either, as for a forecast, it has
+            only the scores.
         vectors: A row for each of the graph's nodes, whatever the `type`. By default the embedder
             computes them again.
         title: The page's heading.
@@ -73,26 +74,31 @@ def write_report(
         Nothing. The file is written whole or not at all.
     """
     check_outputs([Path(path)], graph.inputs)
-    if vectors is None:
-        if embedder is None:
-            raise TypeError("a report needs a fitted embedder, or vectors=...")
+    if vectors is None and embedder is not None:
         vectors = embedder.transform(graph)
+    if vectors is None and classification is None and regression is None:
+        raise TypeError("a report needs a task's result, a fitted embedder, or vectors=...")
     if regression is not None:  # Its labels are no classes to colour by, or to probe for.
         graph = without_labels(graph)
-    (z, nodes), rng = task_inputs(vectors, graph, type, False), np.random.default_rng(random_state)
+    rng = np.random.default_rng(random_state)
     with lasting("writing the report"):
         sections = [
-            f"<p>{z.shape[0]:,} vectors of width {z.shape[1]}{_origin(embedder)}.</p>",
             *(f"<h2>{escape(n)}</h2>{score_table(rows)}" for n, rows in (tables or {}).items()),
             "" if classification is None else classification_section(classification),
             "" if regression is None else regression_section(regression),
-            _map(graph, nodes, z, clusters, rng),
-            "" if clusters is None else _clusters(nodes, z, clusters),
-            comparison_section(graph, type, embedder, z, origins_of(vectors), rng),
-            "" if embedder is None else _training(embedder),
-            "<h2>What was read</h2><ul>",
-            *(f"<li>{escape(line)}</li>" for line in graph.summary.splitlines()),
         ]
+        if vectors is not None:
+            z, nodes = task_inputs(vectors, graph, type, False)
+            sections = [
+                f"<p>{z.shape[0]:,} vectors of width {z.shape[1]}{_origin(embedder)}.</p>",
+                *sections,
+                _map(graph, nodes, z, clusters, rng),
+                "" if clusters is None else _clusters(nodes, z, clusters),
+                comparison_section(graph, type, embedder, z, origins_of(vectors), rng),
+                "" if embedder is None else _training(embedder),
+            ]
+        sections.append("<h2>What was read</h2><ul>")
+        sections += (f"<li>{escape(line)}</li>" for line in graph.summary.splitlines())
     if embedder is not None and embedder.structural_:
         sections.append("<li>the model made its features from the edges</li>")
     template = Template(resources.files(__package__).joinpath("page.html").read_text("utf-8"))

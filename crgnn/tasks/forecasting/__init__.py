@@ -1,0 +1,1 @@
+"""Predictions for dated rows, each from what was known at its date."""
