@@ -15,7 +15,8 @@ _BYTES_AN_ENTRY = 100
 _PATIENCE = 2
 _BROAD_RESOLUTION = 0.5
 # Small communities form broad ones if their own graph has this much more modularity than chance.
-_FEWEST_TO_MERGE, _EXCESS_MODULARITY = 40, 0.08
+_FEWEST_TO_MERGE, _EXCESS_MODULARITY = 40, 0.14
+_REWIRINGS = 5
 
 
 def find_communities(
@@ -57,7 +58,7 @@ def _by_map_equation(edges: sp.csr_array, seed: int) -> tuple[np.ndarray, float]
 def _form_broad_groups(edges: sp.csr_array, numbers: np.ndarray, seed: int) -> bool:
     """Whether the communities are pieces of larger ones, and not joined to each other at random.
 
-    Any sparse graph has some modularity, so theirs is compared with a rewired copy's.
+    Any sparse graph has some modularity, so theirs is compared with that of rewired copies.
     """
     count, entries = numbers.max() + 1, edges.tocoo()
 
@@ -69,8 +70,10 @@ def _form_broad_groups(edges: sp.csr_array, numbers: np.ndarray, seed: int) -> b
     links = joined(numbers[entries.row], numbers[entries.col])
     if np.count_nonzero(np.diff(links.indptr)) < _FEWEST_TO_MERGE:
         return False
-    rewired = joined(*np.random.default_rng(seed).permutation(links.indices).reshape(2, -1))
-    return _modularity(links, seed) - _modularity(rewired, seed) > _EXCESS_MODULARITY
+    rng = np.random.default_rng(seed)
+    rewired = (joined(*rng.permutation(links.indices).reshape(2, -1)) for _ in range(_REWIRINGS))
+    by_chance = sum(_modularity(own, seed) for own in rewired) / _REWIRINGS
+    return _modularity(links, seed) - by_chance > _EXCESS_MODULARITY
 
 
 def _modularity(edges: sp.csr_array, seed: int) -> float:

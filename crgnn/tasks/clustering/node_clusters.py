@@ -28,7 +28,7 @@ _RESTARTS = 10
 _FINE_K, _FEWEST_IN_FINE = 200, 5
 # The silhouette of that many clusters, as a share of the best candidate's, from which communities
 # are chosen. They see features only through the weights, so a graph with features needs more.
-_FINE_SHARE, _FINE_SHARE_WITH_FEATURES = 0.5, 1.1
+_FINE_SHARE, _FINE_SHARE_WITH_FEATURES = 0.5, 1.6
 _MOST_AMI_TERMS = 10**8
 
 
