@@ -1,5 +1,6 @@
 import json
 import pickle
+import warnings
 
 import numpy as np
 import pytest
@@ -42,6 +43,8 @@ def test_small_communities_that_form_groups_become_broad_ones():
     broad = cluster(z, graph := crgnn.Graph(np.hstack([cliques, within_topics]), labels=topic))
     assert (broad.method, broad.k, broad.accuracy) == ("broad", 4, 1)
     assert cluster(z, graph, method="communities").k > 60
+    with warnings.catch_warnings(action="ignore"):  # Of the limit on k.
+        assert cluster(z, crgnn.Graph(graph.edge_index, z)).method == "kmeans"
     at_random = crgnn.Graph(np.hstack([cliques, rng.integers(600, size=(2, 900))]))
     assert cluster(z, at_random).method == "communities"
 

@@ -28,7 +28,7 @@ _RESTARTS = 10
 _FINE_K, _FEWEST_IN_FINE = 200, 5
 # The silhouette of that many clusters, as a share of the best candidate's, from which communities
 # are chosen. They see features only through the weights, so a graph with features needs more.
-_FINE_SHARE, _FINE_SHARE_WITH_FEATURES = 0.5, 1.6
+_FINE_SHARE, _FINE_SHARE_WITH_FEATURES = 0.5, 1.15
 _MOST_AMI_TERMS = 10**8
 
 
@@ -124,19 +124,23 @@ def cluster(
     method, at_limit = check_method(method, k, resolution, len(z)), False
     require_memory("clustering", 2 * z.nbytes)
     with lasting("clustering"):
+        has_features, are_many = bool(nodes.graph and nodes.graph.num_features), method != "kmeans"
         if k is None and method in ("auto", "kmeans"):
-            k = _choose_k(z, nodes, method == "auto", random_state)
+            k, are_many = _choose_k(z, nodes, method == "auto", random_state)
             at_limit = k == _CANDIDATES[-1]
-        if k is not None:
-            method, k = "kmeans", operator.index(k)
-            clusters = KMeans(k, n_init=_RESTARTS, random_state=random_state).fit_predict(z)
-        elif nodes.graph:
+        if are_many:
+            if not nodes.graph:
+                raise TypeError("communities need the graph in place of the labels")
             how = method, resolution, random_state
-            numbers, method, resolution = find_communities(whole, nodes.graph, *how)
+            numbers, taken, resolution = find_communities(whole, nodes.graph, *how)
+            # k-means finds broad groups better, where it has features to go by.
+            method = "kmeans" if (method, taken) == ("auto", "broad") and has_features else taken
+        if are_many and method != "kmeans":
             present, clusters = np.unique(nodes.rows(numbers), return_inverse=True)
-            k = len(present)
+            k, at_limit = len(present), False
         else:
-            raise TypeError("communities need the graph in place of the labels")
+            method, k, resolution = "kmeans", operator.index(k or 1), None
+            clusters = KMeans(k, n_init=_RESTARTS, random_state=random_state).fit_predict(z)
     if at_limit:
         advice = f"pass a larger {option('k')}, or {option('method', 'communities')}"
         message = f"the choice of k stopped at its limit of {k}, and there may be more clusters"
@@ -168,8 +172,10 @@ def check_method(method: str, k: int | None, resolution: float | None, num_nodes
     return name if k is None else "kmeans"
 
 
-def _choose_k(z: np.ndarray, nodes: TaskNodes, auto: bool, random_state: int | None) -> int | None:
-    """By the silhouette of a sample. With `auto`, None says that communities suit the graph."""
+def _choose_k(
+    z: np.ndarray, nodes: TaskNodes, auto: bool, random_state: int | None
+) -> tuple[int, bool]:
+    """By the silhouette of a sample. With `auto`, also whether there are many small groups."""
     z = z[np.random.default_rng(random_state).permutation(len(z))[:_SAMPLED_NODES]]
     distinct, distances = len(np.unique(z, axis=0)), metrics.pairwise_distances(z)
 
@@ -183,10 +189,10 @@ def _choose_k(z: np.ndarray, nodes: TaskNodes, auto: bool, random_state: int | N
     k, best = max(tried, key=operator.itemgetter(1), default=(1, -1))
     many, graph = min(_FINE_K, distinct // _FEWEST_IN_FINE), nodes.graph
     if not auto or not graph or many <= _CANDIDATES[-1]:
-        return k
+        return k, False
     has_edges = np.median(nodes.rows(np.diff(graph.topology.undirected.indptr))) > 0
     share = _FINE_SHARE_WITH_FEATURES if graph.num_features else _FINE_SHARE
-    return None if has_edges and silhouette(many, starts=1) >= share * best else k
+    return k, bool(has_edges and silhouette(many, starts=1) >= share * best)
 
 
 def _scores(clusters: np.ndarray, labels: np.ndarray) -> dict[str, Any]:
