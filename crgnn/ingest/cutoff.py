@@ -13,7 +13,7 @@ from crgnn.ingest.sources import EdgeSource, NodeSource, Source, ids_of
 from crgnn.tables.dates import UNIX_TIMES
 from crgnn.tables.ids import id_cells, places_in
 from crgnn.tables.numbers import is_number
-from crgnn.tables.table import taken
+from crgnn.tables.table import Table, taken
 from crgnn.wording import counted, option
 
 
@@ -30,6 +30,17 @@ def drop_later_rows(source: Source[Any], as_of: Moment, notes: list[str]) -> Non
         source.later_ids = taken(ids_of(source), rows)
     notes.append(f"as of {moment}: left out {counted(len(rows), 'later row')} of {table.source}")
     source.table = table.without(rows)
+
+
+def rows_after(source: Source[Any], time: float | None) -> np.ndarray:
+    if time is None or source.table is None or edge_values.time_column(source) is None:
+        return np.empty(0, int)
+    return np.flatnonzero(edge_values.read_times(source, source.rows) > time)
+
+
+def judged_column(source: Source[Any], at: int) -> Table:
+    """The cells that a column's kind is guessed from."""
+    return source.rows.only(at).without(rows_after(source, source.judged_until))
 
 
 def drop_edges_to(later_ids: pa.ChunkedArray, edges: EdgeSource, side: int) -> None:

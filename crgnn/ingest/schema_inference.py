@@ -14,7 +14,15 @@ import pyarrow as pa
 
 from crgnn.features.feature_pipeline import FeaturePipeline
 from crgnn.graph.merging import check_rule
-from crgnn.ingest import cutoff, edge_values, file_formats, keywords, saved_choices, schema_file
+from crgnn.ingest import (
+    cutoff,
+    dated_labels,
+    edge_values,
+    file_formats,
+    keywords,
+    saved_choices,
+    schema_file,
+)
 from crgnn.ingest.adapters import whole_graphs
 from crgnn.ingest.adapters.adjacency_lists import advice_on_uneven, read_adjacency_lists
 from crgnn.ingest.adapters.array_files import edge_table_of_arrays
@@ -75,9 +83,18 @@ def infer(
 ) -> Sources:
     """A saved `model` settles what the options leave open, as it was settled for its own graph."""
     fitted, choices = (None, model) if isinstance(model, dict) else (model, model and model.schema)
-    inference = _Inference(source, options, storage, fitted, choices or None)
-    with inference.database or nullcontext():
-        return inference.sources(run)
+
+    def inferred(judged_until: float | None) -> Sources:
+        inference = _Inference(source, options, storage, fitted, choices or None, judged_until)
+        with inference.database or nullcontext():
+            return inference.sources(run)
+
+    sources = inferred(None)
+    # Only now is it known whether some rows are later than those to predict.
+    if storage or model or (time := dated_labels.time_before_later_rows(sources)) is None:
+        return sources
+    del sources
+    return inferred(time)
 
 
 def infer_edges(
@@ -97,7 +114,9 @@ class _Inference:
         storage: Storage | None,
         model: SavedModel | None,
         choices: dict[str, Any] | None,
+        judged_until: float | None = None,
     ) -> None:
+        self._judged_until = judged_until
         self._schema = stated_schema(source, options, choices)
         self._options, self._model, self.database = options, model, self._schema.database
         self._origin = schema_file.origin_of(source) if schema_file.is_schema(source) else ""
@@ -148,6 +167,7 @@ class _Inference:
         if self._model and (flattening := self._model.features.flattening):
             section.types = section.types or flattening.end_types
         source = EdgeSource(section, place, bool(self._origin), is_settled=self._is_settled)
+        source.judged_until = self._judged_until
         source.earlier = saved_choices.of_edges(self._choices, source)
         saved_choices.give_flags_again(source)
         return source
@@ -165,6 +185,7 @@ class _Inference:
         source = NodeSource(
             section, place, bool(self._origin), earlier=earlier, may_guess_label=may_guess
         )
+        source.judged_until = self._judged_until
         source.fitted = self._model.features.rules_for(name) if self._model else None
         saved_choices.give_flags_again(source)
         return source

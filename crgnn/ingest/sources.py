@@ -51,6 +51,7 @@ class Source(Generic[S]):
     pointed: dict[int, str] = field(default_factory=dict)  # The ".0" that id columns had.
     stated: list[str] = field(default_factory=list)  # The keys that were given, not inferred.
     is_settled: bool = False  # By a saved model or a graph, so that no further column gets a use.
+    judged_until: float | None = None  # Later rows have no say in the kinds of its columns.
 
     def __post_init__(self) -> None:
         self.stated = self.stated or [*as_dict(self.section)]

@@ -13,6 +13,7 @@ import crgnn
 from crgnn.tasks import Forecaster, classify, forecast_classes, forecast_values
 from crgnn.tasks.forecasting import learning
 from examples.make_churn import make_churn
+from tests.types.shops import planted_edges
 
 DAYS, PEOPLE = 20, 60
 SHOP = "--labels customers=churn.csv --label-time-column date --dim 8 --epochs 1"
@@ -110,6 +111,24 @@ def test_changing_any_later_row_never_changes_a_prediction():
         *(own.xs(11, level="date") for own in (before, after)), check_exact=True
     )
     assert not np.allclose(*(own.xs(12, level="date")["value"] for own in (before, after)))
+
+
+def test_later_rows_do_not_change_a_columns_kind():
+    log, labels = visits()
+    log["note"] = np.where(log["day"] <= 5, log["shop"], [f"item {at}" for at in log.index])
+    labels = labels.assign(label=labels["label"].mask(labels["day"] >= 5))
+    assert "note" in load(log, labels).edge_rows[0].columns.column_names
+    assert "note" not in load(log, labels.dropna()).edge_rows[0].columns.column_names
+
+
+def test_the_vectors_add_what_only_the_edges_show():
+    rng, nodes = np.random.default_rng(5), np.arange(600)
+    edges = pd.DataFrame(planted_edges(600, 600, 6, rng, 0.95).T, columns=["source", "target"])
+    labels = pd.DataFrame({"id": nodes, "day": nodes // 60, "label": nodes % 3})
+    graph = crgnn.load(edges, labels=labels, label_time_column="day")
+    scores = forecast_classes(graph, crgnn.Embedder(dim=16, epochs=5, random_state=0)).baselines
+    assert scores["with the vectors too"]["accuracy"] > 0.75
+    assert scores["with the second hop too"]["accuracy"] < 0.5
 
 
 def test_the_second_hop_and_the_intervals_serve_later_rows(tmp_path):

@@ -140,7 +140,7 @@ def settle_columns(source: EdgeSource, others: list[int], hint: str, notes: list
 def _guess(source: EdgeSource, at: int, is_kept: bool = False) -> tuple[str, str]:
     """The column's word in the schema, and why it is ignored if it is."""
     table, name = source.rows, source.rows.names[at]
-    kind = kind_of(table, at, wanted=is_kept)
+    kind = kind_of(cutoff.judged_column(source, at), 0, wanted=is_kept)
     if table.header and names.is_plain_label_name(name, table.names) and not is_kept:
         return IGNORE, f"may be labels; {option('keep_edge_columns')} uses them"
     if table.names.count(name) > 1:

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from crgnn.features.kinds import USED_KINDS, Kind
 from crgnn.features.table_encoder import names_read_by, parse_columns
-from crgnn.ingest import labels
+from crgnn.ingest import cutoff, labels
 from crgnn.ingest.guesses import cell_formats, id_columns, missing_values
 from crgnn.ingest.guesses.column_kinds import kind_of
 from crgnn.ingest.guesses.headers import Columns
@@ -129,7 +129,9 @@ def _roles(
             )
     unreserved = set(range(len(table.columns))) - reserved | listed_kinds.keys()
     kinds = {
-        at: forced.get(at) or listed_kinds.get(at) or kind_of(table, at, wanted=at in wanted)
+        at: forced.get(at)
+        or listed_kinds.get(at)
+        or kind_of(cutoff.judged_column(source, at), 0, wanted=at in wanted)
         for at in sorted((wanted if chosen else wanted | unreserved) - {label, *ignored})
     }
     copies = _copies_of_labels(source, kinds)
