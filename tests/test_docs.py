@@ -52,7 +52,7 @@ def test_a_guide_runs_from_top_to_bottom(guide, run):
         for line in example.replace("\\\n", " ").splitlines():
             program, arguments = line.split(maxsplit=1)
             if program == "python":
-                runpy.run_path(str(ROOT / arguments))
+                runpy.run_path(str(ROOT / arguments), run_name="__main__")
             else:
                 assert program == "crgnn"
                 status, _, errors = run(arguments)

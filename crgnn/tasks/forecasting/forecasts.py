@@ -123,6 +123,9 @@ class _Forecasts:
     ) -> None:
         if horizon is not None and not 0 <= horizon < np.inf:
             raise ValueError(f"{option('horizon', horizon)}: it must be a length of time")
+        for name in ("text_model", "checkpoint"):  # The vectors are of edges alone, and refitted.
+            if getattr(embedder, name, None) is not None:
+                raise ValueError(f"{option(name)} does not go with dated labels")
         caveats = check_columns(graph, rows, target is Target.NUMBER)
         self._timeline, self._rows, self._target = Timeline(graph), rows, target
         self._horizon = horizon and horizon * (DAY if rows.has_dates else 1)
