@@ -54,10 +54,10 @@ def published_split(name: str, seeds: int) -> Iterator[tuple[str, list[float]]]:
         yield "raw features", [score(graph.features)]
     merged = crgnn.Graph(graph.topology.incoming, graph.features)
     yield "as one type", with_seeds(merged, score, seeds)
+    yield "default", with_seeds(graph, score, seeds)
     yield "untrained", with_seeds(graph, score, seeds, epochs=0)
     for model in ("ml", "lc", "co"):
         yield model.upper(), with_seeds(graph, score, seeds, model=model)
-    yield "ML in mini-batches", with_seeds(graph, score, seeds, batch_size=1024)
 
 
 def imdb(seeds: int) -> Iterator[tuple[str, list[float]]]:

@@ -126,7 +126,7 @@ def check_agreement(ours: OnWholeGraph, peer: HeteroModel) -> None:
 
 def contenders(given: crgnn.Graph, device: torch.device, compiled: bool) -> dict[str, Run]:
     """Both get the features and the edge weights that the default prepares."""
-    model = crgnn.Embedder(epochs=0, random_state=0, device="cpu").fit(given).fitted_model_
+    model = crgnn.Embedder("ml", epochs=0, random_state=0, device="cpu").fit(given).fitted_model_
     prepared = model.features.reduce(model.encode(given))
     x = FeatureRows(prepared, model.recipe, prepared.device).all(dense=True)
     graph = with_features(prepared, np.asarray(x)).to(device)

@@ -4,8 +4,9 @@ import copy
 import inspect
 import os
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -27,7 +28,7 @@ Given = str | ContrastModel | Objective  # An objective, or a rule or its name, 
 class Arguments:
     """As `Embedder`'s. `overrides` are fields of the preset's recipe and plan, or None."""
 
-    objective: Given = "ml"
+    objective: Given = presets.AUTO
     preset: str | None = "default"
     overrides: dict[str, Any] = field(default_factory=dict)
     encoder: torch.nn.Module | None = None
@@ -37,26 +38,32 @@ class Arguments:
     def __post_init__(self) -> None:
         objective = self.objective
         if not isinstance(objective, ContrastModel | Objective):
-            if not isinstance(objective, str) or objective.lower() not in RULES:
+            if not isinstance(objective, str) or objective.lower() not in (presets.AUTO, *RULES):
                 raise ValueError(
-                    "model must be 'ml', 'lc', 'co', a ContrastModel or an Objective, "
+                    "model must be 'auto', 'ml', 'lc', 'co', a ContrastModel or an Objective, "
                     f"not {objective!r}"
                 )
-            object.__setattr__(self, "objective", RULES[objective.lower()]())
+            object.__setattr__(self, "objective", objective.lower())
         if self.encoder is not None and not isinstance(self.encoder, torch.nn.Module):
             raise TypeError(f"encoder must be a torch module, not {type(self.encoder).__name__}")
         if self.encoder is not None and self.overrides.get("layers") is not None:
             raise ValueError("layers is the depth of the built-in GCN: leave it out with encoder")
 
+    @cached_property
+    def rule(self) -> ContrastModel | Objective:
+        """What trains a GCN, or another encoder."""
+        given = self.objective
+        return RULES.get(given, ML)() if isinstance(given, str) else given
+
     @property
     def family(self) -> str | None:
-        """The name of the built-in rule that the objective is, or derives from."""
-        return next((n for n, kind in RULES.items() if isinstance(self.objective, kind)), None)
+        """The name of the built-in rule that `rule` is, or derives from."""
+        return next((n for n, kind in RULES.items() if isinstance(self.rule, kind)), None)
 
     @property
     def all_built_in(self) -> bool:
         """A user's code may rely on the nodes' numbers, on values or on torch's generators."""
-        return self.encoder is None and type(self.objective) in RULES.values()
+        return self.encoder is None and type(self.rule) in RULES.values()
 
     @property
     def can_leave_edges_on_disk(self) -> bool:
@@ -64,11 +71,17 @@ class Arguments:
         return self.all_built_in and self.family == "ml" and self.resolve(False)[0].blended
 
     def new_objective(self) -> Objective:
-        objective: Any = copy.deepcopy(self.objective)
+        objective: Any = copy.deepcopy(self.rule)
         return objective if isinstance(objective, Objective) else PairObjective(objective)
 
     def resolve(self, batched: bool) -> tuple[Recipe, Plan]:
-        return presets.resolve(self.preset, self.family, batched, **self.overrides)
+        is_open = self.objective == presets.AUTO and self.encoder is None
+        name = presets.AUTO if is_open else self.family
+        return presets.resolve(self.preset, name, batched, **self.overrides)
+
+    def with_defaults(self, defaults: dict[str, Any]) -> Self:
+        given = {name: value for name, value in self.overrides.items() if value is not None}
+        return replace(self, overrides=defaults | given)
 
     def in_batches_of(self, size: int) -> tuple[Recipe, Plan]:
         return replace(self, overrides=self.overrides | {"batch_size": size}).resolve(True)
@@ -80,10 +93,10 @@ class Arguments:
             seed = draw_seed(copy.deepcopy(seed))
         own = self.encoder is not None and [tuple(w.shape) for w in self.encoder.parameters()]
         return {
-            "model": name_of(self.objective),
+            "model": presets.AUTO if self.resolve(False)[0].hidden_edges else name_of(self.rule),
             "model_options": {  # What tells two objects of one class apart, be it a user's.
                 name: value
-                for name, value in vars(self.objective).items()
+                for name, value in vars(self.rule).items()
                 if isinstance(value, str | Real) and not name.startswith("_") and name != "training"
             },
             "preset": str(self.preset or "default").lower(),

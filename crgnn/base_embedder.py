@@ -35,7 +35,7 @@ from crgnn.runtime.run import Run
 from crgnn.runtime.workers import joined, own_gpu
 
 _OVERRIDES: tuple[str, ...] = ("dim", "layers", "epochs", "lr", "reg_weight", "patience")
-_OVERRIDES += ("batch_size", "fanouts", "steps_per_epoch", "dtype")
+_OVERRIDES += ("batch_size", "fanouts", "steps_per_epoch", "dtype", "balance")
 _PLAIN = (str, int, float, np.generic, list, tuple, np.ndarray)  # Arguments that a file keeps,
 _NOT_SAVED = {"device", "checkpoint", "distributed", "verbose"}  # but for these.
 
@@ -49,7 +49,7 @@ class Settings(Plan, Recipe):
 class BaseEmbedder:
     """All of `Embedder` that `crgnn embed` needs."""
 
-    model: str | ContrastModel | Objective = "ml"
+    model: str | ContrastModel | Objective = "auto"
     _: KW_ONLY
     preset: str | None = "default"
     dim: int | None = None
@@ -62,6 +62,7 @@ class BaseEmbedder:
     fanouts: int | Sequence[int] | None = None
     steps_per_epoch: int | None = None
     dtype: str | None = None
+    balance: float | None = None
     encoder: torch.nn.Module | None = None
     random_state: int | np.random.RandomState | None = None
     device: str | torch.device = "auto"

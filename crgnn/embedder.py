@@ -34,11 +34,12 @@ class Embedder(BaseEmbedder, BaseEstimator):
     with the same on every node, gets structural ones.
 
     Args:
-        model: "ml", "lc" or "co"; a `crgnn.nn.ContrastModel` such as `LC(rounds=3)`; or a loss of
-            your own, as a `crgnn.objectives.Objective`.
+        model: "auto" trains free vectors on hidden edges, or ML with the paper preset. A GCN is
+            trained by "ml", "lc" or "co", by a `crgnn.nn.ContrastModel` such as `LC(rounds=3)`, or
+            by a loss of your own, as a `crgnn.objectives.Objective`.
         preset: "default" or "paper". It fills in the next nine arguments where they are None.
         dim: the width of the embeddings.
-        layers: the depth of the GCN.
+        layers: the depth of the GCN. More than 1 asks for a GCN.
         epochs: run exactly this many, unless `patience` is given too. 0 is the untrained encoder.
         lr: Adam's learning rate.
         reg_weight: the weight of Contrast-Reg; 0 turns it off.
@@ -49,6 +50,8 @@ class Embedder(BaseEmbedder, BaseEstimator):
         steps_per_epoch: end an epoch after this many mini-batches. With `epochs` alone, an epoch
             passes over every seed.
         dtype: "bfloat16" keeps a training step's matrices in that type. The result is float32.
+        balance: multiplies the weight of the edges beside that of the nodes' columns, in the
+            default model. Raise it to find neighbours, and lower it to tell classes by the columns.
         encoder: a module to train in place of the GCN, called as `encoder(x, edge_index)`. Training
             starts from the weights that it has.
         random_state: one seed gives the same bits on one machine, build and number of threads.

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -14,6 +15,8 @@ from crgnn.features.shapes import check_shape
 from crgnn.graph import Graph, fingerprints
 from crgnn.graph.graph import with_largest_weights
 from crgnn.inference.alignment import Alignment
+from crgnn.inference.isolated import Columns
+from crgnn.inference.one_hop import one_hop_vectors
 from crgnn.inference.origins import Origin
 from crgnn.inference.passes import Layerwise, OnePass
 from crgnn.inference.postprocessing import PostProcessing
@@ -22,6 +25,7 @@ from crgnn.io.model_file import check_tensors, read_model
 from crgnn.io.prepared.opening import own_part
 from crgnn.io.stored_json import reading, validated
 from crgnn.nn import GCN
+from crgnn.nn.one_hop import OneHop
 from crgnn.objectives import Encoder
 from crgnn.recipe import Recipe
 from crgnn.runtime import footprint
@@ -45,6 +49,8 @@ class Setup:
         recipe, width = self.recipe, self.features.width
         if recipe.blended != bool(self.features.concatenation):
             raise ValueError("'blended' does not fit the features")
+        if recipe.hidden_edges != bool(self.features.layout):
+            raise ValueError("'hidden_edges' does not fit the features")
         if not bool(width) <= recipe.components <= width:
             raise ValueError(f"it has {width} principal components, and reads {recipe.components}")
         self.postprocessing.check_fits(recipe, width)
@@ -57,9 +63,26 @@ class Setup:
     ) -> Encoder:
         """With a GCN whose weights are drawn now, or with a copy of another module."""
         shape = self.recipe.components or self.num_features, self.recipe.encoder_dim
-        layers = self.recipe.layers
+        layers, layout, joined = (
+            self.recipe.layers,
+            self.features.layout,
+            self.features.concatenation,
+        )
+        if layout and joined and own is None:
+            homophilies, weights = joined.per_component[1, : len(layout.own)], joined.weights
+            own = OneHop(layout.widths, homophilies, weights)
         module = GCN(*shape, layers, generator=generator) if own is None else copy.deepcopy(own)
         return Encoder(module, *shape).to(device, torch.float32)
+
+    def columns_of_isolated(self, graph: Graph, flat: Graph) -> Columns:
+        """Of those types that have nodes both with and without edges in the `flat` graph."""
+        if not self.recipe.hidden_edges:
+            return []
+        isolated, types = np.diff(flat.topology.undirected.indptr) == 0, flat.node_types
+        mixed = np.intersect1d(types.numbers[isolated], types.numbers[~isolated])
+        return [
+            (kind, read) for kind, read in self.features.columns_by_type(graph) if kind in mixed
+        ]
 
     @torch.inference_mode(False)
     def new_module(
@@ -106,7 +129,7 @@ class Model(Setup):
 
     def encode(self, graph: Graph) -> Graph:
         encoded = self.features.encode(graph)
-        if encoded.num_features != self.num_features:
+        if encoded.num_features != self.num_features and not self.features.is_structural:
             raise ValueError(
                 f"the model was fitted on {self.num_features} features, "
                 f"but this graph has {encoded.num_features}"
@@ -125,6 +148,7 @@ class Model(Setup):
             graph = self.features.with_tables_encoded(graph)
             work = workload_of(encoded := self.encode(graph))
         origin = Origin.of(graph, self.features)
+        columns = self.columns_of_isolated(graph, encoded)
         del graph  # With it go the features that a model with types has reduced by now.
         whole = self.own_encoder or footprint.suits_one_pass(work, recipe, plan)
         if not self.own_encoder:
@@ -132,8 +156,11 @@ class Model(Setup):
         with encoded.run.computing():
             prepared = self.features.reduce(encoded)
         encoder = self.new_encoder(self.module, encoded.device)
-        inference = (OnePass if whole else Layerwise)(encoder, prepared, recipe)
-        z = self.postprocessing.apply(inference, recipe, self.basis, just_fitted=False)
+        if recipe.hidden_edges:
+            z = one_hop_vectors(encoder.module, prepared, columns)
+        else:
+            inference = (OnePass if whole else Layerwise)(encoder, prepared, recipe)
+            z = self.postprocessing.apply(inference, recipe, self.basis, just_fitted=False)
         z = replace(z, origins=[origin] if origin == self.origin else [origin, self.origin])
         return self.alignment.apply(z) if self.alignment else z
 

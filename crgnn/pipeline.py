@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import partial
 from typing import TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -15,6 +16,7 @@ from crgnn.features.feature_pipeline import FeaturePipeline
 from crgnn.features.structural import are_uninformative
 from crgnn.graph import Graph, changed
 from crgnn.graph.graph import with_largest_weights
+from crgnn.inference.one_hop import one_hop_vectors
 from crgnn.inference.passes import Inference, Layerwise, OnePass
 from crgnn.inference.postprocessing import PostProcessing
 from crgnn.inference.smoothing import fit_basis
@@ -23,6 +25,8 @@ from crgnn.io.model_file import as_json
 from crgnn.io.prepared.opening import own_part
 from crgnn.model import Model, Setup, fingerprint_of, workload_of
 from crgnn.objectives import Objective
+from crgnn.objectives.hidden_edges import HiddenEdges
+from crgnn.presets import FEW_HIDDEN_EDGES
 from crgnn.recipe import Recipe
 from crgnn.runtime import footprint
 from crgnn.runtime.devices import check_bfloat16
@@ -31,6 +35,7 @@ from crgnn.runtime.plan import Plan, Workload
 from crgnn.runtime.progress import Progress
 from crgnn.sampling import locality
 from crgnn.sampling.batch import Sampler, WholeGraph
+from crgnn.sampling.hidden_edges import HiddenEdgeBatches
 from crgnn.sampling.mini_batches import MiniBatches
 from crgnn.training.checkpoint import Checkpoint, claimed_folder
 from crgnn.training.learner import Learner
@@ -83,17 +88,20 @@ class Pipeline:
             footprint.check_training_fits(self._work, recipe, plan, self._arguments.in_batches_of)
         if self._stored and plan.batch_size:
             self._graph = own_part(self._graph)
-        _log.info("training %s", plan.describe(self._workers.count, recipe.mean))
+        _log.info("training %s", plan.describe(self._workers.count, recipe))
         with torch.inference_mode(False), self._graph.run.computing():
             if resumed:
                 setup, prepared = self._resume(resumed.setup, seed)
             else:
                 setup, prepared = self._prepare(recipe, plan, seed)
-        if setup.features.concatenation:
+        if setup.features.concatenation and setup.features.concatenation.findings:
             _log.info("%s", "\n".join(setup.features.concatenation.findings))
         with torch.inference_mode(False), self._graph.run.computing():
             setup, learner = self._new_learner(setup, prepared, seed)
-            inference, history = self._train(setup, learner, prepared)
+            inference, sampler, embed = self._passes(setup, learner, prepared)
+            history = self._train(setup, learner, sampler, embed)
+            if recipe.hidden_edges:
+                setup = _with_what_was_learned(setup, learner, prepared)
             basis = self._agreed(lambda: fit_basis(learner.encoder, prepared, setup.recipe, seed))
             if self._whole and (own_nodes := setup.features.positions) and own_nodes.are_partial:
                 positions = own_nodes.of_all_workers(prepared.topology.partition)
@@ -110,6 +118,9 @@ class Pipeline:
             task_tensors={},
             schema=self._graph.schema,
         )
+        if inference is None:
+            columns = setup.columns_of_isolated(self._graph, prepared)
+            return model, partial(one_hop_vectors, learner.encoder.module, prepared, columns)
         return model, partial(setup.postprocessing.apply, inference, setup.recipe, basis)
 
     def _open_checkpoint(self, claim: ExitStack) -> None:
@@ -142,7 +153,7 @@ class Pipeline:
         return workload_of(graph)._replace(
             partners=self._objective.partners,
             on_edges=family == "co",
-            negatives=getattr(self._arguments.objective, "negatives", 1) if family else 1,
+            negatives=getattr(self._arguments.rule, "negatives", 1) if family else 1,
             directed=graph.directed,
             is_stored=self._stored,
         )
@@ -160,6 +171,12 @@ class Pipeline:
                 raise ValueError("another encoder needs node features that differ between nodes")
             # It was built for the features as they are, and its width is the output's.
             return replace(recipe, components=0, own_features=0, blended=False), plan
+        if recipe.hidden_edges:
+            if not footprint.moves_free_vectors(work, recipe):
+                recipe, plan = arguments.with_defaults(FEW_HIDDEN_EDGES).resolve(
+                    self._workers.count > 1
+                )
+            return recipe, plan.hiding_few_of(self._graph.num_edges, self._workers.count)
         if arguments.overrides.get("batch_size") is None and not plan.batch_size:
             # The paper preset's mini-batches train another encoder, which the user must ask for.
             may_switch = arguments.resolve(batched=True)[0].mean == recipe.mean
@@ -186,10 +203,16 @@ class Pipeline:
         # On a stored graph, the workers agree on each part as they go.
         features = fit() if graph.topology.is_stored else self._workers.from_first(fit)
         prepared = by_products[0] if by_products else features.prepare(graph)
-        joined = features.concatenation
-        after = self._agreed(lambda: PostProcessing.fit(prepared, recipe, joined))
+        joined, layout = features.concatenation, features.layout
+        if layout:
+            plain = tuple(range(layout.read, layout.width))
+            after = PostProcessing(plain_columns=plain, plain_gains=(1.0,) * len(plain))
+            recipe = replace(recipe, epochs=recipe.epochs * bool(prepared.topology.entries))
+        else:
+            after = self._agreed(lambda: PostProcessing.fit(prepared, recipe, joined))
         if joined:
-            recipe = replace(recipe, components=joined.read(recipe), own_features=after.width)
+            read = layout.read if layout else joined.read(recipe)
+            recipe = replace(recipe, components=read, own_features=after.width)
         width = features.num_inputs or prepared.num_features
         return Setup(recipe, plan, features, after, width), prepared
 
@@ -213,11 +236,16 @@ class Pipeline:
                     raise ValueError(f"dim is {dim}, but the encoder's width is {encoder.dim}")
                 setup = replace(setup, recipe=replace(recipe, dim=encoder.dim))
         options = recipe.reg_weight, recipe.bfloat16, isinstance(arguments.objective, Objective)
-        return setup, Learner(encoder, self._objective, generators, *options)
+        objective, layout = self._objective, setup.features.layout
+        if layout:
+            moving = prepared.num_nodes * footprint.moves_free_vectors(self._work, recipe)
+            objective = HiddenEdges(moving, layout.free_width)
+        return setup, Learner(encoder, objective, generators, *options)
 
-    def _train(self, setup: Setup, learner: Learner, graph: Graph) -> tuple[Inference, list[Epoch]]:
-        recipe, checkpoint = setup.recipe, self._checkpoint
-        inference, sampler, embed = self._passes(setup, learner, graph)
+    def _train(
+        self, setup: Setup, learner: Learner, sampler: Sampler, embed: Callable[[], Tensor]
+    ) -> list[Epoch]:
+        recipe, checkpoint, graph = setup.recipe, self._checkpoint, sampler.graph
         if checkpoint and not checkpoint.state:
             seed, features = learner.generators.seed, setup.features
             if graph.topology.is_stored:
@@ -231,13 +259,17 @@ class Pipeline:
             for epoch in epochs:
                 history.append(epoch)
                 progress.advance(epoch.number - progress.done, f"loss {epoch.loss:.4f}")
-        return inference, history
+        return history
 
     def _passes(
         self, setup: Setup, learner: Learner, prepared: Graph
-    ) -> tuple[Inference, Sampler, Callable[[], Tensor]]:
+    ) -> tuple[Inference | None, Sampler, Callable[[], Tensor]]:
         """How the plan infers and samples, and how a round embeds the sampler's graph."""
         recipe, plan, encoder = setup.recipe, setup.plan, learner.encoder
+        if recipe.hidden_edges:  # It has one round, and its examples need no embeddings.
+            graph = changed(prepared, topology=prepared.topology.without_directions())
+            draws = 0, learner.generators.seed
+            return None, HiddenEdgeBatches(graph, recipe, plan, graph.run, *draws), Tensor
         if plan.batch_size:
             layerwise = Layerwise(encoder, prepared, recipe)
             draws = learner.objective.partners, learner.generators.seed
@@ -250,3 +282,22 @@ class Pipeline:
         if pays and self._work.gains_from_renumbering(encoder.dim):
             trained_on = OnePass(encoder, locality.renumbered(prepared), recipe)
         return final, WholeGraph(trained_on.batch), trained_on.embed
+
+
+@torch.no_grad()
+def _with_what_was_learned(setup: Setup, learner: Learner, prepared: Graph) -> Setup:
+    """Moves the free vectors, in the model and in the prepared graph, and reports the weights."""
+    features, objective, topology = setup.features, learner.objective, prepared.topology
+    layout, positions, joined = features.layout, features.positions, features.concatenation
+    assert isinstance(objective, HiddenEdges)
+    if not (layout and positions and joined):
+        return setup
+    if len(objective.change):
+        free = positions.split(positions.rows)[1]
+        free.copy_(free + objective.change[topology.partition.own].cpu())
+        torch.from_numpy(np.asarray(prepared.features))[:, layout.free] = free
+    degrees = torch.from_numpy(np.diff(topology.undirected.indptr))
+    weights = joined.weights.in_words(learner.encoder.module.mean_weights(degrees))
+    _log.info("%s", weights)
+    joined = replace(joined, findings=[*joined.findings, weights])
+    return replace(setup, features=replace(features, concatenation=joined))

@@ -1,6 +1,8 @@
 """The presets, and how arguments override them."""
 
+import sys
 from dataclasses import fields, replace
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -10,7 +12,9 @@ from crgnn.recipe import Recipe
 from crgnn.runtime.plan import Plan
 from crgnn.wording import option
 
-# Chosen on validation nodes and edges.
+AUTO = "auto"  # As a model: the one that suits the preset and the other arguments.
+
+# Chosen on validation nodes and edges. The first is for a GCN.
 _DEFAULT = Recipe(
     512,
     epochs=50,
@@ -39,6 +43,12 @@ _PAPER_BY_RULE: dict[str | None, Recipe] = {
 # The weights are few, so they need a budget of samples, and not passes over the graph.
 _DEFAULT_IN_BATCHES = replace(_DEFAULT, epochs=30)
 _DEFAULT_BATCHES = Plan(batch_size=512, fanouts=(10,), steps_per_epoch=1)
+_HIDDEN_EDGES = replace(
+    _DEFAULT, epochs=20, lr=1.5e-3, reg_weight=0, unit_features=False, hidden_edges=True
+)
+_HIDDEN_EDGE_BATCHES = Plan(batch_size=4096, fanouts=(64,), steps_per_epoch=1)
+# Where the free vectors stay as they start, few weights are left, and they need few samples.
+FEW_HIDDEN_EDGES = {"batch_size": 1024, "fanouts": 32}
 # GraphSAGE-GCN, as the paper has it for Reddit and ogbn-products. It gives no length of training.
 _GRAPHSAGE = Recipe(512, epochs=50, lr=1e-3, layers=3, mean=True)
 _GRAPHSAGE_BATCHES = Plan(batch_size=512, fanouts=(10, 10, 15), steps_per_epoch=20)
@@ -61,7 +71,12 @@ def resolve(
         other = option(of_batches[0]) if of_batches else "a run on several workers"
         raise ValueError(f"{other} needs mini-batches, and {option('batch_size', 0)} has none")
     batched = batched or bool(of_batches) or given.get("batch_size", 0) != 0
-    if preset is None or str(preset).lower() == "default":
+    is_default = preset is None or str(preset).lower() == "default"
+    if is_default and rule == AUTO and _suits_hidden_edges(given):
+        return _on_hidden_edges(given | {"bfloat16": dtype == "bfloat16"})
+    if "balance" in given:
+        raise ValueError(f"{option('balance')} is for the default model, and not for a GCN")
+    if is_default:
         recipe, plan = _DEFAULT_IN_BATCHES if batched else _DEFAULT, _DEFAULT_BATCHES
     elif str(preset).lower() == "paper":
         recipe = _GRAPHSAGE if batched else _PAPER_BY_RULE.get(rule, _PAPER)
@@ -81,6 +96,23 @@ def resolve(
         recipe = replace(recipe, layers=len(plan.fanouts))
     room = recipe.dim // 2 if recipe.dim >= _NARROWEST_SHARED else 0
     return replace(recipe, own_features=min(recipe.own_features, room)), plan
+
+
+def _suits_hidden_edges(given: dict[str, Any]) -> bool:
+    """That encoder has one layer, and several parts."""
+    deep = given.get("layers", 1) != 1 or np.size(given.get("fanouts", 1)) > 1
+    dim = given.get("dim", _NARROWEST_SHARED)
+    return not deep and isinstance(dim, Integral) and int(dim) >= _NARROWEST_SHARED
+
+
+def _on_hidden_edges(given: dict[str, Any]) -> tuple[Recipe, Plan]:
+    """Some edges must be hidden, so even the whole graph is trained on in steps."""
+    changes, plan = dict(given), _HIDDEN_EDGE_BATCHES
+    if changes.get("batch_size") == 0:
+        changes |= {"batch_size": sys.maxsize, "fanouts": ALL}
+    plan = replace(plan, **{f.name: changes.pop(f.name) for f in fields(Plan) if f.name in changes})
+    recipe = replace(_HIDDEN_EDGES, **changes)
+    return recipe, replace(plan, fanouts=_one_a_layer(plan.fanouts, recipe, given))
 
 
 def _one_a_layer(asked: Any, recipe: Recipe, given: dict[str, Any]) -> tuple[int, ...]:

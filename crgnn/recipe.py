@@ -31,11 +31,13 @@ class Recipe:
     position_weight: float = 0.0
     role_weight: float = 0.0  # The degrees of a node and its neighbours.
     bins: int | None = None  # Rescale measurements, and give a few this many bins each.
-    adaptive: bool = True  # False gives every graph the same evidence, for the ablation.
+    # Train free vectors and the weights of the parts on hidden edges, in place of a GCN.
+    hidden_edges: bool = False
+    balance: float = 1.0  # Then this multiplies the weight of the edges beside the columns.
 
     def __post_init__(self) -> None:
         check_counts(self, dim=1, layers=1, epochs=0, patience=1)
-        for name in ("lr", "reg_weight"):
+        for name in ("lr", "reg_weight", "balance"):
             value = getattr(self, name)
             if not isinstance(value, Real) or not 0 <= float(value) < math.inf:
                 raise ValueError(f"{name} must be finite and not negative, not {value!r}")

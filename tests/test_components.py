@@ -56,13 +56,14 @@ def test_a_column_in_large_units_does_not_drown_the_others():
     assert reduced(x).std(axis=0)[2:].min() > 0.05
 
 
-def test_a_change_reaches_thirteen_hops_and_no_further():
+@pytest.mark.parametrize(("name", "hops"), [("auto", 12), ("ml", 13)])
+def test_a_change_reaches_so_many_hops_and_no_further(name, hops):
     rng, nodes = np.random.default_rng(0), np.arange(60)
     x = rng.normal(size=(60, 4)).cumsum(axis=0)
-    model = Embedder(dim=16, epochs=2, random_state=0)
+    model = Embedder(name, epochs=2, random_state=0)
     z = model.fit_transform(Graph([nodes[1:], nodes[:-1]], x))
     changed = model.transform(Graph([nodes[1:], nodes[:-1]], np.vstack([-50 * x[:1], x[1:]])))
-    assert np.flatnonzero((changed != z).any(axis=1)).max() == 13
+    assert np.flatnonzero((changed != z).any(axis=1)).max() == hops
 
 
 @pytest.mark.parametrize("dim", [1, 2, 3])

@@ -15,7 +15,6 @@ import torch
 
 from crgnn import Embedder, Graph
 from crgnn.features.components import Components
-from crgnn.inference.postprocessing import PostProcessing
 from crgnn.runtime.run import Run
 from crgnn.training.step import Step
 from tests.files.samples import EDGES, NODES
@@ -128,7 +127,7 @@ def exhaust(*_, **__):
         ((Step, "descend"), "", "training: lower --dim or train in small batches"),
         ((Step, "descend"), "--batch-size 4", "training: lower --dim or --batch-size, or"),
         (
-            (PostProcessing, "apply"),
+            (Components, "apply"),
             "--from-model m.safetensors",
             "applying m.safetensors: give the",
         ),

@@ -42,6 +42,7 @@ ON_THE_CPU = CASES | {
     "ml-batches": (ML(), (30_000, 50_000, False), BATCHED),
     "lc-batches": (LC(rounds=1), (30_000, 50_000, False), BATCHED),
     "co-batches": (CO(), (30_000, 50_000, False), BATCHED),
+    "hidden-edges": ("auto", (30_000, 100_000, False), {"dim": 128}),
 }
 
 

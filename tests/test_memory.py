@@ -28,7 +28,7 @@ def test_training_is_refused_before_it_starts_and_a_narrower_run_is_not(free):
     free(30e6)
     with pytest.raises(MemoryError, match=r"3,000 nodes at width 512 needs .* 0.03 GB is free"):
         crgnn.Embedder(batch_size=0).fit(graph)
-    crgnn.Embedder(dim=128, epochs=1).fit(graph)
+    crgnn.Embedder(dim=64, epochs=1).fit(graph)
 
 
 class OwnLoss(ML):

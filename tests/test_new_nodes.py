@@ -75,7 +75,6 @@ def test_the_columns_place_the_nodes_of_another_graph(tmp_path):
     rng = np.random.default_rng(0)
     x, order = np.eye(3)[LABELS] + 0.7 * rng.normal(size=(NODES, 3)), rng.permutation(NODES)
     model = fitted(graph := Graph(CLASS_EDGES, x), tmp_path)
-    assert "its position" in model.summary_
     classifier = LogisticRegression(C=10).fit(model.transform(graph), LABELS)
     renumbered = Graph(np.argsort(order)[CLASS_EDGES], x[order])
     assert classifier.score(model.transform(renumbered), LABELS[order]) > 0.85

@@ -4,9 +4,7 @@ import numpy as np
 import pytest
 
 from crgnn import Embedder, Graph
-from crgnn.arguments import Arguments
 from crgnn.features import graph_statistics
-from crgnn.pipeline import Pipeline
 from crgnn.tasks import linear_probe
 
 NODES, CLASSES, HARM = 1500, 3, 0.015
@@ -104,14 +102,6 @@ def test_a_class_that_only_the_neighbours_columns_show_is_found():
     )
     scores = [linear_probe(embedder.fit_transform(graph), graph).test for embedder in (ours, plain)]
     assert scores[0] > max(scores[1] + 0.03, 0.75)
-
-
-def test_the_ablation_gives_every_graph_the_same_evidence():
-    arguments = Arguments(overrides={"dim": 16, "epochs": 0, "adaptive": False}, random_state=0)
-    for edges in (CLASS_EDGES, RANDOM_EDGES):
-        graph = Graph(edges, np.eye(CLASSES)[LABELS])
-        model, _ = Pipeline(graph, arguments).run()
-        assert "0.25 of 1" in model.features.concatenation.findings[0]
 
 
 def test_only_edges_with_communities_cohere():

@@ -21,12 +21,12 @@ def test_the_default_classifies(load_real, name, floor):
 
 
 @pytest.mark.parametrize(("name", "batch_size"), [("cora", 0), ("cora", 1024), slow("pubmed", 0)])
-def test_training_lifts_the_defaults_encoder(load_real, name, batch_size):
+def test_training_lifts_a_narrow_gcn(load_real, name, batch_size):
     """The floors above hold untrained too: a wide random layer loses little. A narrow one does."""
     graph = load_real(name)
 
     def accuracy(epochs, seed):
-        embedder = Embedder(dim=32, epochs=epochs, batch_size=batch_size, random_state=seed)
+        embedder = Embedder("ml", dim=32, epochs=epochs, batch_size=batch_size, random_state=seed)
         encoded = embedder.fit_transform(graph)[:, : embedder.settings_.encoder_dim]
         return linear_probe(encoded, graph, Cs=[10]).validation
 
@@ -35,8 +35,10 @@ def test_training_lifts_the_defaults_encoder(load_real, name, batch_size):
 
 
 @pytest.mark.parametrize("batch_size", [0, 1024])
-def test_contrast_reg_keeps_the_defaults_norms_small_and_alike_on_cora(load_real, batch_size):
-    embedders = (Embedder(reg_weight=w, batch_size=batch_size, random_state=0) for w in (None, 0))
+def test_contrast_reg_keeps_a_gcns_norms_small_and_alike_on_cora(load_real, batch_size):
+    embedders = (
+        Embedder("ml", reg_weight=w, batch_size=batch_size, random_state=0) for w in (None, 0)
+    )
     regularised, plain = (e.fit(load_real("cora")).norm_curve_[-1] for e in embedders)
     assert regularised[0] < plain[0] / 1.5
     assert regularised[1] < plain[1] / 2
@@ -70,15 +72,10 @@ def test_a_measurement_beside_one_hot_columns_is_not_taken_for_a_count(graph):
     assert linear_probe(z, graph).test > 0.88
 
 
-def test_the_default_beats_its_baselines_on_the_generated_graph():
+def test_the_default_beats_the_raw_features_on_the_generated_graph():
     graph = crgnn.load("generated")
-    trained, untrained = (
-        Embedder(epochs=n, random_state=0).fit_transform(graph) for n in (None, 0)
-    )
-    raw, untrained, trained = (
-        linear_probe(z, graph).test for z in (graph.features, untrained, trained)
-    )
-    assert trained > untrained > 0.9 > raw
+    z = Embedder(random_state=0).fit_transform(graph)
+    assert linear_probe(z, graph).test > 0.93 > 0.9 > linear_probe(graph.features, graph).test
 
 
 @pytest.mark.parametrize("model", [slow("lc"), "ml", slow("co")])

@@ -86,7 +86,7 @@ def test_arguments_that_were_set_after_fitting_are_not_saved(graph, path):
     saved = Embedder(encoder=GAT(90, 8, 1), epochs=3).fit(graph)
     saved.set_params(encoder=None, model="co", layers=3).save(path)
     loaded = Embedder.load(path, encoder=GAT(90, 8, 1))
-    assert (loaded.model, loaded.layers) == ("ml", None)
+    assert (loaded.model, loaded.layers) == ("auto", None)
     np.testing.assert_array_equal(loaded.transform(graph), saved.transform(graph))
 
 

@@ -92,7 +92,12 @@ class InputFlags:
 class TrainingFlags:
     """As `Embedder`'s arguments."""
 
-    model: Annotated[str | None, _training("ml (the default), lc or co.")] = None
+    model: Annotated[
+        str | None, _training("auto (the default), or a GCN trained by ml, lc or co.")
+    ] = None
+    balance: Annotated[
+        float | None, _training("Above 1, the edges count for more beside the columns.")
+    ] = None
     preset: Annotated[str | None, _training("default or paper.")] = None
     dim: Annotated[int | None, _training("Width of the embeddings.")] = None
     layers: Annotated[int | None, _training("Depth of the GCN.")] = None

@@ -5,7 +5,7 @@ neighbours' components hop by hop, and its degree with theirs. docs/method.md ha
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain, islice
 from typing import Self
 
@@ -22,14 +22,14 @@ from crgnn.graph.matrices import as_column_block
 from crgnn.graph.topology import Topology
 from crgnn.ops.series import product
 from crgnn.recipe import Recipe
-from crgnn.runtime.row_blocks import row_blocks
+from crgnn.runtime.row_blocks import row_blocks, sampled_rows
 from crgnn.runtime.row_partition import RowPartition
 from crgnn.runtime.run import Run
 
 # Chosen on validation nodes.
 _FULL_WORTH = 0.35  # A part has its whole length from here.
 # Columns that nothing speaks for may still be what the user is after. A few cost little if not.
-_LEAST_WORTH, _WORTH_OF_A_FEW = 0.02, 0.12
+_LEAST_WORTH, _WORTH_OF_A_FEW = 0.02, 0.1
 _UNRELATED_ROOM = 0.04
 _TYPED_ROOM, _NEARLY_ALL = 0.4, 0.99
 _GAIN_WITHOUT_HOMOPHILY = 0.3
@@ -38,6 +38,9 @@ _NEGLIGIBLE = 0.02  # A part with less of the squared length is not computed.
 _HOP_COMPONENTS, _HOPS = 16, 3
 _DEGREE_BINS, _DEGREE_HOPS = 6, (1, 0.7, 0.5)
 _ROLE_WIDTH = (1 + _DEGREE_BINS) * len(_DEGREE_HOPS)
+_EDGES, _FULL_COHESION, _LEAST_FOR_DEGREES = 2.0, 0.92, 0.015
+_RIVAL_OWN, _RIVAL_HOPS = 0.8, 8
+_SAMPLED_ROWS = 1 << 14
 _MUCH, _SOME = 0.3, 0.05
 _PARTS = {
     "encoder": "the encoder",
@@ -58,18 +61,22 @@ class BlockWeights:
     position: float
     role: float
     columns_read: float  # The share of the encoder's input that is columns, not position.
+    free: float = 0.0  # The largest share of the encoder's weight that free vectors may take.
 
     @classmethod
     def by_evidence(
         cls,
         columns: FeatureStatistics | None,
-        cohesion: float,
+        cohesion: float | None,
         inequality: float,
         recipe: Recipe,
         typed: bool,
     ) -> Self:
+        """The `cohesion` is None if it was not measured."""
         room = room_for_edges(columns)
-        position = _unless_negligible(room * cohesion * bool(recipe.position_weight))
+        position = _unless_negligible(
+            room * (1 if cohesion is None else cohesion) * bool(recipe.position_weight)
+        )
         position = position if columns else 1
         own = hops = followed = 0.0
         if columns:
@@ -82,7 +89,7 @@ class BlockWeights:
         # No column says which director a film has, so with types position always has some room.
         appended = max(position, _TYPED_ROOM * typed)
         read = max(followed / (followed + position), 1e-4) if position else 1
-        return cls(
+        self = cls(
             encoder=max(min((followed + position) / _FULL_WORTH, 1) ** 2, _NEGLIGIBLE * own),
             own=own * recipe.own_weight**2,
             hops=own * _unless_negligible(hops * recipe.hop_weight**2),
@@ -90,15 +97,46 @@ class BlockWeights:
             role=_unless_negligible(room * (inequality**2 * recipe.role_weight) ** 2),
             columns_read=min(read, _NEARLY_ALL) if appended else read,
         )
+        if not recipe.hidden_edges:
+            return self
+        return self._beside_free_vectors(cohesion, inequality, recipe.balance)
+
+    def _beside_free_vectors(
+        self, cohesion: float | None, inequality: float, balance: float
+    ) -> Self:
+        """Free vectors find neighbours. To a classifier they are noise, unless classes cohere.
+
+        Where hidden edges show no communities, position and degrees take their place. Elsewhere
+        a classifier finds the few columns of degrees at a weight that a cosine ignores.
+        """
+        cohesive = 1.0 if cohesion is None else min(cohesion / _FULL_COHESION, 1) ** 4
+        # Where degrees differ, a few neighbours' mean is far noisier than a hub's.
+        hops, edges = _unless_negligible(self.hops * (1 - inequality) ** 4), self.encoder * balance
+        rivals = _RIVAL_OWN * self.own + _RIVAL_HOPS * hops + 1e-9
+        return replace(
+            self,
+            encoder=_EDGES * edges,
+            hops=hops,
+            position=_unless_negligible(self.position * (1 - cohesive)),
+            role=min(self.role, 1) * (_LEAST_FOR_DEGREES + (1 - cohesive) ** 2),
+            free=cohesive * min(edges / rivals, 1),
+        )
+
+    def in_words(self, of_the_encoder: dict[str, float] | None = None) -> str:
+        """An encoder may name its own parts, with their weights."""
+        sizes = {words: getattr(self, name) for name, words in _PARTS.items()}
+        if of_the_encoder:
+            sizes = of_the_encoder | {w: s for w, s in sizes.items() if w != _PARTS["encoder"]}
+        total = sum(sizes.values())
+        parts = [f"{words} {size / total:.0%}" for words, size in sizes.items() if size]
+        return f"weights in the vectors: {', '.join(parts)}"
 
     def context_width(self, components: int, hops: int) -> int:
         by_hop = hops * min(components, _HOP_COMPONENTS)
         return by_hop * bool(self.hops) + _ROLE_WIDTH * bool(self.role)
 
 
-def findings(
-    columns: FeatureStatistics | None, cohesion: float | None, weights: BlockWeights
-) -> list[str]:
+def findings(columns: FeatureStatistics | None, cohesion: float | None) -> list[str]:
     """The `cohesion` is None if it was not measured."""
     lines = []
     if columns:
@@ -112,10 +150,7 @@ def findings(
     if cohesion is not None:
         said = "form communities" if cohesion >= _MUCH else "form hardly any communities"
         lines.append(f"the edges {said} (cohesion {cohesion:.2f} of 1)")
-    sizes = {words: getattr(weights, name) for name, words in _PARTS.items()}
-    total = sum(sizes.values())
-    parts = [f"{words} {size / total:.0%}" for words, size in sizes.items() if size]
-    return [*lines, f"weights in the vectors: {', '.join(parts)}"]
+    return lines
 
 
 def room_for_edges(columns: FeatureStatistics | None) -> float:
@@ -128,7 +163,7 @@ def room_for_edges(columns: FeatureStatistics | None) -> float:
     unrelated = _UNRELATED_ROOM * (1 - columns.homophily) ** 16
     # However well one column follows the edges, it tells only one thing about them.
     explained = max(columns.homophily * columns.breadth**0.4, columns.redundancy * columns.breadth)
-    return _unless_negligible(max((1 - explained) ** 6, unrelated))
+    return _unless_negligible(max((1 - explained) ** 6, unrelated, columns.brevity))
 
 
 def _unless_negligible(share: float) -> float:
@@ -211,6 +246,18 @@ class Concatenation:
         """How many of the first columns the encoder reads."""
         return self.position_width + min(self.component_width, recipe.components)
 
+    def outputs(self, variances: np.ndarray, room: int) -> tuple[list[int], list[int], list[float]]:
+        """The columns that vary most once they are weighed: components, others, and their gains."""
+        weights, start = self.weights, self.position_width
+        gains, own = np.ones(len(variances)), slice(start, start + self.component_width)
+        gains[:start] = weights.position**0.5 / self.position_gains
+        gains[own] = (weights.own / (weights.columns_read or 1)) ** 0.5
+        ranked = np.argsort(-variances * gains**2, kind="stable")
+        chosen = np.sort(ranked[gains[ranked] > 0][:room])
+        plain = chosen[(chosen < own.start) | (chosen >= own.stop)]
+        leading = range(start, start + len(chosen) - len(plain))
+        return list(leading), plain.tolist(), gains[plain].tolist()
+
     def apply(
         self,
         positions: np.ndarray | None,
@@ -244,6 +291,10 @@ class Concatenation:
     def context_of(self, graph: Graph, components: np.ndarray | None) -> np.ndarray:
         """Before it is centred and scaled."""
         return _context(graph, components, self.weights, self.hops, self.highest_degree)
+
+
+def column_variances(x: np.ndarray, partition: RowPartition) -> np.ndarray:
+    return partition.view(x)[sampled_rows(partition.total, _SAMPLED_ROWS)].var(axis=0, dtype=float)
 
 
 def _context(

@@ -2,9 +2,10 @@
 
 import logging
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -13,17 +14,23 @@ from torch import Tensor
 
 from crgnn.features import graph_statistics, row_features
 from crgnn.features.components import Components
-from crgnn.features.concatenation import BlockWeights, Concatenation, findings, room_for_edges
+from crgnn.features.concatenation import (
+    BlockWeights,
+    Concatenation,
+    findings,
+    room_for_edges,
+)
 from crgnn.features.flattening import Flattening, TypeFeatures, needs_flattening, other_types
 from crgnn.features.graph_statistics import FeatureStatistics
+from crgnn.features.layout import Layout
 from crgnn.features.node_table import NodeTable, encoded_for, encoder_of
-from crgnn.features.positions import Positions
+from crgnn.features.positions import Positions, surroundings
 from crgnn.features.row_features import RowFeatures
 from crgnn.features.shapes import check_shape
-from crgnn.features.structural import WIDTH, are_uninformative, structural_features
+from crgnn.features.structural import WIDTH, are_uninformative, positions_of, structural_features
 from crgnn.features.table_encoder import TableEncoder
 from crgnn.features.weight_units import root_scaled, unit_of
-from crgnn.graph import DataByType, Graph, changed, fingerprints, with_features
+from crgnn.graph import DataByType, Graph, NodeData, changed, fingerprints, with_features
 from crgnn.recipe import Recipe
 from crgnn.tables.ids import as_text, natural_order
 from crgnn.wording import option
@@ -47,14 +54,20 @@ class FeaturePipeline:
     concatenation: Concatenation | None = None
     positions: Positions | None = None  # The default's, in place of the structural features.
     rows: RowFeatures | None = None  # Their block follows the concatenation.
+    layout: Layout | None = None  # It comes last, for the encoder that has free vectors.
 
     def __post_init__(self) -> None:
         if self.structural is not None:
             check_shape("structural", self.structural, None, WIDTH)
         if (self.structural is None) != (self.fingerprint is None):
             raise ValueError("'structural' and 'fingerprint' do not go together")
+        free_width = self.layout.free_width if self.layout else 0
+        if self.layout:
+            self.layout.check_fits(self._joined_width)
         if (joined := self.concatenation) and (
-            bool(joined.position_width) != bool(self.positions)
+            joined.position_width + free_width
+            != (self.positions.rows.shape[1] if self.positions else 0)
+            or free_width != (self.positions.free_width if self.positions else 0)
             or joined.component_width != (self.components.width if self.components else 0)
         ):
             raise ValueError("'concatenation' does not fit 'positions' and 'components'")
@@ -113,26 +126,44 @@ class FeaturePipeline:
             else:
                 views = partition.view(graph.features), partition.view(reduced)
                 columns = graph_statistics.of_features(*views, graph.topology.incoming, rng)
-            columns = partition.agreed(columns if recipe.adaptive else columns.typical())
+            columns = partition.agreed(columns)
         # Most edges of a flat table end in a leaf, so hiding them would test nothing.
-        if columns and room_for_edges(columns) and not types.several:
-            cohesion = graph_statistics.cohesion(graph.topology, rng) if recipe.adaptive else 1
+        if (columns or recipe.hidden_edges) and room_for_edges(columns) and not types.several:
+            cohesion = graph_statistics.cohesion(graph.topology, rng)
         inequality = graph_statistics.inequality_within(np.diff(edges.indptr), types)
         cohesion, inequality = partition.agreed((cohesion, inequality))
-        weights = BlockWeights.by_evidence(
-            columns, cohesion or float(types.several), inequality, recipe, types.several
-        )
+        weights = BlockWeights.by_evidence(columns, cohesion, inequality, recipe, types.several)
         tested = graph.num_edges >= graph_statistics.FEWEST_TESTED_EDGES
-        said = said + findings(columns, cohesion if tested else None, weights)
+        said = said + findings(columns, cohesion if tested else None)
         others = weights.encoder + weights.own + weights.hops + weights.position + weights.role
         rows, of_rows = partition.agreed(RowFeatures.fit(graph, others, seed))
-        joined, context = Concatenation.fit(graph, weights, columns, reduced, said + of_rows, unit)
-        positions = Positions.fit(graph, reduced, seed) if joined.position_width else None
-        x = joined.apply(positions.rows.numpy() if positions else None, reduced, context, graph.run)
-        x = rows.appended(x, graph) if rows else x
-        return replace(self, concatenation=joined, positions=positions, rows=rows), with_features(
-            graph, x
-        )
+        said += of_rows if recipe.hidden_edges else [weights.in_words(), *of_rows]
+        joined, context = Concatenation.fit(graph, weights, columns, reduced, said, unit)
+        around = None
+        if reduced is not None and (joined.position_width or recipe.hidden_edges):
+            around = surroundings(graph.topology, reduced)  # `apply` may overwrite the components.
+        kept = _no_columns(graph)
+        if joined.position_width:
+            kept = positions_of(graph.topology, seed, typed=types.several)
+        kept = kept.half() if recipe.hidden_edges else kept
+        x = joined.apply(kept.numpy(), reduced, context, graph.run)
+        x, layout = rows.appended(x, graph) if rows else x, None
+        if recipe.hidden_edges:
+            layout, kept, x = Layout.fit(graph, joined, x, kept, recipe.dim, seed)
+        free_width = layout.free_width if layout else 0
+        positions = Positions.fit(graph, kept, around, free_width) if kept.shape[1] else None
+        self = replace(self, concatenation=joined, positions=positions, rows=rows, layout=layout)
+        return self, with_features(graph, x)
+
+    def columns_by_type(self, graph: Graph) -> Iterator[tuple[int, Callable[[], Any]]]:
+        """For each type whose columns it reads: its number, and what gives them as encoded."""
+
+        def read(data: NodeData, encoder: TableEncoder | None) -> Any:
+            return encoded_for(data, encoder, graph.run).features
+
+        for name, data in graph.node_data.by_type.items():
+            if (rules := self.rules_for(name)) and self.reads(name):
+                yield graph.node_types.names.index(name), partial(read, data, rules.table_encoder)
 
     def rules_for(self, type_name: str) -> "Self | TypeFeatures | None":
         """What reads that type's node table."""
@@ -162,6 +193,10 @@ class FeaturePipeline:
     @property
     def width(self) -> int:
         """Of what `reduce` gives, or 0 if that is the features themselves."""
+        return self.layout.width if self.layout else self._joined_width
+
+    @property
+    def _joined_width(self) -> int:
         last = self.concatenation or self.components
         return (last.width if last else 0) + row_features.WIDTH * bool(self.rows)
 
@@ -194,7 +229,7 @@ class FeaturePipeline:
                 )
             return with_features(graph, self.structural.numpy()[np.argsort(order)])
         if self.positions and self.is_structural:
-            return with_features(graph, self.positions.of(graph, None))
+            return with_features(graph, None)
         return with_features(
             graph, encoded_for(graph.node_data.of(), self.table_encoder, graph.run)
         )
@@ -203,12 +238,13 @@ class FeaturePipeline:
         """With the principal components or the concatenation as its features, if it has them."""
         x: Any = self.components and self.components.apply(encoded.features, encoded.run)
         if self.concatenation:
-            positions: Any = encoded.features
-            if self.components:
-                positions = self.positions and self.positions.of(encoded, x)
+            positions = free = _no_columns(encoded)
+            if self.positions:
+                positions, free = self.positions.split(self.positions.of(encoded, x))
             context = self.concatenation.context_of(encoded, x)
-            x = self.concatenation.apply(positions, x, context, encoded.run)
+            x = self.concatenation.apply(positions.numpy(), x, context, encoded.run)
             x = self.rows.appended(x, encoded) if self.rows else x
+            x = self.layout.apply(encoded, x, free)[0] if self.layout else x
         return encoded if x is None else with_features(encoded, x)
 
     def _differences(self, graph: Graph) -> Iterator[str]:
@@ -219,6 +255,10 @@ class FeaturePipeline:
             yield f"the model's graph had weights, and this has none: see {option('weight_column')}"
         if self.weighted is False and _has_weights(graph):
             yield f"the model's graph had no weights, and this has: see {option('weights', False)}"
+
+
+def _no_columns(graph: Graph) -> Tensor:
+    return torch.empty((graph.topology.partition.size, 0), dtype=torch.float32, device="cpu")
 
 
 def _has_weights(graph: Graph) -> bool:

@@ -26,6 +26,7 @@ _SAMPLED_ROWS, _COMPARED_COLUMNS = 4096, 256
 _SAMPLED_PAIRS = 1 << 13
 _STANDARD_ERRORS = 3
 _HALF_BROAD = 16  # Columns that vary in this many directions count half.
+_ENOUGH_WORDS = 10
 _MOST_HIDDEN, _PROBES, _STEPS, _STEPS_BETWEEN_TURNS = 5000, 16, 24, 4
 FEWEST_TESTED_EDGES = 500
 _WIDER_FOR_THE_BEST, _HALF_COHESIVE = 1.2, 0.2
@@ -38,6 +39,7 @@ class FeatureStatistics(NamedTuple):
     certainty: float  # That the homophily is no accident.
     redundancy: float  # That the columns predict each other.
     breadth: float  # Near 0 for one column, and near 1 for hundreds.
+    brevity: float  # Near 1 if a node has a word or two of many, and 0 from ten.
 
     @property
     def worth(self) -> float:
@@ -48,10 +50,6 @@ class FeatureStatistics(NamedTuple):
         variances = reduced[:: -(-len(reduced) // _SAMPLED_ROWS)].var(axis=0, dtype=float) + 1e-20
         alike = np.full(len(variances), self.homophily)
         return self._replace(variances=variances, homophilies=alike)
-
-    def typical(self) -> "FeatureStatistics":
-        """The same for every graph, to measure what adapting to a graph is worth."""
-        return FeatureStatistics(self.variances, np.ones_like(self.variances), 0.25, 1, 0, 0.5)
 
 
 def beyond_chance(found: Any, error: float) -> Any:
@@ -80,10 +78,15 @@ def of_features(x: Any, reduced: Any, edges: Edges, rng: np.random.Generator) ->
     given = x[rows]
     breadth, redundancy = directions / (directions + _HALF_BROAD), _redundancy(given, rng)
     filled = np.asarray((given != 0).sum(axis=1))
-    if filled.min() == filled.max() < directions:  # Categories: a city and its state are two facts.
-        redundancy *= filled.max() / (filled.max() + _HALF_BROAD) / breadth
+    facts, brevity = float(filled.mean()), 0.0
+    if facts < directions:
+        brevity = max(1 - facts / _ENOUGH_WORDS, 0)
+    # A city and its state are two facts, however many cities there are.
+    if brevity or filled.min() == filled.max() < directions:
+        redundancy *= facts / (facts + _HALF_BROAD) / breadth
+    alone = redundancy, breadth, brevity
     if not edges.nnz:
-        return FeatureStatistics(variances, np.zeros(len(variances)), 0, 0, redundancy, breadth)
+        return FeatureStatistics(variances, np.zeros(len(variances)), 0, 0, *alone)
 
     degree = edges.nnz / np.count_nonzero(np.diff(edges.indptr))
     error = min(len(left), edges.nnz / 2) ** -0.5
@@ -99,7 +102,7 @@ def of_features(x: Any, reduced: Any, edges: Edges, rng: np.random.Generator) ->
     homophily = max(each, abs(float(of_the_mean(together, error / directions**0.5))))
     certainty = float(beyond_chance(shared / spread, error) @ variances / variances.sum())
     certainty = max(certainty, float(beyond_chance(together, error / directions**0.5)))
-    return FeatureStatistics(variances, homophilies, homophily, certainty, redundancy, breadth)
+    return FeatureStatistics(variances, homophilies, homophily, certainty, *alone)
 
 
 def _covariances(x: np.ndarray, left: np.ndarray, right: np.ndarray) -> tuple[Any, Any]:

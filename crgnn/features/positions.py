@@ -1,6 +1,7 @@
-"""The training nodes' positional encodings, kept by id, and those of new nodes among them."""
+"""The training nodes' positions and free vectors, kept by id, and those of new nodes."""
 
 import logging
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -12,11 +13,12 @@ from torch.nn.functional import normalize
 
 from crgnn.features.graph_statistics import sampled_edges
 from crgnn.features.shapes import check_shape
-from crgnn.features.structural import WIDTH, positions_of
+from crgnn.features.structural import WIDTH
 from crgnn.graph import Graph, Topology
 from crgnn.graph.matrices import as_column_block
 from crgnn.graph.topology import Edges
 from crgnn.ops.series import product
+from crgnn.runtime.footprint import column_block_width
 from crgnn.runtime.row_blocks import row_blocks, sampled_rows
 from crgnn.runtime.row_partition import RowPartition
 from crgnn.tables.ids import as_text, places_in
@@ -33,41 +35,53 @@ _log = logging.getLogger(__name__)
 @dataclass(frozen=True, eq=False)
 class Positions:
     ids: pa.Array
-    rows: Tensor  # Of length 1.
+    rows: Tensor  # A position of length 1, or a free vector, or both side by side.
     edge_cosine: float  # The mean cosine between the endpoints of the training graph's edges.
     anchors: Tensor  # A neighbour of each node, or the node itself.
     guide: Tensor  # The linear map that best gives a position from the surrounding components.
     are_partial: bool = False  # Whether it has only this worker's nodes.
+    free_width: int = 0  # Rows with free vectors are in float16.
 
     def __post_init__(self) -> None:
-        check_shape("rows", self.rows, len(self.ids), WIDTH)
+        dtype, width = torch.float16 if self.free_width else torch.float32, self.guide.shape[-1]
+        check_shape("rows", self.rows, len(self.ids), width, dtype=dtype)
         check_shape("anchors", self.anchors, len(self.ids), dtype=torch.int64)
-        check_shape("guide", self.guide, None, WIDTH)
+        check_shape("guide", self.guide, None, WIDTH * (width != self.free_width) + self.free_width)
 
     @classmethod
-    def fit(cls, graph: Graph, components: np.ndarray | None, seed: int) -> Self:
-        topology, partition = graph.topology, graph.topology.partition
-        rows = positions_of(topology, seed, typed=graph.node_types.several)
+    def fit(cls, graph: Graph, rows: Tensor, around: Tensor | None, free_width: int) -> Self:
+        """`around` is the graph's `surroundings`, if it has components."""
+        topology, partition, width = graph.topology, graph.topology.partition, rows.shape[1]
         edge_cosine = _mean_cosine(
             partition.view(rows.numpy()), *sampled_edges(topology.undirected)
         )
-        guide = np.empty((0, WIDTH))
-        if components is not None:
-            around, sums = _surroundings(topology, components), 0.0
-            for own in row_blocks(partition.size, WIDTH):
+        guide = np.empty((0, width))
+        if around is not None:
+            sums = 0.0
+            for own in row_blocks(partition.size, width):
                 block = _with_a_constant(around[own])
                 sums += (block.T @ torch.cat([block, rows[own]], dim=1)).double().numpy()
-            squares, shared = np.hsplit(partition.sum(sums), [-WIDTH])
+            squares, shared = np.hsplit(partition.sum(sums), [-width])
             guide = np.linalg.solve(
                 squares + _RIDGE * partition.total * np.eye(len(squares)), shared
             )
         edge_cosine, guide = partition.agreed((edge_cosine, guide))
-        return cls.of_no_nodes(edge_cosine, torch.tensor(guide).float()).with_nodes(graph, rows)
+        anchors = rows.new_empty(0, dtype=torch.int64)
+        nobody = pa.array([], TEXT), rows[:0], edge_cosine, anchors, torch.tensor(guide).float()
+        return cls(*nobody, free_width=free_width).with_nodes(graph, rows)
 
-    @classmethod
-    def of_no_nodes(cls, edge_cosine: float, guide: Tensor) -> Self:
-        anchors = guide.new_empty(0, dtype=torch.int64)
-        return cls(pa.array([], TEXT), guide.new_empty((0, WIDTH)), edge_cosine, anchors, guide)
+    def without_nodes(self) -> Self:
+        rows, anchors = self.rows[:0].clone(), self.anchors[:0].clone()
+        return replace(self, ids=pa.array([], TEXT), rows=rows, anchors=anchors, are_partial=False)
+
+    def split(self, rows: Tensor) -> tuple[Tensor, Tensor]:
+        """The positions and the free vectors. Either may have no columns."""
+        return rows[:, : rows.shape[1] - self.free_width], rows[
+            :, rows.shape[1] - self.free_width :
+        ]
+
+    def _to_unit(self, rows: Tensor) -> np.ndarray:
+        return torch.cat([normalize(part.float()) for part in self.split(rows)], dim=1).numpy()
 
     def with_nodes(self, graph: Graph, rows: Tensor) -> Self:
         """Those of the training graph that this worker holds."""
@@ -85,29 +99,28 @@ class Positions:
         ids = pa.concat_arrays(partition.workers.of_each(self.ids))
         return replace(self, ids=ids, rows=rows, anchors=anchors, are_partial=False)
 
-    def of(self, graph: Graph, components: np.ndarray | None) -> np.ndarray:
+    def of(self, graph: Graph, components: np.ndarray | None) -> Tensor:
         """A known node's own, and for a new one its neighbours' mean.
 
         Failing that, the components suggest one. Without any, another graph is an error.
         """
         if self.are_partial:
-            return self.rows.numpy()
+            return self.rows
         ids, edges, partition = (
             as_text(graph.ids),
             graph.topology.undirected,
             graph.topology.partition,
         )
         own = np.arange(len(ids)) if ids.equals(self.ids) else places_in(ids, self.ids).astype(int)
-        rows, placed, places = (
-            graph.run.resting(len(own), WIDTH).numpy(),
-            own >= 0,
-            partition.whole(own),
-        )
-        for block in row_blocks(*rows.shape):
-            rows[block] = self.rows.numpy()[own[block]]
+        placed, places, known = own >= 0, partition.whole(own), self.rows.numpy()
         foreign = self._is_another_graph(places, edges) or self._is_renumbered(
             graph.ids, places, graph.topology
         )
+        if not (foreign or partition.is_spread) and ids.equals(self.ids):
+            return self.rows
+        rows = graph.run.spacious(len(own), known.shape[1], known.dtype.type)
+        for block in row_blocks(*rows.shape):
+            rows[block] = known[own[block]]
         if foreign or (places < 0).all():
             cause = "its edges do not fit the model's ids" if foreign else "all its ids are new"
             if components is None:
@@ -118,15 +131,15 @@ class Positions:
             _log.warning("this is another graph (%s), so positions come from its columns", cause)
             placed[:] = False
         elif (places < 0).any():
-            placed = _place_new(rows, placed, graph.topology)
+            placed = _place_new(rows, placed, graph.topology, self._to_unit)
         if components is not None and partition.workers.any(not placed.all()):
-            around = _surroundings(graph.topology, components)
+            around = surroundings(graph.topology, components)
             for block in row_blocks(*rows.shape):
                 guessed = (
                     _with_a_constant(around[block][torch.from_numpy(~placed[block])]) @ self.guide
                 )
-                rows[block][~placed[block]] = normalize(guessed).numpy()
-        return rows
+                rows[block][~placed[block]] = self._to_unit(guessed)
+        return torch.from_numpy(rows)
 
     def _is_renumbered(self, ids: Any, places: np.ndarray, topology: Topology) -> bool:
         """Row numbers shift when a node is removed. Most nodes then lack an edge that they had."""
@@ -156,7 +169,11 @@ class Positions:
 
 def _mean_cosine(rows: Any, left: np.ndarray, right: np.ndarray) -> float:
     """The mean cosine of these pairs, or 0 if there are none."""
-    return float(np.einsum("ij,ij->i", rows[left], rows[right]).mean()) if len(left) else 0.0
+    total = 0.0
+    for at in row_blocks(len(left), rows.shape[1]):
+        a, b = (normalize(torch.from_numpy(rows[end[at]]).float()) for end in (left, right))
+        total += float((a * b).sum())
+    return total / max(len(left), 1)
 
 
 def _are_linked(edges: Edges, nodes: np.ndarray, others: np.ndarray) -> np.ndarray:
@@ -171,7 +188,7 @@ def _are_linked(edges: Edges, nodes: np.ndarray, others: np.ndarray) -> np.ndarr
     return found
 
 
-def _surroundings(topology: Topology, components: np.ndarray) -> Tensor:
+def surroundings(topology: Topology, components: np.ndarray) -> Tensor:
     """The leading components, averaged over a few hops."""
     topology, device = topology.without_directions(), topology.device
     totals = (
@@ -187,19 +204,24 @@ def _with_a_constant(rows: Tensor) -> Tensor:
     return torch.nn.functional.pad(rows, (0, 1), value=1)
 
 
-def _place_new(rows: np.ndarray, known: np.ndarray, topology: Topology) -> np.ndarray:
+def _place_new(
+    rows: np.ndarray, known: np.ndarray, topology: Topology, to_unit: Callable[[Tensor], np.ndarray]
+) -> np.ndarray:
     """Returns which nodes now have a position."""
     partition, device, placed = topology.partition, topology.device, known.copy()
     matrix, rows[~known], lonely = topology.without_directions().operator(), 0, None
+    step = column_block_width(topology.num_nodes, topology.is_stored)
     for _ in range(_ROUNDS):
         neighbours = product(matrix, as_column_block(placed[:, None], device))[:, 0].cpu().numpy()
         reached = ~placed & (neighbours > 0)
         lonely = (~placed & ~reached).sum() if lonely is None else lonely
         if not partition.workers.any(reached.any()):
             break
-        sums = product(matrix, as_column_block(rows, device))
-        for block in row_blocks(*rows.shape):
-            rows[block][reached[block]] = normalize(sums[block].cpu()[reached[block]]).numpy()
+        sums = [
+            product(matrix, as_column_block(rows[:, at : at + step], device)).cpu()[reached]
+            for at in range(0, rows.shape[1], step)
+        ]
+        rows[reached] = to_unit(torch.cat(sums, dim=1))
         placed |= reached
     new, lonely = partition.sum(np.array([(~known).sum(), lonely]))
     _log.warning(

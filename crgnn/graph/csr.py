@@ -62,6 +62,15 @@ def normalised(incoming: sp.csr_array, mean: bool, directed: bool) -> SparseMatr
     return unchecked_matrix(*parts, nodes, symmetric=not (mean or directed))
 
 
+def scaled_both_ways(matrix: sp.csr_array, scales: np.ndarray) -> sp.csr_array:
+    values, scales = np.empty(matrix.nnz, np.float32), scales.astype(np.float32)
+    for start, stop in _row_blocks(matrix):
+        bounds = matrix.indptr[start : stop + 1]
+        at, of_rows = slice(bounds[0], bounds[-1]), np.repeat(scales[start:stop], np.diff(bounds))
+        values[at] = of_rows * matrix.data[at] * scales[matrix.indices[at]]
+    return sp.csr_array((values, matrix.indices, matrix.indptr), matrix.shape)
+
+
 def edge_list(incoming: sp.csr_array) -> np.ndarray:
     edges = np.empty((2, incoming.nnz), np.int64)
     edges[0] = incoming.indices

@@ -96,6 +96,9 @@ class DiskTopology(Topology):
     def operator(self) -> StoredMatrix:
         return StoredMatrix(self.incoming)
 
+    def scaled(self, scales: np.ndarray) -> StoredMatrix:
+        return StoredMatrix(self.incoming, scales.astype(np.float32))
+
     def layer_matrix(self, mean: bool = False) -> StoredMatrix:
         assert not mean, "only the default recipe leaves the edges on disk"
         return self._adjacency

@@ -10,7 +10,7 @@ import scipy.sparse as sp
 import torch
 from torch import Tensor
 
-from crgnn.graph.csr import edge_list, for_kernels, normalised, row_sums
+from crgnn.graph.csr import edge_list, for_kernels, normalised, row_sums, scaled_both_ways
 from crgnn.graph.lazy import Lazy, MaybeLazy
 from crgnn.graph.topology import Topology
 from crgnn.ops import SparseMatrix
@@ -89,6 +89,9 @@ class MemoryTopology(Topology):
 
     def operator(self) -> SparseMatrix:
         return for_kernels(self.incoming, self.device)
+
+    def scaled(self, scales: np.ndarray) -> SparseMatrix:
+        return for_kernels(scaled_both_ways(self.incoming, scales), self.device)
 
     def layer_matrix(self, mean: bool = False) -> SparseMatrix:
         return self.mean_adjacency if mean else self.adjacency

@@ -14,6 +14,9 @@ from crgnn.runtime.run import Run
 Edges: TypeAlias = Any  # A `csr_array`, or `StoredEdges`, whose arrays read alike.
 Operator: TypeAlias = Any  # For `ops.series`: a `SparseMatrix`, or a `StoredMatrix`.
 
+_FEWEST_ENTRIES = 1 << 19  # With fewer, the products take a fraction of a second.
+_HIGHEST_HALVED_DEGREE = 1e7
+
 
 class Topology(Protocol):
     """`MemoryTopology` and `DiskTopology` implement it."""
@@ -58,6 +61,9 @@ class Topology(Protocol):
     def operator(self) -> Operator:
         """A, as it is."""
 
+    def scaled(self, scales: np.ndarray) -> Operator:
+        """S A S, where S has a scale for every node on its diagonal."""
+
     def layer_matrix(self, mean: bool = False) -> Operator:
         """Â, or with `mean` D^-1 (A + I). It is kept."""
 
@@ -80,3 +86,17 @@ class Topology(Protocol):
     @property
     def num_nodes(self) -> int:
         return self.partition.total
+
+    @property
+    def is_large(self) -> bool:
+        return self.entries >= _FEWEST_ENTRIES
+
+    @property
+    def gains_from_float16(self) -> bool:
+        """Memory sets the pace of a large product. It can grow a value by the root of a degree."""
+        return self.is_large and self.fits_float16
+
+    @property
+    def fits_float16(self) -> bool:
+        degrees = self.degrees() if self.weighted else np.diff(self.incoming.indptr)
+        return bool(degrees.max(initial=0) <= _HIGHEST_HALVED_DEGREE)

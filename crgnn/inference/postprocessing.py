@@ -1,4 +1,4 @@
-"""From the encoder's output to the vectors that the user gets."""
+"""From a GCN's output to the vectors that the user gets."""
 
 import warnings
 from dataclasses import dataclass
@@ -9,18 +9,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from crgnn.features.concatenation import Concatenation
+from crgnn.features.concatenation import Concatenation, column_variances
 from crgnn.graph import Graph
 from crgnn.inference.column_blocks import ByRows, ColumnBlocks, empty_column_block, row_blocks_of
 from crgnn.inference.passes import Inference
-from crgnn.inference.smoothing import fits_float16, smoothed_along, smoothed_whole
+from crgnn.inference.smoothing import smoothed_along, smoothed_whole
 from crgnn.inference.vectors import Part, Vectors
 from crgnn.ops.series import power_series
 from crgnn.recipe import Recipe
 from crgnn.runtime.progress import Progress
-from crgnn.runtime.row_blocks import sampled_rows
-
-_SAMPLED_ROWS = 1 << 14
 
 
 @dataclass(frozen=True)
@@ -39,18 +36,11 @@ class PostProcessing:
         """The columns that vary most once they are weighed get the room beside the encoder's."""
         if joined is None:
             return cls()
-        x = prepared.topology.partition.view(np.asarray(prepared.features))
-        variances = x[sampled_rows(len(x), _SAMPLED_ROWS)].var(axis=0, dtype=float)
-        weights, start = joined.weights, joined.position_width
-        gains, own = np.ones(len(variances)), slice(start, start + joined.component_width)
-        gains[:start] = weights.position**0.5 / joined.position_gains
-        gains[own] = (weights.own / (weights.columns_read or 1)) ** 0.5
-        ranked = np.argsort(-variances * gains**2, kind="stable")
-        chosen = np.sort(ranked[gains[ranked] > 0][: recipe.own_features])
-        plain = chosen[(chosen < own.start) | (chosen >= own.stop)]
-        homophilies = tuple(joined.per_component[1, : len(chosen) - len(plain)].tolist())
-        appended = tuple(plain.tolist()), tuple(gains[plain].tolist())
-        return cls(homophilies, weights.own**0.5, start, *appended, weights.encoder**0.5)
+        variances = column_variances(np.asarray(prepared.features), prepared.topology.partition)
+        own, plain, gains = joined.outputs(variances, recipe.own_features)
+        homophilies, weights = tuple(joined.per_component[1, : len(own)].tolist()), joined.weights
+        appended = tuple(plain), tuple(gains), weights.encoder**0.5
+        return cls(homophilies, weights.own**0.5, joined.position_width, *appended)
 
     @property
     def width(self) -> int:
@@ -72,7 +62,7 @@ class PostProcessing:
         Everything is then smoothed in float16, since memory sets the pace of a large product.
         """
         z: ByRows | ColumnBlocks
-        half = basis is not None and fits_float16(inference.graph)
+        half = basis is not None and inference.graph.topology.fits_float16
         with inference.run.computing():
             if basis is None:
                 z = stored = smoothed_whole(inference, recipe)

@@ -26,9 +26,7 @@ from crgnn.recipe import Recipe
 from crgnn.runtime.progress import Progress, counting
 from crgnn.runtime.row_blocks import row_blocks
 
-_FEWEST_ENTRIES = 1 << 19  # With fewer, smoothing every column takes a fraction of a second.
 _MOST_RIPPLE = 0.03  # As a share of a node's own weight.
-_HIGHEST_DEGREE = 1e7
 _CACHE_LINE = 32  # Values of float16.
 _SAMPLED_NODES, _SAMPLED_NEIGHBOURS = 4096, 32
 
@@ -37,7 +35,7 @@ _SAMPLED_NODES, _SAMPLED_NEIGHBOURS = 4096, 32
 def fit_basis(encoder: Encoder, prepared: Graph, recipe: Recipe, seed: int) -> Tensor | None:
     """Width × directions, from a sample of the nodes. None if the graph is too small to gain."""
     suits = recipe.blended and recipe.layers == 1 and recipe.dim > 2 * _CACHE_LINE
-    if prepared.topology.entries < _FEWEST_ENTRIES or not suits:
+    if not prepared.topology.is_large or not suits or recipe.hidden_edges:
         return None
     count, device = prepared.num_nodes, prepared.device
     nodes = permutation_slice(count, seed, 0, min(count, _SAMPLED_NODES))
@@ -72,13 +70,6 @@ def with_fewer_powers(weights: tuple[float, ...]) -> list[float]:
     terms = chebyshev.poly2cheb(weights)
     kept = np.count_nonzero(np.abs(terms[::-1]).cumsum() > _MOST_RIPPLE * weights[0])
     return list(chebyshev.cheb2poly(terms[: max(kept, 1)]).tolist())
-
-
-def fits_float16(graph: Graph) -> bool:
-    """A power of Â can grow a value by the root of the highest weighted degree."""
-    edges = graph.topology.incoming
-    degrees = graph.topology.degrees() if graph.weighted else np.diff(edges.indptr)
-    return bool(degrees.max(initial=0) <= _HIGHEST_DEGREE)
 
 
 def smoothed_along(

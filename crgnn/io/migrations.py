@@ -64,6 +64,7 @@ def _checkpoint_2_to_3(tensors: Tensors, old: Json) -> tuple[Tensors, Json]:
         # No run can ask for v1 any more, so the same command without a preset resumes it.
         "run": old["run"] | ({"preset": "default"} if is_v1 else {}),
         "notice": _V1_NOTICE * is_v1,
+        "ml_was_default": True,
         "seed": old["seed"],
         "setup": setup | {"num_features": 0},  # A resumed run counts them again.
         "position": position,
@@ -99,7 +100,7 @@ def _setup(tensors: Tensors, old: Json, prefix: str) -> tuple[Tensors, Json]:
     postprocessing["own_weight"] = settings["own_weight"]
     tensors, features = _features(tensors, old.get("inputs", {}), prefix)
     return tensors, {
-        "recipe": settings | {"adaptive": True},
+        "recipe": settings | {"hidden_edges": False, "balance": 1.0},
         "plan": plan,
         "features": features,
         "postprocessing": postprocessing,
@@ -110,6 +111,7 @@ def _features(tensors: Tensors, old: Json, prefix: str) -> tuple[Tensors, Json]:
     new = {name: old.get(name) for name in ("directed", "weighted", "fingerprint")}
     new |= _column_rules(old, prefix)
     new |= dict.fromkeys(("concatenation", "positions", "flattening", "rows"))
+    new["layout"] = None
     new["structural"] = _if_there(tensors, f"{prefix}structural")
     if "relations" in old:
         types = {
@@ -121,7 +123,7 @@ def _features(tensors: Tensors, old: Json, prefix: str) -> tuple[Tensors, Json]:
         blend = dict(old["blend"])
         if blend.keys().isdisjoint(_BLEND_BEFORE):
             blend |= _BLEND_BEFORE
-        blend["weights"] = blend.pop("shares")
+        blend["weights"] = blend.pop("shares") | {"free": 0.0}
         new["concatenation"] = blend | _references(f"{prefix}blend.", "per_component", "context")
     if f"{prefix}positions.rows" in tensors:
         tensors = dict(tensors)
@@ -129,6 +131,7 @@ def _features(tensors: Tensors, old: Json, prefix: str) -> tuple[Tensors, Json]:
             "ids": {IDS: f"{prefix}positions.ids"},
             "edge_cosine": tensors.pop(f"{prefix}positions.likeness").tolist(),
             "are_partial": False,
+            "free_width": 0,
         }
     return tensors, new
 

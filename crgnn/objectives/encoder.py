@@ -54,7 +54,7 @@ class Encoder(torch.nn.Module):
         Returns:
             The embeddings, with a row for each node.
         """
-        return self._watched(self._run(batch, batch.x if x is None else x))
+        return self.watched(self._run(batch, batch.x if x is None else x))
 
     def with_reg(self, batch: Batch, reg: ContrastReg, rng: SeedSequence) -> tuple[Tensor, Tensor]:
         """Embeds the nodes of `batch.graph`, and computes their Contrast-Reg loss.
@@ -80,7 +80,7 @@ class Encoder(torch.nn.Module):
             batch.random_permutation(shuffle_seed),
             aggregated=batch.aggregated if self._aggregates_first(batch) else None,
         )
-        return self._watched(z), loss
+        return self.watched(z), loss
 
     def _aggregates_first(self, batch: Batch) -> bool:
         first, *others = self.module.layers
@@ -91,7 +91,15 @@ class Encoder(torch.nn.Module):
             return self.module(x, batch.edges, edge_weight=batch.graph.edge_weight)
         return self.module(x, batch.edges)
 
-    def _watched(self, z: Tensor) -> Tensor:
+    def watched(self, z: Tensor) -> Tensor:
+        """Notes the norms for `norm_curve_`. Calling the encoder does this.
+
+        Args:
+            z: a step's embeddings.
+
+        Returns:
+            z itself.
+        """
         watched = z.detach()[:: -(-len(z) // WATCHED_NODES)]
         self.norms = torch.linalg.vector_norm(watched, dim=1, dtype=sum_dtype(z))
         return z

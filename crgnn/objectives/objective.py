@@ -36,6 +36,17 @@ class Objective(torch.nn.Module):
             encoder: the encoder that will be trained.
         """
 
+    def regularised_width(self, encoder: Encoder) -> int:
+        """Says how wide the embeddings are that `loss_with_reg` gives to Contrast-Reg.
+
+        Args:
+            encoder: the encoder that will be trained.
+
+        Returns:
+            By default the encoder's width.
+        """
+        return encoder.dim
+
     def examples(self, graph: Graph, embed: Callable[[], Tensor], share: float) -> Tensor:
         """Chooses what a round trains on. By default that is every node.
 

@@ -94,19 +94,12 @@ METHODS = {
     "lc-all-seeds": Method("LC, all nodes as seeds", partial(_authors, "lc-all-seeds")),
     "default": Method("Default", _default),
     "default-untrained": Method("Default, untrained", partial(_default, epochs=0)),
-    "default-no-reg": Method("No Contrast-Reg", partial(_default, reg_weight=0)),
-    "default-unsmoothed": Method(
-        "No smoothing", partial(_default, smoothing=(1,), own_smoothing=(1,))
-    ),
-    "default-no-own": Method("No own features", partial(_default, own_features=0)),
-    "default-no-components": Method(
-        "No own features or components",
-        partial(_default, components=0, own_features=0, blended=False),
-    ),
+    "default-reg": Method("With Contrast-Reg", partial(_default, reg_weight=1)),
+    "default-edges": Method("Balance 10", partial(_default, balance=10)),
+    "default-columns": Method("Balance 0.3", partial(_default, balance=0.3)),
     "default-unweighted": Method("No weighting of counts", _unweighted),
     "default-no-hops": Method("No hops apart", partial(_default, hop_weight=0)),
     "default-no-position": Method("No position", partial(_default, position_weight=0)),
     "default-no-role": Method("No degrees", partial(_default, role_weight=0)),
     "default-no-bins": Method("No bins", partial(_default, bins=0)),
-    "default-unadapted": Method("No evidence", partial(_default, adaptive=False)),
 }

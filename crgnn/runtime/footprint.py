@@ -18,6 +18,7 @@ from crgnn.wording import SEE_PREPARE, option
 _TO_TRAIN, _TO_TRAIN_A_FURTHER_LAYER, _TO_READ_OUT = 7, 5, 5
 _COLUMN_BLOCKS, _BATCHES = 4, 3  # Likewise.
 _COPIES_OF_WEIGHTS = 5  # With the gradient, Adam's two averages, and the best so far.
+_TO_CONTRAST, _COPIES_OF_FREE = 8, 3  # Likewise, in a step on hidden edges.
 _BYTES_AN_ENTRY = 48  # Of a sparse matrix, with its transpose and the sort that makes that.
 _BYTES_A_KEPT_ENTRY, _BYTES_AN_EDGE = 8, 16  # Of Â once it is made; of CO's list of edges.
 # Of a pair's product with its positive or a negative, in NCE's backward pass: an index, two
@@ -30,6 +31,7 @@ _BATCH_SIZES = (512, 256, 128, 64, 32, 16)  # To advise.
 # With stored edges: degrees, scales and their temporaries; and the samples that fit the features.
 _BYTES_A_STORED_NODE, _BYTES_OF_SAMPLES = 80, 1 << 27
 _VALUES_A_COLUMN_BLOCK, _MOST_VALUES_IN_ONE_PASS = 5 << 25, 1 << 24
+_MOST_MOVING_VALUES = 1 << 25
 CACHE_LINE, _WIDEST_BLOCK = 16, 64  # Columns. A narrower gather wastes the rest of the line.
 
 
@@ -37,6 +39,11 @@ def column_block_width(nodes: int, stored: bool = False) -> int:
     """Each column block takes a pass over `stored` edges, so those get wider ones."""
     lines = max(_VALUES_A_COLUMN_BLOCK // (nodes or 1) // CACHE_LINE, 2 * stored)
     return max(CACHE_LINE, min(_WIDEST_BLOCK, lines * CACHE_LINE))
+
+
+def moves_free_vectors(work: Workload, recipe: Recipe) -> bool:
+    """On a larger graph training meets few of the nodes, so it learns only what they share."""
+    return recipe.hidden_edges and work.nodes * recipe.dim <= _MOST_MOVING_VALUES
 
 
 def whole_bytes(work: Workload, recipe: Recipe, training: bool) -> int:
@@ -67,7 +74,7 @@ def blockwise_bytes(work: Workload, recipe: Recipe, plan: Plan, training: bool =
     )
     needed = 4 * (values + _weights(work, recipe, training)) + 8 * (work.entries + 4 * work.nodes)
     if work.device.type == "cpu":  # Matrices too small for a file, and CO's list of edges.
-        small = 4 * work.nodes * (recipe.dim + _kept(work, recipe))
+        small = 4 * work.nodes * (recipe.dim * (1 + recipe.hidden_edges) + _kept(work, recipe))
         needed += min(small, 3 * run.LARGEST_IN_MEMORY)
         needed += _BYTES_AN_EDGE * work.entries * (training and work.on_edges)
     return needed + _GPU_SCRATCH * (work.device.type == "cuda")
@@ -85,7 +92,7 @@ def suits_one_pass(work: Workload, recipe: Recipe, plan: Plan) -> bool:
         work.nodes * recipe.dim <= _MOST_VALUES_IN_ONE_PASS
         and whole_bytes(work, recipe, training=False) <= _MOST_TO_SAVE_TIME
     )
-    wanted = not plan.batch_size or (recipe.blended and quicker)
+    wanted = not plan.batch_size or (recipe.blended and quicker and not recipe.hidden_edges)
     alone = work.workers == 1 and not work.is_stored
     return wanted and alone and suits_whole(work, recipe, training=False)
 
@@ -181,6 +188,10 @@ def _batch_values(work: Workload, recipe: Recipe, plan: Plan) -> int:
         return min(work.nodes, rows * (1 + (usual if fanout == ALL else min(fanout, usual))))
 
     size, values = plan.batch_size, 0
+    if recipe.hidden_edges:
+        rows, moving = min(work.nodes, 2 * size + 512), moves_free_vectors(work, recipe)
+        inputs = reached(rows, plan.fanouts[0]) * (2 + 3 * moving)
+        return recipe.dim * (_TO_CONTRAST * rows + inputs + _COPIES_OF_FREE * work.nodes * moving)
     rows = min(work.nodes, 3 * size) if work.on_edges else reached(size, work.partners)
     for fanout in plan.fanouts:
         values += _TO_TRAIN_A_FURTHER_LAYER * rows * recipe.encoder_dim

@@ -6,8 +6,9 @@ from typing import NamedTuple, Self
 import torch
 
 from crgnn.ops.blocks import ALL
-from crgnn.recipe import check_counts
+from crgnn.recipe import Recipe, check_counts
 
+_MOST_HIDDEN = 0.15
 _EDGES_A_STEP = 1_000_000
 _MOST_STEPS, _MOST_STEPS_BLENDED = 20, 4  # More gain the default nothing on validation nodes.
 _MOST_SMALL_NODES, _MOST_SMALL_ENTRIES = 2**11, 2**18
@@ -58,14 +59,20 @@ class Plan:
         steps = min(self.steps_per_epoch + edges // _EDGES_A_STEP, most)
         return replace(self, steps_per_epoch=steps)
 
-    def describe(self, workers: int, mean: bool) -> str:
+    def hiding_few_of(self, edges: int, workers: int) -> Self:
+        """The encoder must still see most of the graph."""
+        most = max(int(_MOST_HIDDEN * edges / workers), 1)
+        return replace(self, batch_size=min(self.batch_size, most))
+
+    def describe(self, workers: int, recipe: Recipe) -> str:
         if not self.batch_size:
             return "on the whole graph"
         fanouts = ",".join("all" if k == ALL else str(k) for k in self.fanouts)
         most = self.steps_per_epoch
         steps = "every seed" if not most else "1 step" if most == 1 else f"up to {most:,} steps"
         return (
-            f"{'GraphSAGE-GCN ' * mean}in mini-batches of {self.batch_size:,} seeds"
+            f"{'GraphSAGE-GCN ' * recipe.mean}in mini-batches of {self.batch_size:,} "
+            + ("hidden edges" if recipe.hidden_edges else "seeds")
             + f" on each of {workers} workers" * (workers > 1)
             + f", with fan-outs {fanouts} and {steps} an epoch"
         )

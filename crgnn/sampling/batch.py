@@ -3,7 +3,7 @@
 from collections.abc import Generator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Protocol
+from typing import Any, Protocol, Self
 
 import torch
 from torch import Tensor
@@ -41,6 +41,20 @@ class Batch:
     def first_matrix(self) -> SparseMatrix:
         """What a GCN's first layer aggregates with."""
         return self.edges[0] if isinstance(self.edges, list) else self.edges
+
+    def to(self, device: torch.device) -> Self:
+        """Moves a mini-batch. The sampler calls this.
+
+        Args:
+            device: where training runs.
+
+        Returns:
+            The same batch on that device.
+        """
+        x = self.x
+        x = x.to(device, non_blocking=True) if isinstance(x, Tensor) else x.to(device)
+        edges, examples = [block.to(device) for block in self.edges], self.examples.to(device)
+        return replace(self, graph=self.graph.to(device), x=x, edges=edges, examples=examples)
 
     def random_permutation(self, seed: Tensor) -> Tensor:
         """Draws a shuffle of the rows of x, in which each row stays within its node's type.

@@ -2,7 +2,6 @@
 
 import itertools
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -63,7 +62,7 @@ class MiniBatches:
         if (device := self._device).type == "cpu":
             return made
         spread = self._graph.topology.partition.is_spread
-        return (_moved(batch, device) for batch in made) if spread else self.ahead(made)
+        return (batch.to(device) for batch in made) if spread else self.ahead(made)
 
     def ahead(self, batches: Batches) -> Batches:
         """A thread prepares the next while the caller works on one."""
@@ -73,28 +72,34 @@ class MiniBatches:
                 upcoming = thread.submit(next, made, None)
                 while (batch := upcoming.result()) is not None:
                     upcoming = thread.submit(next, made, None)
-                    yield _moved(batch, self._device)
+                    yield batch.to(self._device)
             finally:
                 thread.submit(made.close)  # Its buffer pool belongs to that thread.
 
     def batch(self, examples: Tensor, epoch: int, step: int) -> Batch:
         """On the host."""
+        chosen, size, share, (of_step, of_part, *of_hops) = self._chosen(examples, epoch, step)
+        find_part = self._around if chosen.ndim == 1 else self._among
+        part, nodes, numbered = find_part(chosen.long(), of_part)
+        blocks = list[SparseMatrix]()
+        for fanout, seed in zip(self._plan.fanouts, of_hops, strict=True):
+            block, nodes = self._graph.topology.sample(nodes, fanout, seed, self._mean)
+            blocks.insert(0, block)
+        x, x_types = self._rows.take(nodes), self._graph.node_types.take(nodes.numpy())
+        return Batch(part, x, blocks, numbered, size, share, of_step, x_types)
+
+    def _chosen(
+        self, examples: Tensor, epoch: int, step: int
+    ) -> tuple[Tensor, int, float, list[int]]:
+        """This worker's examples, the number of all workers', its share, and the step's seeds."""
         total, rank, count = examples.shape[-1], self.workers.rank, self.workers.count
         start = step * self._step_size
         size = min(self._step_size, total - start)
         first, last = size * rank // count, size * (rank + 1) // count
         (order,) = derived_seeds(1, self._seed, epoch)
         chosen = examples[..., permutation_slice(total, order, start + first, max(last - first, 1))]
-        fanouts = self._plan.fanouts
-        of_step, of_part, *of_hops = derived_seeds(2 + len(fanouts), self._seed, epoch, step, rank)
-        find_part = self._around if chosen.ndim == 1 else self._among
-        part, nodes, numbered = find_part(chosen.long(), of_part)
-        blocks = list[SparseMatrix]()
-        for fanout, seed in zip(fanouts, of_hops, strict=True):
-            block, nodes = self._graph.topology.sample(nodes, fanout, seed, self._mean)
-            blocks.insert(0, block)
-        x, x_types = self._rows.take(nodes), self._graph.node_types.take(nodes.numpy())
-        return Batch(part, x, blocks, numbered, size, (last - first) / size, of_step, x_types)
+        seeds = derived_seeds(2 + len(self._plan.fanouts), self._seed, epoch, step, rank)
+        return chosen, size, (last - first) / size, seeds
 
     def _around(self, chosen: Tensor, seed: int) -> tuple[Graph, Tensor, Tensor]:
         """The part, its nodes in the whole graph, and the examples by their numbers in the part."""
@@ -130,13 +135,6 @@ class MiniBatches:
 def _with_buffers(batches: Batches) -> Batches:
     with ops.reuse_buffers():
         yield from batches
-
-
-def _moved(batch: Batch, device: torch.device) -> Batch:
-    x = batch.x
-    x = x.to(device, non_blocking=True) if isinstance(x, Tensor) else x.to(device)
-    edges, examples = [block.to(device) for block in batch.edges], batch.examples.to(device)
-    return replace(batch, graph=batch.graph.to(device), x=x, edges=edges, examples=examples)
 
 
 def derived_seeds(count: int, seed: int, *place: int) -> list[int]:

@@ -58,6 +58,7 @@ class State(Generic[S]):
     learner: dict[str, Tensor]
     step: dict[str, Tensor]
     notice: str = ""  # For whoever resumes it.
+    ml_was_default: bool = False  # If so, the command that began it may have named no model.
 
 
 class Checkpoint:
@@ -86,7 +87,8 @@ class Checkpoint:
 
     def beside(self, name: str, seed: int) -> Path:
         """A further file of this run, in the folder as this worker sees it."""
-        run = hashlib.sha256(as_json(self._run | {"seed": seed}).encode()).hexdigest()[:12]
+        begun = self.state.run if self.state else self._run
+        run = hashlib.sha256(as_json(begun | {"seed": seed}).encode()).hexdigest()[:12]
         return self._path.with_name(f"{run}-{name}")
 
     def before_examples(self, learner: Learner) -> None:
@@ -123,6 +125,8 @@ class Checkpoint:
         state = read_model(self._path, State[setup], "checkpoint", _REMEDY)  # type: ignore[valid-type]
         with reading(self._path, _REMEDY):
             check_known("argument", (n for n in state.run if state.run[n] is not None), self._run)
+        if state.ml_was_default and self._run["model"] == "auto":
+            self._run["model"] = "ml"
         for name, ours in self._run.items():
             # An argument that is newer than the file was not given.
             if (theirs := state.run.get(name)) != ours:

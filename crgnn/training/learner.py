@@ -37,7 +37,9 @@ class Learner(torch.nn.Module):
         self._checked = checked
         with generators.in_use():
             if reg_weight is not None:
-                self.reg = ContrastReg(encoder.dim, generator=generators.on())
+                self.reg = ContrastReg(
+                    objective.regularised_width(encoder), generator=generators.on()
+                )
                 self.reg.requires_grad_(bool(reg_weight))  # DDP waits for every gradient.
             objective.generators = generators
             objective.build(encoder)

@@ -13,8 +13,6 @@ import numpy as np
 import torch
 
 from crgnn.features.feature_pipeline import FeaturePipeline
-from crgnn.features.positions import Positions
-from crgnn.features.structural import WIDTH
 from crgnn.graph import Graph, changed
 from crgnn.io.files import atomic_write, claimed_in_a_folder
 from crgnn.runtime.row_blocks import row_blocks
@@ -32,12 +30,12 @@ class PositionFile:
         if (own := features.positions) is None:
             return features
         self._workers.each(lambda: self._save(own.rows.numpy()))
-        return replace(features, positions=Positions.of_no_nodes(own.edge_cosine, own.guide))
+        return replace(features, positions=own.without_nodes())
 
     def restored(self, features: FeaturePipeline, graph: Graph) -> FeaturePipeline:
         if (own := features.positions) is None:
             return features
-        rows = self._workers.each(lambda: self._load(graph))
+        rows = self._workers.each(lambda: self._load(graph, own.rows.numpy()))
         ids = features.flattening.ids_of(graph) if features.flattening else graph.ids
         positions = own.with_nodes(changed(graph, ids=ids), torch.from_numpy(rows))
         return replace(features, positions=positions)
@@ -51,11 +49,12 @@ class PositionFile:
                 file.write(rows[block].data)
             file.write(_checksum(rows))
 
-    def _load(self, graph: Graph) -> np.ndarray:
+    def _load(self, graph: Graph, like: np.ndarray) -> np.ndarray:
         with suppress(FileNotFoundError, ValueError, TokenError), self._path.open("rb") as file:
             rows = np.lib.format.open_memmap(self._path, "c")
             file.seek(rows.offset + rows.nbytes)
-            fits = (rows.shape, rows.dtype) == ((graph.topology.partition.size, WIDTH), np.float32)
+            shape = graph.topology.partition.size, like.shape[1]
+            fits = (rows.shape, rows.dtype) == (shape, like.dtype)
             if fits and rows.flags.c_contiguous and file.read() in (b"", _checksum(rows)):
                 return rows
         raise ValueError(

@@ -17,7 +17,7 @@ from crgnn.training import checkpoint
 from crgnn.training.step import Step
 from tests.large.processes import run_workers
 
-LINE = "embed generated --dim 16 --epochs 3 --batch-size 1000"
+LINE = "embed generated --dim 16 --epochs 3 --batch-size 1000 --steps-per-epoch 3"
 SMALL = {"dim": 16, "epochs": 6, "random_state": 0}
 
 
@@ -116,13 +116,16 @@ def test_another_graph_or_other_settings_are_refused(graph, tmp_path):
         ({"epochs": 7}, "epochs: 6 there, 7 here"),
         ({"random_state": 1}, "seed: 0 there"),
         ({"random_state": np.random.RandomState(1)}, "seed: 0 there, [1-9]"),
-        ({"model": "lc"}, "model: ml there"),
-        ({"model": type("ML", (ML,), {})(negatives=2)}, "model options: "),
+        ({"model": "lc"}, "model: auto there"),
+        ({"model": "ml"}, "model: auto there"),
         ({"batch_size": 9}, "batch size: not given there, 9 here"),
     ):
         with pytest.raises(ValueError, match=cause):
             Embedder(**SMALL | change, checkpoint=tmp_path).fit(graph)
     assert (tmp_path / checkpoint.FILE_NAME).read_bytes() == before
+    Embedder("ml", **SMALL, checkpoint=tmp_path / "ml").fit(graph)
+    with pytest.raises(ValueError, match="model options: "):
+        Embedder(type("ML", (ML,), {})(negatives=2), **SMALL, checkpoint=tmp_path / "ml").fit(graph)
 
 
 def test_a_damaged_checkpoint_is_named_and_kept(graph, tmp_path):

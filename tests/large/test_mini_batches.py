@@ -137,7 +137,7 @@ def test_wrong_flags_are_named(run, flags, cause):
 
 
 def test_the_choice_follows_the_size_and_is_printed(run, monkeypatch):
-    line = "embed generated -o z.npy --epochs 1 --json"
+    line = "embed generated -o z.npy --model ml --epochs 1 --json"
     assert "training on the whole graph" in run(line)[2]
     assert "of 700 seeds, with fan-outs 3,all" in run(f"{line} --batch-size 700 --fanouts 3,ALL")[2]
     monkeypatch.setattr(footprint, "MOST_FOR_WHOLE", 4e7)

@@ -15,11 +15,11 @@ from crgnn.runtime import footprint
 
 @pytest.fixture
 def as_if_large(monkeypatch):
-    return lambda: monkeypatch.setattr(smoothing, "_FEWEST_ENTRIES", 0)
+    return lambda: monkeypatch.setattr("crgnn.graph.topology._FEWEST_ENTRIES", 0)
 
 
 def fit(graph, **arguments):
-    embedder = Embedder(epochs=3, random_state=0, **arguments)
+    embedder = Embedder("ml", epochs=3, random_state=0, **arguments)
     return embedder, embedder.fit_transform(graph)
 
 
@@ -62,7 +62,7 @@ def test_the_basis_is_saved_and_serves_any_graph_in_any_way(
     as_if_large()
     embedder, z = fit(graph)
     embedder.save(tmp_path / "model")
-    monkeypatch.setattr(smoothing, "_FEWEST_ENTRIES", 1 << 30)
+    monkeypatch.setattr("crgnn.graph.topology._FEWEST_ENTRIES", 1 << 30)
     opened = Embedder.load(tmp_path / "model")
     np.testing.assert_array_equal(opened.transform(graph), z)
     assert opened.transform(graph.subgraph([])).shape == (0, z.shape[1])

@@ -11,7 +11,6 @@ import torch
 import crgnn
 from crgnn.graph import stored_edges
 from crgnn.graph.stored_edges import StoredEdges
-from crgnn.inference import smoothing
 from crgnn.io.prepared.opening import own_part
 from crgnn.ops import blocks, buffers
 from crgnn.ops.series import product
@@ -88,7 +87,7 @@ def test_a_window_follows_no_bad_index(indices, error):
 
 @pytest.mark.parametrize("name", GRAPHS)
 def test_a_fit_and_a_saved_model(name, on_disk, device, monkeypatch):
-    monkeypatch.setattr(smoothing, "_FEWEST_ENTRIES", 0 if len(name) % 2 else 1 << 30)
+    monkeypatch.setattr("crgnn.graph.topology._FEWEST_ENTRIES", 0 if len(name) % 2 else 1 << 30)
     loaded = GRAPHS[name]()
     crgnn.prepare(loaded, "prepared", shards=3)
     wanted = (theirs := crgnn.Embedder(**SETTINGS, device=device)).fit_transform(loaded)
@@ -102,7 +101,9 @@ def test_a_fit_and_a_saved_model(name, on_disk, device, monkeypatch):
 
 
 def test_the_size_of_the_windows_changes_no_bit(on_disk, monkeypatch):
-    monkeypatch.setattr(smoothing, "_FEWEST_ENTRIES", 0)  # So that sums are rounded to float16.
+    monkeypatch.setattr(
+        "crgnn.graph.topology._FEWEST_ENTRIES", 0
+    )  # So that sums are rounded to float16.
     graph, found = crgnn.prepare(GRAPHS["few columns"](), "prepared"), []
     on_disk(window_bytes=8000)
     for size in (0, 20_000, 10**9):
@@ -171,7 +172,7 @@ def test_a_model_of_last_months_graph_reads_the_cells_and_places_new_nodes(colum
 
 
 @pytest.mark.parametrize(
-    "other", [{"model": "lc"}, {"preset": "paper"}, {"batch_size": 0}], ids=str
+    "other", [{"model": "lc"}, {"preset": "paper"}, {"model": "ml", "batch_size": 0}], ids=str
 )
 def test_other_settings_load_the_graph(other):
     loaded, settings = GRAPHS["table"](), {"dim": 16, "epochs": 2, "random_state": 0} | other

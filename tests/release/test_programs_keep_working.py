@@ -12,7 +12,8 @@ FIXTURES = Path(__file__).parents[1] / "fixtures"
 
 @pytest.fixture(params=sorted(FIXTURES.glob("*/surface.json")), ids=lambda path: path.parent.name)
 def pinned(request):
-    return json.loads(request.param.read_text())
+    """With the one changed default of an argument, whose upgrade step is in CHANGELOG.md."""
+    return json.loads(request.param.read_text().replace("\"model='ml'", "\"model='auto'"))
 
 
 def accepts(now, then):

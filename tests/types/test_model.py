@@ -143,7 +143,7 @@ def test_a_model_refuses_other_types(ratings, films, graph):
 
 
 def test_two_workers_resume_to_the_same_bits(files, tmp_path):
-    line = "embed ratings.csv --nodes films.csv -o z.npy --dim 16 --epochs 6 --batch-size 25"
+    line = "embed ratings.csv --nodes films.csv -o z.npy --dim 16 --epochs 12 --batch-size 25"
     assert [status for status, _ in run_workers(tmp_path, line, 2)] == [0, 0]
     wanted = (tmp_path / "z.npy").read_bytes()
     (tmp_path / "z.npy").unlink()

@@ -1,7 +1,9 @@
 """Training a fitted encoder further, with labels: the paper's section 7.3."""
 
+from collections.abc import Callable
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +15,8 @@ from torch.nn.functional import cross_entropy, linear
 from crgnn.base_embedder import on_device
 from crgnn.embedder import Embedder
 from crgnn.graph import Graph, Split, changed, in_run
-from crgnn.inference.column_blocks import row_blocks_of
+from crgnn.inference import one_hop
+from crgnn.inference.column_blocks import ByRows, ColumnBlocks, row_blocks_of
 from crgnn.inference.origins import Origin
 from crgnn.inference.passes import Layerwise
 from crgnn.objectives import Batch, Encoder, Objective
@@ -66,9 +69,8 @@ class _Classifier(Objective):
         return linear(z, self.weight, self.bias)
 
     @torch.no_grad()
-    def predict(self, inference: Layerwise) -> np.ndarray:
-        blocks = row_blocks_of(inference.encoded())
-        return torch.cat([self(z).argmax(dim=1) for z in blocks]).cpu().numpy()
+    def predict(self, encoded: ByRows | ColumnBlocks) -> np.ndarray:
+        return torch.cat([self(z).argmax(dim=1) for z in row_blocks_of(encoded)]).cpu().numpy()
 
     def loss(self, encoder: Encoder, batch: Batch, rng: SeedSequence) -> Tensor:
         truth = torch.as_tensor(batch.graph.labels, device=batch.graph.device)
@@ -129,11 +131,14 @@ def fine_tune(
         learner = Learner(encoder, classifier, Generators(seed, graph.device))
         sampler = MiniBatches(graph.subgraph(known), recipe, plan, graph.run, 0, seed)
         inference = Layerwise(encoder, graph, recipe)
+        encode: Callable[[], ByRows | ColumnBlocks] = inference.encoded
+        if recipe.hidden_edges:
+            encode = partial(one_hop.encoded, encoder.module, graph)
         checked = {-(-epochs * check // _CHECKS) for check in range(1, _CHECKS + 1)}
         best = FineTuning(np.empty(0), -1, 0, 0)
         with closing(train(learner, sampler, inference.embed, recipe)) as finished:
             for number in (epoch.number for epoch in finished if epoch.number in checked):
-                predicted = classifier.predict(inference)
+                predicted = classifier.predict(encode())
                 right = predicted == labels.numbers
                 if (score := float(right[validation].mean())) > best.validation:
                     classes = labels.classes[predicted]

@@ -1,0 +1,139 @@
+"""The default's input: a matrix that is as wide as the vectors, with each part in its place.
+
+From left to right it has a node's own components, its surroundings, its free vector and its degree,
+which the encoder reads, and then the columns that pass the encoder by.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import normalize
+
+from crgnn.features.concatenation import Concatenation, column_variances
+from crgnn.features.free_vectors import start_free_vectors
+from crgnn.features.shapes import check_shape
+from crgnn.graph import Graph
+from crgnn.ops.buffers import empty
+from crgnn.ops.series import power_series
+from crgnn.runtime.footprint import column_block_width
+from crgnn.runtime.progress import Progress
+from crgnn.runtime.row_blocks import row_blocks
+
+# Chosen on validation nodes and edges. The shares are of the vectors' width.
+_MOST_OWN, _SHARE_OF_OWN = 192, 3 / 8
+_MOST_SMOOTHED, _SHARE_OF_SMOOTHED = 64, 1 / 4
+_HOPS = 12
+
+
+@dataclass(frozen=True, eq=False)
+class Layout:
+    """Its lists name columns of the concatenation."""
+
+    own: list[int]
+    smoothed: list[int]
+    free_width: int
+    plain: list[int]
+    plain_gains: Tensor
+    centre: Tensor  # Of the smoothed columns in the training graph. It is empty until then.
+
+    def __post_init__(self) -> None:
+        check_shape("plain_gains", self.plain_gains, len(self.plain))
+        if self.free_width < 1 or len(self.centre) not in (0, len(self.smoothed)):
+            raise ValueError("'layout' has widths that no fit gives")
+
+    @classmethod
+    def fit(
+        cls,
+        graph: Graph,
+        joined: Concatenation,
+        x: np.ndarray,
+        positions: Tensor,
+        dim: int,
+        seed: int,
+    ) -> tuple[Self, Tensor, np.ndarray]:
+        """With the positions and the free vectors side by side, and what `apply` makes of x."""
+        partition, start = graph.topology.partition, joined.position_width
+        self = partition.agreed(cls._by_variance(joined, column_variances(x, partition), dim))
+        kept = torch.from_numpy(graph.run.spacious(len(x), start + self.free_width, np.float16))
+        kept[:, :start] = positions
+        start_free_vectors(graph.topology, seed, kept[:, start:])
+        x, centre = self.apply(graph, x, kept[:, start:])
+        return replace(self, centre=centre), kept, x
+
+    @classmethod
+    def _by_variance(cls, joined: Concatenation, variances: np.ndarray, dim: int) -> Self:
+        """The columns that vary most get the room. The free vectors take the rest."""
+        own, plain, gains = joined.outputs(variances, min(_MOST_OWN, int(_SHARE_OF_OWN * dim)))
+        read = variances[: joined.position_width + joined.component_width]
+        most = _MOST_SMOOTHED * (bool(joined.position_width) + bool(joined.component_width))
+        smoothed = np.argsort(-read, kind="stable")[: min(most, int(_SHARE_OF_SMOOTHED * dim))]
+        free_width = dim - len(own) - len(smoothed) - len(plain) - 1
+        tensors = torch.tensor(gains, dtype=torch.float32), torch.empty(0, dtype=torch.float32)
+        return cls(own, sorted(smoothed.tolist()), free_width, plain, *tensors)
+
+    def check_fits(self, columns: int) -> None:
+        if not all(0 <= at < columns for at in (*self.own, *self.smoothed, *self.plain)):
+            raise ValueError("'layout' does not fit 'concatenation'")
+
+    @property
+    def widths(self) -> tuple[int, int, int]:
+        """Of the own components, the surroundings and the free vectors."""
+        return len(self.own), len(self.smoothed), self.free_width
+
+    @property
+    def read(self) -> int:
+        """How many of the first columns the encoder reads."""
+        return sum(self.widths) + 1
+
+    @property
+    def width(self) -> int:
+        return self.read + len(self.plain)
+
+    @property
+    def free(self) -> slice:
+        return slice(self.read - 1 - self.free_width, self.read - 1)
+
+    def apply(self, graph: Graph, joined: np.ndarray, free: Tensor) -> tuple[np.ndarray, Tensor]:
+        """With the centre that it took off the surroundings."""
+        topology, x = graph.topology, torch.from_numpy(joined)
+        centre = self.centre if len(self.centre) else _centre(graph, x, self.smoothed)
+        around = _surroundings(graph, x, self.smoothed, centre)
+        degrees = torch.from_numpy(np.diff(topology.undirected.indptr)[topology.partition.own])
+        out = graph.run.spacious(len(x), self.width)
+        for rows in row_blocks(*out.shape):
+            parts = (
+                normalize(x[rows][:, self.own]),
+                around[rows].float(),
+                free[rows].float(),
+                degrees[rows, None].float(),
+                x[rows][:, self.plain] * self.plain_gains,
+            )
+            torch.cat(parts, dim=1, out=torch.from_numpy(out[rows]))
+        return out, centre
+
+
+def _centre(graph: Graph, x: Tensor, columns: list[int]) -> Tensor:
+    """What all the nodes' surroundings would tend to. On a dense graph it drowns the rest."""
+    partition = graph.topology.partition
+    weights = torch.from_numpy(graph.topology.degrees() + 1).sqrt_()
+    weights = (weights / weights.sum())[partition.own].float()
+    sums = [weights[rows] @ normalize(x[rows][:, columns]) for rows in row_blocks(*x.shape)]
+    return partition.agreed(partition.sum(torch.stack(sums).sum(dim=0)))
+
+
+def _surroundings(graph: Graph, x: Tensor, columns: list[int], centre: Tensor) -> Tensor:
+    """The mean of Â^k x, for k below `_HOPS`."""
+    adjacency, like = graph.adjacency.to(graph.device), torch.empty(0, device=graph.device)
+    dtype = torch.float16 if graph.topology.gains_from_float16 else torch.float32
+    out = graph.run.resting(len(x), len(columns), dtype)
+    for rows in row_blocks(*x.shape):
+        out[rows] = (normalize(x[rows][:, columns]) - centre) / _HOPS
+    blocks = out.split(2 * column_block_width(graph.num_nodes, graph.topology.is_stored), dim=1)
+    progress = Progress("smoothing", len(blocks) * (_HOPS - 1))
+    for block in blocks:
+        own = empty(like, block.shape, dtype).copy_(block)
+        block.copy_(power_series(adjacency, own, (1,) * _HOPS, None, progress.advance))
+    return out

@@ -1,0 +1,71 @@
+"""The default's vectors: its encoder's output for every node, from all its neighbours."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from crgnn.graph import Graph
+from crgnn.inference.column_blocks import ByRows, ColumnBlocks, build, empty_column_block
+from crgnn.inference.isolated import Columns, with_isolated_placed
+from crgnn.inference.vectors import Part, Vectors
+from crgnn.nn.one_hop import OneHop
+from crgnn.ops.series import product
+from crgnn.runtime.footprint import column_block_width
+from crgnn.runtime.row_blocks import row_blocks
+
+
+def one_hop_vectors(module: OneHop, prepared: Graph, columns: Columns) -> Vectors:
+    """Only the neighbours' sums are stored. The rest is computed when the rows are read."""
+    x, partition = torch.from_numpy(np.asarray(prepared.features)), prepared.topology.partition
+    with prepared.run.computing():
+        sums = _neighbours_sums(module, x, prepared)
+
+        def joined(take: Callable[[Tensor], Tensor]) -> Tensor:
+            found = torch.cat([take(part) for part in sums.parts], dim=1)
+            return _output(module, take(x).to(prepared.device), found.to(prepared.device))
+
+        def of_nodes(nodes: np.ndarray) -> Tensor:
+            return joined(lambda own: partition.take(own, nodes))
+
+        z = ByRows(len(x), x.shape[1], lambda rows: joined(lambda own: own[rows]))
+        z = with_isolated_placed(z, of_nodes, module.widths, prepared, columns)
+    return Vectors([Part(z)], True, prepared.device, partition)
+
+
+@torch.no_grad()
+def encoded(module: OneHop, prepared: Graph) -> ByRows:
+    """The encoder's own output, as a training step computes it."""
+    z, width = one_hop_vectors(module, prepared, []).parts[0].matrix, sum(module.widths) + 1
+    return ByRows(z.nodes, width, lambda rows: z.rows(rows)[:, :width])
+
+
+@torch.no_grad()
+def _neighbours_sums(module: OneHop, x: Tensor, prepared: Graph) -> ColumnBlocks:
+    topology, device = prepared.topology.without_directions(), prepared.device
+    fixed, width, half = sum(module.widths[:2]), sum(module.widths), topology.gains_from_float16
+    adjacency, degrees = topology.layer_matrix().to(device), x[:, width, None].to(device)
+    gains = torch.cat([module.at_neighbours(degrees[rows]) for rows in row_blocks(len(x), 16)])
+
+    def aggregate(columns: slice) -> Tensor:
+        count = columns.stop - columns.start
+        block = empty_column_block(gains, len(x), count, half)
+        block[:, :count] = x[:, columns]
+        block[:, max(fixed - columns.start, 0) : count] *= gains
+        return product(adjacency, block)[:, :count]
+
+    run = prepared.run.alone() if topology.is_stored else prepared.run
+    most = column_block_width(prepared.num_nodes, topology.is_stored)
+    return build(len(x), width, aggregate, run, half, most)
+
+
+@torch.no_grad()
+def _output(module: OneHop, x: Tensor, sums: Any) -> Tensor:
+    fixed, read = sum(module.widths[:2]), sum(module.widths) + 1
+    parts = sums.float().tensor_split([fixed], dim=1)
+    z = torch.cat([module.join(x[:, :read], x[:, fixed : read - 1], *parts)[0], x[:, read:]], dim=1)
+    if not z.isfinite().all():
+        raise FloatingPointError("the embeddings are not finite: lower the learning rate")
+    return z
