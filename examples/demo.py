@@ -17,7 +17,8 @@ def clubs(people: int) -> crgnn.Graph:
         chances = activity * np.where(towns == club % TOWNS, 1, 0.01)
         members = rng.choice(people, 16, replace=False, p=chances / chances.sum())
         edges.append(rng.choice(members, (2, 48), p=activity[members] / activity[members].sum()))
-    return crgnn.Graph(np.hstack(edges), num_nodes=people, labels=towns, repeated="max")
+    graph = crgnn.Graph(np.hstack(edges), num_nodes=people, labels=towns, repeated="max")
+    return graph.subgraph(np.unique(graph.edge_index))
 
 
 def recall(z: np.ndarray, split: EdgeSplit) -> float:

@@ -127,7 +127,7 @@ def exhaust(*_, **__):
         ((Step, "descend"), "", "training: lower --dim or train in small batches"),
         ((Step, "descend"), "--batch-size 4", "training: lower --dim or --batch-size, or"),
         (
-            (Components, "apply"),
+            "crgnn.model.one_hop_vectors",
             "--from-model m.safetensors",
             "applying m.safetensors: give the",
         ),

@@ -98,9 +98,11 @@ def test_short_names_as_the_only_column_do_no_harm():
 
 def test_balance_trades_the_columns_for_the_edges(split):
     rng = np.random.default_rng(0)
-    topics = rng.integers(4, size=1500)  # They have nothing to do with the edges.
+    topics = rng.integers(
+        4, size=(nodes := split.train.num_nodes)
+    )  # They have nothing to do with the edges.
     x = (
-        rng.normal(size=(1500, 8)) @ rng.normal(size=(8, 60)) / 4
+        rng.normal(size=(nodes, 8)) @ rng.normal(size=(8, 60)) / 4
         + rng.normal(size=(4, 60))[topics] / 4
     )
     graph = Graph(split.train.edge_index, x + rng.normal(size=x.shape), labels=topics)

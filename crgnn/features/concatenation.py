@@ -29,7 +29,7 @@ from crgnn.runtime.run import Run
 # Chosen on validation nodes.
 _FULL_WORTH = 0.35  # A part has its whole length from here.
 # Columns that nothing speaks for may still be what the user is after. A few cost little if not.
-_LEAST_WORTH, _WORTH_OF_A_FEW = 0.02, 0.1
+_LEAST_WORTH, _WORTH_OF_A_FEW = 0.02, 0.05
 _UNRELATED_ROOM = 0.04
 _TYPED_ROOM, _NEARLY_ALL = 0.4, 0.99
 _GAIN_WITHOUT_HOMOPHILY = 0.3
