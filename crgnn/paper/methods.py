@@ -39,10 +39,10 @@ def _authors(kind: str, trial: Trial, **changes: Any) -> np.ndarray:
     return with_authors_scaling(trial.name, trial.graph, embedder.fit_transform)
 
 
-def _default(trial: Trial, **overrides: Any) -> np.ndarray:
+def _default(trial: Trial, model: str = "auto", **overrides: Any) -> np.ndarray:
     """Any field of the recipe may be overridden, not only those that `Embedder` takes."""
     graph = trial.graph.to(trial.device)
-    arguments = Arguments(overrides=overrides, random_state=trial.seed)
+    arguments = Arguments(model, overrides=overrides, random_state=trial.seed)
     _, infer = Pipeline(graph, arguments).run()
     return infer().whole()
 
@@ -94,7 +94,8 @@ METHODS = {
     "lc-all-seeds": Method("LC, all nodes as seeds", partial(_authors, "lc-all-seeds")),
     "default": Method("Default", _default),
     "default-untrained": Method("Default, untrained", partial(_default, epochs=0)),
-    "default-reg": Method("With Contrast-Reg", partial(_default, reg_weight=1)),
+    "default-gcn": Method("With a GCN", partial(_default, model="ml")),
+    "default-reg": Method("With Contrast-Reg", partial(_default, reg_weight=0.03)),
     "default-edges": Method("Balance 10", partial(_default, balance=10)),
     "default-columns": Method("Balance 0.3", partial(_default, balance=0.3)),
     "default-unweighted": Method("No weighting of counts", _unweighted),

@@ -93,7 +93,7 @@ TABLES = {
         )
     ],
     "default": [
-        Table(title, ["raw", "default-untrained", "default"], columns, runs=10)
+        Table(title, ["raw", "default-gcn", "default-untrained", "default"], columns, runs=10)
         for title, columns in {
             "The default: accuracy, with C chosen on validation nodes": _by_graph(
                 f"{_SIX} blogcatalog", "tuned-probe", "tuned"
@@ -105,7 +105,7 @@ TABLES = {
     ],
     "ablation": [
         Table(
-            "The default less one part: accuracy, with C chosen on validation nodes",
+            "The default with one change: accuracy, with C chosen on validation nodes",
             [*(method for method in METHODS if method.startswith("default")), "raw"],
             _by_graph("cora citeseer pubmed wiki photo blogcatalog", "tuned-probe", "tuned")
             + _by_graph("cora-rewired cora-noise", "tuned-probe", "tuned")

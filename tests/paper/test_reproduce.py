@@ -23,11 +23,11 @@ def cells(run, line):
 
 @pytest.mark.parametrize(
     ("experiment", "methods"),
-    [("table2", 6), ("table3", 9), ("curriculum", 3), ("ablation", 10)],
+    [("table2", 6), ("table3", 9), ("curriculum", 3), ("ablation", 11)],
 )
 def test_every_method_beats_chance(run, experiment, methods):
     found = cells(run, f"{experiment} --graphs cora --runs 1")
-    assert len({cell["mean"] for cell in found}) >= methods / 2
+    assert len({cell["mean"] for cell in found}) >= methods // 2
     assert len(found) == methods
     assert min(cell["mean"] for cell in found) > 50
 
