@@ -6,7 +6,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, dataclass
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, Self
 
 import numpy as np
@@ -31,7 +31,7 @@ from crgnn.tasks.linking.new_targets import sampled_sources, with_fair_share
 from crgnn.tasks.linking.released_vectors import released_vectors
 from crgnn.tasks.linking.scorer import Scorer
 from crgnn.tasks.linking.summaries import Summaries, SummaryRules
-from crgnn.tasks.linking.training_examples import training_examples
+from crgnn.tasks.linking.training_examples import Round, training_examples
 from crgnn.tasks.saved_tasks import load_task, save_task
 from crgnn.tasks.task_nodes import task_inputs
 
@@ -113,10 +113,20 @@ class LinkRanker(BaseEstimator):
         self._is_released, self.inputs_ = False, _inputs(edges, features)
         self._summaries = SummaryRules.of_both_ends(edges) if graph.edge_rows else {}
 
-        def first_stage(rest: Graph, nodes: np.ndarray) -> Candidates:
-            z = self._trained_vectors(rest) if self.vectors else None
-            own = Edges.of(rest, self.relation, self.repeats).like(edges)
-            return self._index(own, features, z, nodes, False)
+        trained_on = lru_cache(1)(lambda seen: self._copy().fit(seen))
+
+        def vectors_of(own: Round) -> np.ndarray:
+            # The paper's structural features are of one graph alone.
+            if own.seen is own.graph or self._embedder.preset == "paper":
+                return self._trained_vectors(own.graph)
+            with _quietly():
+                z = trained_on(own.seen).vectors(own.graph)
+                return normalize(z.whole(), copy=False)
+
+        def first_stage(own: Round, nodes: np.ndarray) -> Candidates:
+            z = vectors_of(own) if self.vectors else None
+            rest = Edges.of(own.graph, self.relation, self.repeats).like(edges)
+            return self._index(rest, features, z, nodes, False)
 
         with _training():
             described = features.described if features else None
@@ -216,9 +226,11 @@ class LinkRanker(BaseEstimator):
         return self._trained_vectors(graph)
 
     def _trained_vectors(self, graph: Graph) -> np.ndarray:
-        embedder = clone(self._embedder).set_params(checkpoint=None, verbose=False)
         with _training(), _quietly():
-            return normalize(embedder.vectors(graph, fit=True).whole(), copy=False)
+            return normalize(self._copy().vectors(graph, fit=True).whole(), copy=False)
+
+    def _copy(self) -> Embedder:
+        return clone(self._embedder).set_params(checkpoint=None, verbose=False)
 
     @property
     def _embedder(self) -> Embedder:

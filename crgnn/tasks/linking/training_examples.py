@@ -1,6 +1,7 @@
 """What the scorer learns from: short lists that were made without some of the graph's edges."""
 
 from collections.abc import Callable, Iterator
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -25,27 +26,28 @@ _CUTS = 0.1, 0.05, 0.2, 0.15, 0.3  # The share of the log that follows each.
 class Round(NamedTuple):
     graph: Graph
     truth: sp.csr_array  # Row u holds what u is to find.
+    seen: Graph  # What the embedder is trained on: the graph, or a part that rounds share.
 
 
 def training_examples(
     edges: Edges,
-    first_stage: Callable[[Graph, np.ndarray], Candidates],
+    first_stage: Callable[[Round, np.ndarray], Candidates],
     described: np.ndarray | None,
     rng: np.random.Generator,
 ) -> tuple[tuple[str, ...], Examples]:
     """With the pair features' names. A small graph gives several rounds, with other edges hidden.
 
-    All that depends on edges is made afresh in each round, the vectors too, so none leaks.
+    Nothing in a round has seen its hidden edges, not even the vectors.
     `described` says which nodes have features, if any do.
     """
     parts, room = list[tuple[torch.Tensor, ...]](), _LISTS
-    for graph, truth in _rounds(edges, described, rng):
-        counts = np.diff(truth.indptr)
+    for own in _rounds(edges, described, rng):
+        truth, counts = own.truth, np.diff(own.truth.indptr)
         nodes = np.sort(rng.permutation(np.flatnonzero(counts))[:room])
         if parts and not len(nodes):
             continue
         nodes = nodes if len(nodes) else edges.sources[:1]  # One list names the pair features.
-        for at, lists in first_stage(graph, nodes).in_blocks(nodes):
+        for at, lists in first_stage(own, nodes).in_blocks(nodes):
             found = values_at(truth, nodes[at, None], lists.candidates.numpy()) > 0
             credit = torch.from_numpy(found / counts[nodes[at], None].clip(min=1)).float()
             useful, names = credit.any(dim=1), lists.names
@@ -65,14 +67,16 @@ def _rounds(
         yield own
     # Few sources may be active on both sides of a date, as when each rates all in one sitting.
     if lists < _FEWEST_BY_DATE and not (is_timed and edges.repeats):
-        hiding = _by_source if is_timed and not edges.undirected else _at_random
-        yield from hiding(edges, described, rng)
+        by_source = is_timed and not edges.undirected
+        yield from _by_source(edges, rng) if by_source else _at_random(edges, described, rng)
 
 
 def _by_date(edges: Edges, rng: np.random.Generator) -> Iterator[Round]:
     """The log as it stood at earlier times, and what came next."""
     log = edges.log
-    for start, share in {log.cut(share): share for share in _CUTS}.items():
+    cuts = {log.cut(share): share for share in _CUTS}
+    earliest = until(edges.graph, min(start for start in cuts if start is not None))
+    for start, share in cuts.items():
         if start is not None:
             end = log.cut(share - _HIDDEN) if share > _HIDDEN else None
             end = np.inf if end is None else max(end, log.order[log.order > start].min())
@@ -81,20 +85,20 @@ def _by_date(edges: Edges, rng: np.random.Generator) -> Iterator[Round]:
             asking = np.diff(graph.topology.undirected.indptr) > 0
             new = np.flatnonzero((np.diff(truth.indptr) > 0) & ~asking)
             asking[rng.permutation(new)[:_MOST_NEW]] = True
-            yield Round(graph, sp.csr_array(truth.multiply(asking[:, None]) > 0))
+            yield Round(graph, sp.csr_array(truth.multiply(asking[:, None]) > 0), earliest)
 
 
-def _by_source(
-    edges: Edges, described: np.ndarray | None, rng: np.random.Generator
-) -> Iterator[Round]:
+def _by_source(edges: Edges, rng: np.random.Generator) -> Iterator[Round]:
     """Each source loses its latest edges, a few more in each round."""
     ages, counts = edges.ages(by_source=True), np.bincount(edges.pairs[0])[edges.pairs[0]]
-    gone = np.zeros(len(edges))
+    gone = [np.zeros(len(edges))]
     for _ in range(_MOST_ROUNDS_BY_SOURCE):
-        earlier, left = gone, counts - gone
-        gone = gone + np.minimum(np.round(_HIDDEN * left), left - 1)
-        lost = edges.pairs[:, ages < earlier]
-        yield _without(edges, (earlier <= ages) & (ages < gone), lost, described, rng)
+        left = counts - gone[-1]
+        gone.append(gone[-1] + np.minimum(np.round(_HIDDEN * left), left - 1))
+    seen = edges.graph.without_edges(edges.pairs[:, ages < gone[-1]])
+    for earlier, now in pairwise(gone):
+        hidden, lost = (earlier <= ages) & (ages < now), edges.pairs[:, ages < earlier]
+        yield _without(edges, hidden, lost, None, rng)._replace(seen=seen)
 
 
 def _at_random(
@@ -106,7 +110,7 @@ def _at_random(
         if edges.repeats:  # Single rows are hidden, so that a pair may keep others.
             rows = edges.log.take(turns == turn)
             graph = without_rows(edges.graph, edges.rows[0], rows.places)
-            yield Round(graph, edges.matrix_of(edges.distinct(rows.pairs)))
+            yield Round(graph, edges.matrix_of(edges.distinct(rows.pairs)), graph)
         else:
             yield _without(edges, turns == turn, nothing, described, rng)
 
@@ -132,4 +136,5 @@ def _without(
         truth = truth + scaled(had, stripped)
         if edges.bipartite and edges.times is None:  # With times, real new targets show the way.
             truth = truth + scaled(had, None, stripped & described)
-    return Round(without_rows(edges.graph, edges.rows[0], places, np.hstack(apart)), truth)
+    graph = without_rows(edges.graph, edges.rows[0], places, np.hstack(apart))
+    return Round(graph, truth, graph)
