@@ -108,6 +108,7 @@ def test_a_password_reaches_no_result_or_error_in_python(make):
         ("postgresql://me@corp:p%40:s@db:1/x?a=b", "postgresql://me@corp@db:1/x?a=b", "p@:s"),
         ("postgresql://db:1/x?user=me@corp&password=p", "postgresql://db:1/x?user=me@corp", "p"),
         ("postgresql://me:p?a=b@db/x", "postgresql://me@db/x", "p?a=b"),
+        ("postgresql://db/x?user=me&password=p?q", "postgresql://db/x?user=me", "p?q"),
         ("postgresql://me@db:1/x", "postgresql://me@db:1/x", None),
     ],
 )

@@ -9,7 +9,7 @@ from urllib.parse import unquote
 
 # A path keeps one slash of the two.
 _URL = re.compile(r"(?s)(?P<scheme>.*?\w\w:/+)(?P<rest>.*)")
-_PARAMETERS = re.compile(r"\?(?=\w+=)[^?]*$")
+_PARAMETERS = re.compile(r"\?(?=\w+=)([^?]*|([^?]*&)?password=.*)$")
 _PORT = re.compile(r"[^@]*:\d+(/[^@]*)?")
 _KEYWORD = re.compile(r"\bpassword *= *('(\\.|[^'])*'|\S*)")  # As libpq also takes it.
 _SECRETS = ("password", "sslpassword")
