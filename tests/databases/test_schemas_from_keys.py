@@ -43,6 +43,24 @@ def test_tables_are_types_and_a_table_that_only_joins_is_dated_edges(make, kind)
     assert "left out the tables 'settings'" in graph.summary
 
 
+@pytest.mark.parametrize(
+    ("column", "options", "edges"),
+    [
+        ("rating", {}, [("7", "5")]),
+        ("rating", {"ratings": False}, [("7", "5"), ("8", "5")]),
+        ("points", {"rating_column": "points"}, [("7", "5")]),
+    ],
+)
+def test_a_dislike_is_no_edge_between_any_two_of_three_keys(make, column, options, edges):
+    script = RACES.replace("NULL, 18", "5, 1").replace("points", column) + "DROP TABLE appeals;"
+    graph = crgnn.load(make(script), **options)
+    (rows,) = (own.likes() for own in graph.edge_rows if "races" not in own.key)
+    found = zip(
+        graph.ids[rows.sources].astype(str), graph.ids[rows.targets].astype(str), strict=True
+    )
+    assert sorted(set(found)) == edges
+
+
 def test_as_of_leaves_out_the_rows_whose_parent_is_later(make):
     graph = crgnn.load(make(SHOP), as_of="2024-02-10")
     assert rows_of(graph, "orders", "products", "quantity") == LINES[:3]

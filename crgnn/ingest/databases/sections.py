@@ -23,7 +23,7 @@ from crgnn.ingest.schema_sections import (
     refuse,
 )
 from crgnn.ingest.table_opener import TableOpener
-from crgnn.tables.column_names import is_weight_name
+from crgnn.tables.column_names import is_rating_name, is_weight_name
 from crgnn.tables.databases.database import Database, DatabaseTable, sql_name
 from crgnn.tables.file_sets import is_path
 from crgnn.tables.table import folded
@@ -175,13 +175,19 @@ def _edge_sections(entry: Entry, clocks: list[Clock], options: Options) -> list[
     }
     if "weight_column" not in given and not all(_may_weigh(entry)):
         given["weights"] = False
+    # Without its rating, a dislike would be an edge between the other keys.
+    ratings = [own for own in entry.sample.names if _rates(own, given)]
     sections = []
     for pair, own_types in zip(pairs, types, strict=True):
         query = Query(entry)
         (source, target), time = map(query.key, pair), query.time(clocks) if clocks else None
-        only = None if hub in pair else [source, target, *filter(None, [time])]
+        only = None if hub in pair else [source, target, *filter(None, [time]), *ratings]
         keys: Options = {"odd_ids": "keep", "all_edges": True}
-        keys |= {name: own for name, own in given.items() if not only or hasattr(Section, name)}
+        keys |= {
+            name: own
+            for name, own in given.items()
+            if not only or hasattr(Section, name) or name.startswith("rating")
+        }
         keys |= {"source_column": source, "target_column": target, "time_column": time}
         kinds = _kinds_of_keys(entry, pair) | {own.column: IGNORE for own in clocks if not own.path}
         keys["columns"] = {
@@ -193,6 +199,13 @@ def _edge_sections(entry: Entry, clocks: list[Clock], options: Options) -> list[
             EdgeSection(table=query.table(pair, only), types=parents, name=name, **keys)
         )
     return sections
+
+
+def _rates(column: str, given: Options) -> bool:
+    if "rating_column" in given:
+        return folded(column) == folded(str(given["rating_column"]))
+    left_out = map(folded, map(str, given[_IGNORED_ON_EDGES]))
+    return is_rating_name(column) and folded(column) not in left_out
 
 
 def _may_weigh(entry: Entry) -> Iterator[bool]:
