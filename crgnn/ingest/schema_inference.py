@@ -167,10 +167,19 @@ class _Inference:
         if self._model and (flattening := self._model.features.flattening):
             section.types = section.types or flattening.end_types
         source = EdgeSource(section, place, bool(self._origin), is_settled=self._is_settled)
-        source.judged_until = self._judged_until
+        source.judged_until, source.needs_times = self._judged_until, self._needs_times()
         source.earlier = saved_choices.of_edges(self._choices, source)
         saved_choices.give_flags_again(source)
         return source
+
+    def _needs_times(self) -> bool:
+        """A saved model has settled which tables have times, and so have a database's keys."""
+        nodes = [*self._schema.nodes.values()]
+        if self._is_settled or (self.database and nodes and not self._origin):
+            return False
+        sections = nodes + [own.labels for own in nodes]
+        named = [getattr(own, "label_time_column", None) for own in sections]
+        return any(own is not None for own in (*named, self._options.get("label_time_column")))
 
     def _node_source(self, name: str, section: NodeSection) -> NodeSource:
         place = f"the type {quoted(name)}" * (name != ONE_TYPE)

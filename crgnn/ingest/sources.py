@@ -52,6 +52,7 @@ class Source(Generic[S]):
     stated: list[str] = field(default_factory=list)  # The keys that were given, not inferred.
     is_settled: bool = False  # By a saved model or a graph, so that no further column gets a use.
     judged_until: float | None = None  # Later rows have no say in the kinds of its columns.
+    needs_times: bool = False  # Since the labels are dated.
 
     def __post_init__(self) -> None:
         self.stated = self.stated or [*as_dict(self.section)]

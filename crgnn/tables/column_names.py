@@ -27,6 +27,9 @@ _COUNTERS = {"index", "idx", "level0", "row", "rowid", "rownumber", "rank", "no"
 _RELATIONS = {"relation", "relationship", "rel", "predicate", "interaction", "metaedge", "r", "p"}
 _LABELS = {"label", "labels", "class", "classes", "target", "targets", "truth", "gnd"}
 _AROUND_LABELS = {"y", "ml", "node", "true", "ground", "gold", "id", "name"}
+_AROUND_RATINGS = {"user", "book", "film", "movie", "overall", "value"}
+# In the name of a date that is overwritten as things happen.
+CHANGED = {"last", "latest", "update", "updated", "modified", "changed", "edited", "lastupdate"}
 
 
 def _core(name: str) -> str:
@@ -85,8 +88,8 @@ def is_weight_name(name: str) -> bool:
 
 
 def is_rating_name(name: str) -> bool:
-    stem = "".join(word for word in words_of(name) if word not in ("user", "review"))
-    return stem in ("rating", "ratings", "stars", "starrating")
+    stem = "".join(word for word in words_of(name) if word not in _AROUND_RATINGS)
+    return re.fullmatch("(review)?(ratings?|stars|starrating)|reviewscore", stem) is not None
 
 
 def is_time_name(name: str) -> bool:

@@ -84,6 +84,19 @@ def test_a_dislike_is_a_row_but_no_edge(write, ratings, threshold):
         crgnn.load("r.csv", rating_threshold=11)
 
 
+@pytest.mark.parametrize(
+    ("name", "ratings", "likes"),
+    [
+        ("Book-Rating", [-1, *range(1, 11)], [6, 7, 8, 9, 10]),
+        ("review_score", [1, 2, 3, 4, 5, 55], [4, 5, 55]),
+        ("ratingValue", [0, 5, 10, 50, 100], [100]),
+    ],
+)
+def test_a_code_among_the_ratings_does_not_move_the_scale(name, ratings, likes):
+    table = pd.DataFrame({"user": "ann", "book": [f"b{own}" for own in ratings], name: ratings})
+    assert crgnn.load(table).edge_rows[0].likes().ratings.tolist() == likes
+
+
 def test_a_saved_model_keeps_the_threshold_and_takes_up_no_ratings(payments):
     table = payments[["payer", "payee"]].assign(rating=payments.index % 5 + 1)
     graphs = crgnn.load(table, rating_threshold=2), crgnn.load(table.iloc[:, :2])

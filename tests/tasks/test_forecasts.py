@@ -121,6 +121,39 @@ def test_later_rows_do_not_change_a_columns_kind():
     assert "note" not in load(log, labels.dropna()).edge_rows[0].columns.column_names
 
 
+def test_later_ratings_do_not_move_the_threshold():
+    log, labels = visits()
+    log["rating"] = 1 + log.index % np.where(log["day"] <= 5, 5, 10)
+    (rows,) = load(log, labels.assign(label=labels["label"].mask(labels["day"] >= 5))).edge_rows
+    assert rows.likes().ratings.min() == 4
+
+
+def dated_visits():
+    return (own.assign(day=pd.to_datetime(own["day"], unit="D")) for own in visits())
+
+
+def test_dated_labels_find_the_times_of_a_log():
+    log, labels = dated_visits()
+    options = {"labels": {"person": labels}, "label_time_column": "day", "types": "person,shop"}
+    (rows,) = crgnn.load(log, **options).edge_rows
+    assert rows.times.max() == (DAYS - 1) * 86_400
+    with pytest.raises(ValueError, match="time_column"):
+        crgnn.load(log.assign(due=log["day"]), **options)
+
+
+def test_the_date_of_a_last_visit_tells_nothing():
+    log, labels = dated_visits()
+    people = pd.DataFrame({"person": range(PEOPLE), "last_seen": log["day"][::DAYS].to_numpy()})
+    labels["label"] = 1.0 * (labels["day"] < people["last_seen"].to_numpy()[labels["person"]])
+    labels["label"] = labels["label"].mask(labels["day"] == "1970-01-08")
+    asked = labels[labels["day"] <= "1970-01-08"]
+    found = [
+        forecast_values(load(log, asked, nodes={"person": own}), quick()).to_frame()
+        for own in (people, people.assign(last_seen=people["last_seen"].clip(upper="1970-01-08")))
+    ]
+    pd.testing.assert_frame_equal(*found)
+
+
 def test_the_vectors_add_what_only_the_edges_show():
     rng, nodes = np.random.default_rng(5), np.arange(600)
     edges = pd.DataFrame(planted_edges(600, 600, 6, rng, 0.95).T, columns=["source", "target"])

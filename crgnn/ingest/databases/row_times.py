@@ -9,14 +9,13 @@ import pyarrow as pa
 from crgnn.features.kinds import Kind
 from crgnn.ingest.databases.catalog import Entry, Reference
 from crgnn.ingest.guesses.column_kinds import kind_of
+from crgnn.tables.column_names import CHANGED
 from crgnn.tables.databases.database import sql_name
 from crgnn.tables.numbers import holds_numbers
 from crgnn.tables.table import Table, folded, words_of
 
 _TIME = {"date", "time", "timestamp", "datetime", "at", "on", "ts", "dt", "utc", "unix", "ms"}
 _CREATED = {"created", "creation", "create", "inserted", "added"}
-# A row's last change is no earlier than the row, so it serves where nothing else does.
-_CHANGED = {"last", "latest", "update", "updated", "modified", "changed", "edited", "lastupdate"}
 _NOT_THE_ROWS = set(
     "birth birthdate birthday dateofbirth born dob death died end ended until to due deadline "  # noqa: SIM905
     "expiry expires expired expiration next planned required cancelled canceled cancellation "
@@ -79,7 +78,8 @@ def _own_clocks(entry: Entry, path: tuple[Reference, ...]) -> Iterator[Clock]:
         if entry.time_column and folded(name) == folded(entry.time_column):
             yield Clock(path, entry, name, ticks, _NAMED)
         elif not rest & _NOT_THE_ROWS and (ticks or _holds_dates(table, at)):
-            rank = _CHANGE if rest & _CHANGED else _CREATION if rest <= _CREATED else _OTHER
+            # A row's last change is no earlier than the row, so it serves where nothing else does.
+            rank = _CHANGE if rest & CHANGED else _CREATION if rest <= _CREATED else _OTHER
             yield Clock(path, entry, name, ticks, rank if rest else _PLAIN)
 
 

@@ -20,12 +20,16 @@ from crgnn.wording import counted, listed, option, quoted
 
 _FORMATS = {Kind.NUMBER: cell_formats.of_numbers, Kind.DATE: cell_formats.of_dates}
 _FEWEST_COUNTED = 10  # Rows. Fewer may be 1, 2, 3 by chance.
+_USUAL_TOPS, _FEWEST_LEVELS = (5, 10), 4  # Of a scale of ratings.
 
 
 def settle_times(source: EdgeSource, others: list[int], as_of: Any, notes: list[str]) -> int | None:
     at = source.find("time")
     if at is None and as_of is not None:
         at = _find_times(source, others)
+    elif at is None and source.needs_times:
+        stated = [*source.section.columns, *source.section.ignore_edge_columns]
+        at = _find_times(source, sorted({*others} - {*map(source.rows.find, stated)}))
     if at is not None:
         source.section.time_column = source.rows.reference(at)
         cell_formats.infer(source, {at: cell_formats.of_times})
@@ -35,14 +39,14 @@ def settle_times(source: EdgeSource, others: list[int], as_of: Any, notes: list[
 
 
 def _find_times(source: EdgeSource, others: list[int]) -> int | None:
-    """For a cut-off, if no column was named: the only one that plainly holds times."""
+    """For a cut-off or dated labels, if no column was named: the only one that plainly has them."""
     table = source.rows
     found = [at for at in others if kind_of(table, at, wanted=False) is Kind.DATE]
     found = found or [at for at in others if names.is_time_name(table.names[at])]
     if len(found) > 1:
         raise ValueError(
             f"{table.source} has times in {listed([table.names[at] for at in found])}: say which "
-            f"of them {option('as_of')} is about with {option('time_column')}"
+            f"of them dates a row with {option('time_column')}"
         )
     return found[0] if found else None
 
@@ -66,7 +70,7 @@ def settle_ratings(source: EdgeSource, others: list[int], notes: list[str]) -> i
     if section.rating_threshold is None:
         section.rating_threshold = source.earlier.get("rating_threshold")
     if section.rating_threshold is None:
-        section.rating_threshold = _above_the_middle(source.rows, at)
+        section.rating_threshold = _above_the_middle(cutoff.judged_column(source, at))
     likes = sum(int(source.are_liked(own).sum()) for _, own in source.rows.chunks())
     if not likes:
         raise ValueError(
@@ -81,20 +85,26 @@ def settle_ratings(source: EdgeSource, others: list[int], notes: list[str]) -> i
     return at
 
 
-def _above_the_middle(table: Table, at: int) -> float:
+def _above_the_middle(table: Table) -> float:
     """Of a scale that is signed, or else starts at 0 or at one star."""
-    lowest, highest, step = math.inf, -math.inf, 1.0
-    for ratings in _ratings(table, at):
-        lowest, highest = ratings.min(initial=lowest), ratings.max(initial=highest)
+    lowest, levels, step = math.inf, np.empty(0), 1.0
+    for ratings in _ratings(table):
+        lowest, levels = ratings.min(initial=lowest), np.union1d(levels, np.ceil(2 * ratings) / 2)
         step = next((own for own in (1, 0.5) if own <= step and not (ratings % own).any()), 0)
+    for top in _USUAL_TOPS:  # A lone 55 or 99 is a slip or a code.
+        if (levels <= top).sum() >= _FEWEST_LEVELS and not (levels[levels > top] <= 3 * top).any():
+            levels = levels[levels <= top]
+    highest = levels.max(initial=0)
+    if lowest == -1 and highest >= min(_USUAL_TOPS):  # It stands for "not rated".
+        lowest = levels[1]
     start = 1 if lowest > 0 and highest > 1 else 0
-    middle = 0.0 if lowest < 0 else (start + max(highest, 0)) / 2
+    middle = 0.0 if lowest < 0 else (start + highest) / 2
     return float(step * (middle // step + 1) if step else middle)
 
 
-def _ratings(table: Table, at: int) -> Iterator[np.ndarray]:
+def _ratings(table: Table) -> Iterator[np.ndarray]:
     for _, chunk in table.chunks():
-        ratings = read_numbers(chunk, at, f"; {option('ratings', False)} ignores the ratings")
+        ratings = read_numbers(chunk, 0, f"; {option('ratings', False)} ignores the ratings")
         yield ratings[~np.isnan(ratings)]
 
 

@@ -12,6 +12,8 @@ from crgnn.features.node_table import NodeTable
 from crgnn.features.table_encoder import TableEncoder, parse_columns
 from crgnn.graph import Graph
 from crgnn.graph.matrices import as_dense
+from crgnn.tables.column_names import CHANGED
+from crgnn.tables.table import words_of
 from crgnn.tasks.prediction.reasons import Feature, features_of
 from crgnn.tasks.prediction.tree_columns import fullest
 from crgnn.wording import listed
@@ -40,7 +42,9 @@ class DatedColumns:
             dated = [at for at, kind in data.kinds.items() if kind is Kind.DATE and has_dates]
             kinds = {at: kind for at, kind in data.kinds.items() if at not in dated}
             table = TableEncoder.fit(parse_columns(data.cells.take(rows), kinds), kinds, [])
-            dates = sorted(data.cells.names[at] for at in dated)
+            # That a last visit is still to come would tell of the future.
+            names = sorted(data.cells.names[at] for at in dated)
+            dates = [name for name in names if CHANGED.isdisjoint(words_of(name))]
         x = _features(graph, type_name, table)
         least = min(_FEWEST_FILLED / len(rows), 0.5)
         return cls(type_name, table, [] if x is None else fullest(x[rows], most, least), dates)
