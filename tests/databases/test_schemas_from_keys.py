@@ -222,6 +222,14 @@ def test_a_prepared_database_is_the_loaded_one(make, kind):
     assert edges_of(prepared) == edges_of(crgnn.load(source))
 
 
+def test_a_new_table_does_not_turn_a_saved_model_s_edges_into_nodes(make):
+    graph = crgnn.load(make(RACES + "DROP TABLE appeals;"))
+    model = crgnn.Embedder(dim=8, epochs=0).fit(graph)
+    later = crgnn.load(make(RACES + "INSERT INTO appeals VALUES (1, 50);"), from_model=model)
+    assert edges_of(later) == edges_of(graph)
+    assert "left out the tables 'appeals'" in later.summary
+
+
 def test_a_saved_model_reads_next_month_s_database_as_it_read_its_own(make, run):
     assert run(f"embed {make(SHOP)} -o z.csv --dim 8 --save-model m.safetensors")[0] == 0
     later = make(

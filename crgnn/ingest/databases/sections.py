@@ -74,6 +74,10 @@ def _of_linked_tables(
     )
     if not (entries := linked_tables(database, apart, notes := list[str]())):
         raise ValueError(_advice_without_keys(database))
+    joined = {str(own.get("name")).partition(" (")[0] for own in earlier.get("edges", [])}
+    if new := {n for n, own in entries.items() if joined & {k.parent.name for k in own.keys}}:
+        notes = [f"left out the tables {listed(sorted(new))}: they refer to the model's edges"]
+        entries = linked_tables(database, apart := apart | new, notes)
     if unlinked := [name for name in database.tables if name not in (*entries, *apart)]:
         notes.append(f"left out the tables {listed(unlinked)}: no key links them to rows")
     joins = {name for name, own in entries.items() if _only_joins(own, options, earlier)}

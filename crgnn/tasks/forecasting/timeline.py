@@ -11,7 +11,8 @@ import torch
 
 from crgnn import ops
 from crgnn.graph import EdgeRows, Graph
-from crgnn.wording import ONE_TYPE, UNNAMED, quoted
+from crgnn.graph.relations import relation_in_words
+from crgnn.wording import ONE_TYPE, UNNAMED
 
 _MOST_PARTNERS = 16  # On one route. A hub would otherwise cost its degree at every date.
 
@@ -49,7 +50,7 @@ class Timeline:
     def of(self, step: Step) -> EdgeRows:
         if step.key not in self.rows:
             raise ValueError(
-                f"the predictor reads the relation {quoted(step.key)}, which is missing"
+                f"the predictor reads the relation {relation_in_words(*step.key)}, which is missing"
             )
         return self.rows[step.key]
 
