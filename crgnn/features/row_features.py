@@ -20,8 +20,8 @@ from crgnn.graph import Graph
 from crgnn.runtime.row_blocks import row_blocks, sampled_rows
 from crgnn.wording import listed
 
-# Chosen on validation nodes.
-WIDTH, SHARE = 48, 0.15  # The block's columns, and its squared length beside the other blocks'.
+# A longer block gains little where the columns tell, and costs more where they do not.
+WIDTH, SHARE = 48, 0.08  # The block's columns, and its squared length beside the other blocks'.
 _BINS, _WHITENING = 6, 0.5  # A rare pattern, such as a fraud's, lies in the later components.
 _SAMPLED_NODES, _TESTED_ROWS = 1 << 14, 1 << 16
 _SHUFFLES, _STANDARD_ERRORS = 32, 4
