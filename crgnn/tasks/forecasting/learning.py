@@ -63,6 +63,15 @@ class Learned(NamedTuple):
     is_forecast: bool  # False if the held-out rows share their date with the training rows.
 
 
+class _Later(NamedTuple):
+    """The rows that each method predicted without having learned from them."""
+
+    rows: np.ndarray
+    times: np.ndarray
+    y: Tensor
+    logits: Tensor
+
+
 def learn(
     timeline: Timeline, rows: LabelRows, target: Target, delay: float, embedder: Embedder, seed: int
 ) -> Learned:
@@ -89,37 +98,10 @@ def learn(
         earlier = reader.labels.at(timeline, known, nodes[held], times[held], frozen)
         stale = fresh._replace(x=np.hstack([fresh.x[:, : -earlier.shape[1]], earlier]))
         parts.append(torch.stack([methods.logits(reader, own) for own in (fresh, stale)]))
-    tuning, scored = (part[FRESH] for part in parts)
-    truth, usable = torch.from_numpy(y[first:]), fitter.usable
-
-    def mixed(logits: Tensor, chosen: np.ndarray) -> Tensor:
-        return torch.tensordot(
-            _weights(tuning, truth[: second - first], times[first:second], target, chosen),
-            logits,
-            1,
-        )
-
-    baselines, chosen = {}, np.arange(METHODS) == PRIOR
-    for name, own in _LADDER.items():
-        if usable[own].all():
-            chosen[own] = True
-            baselines[name] = mixed(scored, chosen)
-    baselines |= {"the last known label": scored[LAST_LABEL], prior_name(target): scored[PRIOR]}
-    # Errors change with time, so an interval comes from the latest rows before it.
-    ours, count = (
-        mixed(torch.cat([tuning, scored], dim=1), usable),
-        max(_FEWEST_ERRORS, len(order) // 10),
-    )
-    starts = sorted(
-        {second, *(max(second, s) for s in times.searchsorted(times[second :: 1 + count // 4]))}
-    )
-    tuned_on = [
-        (end - start, order[first:start][-count:], ours[: start - first][-count:])
-        for start, end in pairwise([*starts, len(order)])
-    ]
-    held_out = HeldOut(order[second:], ours[second - first :], baselines, tuned_on)
-
-    both = torch.cat(parts, dim=2)
+    both, truth, usable = torch.cat(parts, dim=2), torch.from_numpy(y[first:]), fitter.usable
+    count = max(_FEWEST_ERRORS, len(order) // 10)  # Errors change, so intervals take the latest.
+    later = _Later(order[first:], times[first:], truth, both[FRESH])
+    held_out = _scored(later, second - first, count, target, usable)
     weights = torch.stack([_weights(own, truth, times[first:], target, usable) for own in both])
     methods = fitter.fit(slice(None), weights.any(dim=0).numpy())
     intervals = []
@@ -139,6 +121,30 @@ def learn(
         timeline.graph.schema,
     )
     return Learned(forecaster, held_out, bool(times[second - 1] < times[second]))
+
+
+def _scored(later: _Later, cut: int, count: int, target: Target, usable: np.ndarray) -> HeldOut:
+    """The rows from the `cut` on, with weights from those before it."""
+    rows, times, y, logits = later
+
+    def mixed(chosen: np.ndarray) -> Tensor:
+        weights = _weights(logits[:, :cut], y[:cut], times[:cut], target, chosen)
+        return torch.tensordot(weights, logits, 1)
+
+    baselines, chosen, ours = {}, np.arange(METHODS) == PRIOR, mixed(usable)
+    for name, own in _LADDER.items():
+        if usable[own].all():
+            chosen[own] = True
+            baselines[name] = mixed(chosen)[cut:]
+    baselines["the last known label"] = logits[LAST_LABEL, cut:]
+    baselines[prior_name(target)] = logits[PRIOR, cut:]
+    # Each stretch gets its intervals from the `count` rows before its first date.
+    starts = np.unique(times.searchsorted(times[cut :: 1 + count // 4]).clip(min=cut)).tolist()
+    tuned_on = [
+        (end - start, rows[:start][-count:], ours[:start][-count:])
+        for start, end in pairwise([*starts, len(rows)])
+    ]
+    return HeldOut(rows[cut:], ours[cut:], baselines, tuned_on)
 
 
 def _reader(
