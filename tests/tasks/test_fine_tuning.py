@@ -33,6 +33,14 @@ def test_fine_tuning_learns_and_leaves_the_embedder_as_it_was(graph, batch_size)
     np.testing.assert_array_equal(embedder.transform(graph), before)
 
 
+@pytest.mark.parametrize("directed", [False, True])
+def test_the_default_model_learns_at_the_default_rate(graph, directed):
+    edges = graph.edge_index[:, graph.edge_index[0] < graph.edge_index[1]]
+    graph = Graph(edges, graph.features, labels=graph.labels, split=SPLIT, directed=directed)
+    embedder = Embedder(dim=32, epochs=2, random_state=0).fit(graph)
+    assert fine_tune(embedder, graph, epochs=10).test > 0.65
+
+
 def test_it_starts_from_the_pretrained_weights_and_reads_no_test_label(graph):
     embedder = Embedder(preset="paper", dim=16, epochs=0, random_state=0).fit(graph)
     labels = graph.labels.copy()

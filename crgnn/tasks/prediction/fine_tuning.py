@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
-from torch.nn.functional import cross_entropy, linear
+from torch.nn.functional import cross_entropy, linear, normalize
 
 from crgnn.base_embedder import on_device
 from crgnn.embedder import Embedder
@@ -51,21 +51,27 @@ class FineTuning(NamedTuple):
 
 
 class _Classifier(Objective):
-    """A linear layer on the encoder's output, which starts as torch's `Linear` does."""
+    """A linear layer on the encoder's output, which starts as torch's `Linear` does.
 
-    def __init__(self, classes: int) -> None:
+    The default's encoder has `short_rows`, of length about 1. From a random start, a layer on those
+    would need thousands of steps, so it starts from zero and reads them at unit variance.
+    """
+
+    def __init__(self, classes: int, short_rows: bool) -> None:
         super().__init__()
-        self._classes = classes
+        self._classes, self._short_rows = classes, short_rows
 
     def build(self, encoder: Encoder) -> None:
         weight = torch.empty(self._classes, encoder.dim, dtype=torch.float32)
-        bound, generator = encoder.dim**-0.5, self.generators.on() if self.generators else None
+        bound = 0.0 if self._short_rows else encoder.dim**-0.5
+        generator = self.generators.on() if self.generators else None
         self.weight, self.bias = (
             torch.nn.Parameter(values.uniform_(-bound, bound, generator=generator))
             for values in (weight, weight.new_empty(self._classes))
         )
 
     def forward(self, z: Tensor) -> Tensor:
+        z = normalize(z) * z.shape[1] ** 0.5 if self._short_rows else z
         return linear(z, self.weight, self.bias)
 
     @torch.no_grad()
@@ -126,8 +132,10 @@ def fine_tune(
         encoded = model.encode(graph)
         nodes.check([Origin.of(graph, model.features), model.origin])
         graph = changed(model.features.reduce(encoded), labels=labels.numbers)
+        if recipe.hidden_edges:  # Its inference reads the edges both ways.
+            graph = changed(graph, topology=graph.topology.without_directions())
         encoder = model.new_encoder(model.module, graph.device)
-        classifier = _Classifier(len(labels.classes))
+        classifier = _Classifier(len(labels.classes), short_rows=recipe.hidden_edges)
         learner = Learner(encoder, classifier, Generators(seed, graph.device))
         sampler = MiniBatches(graph.subgraph(known), recipe, plan, graph.run, 0, seed)
         inference = Layerwise(encoder, graph, recipe)
