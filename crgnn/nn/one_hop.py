@@ -49,7 +49,7 @@ class OneHop(torch.nn.Module):
         fixed, count = sum(self.widths[:2]), block.shape[0]
         free = x[:, fixed:-1] if change is None else x[:, fixed:-1] + change
         at_neighbours = self.at_neighbours(x[:, -1:])[:, 0]
-        weighted = block.with_values(block.values * at_neighbours.index_select(0, block.indices))
+        weighted = block.with_values(block.values * _gathered(at_neighbours, block.indices))
         sums = ops.spmm(block, as_autocast(x[:, :fixed])), ops.spmm(weighted, as_autocast(free))
         return self.join(x[:count], free[:count], *sums)
 
@@ -77,8 +77,9 @@ class OneHop(torch.nn.Module):
     @torch.no_grad()
     def mean_weights(self, degrees: Tensor) -> dict[str, float]:
         names = "the surroundings", "the free vectors", "popularity"
-        lengths = self._lengths(degrees.to(self.curves)[:, None])
-        return dict(zip(names, lengths.square().mean(dim=0).tolist(), strict=True))
+        distinct, counts = (own.to(self.curves) for own in degrees.unique(return_counts=True))
+        means = counts / len(degrees) @ self._lengths(distinct[:, None]).square()
+        return dict(zip(names, means.tolist(), strict=True))
 
     def _lengths(self, degrees: Tensor) -> Tensor:
         """Of the surroundings, the free part and the popularity.
@@ -100,6 +101,11 @@ class OneHop(torch.nn.Module):
         near = 1 - (octaves - torch.arange(_KNOTS, device=degrees.device)).abs_()
         with torch.autocast(degrees.device.type, enabled=False):
             return _PACE * (near.relu_() @ self.curves)
+
+
+def _gathered(x: Tensor, indices: Tensor) -> Tensor:
+    """In the form whose gradient this device sums in a fixed order, and not with atomics."""
+    return x[indices] if x.is_cuda else x.index_select(0, indices)
 
 
 def _at_length(x: Tensor, length: Tensor) -> Tensor:
