@@ -44,11 +44,11 @@ class Embedder(BaseEmbedder, BaseEstimator):
         lr: Adam's learning rate.
         reg_weight: the weight of Contrast-Reg; 0 turns it off.
         patience: end a round after this many epochs without a lower loss, at its best weights.
-        batch_size: the seeds of a step on each worker, or 0 for the whole graph. By default that
-            follows the sizes of the graph and the model.
+        batch_size: the hidden edges of a step on each worker, and at most 15% of all. For a GCN it
+            is the seeds, or 0 for the whole graph. By default it follows the size of the graph.
         fanouts: for each layer of a mini-batch, the neighbours to draw for a node; −1 is all.
-        steps_per_epoch: end an epoch after this many mini-batches. With `epochs` alone, an epoch
-            passes over every seed.
+        steps_per_epoch: end an epoch after this many mini-batches. The default model takes one.
+            With `epochs` alone, a GCN's epoch passes over every seed.
         dtype: "bfloat16" keeps a training step's matrices in that type. The result is float32.
         balance: multiplies the weight of the edges beside that of the nodes' columns, in the
             default model. Raise it to find neighbours, and lower it to tell classes by the columns.
@@ -69,7 +69,8 @@ class Embedder(BaseEmbedder, BaseEstimator):
         settings_: the preset with the arguments applied, as it was planned and fitted.
         loss_curve_: the loss of each epoch that ran.
         norm_curve_: for each of them, the mean and the variance of the norms of the encoder's
-            output, on up to 4,096 evenly spaced nodes.
+            output, on up to 4,096 evenly spaced nodes. In the default model, they are the free
+            part's before it is scaled.
         n_features_in_: the number of features that the model takes.
         structural_: whether those are structural, so that the model embeds only its own graph and
             new nodes that join it.

@@ -42,6 +42,8 @@ class Recipe:
             if not isinstance(value, Real) or not 0 <= float(value) < math.inf:
                 raise ValueError(f"{name} must be finite and not negative, not {value!r}")
             object.__setattr__(self, name, float(value))
+        if not self.balance:
+            raise ValueError("balance must be above 0: at 0.01 the edges count for very little")
         if not self.smoothing or not self.own_smoothing:
             raise ValueError("smoothing and own_smoothing need a weight each")
 

@@ -184,6 +184,7 @@ def test_a_gcn_subclass_is_trained_through_its_own_forward(graph):
         ({"dim": 0}, "dim must be an integer of at least 1"),
         ({"epochs": 2.5}, "epochs must be an integer"),
         ({"lr": float("nan")}, "lr must be finite"),
+        ({"balance": 0}, "balance must be above 0"),
         ({"reg_weight": -1}, "reg_weight must be"),
         ({"device": "cuda:99"}, "cannot use cuda:99"),
         ({"encoder": GCN(90, 8)}, "dim is 16, but the encoder's width is 8"),

@@ -106,7 +106,7 @@ class TrainingFlags:
     reg_weight: Annotated[float | None, _training("Weight of Contrast-Reg; 0 is off.")] = None
     patience: Annotated[int | None, _training("Epochs to wait for a lower loss.")] = None
     batch_size: Annotated[
-        int | None, _training("Seeds a step; 0 is the whole graph. By default the size decides.")
+        int | None, _training("Hidden edges a step, or a GCN's seeds, where 0 is the whole graph.")
     ] = None
     fanouts: Annotated[
         str | None, _training("Neighbours to draw at each layer, or all.", metavar="10,10,15")
