@@ -99,6 +99,7 @@ class BlockWeights:
         )
         if not recipe.hidden_edges:
             return self
+        self = replace(self, role=0.0) if typed else self  # The popularity tells the degree.
         return self._beside_free_vectors(cohesion, inequality, recipe.balance)
 
     def _beside_free_vectors(
@@ -163,7 +164,7 @@ def room_for_edges(columns: FeatureStatistics | None) -> float:
     unrelated = _UNRELATED_ROOM * (1 - columns.homophily) ** 16
     # However well one column follows the edges, it tells only one thing about them.
     explained = max(columns.homophily * columns.breadth**0.4, columns.redundancy * columns.breadth)
-    return _unless_negligible(max((1 - explained) ** 6, unrelated, columns.brevity))
+    return _unless_negligible(max((1 - explained) ** 6, unrelated, columns.brevity**2))
 
 
 def _unless_negligible(share: float) -> float:

@@ -1,4 +1,4 @@
-"""Where the nodes' free vectors start: half noise, and half the graph's smoothest directions.
+"""Where the nodes' free vectors start: noise, plus the graph's smoothest directions.
 
 Averaged over a node's neighbours, the noise counts the neighbours that two nodes share. The smooth
 directions also join nodes that share none, as a user and an item never do.
@@ -20,11 +20,15 @@ from crgnn.runtime.row_blocks import row_blocks, sampled_rows
 # Chosen on validation edges.
 _MOST_DIRECTIONS, _ROUNDS, _WEIGHTS = 256, 2, (1, 8, 24, 32, 16)  # Those of (I + 2 Â)⁴.
 _ADDED_DEGREE = 0.3  # Times the mean. Without it, the smoothest directions are tiny components.
+_TYPED_NOISE = 0.3
 _SAMPLED_ROWS, _FAINTEST = 1 << 16, 1e-5
 
 
-def start_free_vectors(topology: Topology, seed: int, out: Tensor) -> None:
-    """Fills this worker's rows, at a mean squared length of 1. A node with no edge gets zeros."""
+def start_free_vectors(topology: Topology, seed: int, out: Tensor, typed: bool) -> None:
+    """Fills this worker's rows, at a mean squared length of 1. A node with no edge gets zeros.
+
+    In a graph with types, most edges join nodes that share no neighbour, so noise helps less.
+    """
     topology = topology.without_directions()
     partition, device, width = topology.partition, topology.device, out.shape[1]
     degrees = topology.degrees()
@@ -36,7 +40,7 @@ def start_free_vectors(topology: Topology, seed: int, out: Tensor) -> None:
         drawn = uniform_rows(nodes, columns, seed, device).sub_(0.5)
         return drawn.mul_(linked[rows] * (12 / columns) ** 0.5)
 
-    smooth = out[:, :_MOST_DIRECTIONS]
+    smooth, loudness = (out, _TYPED_NOISE) if typed else (out[:, :_MOST_DIRECTIONS], 1)
     for rows in row_blocks(*smooth.shape):
         smooth[rows] = noise(rows, smooth.shape[1], seed + 1)
     matrix = topology.scaled((degrees + _ADDED_DEGREE * degrees.sum() / count + 1e-30) ** -0.5)
@@ -49,9 +53,9 @@ def start_free_vectors(topology: Topology, seed: int, out: Tensor) -> None:
             progress.advance(block.shape[1])
         _whiten(smooth, topology, count)
     for rows in row_blocks(*out.shape):
-        both = noise(rows, width, seed + 2)
-        both[:, :_MOST_DIRECTIONS] += smooth[rows].to(device)
-        out[rows] = both.mul_(0.5**0.5)
+        both = noise(rows, width, seed + 2).mul_(loudness)
+        both[:, : smooth.shape[1]] += smooth[rows].to(device)
+        out[rows] = both.mul_((1 + loudness**2) ** -0.5)
 
 
 def _whiten(x: Tensor, topology: Topology, linked: int) -> None:

@@ -59,7 +59,7 @@ class Layout:
         self = partition.agreed(cls._by_variance(joined, column_variances(x, partition), dim))
         kept = torch.from_numpy(graph.run.spacious(len(x), start + self.free_width, np.float16))
         kept[:, :start] = positions
-        start_free_vectors(graph.topology, seed, kept[:, start:])
+        start_free_vectors(graph.topology, seed, kept[:, start:], graph.node_types.several)
         x, centre = self.apply(graph, x, kept[:, start:])
         return replace(self, centre=centre), kept, x
 
