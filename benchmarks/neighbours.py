@@ -1,7 +1,8 @@
 """How many hidden edges lie among a node's nearest vectors, in %, beside FastRP.
 
 It reads the graphs in $CRGNN_DATA. Each loses a random tenth of its edges, and the score is the
-Recall@10 of plain cosine. Gowalla has LightGCN's split and Recall@20. Where a graph has classes,
+Recall@10 of plain cosine. Gowalla has LightGCN's split and Recall@20, and MovieLens loses each
+user's last fifth. Where a graph has classes,
 the same vectors are also scored by a linear classifier on 20 labels a class.
 """
 
@@ -24,7 +25,7 @@ from crgnn.tasks.linking.link_edges import Edges
 from crgnn.tasks.linking.link_lists import as_links, closest
 
 _GRAPHS = ["cora", "pubmed", "photo", "yeast", "string", "enron", "gowalla"]
-_GRAPHS += ["citeseer", "wiki", "computers", "blogcatalog"]
+_GRAPHS += ["citeseer", "wiki", "computers", "blogcatalog", "movielens", "movielens-films"]
 _MOST_NODES = 2000
 
 
@@ -56,6 +57,7 @@ METHODS: dict[str, Callable[[crgnn.Graph, int], np.ndarray]] = {
     "gcn": partial(ours, model="ml"),
     "fastrp-neo4j": partial(fast_rp, weights=(0, 1, 1), exponent=0),
     "fastrp-one-hop": partial(fast_rp, weights=(1,), exponent=-0.5),
+    "fastrp-three-hops": partial(fast_rp, weights=(1, 1, 1), exponent=-0.5),
     "fastrp-two-hops": partial(fast_rp, weights=(1, 1), exponent=-0.5),
 }
 

@@ -39,7 +39,7 @@ _HOP_COMPONENTS, _HOPS = 16, 3
 _DEGREE_BINS, _DEGREE_HOPS = 6, (1, 0.7, 0.5)
 _ROLE_WIDTH = (1 + _DEGREE_BINS) * len(_DEGREE_HOPS)
 _EDGES, _FULL_COHESION, _LEAST_FOR_DEGREES = 2.0, 0.92, 0.015
-_RIVAL_OWN, _RIVAL_HOPS = 0.8, 8
+_RIVAL_OWN, _RIVAL_HOPS, _TYPED_EDGES = 0.8, 8, 0.7
 _SAMPLED_ROWS = 1 << 14
 _MUCH, _SOME = 0.3, 0.05
 _PARTS = {
@@ -99,7 +99,8 @@ class BlockWeights:
         )
         if not recipe.hidden_edges:
             return self
-        self = replace(self, role=0.0) if typed else self  # The popularity tells the degree.
+        if typed:  # No column says who bought what, and the popularity tells the degree.
+            self = replace(self, encoder=max(self.encoder, _TYPED_EDGES), role=0.0)
         return self._beside_free_vectors(cohesion, inequality, recipe.balance)
 
     def _beside_free_vectors(

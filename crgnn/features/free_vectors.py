@@ -20,7 +20,7 @@ from crgnn.runtime.row_blocks import row_blocks, sampled_rows
 # Chosen on validation edges.
 _MOST_DIRECTIONS, _ROUNDS, _WEIGHTS = 256, 2, (1, 8, 24, 32, 16)  # Those of (I + 2 Â)⁴.
 _ADDED_DEGREE = 0.3  # Times the mean. Without it, the smoothest directions are tiny components.
-_TYPED_NOISE = 0.3
+_TYPED_NOISE, _TYPED_FAINTEST = 0.3, 0.01  # With few users, the faint directions are noise too.
 _SAMPLED_ROWS, _FAINTEST = 1 << 16, 1e-5
 
 
@@ -51,21 +51,21 @@ def start_free_vectors(topology: Topology, seed: int, out: Tensor, typed: bool) 
             x = empty(linked, block.shape, out.dtype).copy_(block)
             block.copy_(power_series(matrix, x, _WEIGHTS))
             progress.advance(block.shape[1])
-        _whiten(smooth, topology, count)
+        _whiten(smooth, topology, count, _TYPED_FAINTEST if typed else _FAINTEST)
     for rows in row_blocks(*out.shape):
         both = noise(rows, width, seed + 2).mul_(loudness)
         both[:, : smooth.shape[1]] += smooth[rows].to(device)
         out[rows] = both.mul_((1 + loudness**2) ** -0.5)
 
 
-def _whiten(x: Tensor, topology: Topology, linked: int) -> None:
+def _whiten(x: Tensor, topology: Topology, linked: int, faintest: float) -> None:
     """In place. Of all the maps that whiten, this one depends least on rounding."""
     partition, device = topology.partition, topology.device
     sampled = sampled_rows(partition.total, _SAMPLED_ROWS)
     sample = x[partition.among(sampled)[1]].to(device).float()
     squares, vectors = torch.linalg.eigh(partition.sum(dense_times(sample.T, sample)).double())
     squares *= partition.total / len(sampled) / linked
-    least = _FAINTEST * squares[-1].item() + 1e-30
+    least = faintest * squares[-1].item() + 1e-30
     scales = ((squares + least) * min(linked, x.shape[1])).rsqrt()
     turn = partition.agreed(((vectors * scales) @ vectors.T).float())
     for rows in row_blocks(*x.shape):
