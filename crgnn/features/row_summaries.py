@@ -17,6 +17,7 @@ import torch
 from crgnn import ops
 from crgnn.features.columns import Category, Column
 from crgnn.graph import EdgeRows, Graph
+from crgnn.graph.edge_rows import without_placeholders
 from crgnn.runtime.row_blocks import sampled_rows
 from crgnn.runtime.run import Run
 from crgnn.tables.table import Table, folded
@@ -298,7 +299,9 @@ def _span(rows: EdgeRows, until: float) -> tuple[float, float]:
     for chunk in rows.chunks(_ROWS_A_CHUNK) if rows.is_timed else ():
         times: Any = chunk.times
         times = times[np.isfinite(times) & (times <= until)]
+        times = without_placeholders(times, rows.has_dates)
         ends += [float(times.min()), float(times.max())] if len(times) else []
+    ends = without_placeholders(np.array(ends), rows.has_dates).tolist()
     return min(ends, default=0.0), max(ends, default=0.0)
 
 

@@ -1,5 +1,6 @@
 """The rows of the edge tables as events: who met whom, when, and what else the row said."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, date, datetime
@@ -13,6 +14,7 @@ from crgnn.graph.relations import EdgeChunk, EdgeTimes, places_by_number, relati
 from crgnn.wording import ONE_TYPE, UNNAMED, option
 
 PLAIN = ONE_TYPE, UNNAMED, ONE_TYPE  # The key of a plain graph's only relation.
+_YEAR_2099, _YEAR_10000 = 4_070_908_800, 253_402_300_800  # In seconds since 1970.
 COLUMN = ":"  # Before the name of a user's column, which may be "source" or "time" too.
 Moment = float | str | date | np.datetime64
 
@@ -144,12 +146,17 @@ def times_among(rows: Sequence[EdgeRows]) -> EdgeTimes | None:
 
 def as_time(moment: Moment, has_dates: bool) -> float:
     """In the unit of a table's times. A date without a time or a zone is its midnight in UTC."""
-    text = str(moment).strip()
+    text = re.sub(r"^(\d{4}-\d\d)$", r"\1-01", str(moment).strip())
+    if has_dates and re.fullmatch(r"(19|20)\d\d[01]\d[0-3]\d(\d{6})?", text):
+        text = f"{text[:8]}T{text[8:] or '00'}"
     try:
-        if np.isfinite(number := float(text)):
-            return number
+        number = float(text)
     except ValueError:
-        pass
+        number = np.nan
+    while has_dates and _YEAR_10000 <= number < np.inf:  # Milliseconds, or finer.
+        number /= 1000
+    if np.isfinite(number):
+        return number
     try:
         instant = datetime.fromisoformat(text)
     except ValueError:
@@ -161,6 +168,12 @@ def as_time(moment: Moment, has_dates: bool) -> float:
             "give a number in their unit"
         )
     return instant.replace(tzinfo=instant.tzinfo or UTC).timestamp()
+
+
+def without_placeholders(times: np.ndarray, has_dates: bool) -> np.ndarray:
+    """A date such as 9999-12-31 stands for "not yet", and is no log's latest."""
+    is_real = times < (_YEAR_2099 if has_dates else np.inf)
+    return times[is_real] if (is_real & np.isfinite(times)).any() else times
 
 
 def time_in_words(time: float, has_dates: bool) -> str:

@@ -15,6 +15,7 @@ from crgnn.tables import dates
 from crgnn.tables.column_names import is_weight_name
 from crgnn.tables.dates import UNIX_TIMES
 from crgnn.tables.numbers import read_numbers
+from crgnn.tables.ratings import read_ratings
 from crgnn.tables.table import Table
 from crgnn.wording import option
 
@@ -79,10 +80,12 @@ def row_cells(source: EdgeSource, table: Table, kept: Any, edges: EdgeChunk) -> 
         times = read_times(source, table)
         cells["time"] = np.where(np.isnan(times), -np.inf, times)
     if (at := source.find("rating")) is not None:
-        cells["rating"] = read_numbers(table, at).astype(np.float32)
+        cells["rating"] = read_ratings(table, at).astype(np.float32)
         cells["liked"] = source.are_liked(table)
     for at, kind in kinds_of(source).items():
-        cells[COLUMN + table.names[at]] = read_column(table, at, kind)
+        is_rating = kind is Kind.NUMBER and at == source.find("rating")
+        values = read_ratings(table, at) if is_rating else read_column(table, at, kind)
+        cells[COLUMN + table.names[at]] = values
     if not isinstance(kept, slice):
         cells = {name: pc.filter(own, kept) for name, own in cells.items()}
     pair = (own.astype(np.int32, copy=False) for own in edges[:2])

@@ -17,6 +17,7 @@ from crgnn.ingest.schema_sections import (
 )
 from crgnn.tables.ids import id_cells, occurrences, places_in
 from crgnn.tables.numbers import read_numbers
+from crgnn.tables.ratings import read_ratings
 from crgnn.tables.table import TEXT, NoSuchColumn, Storage, Table
 from crgnn.wording import UNNAMED, spelling_options
 
@@ -101,7 +102,7 @@ class EdgeSource(Source[EdgeSection]):
         """Of some of its rows. One without a rating is no dislike."""
         if (at := self.find("rating")) is None:
             return True
-        return ~(read_numbers(rows, at) < self.section.rating_threshold)
+        return ~(read_ratings(rows, at) < self.section.rating_threshold)
 
     def where(self, row: int, side: int) -> str:
         return self.rows.where(row, None if self.is_converted else self.endpoints[side])

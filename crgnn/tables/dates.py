@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from crgnn.tables.numbers import is_missing
+from crgnn.tables.numbers import is_missing, missing_cells
 from crgnn.tables.table import TEXT, Table
 from crgnn.wording import option, quoted
 
@@ -29,9 +29,20 @@ _SHAPE = re.compile(
 # A feature leaves out the seconds and the zone, and the time of an edge does not.
 _CLOCK = r"(?i)(?:,? |T)(?P<hour>[01]?\d|2[0-4]):(?P<minute>[0-5]\d)[\d:.,]*\pZ?(?P<half>[ap]m)?.*$"
 _SECONDS = r"\d:\d\d:(?P<second>\d\d(?:\.\d+)?)"
-_AFTER_CLOCK = r"\d:\d\d[\d:.,]*\pZ?(?i:[ap]m)?\pZ?"
-_OFFSET = _AFTER_CLOCK + r"(?:UTC|GMT)?(?P<sign>[+-])(?P<hours>\d\d?):?(?P<minutes>\d\d)?"
-ZONE_NAME = _AFTER_CLOCK + r"\b(?P<zone>[A-Z]{3,5}|[A-Z]\w+/\w+)$"
+_ZONE = r"\d:\d\d[\d:.,]*\pZ?(?i:[ap]m\b)?\pZ*[(\[]?(?P<zone>[^)\]]*)"
+_OFFSET = re.compile(r"(?:UTC|GMT)? ?([+-])(\d\d?):?(\d\d)?(?!\d)")
+# In hours. Others, such as CST, IST and BST, stand for several offsets.
+_ZONES = {"": 0, "Z": 0, "UTC": 0, "GMT": 0, "CET": 1, "CEST": 2, "EET": 2, "EEST": 3, "JST": 9}
+_ZONES |= {"EST": -5, "EDT": -4, "MST": -7, "MDT": -6, "PST": -8, "PDT": -7}
+_YEAR, _MONTH_NUMBER, _DAY = r"((?:19|20)\d\d)", "(0[1-9]|1[012])", r"(0[1-9]|[12]\d|3[01])"
+# Dates only in a time column: 2024-03, 20240314, 20240314101500 and 20240314T10:15.
+_COMPACT = {
+    rf"^{_YEAR}[-/]{_MONTH_NUMBER}$": r"\1-\2-01",
+    rf"^{_YEAR}{_MONTH_NUMBER}{_DAY}[T ]?([01]\d|2[0-3])([0-5]\d)([0-5]\d)Z?$": (
+        r"\1-\2-\3 \4:\5:\6"
+    ),
+    rf"^{_YEAR}{_MONTH_NUMBER}{_DAY}($|[T ]\d\d?:)": r"\1-\2-\3\4",
+}
 _MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)"
 # Times that are recognised, but not read.
 _OTHER_TIMES = re.compile(
@@ -58,9 +69,25 @@ def names_a_time(cell: str) -> bool:
     return is_date(cell) or _OTHER_TIMES.fullmatch(cell) is not None
 
 
+def are_compact(table: Table, at: int) -> bool:
+    """Whether all of a column is such as 20240314, which a counter may resemble for a while."""
+
+    def fits(part: Table) -> bool:
+        cells = part.text(at)
+        fitting = pc.match_substring_regex(cells, "|".join(_COMPACT))
+        return pc.any(fitting).as_py() and pc.all(pc.or_(fitting, missing_cells(cells))).as_py()
+
+    if table.is_opaque(at) or not fits(table.slice(0, 100)):
+        return False
+    return all(fits(chunk) for _, chunk in table.chunks())
+
+
 def read_dates(table: Table, at: int, to_the_second: bool = False) -> np.ndarray:
     """Seconds since 1970, or NaN. All of a column has its day and month in one order."""
     cells = table.text(at)
+    if to_the_second and pc.any(pc.match_substring_regex(cells, "|".join(_COMPACT))).as_py():
+        for compact, usual in _COMPACT.items():
+            cells = pc.replace_substring_regex(cells, compact, usual)
     days = pc.replace_substring_regex(cells, _CLOCK, "").combine_chunks().dictionary_encode()
     rows, typed = days.indices.to_numpy(), days.dictionary.to_pylist()
     present = np.array([not is_missing(day) and day != "NaT" for day in typed])
@@ -93,14 +120,32 @@ def read_dates(table: Table, at: int, to_the_second: bool = False) -> np.ndarray
     times = fitting[0][rows] + _seconds_of_day(cells)
     if to_the_second:
         (seconds,) = pc.extract_regex(cells, _SECONDS).flatten()
-        signs, *parts = pc.extract_regex(cells, _OFFSET).flatten()
-        hours, minutes = (
-            pc.utf8_lpad(own, 1, "0").cast(pa.int64()).fill_null(0).to_numpy() for own in parts
-        )
-        is_west = pc.equal(signs, "-").fill_null(False).to_numpy()
         times += seconds.cast(pa.float64()).fill_null(0).to_numpy()
-        times += np.where(is_west, 1, -1) * (3600 * hours + 60 * minutes)
+        zones = pc.extract_regex(cells, _ZONE).flatten()[0].fill_null("")
+        for zone in zones.unique().to_pylist():
+            own = pc.equal(zones, zone).to_numpy()
+            if (offsets := _offsets(zone, times[own])) is None:
+                raise ValueError(
+                    f"{first_of(own)} has the time zone {quoted(zone)}, which is unknown or "
+                    "ambiguous; write the zones as offsets or places: -06:00 or America/Chicago"
+                )
+            times[own] -= offsets
     return times
+
+
+def _offsets(zone: str, times: np.ndarray) -> np.ndarray | float | None:
+    """From UTC, in seconds. An hour that comes twice, as summer time ends, is the later one."""
+    if found := _OFFSET.match(zone):
+        return int(found[1] + "1") * (3600 * int(found[2]) + 60 * int(found[3] or 0))
+    if zone.upper() in _ZONES:
+        return 3600 * _ZONES[zone.upper()]
+    if "/" in zone:
+        local = np.nan_to_num(times).astype(np.int64)
+        with contextlib.suppress(pa.ArrowInvalid):
+            clocks = pa.array(local, pa.timestamp("s"))
+            utc = pc.assume_timezone(clocks, zone, ambiguous="latest", nonexistent="latest")
+            return local - utc.cast(pa.int64()).to_numpy()
+    return None
 
 
 def format_shown(cells: pa.ChunkedArray) -> str | None:

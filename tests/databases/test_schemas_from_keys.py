@@ -262,3 +262,30 @@ def test_cells_that_nobody_chose_do_not_stop_a_run(make):
     kinds = crgnn.infer_schema(source)["nodes"]["shops"]["columns"]
     assert kinds == {"postcode": "category", "end_date": "ignore", "area": "ignore"}
     assert [*edges_of(crgnn.load(source)).values()] == [[("01", "0a"), ("0a", "ff00")]]
+
+
+REVIEWS = """
+CREATE TABLE users (id INTEGER PRIMARY KEY, created_at DATE);
+CREATE TABLE shows (id INTEGER PRIMARY KEY, show_date INTEGER);
+CREATE TABLE reviews (id INTEGER PRIMARY KEY, author INTEGER REFERENCES users (id),
+    show_id INTEGER REFERENCES shows (id), title TEXT, rating INTEGER);
+INSERT INTO users VALUES (1, '2024-01-01'), (2, '2024-01-02');
+INSERT INTO shows VALUES (7, 20240314), (8, 20240401);
+INSERT INTO reviews VALUES (1, 1, 7, 'Fine', 5), (2, 2, 8, 'Dull', 1);
+"""
+
+
+@EVERY_KIND
+def test_a_review_with_a_title_is_a_rated_edge_and_a_compact_date_dates_it(make, kind):
+    (rows,) = crgnn.load(make(REVIEWS, kind)).edge_rows
+    assert rows.liked.tolist() == [True, False]
+    assert rows.times.astype("M8[s]").astype("M8[D]").astype(str).tolist() == [
+        "2024-03-14",
+        "2024-04-01",
+    ]
+
+
+def test_the_summary_says_that_a_rated_thing_marks_no_dislikes(make):
+    graph = crgnn.load(make(REVIEWS.replace("reviews", "films")))
+    assert "films" in graph.node_types.names
+    assert "'rating' marks no dislikes" in graph.summary

@@ -7,6 +7,8 @@ import pandas as pd
 import pytest
 
 import crgnn
+from crgnn.features.row_summaries import RowSummaries
+from crgnn.tasks.forecasting.questions import questions_of
 from tests.prepared.conftest import assert_same_graph
 
 
@@ -177,3 +179,69 @@ def test_a_dated_node_is_an_event_of_the_nodes_that_it_refers_to():
     bought = graph.edge_rows[1]
     assert (bought.times.tolist(), bought.columns.to_pydict()) == ([10, 20], {"total": [5, 9]})
     assert graph.as_of(10).num_edges == 3
+
+
+@pytest.mark.parametrize(
+    "ratings",
+    [
+        (False, True),
+        ("FALSE", "true"),
+        ("no", "Yes"),
+        ("dislike", "like"),
+        ("neutral", "thumbs up"),
+        ("2/5", "4.5 / 5"),
+        ("1 star", "4 out of 5 stars"),
+    ],
+)
+def test_ratings_in_words_and_fractions_mark_dislikes(ratings):
+    table = pd.DataFrame({"user": [*"ab"], "film": [*"xy"], "rating": ratings})
+    graph = crgnn.load(table, directed=True)
+    assert pairs_of(graph) == {("b", "y")}
+    assert_same_rows(crgnn.load(crgnn.infer_schema(table, directed=True)), graph)
+    assert crgnn.load(table.assign(rating=["PG-13", "R"]), directed=True).num_edges == 2
+    with pytest.raises(ValueError, match="one scale"):
+        crgnn.load(table.assign(rating=["4/5", "4/10"]))
+
+
+def times_of(*cells, **options):
+    table = pd.DataFrame({"source": "a", "target": [*"xyz"][: len(cells)], "when": cells})
+    return crgnn.load(table, time_column="when", **options).edge_rows[0].times.tolist()
+
+
+@pytest.mark.parametrize(
+    ("cell", "utc"),
+    [
+        ("2024-01-14 10:00 PST", "2024-01-14T18:00"),
+        ("2024-01-14 10:00:30 PM (est)", "2024-01-15T03:00:30"),
+        ("2024-01-14 10:00 Europe/Paris", "2024-01-14T09:00"),
+        ("2024-07-14 10:00 Europe/Paris", "2024-07-14T08:00"),
+        ("2024-07-14T10:00-03:30[America/St_Johns]", "2024-07-14T13:30"),
+        ("2024-07-14T10:00:00Z", "2024-07-14T10:00"),
+        (20240314, "2024-03-14"),
+        ("20240314101500", "2024-03-14T10:15"),
+        ("2024-03", "2024-03-01"),
+    ],
+)
+def test_zones_and_compact_dates_are_read(cell, utc):
+    assert times_of(cell, cell) == [np.datetime64(utc, "s").astype(int)] * 2
+
+
+def test_a_doubtful_zone_stops_and_a_counter_is_no_date():
+    for zone in ("CST", "Europe/Atlantis"):
+        with pytest.raises(ValueError, match=f"time zone '{zone}'"):
+            times_of("2024-01-14 10:00 UTC", f"2024-01-14 10:00 {zone}")
+    assert times_of(20240314, 20240399) == [20240314, 20240399]
+
+
+@pytest.mark.parametrize("moment", [1706745600, "1706745600000", 1706745600e9, 20240201, "2024-02"])
+def test_a_number_cuts_dates_in_any_unit(moment):
+    assert len(times_of("2024-01-31", "2024-02-01", "2024-02-02", as_of=moment)) == 2
+
+
+def test_a_placeholder_is_not_the_latest_date(payments):
+    more = pd.concat([payments, payments[:1].assign(when="9999-12-31")])
+    clean, graph = (crgnn.load(own, time_column="when") for own in (payments, more))
+    (name,) = graph.node_types.names
+    assert {*questions_of(graph, name, True).dates} == {payments["when"].max()}
+    found, wanted = (RowSummaries.fit(own).at(own, np.arange(60)) for own in (graph, clean))
+    np.testing.assert_allclose(found, wanted, rtol=1e-5)

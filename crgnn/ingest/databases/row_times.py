@@ -11,6 +11,7 @@ from crgnn.ingest.databases.catalog import Entry, Reference
 from crgnn.ingest.guesses.column_kinds import kind_of
 from crgnn.tables.column_names import CHANGED
 from crgnn.tables.databases.database import sql_name
+from crgnn.tables.dates import are_compact
 from crgnn.tables.numbers import holds_numbers
 from crgnn.tables.table import Table, folded, words_of
 
@@ -34,6 +35,7 @@ class Clock(NamedTuple):
     column: str
     ticks: int | None  # In a second, if it holds numbers.
     rank: int
+    is_compact: bool  # Whether it holds days or months such as 20240314 and 2024-03.
 
     def __str__(self) -> str:
         return f"{self.table.name}.{self.column}"
@@ -50,6 +52,9 @@ class Clock(NamedTuple):
         if self.ticks:
             seconds = cell + f" / {self.ticks}.0" * (self.ticks > 1)
             cell = self.table.database.FROM_SECONDS.format(seconds)
+        elif self.is_compact:  # As other tables' dates, with which it may be compared.
+            digits = f"replace(replace(CAST({cell} AS text), '-', ''), '/', '') || '01'"
+            cell = " || '-' || ".join(f"substr({digits}, {at})" for at in ("1, 4", "5, 2", "7, 2"))
         return cell if self.is_complete else f"CASE WHEN {self.is_filled(row)} THEN {cell} END"
 
 
@@ -75,12 +80,15 @@ def _own_clocks(entry: Entry, path: tuple[Reference, ...]) -> Iterator[Clock]:
         words = set(words_of(name))
         rest = {word for word in words - _TIME if not word.startswith(tuple(nouns))}
         ticks = _ticks(table, at) if words & (_TIME | _CREATED) and name not in keys else None
-        if entry.time_column and folded(name) == folded(entry.time_column):
-            yield Clock(path, entry, name, ticks, _NAMED)
-        elif not rest & _NOT_THE_ROWS and (ticks or _holds_dates(table, at)):
+        is_named = entry.time_column and folded(name) == folded(entry.time_column)
+        may_date = is_named or (words & (_TIME | _CREATED | {"day", "month"}) and name not in keys)
+        is_compact = bool(may_date) and _is_compact(table, at)
+        if is_named:
+            yield Clock(path, entry, name, ticks, _NAMED, is_compact)
+        elif not rest & _NOT_THE_ROWS and (ticks or is_compact or _holds_dates(table, at)):
             # A row's last change is no earlier than the row, so it serves where nothing else does.
             rank = _CHANGE if rest & CHANGED else _CREATION if rest <= _CREATED else _OTHER
-            yield Clock(path, entry, name, ticks, rank if rest else _PLAIN)
+            yield Clock(path, entry, name, ticks, rank if rest else _PLAIN, is_compact)
 
 
 def _holds_dates(table: Table, at: int) -> bool:
@@ -88,6 +96,10 @@ def _holds_dates(table: Table, at: int) -> bool:
     if pa.types.is_date(kind) or pa.types.is_timestamp(kind):
         return table.columns[at].null_count < len(table)
     return kind_of(table, at, wanted=True) is Kind.DATE
+
+
+def _is_compact(table: Table, at: int) -> bool:
+    return are_compact(table, at) and max(map(len, table.text(at).to_pylist())) <= len("20240314")
 
 
 def _ticks(table: Table, at: int) -> int | None:

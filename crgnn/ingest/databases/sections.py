@@ -26,12 +26,13 @@ from crgnn.ingest.table_opener import TableOpener
 from crgnn.tables.column_names import is_rating_name, is_weight_name
 from crgnn.tables.databases.database import Database, DatabaseTable, sql_name
 from crgnn.tables.file_sets import is_path
-from crgnn.tables.table import folded
+from crgnn.tables.table import folded, words_of
 from crgnn.wording import listed, option, quoted
 
 _MOST_JOINED = 4  # Tables. The pairs among more would outnumber the rows many times.
 _IGNORED, _IGNORED_ON_EDGES = "ignore_columns", "ignore_edge_columns"
 _OF_THINGS = ("name", "title")
+_OF_OPINIONS = {"review", "reviews", "rating", "ratings", "feedback"}
 _FOR_FILES = ("nodes", "format", "header", "nodes_header")
 _BY_KEYS = ("types", "source_column", "target_column")
 
@@ -98,6 +99,8 @@ def _of_linked_tables(
             schema.edges += _edge_sections(entry, clocks, on_edges)
         elif not entry.is_implied:
             _fill_in(nodes[name], entry, clocks)
+            if len(entry.keys) > 1 and (rated := _ratings(entry, options)):
+                notes.append(f"{name}: rows are nodes, so {listed(rated)} marks no dislikes")
     if joins:
         notes.append(f"the rows of {listed(sorted(joins))} are edges, since they only join others")
     return schema
@@ -115,6 +118,8 @@ def _only_joins(entry: Entry, options: Options, earlier: dict[str, Any]) -> bool
         return True
     keyed = {column for key in entry.keys for column in key.columns}
     has_names = not keyed >= {*entry.id} and any(map(entry.has, _OF_THINGS))
+    if _OF_OPINIONS & {*words_of(entry.name)} and _ratings(entry, options):
+        has_names = False  # A review's title is a headline. A film with a rating is a thing.
     return not has_names and sum(key.is_complete for key in entry.keys) >= 2
 
 
@@ -179,8 +184,11 @@ def _edge_sections(entry: Entry, clocks: list[Clock], options: Options) -> list[
     }
     if "weight_column" not in given and not all(_may_weigh(entry)):
         given["weights"] = False
+    left_out = {
+        folded(str(own)) for own in given[_IGNORED_ON_EDGES] if "rating_column" not in given
+    }
     # Without its rating, a dislike would be an edge between the other keys.
-    ratings = [own for own in entry.sample.names if _rates(own, given)]
+    ratings = [own for own in _ratings(entry, given) if folded(own) not in left_out]
     sections = []
     for pair, own_types in zip(pairs, types, strict=True):
         query = Query(entry)
@@ -205,11 +213,10 @@ def _edge_sections(entry: Entry, clocks: list[Clock], options: Options) -> list[
     return sections
 
 
-def _rates(column: str, given: Options) -> bool:
-    if "rating_column" in given:
-        return folded(column) == folded(str(given["rating_column"]))
-    left_out = map(folded, map(str, given[_IGNORED_ON_EDGES]))
-    return is_rating_name(column) and folded(column) not in left_out
+def _ratings(entry: Entry, options: Options) -> list[str]:
+    if (named := options.get("rating_column")) is not None:
+        return [own for own in entry.sample.names if folded(own) == folded(str(named))]
+    return [*filter(is_rating_name, entry.sample.names)]
 
 
 def _may_weigh(entry: Entry) -> Iterator[bool]:

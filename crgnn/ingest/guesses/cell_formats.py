@@ -9,7 +9,6 @@ import pyarrow.compute as pc
 from crgnn.ingest.sources import Source
 from crgnn.tables import dates, lists, numbers
 from crgnn.tables.table import Table
-from crgnn.wording import listed, quoted
 
 Guess = Callable[[Table, int, str | None], str | None]  # The last is a saved model's format.
 _SAMPLED_ROWS = 1 << 18
@@ -50,9 +49,8 @@ def of_dates(table: Table, at: int, earlier: str | None) -> str | None:
 
 def of_times(table: Table, at: int, earlier: str | None) -> str | None:
     if any(map(dates.has_shape_of_date, table.slice(0, 100).text(at).to_pylist())):
-        _check_zones(table, at)
         return of_dates(table, at, earlier) or "date"
-    return of_numbers(table, at, earlier)
+    return "date" if dates.are_compact(table, at) else of_numbers(table, at, earlier)
 
 
 def of_labels(table: Table, at: int, earlier: str | None) -> str:
@@ -68,17 +66,6 @@ def of_keys(table: Table, at: int, earlier: str | None, is_list: bool = False) -
     common = (mark.strip() for mark in counts if counts[mark] > min(1, len(sample) / 20))
     forced = max(lists.MARKS, key="".join(sample).count) if is_list else ""
     return lists.format_of(lists.mark_of(sample) or next(common, forced))
-
-
-def _check_zones(table: Table, at: int) -> None:
-    """A name such as CST stands for several offsets."""
-    found = (pc.extract_regex(own.text(at), dates.ZONE_NAME) for _, own in table.chunks())
-    zones = {zone for own in found for zone in own.flatten()[0].unique().to_pylist()}
-    if len(named := sorted({zone.replace("GMT", "UTC") for zone in zones if zone})) > 1:
-        raise ValueError(
-            f"{table.source}: the times in {quoted(table.names[at])} are in the zones "
-            f"{listed(named)}; write each zone as its offset, such as -05:00"
-        )
 
 
 def _distinct(table: Table, at: int, present: bool = False) -> Any:

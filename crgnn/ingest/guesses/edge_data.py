@@ -14,8 +14,9 @@ from crgnn.ingest.guesses.column_kinds import kind_of
 from crgnn.ingest.schema_sections import IGNORE
 from crgnn.ingest.sources import EdgeSource
 from crgnn.tables import column_names as names
-from crgnn.tables.numbers import read_numbers
-from crgnn.tables.table import Table, folded
+from crgnn.tables import dates
+from crgnn.tables.ratings import are_ratings, read_ratings
+from crgnn.tables.table import Table, folded, words_of
 from crgnn.wording import counted, listed, option, quoted
 
 _FORMATS = {Kind.NUMBER: cell_formats.of_numbers, Kind.DATE: cell_formats.of_dates}
@@ -43,6 +44,7 @@ def _find_times(source: EdgeSource, others: list[int]) -> int | None:
     table = source.rows
     found = [at for at in others if kind_of(table, at, wanted=False) is Kind.DATE]
     found = found or [at for at in others if names.is_time_name(table.names[at])]
+    found = found or [at for at in others if _holds_compact_dates(table, at)]
     if len(found) > 1:
         raise ValueError(
             f"{table.source} has times in {listed([table.names[at] for at in found])}: say which "
@@ -51,13 +53,18 @@ def _find_times(source: EdgeSource, others: list[int]) -> int | None:
     return found[0] if found else None
 
 
+def _holds_compact_dates(table: Table, at: int) -> bool:
+    is_named = {"date", "day", "month", "dt", "at", "on"} & {*words_of(table.names[at])}
+    return bool(is_named) and dates.are_compact(table, at)
+
+
 def _find_ratings(source: EdgeSource, others: list[int]) -> int | None:
     table, section = source.rows, source.section
     if section.rating_column is not None or section.ratings is False or source.is_settled:
         return source.find("rating")
     ignored = {*map(table.find, section.ignore_edge_columns), *map(table.find, section.columns)}
     named = (at for at in others if names.is_rating_name(table.names[at]) and at not in ignored)
-    return next((at for at in named if kind_of(table, at, wanted=True) is Kind.NUMBER), None)
+    return next((at for at in named if are_ratings(table, at)), None)
 
 
 def settle_ratings(source: EdgeSource, others: list[int], notes: list[str]) -> int | None:
@@ -104,7 +111,7 @@ def _above_the_middle(table: Table) -> float:
 
 def _ratings(table: Table) -> Iterator[np.ndarray]:
     for _, chunk in table.chunks():
-        ratings = read_numbers(chunk, 0, f"; {option('ratings', False)} ignores the ratings")
+        ratings = read_ratings(chunk, 0)
         yield ratings[~np.isnan(ratings)]
 
 

@@ -6,6 +6,7 @@ from typing import Any, Self
 import numpy as np
 
 from crgnn.graph import Graph
+from crgnn.graph.edge_rows import without_placeholders
 from crgnn.wording import option, quoted
 
 
@@ -48,8 +49,8 @@ def questions_of(graph: Graph, type_name: str, has_dates: bool) -> Questions:
             )
     if rows is not None and (is_open := ~rows.is_labelled).any():
         return Questions(graph, rows.nodes, rows.times, rows.dates).take(is_open)
-    ends = [own.times.max(initial=-np.inf) for own in dated]
-    if not np.isfinite(latest := max(ends, default=-np.inf)):
+    times = without_placeholders(np.hstack([-np.inf, *(own.times for own in dated)]), has_dates)
+    if not np.isfinite(latest := times.max()):
         raise ValueError(f"nothing has a date: pass the rows to predict in {option('labels')}")
     nodes, date = graph.node_types.members(type_name), f"{latest:.15g}"
     if has_dates:
