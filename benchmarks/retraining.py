@@ -18,9 +18,13 @@ import crgnn
 from benchmarks import typed_graphs
 from benchmarks.clusters import labelled_graph
 from crgnn.paper.summary import markdown
+from crgnn.tasks import split_edges
+from crgnn.tasks.linking.link_edges import Edges
+from crgnn.tasks.linking.link_evaluation import score_lists
+from crgnn.tasks.linking.link_lists import as_links, closest
 
-GRAPHS = ["cora", "cora-edges", "photo", "photo-edges", "acm-typed", "freebase"]
-_MOST_LABELS = 2000
+GRAPHS = ["cora", "cora-edges", "acm-typed", "freebase"]
+_MOST_LABELS, _RETRAININGS = 2000, 5
 
 
 def compare(name: str, growth: float, seed: int) -> list[list[str]]:
@@ -52,6 +56,20 @@ def compare(name: str, growth: float, seed: int) -> list[list[str]]:
     return lines
 
 
+def nearest_recall(name: str, seed: int) -> str:
+    """Recall@10 of hidden edges by cosine, as each run is aligned to the one before."""
+    graph = labelled_graph(name)[0]
+    hidden = split_edges(graph, random_state=seed)
+    edges, z, cells = Edges.of(hidden.train), None, []
+    truth = edges.matrix_of(hidden.test)
+    nodes = np.flatnonzero(np.diff(truth.indptr))
+    for turn in range(1 + _RETRAININGS):
+        z = crgnn.Embedder(random_state=seed + turn).fit_transform(hidden.train, align_to=z)
+        lists = as_links(nodes, *closest(z, edges, nodes, edges.targets, 10, strangers=True))
+        cells.append(f"{100 * score_lists(lists, truth, nodes, 10).recall:.1f}")
+    return f"{name}, recall of the nearest vectors at first and after each: {', '.join(cells)}"
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("graphs", nargs="*", default=GRAPHS)
@@ -65,6 +83,7 @@ def main() -> None:
     ]
     titles = ["Last week", "Retrained", "Aligned to the vectors", "Aligned to the model"]
     print(markdown(["Graph", "Classifier", *titles], lines))
+    print(f"\n{nearest_recall(options.graphs[0], options.seed)}")
 
 
 if __name__ == "__main__":
