@@ -101,14 +101,14 @@ def test_pairs_that_are_labelled_zero_are_no_edges(write):
 @pytest.mark.parametrize("header", ["source,target,label\n", "source,target,gt\n", ""])
 def test_nor_are_they_test_edges(write, header):
     graph = crgnn.load(write("e.csv", "source,target\na,c\nb,d\n"))
-    pairs, _ = given_edges.read(Path(write("t.csv", header + PAIRS)), graph, None, {})
+    pairs = given_edges.read(Path(write("t.csv", header + PAIRS)), graph, None, {})[0].pairs
     assert graph.ids[pairs].T.tolist() == [["a", "b"], ["c", "d"]]
 
 
 def test_test_edges_that_were_saved_as_floats_name_the_same_nodes(write):
     graph = crgnn.load(write("e.csv", "source,target\n1,2\n2,3\n"))
     path = Path(write("t.csv", "source,target\n1,3.0\n"))
-    assert graph.ids[given_edges.read(path, graph, None, {})[0]].T.tolist() == [["1", "3"]]
+    assert graph.ids[given_edges.read(path, graph, None, {})[0].pairs].T.tolist() == [["1", "3"]]
 
 
 def test_a_partition_does_not_show_the_direction(write):
