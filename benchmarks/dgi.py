@@ -61,7 +61,7 @@ def main() -> None:
         torch.compiler.reset()  # Or this graph would get slower code, for any shape.
         configuration, new_peer = fastest_dgi(graph.to(report.device))
         for seed in range(options.seeds):
-            embedder = crgnn.Embedder(random_state=seed, device=report.device)
+            embedder = crgnn.Embedder("ml", random_state=seed, device=report.device)
             uncached = changed(
                 graph, topology=MemoryTopology(graph.topology.incoming, graph.directed)
             )

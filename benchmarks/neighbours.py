@@ -50,9 +50,9 @@ def ours(graph: crgnn.Graph, seed: int, **arguments: Any) -> np.ndarray:
 METHODS: dict[str, Callable[[crgnn.Graph, int], np.ndarray]] = {
     "default": ours,
     "untrained": partial(ours, epochs=0),
-    "with-reg": partial(ours, reg_weight=0.03),
+    "with-reg": partial(ours, reg_weight=1),
     "long": partial(ours, epochs=100),
-    "long-with-reg": partial(ours, epochs=100, reg_weight=0.03),
+    "long-with-reg": partial(ours, epochs=100, reg_weight=1),
     "balance-10": partial(ours, balance=10),
     "gcn": partial(ours, model="ml"),
     "fastrp-neo4j": partial(fast_rp, weights=(0, 1, 1), exponent=0),

@@ -11,6 +11,7 @@ import numpy as np
 import scipy.sparse as sp
 import torch
 from torch import Tensor
+from torch.nn.functional import normalize
 
 from crgnn import ops
 from crgnn.graph import Graph
@@ -22,7 +23,7 @@ from crgnn.runtime.row_partition import RowPartition
 # For each type: its number, and a function that gives this worker's rows of its columns.
 Columns = Sequence[tuple[int, Callable[[], Any]]]
 
-_COMPARED, _TRUST = 24, 2  # Chosen on validation nodes and edges.
+_COMPARED, _TRUST, _DOUBT = 24, 2, 0.7  # Chosen on validation nodes and edges.
 _MOST_PRODUCTS, _MOST_ENTRIES = 1 << 28, 1 << 24  # Past either, the commonest columns are skipped.
 _NODES_A_BLOCK = 1 << 10
 _CPU = torch.device("cpu")
@@ -59,6 +60,9 @@ def with_isolated_placed(
             own[:, sum(widths) + 1 :] = 0  # These describe the neighbours, and it has none.
             borrowed = torch.lerp(own, (weights[:, :, None] * theirs).sum(dim=1), trust)
             own[:, widths[0] :] = borrowed[:, widths[0] :]
+            free = own[:, sum(widths[:2]) : sum(widths)]
+            doubt = _DOUBT * trust * own.norm(dim=1, keepdim=True)
+            free += doubt * _sketch(asking[block], widths[2])
             rows[placed.searchsorted(nodes[block] - partition.own.start)] = own
 
     def with_them(wanted: slice) -> Tensor:
@@ -107,3 +111,16 @@ def _resembling(
     leads = cosines - cosines[:, -1:]
     weights = leads**3 / (leads**3).sum(dim=1, keepdim=True).clamp(min=1e-30)
     return nearest.clamp(min=0).numpy(), weights, (_TRUST * leads[:, :1]).clamp(max=1)
+
+
+def _sketch(x: sp.csr_array, width: int) -> Tensor:
+    """A direction for each row that few others share.
+
+    It lowers all of a node's cosines alike. The node's own list stays as it is, and a guess does
+    not push real neighbours from the top of the others' lists.
+    """
+    count = x.shape[1]
+    places = np.random.default_rng(0).integers(2 * width, size=count)
+    signs = np.where(places < width, np.float32(1), np.float32(-1))
+    hashed = sp.csr_array((signs, places % width, np.arange(count + 1)), (count, width))
+    return normalize(torch.from_numpy((x @ hashed).toarray()))

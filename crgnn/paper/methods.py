@@ -95,7 +95,7 @@ METHODS = {
     "default": Method("Default", _default),
     "default-untrained": Method("Default, untrained", partial(_default, epochs=0)),
     "default-gcn": Method("With a GCN", partial(_default, model="ml")),
-    "default-reg": Method("With Contrast-Reg", partial(_default, reg_weight=0.03)),
+    "default-reg": Method("With Contrast-Reg", partial(_default, reg_weight=1)),
     "default-edges": Method("Balance 10", partial(_default, balance=10)),
     "default-columns": Method("Balance 0.3", partial(_default, balance=0.3)),
     "default-unweighted": Method("No weighting of counts", _unweighted),

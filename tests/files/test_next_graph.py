@@ -31,7 +31,8 @@ def test_unchanged_nodes_keep_their_vectors(run, write, this_week):
     status, _, err = run("embed e2.csv --nodes n2.csv -o z2.csv --from-model m.safetensors")
     z = pd.read_csv("z2.csv", index_col="id")
     assert (status, len(z)) == (0, 8)
-    np.testing.assert_allclose(z.loc[this_week.index], this_week, atol=1e-6)
+    linked = this_week.drop("zed")  # That one has no edge, and follows whom it resembles.
+    np.testing.assert_allclose(z.loc[linked.index], linked, atol=1e-6)
     assert "'city': a new or rare category in 1 cell" in err
     assert "ignored 'NEW', 'LABEL': not read by the model" in err
     assert "epoch" not in err
