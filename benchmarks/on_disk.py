@@ -61,7 +61,17 @@ def main() -> None:
         tables += ["--ignore-columns", unused] * options.featureless
         commands = {
             "prepare": [*tables, "--memory", options.memory, "-o", graph],
-            "embed": [graph, "--dim", 128, "--device", report.device, "-o", output],
+            "embed": [
+                graph,
+                "--model",
+                "ml",
+                "--dim",
+                128,
+                "--device",
+                report.device,
+                "-o",
+                output,
+            ],
         }
         shutil.rmtree(graph, ignore_errors=True)
         for command, words in commands.items():

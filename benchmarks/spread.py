@@ -23,6 +23,7 @@ from crgnn.io.vector_files import read_vectors
 from crgnn.tasks import linear_probe
 
 _EMBED = ("crgnn", "embed", "graph", "--device", "cpu", "-o", "z.parquet")
+_TRAIN = (*_EMBED, "--model", "ml")
 _HOPS = 4
 
 
@@ -69,9 +70,9 @@ def memory_and_traffic(report: Report, network: Machines, files: Path, featurele
     alone, together = (Job(network, graph, workers) for workers in (1, count))
     peaks = []
     for job in (alone, together):
-        idle = Job(network, tiny, len(job.folders)).run(*_EMBED, "--dim", 128)
+        idle = Job(network, tiny, len(job.folders)).run(*_TRAIN, "--dim", 128)
         before = sum(network.received_bytes())
-        ended = job.run(*_EMBED, "--dim", 128)
+        ended = job.run(*_TRAIN, "--dim", 128)
         peaks.append((np.array(ended) - np.array(idle))[:, 2:].max(axis=0))
         z = read_vectors(job.output).values[(probe := Probe(files)).nodes]
         report.add(
@@ -86,7 +87,7 @@ def memory_and_traffic(report: Report, network: Machines, files: Path, featurele
             **probe.scores(z),
         )
     model = (files / "m.safetensors").resolve()
-    alone.run(*_EMBED, "--dim", 128, "--save-model", model)
+    alone.run(*_TRAIN, "--dim", 128, "--save-model", model)
     together.run(*_EMBED, "--from-model", model)
     difference = np.abs(read_vectors(alone.output).values - read_vectors(together.output).values)
     report.note(f"one model's vectors differ by {difference.max():.2g} at most")
@@ -102,7 +103,7 @@ def accuracy(report: Report, network: Machines, folder: Path, seeds: int) -> Non
     for workers in (1, len(network.names)):
         job, scores = Job(network, folder / "pubmed", workers), []
         for seed in range(seeds):
-            job.run(*_EMBED, "--seed", seed)
+            job.run(*_TRAIN, "--seed", seed)
             scores.append(100 * linear_probe(read_vectors(job.output).values, graph).test)
         report.note(f"Pubmed on {workers}: {np.mean(scores):.2f} ± {np.std(scores):.2f}")
 
@@ -110,7 +111,7 @@ def accuracy(report: Report, network: Machines, folder: Path, seeds: int) -> Non
 def faults(report: Report, network: Machines, folder: Path) -> None:
     crgnn.prepare("pubmed", folder / "pubmed")
     job, last = Job(network, folder / "pubmed", len(network.names)), len(network.names) - 1
-    command = (*_EMBED, "--epochs", 300, "--steps-per-epoch", 1, "--batch-size", 128)
+    command = (*_TRAIN, "--epochs", 300, "--steps-per-epoch", 1, "--batch-size", 128)
     job.run(*command)
     wanted = read_vectors(job.output).values
     blows: dict[str, Callable[[list[psutil.Process]], None]] = {

@@ -28,8 +28,8 @@ def test_torchrun_writes_once_what_one_worker_would_embed(tmp_path):
         text=True,
     )
     assert done.returncode == 0, done.stderr
-    assert json.loads(done.stdout)["epochs"] == 30
-    assert done.stderr.count("on each of 2 workers") == done.stderr.count("epoch 30/30") == 1
+    assert json.loads(done.stdout)["epochs"] == 20
+    assert done.stderr.count("on each of 2 workers") == done.stderr.count("epoch 20/20") == 1
     graph, z = crgnn.load("generated"), np.load(tmp_path / "z.npy")
     alone = crgnn.Embedder.load(tmp_path / "m.safetensors").transform(graph)
     np.testing.assert_allclose(z, alone, atol=1e-6)
