@@ -82,6 +82,7 @@ def commands(graph: crgnn.Graph, edges: Path, output: Path, options: Any) -> dic
     flags = ["--features", edges.with_suffix(".npz")] * (graph.features is not None)
     flags += ["--dim", DIM, "--device", options.device, "-o", output, "--seed"]
     found = {"crgnn": [sys.executable, "-m", "crgnn", "embed", edges, *flags]}
+    found["crgnn, GCN"] = [sys.executable, "-m", "crgnn", "embed", edges, "--model", "ml", *flags]
     for name in options.peers:
         script, packages = PEERS[name]
         if packages or graph.features is not None:

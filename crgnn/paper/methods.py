@@ -42,7 +42,7 @@ def _authors(kind: str, trial: Trial, **changes: Any) -> np.ndarray:
 def _default(trial: Trial, model: str = "auto", **overrides: Any) -> np.ndarray:
     """Any field of the recipe may be overridden, not only those that `Embedder` takes."""
     graph = trial.graph.to(trial.device)
-    arguments = Arguments(model, overrides=overrides, random_state=trial.seed)
+    arguments = Arguments(objective=model, overrides=overrides, random_state=trial.seed)
     _, infer = Pipeline(graph, arguments).run()
     return infer().whole()
 
