@@ -27,7 +27,9 @@ _SPLITS = 5
 
 
 def ours(graph: crgnn.Graph, dim: int, epochs: int | None = None) -> np.ndarray:
-    return crgnn.Embedder(dim=dim, epochs=epochs, random_state=0, device="cpu").fit_transform(graph)
+    return crgnn.Embedder("ml", dim=dim, epochs=epochs, random_state=0, device="cpu").fit_transform(
+        graph
+    )
 
 
 def svd(graph: crgnn.Graph, dim: int) -> np.ndarray:
