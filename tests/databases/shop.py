@@ -49,6 +49,8 @@ def rows_of(graph, source, target, *columns):
 
 def edges_of(graph):
     return {
-        own.key: sorted(zip(*(map(str, graph.ids[n]) for n in own.edges.coords), strict=True))
+        own.key: sorted(
+            zip(*(map(str, graph.ids[n]) for n in (own.edges.row, own.edges.col)), strict=True)
+        )
         for own in graph.relations
     }

@@ -23,7 +23,7 @@ def cells(run, line):
 
 @pytest.mark.parametrize(
     ("experiment", "methods"),
-    [("table2", 6), ("table3", 9), ("curriculum", 3), ("ablation", 11)],
+    [("table2", 6), ("table3", 9), ("curriculum", 3), ("ablation", 12)],
 )
 def test_every_method_beats_chance(run, experiment, methods):
     found = cells(run, f"{experiment} --graphs cora --runs 1")
