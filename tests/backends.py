@@ -82,6 +82,15 @@ def gpu():
     return torch.device("cuda", 0)
 
 
+@pytest.fixture
+def card():
+    """A pretended device, which is "cuda" for the length of the test."""
+    from benchmarks.pretended import pretending  # It leans on the internals of a recent torch.
+
+    with pretending() as pretended:
+        yield pretended
+
+
 @pytest.fixture(scope="session")
 def emulated_kernels(pytestconfig):
     path = pytestconfig.getoption("emulator")
