@@ -26,7 +26,6 @@ from crgnn import ops
 from crgnn.tasks.linking.candidates import CANDIDATES
 from crgnn.tasks.linking.link_edges import Edges
 from crgnn.tasks.linking.nearest import Nearest
-from crgnn.tasks.linking.sparse_rows import operand
 
 _GROUP, _GROUPS_A_REGION, _EDGES_A_NODE, _COLUMNS = 50, 40, 5, 32
 _QUERIES = 10_000
@@ -101,12 +100,12 @@ def time_index(report: Report, sizes: list[int]) -> None:
         graph = crgnn.Graph(*generated(count), repeated="max")
         edges, vectors = Edges.of(graph), crgnn.Embedder(random_state=0).fit_transform(graph)
         z = torch.nn.functional.normalize(torch.from_numpy(vectors))
-        nearest, nodes = Nearest(z, edges.targets), rng.choice(count, _QUERIES, replace=False)
-        taken = edges.taken(nodes)
+        nearest, chosen = Nearest(z, edges.targets), rng.choice(count, _QUERIES, replace=False)
+        taken, nodes = edges.operand(edges.taken(chosen)), torch.from_numpy(chosen)
         nearest.search(nodes, taken, 1, count)  # It builds the index.
         for k in (10, CANDIDATES):
             (rough, _), _, ours = timed(nearest.search, nodes, taken, k, count)
-            search = partial(ops.dense_product_topk, exclude=operand(taken))
+            search = partial(ops.dense_product_topk, exclude=taken)
             (exact, _), _, theirs = timed(search, z[nodes], z, k)
             recall = (rough[:, :, None] == exact[:, None]).any(dim=1).float().mean().item()
             report.add(nodes=count, k=k, recall=100 * recall, cpu_times_as_fast=theirs / ours)

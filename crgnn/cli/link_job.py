@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from sklearn.preprocessing import normalize
 
+from crgnn.base_embedder import on_device
 from crgnn.cli.flags import Flags
 from crgnn.cli.job import Job
 from crgnn.cli.score_lines import Table, score_lines
@@ -49,7 +49,8 @@ class LinkJob:
         saved = LinkRanker.saved_with(job.embedder) if flags.run.from_model else None
         fits = saved and relation in (None, saved.relation) and saved.repeats >= repeats
         self._saved = saved if fits else None
-        self._options: dict[str, Any] = {} if new_share is None else {"new_share": new_share}
+        self._options: dict[str, Any] = {"device": flags.run.device}
+        self._options |= {} if new_share is None else {"new_share": new_share}
         self._repeats = method == "ranker" and (self._saved.repeats if self._saved else repeats)
         self._relation = self._saved.relation if self._saved else relation
         edges = Edges.of(job.graph, self._relation, self._repeats)
@@ -113,11 +114,12 @@ class LinkJob:
         if self._method == "ranker":
             ranker = self._ranker if whole else self._new_ranker(hidden.train)
         if whole:
-            z = normalize(job.embed())
+            z = job.embed()
         else:
             with job.embedding():
                 z = fresh_vectors(hidden, job.embedder, run.seed)
         shared = ranker is not None and ranker.embedder is job.embedder
+        hidden = hidden._replace(train=on_device(job.embedder, hidden.train))
         with needing_memory("evaluating", "pass --no-evaluate"):
             tables = self._say(evaluate_on(hidden, ranker, z, self._k, run.seed, shared), hidden)
         job.say_caveats(caveats)
@@ -191,9 +193,10 @@ class LinkJob:
 
     def write(self, with_reasons: bool) -> None:
         job, graph, relation = self._job, self._job.graph, self._relation
+        options: dict[str, Any] = {"relation": relation, "device": self._flags.run.device}
         with needing_memory("listing partners", "ask for a smaller k"):
             if self._method == "cosine":
-                found = links(job.embed(), graph, k=self._k, relation=relation)
+                found = links(job.embed(), graph, k=self._k, **options)
             elif self._served:
                 found = as_links(*self._served.lists(self._k), graph, relation)
             else:
@@ -203,7 +206,7 @@ class LinkJob:
                 "the cosine's lists are among all nodes; for lists across the two bipartite sets, "
                 f"as the evaluation scores them, pass --type {graph.bipartite_sets.names[0]}"
             )
-        reasons = {"reason": explain_links(found, graph, relation=relation)} if with_reasons else {}
+        reasons = {"reason": explain_links(found, graph, **options)} if with_reasons else {}
         job.write_table(found.to_columns() | reasons)
         if "dim" not in job.result:  # No encoder was trained, but the result has the same keys.
             job.result |= {"structural": not graph.num_features, "findings": [], "epochs": 0}

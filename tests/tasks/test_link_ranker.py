@@ -10,8 +10,9 @@ from sklearn.base import clone
 
 import crgnn
 from crgnn import Embedder, Graph
+from crgnn.ops import SparseMatrix
 from crgnn.tasks import LinkRanker, Links, evaluate_suggestions, explain_links, split_edges
-from crgnn.tasks.linking import link_evaluation, sparse_rows, training_examples
+from crgnn.tasks.linking import device_rows, link_evaluation, sparse_rows, training_examples
 from crgnn.tasks.linking.edge_split import hide
 from crgnn.tasks.linking.link_edges import Edges
 from crgnn.tasks.linking.scorer import Scorer
@@ -214,10 +215,12 @@ def test_a_scorer_is_saved_with_the_model_and_checked(rng, tmp_path):
 
 
 def test_a_hubs_row_is_thinned_and_the_others_are_kept(monkeypatch):
-    monkeypatch.setattr(sparse_rows, "_WIDEST_HUB", 4)
+    monkeypatch.setattr(device_rows, "_WIDEST_HUB", 4)
     matrix = np.array([range(1, 9), [0] * 8, [0, 5, 0, 6, 7, 0, 0, 0]])
     wanted = np.vstack([matrix[0] * (matrix[0] % 2), matrix[1:]])
-    np.testing.assert_array_equal(sparse_rows.thinned(sp.csr_array(matrix)).toarray(), wanted)
+    np.testing.assert_array_equal(
+        device_rows.thinned(SparseMatrix.from_scipy(sp.csr_array(matrix))).to_dense(), wanted
+    )
 
 
 def test_looking_up_entries(rng):
@@ -241,7 +244,8 @@ def test_the_scores_of_lists():
 def test_resource_allocation_equals_networkxs():
     karate, nodes = nx.karate_club_graph(), np.arange(34)
     edges = Edges.of(crgnn.load(karate))
-    partners, scores = link_evaluation.resource_allocation(edges, nodes, edges.taken(nodes), 34)
+    asked = torch.from_numpy(nodes), edges.operand(edges.taken(nodes))
+    partners, scores = (x.numpy() for x in link_evaluation.resource_allocation(edges, *asked, 34))
     found = {(u, v): s for u in nodes for v, s in zip(partners[u], scores[u], strict=True) if v > u}
     wanted = {tuple(sorted(pair)): s for *pair, s in nx.resource_allocation_index(karate) if s}
     assert found == pytest.approx(wanted)

@@ -9,7 +9,7 @@ from crgnn import Embedder
 from crgnn.tasks import LinkRanker, evaluate_suggestions
 from crgnn.tasks.linking import training_examples
 from crgnn.tasks.linking.edge_split import Given, hide
-from crgnn.tasks.linking.history import Trends
+from crgnn.tasks.linking.history import Timeline, Trends
 from crgnn.tasks.linking.link_edges import Edges
 from crgnn.tasks.linking.link_evaluation import baselines
 
@@ -126,9 +126,9 @@ def test_the_baselines_of_a_log():
 
 def test_a_targets_popularity_when_a_source_was_last_seen(orders):
     edges = Edges.of(crgnn.load(orders[0][:300], types="customer,product", time_column="time"))
-    log, trends = edges.log, Trends.of(edges.log, edges.num_nodes)
+    log, trends = edges.log, Trends.of(Timeline.of(edges))
     source, targets = int(edges.sources[3]), edges.targets
-    found = trends.at(np.array([source]), trends.keys.new_tensor(targets)[None])[0]
+    found = trends.at(trends.keys.new_tensor([source]), trends.keys.new_tensor(targets)[None])[0]
     ages = log.times[log.pairs[0] == source].max() - log.times
     worth = np.where(ages >= 0, 0.5 ** (ages.clip(min=0) / (0.15 * 300)), 0)
     wanted = np.bincount(log.pairs[1], worth, edges.num_nodes)[targets]

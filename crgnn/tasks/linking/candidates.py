@@ -8,11 +8,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from crgnn import ops
 from crgnn.ops import SparseMatrix
+from crgnn.tasks.linking.device_rows import first_distinct, first_free, rows_of
 from crgnn.tasks.linking.dislikes import Dislikes
 from crgnn.tasks.linking.history import History
 from crgnn.tasks.linking.link_edges import Edges
-from crgnn.tasks.linking.sparse_rows import blocks, first_distinct, first_free, operand, rows_of
+from crgnn.tasks.linking.sparse_rows import blocks
 from crgnn.tasks.linking.walks import walks_of
 
 CANDIDATES, _FEWEST_CANDIDATES, _CANDIDATES_IN_ALL = 128, 64, 1 << 26
@@ -23,10 +25,10 @@ _POPULAR_STRIDE = 4  # The popular nodes get one turn for this many of each othe
 class Part(Protocol):
     """A source of candidates and of pair features."""
 
-    def candidates(self, nodes: np.ndarray, taken: SparseMatrix, count: int) -> list[Tensor]:
+    def candidates(self, nodes: Tensor, taken: SparseMatrix, count: int) -> list[Tensor]:
         """Any number of lists for each node, best first and padded with −1."""
 
-    def pair_features(self, nodes: np.ndarray, candidates: Tensor) -> dict[str, Tensor]:
+    def pair_features(self, nodes: Tensor, candidates: Tensor) -> dict[str, Tensor]:
         """Each has the candidates' shape."""
 
 
@@ -54,33 +56,35 @@ class Candidates:
     bonus: Tensor | None = None  # For each node, as a candidate.
 
     @classmethod
-    def of(cls, edges: Edges, more: dict[str, Part], history: bool, strangers: bool) -> Self:
+    def of(cls, edges: Edges, more: dict[str, Part], history: bool, taken: SparseMatrix) -> Self:
         """`more` are the parts that need more than the edges."""
+        of_log = {"history": History.of(edges)} if history else {}  # First: its peak is high.
         walks = walks_of(edges)
-        parts: dict[str, Part] = {**walks, **more}
-        if history:
-            parts["history"] = History.of(edges)
+        parts: dict[str, Part] = {**walks, **more, **of_log}
         if edges.disliked is not None:
-            parts["dislikes"] = Dislikes.of(edges.disliked, walks["plain"])
-        taken = operand(edges.taken(np.arange(edges.num_nodes), strangers))
-        return cls(parts, taken, torch.from_numpy(edges.by_popularity), list_length(edges))
+            parts["dislikes"] = Dislikes.of(edges.operand(edges.disliked), walks["plain"])
+        return cls(parts, taken, edges.tensor(edges.by_popularity), list_length(edges))
 
     def in_blocks(self, nodes: np.ndarray, k: int = 1) -> Iterator[tuple[slice, Shortlists]]:
         """Each node gets at least k candidates, if so many are free."""
         count = min(max(self.count, k), len(self.by_popularity))
         for at in blocks(len(nodes), max(1, _PAIRS_A_BLOCK // count)):
-            yield at, self._described(nodes[at], self._gathered(nodes[at], count))
+            own = torch.tensor(nodes[at], dtype=torch.int64).to(self.taken.device)
+            with ops.defer_checks():
+                lists = self._described(own, self._gathered(own, count))
+            yield at, lists
 
-    def _gathered(self, nodes: np.ndarray, count: int) -> Tensor:
+    def _gathered(self, nodes: Tensor, count: int) -> Tensor:
         taken = rows_of(self.taken, nodes)
         lists = [x for part in self.parts.values() for x in part.candidates(nodes, taken, count)]
-        lists.append(first_free(self.by_popularity.numpy(), taken, count))
+        lists.append(first_free(self.by_popularity, taken, count))
         turns = [np.arange(1, own.shape[1] + 1) for own in lists]
         turns[-1] *= _POPULAR_STRIDE
-        order = np.concatenate(turns).argsort(kind="stable")
-        return first_distinct(np.hstack(lists)[:, order], count)
+        order = torch.from_numpy(np.concatenate(turns).argsort(kind="stable")).to(nodes.device)
+        joined = torch.hstack(lists)
+        return first_distinct(joined.gather(1, order.expand_as(joined)), count)
 
-    def _described(self, nodes: np.ndarray, candidates: Tensor) -> Shortlists:
+    def _described(self, nodes: Tensor, candidates: Tensor) -> Shortlists:
         filled, found = candidates.clamp(min=0), dict[str, Tensor]()
         for view, part in self.parts.items():
             found |= {f"{view}: {n}": x for n, x in part.pair_features(nodes, filled).items()}

@@ -3,13 +3,11 @@
 from dataclasses import dataclass
 from typing import Self
 
-import numpy as np
-import scipy.sparse as sp
 import torch
 from torch import Tensor
 
 from crgnn.ops import SparseMatrix
-from crgnn.tasks.linking.sparse_rows import numbered, operand, overlaps, row_sums, rows_of
+from crgnn.tasks.linking.device_rows import numbered, overlaps, row_sums, rows_of, transposed_of
 from crgnn.tasks.linking.walks import Walks
 
 
@@ -21,15 +19,16 @@ class Dislikes:
     likes: Walks
 
     @classmethod
-    def of(cls, disliked: sp.csr_array, likes: Walks) -> Self:
-        both = disliked, sp.csr_array(disliked.T)
-        counts = torch.from_numpy(np.column_stack([row_sums(own) for own in both]))
-        return cls(operand(both[0]), operand(both[1]), counts, likes)
+    def of(cls, given: SparseMatrix, likes: Walks) -> Self:
+        received = transposed_of(given)
+        return cls(
+            given, received, torch.column_stack([row_sums(given), row_sums(received)]), likes
+        )
 
-    def candidates(self, nodes: np.ndarray, taken: SparseMatrix, count: int) -> list[Tensor]:
+    def candidates(self, nodes: Tensor, taken: SparseMatrix, count: int) -> list[Tensor]:
         return []
 
-    def pair_features(self, nodes: np.ndarray, candidates: Tensor) -> dict[str, Tensor]:
+    def pair_features(self, nodes: Tensor, candidates: Tensor) -> dict[str, Tensor]:
         likes, ones = self.likes, self.likes.weights["ones"]
         nearest, given = rows_of(likes.source.votes, nodes), rows_of(self.given, nodes)
         return numbered(

@@ -6,9 +6,13 @@ from typing import Self, TypeAlias
 
 import numpy as np
 import scipy.sparse as sp
+import torch
+from torch import Tensor
 
 from crgnn.graph import Graph, Relation
+from crgnn.graph.csr import for_kernels
 from crgnn.graph.edge_rows import EdgeRows
+from crgnn.ops import SparseMatrix
 from crgnn.tasks.linking.link_rows import Log, first_times, rows_in
 from crgnn.tasks.linking.sparse_rows import from_pairs, with_values
 from crgnn.wording import listed, option, quoted
@@ -20,7 +24,10 @@ _PRIMES = np.array([[2654435761], [2246822519]], np.uint32)
 
 @dataclass(frozen=True, eq=False)
 class Edges:
-    """The edges of one relation, from some of the `sources` to some of the `targets`."""
+    """The edges of one relation, from some of the `sources` to some of the `targets`.
+
+    They are on the host. What is computed from them lies on the graph's device.
+    """
 
     num_nodes: int
     sources: np.ndarray
@@ -71,6 +78,13 @@ class Edges:
             weights=None if other.weights is None else weights,
             times=None if other.times is None else times,
         )
+
+    def tensor(self, array: np.ndarray) -> Tensor:
+        return torch.from_numpy(np.require(array, requirements=["C", "W"])).to(self.graph.device)
+
+    def operand(self, matrix: sp.csr_array) -> SparseMatrix:
+        matrix.sort_indices()
+        return for_kernels(matrix.astype(np.float32, copy=False), self.graph.device)
 
     @cached_property
     def rows(self) -> tuple[int, EdgeRows]:

@@ -8,26 +8,30 @@ import scipy.sparse as sp
 import torch
 from sklearn.base import clone
 from sklearn.metrics import average_precision_score, roc_auc_score
-from sklearn.preprocessing import normalize
+from torch import Tensor
 
 from crgnn import ops
+from crgnn.base_embedder import on_device
 from crgnn.embedder import Embedder
 from crgnn.graph import Graph
-from crgnn.tasks.linking.edge_split import Given, Hidden, hide, hide_at_random
-from crgnn.tasks.linking.history import latest_contacts, recently_popular
-from crgnn.tasks.linking.link_edges import Edges, RelationName
-from crgnn.tasks.linking.link_lists import Links, as_links, check_links, closest
-from crgnn.tasks.linking.ranker import LinkRanker
-from crgnn.tasks.linking.sparse_rows import (
+from crgnn.graph.csr import for_kernels
+from crgnn.ops.sparse import SparseMatrix, identity_matrix
+from crgnn.tasks.linking.device_rows import (
     best_reached,
-    blocks,
     first_distinct,
     first_free,
-    operand,
+    on_host,
+    revalued,
+    rows_of,
     scaled,
-    values_at,
-    with_values,
 )
+from crgnn.tasks.linking.edge_split import Given, Hidden, hide, hide_at_random
+from crgnn.tasks.linking.history import Timeline
+from crgnn.tasks.linking.link_edges import Edges, RelationName
+from crgnn.tasks.linking.link_lists import Links, as_links, check_links, closest
+from crgnn.tasks.linking.nearest import unit_rows
+from crgnn.tasks.linking.ranker import LinkRanker
+from crgnn.tasks.linking.sparse_rows import values_at
 
 _VALUES_A_BLOCK = 1 << 22
 _MOST_NODES = 10_000  # Of a split that is drawn here. Their mean is then within about 0.4 points.
@@ -125,7 +129,8 @@ def evaluate_links(
     """
     check_links(k, 1, 1)
     hidden = hide_at_random(graph, relation, test, random_state)
-    return score_pairs(fresh_vectors(hidden, embedder, random_state), hidden, k)
+    z = fresh_vectors(hidden, embedder, random_state)
+    return score_pairs(z, hidden._replace(train=on_device(embedder or Embedder(), hidden.train)), k)
 
 
 def evaluate_suggestions(
@@ -142,7 +147,7 @@ def evaluate_suggestions(
 
     Args:
         graph: if it has times, all its rows after one time are hidden; else a random share.
-        ranker: it also says which relation is scored, and whether repeats are.
+        ranker: it also says which relation is scored, whether repeats are, and on which device.
         embedder: for the plain cosine, and for a ranker that has none of its own.
         k: the length of a node's list, which is chosen from all nodes of the right type.
         test: the share to hide.
@@ -160,6 +165,7 @@ def evaluate_suggestions(
     shared = ranker.embedder is None
     ranker.set_params(embedder=embedder if shared else ranker.embedder).fit(hidden.train)
     z = fresh_vectors(hidden, embedder, random_state)
+    hidden = hidden._replace(train=ranker.placed(hidden.train))
     return evaluate_on(hidden, ranker, z, k, random_state, shared)
 
 
@@ -171,7 +177,10 @@ def evaluate_on(
     seed: int | None,
     shared: bool = True,
 ) -> SuggestionEvaluation:
-    """The ranker and the unit vectors are those of `hidden.train`. If `shared`, it reads them."""
+    """On the device of `hidden.train`, whose ranker and vectors these are.
+
+    If they are `shared`, the ranker reads them.
+    """
     edges = Edges.of(hidden.train, hidden.relation, hidden.repeats)
     truth = edges.matrix_of(hidden.pairs)
     nodes = scored_nodes(hidden, truth, seed)
@@ -202,23 +211,24 @@ def baselines(
     edges: Edges, nodes: np.ndarray, taken: sp.csr_array, k: int
 ) -> dict[str, np.ndarray]:
     """Each method's lists, nodes × k, padded with −1."""
-    found = {"resource_allocation": resource_allocation(edges, nodes, taken, k)[0]}
-    found["popularity"] = first_free(edges.by_popularity, operand(taken), k).numpy()
+    known, asking = edges.operand(taken), edges.tensor(nodes)
+    found = {"resource_allocation": resource_allocation(edges, asking, known, k)[0]}
+    found["popularity"] = first_free(edges.tensor(edges.by_popularity), known, k)
     if edges.times is not None:
-        popular = first_free(recently_popular(edges), operand(taken), k).numpy()
-        every = operand(sp.eye_array(edges.num_nodes, format="csr"))
-        latest = best_reached(operand(latest_contacts(edges)[nodes]), every, k, operand(taken))
-        found["latest_partners"] = first_distinct(np.hstack([latest, popular]), k).numpy()
+        log, every = Timeline.of(edges), identity_matrix(edges.num_nodes, known.device)
+        popular = first_free(log.recently_popular(), known, k)
+        latest = best_reached(rows_of(log.latest_contacts(), asking), every, k, known)
+        found["latest_partners"] = first_distinct(torch.hstack([latest, popular]), k)
         found["recent_popularity"] = popular
-    return found
+    return {name: on_host(lists) for name, lists in found.items()}
 
 
 def fresh_vectors(hidden: Hidden, embedder: Embedder | None, seed: int | None) -> np.ndarray:
-    """Of length 1, from a new copy of the embedder that is fitted without the hidden edges."""
+    """From a new copy of the embedder that is fitted without the hidden edges."""
     embedder = Embedder(random_state=seed) if embedder is None else clone(embedder)
     if embedder.checkpoint is not None:  # Its own folder is for the graph with every edge.
         embedder.set_params(checkpoint=Path(embedder.checkpoint, f"without-{hidden.name}"))
-    return normalize(embedder.vectors(hidden.train, fit=True).whole(), copy=False)
+    return embedder.vectors(hidden.train, fit=True).whole()
 
 
 def scored_nodes(hidden: Hidden, truth: sp.csr_array, seed: int | None) -> np.ndarray:
@@ -242,12 +252,13 @@ def score_lists(found: Links, truth: sp.csr_array, nodes: np.ndarray, k: int) ->
 
 
 def score_pairs(z: np.ndarray, hidden: Hidden, k: int) -> LinkEvaluation:
-    """The rows of z have length 1."""
+    """On the device of `hidden.train`."""
     held_out, pairs = hidden.pairs.shape[1], np.hstack([hidden.pairs, hidden.negatives])
     k = min(k, max(1, held_out // 2))  # Any scores at all beat the very worst of the others.
-    parts = blocks(pairs.shape[1], max(1, _VALUES_A_BLOCK // z.shape[1]))
-    cosines = np.concatenate([np.einsum("ij,ij->i", *z[pairs[:, at]]) for at in parts])
-    both = cosines, adamic_adar(hidden.train, pairs)
+    unit = unit_rows(z, hidden.train.device)
+    parts = torch.from_numpy(pairs).to(unit.device).split(-(-_VALUES_A_BLOCK // z.shape[1]), dim=1)
+    cosines = torch.cat([torch.linalg.vecdot(unit[own[0]], unit[own[1]]) for own in parts])
+    both = on_host(cosines), adamic_adar(hidden.train, pairs)
     ours, theirs = (score_links(scores[:held_out], scores[held_out:], k) for scores in both)
     return LinkEvaluation(ours, theirs, held_out, k)
 
@@ -265,20 +276,20 @@ def score_links(positives: np.ndarray, negatives: np.ndarray, k: int) -> LinkSco
 
 def adamic_adar(graph: Graph, pairs: np.ndarray) -> np.ndarray:
     """Σ 1 / log(degree) over each pair's common neighbours, without weights or directions."""
-    edges = graph.topology.undirected
-    neighbours = operand(with_values(edges, np.ones(edges.nnz, np.float32)))
-    worth = 1 / np.log(np.diff(edges.indptr).clip(min=2))  # A common neighbour has two or more.
-    endpoints, weights = torch.from_numpy(pairs), torch.from_numpy(worth)[:, None]
-    return ops.pair_overlaps(neighbours, neighbours, endpoints, weights)[:, 0].numpy()
+    edges = for_kernels(graph.topology.undirected, graph.device)
+    edges = revalued(edges, torch.ones_like(edges.values))
+    worth = 1 / edges.indptr.diff().clamp(min=2).double().log()  # A common neighbour has two.
+    endpoints = torch.from_numpy(pairs).to(graph.device)
+    return on_host(ops.pair_overlaps(edges, edges, endpoints, worth[:, None])[:, 0])
 
 
 def resource_allocation(
-    edges: Edges, nodes: np.ndarray, taken: sp.csr_array, k: int
-) -> tuple[np.ndarray, np.ndarray]:
+    edges: Edges, nodes: Tensor, taken: SparseMatrix, k: int
+) -> tuple[Tensor, Tensor]:
     """Σ 1 / degree over common neighbours. A bipartite graph has none, so it takes three steps."""
-    links = edges.neighbours
-    spread = scaled(links, 1 / np.diff(links.indptr).clip(min=1))
-    left, right = operand(links[nodes]), operand(scaled(spread, None, edges.is_target))
-    middle = operand(spread) if edges.bipartite else None
-    partners, sums = ops.sparse_product_topk(left, right, k, middle=middle, exclude=operand(taken))
-    return partners.masked_fill_(sums <= 0, -1).numpy(), sums.numpy()
+    links = edges.operand(edges.neighbours)
+    spread = scaled(links, 1 / links.indptr.diff().clamp(min=1))
+    left, right = rows_of(links, nodes), scaled(spread, None, edges.tensor(edges.is_target))
+    middle = spread if edges.bipartite else None
+    partners, sums = ops.sparse_product_topk(left, right, k, middle=middle, exclude=taken)
+    return partners.masked_fill_(sums <= 0, -1), sums

@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 import torch
-from sklearn.preprocessing import normalize
 
 from crgnn.graph import Graph
-from crgnn.graph.matrices import as_dense
+from crgnn.runtime.devices import choose_device
 from crgnn.runtime.memory import require_memory
+from crgnn.tasks.linking.device_rows import on_host
 from crgnn.tasks.linking.link_edges import Edges, RelationName
-from crgnn.tasks.linking.nearest import Nearest
+from crgnn.tasks.linking.nearest import Nearest, unit_rows
 from crgnn.tasks.linking.sparse_rows import blocks
 from crgnn.tasks.task_nodes import task_inputs
 
@@ -52,10 +52,17 @@ class Links:
         return pd.DataFrame(self.to_columns())
 
 
-def links(z: Any, graph: Graph, *, k: int = 10, relation: RelationName = None) -> Links:
+def links(
+    z: Any,
+    graph: Graph,
+    *,
+    k: int = 10,
+    relation: RelationName = None,
+    device: str | torch.device = "auto",
+) -> Links:
     """Finds each node's k most similar nodes that share no edge with it, in either direction.
 
-    The search is exact up to 50,000 nodes, and above that approximate if faiss is installed.
+    The search is exact, except on the CPU above 50,000 nodes if faiss is installed.
 
     Args:
         z: a vector for each node, as an array or as a data frame indexed by id.
@@ -63,28 +70,31 @@ def links(z: Any, graph: Graph, *, k: int = 10, relation: RelationName = None) -
         k: the length of a node's list. A node with fewer such nodes gets those that there are.
         relation: in a graph that was given types, the relation whose types the nodes and their
             partners have, as in `LinkRanker`.
+        device: as in `Embedder`.
 
     Returns:
         The lists, with cosines as their scores.
     """
-    z, edges = task_inputs(z, graph, scored=False)[0], Edges.of(graph, relation)
+    z = task_inputs(z, graph, scored=False)[0]
+    edges = Edges.of(graph.to(choose_device(device, graph.device)), relation)
     nodes, targets = edges.sources, edges.targets
     if relation is None and not graph.node_types.several:
         nodes = targets = np.arange(graph.num_nodes)
     k = check_links(k, len(nodes), len(targets))
-    lists = closest(normalize(as_dense(z)), edges, nodes, targets, k, strangers=True)
+    lists = closest(z, edges, nodes, targets, k, strangers=True)
     return as_links(nodes, *lists, graph, relation)
 
 
 def closest(
-    unit: np.ndarray, edges: Edges, nodes: np.ndarray, targets: np.ndarray, k: int, strangers: bool
+    z: Any, edges: Edges, nodes: np.ndarray, targets: np.ndarray, k: int, strangers: bool
 ) -> tuple[np.ndarray, np.ndarray]:
-    """By vectors of length 1: the partners and their cosines, nodes × k, padded with −1."""
-    nearest = Nearest(torch.from_numpy(unit), targets)
+    """The partners and their cosines, nodes × k, padded with −1."""
+    nearest = Nearest(unit_rows(z, edges.graph.device), targets)
     partners, scores = np.empty((len(nodes), k), np.int64), np.empty((len(nodes), k), np.float32)
     for at in blocks(len(nodes), _NODES_A_BLOCK):
-        found = nearest.search(nodes[at], edges.taken(nodes[at], strangers), k, len(nodes))
-        partners[at], scores[at] = (x.numpy() for x in found)
+        taken = edges.operand(edges.taken(nodes[at], strangers))
+        found = nearest.search(edges.tensor(nodes[at]), taken, k, len(nodes))
+        partners[at], scores[at] = map(on_host, found)
     return partners, scores.clip(-1, 1)
 
 

@@ -1,7 +1,7 @@
 """Candidates and pair features from the embedder's vectors, and from the nodes' own features."""
 
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import scipy.sparse as sp
@@ -14,21 +14,18 @@ from crgnn import ops
 from crgnn.features.components import Components
 from crgnn.features.structural import are_uninformative
 from crgnn.graph import Graph
+from crgnn.graph.csr import for_kernels
 from crgnn.ops import SparseMatrix
+from crgnn.runtime.run import Run
 from crgnn.tasks.linking.candidates import list_length
+from crgnn.tasks.linking.device_rows import block_size, counting_to, overlaps, rows_of
 from crgnn.tasks.linking.link_edges import Edges
-from crgnn.tasks.linking.nearest import Nearest
-from crgnn.tasks.linking.sparse_rows import (
-    blocks,
-    operand,
-    overlaps,
-    rows_of,
-    scaled,
-)
+from crgnn.tasks.linking.nearest import Nearest, unit_rows
+from crgnn.tasks.linking.sparse_rows import blocks
 
 _WIDEST, _NARROWEST, _VALUES_IN_ALL = 128, 32, 1 << 26
 _BINS = 6
-_MOST_SEARCHED = 1 << 24  # Numbers.
+_MOST_SEARCHED, _MOST_KEPT = 1 << 24, 1 << 28  # Numbers.
 _POPULAR = 8  # One target in so many.
 _NEW = 16  # Candidates among the targets that have no edge yet.
 _PAIRS_A_BLOCK, _NODES_A_BLOCK = 1 << 11, 1 << 12
@@ -51,24 +48,25 @@ class NodeFeatures:
             return None
         room = int(np.clip(_VALUES_IN_ALL // count, _NARROWEST, _WIDEST))
         width = max(room // len(given), _NARROWEST)
-        fits = [Components.fit(x, width, seed, _BINS) for _, x in given]
+        fits = [Components.fit(x, width, seed, _BINS, graph.device) for _, x in given]
         components, start = np.zeros((count, sum(fit.width for fit in fits)), np.float32), 0
         for (nodes, x), fit in zip(given, fits, strict=True):
-            components[nodes, start : start + fit.width] = fit.apply(x)
+            components[nodes, start : start + fit.width] = fit.apply(x, Run(graph.device))
             start += fit.width
         words = None
         if len(parts) == 1 and fits[0].are_counts:
-            words = operand(sp.csr_array(TfidfTransformer().fit_transform(sp.csr_array(x))))
-        return cls(torch.from_numpy(components), words, np.asarray(components.any(axis=1)))
+            weighted = sp.csr_array(TfidfTransformer().fit_transform(sp.csr_array(x)), dtype="f4")
+            words = for_kernels(weighted.sorted_indices(), graph.device)
+        described = np.asarray(components.any(axis=1))
+        return cls(torch.from_numpy(components).to(graph.device), words, described)
 
     def with_neighbours(self, edges: Edges) -> Tensor:
         """Three for each node: its components, its neighbours' mean, and a mix of two hops."""
-        x = self.components
-        looped = edges.neighbours + sp.eye_array(len(x), dtype=np.float32, format="csr")
-        mean = operand(scaled(looped, 1 / np.diff(looped.indptr)))
-        near, table = ops.spmm(mean, x), x.new_empty(len(x), 3, x.shape[1])
-        table[:, 0], table[:, 1] = x, normalize(ops.spmm(operand(edges.neighbours), x))
-        table[:, 2] = normalize(x + near + ops.spmm(mean, near))
+        x, neighbours = self.components, edges.operand(edges.neighbours)
+        sizes, sums = 1 + neighbours.indptr.diff()[:, None], ops.spmm(neighbours, x)
+        near, table = (x + sums) / sizes, x.new_empty(len(x), 3, x.shape[1])
+        table[:, 0], table[:, 1] = x, normalize(sums)
+        table[:, 2] = normalize(x + near + (near + ops.spmm(neighbours, near)) / sizes)
         return table
 
 
@@ -88,7 +86,7 @@ class LinkVectors:
         words: SparseMatrix | None,
         edges: Edges,
         nodes: np.ndarray,
-        strangers: bool,
+        taken: SparseMatrix,
     ) -> Self:
         """Only with features do vectors give candidates: else walks reach the same ones sooner."""
         pools, count = [], list_length(edges)
@@ -102,21 +100,22 @@ class LinkVectors:
                 pools.append((mixed, popular, count))
                 # One without edges is in reach of no walk, and must not be crowded out here.
                 pools += [(z, edges.new_targets, _NEW)] * bool(len(edges.new_targets))
-        nearest = tuple(_closest(*pool, edges, nodes, strangers) for pool in pools)
-        places = torch.full((edges.num_nodes,), len(nodes))  # Out of range for any other node.
-        places[nodes] = torch.arange(len(nodes))
+        asking = edges.tensor(nodes).long()
+        nearest = tuple(_closest(*pool, asking, taken) for pool in pools)
+        places = asking.new_full((edges.num_nodes,), len(nodes))  # Out of range for any other node.
+        places[asking] = counting_to(len(nodes), asking)
         return cls(vectors, words, nearest, places)
 
-    def candidates(self, nodes: np.ndarray, taken: SparseMatrix, count: int) -> list[Tensor]:
+    def candidates(self, nodes: Tensor, taken: SparseMatrix, count: int) -> list[Tensor]:
         return [lists[self.places[nodes]].long() for lists in self.nearest]
 
-    def pair_features(self, nodes: np.ndarray, candidates: Tensor) -> dict[str, Tensor]:
+    def pair_features(self, nodes: Tensor, candidates: Tensor) -> dict[str, Tensor]:
         """The cosine of each of a node's vectors with each of a candidate's of that width."""
         (rows, count), found = candidates.shape, {}
         for name, table in self.vectors.items():
             several = table.shape[1]
-            cosines = torch.empty(rows, several, count * several, dtype=table.dtype)
-            for at in blocks(rows, max(1, _PAIRS_A_BLOCK // count)):
+            cosines = table.new_empty(rows, several, count * several)
+            for at in blocks(rows, block_size(_PAIRS_A_BLOCK // count, table.device)):
                 theirs = table.index_select(0, candidates[at].flatten())
                 theirs = theirs.view(-1, count * several, table.shape[2])
                 torch.bmm(table[nodes[at]], theirs.mT, out=cosines[at])
@@ -129,6 +128,12 @@ class LinkVectors:
         return found
 
 
+def kept_vectors(z: Any, device: torch.device) -> Tensor:
+    """At length 1. Of very many, only the leading directions, so that they fit a card."""
+    unit = unit_rows(z, device)
+    return _narrowed(unit) if unit.numel() > _MOST_KEPT else unit
+
+
 def _narrowed(z: Tensor) -> Tensor:
     """Many vectors are searched by their leading directions alone."""
     if z.numel() <= _MOST_SEARCHED or z.shape[1] <= _WIDEST:
@@ -138,10 +143,9 @@ def _narrowed(z: Tensor) -> Tensor:
 
 
 def _closest(
-    z: Tensor, targets: np.ndarray, count: int, edges: Edges, nodes: np.ndarray, strangers: bool
+    z: Tensor, targets: np.ndarray, count: int, nodes: Tensor, taken: SparseMatrix
 ) -> Tensor:
-    search, found = Nearest(z, targets), torch.empty(len(nodes), count, dtype=torch.int32)
+    search, found = Nearest(z, targets), nodes.new_empty(len(nodes), count, dtype=torch.int32)
     for at in blocks(len(nodes), _NODES_A_BLOCK):
-        taken = edges.taken(nodes[at], strangers)
-        found[at] = search.search(nodes[at], taken, count, len(nodes))[0]
+        found[at] = search.search(nodes[at], rows_of(taken, nodes[at]), count, len(nodes))[0]
     return found

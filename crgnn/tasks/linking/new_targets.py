@@ -27,8 +27,7 @@ def with_fair_share(index: Candidates, scorer: Scorer, edges: Edges, most: float
     One bonus serves all lists, so they enter those where they cost least. Only a log shows how
     likely they really are, so only there do they keep any more places that the scorer gives them.
     """
-    is_new = torch.zeros(edges.num_nodes, dtype=torch.bool)
-    is_new[edges.new_targets] = True
+    is_new = edges.tensor(np.bincount(edges.new_targets, minlength=edges.num_nodes) > 0)
     nodes, gaps = sampled_sources(edges), []
     for _, lists in index.in_blocks(nodes):
         logs = scorer.probabilities(lists).clamp(min=0).log()

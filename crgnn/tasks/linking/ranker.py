@@ -12,21 +12,22 @@ from typing import Any, Self
 import numpy as np
 import torch
 from sklearn.base import BaseEstimator, clone
-from sklearn.preprocessing import normalize
 from sklearn.utils.validation import check_is_fitted
+from torch import Tensor
 
 from crgnn.embedder import Embedder
 from crgnn.graph import Graph
 from crgnn.graph.array_checks import checked_ids
 from crgnn.graph.graph import with_largest_weights
-from crgnn.graph.matrices import as_dense, form
+from crgnn.graph.matrices import form
 from crgnn.io.model_file import check_tensors
 from crgnn.io.stored_json import validated
+from crgnn.runtime.devices import choose_device, running_on
 from crgnn.runtime.generators import draw_seed
 from crgnn.tasks.linking.candidates import Candidates, Part
 from crgnn.tasks.linking.link_edges import Edges, RelationName, check_repeats
 from crgnn.tasks.linking.link_lists import Links, as_links, check_links
-from crgnn.tasks.linking.link_vectors import LinkVectors, NodeFeatures
+from crgnn.tasks.linking.link_vectors import LinkVectors, NodeFeatures, kept_vectors
 from crgnn.tasks.linking.new_targets import sampled_sources, with_fair_share
 from crgnn.tasks.linking.released_vectors import released_vectors
 from crgnn.tasks.linking.scorer import Scorer
@@ -68,6 +69,8 @@ class LinkRanker(BaseEstimator):
             `suggest` applies it if it is fitted, and else trains a copy.
         new_share: between two types, targets with features and no edges get their share of the
             first ten places, up to this. With times, they may earn more.
+        device: where the ranker and its copies of the embedder run, as in `Embedder`. By default
+            it is the embedder's.
 
     Attributes:
         scorer_: the network. It holds nothing of any node, so it also serves tomorrow's graph.
@@ -86,6 +89,7 @@ class LinkRanker(BaseEstimator):
         repeats: bool = False,
         embedder: Embedder | None = None,
         new_share: float = 0.05,
+        device: str | torch.device | None = None,
     ) -> None:
         self.relation = relation
         self.vectors = vectors
@@ -93,6 +97,7 @@ class LinkRanker(BaseEstimator):
         self.repeats = repeats
         self.embedder = embedder
         self.new_share = new_share
+        self.device = device
 
     def fit(self, graph: Graph, y: None = None) -> Self:
         """Learns the scorer from a graph's own edges.
@@ -104,7 +109,8 @@ class LinkRanker(BaseEstimator):
         Returns:
             This ranker, fitted.
         """
-        edges = Edges.of(graph, self.relation, self.repeats)
+        graph = self.placed(graph)
+        edges, device = Edges.of(graph, self.relation, self.repeats), graph.device
         check_repeats(edges)
         if not 0 <= self.new_share <= 1:
             raise ValueError(f"new_share must be between 0 and 1, not {self.new_share}")
@@ -113,25 +119,24 @@ class LinkRanker(BaseEstimator):
         self._is_released, self.inputs_ = False, _inputs(edges, features)
         self._summaries = SummaryRules.of_both_ends(edges) if graph.edge_rows else {}
 
-        trained_on = lru_cache(1)(lambda seen: self._copy().fit(seen))
+        trained_on = lru_cache(1)(lambda seen: self._copy(device).fit(seen))
 
         def vectors_of(own: Round) -> np.ndarray:
             # The paper's structural features are of one graph alone.
             if own.seen is own.graph or self._embedder.preset == "paper":
-                return self._trained_vectors(own.graph)
+                return self._trained_vectors(own.graph.to(device))
             with _quietly():
-                z = trained_on(own.seen).vectors(own.graph)
-                return normalize(z.whole(), copy=False)
+                return trained_on(own.seen).vectors(own.graph).whole()
 
         def first_stage(own: Round, nodes: np.ndarray) -> Candidates:
-            z = vectors_of(own) if self.vectors else None
-            rest = Edges.of(own.graph, self.relation, self.repeats).like(edges)
+            z = kept_vectors(vectors_of(own), device) if self.vectors else None
+            rest = Edges.of(own.graph.to(device), self.relation, self.repeats).like(edges)
             return self._index(rest, features, z, nodes, False)
 
-        with _training():
+        with _training(device):
             described = features.described if features else None
             examples = training_examples(edges, first_stage, described, rng)
-            self.scorer_ = Scorer.fit(*examples, rng)
+            self.scorer_ = Scorer.fit(*examples, rng).to("cpu")
         return self
 
     def suggest(
@@ -163,9 +168,10 @@ class LinkRanker(BaseEstimator):
         partners = np.empty((len(nodes), k), np.int64)
         scores = np.empty_like(partners, np.float32)
         index = self._final_index(edges, features, z, nodes, strangers)
-        with torch.no_grad(), torch.autocast("cpu", enabled=False):
+        scorer = self.scorer_.to(edges.graph.device)
+        with torch.no_grad(), running_on(edges.graph.device):
             for at, lists in index.in_blocks(nodes, k):
-                partners[at], scores[at] = self.scorer_.best(lists, k)
+                partners[at], scores[at] = scorer.best(lists, k)
         return as_links(nodes, partners, scores, graph, self.relation)
 
     def index(self, graph: Graph, z: Any = None) -> Candidates:
@@ -181,6 +187,18 @@ class LinkRanker(BaseEstimator):
         edges, features = self._read(graph)
         return self._final_index(edges, features, z, edges.sources, False)
 
+    def placed(self, graph: Graph) -> Graph:
+        """Moves a graph to the device that the ranker runs on. It is for crgnn's own use.
+
+        Args:
+            graph: the graph.
+
+        Returns:
+            The same graph on that device.
+        """
+        device = self.device or (self.embedder.device if self.embedder else "auto")
+        return graph.to(choose_device(device, graph.device))
+
     def _final_index(
         self, edges: Edges, x: NodeFeatures | None, z: Any, nodes: np.ndarray, strangers: bool
     ) -> Candidates:
@@ -188,49 +206,47 @@ class LinkRanker(BaseEstimator):
         if not (z is not None and x and x.described[edges.new_targets].any()):
             return self._index(edges, x, z, nodes, strangers)
         index = self._index(edges, x, z, np.union1d(nodes, sampled_sources(edges)), strangers)
-        with torch.no_grad(), torch.autocast("cpu", enabled=False):
-            return with_fair_share(index, self.scorer_, edges, self.new_share)
+        with torch.no_grad(), running_on(z.device):
+            return with_fair_share(index, self.scorer_.to(z.device), edges, self.new_share)
 
     def _index(
         self, edges: Edges, x: NodeFeatures | None, z: Any, nodes: np.ndarray, strangers: bool
     ) -> Candidates:
-        tables, more = dict[str, torch.Tensor](), dict[str, Part]()
-        with _training():
+        tables, more = dict[str, Tensor](), dict[str, Part]()
+        taken = edges.operand(edges.taken(np.arange(edges.num_nodes), strangers))
+        with _training(taken.device):
             if x is not None:
                 table = tables["features"] = x.with_neighbours(edges)
                 if self._is_released:
                     table[:, 2] = released_vectors(table[:, 0], table[:, 2], edges, self.seed_)
             if z is not None:
-                tables["embeddings"] = torch.from_numpy(z)[:, None]
+                tables["embeddings"] = z[:, None]
             if tables:
                 words = x.words if x else None
-                more["vectors"] = LinkVectors.of(tables, words, edges, nodes, strangers)
+                more["vectors"] = LinkVectors.of(tables, words, edges, nodes, taken)
             if self._summaries:
                 more["summaries"] = Summaries.of(self._summaries, edges)
             history = not self._is_released and (edges.times is not None or edges.repeats)
-            return Candidates.of(edges, more, history, strangers)
+            return Candidates.of(edges, more, history, taken)
 
-    def _vectors(self, graph: Graph, z: Any) -> np.ndarray | None:
+    def _vectors(self, graph: Graph, z: Any) -> Tensor | None:
         """At length 1, or None if the scorer reads none."""
         if self._is_released or not self.vectors:
             return None
         if z is not None:
-            z = as_dense(task_inputs(z, graph, scored=False)[0]).astype(np.float32, copy=False)
-            squares = np.einsum("ij,ij->i", z, z)
-            is_ready = z.flags.writeable and np.allclose(squares[squares > 0], 1, atol=1e-3)
-            return (
-                np.ascontiguousarray(z) if is_ready else normalize(z)
-            )  # A copy may take gigabytes.
-        if self.embedder is not None and hasattr(self.embedder, "fitted_model_"):
-            return normalize(self.embedder.vectors(graph, fit=False).whole(), copy=False)
-        return self._trained_vectors(graph)
+            z = task_inputs(z, graph, scored=False)[0]
+        elif self.embedder is not None and hasattr(self.embedder, "fitted_model_"):
+            z = self.embedder.vectors(graph, fit=False).whole()
+        else:
+            z = self._trained_vectors(graph)
+        return kept_vectors(z, graph.device)
 
     def _trained_vectors(self, graph: Graph) -> np.ndarray:
-        with _training(), _quietly():
-            return normalize(self._copy().vectors(graph, fit=True).whole(), copy=False)
+        with _training(graph.device), _quietly():
+            return self._copy(graph.device).vectors(graph, fit=True).whole()
 
-    def _copy(self) -> Embedder:
-        return clone(self._embedder).set_params(checkpoint=None, verbose=False)
+    def _copy(self, device: torch.device) -> Embedder:
+        return clone(self._embedder).set_params(device=device, checkpoint=None, verbose=False)
 
     @property
     def _embedder(self) -> Embedder:
@@ -259,6 +275,7 @@ class LinkRanker(BaseEstimator):
     def _read(self, graph: Graph) -> tuple[Edges, NodeFeatures | None]:
         check_is_fitted(self)
         graph = graph if "weights" in self.inputs_ else with_largest_weights(graph)
+        graph = self.placed(graph)
         edges, features = Edges.of(graph, self.relation, self.repeats), self._features(graph)
         if (inputs := _inputs(edges, features)) != self.inputs_:
             raise ValueError(f"the scorer was fitted on {self.inputs_}; this graph has {inputs}")
@@ -324,9 +341,14 @@ class LinkRanker(BaseEstimator):
 
 
 @contextmanager
-def _training() -> Iterator[None]:
+def _training(device: torch.device) -> Iterator[None]:
     """Whatever the caller has turned on or off."""
-    with torch.inference_mode(False), torch.enable_grad(), torch.autocast("cpu", enabled=False):
+    with (
+        torch.inference_mode(False),
+        torch.enable_grad(),
+        torch.autocast("cpu", enabled=False),
+        torch.autocast(device.type, enabled=False),
+    ):
         yield
 
 

@@ -6,14 +6,16 @@ from typing import Any, Self
 
 import numpy as np
 import scipy.sparse as sp
+import torch
 
 from crgnn.features.structural import are_uninformative
 from crgnn.graph import Graph
 from crgnn.graph.indices import rows_in
 from crgnn.optional import is_instance
+from crgnn.runtime.devices import choose_device
 from crgnn.tasks.linking.link_edges import Edges, RelationName
 from crgnn.tasks.linking.link_lists import Links
-from crgnn.tasks.linking.sparse_rows import blocks, spans, values_at
+from crgnn.tasks.linking.sparse_rows import as_scipy, blocks, spans, values_at
 from crgnn.tasks.linking.walks import nearest_neighbours
 from crgnn.wording import counted
 
@@ -25,7 +27,12 @@ _POPULAR = 0.99  # The quantile of the targets' degrees from which one counts as
 
 
 def explain_links(
-    links: Links, graph: Graph, *, names: Any = None, relation: RelationName = None
+    links: Links,
+    graph: Graph,
+    *,
+    names: Any = None,
+    relation: RelationName = None,
+    device: str | torch.device = "auto",
 ) -> np.ndarray:
     """Gives, for each suggestion, the most direct evidence that the graph has for it.
 
@@ -38,11 +45,13 @@ def explain_links(
         graph: the graph that they were made for.
         names: a name for each node; by default its id. A Series is matched by id.
         relation: the kind of edge that was suggested; by default that of `links`.
+        device: where the nearest neighbours are found, as in `Embedder`.
 
     Returns:
         A few words for each row of `links`.
     """
-    spelled, edges = names_of(graph, names), Edges.of(graph, relation or links.relation)
+    spelled = names_of(graph, names)
+    edges = Edges.of(graph.to(choose_device(device, graph.device)), relation or links.relation)
     return Evidence.of(edges).reasons(np.stack([links.nodes, links.partners]), spelled.__getitem__)
 
 
@@ -72,11 +81,13 @@ class Evidence:
     def of(cls, edges: Edges) -> Self:
         partners, is_plain = edges.partners, edges.undirected and edges.others is None
         transposed = partners if edges.undirected else sp.csr_array(partners.T)
+        rows = edges.operand(partners)
+        columns = rows if edges.undirected else edges.operand(transposed)
         return cls(
             partners,
             None if edges.undirected else transposed,
-            nearest_neighbours(transposed, partners),
-            None if edges.undirected else nearest_neighbours(partners, transposed),
+            as_scipy(nearest_neighbours(columns, rows)),
+            None if edges.undirected else as_scipy(nearest_neighbours(rows, columns)),
             None if is_plain else edges.neighbours,
             edges.bipartite,
             not all(map(are_uninformative, edges.graph.node_data.matrices)),

@@ -19,7 +19,7 @@ _ROWS_A_BLOCK = 1 << 16
 
 def released_vectors(x: Tensor, smooth: Tensor, edges: Edges, seed: int) -> Tensor:
     rng, width = np.random.default_rng(seed), x.shape[1]
-    first = torch.tensor(rng.uniform(-1, 1, (width + 1, _HIDDEN)) / width**0.5).float()
+    first = torch.tensor(rng.uniform(-1, 1, (width + 1, _HIDDEN)) / width**0.5).float().to(x.device)
     second = first.new_zeros(_HIDDEN + 1, width)
 
     def head(x: Tensor) -> Tensor:
@@ -28,11 +28,11 @@ def released_vectors(x: Tensor, smooth: Tensor, edges: Edges, seed: int) -> Tens
 
     adam = Adam([first.requires_grad_(), second.requires_grad_()], _LR)
     size = min(_BATCH, len(edges))
-    parts, alone = torch.arange(3 * size).view(3, size), _ALONE * size // _BATCH
+    parts, alone = torch.arange(3 * size, device=x.device).view(3, size), _ALONE * size // _BATCH
     for _ in range(min(_MOST_STEPS, _EPOCHS * len(edges) // _BATCH)):
         pairs = edges.pairs[:, rng.integers(len(edges), size=size)]
         pairs = rng.permuted(pairs, axis=0) if edges.undirected else pairs
-        nodes = torch.from_numpy(np.concatenate([*pairs, rng.choice(edges.targets, size)]))
+        nodes = edges.tensor(np.concatenate([*pairs, rng.choice(edges.targets, size)]))
         z = head(torch.cat([x[nodes[:alone]], smooth[nodes[alone:]]]))
         ops.softmax_loss(z, parts[0], parts[1], parts[2], temperature=_TEMPERATURE).backward()
         adam.step()

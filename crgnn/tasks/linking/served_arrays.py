@@ -10,19 +10,19 @@ from typing import Any, Self
 import numpy as np
 import scipy.sparse as sp
 import torch
-from sklearn.preprocessing import normalize
 from torch import Tensor
 
 from crgnn.features.shapes import check_shape
 from crgnn.graph import Graph
-from crgnn.graph.matrices import as_dense
+from crgnn.ops.sparse import identity_matrix
+from crgnn.runtime.devices import running_on
 from crgnn.runtime.memory import require_memory
 from crgnn.runtime.progress import Progress
+from crgnn.tasks.linking.device_rows import on_host, rows_of
 from crgnn.tasks.linking.link_edges import Edges
-from crgnn.tasks.linking.nearest import Nearest
+from crgnn.tasks.linking.nearest import Nearest, unit_rows
 from crgnn.tasks.linking.ranker import LinkRanker
 from crgnn.tasks.linking.reasons import Evidence, names_of
-from crgnn.tasks.linking.sparse_rows import blocks
 from crgnn.tasks.task_nodes import task_inputs
 
 _BYTES_A_PLACE = 8
@@ -102,7 +102,7 @@ class ServedArrays:
 
     @classmethod
     def of(cls, ranker: LinkRanker, graph: Graph, k: int, z: Any, names: Any = None) -> Self:
-        edges = Edges.of(graph, ranker.relation, ranker.repeats)
+        edges = Edges.of(ranker.placed(graph), ranker.relation, ranker.repeats)
         sides = edges.sources, edges.targets
         spelled = None if names is None else Texts.of(names_of(graph, names))
         partners, scores = _ranked(ranker, edges, k, z)
@@ -151,10 +151,10 @@ def _ranked(ranker: LinkRanker, edges: Edges, k: int, z: Any) -> tuple[np.ndarra
     shape = len(nodes), min(max(index.count, k), len(edges.targets))
     require_memory("storing the lists", _BYTES_A_PLACE * shape[0] * shape[1], "ask for a smaller k")
     partners, scores = np.empty(shape, np.int32), np.empty(shape, np.float32)
-    progress = Progress("ranking", len(nodes))
-    with torch.no_grad(), torch.autocast("cpu", enabled=False):
+    progress, scorer = Progress("ranking", len(nodes)), ranker.scorer_.to(edges.graph.device)
+    with torch.no_grad(), running_on(edges.graph.device):
         for at, lists in index.in_blocks(nodes, shape[1]):
-            partners[at], scores[at] = ranker.scorer_.best(lists, shape[1])
+            partners[at], scores[at] = scorer.best(lists, shape[1])
             progress.advance(len(lists.candidates))
     return partners, scores
 
@@ -165,13 +165,13 @@ def _closest(edges: Edges, evidence: Evidence, z: Any) -> sp.csr_array:
     lone = targets[np.diff(evidence.nearest_targets.indptr)[targets] == 0]
     if z is None or not evidence.has_features or not len(lone):
         return sp.csr_array((count, count), dtype=np.float32)
-    unit = normalize(as_dense(task_inputs(z, edges.graph, scored=False)[0]))
-    search, selves = Nearest(torch.from_numpy(unit), targets), sp.eye_array(count, format="csr")
+    unit = unit_rows(task_inputs(z, edges.graph, scored=False)[0], edges.graph.device)
+    search, selves = Nearest(unit, targets), identity_matrix(count, unit.device)
     found = [
-        search.search(lone[at], selves[lone[at]], _CLOSEST, len(lone))
-        for at in blocks(len(lone), _NODES_A_BLOCK)
+        search.search(own, rows_of(selves, own), _CLOSEST, len(lone))
+        for own in edges.tensor(lone).split(_NODES_A_BLOCK)
     ]
-    nodes, cosines = (torch.cat(own).numpy() for own in zip(*found, strict=True))
+    nodes, cosines = (on_host(torch.cat(own)) for own in zip(*found, strict=True))
     rows, places = np.nonzero(cosines > 0)
     pairs = lone[rows].astype(np.int32), nodes[rows, places].astype(np.int32)
     return sp.csr_array((cosines[rows, places].clip(max=1), pairs), (count, count), np.float32)

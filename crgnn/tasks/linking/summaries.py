@@ -9,8 +9,8 @@ from torch import Tensor
 
 from crgnn.features.row_summaries import RowSummaries
 from crgnn.ops import SparseMatrix
+from crgnn.tasks.linking.device_rows import numbered
 from crgnn.tasks.linking.link_edges import Edges
-from crgnn.tasks.linking.sparse_rows import numbered
 
 _MOST = 16  # For each endpoint. Each takes memory in every training example.
 _BY_WORTH = "mean", "decayed_count", "since_last", "count", "last", "sum", "std", "max", "min"
@@ -48,10 +48,10 @@ class SummaryRules:
 
     def table(self, edges: Edges, nodes: np.ndarray) -> Tensor:
         """A row for every node of the graph. One without rows counts as typical."""
-        known = torch.from_numpy(self.summaries.at(edges.graph, nodes)[:, self.chosen])
+        known = edges.tensor(self.summaries.at(edges.graph, nodes)[:, self.chosen])
         typical = known.nanmedian(dim=0).values.nan_to_num()
         table = typical.repeat(edges.num_nodes, 1)
-        table[nodes] = torch.where(known.isnan(), typical, known)
+        table[edges.tensor(nodes)] = torch.where(known.isnan(), typical, known)
         return table
 
 
@@ -76,13 +76,13 @@ class Summaries:
         tables = {whose: own.table(edges, ends[whose]) for whose, own in rules.items()}
         own, its = (rules[whose].means if whose in rules else {} for whose in ends)
         shared = [[means[name] for name in own if name in its] for means in (own, its)]
-        return cls(tables, torch.tensor(shared, dtype=torch.int64))
+        return cls(tables, edges.tensor(np.array(shared, np.int64)))
 
-    def candidates(self, nodes: np.ndarray, taken: SparseMatrix, count: int) -> list[Tensor]:
+    def candidates(self, nodes: Tensor, taken: SparseMatrix, count: int) -> list[Tensor]:
         return []
 
-    def pair_features(self, nodes: np.ndarray, candidates: Tensor) -> dict[str, Tensor]:
-        ends = {"own": torch.from_numpy(nodes)[:, None].expand_as(candidates), "its": candidates}
+    def pair_features(self, nodes: Tensor, candidates: Tensor) -> dict[str, Tensor]:
+        ends = {"own": nodes[:, None].expand_as(candidates), "its": candidates}
         found = {whose: table[ends[whose]] for whose, table in self.tables.items()}
         if self.shared.numel():
             found["gap"] = found["own"][..., self.shared[0]] - found["its"][..., self.shared[1]]

@@ -10,10 +10,11 @@ import torch
 
 from crgnn.graph import Graph
 from crgnn.tasks.linking.candidates import Candidates
+from crgnn.tasks.linking.device_rows import places_among
 from crgnn.tasks.linking.link_edges import Edges
 from crgnn.tasks.linking.link_rows import until, without_rows
 from crgnn.tasks.linking.scorer import Examples
-from crgnn.tasks.linking.sparse_rows import scaled, values_at
+from crgnn.tasks.linking.sparse_rows import values_at
 
 _HIDDEN = 0.1
 _STRIPPED = 0.02  # The share of the nodes that lose all their edges, to stand for new ones.
@@ -47,9 +48,12 @@ def training_examples(
         if parts and not len(nodes):
             continue
         nodes = nodes if len(nodes) else edges.sources[:1]  # One list names the pair features.
+        hidden = edges.operand(truth)
+        keys, asking = hidden.entry_rows() * edges.num_nodes + hidden.indices, edges.tensor(nodes)
+        shares = 1 / hidden.indptr.diff()[asking, None].clamp(min=1)
         for at, lists in first_stage(own, nodes).in_blocks(nodes):
-            found = values_at(truth, nodes[at, None], lists.candidates.numpy()) > 0
-            credit = torch.from_numpy(found / counts[nodes[at], None].clip(min=1)).float()
+            found = places_among(keys, asking[at, None] * edges.num_nodes + lists.candidates) >= 0
+            credit = (found & (lists.candidates >= 0)) * shares[at]
             useful, names = credit.any(dim=1), lists.names
             parts.append((lists.features[useful], lists.candidates[useful] >= 0, credit[useful]))
         room -= len(nodes)
@@ -133,8 +137,8 @@ def _without(
         stripped = rng.random(edges.num_nodes) < _STRIPPED
         apart.append(edges.pairs[:, stripped[edges.pairs].any(axis=0)])
         had = edges.matrix_of(apart[-1])
-        truth = truth + scaled(had, stripped)
+        truth = truth + had.multiply(stripped[:, None])
         if edges.bipartite and edges.times is None:  # With times, real new targets show the way.
-            truth = truth + scaled(had, None, stripped & described)
+            truth = truth + had.multiply((stripped & described)[None])
     graph = without_rows(edges.graph, edges.rows[0], places, np.hstack(apart))
     return Round(graph, truth, graph)

@@ -10,20 +10,22 @@ from torch import Tensor
 
 from crgnn import ops
 from crgnn.ops import SparseMatrix
+from crgnn.ops.sparse import identity_matrix
 from crgnn.runtime.memory import require_memory
-from crgnn.tasks.linking.link_edges import Edges
-from crgnn.tasks.linking.sparse_rows import (
+from crgnn.tasks.linking.device_rows import (
     best_reached,
-    blocks,
+    counting_to,
     from_lists,
-    operand,
     overlaps,
+    revalued,
     row_sums,
     rows_of,
     scaled,
+    stacked,
     thinned,
-    with_values,
+    transposed_of,
 )
+from crgnn.tasks.linking.link_edges import Edges
 
 _MOST_NEAREST, _FEWEST_NEAREST, _NEAREST_IN_ALL = 100, 16, 1 << 26
 _ROWS_A_BLOCK = 1 << 15
@@ -34,28 +36,29 @@ _OWN_MEMORY, _SHARED_MEMORY = 10, 0.15  # In a source's edges, and as a share of
 _TRAITS = "degree", "neighbours' degree", "nearest", "very nearest", "linked nearest"
 
 
-def nearest_neighbours(rows: sp.csr_array, transposed: sp.csr_array) -> sp.csr_array:
+def nearest_neighbours(rows: SparseMatrix, transposed: SparseMatrix) -> SparseMatrix:
     """By the cosine of two rows, in which a busy neighbour counts for less."""
     count, roots = rows.shape[0], _degrees(rows) ** -0.5
     most = int(np.clip(_NEAREST_IN_ALL // count, _FEWEST_NEAREST, _MOST_NEAREST))
-    require_memory("finding each node's nearest neighbours", _BYTES_AN_ENTRY * most * count)
-    back = operand(scaled(thinned(transposed), _degrees(transposed) ** -0.5, roots))
-    selves, parts = sp.eye_array(count, format="csr"), []
-    for at in blocks(count, _ROWS_A_BLOCK):
-        left = operand(scaled(rows[at], roots[at]))
-        best = ops.sparse_product_topk(left, back, most, exclude=operand(selves[at]))
+    if rows.device.type == "cpu":  # A card's allocator refuses for itself.
+        require_memory("finding each node's nearest neighbours", _BYTES_AN_ENTRY * most * count)
+    back = scaled(thinned(transposed), _degrees(transposed) ** -0.5, roots)
+    selves, parts = identity_matrix(count, rows.device), []
+    for nodes in counting_to(count, rows).split(_ROWS_A_BLOCK):
+        left = scaled(rows_of(rows, nodes), roots[nodes])
+        best = ops.sparse_product_topk(left, back, most, exclude=rows_of(selves, nodes))
         parts.append(from_lists(*best, count))
-    return sp.csr_array(sp.vstack(parts, format="csr"))
+    return stacked(parts)
 
 
-def _degrees(rows: sp.csr_array) -> np.ndarray:
-    return row_sums(rows).clip(min=1)
+def _degrees(rows: SparseMatrix) -> Tensor:
+    return row_sums(rows).clamp(min=1)
 
 
-def _discounts(degrees: np.ndarray) -> Tensor:
+def _discounts(degrees: Tensor) -> Tensor:
     """What a common neighbour counts: 1, 1 / √degree, Adamic-Adar's and 1 / degree."""
     d = degrees
-    return torch.from_numpy(np.stack([d**0, d**-0.5, 1 / np.log1p(d), 1 / d], axis=1))
+    return torch.column_stack([d**0, d**-0.5, 1 / d.log1p(), 1 / d])
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,20 +71,18 @@ class Endpoints:
     traits: Tensor
 
     @classmethod
-    def of(cls, rows: sp.csr_array, nearest: sp.csr_array, theirs: Tensor, ones: Tensor) -> Self:
-        """`theirs` are the degrees of the nodes that the rows name."""
-        own, votes, selves = operand(rows), operand(nearest), torch.arange(rows.shape[0])[:, None]
-        sharp = with_values(nearest, nearest.data**_SHARPNESS)
-        sums = row_sums(rows), rows @ theirs.numpy() / _degrees(rows)
-        linked = overlaps(votes, own, selves, ones)[0].numpy()
-        traits = np.column_stack([*sums, row_sums(nearest), row_sums(sharp), linked])
-        sharp_votes = votes.with_values(torch.from_numpy(sharp.data))
-        return cls(own, votes, sharp_votes, torch.from_numpy(traits))
+    def of(cls, rows: SparseMatrix, transposed: SparseMatrix) -> Self:
+        votes, selves = nearest_neighbours(rows, transposed), counting_to(rows.shape[0], rows)
+        sharp = revalued(votes, votes.values**_SHARPNESS)
+        sums = row_sums(rows), row_sums(rows, row_sums(transposed)) / _degrees(rows)
+        linked = overlaps(votes, rows, selves[:, None], rows.values.new_ones(len(selves), 1))[0]
+        traits = torch.column_stack([*sums, row_sums(votes), row_sums(sharp), linked])
+        return cls(rows, votes, sharp, traits)
 
-    def take(self, nodes: np.ndarray) -> Self:
+    def take(self, nodes: Tensor) -> Self:
         rows, votes = rows_of(self.rows, nodes), rows_of(self.votes, nodes)
-        sharp_votes = votes.with_values(torch.from_numpy(votes.values.numpy() ** _SHARPNESS))
-        return type(self)(rows, votes, sharp_votes, self.traits[torch.from_numpy(nodes)])
+        sharp = revalued(votes, votes.values**_SHARPNESS)
+        return type(self)(rows, votes, sharp, self.traits[nodes])
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,41 +98,36 @@ class Walks:
     weights: dict[str, Tensor]  # Of each node, as a common neighbour.
 
     @classmethod
-    def of(cls, matrix: sp.csr_array, edges: Edges, wider: bool) -> Self:
+    def of(cls, matrix: SparseMatrix, edges: Edges, wider: bool) -> Self:
         """A `wider` matrix has edges besides those of the relation."""
         symmetric, closed = wider or edges.undirected, wider or not edges.bipartite
-        transposed = matrix if symmetric else sp.csr_array(matrix.T)
-        sums = [torch.from_numpy(row_sums(m)) for m in (matrix, transposed)]
+        transposed = matrix if symmetric else transposed_of(matrix)
         out, into = _degrees(matrix), _degrees(transposed)
         weights = {"sources": _discounts(out), "targets": _discounts(into)}
         weights |= {f"{side}, two": x[:, :2].contiguous() for side, x in weights.items()}
-        ones = weights["ones"] = weights["sources"][:, :1].contiguous()
-        nearest = nearest_neighbours(matrix, transposed)
-        source = target = Endpoints.of(matrix, nearest, sums[1], ones)
-        if not symmetric:
-            nearest = nearest_neighbours(transposed, matrix)
-            target = Endpoints.of(transposed, nearest, sums[0], ones)
-        step, wanted = thinned(matrix), edges.is_target
+        weights["ones"] = weights["sources"][:, :1].contiguous()
+        source = Endpoints.of(matrix, transposed)
+        target = source if symmetric else Endpoints.of(transposed, matrix)
+        step, wanted = thinned(matrix), edges.tensor(edges.is_target)
         steps = {
             "nearest's partners": scaled(step, out**-0.25, wanted * into**-0.1),
-            "partners' nearest": scaled(nearest, None, wanted * into**0.25),
+            "partners' nearest": scaled(target.votes, None, wanted * into**0.25),
         }
         if closed:
             steps["partners' partners"] = scaled(step, 1 / out, wanted)
         if wider:
-            steps["neighbours"] = scaled(sp.eye_array(len(out), format="csr"), None, wanted)
-        last_steps = {name: operand(own) for name, own in steps.items()}
-        directed, onward = closed and not symmetric, operand(scaled(step, out**-0.5))
-        return cls(source, target, closed, directed, last_steps, onward, weights)
+            steps["neighbours"] = scaled(identity_matrix(len(out), out.device), None, wanted)
+        directed, onward = closed and not symmetric, scaled(step, out**-0.5)
+        return cls(source, target, closed, directed, steps, onward, weights)
 
-    def candidates(self, nodes: np.ndarray, taken: SparseMatrix, count: int) -> list[Tensor]:
+    def candidates(self, nodes: Tensor, taken: SparseMatrix, count: int) -> list[Tensor]:
         partners, nearest = rows_of(self.source.rows, nodes), rows_of(self.source.votes, nodes)
         return [
             best_reached(nearest if name == "nearest's partners" else partners, step, count, taken)
             for name, step in self.last_steps.items()
         ]
 
-    def pair_features(self, nodes: np.ndarray, candidates: Tensor) -> dict[str, Tensor]:
+    def pair_features(self, nodes: Tensor, candidates: Tensor) -> dict[str, Tensor]:
         source, target = self.source.take(nodes), self.target
         traits = {"own": source.traits[:, None].expand(*candidates.shape, -1)}
         traits["its"] = target.traits[candidates]
@@ -150,7 +146,7 @@ class Walks:
         add("very nearest's partners", source.sharp_votes, target.rows)
         add("partners' very nearest", source.rows, target.sharp_votes)
         best = ops.sparse_product_topk(source.votes, self.onward, _MOST_REACHED)
-        add("five steps", operand(from_lists(*best, self.onward.shape[1])), target.votes)
+        add("five steps", from_lists(*best, self.onward.shape[1]), target.votes)
         if self.closed:
             add("two steps", source.rows, target.rows, "sources")
             add("four steps", source.votes, target.votes)
@@ -165,7 +161,8 @@ class Walks:
 
 
 def walks_of(edges: Edges) -> dict[str, Walks]:
-    return {name: Walks.of(m, edges, name == "all") for name, m in _matrices_of(edges).items()}
+    views = _matrices_of(edges).items()
+    return {name: Walks.of(edges.operand(m), edges, name == "all") for name, m in views}
 
 
 def _matrices_of(edges: Edges) -> dict[str, sp.csr_array]:
