@@ -24,6 +24,7 @@ from crgnn.ops._extension import _C
 from crgnn.runtime import devices
 
 _NAME, _CAPABILITY, _MULTIPROCESSORS = "pretended RTX 2080 Ti", (7, 5), 68
+_INDEXING = ("__getitem__", "__setitem__")
 
 
 @contextmanager
@@ -38,6 +39,7 @@ def pretending(capacity: int = 11 << 30) -> Iterator[Card]:
         (torch.cuda, _torch_cuda(card)),
         (torch.backends.cuda, {"is_built": lambda: True}),
         (torch, {"Generator": _AnyGenerator}),
+        (Tensor, {name: _by_tensors(getattr(Tensor, name)) for name in _INDEXING}),
         (cuda, {"kernels": _Kernels(card)}),
         (devices, {"_obstacle": cuda.obstacle}),
         *_carrying(modes),
@@ -97,6 +99,18 @@ def _carrying(modes: _Modes) -> list[tuple[Any, dict[str, Any]]]:
         (torch.autograd, {"_engine_run_backward": backward}),
         (Tensor, {"__reduce_ex__": reduce_with_place}),
     ]
+
+
+def _by_tensors(method: Callable[..., Any]) -> Callable[..., Any]:
+    """Under a mode torch looks at each number of an array of indices, at the host's expense."""
+
+    def converted(index: Any) -> Any:
+        if isinstance(index, tuple):
+            return tuple(map(converted, index))
+        is_array = isinstance(index, np.ndarray) and index.ndim and index.dtype in (int, "i4", bool)
+        return torch.from_numpy(index.copy()) if is_array else index
+
+    return lambda x, index, *value: method(x, converted(index), *value)
 
 
 def _arrived(x: Tensor, device: torch.device, requires_grad: bool) -> Tensor:
