@@ -1,18 +1,18 @@
 """A graph's edges as CSR matrices. Temporaries are a block long, since edges may fill memory."""
 
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
 
 import numpy as np
 import scipy.sparse as sp
 import torch
+from torch import Tensor
 
 from crgnn.ops.sparse import SparseMatrix, unchecked_matrix
-from crgnn.runtime.progress import Progress
+from crgnn.runtime.progress import counting
 
 _BLOCK = 1 << 20
-_MOST_THREADS = 8  # Each holds some 40 MB of temporaries.
+_CPU = torch.device("cpu")
 
 
 def among(matrix: sp.csr_array, nodes: np.ndarray) -> sp.csr_array:
@@ -38,37 +38,71 @@ def for_kernels(matrix: sp.csr_array, device: torch.device) -> SparseMatrix:
     return unchecked_matrix(*parts, matrix.shape[1]).to(device)
 
 
-def normalised(incoming: sp.csr_array, mean: bool, directed: bool) -> SparseMatrix:
-    """D^-1/2 (A + I) D^-1/2, or D^-1 (A + I) with `mean`; computed in float64."""
-    nodes, degrees = incoming.shape[0], 1 + row_sums(incoming)
-    scale = 1 / degrees if mean else degrees**-0.5
-    indptr = incoming.indptr + np.arange(nodes + 1, dtype=np.int64)
-    indices, values = np.empty(indptr[-1], np.int32), np.empty(indptr[-1], np.float32)
-
-    def fill(block: tuple[int, int]) -> None:
-        start, stop = block
-        loops = sp.eye_array(stop - start, nodes, k=start, dtype=np.float32, format="csr")
-        looped, at = incoming[start:stop] + loops, slice(indptr[start], indptr[stop])
-        scales = np.repeat(scale[start:stop], np.diff(looped.indptr))
-        scales = scales if mean else scales * scale[looped.indices]
-        indices[at], values[at] = looped.indices, scales * looped.data
-
-    blocks = list(_row_blocks(incoming))
-    progress = Progress("normalising the edges", len(blocks))
-    with ThreadPoolExecutor(min(torch.get_num_threads(), _MOST_THREADS)) as pool:
-        for _ in pool.map(fill, blocks):
-            progress.advance()
-    parts = (torch.from_numpy(indptr), torch.from_numpy(indices), torch.from_numpy(values))
-    return unchecked_matrix(*parts, nodes, symmetric=not (mean or directed))
+def on_device(incoming: sp.csr_array, weighted: bool, device: torch.device) -> SparseMatrix:
+    """As `for_kernels`, but a card makes its own ones."""
+    host = for_kernels(incoming, _CPU)
+    if weighted or device.type == "cpu":
+        return host.to(device)
+    ones = torch.ones(host.nnz, dtype=torch.float32, device=device)
+    return unchecked_matrix(host.indptr.to(device), host.indices.to(device), ones, host.shape[1])
 
 
-def scaled_both_ways(matrix: sp.csr_array, scales: np.ndarray) -> sp.csr_array:
-    values, scales = np.empty(matrix.nnz, np.float32), scales.astype(np.float32)
-    for start, stop in _row_blocks(matrix):
-        bounds = matrix.indptr[start : stop + 1]
-        at, of_rows = slice(bounds[0], bounds[-1]), np.repeat(scales[start:stop], np.diff(bounds))
-        values[at] = of_rows * matrix.data[at] * scales[matrix.indices[at]]
-    return sp.csr_array((values, matrix.indices, matrix.indptr), matrix.shape)
+def normalised(
+    incoming: sp.csr_array, mean: bool, directed: bool, plain: SparseMatrix | None = None
+) -> SparseMatrix:
+    """D^-1/2 (A + I) D^-1/2, or D^-1 (A + I) with `mean`; computed in float64.
+
+    `plain` is A on the device that is to do so, if that is not the host.
+    """
+    plain, degrees = plain or for_kernels(incoming, _CPU), 1 + row_sums(incoming)
+    nodes, device = len(degrees), plain.device
+    scale = torch.from_numpy(1 / degrees if mean else degrees**-0.5).to(device)
+    indptr = plain.indptr + torch.arange(nodes + 1, device=device)
+    indices, values = (_room(t, plain.nnz + nodes) for t in (plain.indices, plain.values))
+    for own, at, rows in _entry_blocks("normalising the edges", incoming, plain):
+        columns, first = plain.indices[at], at.start + own.start
+        loops = torch.arange(own.stop - own.start, dtype=torch.int32, device=device)
+        # An entry moves up by the loops of the earlier rows, and by its own if that comes first.
+        moves = (columns > rows + own.start).int().add_(rows)
+        places = moves.long().add_(torch.arange(first, first + len(rows), device=device))
+        scales = scale[own].index_select(0, rows)
+        scales = scales if mean else scales.mul_(scale.index_select(0, columns))
+        indices.scatter_(0, places, columns)
+        values.scatter_(0, places, scales.mul_(plain.values[at]).float())
+        places = torch.searchsorted(moves, loops, right=True) + loops + first
+        indices.scatter_(0, places, loops + own.start)
+        values.scatter_(0, places, (scale[own] if mean else scale[own] * scale[own]).float())
+    return unchecked_matrix(indptr, indices, values, nodes, symmetric=not (mean or directed))
+
+
+def scaled_both_ways(
+    incoming: sp.csr_array, scales: np.ndarray, plain: SparseMatrix
+) -> SparseMatrix:
+    """On the device of `plain`, which is the same matrix as `incoming`."""
+    values = _room(plain.values, plain.nnz)
+    scale = torch.from_numpy(scales.astype(np.float32)).to(plain.device)
+    for own, at, rows in _entry_blocks("scaling the edges", incoming, plain):
+        by_rows = scale[own].index_select(0, rows).mul_(plain.values[at])
+        torch.mul(by_rows, scale.index_select(0, plain.indices[at]), out=values[at])
+    return unchecked_matrix(plain.indptr, plain.indices, values, plain.shape[1])
+
+
+def _room(like: Tensor, count: int) -> Tensor:
+    """On the host it is NumPy's, whose huge pages are quicker to touch."""
+    if like.is_cpu:
+        return torch.from_numpy(np.empty(count, like.numpy().dtype))
+    return like.new_empty(count)
+
+
+def _entry_blocks(
+    phase: str, incoming: sp.csr_array, plain: SparseMatrix
+) -> Iterator[tuple[slice, slice, Tensor]]:
+    """Some rows, their entries, and the row of each entry, counted from the first."""
+    for start, stop in counting(phase, list(_row_blocks(incoming))):
+        first, last = incoming.indptr[[start, stop]].tolist()
+        counts = plain.indptr[start : stop + 1].diff().int()
+        rows = torch.repeat_interleave(counts, output_size=last - first)
+        yield slice(start, stop), slice(first, last), rows
 
 
 def edge_list(incoming: sp.csr_array) -> np.ndarray:

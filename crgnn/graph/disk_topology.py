@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cached_property
 from typing import Self
 
@@ -101,7 +102,7 @@ class DiskTopology(Topology):
 
     def layer_matrix(self, mean: bool = False) -> StoredMatrix:
         assert not mean, "only the default recipe leaves the edges on disk"
-        return self._adjacency
+        return replace(self._adjacency)  # Its blocks on a card go when the caller is done with it.
 
     @cached_property
     def _adjacency(self) -> StoredMatrix:

@@ -10,7 +10,7 @@ import scipy.sparse as sp
 import torch
 from torch import Tensor
 
-from crgnn.graph.csr import edge_list, for_kernels, normalised, row_sums, scaled_both_ways
+from crgnn.graph.csr import edge_list, normalised, on_device, row_sums, scaled_both_ways
 from crgnn.graph.lazy import Lazy, MaybeLazy
 from crgnn.graph.topology import Topology
 from crgnn.ops import SparseMatrix
@@ -35,6 +35,8 @@ class MemoryTopology(Topology):
 
     def __init__(self, incoming: sp.csr_array | Lazy, directed: bool, run: Run = PLAIN_RUN) -> None:
         self.incoming, self.directed, self.run = incoming, directed, run
+        # A, by `directed`. The copies on one card share it, and derive their matrices from it.
+        self._uploaded: dict[bool, SparseMatrix] = {}
 
     @cached_property
     def num_nodes(self) -> int:
@@ -68,13 +70,19 @@ class MemoryTopology(Topology):
     def on(self, run: Run) -> Self:
         moved = copy.copy(self)
         moved.run = run
+        if run.device != self.device:
+            moved._uploaded = {}  # noqa: SLF001
         for name, cached in vars(moved).items():
             if isinstance(cached, Tensor | SparseMatrix) and run.device != self.device:
                 setattr(moved, name, cached.to(run.device))
         return moved
 
     def without_directions(self) -> "MemoryTopology":
-        return MemoryTopology(self.undirected, False, self.run) if self.directed else self
+        if not self.directed:
+            return self
+        plain = MemoryTopology(self.undirected, False, self.run)
+        plain._uploaded = self._uploaded
+        return plain
 
     def with_weights(self, change: Callable[[np.ndarray], np.ndarray]) -> "MemoryTopology":
         edges = self.incoming
@@ -85,13 +93,19 @@ class MemoryTopology(Topology):
         return self.incoming.data
 
     def degrees(self) -> np.ndarray:
-        return row_sums(self.incoming)
+        edges = self.incoming
+        return row_sums(edges) if self.weighted else np.diff(edges.indptr).astype(float)
 
+    @torch.inference_mode(False)
     def operator(self) -> SparseMatrix:
-        return for_kernels(self.incoming, self.device)
+        matrix = self._uploaded.get(self.directed)
+        matrix = matrix or on_device(self.incoming, self.weighted, self.device)
+        if self.device.type != "cpu":
+            self._uploaded[self.directed] = matrix
+        return matrix
 
     def scaled(self, scales: np.ndarray) -> SparseMatrix:
-        return for_kernels(scaled_both_ways(self.incoming, scales), self.device)
+        return scaled_both_ways(self.incoming, scales, self.operator())
 
     def layer_matrix(self, mean: bool = False) -> SparseMatrix:
         return self.mean_adjacency if mean else self.adjacency
@@ -110,11 +124,11 @@ class MemoryTopology(Topology):
 
     @_kept
     def adjacency(self) -> SparseMatrix:
-        return normalised(self.incoming, mean=False, directed=self.directed).to(self.device)
+        return normalised(self.incoming, False, self.directed, self.operator())
 
     @_kept
     def mean_adjacency(self) -> SparseMatrix:
-        return normalised(self.incoming, mean=True, directed=self.directed).to(self.device)
+        return normalised(self.incoming, True, self.directed, self.operator())
 
     @_kept
     def undirected_adjacency(self) -> SparseMatrix:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from itertools import pairwise
 from typing import Any, NamedTuple
@@ -20,10 +20,14 @@ from crgnn.runtime.paging import Stacked, read_in
 from crgnn.runtime.progress import counting
 from crgnn.runtime.row_blocks import row_blocks
 from crgnn.runtime.row_partition import RowPartition
+from crgnn.runtime.uploads import Uploads, free_on
 
 _ENTRIES_A_BLOCK, _ROWS_A_BLOCK = 1 << 21, 1 << 17
 _BYTES_A_STRIP, _LEAST_ENTRIES_A_STRIP = 1 << 28, 8  # Each strip reads and writes the sums again.
 _WINDOWS = 4  # Each takes a pass over the edges.
+_ROW_BYTES_ON_A_CARD = 256  # Those of the widest column block.
+# Bytes that resident edges leave free: for the positions, which take the most, and for temporaries.
+_SPARE_A_NODE, _SPARE = 1 << 10, 1 << 30
 
 
 class Entries(NamedTuple):
@@ -175,11 +179,16 @@ class StoredEdges:
 
 @dataclass(frozen=True, eq=False)
 class StoredMatrix:
-    """S (A + loop × I) S for the stored edges A and a diagonal S. Its values are never stored."""
+    """S (A + loop × I) S for the stored edges A and a diagonal S.
+
+    The host cuts its blocks out of the files for each product. A card keeps those that it has room
+    for, as long as this object lives, so a phase of a fit should hold one and then let it go.
+    """
 
     edges: StoredEdges
     scales: np.ndarray | None = None
     loop: float = 0
+    _kept: dict[torch.device, Any] = field(default_factory=dict, init=False)
 
     @classmethod
     def normalised(cls, edges: StoredEdges, loop: float = 1) -> "StoredMatrix":
@@ -196,32 +205,48 @@ class StoredMatrix:
         edges, out = self.edges, empty(x, x.shape)
         partition, windows = edges.partition, Windows(edges.shape[1], self.loop, self.scales)
         step, most = self._rows_a_strip_and_window(x)
-        for columns, window in partition.in_turn(partial(self._scaled, x), most):
+        scales, uploads = self._on(x.device)
+        for columns, window in partition.in_turn(partial(self._scaled, x, scales), most):
             strips = list(pairwise([*range(0, len(window), step), len(window)]))
-            for block in _read_ahead(edges.blocks):
+            resident = uploads.resident if uploads else {}
+            unread = [(block.first, columns.start) not in resident for block in edges.blocks]
+            for block in _read_ahead(edges.blocks, unread):
                 start = block.first - partition.own.start
                 rows = slice(start, start + len(block.indptr) - 1)
                 so_far = None if addend is None else addend[rows]
                 for first, last in strips:
                     strip = slice(columns.start + first, columns.start + last)
-                    matrix = windows.cut(*block[:4], strip).to(x.device)
+                    cut = partial(windows.cut, *block[:4], strip)
+                    matrix = uploads.get((block.first, strip.start), cut) if uploads else cut()
                     so_far = product(matrix, window[first:last], so_far, out[rows])
             addend = out
             del window
         return out
 
-    def _scaled(self, x: Tensor, rows: slice) -> Tensor:
+    def _on(self, device: torch.device) -> tuple[Tensor, Uploads | None]:
+        """The scales of this worker's rows, and the blocks if it is a card."""
+        if device not in self._kept:
+            partition, uploads = self.edges.partition, None
+            scales = np.ones(0, np.float32) if self.scales is None else self.scales[partition.own]
+            if device.type != "cpu":
+                free, budget = free_on(device), partition.run.budget
+                free = free if budget is None else min(free, budget)
+                uploads = Uploads(device, free - _SPARE - _SPARE_A_NODE * partition.size)
+            self._kept[device] = torch.from_numpy(scales).to(device), uploads
+        return self._kept[device]
+
+    def _scaled(self, x: Tensor, scales: Tensor, rows: slice) -> Tensor:
         """Those of S x, in memory: a gather from a file would wait for the disk."""
-        x, first = x[rows], self.edges.partition.own.start + rows.start
+        x, scales = x[rows], scales[rows]
         if not x.is_cpu or not len(x):
-            scaled = torch.empty_like(x)
-        else:
-            scaled = torch.frombuffer(aligned(x.nbytes), dtype=x.dtype).view(x.shape)
+            if self.scales is None:
+                return x.contiguous()
+            return torch.mul(x, scales[:, None], out=x.new_empty(x.shape))
+        scaled = torch.frombuffer(aligned(x.nbytes), dtype=x.dtype).view(x.shape)
         if self.scales is None:
             return scaled.copy_(x)
         for own in row_blocks(*x.shape):
-            scales = torch.from_numpy(self.scales[first + own.start : first + own.stop])
-            diagonal = identity_matrix(len(scales), x.device).with_values(scales.to(x.device))
+            diagonal = identity_matrix(own.stop - own.start, x.device).with_values(scales[own])
             product(diagonal, x[own], out=scaled[own])
         return scaled
 
@@ -229,9 +254,11 @@ class StoredMatrix:
         """A CPU gathers from a gigabyte at half the speed, as its page tables leave the cache.
 
         The sums are rounded after each strip, so the strips and their order follow the sizes alone.
-        Only how many of them a lone worker holds at once follows the free memory.
+        Only how many of them a lone worker holds at once follows the free memory. On a card they
+        are the same for every x, so that its blocks serve every product.
         """
-        partition, row_bytes = self.edges.partition, x.shape[1] * x.dtype.itemsize
+        partition = self.edges.partition
+        row_bytes = x.shape[1] * x.dtype.itemsize if x.is_cpu else _ROW_BYTES_ON_A_CARD
         worthwhile = max(_WINDOWS, self.edges.nnz // partition.total // _LEAST_ENTRIES_A_STRIP)
         count = min(-(-partition.total * row_bytes // _BYTES_A_STRIP), worthwhile)
         step, at_once = -(-partition.total // count), count // _WINDOWS
@@ -240,7 +267,7 @@ class StoredMatrix:
         return step, step * max(at_once, 1)
 
 
-def _read_ahead(blocks: list[Rows]) -> Iterator[Rows]:
+def _read_ahead(blocks: list[Rows], unread: list[bool]) -> Iterator[Rows]:
     def read(block: Rows) -> None:
         for values in (block.indices, block.weights):
             if values is not None:
@@ -248,6 +275,6 @@ def _read_ahead(blocks: list[Rows]) -> Iterator[Rows]:
 
     with ThreadPoolExecutor(1, "crgnn-reader") as thread:
         for at, block in enumerate(blocks):
-            for upcoming in blocks[at + 2 : at + 3]:
-                thread.submit(read, upcoming)
+            if any(unread[at + 2 : at + 3]):
+                thread.submit(read, blocks[at + 2])
             yield block

@@ -65,7 +65,7 @@ class Topology(Protocol):
         """S A S, where S has a scale for every node on its diagonal."""
 
     def layer_matrix(self, mean: bool = False) -> Operator:
-        """Â, or with `mean` D^-1 (A + I). It is kept."""
+        """Â, or with `mean` D^-1 (A + I). In memory, it is kept."""
 
     def with_median_loops(self) -> tuple[Operator, np.ndarray]:
         """Â of the undirected edges, and the degrees that it was normalised by.
