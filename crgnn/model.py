@@ -12,7 +12,7 @@ from torch import Tensor
 from crgnn.features import flattening, structural
 from crgnn.features.feature_pipeline import FeaturePipeline
 from crgnn.features.shapes import check_shape
-from crgnn.graph import Graph, fingerprints
+from crgnn.graph import Graph, fingerprints, in_run
 from crgnn.graph.graph import with_largest_weights
 from crgnn.inference.alignment import Alignment
 from crgnn.inference.isolated import Columns
@@ -152,7 +152,8 @@ class Model(Setup):
         del graph  # With it go the features that a model with types has reduced by now.
         whole = self.own_encoder or footprint.suits_one_pass(work, recipe, plan)
         if not self.own_encoder:
-            footprint.check_inference_fits(work, recipe, plan)
+            needed = footprint.check_inference_fits(work, recipe, plan)
+            encoded = with_room_for(needed, encoded, recipe, work.is_stored)
         with encoded.run.computing():
             prepared = self.features.reduce(encoded)
         encoder = self.new_encoder(self.module, encoded.device)
@@ -187,6 +188,13 @@ class Model(Setup):
                 raise
             raise ValueError(f"the weights in {path} do not fit the encoder: {error}") from None
         return replace(self, module=module, own_encoder=None if own is None else type(own).__name__)
+
+
+def with_room_for(needed: int, graph: Graph, recipe: Recipe, stored: bool) -> Graph:
+    """The default's matrices may then stay on a card, in the memory that its work does not need."""
+    if graph.device.type != "cuda" or stored or not recipe.hidden_edges:
+        return graph
+    return in_run(graph, replace(graph.run, reserved=needed))
 
 
 def fingerprint_of(graph: Graph) -> str:

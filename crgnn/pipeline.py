@@ -23,7 +23,7 @@ from crgnn.inference.smoothing import fit_basis
 from crgnn.inference.vectors import Vectors
 from crgnn.io.model_file import as_json
 from crgnn.io.prepared.opening import own_part
-from crgnn.model import Model, Setup, fingerprint_of, workload_of
+from crgnn.model import Model, Setup, fingerprint_of, with_room_for, workload_of
 from crgnn.objectives import Objective
 from crgnn.objectives.hidden_edges import HiddenEdges
 from crgnn.presets import FEW_HIDDEN_EDGES
@@ -85,7 +85,9 @@ class Pipeline:
                 raise ValueError("finish this checkpoint's run with the release that began it")
             self._stored = False
         if own is None:
-            footprint.check_training_fits(self._work, recipe, plan, self._arguments.in_batches_of)
+            in_batches = self._arguments.in_batches_of
+            needed = footprint.check_training_fits(self._work, recipe, plan, in_batches)
+            self._graph = with_room_for(needed, self._graph, recipe, self._stored)
         if self._stored and plan.batch_size:
             self._graph = own_part(self._graph)
         _log.info("training %s", plan.describe(self._workers.count, recipe))
@@ -295,7 +297,7 @@ def _with_what_was_learned(setup: Setup, learner: Learner, prepared: Graph) -> S
     if len(objective.change):
         free = positions.split(positions.rows)[1]
         free.copy_(free + objective.change[topology.partition.own].cpu())
-        torch.from_numpy(np.asarray(prepared.features))[:, layout.free] = free
+        torch.as_tensor(prepared.features)[:, layout.free] = free
     degrees = torch.from_numpy(np.diff(topology.undirected.indptr))
     weights = joined.weights.in_words(learner.encoder.module.mean_weights(degrees))
     _log.info("%s", weights)

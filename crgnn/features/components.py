@@ -1,6 +1,7 @@
 """The features' principal components: narrow, dense, and rid of most of their noise."""
 
-from dataclasses import dataclass
+import warnings
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -10,12 +11,14 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from crgnn import ops
+from crgnn.features.graph_statistics import variances_of
 from crgnn.features.measurements import Measurements
 from crgnn.features.shapes import check_shape
 from crgnn.graph.csr import for_kernels
 from crgnn.graph.matrices import SPARSE_TO_REDUCE, as_dense, in_best_form
 from crgnn.ops.product import times
 from crgnn.runtime.progress import counting
+from crgnn.runtime.residence import NodeMatrix, node_matrix
 from crgnn.runtime.run import PLAIN_RUN, Run
 
 _CPU = torch.device("cpu")
@@ -26,7 +29,7 @@ _POWER_STEPS, _SPARE_DIRECTIONS = 3, 16
 _FEWEST_COUNTS = 32
 _WIDEST_SPREAD = 4  # Times the median column's: one in large units must not drown the others.
 _TAIL, _REACH = 0.05, 2  # A value is cut to twice its column's 5–95% range beyond that range.
-_ROWS_FOR_BOUNDS = 2048
+_ROWS_TO_MEASURE, _ROWS_FOR_BOUNDS = 8192, 2048
 _LARGEST = np.finfo(np.float32).max
 _CONSTANT = 2  # Times the first component's deviation.
 
@@ -61,18 +64,21 @@ class Components:
         rng = np.random.default_rng(seed)
         large = x.shape[0] > _SAMPLED_ROWS
         x = x[np.sort(rng.choice(x.shape[0], _SAMPLED_ROWS, replace=False))] if large else x[:]
-        x = in_best_form(x, SPARSE_TO_REDUCE)
-        are_counts = _are_counts(x)
-        measurements = None if are_counts or bins is None else Measurements.fit(x, bins, rng)
+        x = _in_best_form(x, device)
+        are_counts, measurements = _are_counts(x), None
+        if not are_counts and bins is not None:
+            measurements = Measurements.fit(_some_rows(x, _ROWS_TO_MEASURE, rng), bins)
         if measurements:
-            x = in_best_form(measurements.apply(x), SPARSE_TO_REDUCE)
+            x = _in_best_form(measurements.apply(x), device)
         bounds = np.empty((2, 0), np.float32) if are_counts else _bounds(x, rng)
         if measurements:  # They come last, and are bounded. A bin in a tail is rare on purpose.
             bounds[:, -len(measurements.columns) - measurements.added :] = [[-_LARGEST], [_LARGEST]]
         x = x if are_counts else _clipped(x, bounds)
         weights = _column_weights(x, are_counts)
         x = _weighted(x, weights, are_counts)
-        mean = torch.from_numpy(x.mean(axis=0, dtype=np.float64))
+        mean = torch.as_tensor(
+            x.mean(axis=0, dtype=float if sp.issparse(x) else torch.float64)
+        ).cpu()
         count = most - (not are_counts)
         basis, deviation = _principal_directions(x, mean.float(), count, rng, device)
         offset = mean @ basis.double()
@@ -86,7 +92,7 @@ class Components:
     def rotating(cls, x: np.ndarray, most: int, seed: int, device: torch.device) -> Self:
         """For features that are prepared already: nothing is clipped, weighed or centred."""
         rng, columns = np.random.default_rng(seed), x.shape[1]
-        sample = x[np.sort(rng.permutation(len(x))[:_SAMPLED_ROWS])]
+        sample = torch.from_numpy(_some_rows(x, _SAMPLED_ROWS, rng)).to(device)
         basis = _principal_directions(sample, torch.zeros(columns), most, rng, device)[0]
         bounds = torch.tensor([[-_LARGEST], [_LARGEST]]).repeat(1, columns)
         return cls(False, bounds, torch.ones(columns), basis, torch.zeros(basis.shape[1]))
@@ -102,18 +108,42 @@ class Components:
 
     def apply(self, x: Any, run: Run = PLAIN_RUN) -> np.ndarray:
         """Each row depends on that row of x alone."""
-        out, device = run.spacious(x.shape[0], self.width), run.device
-        basis, offset = self.basis.to(device), self.offset.to(device)
+        return np.asarray(self.project(x, replace(run, reserved=None)))
+
+    def project(self, x: Any, run: Run) -> NodeMatrix:
+        """The same, which may stay on the card."""
+        out, device = node_matrix(run, x.shape[0], self.width), run.device
         for start in counting("principal components", range(0, len(out), _ROWS_A_BLOCK)):
             rows = slice(start, start + _ROWS_A_BLOCK)
             block = x if sp.issparse(x) and len(out) <= _ROWS_A_BLOCK else x[rows]
-            block = self.measurements.apply(block) if self.measurements else block
-            block = in_best_form(block, SPARSE_TO_REDUCE)
-            block = block if self.are_counts else _clipped(block, self.bounds.numpy())
-            block = _operand(_weighted(block, self.weights.numpy(), self.are_counts), device)
-            block = times(block, basis).sub_(offset)
-            torch.from_numpy(out[rows]).copy_(normalize(block, out=block))
+            torch.as_tensor(out)[rows] = self.of_block(block, device)
         return out
+
+    def of_block(self, x: Any, device: torch.device) -> Tensor:
+        if self.measurements:
+            x = self.measurements.apply(x if sp.issparse(x) else _operand(x, device))
+        x = _in_best_form(x, device)
+        x = x if self.are_counts else _clipped(x, self.bounds.numpy())
+        x = _operand(_weighted(x, self.weights.numpy(), self.are_counts), device)
+        found = times(x, self.basis.to(device)).sub_(self.offset.to(device))
+        return normalize(found, out=found)
+
+
+def _in_best_form(x: Any, device: torch.device) -> Any:
+    """A sparse matrix on the host, or a tensor on the device, whichever form x has."""
+    if not sp.issparse(x):
+        dense: Any = _operand(x, device)
+        if dense.count_nonzero() >= SPARSE_TO_REDUCE * dense.numel():
+            return dense
+        return sp.csr_array(x.cpu().numpy() if isinstance(x, Tensor) else x)
+    x = in_best_form(x, SPARSE_TO_REDUCE)
+    return x if sp.issparse(x) else _operand(x, device)
+
+
+def _some_rows(x: Any, most: int, rng: np.random.Generator) -> Any:
+    """On the host."""
+    sample = x[np.sort(rng.permutation(x.shape[0])[:most])]
+    return sample.cpu().numpy() if isinstance(sample, Tensor) else sample
 
 
 def _are_counts(x: Any) -> bool:
@@ -127,7 +157,7 @@ def _are_counts(x: Any) -> bool:
 
 def _bounds(x: Any, rng: np.random.Generator) -> np.ndarray:
     """They include 0, which a sparse matrix does not store. A mostly constant column has none."""
-    x = x[np.sort(rng.permutation(x.shape[0])[:_ROWS_FOR_BOUNDS])]
+    x = _some_rows(x, _ROWS_FOR_BOUNDS, rng)
     varied = np.flatnonzero((x != 0).sum(axis=0) >= _TAIL * x.shape[0])
     sample = as_dense(x[:, varied])
     low, high = np.quantile(sample, [_TAIL, 1 - _TAIL], axis=0, method="nearest").astype(float)
@@ -139,7 +169,7 @@ def _bounds(x: Any, rng: np.random.Generator) -> np.ndarray:
 
 def _clipped(x: Any, bounds: np.ndarray) -> Any:
     if not sp.issparse(x):
-        return x.clip(*bounds)
+        return x.clamp(*torch.from_numpy(bounds).to(x.device))
     return sp.csr_array((x.data.clip(*bounds[:, x.indices]), x.indices, x.indptr), x.shape)
 
 
@@ -150,7 +180,7 @@ def _column_weights(x: Any, are_counts: bool) -> np.ndarray:
         means, squares = (np.bincount(x.indices, v, columns) / rows for v in (values, values**2))
         spreads = np.sqrt(np.maximum(squares - means**2, 0))
     else:
-        spreads = x.std(axis=0, dtype=np.float64)
+        spreads = np.sqrt(variances_of(x))
     usual = np.quantile(spreads[spreads > 0], 0.5, method="lower") if spreads.any() else 1
     widest = max(_WIDEST_SPREAD * usual, 1)  # Standardised columns stay as they are.
     weights = 1 / np.maximum(spreads / widest, 1)
@@ -165,8 +195,8 @@ def _column_weights(x: Any, are_counts: bool) -> np.ndarray:
 
 def _weighted(x: Any, weights: np.ndarray, are_counts: bool) -> Any:
     if not are_counts and not sp.issparse(x):
-        return x * weights
-    x = sp.csr_array(x)
+        return x * torch.from_numpy(weights).to(x.device)
+    x = sp.csr_array(x.cpu().numpy() if isinstance(x, Tensor) else x)
     roots = np.copysign(np.sqrt(np.abs(x.data)), x.data) if are_counts else x.data
     values = roots * weights[x.indices]
     if are_counts:
@@ -177,7 +207,12 @@ def _weighted(x: Any, weights: np.ndarray, are_counts: bool) -> Any:
 
 
 def _operand(x: Any, device: torch.device) -> Tensor | ops.SparseMatrix:
-    return for_kernels(x.tocsr(), device) if sp.issparse(x) else torch.from_numpy(x).to(device)
+    if sp.issparse(x):
+        return for_kernels(x.tocsr(), device)
+    with warnings.catch_warnings(action="ignore"):  # A mapped file is read-only.
+        return torch.as_tensor(
+            x if isinstance(x, Tensor) else np.ascontiguousarray(x), device=device
+        )
 
 
 def _principal_directions(
@@ -185,7 +220,7 @@ def _principal_directions(
 ) -> tuple[Tensor, float]:
     """By subspace iteration, with the deviation along the first. A sparse x stays sparse."""
     if not sp.issparse(x):
-        x, mean = x - mean.numpy(), torch.zeros_like(mean)
+        x, mean = x - mean.to(device), torch.zeros_like(mean)
     (rows, columns), forward, mean = x.shape, _operand(x, device), mean.to(device)
 
     def centred_times(directions: Tensor) -> Tensor:

@@ -4,7 +4,7 @@ The matrix has the node's position, the principal components of its columns, and
 neighbours' components hop by hop, and its degree with theirs. docs/method.md has the formulas.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from itertools import chain, islice
 from typing import Self
@@ -13,15 +13,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from crgnn.features.graph_statistics import FeatureStatistics
+from crgnn.features.graph_statistics import FeatureStatistics, variances_of
 from crgnn.features.measurements import soft_bins
 from crgnn.features.shapes import check_shape
 from crgnn.features.structural import WIDTH, favouring_the_coarse
 from crgnn.graph import Graph
-from crgnn.graph.matrices import as_column_block
 from crgnn.graph.topology import Topology
+from crgnn.ops.buffers import empty
 from crgnn.ops.series import product
 from crgnn.recipe import Recipe
+from crgnn.runtime.residence import NodeMatrix, into, node_matrix, resting_matrix, rows_on
 from crgnn.runtime.row_blocks import row_blocks, sampled_rows
 from crgnn.runtime.row_partition import RowPartition
 from crgnn.runtime.run import Run
@@ -196,10 +197,10 @@ class Concatenation:
         graph: Graph,
         weights: BlockWeights,
         columns: FeatureStatistics | None,
-        components: np.ndarray | None,
+        components: NodeMatrix | None,
         findings: list[str],
         weight_unit: float | None,
-    ) -> tuple[Self, np.ndarray]:
+    ) -> tuple[Self, Tensor]:
         """With the graph's `context_of`."""
         per_component = np.empty((2, 0))
         if columns:
@@ -261,27 +262,21 @@ class Concatenation:
         return list(leading), plain.tolist(), gains[plain].tolist()
 
     def apply(
-        self,
-        positions: np.ndarray | None,
-        components: np.ndarray | None,
-        context: np.ndarray,
-        run: Run,
-    ) -> np.ndarray:
+        self, positions: Tensor, components: NodeMatrix | None, context: Tensor, run: Run
+    ) -> NodeMatrix:
         """It may overwrite the components."""
         if components is not None and self.width == self.component_width:
             out = components
         else:
-            out = run.spacious(len(context), self.width)
-        given = [
-            torch.from_numpy(part) for part in (positions, components, context) if part is not None
-        ]
-        gains = torch.cat(
-            [torch.from_numpy(self.position_gains), self.per_component[0], self.context[1]]
-        )
+            out = node_matrix(run, len(context), self.width)
+        device = torch.as_tensor(out).device  # Every device rounds these steps alike.
+        given = [part for part in (positions, components, context) if part is not None]
+        gains = [torch.from_numpy(self.position_gains), self.per_component[0], self.context[1]]
+        factors, means = torch.cat(gains).to(device), self.context[0].to(device)
         for rows in row_blocks(*out.shape):
-            block = torch.cat([part[rows] for part in given], dim=1)
-            block[:, self.width - self.context_width :] -= self.context[0]
-            torch.mul(block, gains, out=torch.from_numpy(out[rows]))
+            block = torch.cat([rows_on(device, part, rows) for part in given], dim=1)
+            block[:, self.width - self.context_width :] -= means
+            into(out[rows], device, torch.mul, block, factors)
         return out
 
     @property
@@ -290,50 +285,55 @@ class Concatenation:
         gains *= np.float32((1 - self.weights.columns_read) / float(np.square(gains).mean())) ** 0.5
         return gains[: self.position_width]
 
-    def context_of(self, graph: Graph, components: np.ndarray | None) -> np.ndarray:
+    def context_of(self, graph: Graph, components: NodeMatrix | None) -> Tensor:
         """Before it is centred and scaled."""
         return _context(graph, components, self.weights, self.hops, self.highest_degree)
 
 
-def column_variances(x: np.ndarray, partition: RowPartition) -> np.ndarray:
-    return partition.view(x)[sampled_rows(partition.total, _SAMPLED_ROWS)].var(axis=0, dtype=float)
+def column_variances(x: NodeMatrix, partition: RowPartition) -> np.ndarray:
+    sampled = sampled_rows(partition.total, _SAMPLED_ROWS)
+    return variances_of(rows_on(partition.run.device, partition.view(x), sampled))
 
 
 def _context(
-    graph: Graph, components: np.ndarray | None, weights: BlockWeights, hops: int, highest: int
-) -> np.ndarray:
+    graph: Graph, components: NodeMatrix | None, weights: BlockWeights, hops: int, highest: int
+) -> Tensor:
     topology, parts = graph.topology, list[Iterator[Tensor]]()
     width = weights.context_width(0 if components is None else components.shape[1], hops)
-    out = graph.run.resting(topology.partition.size, width)
+    out = resting_matrix(graph.run, topology.partition.size, width)
     if weights.hops and components is not None:
-        leading = components[:, :_HOP_COMPONENTS]
+        leading = torch.as_tensor(components[:, :_HOP_COMPONENTS])
         parts.append(islice(_hop_by_hop(topology, leading, hops), 1, None))
     if weights.role:
         degrees = np.diff(topology.undirected.indptr)[topology.partition.own, None]
-        size = np.log1p(degrees, dtype=np.float32) / np.float32(np.log1p(highest))
-        own = graph.run.resting(len(size), 1 + _DEGREE_BINS).numpy()
+        sizes = np.log1p(degrees, dtype=np.float32) / np.float32(np.log1p(highest))
+        own = resting_matrix(graph.run, len(sizes), 1 + _DEGREE_BINS)
         for rows in row_blocks(*own.shape):
-            own[rows] = np.hstack([size[rows], soft_bins(size[rows], _DEGREE_BINS)])
+            size = rows_on(graph.device, sizes, rows)
+            own[rows] = torch.cat([size, soft_bins(size, _DEGREE_BINS)], dim=1)
         parts.append(_hop_by_hop(topology.without_directions(), own, len(_DEGREE_HOPS) - 1))
     start = 0
     for part in chain(*parts):
         out[:, start : (start := start + part.shape[1])] = part
-    return out.numpy()
+    return out
 
 
-def _hop_by_hop(topology: Topology, values: np.ndarray, hops: int) -> Iterator[Tensor]:
+def _hop_by_hop(topology: Topology, values: Tensor, hops: int) -> Iterator[Tensor]:
     """The values, the mean of the neighbours' without the node itself, the mean of that, ..."""
     sums, device = topology.degrees()[topology.partition.own, None].clip(1e-30), topology.device
     matrix, totals = topology.operator(), torch.tensor(sums, dtype=torch.float32).to(device)
-    yield (found := as_column_block(values, device))
+    yield (found := empty(totals, values.shape).copy_(values))
     for _ in range(hops):
         yield (found := product(matrix, found).div_(totals))
 
 
-def _variances_and_means(x: np.ndarray, partition: RowPartition) -> tuple[np.ndarray, np.ndarray]:
+def _variances_and_means(x: Tensor, partition: RowPartition) -> tuple[np.ndarray, np.ndarray]:
     """Of the columns, in float64, with no copy of the whole."""
-    means, squares = partition.mean(x.mean(axis=0, dtype=float)), np.zeros(x.shape[1])
-    for rows in row_blocks(len(x), 2 * x.shape[1] or 1):
-        centred = x[rows] - means
-        squares += np.einsum("ij,ij->j", centred, centred)
-    return partition.sum(squares) / partition.total, means
+
+    def mean_of(term: Callable[[Tensor], Tensor]) -> Tensor:
+        blocks = row_blocks(len(x), 8 * x.shape[1] or 1)
+        sums = [term(rows_on(partition.run.device, x, rows).double()).sum(dim=0) for rows in blocks]
+        return partition.sum(torch.stack(sums).sum(dim=0)) / partition.total
+
+    means = mean_of(lambda block: block)
+    return mean_of(lambda block: block.sub_(means).square_()).cpu().numpy(), means.cpu().numpy()

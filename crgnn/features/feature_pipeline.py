@@ -120,12 +120,14 @@ class FeaturePipeline:
         )
         columns = reduced = cohesion = None
         if self.components:
-            reduced = self.components.apply(graph.features, graph.run)
+            reduced = self.components.project(graph.features, graph.run)
             if of_types:
-                columns = of_types.for_other_components(partition.view(reduced))
+                columns = of_types.for_other_components(partition.view(reduced), graph.device)
             else:
                 views = partition.view(graph.features), partition.view(reduced)
-                columns = graph_statistics.of_features(*views, graph.topology.incoming, rng)
+                columns = graph_statistics.of_features(
+                    *views, graph.topology.incoming, rng, graph.device
+                )
             columns = partition.agreed(columns)
         # Most edges of a flat table end in a leaf, so hiding them would test nothing.
         if (columns or recipe.hidden_edges) and room_for_edges(columns) and not types.several:
@@ -146,7 +148,8 @@ class FeaturePipeline:
         if joined.position_width:
             kept = positions_of(graph.topology, seed, typed=types.several)
         kept = kept.half() if recipe.hidden_edges else kept
-        x = joined.apply(kept.numpy(), reduced, context, graph.run)
+        x = joined.apply(kept, reduced, context, graph.run)
+        del reduced, context
         x, layout = rows.appended(x, graph) if rows else x, None
         if recipe.hidden_edges:
             layout, kept, x = Layout.fit(graph, joined, x, kept, recipe.dim, seed)
@@ -236,13 +239,13 @@ class FeaturePipeline:
 
     def reduce(self, encoded: Graph) -> Graph:
         """With the principal components or the concatenation as its features, if it has them."""
-        x: Any = self.components and self.components.apply(encoded.features, encoded.run)
+        x: Any = self.components and self.components.project(encoded.features, encoded.run)
         if self.concatenation:
             positions = free = _no_columns(encoded)
             if self.positions:
                 positions, free = self.positions.split(self.positions.of(encoded, x))
             context = self.concatenation.context_of(encoded, x)
-            x = self.concatenation.apply(positions.numpy(), x, context, encoded.run)
+            x = self.concatenation.apply(positions, x, context, encoded.run)
             x = self.rows.appended(x, encoded) if self.rows else x
             x = self.layout.apply(encoded, x, free)[0] if self.layout else x
         return encoded if x is None else with_features(encoded, x)

@@ -70,7 +70,9 @@ class Flattening:
         partition, homophilies = graph.topology.partition, np.full(len(relations), np.nan)
         if not data.types.several:
             if not are_uninformative(x := graph.features, partition):
-                components = Components.fit(partition.view(x), _COMPARED_COMPONENTS, seed, _BINS)
+                components = Components.fit(
+                    partition.view(x), _COMPARED_COMPONENTS, seed, _BINS, graph.device
+                )
                 reduced = partition.agreed(components).apply(x, graph.run)
                 homophilies = _homophilies(graph, None, partition.view(reduced), rng)
             return cls(_weights_of(graph, homophilies), {}), None
@@ -90,7 +92,9 @@ class Flattening:
             reduced = partitions[name].view(components.apply(own.features, graph.run))
             along = _homophilies(graph, name, reduced, rng)
             homophilies, best = np.fmax(homophilies, along), float(np.nanmax([*along, 0]))
-            alone = graph_statistics.of_features(x, reduced, sp.csr_array((1, 1)), rng)
+            alone = graph_statistics.of_features(
+                x, reduced, sp.csr_array((1, 1)), rng, graph.device
+            )
             homophily = min(best / _FULL_HOMOPHILY, 1)
             redundancy = alone.redundancy * _WORTH_OF_REDUNDANCY
             found[name] = alone._replace(

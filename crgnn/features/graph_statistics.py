@@ -19,6 +19,7 @@ from crgnn.graph.topology import Edges, Topology
 from crgnn.ops.buffers import empty
 from crgnn.ops.series import product
 from crgnn.runtime.progress import counting
+from crgnn.runtime.residence import rows_on
 from crgnn.runtime.row_blocks import row_blocks
 
 _SAMPLED_EDGES, _EDGES_A_BLOCK = 1 << 15, 2048
@@ -45,11 +46,18 @@ class FeatureStatistics(NamedTuple):
     def worth(self) -> float:
         return max(self.homophily, self.redundancy * self.breadth)
 
-    def for_other_components(self, reduced: Any) -> "FeatureStatistics":
+    def for_other_components(self, reduced: Any, device: torch.device) -> "FeatureStatistics":
         """For the same columns after they were mixed with others, which all get one homophily."""
-        variances = reduced[:: -(-len(reduced) // _SAMPLED_ROWS)].var(axis=0, dtype=float) + 1e-20
+        rows = slice(None, None, -(-len(reduced) // _SAMPLED_ROWS))
+        variances = variances_of(rows_on(device, reduced, rows)) + 1e-20
         alike = np.full(len(variances), self.homophily)
         return self._replace(variances=variances, homophilies=alike)
+
+
+def variances_of(x: Tensor) -> np.ndarray:
+    """Of the columns, in float64. torch's own is several times slower on a CPU."""
+    centred = x.to(torch.float64, copy=True)
+    return centred.sub_(centred.mean(dim=0)).square_().mean(dim=0).cpu().numpy()
 
 
 def beyond_chance(found: Any, error: float) -> Any:
@@ -66,17 +74,19 @@ def _endpoints_at(edges: Edges, places: np.ndarray) -> tuple[np.ndarray, np.ndar
     return np.searchsorted(edges.indptr, places, "right") - 1, edges.indices[places]
 
 
-def of_features(x: Any, reduced: Any, edges: Edges, rng: np.random.Generator) -> FeatureStatistics:
+def of_features(
+    x: Any, reduced: Any, edges: Edges, rng: np.random.Generator, device: torch.device
+) -> FeatureStatistics:
     """`reduced` has the principal components of x."""
     rows = np.sort(rng.permutation(x.shape[0])[:_SAMPLED_ROWS])
     endpoints = sampled_edges(edges)
     nodes, places = np.unique(np.concatenate([rows, *endpoints]), return_inverse=True)
-    reduced = reduced[:] if len(nodes) == len(reduced) else reduced[nodes]
+    reduced = rows_on(device, reduced, slice(None) if len(nodes) == len(reduced) else nodes)
     sample, left, right = np.split(places, [len(rows), len(rows) + len(endpoints[0])])
-    variances = reduced[sample].var(axis=0, dtype=np.float64) + 1e-20
+    variances = variances_of(rows_on(device, reduced, sample)) + 1e-20
     directions = variances.sum() ** 2 / np.square(variances).sum()
     given = x[rows]
-    breadth, redundancy = directions / (directions + _HALF_BROAD), _redundancy(given, rng)
+    breadth, redundancy = directions / (directions + _HALF_BROAD), _redundancy(given, rng, device)
     filled = np.asarray((given != 0).sum(axis=1))
     facts, brevity = float(filled.mean()), 0.0
     if facts < directions:
@@ -105,32 +115,33 @@ def of_features(x: Any, reduced: Any, edges: Edges, rng: np.random.Generator) ->
     return FeatureStatistics(variances, homophilies, homophily, certainty, *alone)
 
 
-def _covariances(x: np.ndarray, left: np.ndarray, right: np.ndarray) -> tuple[Any, Any]:
+def _covariances(x: Tensor, left: np.ndarray, right: np.ndarray) -> tuple[Any, Any]:
     """Of each column: between these rows, the endpoints of some edges, and within them."""
-    counts = np.bincount(np.concatenate([left, right]), minlength=len(x))
-    mean = (counts / counts.sum()).astype(np.float32) @ x
-    shared, spread = np.zeros(x.shape[1]), np.full(x.shape[1], 1e-12)
-    for start in range(0, len(left), _EDGES_A_BLOCK):
-        a, b = (x[end[start : start + _EDGES_A_BLOCK]] - mean for end in (left, right))
-        shared += np.einsum("ij,ij->j", a, b)
-        spread += (np.einsum("ij,ij->j", a, a) + np.einsum("ij,ij->j", b, b)) / 2
-    return shared, spread
+    endpoints = torch.as_tensor(np.stack([left, right]), device=x.device)
+    counts = torch.bincount(endpoints.flatten(), minlength=len(x))
+    mean, sums = (counts / counts.sum()) @ x, x.new_zeros((2, x.shape[1]), dtype=torch.float64)
+    for block in endpoints.split(_EDGES_A_BLOCK, dim=1):
+        a, b = (x.index_select(0, end).sub_(mean) for end in block)
+        sums[0] += (a * b).sum(dim=0)
+        sums[1] += a.square_().addcmul_(b, b).sum(dim=0) / 2
+    shared, spread = sums.cpu().numpy()
+    return shared, spread + 1e-12
 
 
-def _redundancy(sample: Any, rng: np.random.Generator) -> float:
+def _redundancy(sample: Any, rng: np.random.Generator, device: torch.device) -> float:
     """From each column's best rank correlation with another, against that of shuffled columns."""
     filled = np.asarray((sample != 0).sum(axis=0))
     sample = sample[:, np.argsort(-filled, kind="stable")[:_COMPARED_COLUMNS]]
-    sample = as_dense(sample)
-    sample = sample[:, sample.max(axis=0) > sample.min(axis=0)]
-    if not sample.size:
+    sample = torch.from_numpy(as_dense(sample)).to(device)
+    sample = sample[:, sample.amax(dim=0) > sample.amin(dim=0)]
+    if not sample.numel():
         return 0
     ranks = ranks_of(sample)
     ranks = normalize(ranks - ranks.mean(dim=0), dim=0)
-    present = torch.from_numpy(sample != 0).float()
+    present = (sample != 0).float()
     # The columns of one category exclude each other, whatever it means.
     compared = (present.T @ present > 0).fill_diagonal_(False)
-    shuffled = torch.from_numpy(rng.permuted(ranks.numpy(), axis=0))
+    shuffled = torch.from_numpy(rng.permuted(ranks.cpu().numpy(), axis=0)).to(device)
     found, chance = (
         ((r.T @ r).square() * compared).max(dim=1).values.mean().item() for r in (ranks, shuffled)
     )
@@ -138,10 +149,11 @@ def _redundancy(sample: Any, rng: np.random.Generator) -> float:
     return 1 - chance / max(found, chance)
 
 
-def ranks_of(sample: np.ndarray) -> Tensor:
+def ranks_of(sample: Tensor) -> Tensor:
     """Within each column, and doubled. Equal values share their mean rank."""
-    columns = np.ascontiguousarray(sample.T)
-    ordered, values = torch.from_numpy(np.sort(columns)), torch.from_numpy(columns)
+    values = sample.T.contiguous()
+    # NumPy sorts with vector instructions.
+    ordered = torch.from_numpy(np.sort(values.numpy())) if values.is_cpu else values.sort().values
     below, up_to = (torch.searchsorted(ordered, values, right=right) for right in (False, True))
     return (below + up_to).T.float()
 
@@ -212,7 +224,7 @@ def cohesion(topology: Topology, rng: np.random.Generator) -> float:
             turn = (turn * squares.clamp(min=1e-6 * squares[-1].item()).rsqrt()).float()
             x = torch.mm(x, partition.agreed(turn), out=moved)
         del scaled, moved
-    at_endpoints = normalize(partition.take(x, touched)).cpu().numpy()
+    at_endpoints = normalize(partition.take(x, touched))
     shared, spread = _covariances(at_endpoints, *np.split(numbered, 2))
     correlation = max((shared / spread).max(), 0)
     correlation *= beyond_chance(correlation, _WIDER_FOR_THE_BEST * count**-0.5)

@@ -4,7 +4,9 @@ From left to right it has a node's own components, its surroundings, its free ve
 which the encoder reads, and then the columns that pass the encoder by.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Self
 
 import numpy as np
@@ -20,6 +22,7 @@ from crgnn.ops.buffers import empty
 from crgnn.ops.series import power_series
 from crgnn.runtime.footprint import column_block_width
 from crgnn.runtime.progress import Progress
+from crgnn.runtime.residence import NodeMatrix, into, node_matrix, resting_matrix, rows_on
 from crgnn.runtime.row_blocks import row_blocks
 
 # Chosen on validation nodes and edges. The shares are of the vectors' width.
@@ -49,15 +52,15 @@ class Layout:
         cls,
         graph: Graph,
         joined: Concatenation,
-        x: np.ndarray,
+        x: NodeMatrix,
         positions: Tensor,
         dim: int,
         seed: int,
-    ) -> tuple[Self, Tensor, np.ndarray]:
+    ) -> tuple[Self, Tensor, NodeMatrix]:
         """With the positions and the free vectors side by side, and what `apply` makes of x."""
         partition, start = graph.topology.partition, joined.position_width
         self = partition.agreed(cls._by_variance(joined, column_variances(x, partition), dim))
-        kept = torch.from_numpy(graph.run.spacious(len(x), start + self.free_width, np.float16))
+        kept = torch.as_tensor(node_matrix(graph.run, len(x), start + self.free_width, np.float16))
         kept[:, :start] = positions
         start_free_vectors(graph.topology, seed, kept[:, start:], graph.node_types.several)
         x, centre = self.apply(graph, x, kept[:, start:])
@@ -96,44 +99,50 @@ class Layout:
     def free(self) -> slice:
         return slice(self.read - 1 - self.free_width, self.read - 1)
 
-    def apply(self, graph: Graph, joined: np.ndarray, free: Tensor) -> tuple[np.ndarray, Tensor]:
+    def apply(self, graph: Graph, x: NodeMatrix, free: Tensor) -> tuple[NodeMatrix, Tensor]:
         """With the centre that it took off the surroundings."""
-        topology, x = graph.topology, torch.from_numpy(joined)
+        topology, device = graph.topology, graph.device
         centre = self.centre if len(self.centre) else _centre(graph, x, self.smoothed)
-        around = _surroundings(graph, x, self.smoothed, centre)
-        degrees = torch.from_numpy(np.diff(topology.undirected.indptr)[topology.partition.own])
-        out = graph.run.spacious(len(x), self.width)
-        for rows in row_blocks(*out.shape):
-            parts = (
-                normalize(x[rows][:, self.own]),
-                around[rows].float(),
-                free[rows].float(),
-                degrees[rows, None].float(),
-                x[rows][:, self.plain] * self.plain_gains,
-            )
-            torch.cat(parts, dim=1, out=torch.from_numpy(out[rows]))
+        around = _surroundings(graph, x, self.smoothed, centre.to(device))
+        degrees = np.diff(topology.undirected.indptr)[topology.partition.own, None]
+        others = around, free, torch.from_numpy(degrees).to(device)
+        out, gains = node_matrix(graph.run, len(x), self.width), self.plain_gains.to(device)
+        for rows, taken in _blocks(x, self.own + self.plain, device, self.width):
+            own, plain = taken.tensor_split([len(self.own)], dim=1)
+            middle = (rows_on(device, part, rows).float() for part in others)
+            parts = normalize(own), *middle, plain * gains
+            into(out[rows], device, partial(torch.cat, dim=1), parts)
         return out, centre
 
 
-def _centre(graph: Graph, x: Tensor, columns: list[int]) -> Tensor:
+def _blocks(
+    x: NodeMatrix, columns: list[int], device: torch.device, width: int
+) -> Iterator[tuple[slice, Tensor]]:
+    """Those columns on the device, in the row blocks of a matrix of that width."""
+    x = torch.as_tensor(x)
+    chosen = torch.tensor(columns, dtype=torch.int64, device=x.device)
+    return ((rows, x[rows][:, chosen].to(device)) for rows in row_blocks(len(x), width))
+
+
+def _centre(graph: Graph, x: NodeMatrix, columns: list[int]) -> Tensor:
     """What all the nodes' surroundings would tend to. On a dense graph it drowns the rest."""
-    partition = graph.topology.partition
+    partition, blocks = graph.topology.partition, _blocks(x, columns, graph.device, x.shape[1])
     weights = torch.from_numpy(graph.topology.degrees() + 1).sqrt_()
-    weights = (weights / weights.sum())[partition.own].float()
-    sums = [weights[rows] @ normalize(x[rows][:, columns]) for rows in row_blocks(*x.shape)]
-    return partition.agreed(partition.sum(torch.stack(sums).sum(dim=0)))
+    weights = (weights / weights.sum())[partition.own].float().to(graph.device)
+    sums = [weights[rows] @ normalize(block) for rows, block in blocks]
+    return partition.agreed(partition.sum(torch.stack(sums).sum(dim=0))).cpu()
 
 
-def _surroundings(graph: Graph, x: Tensor, columns: list[int], centre: Tensor) -> Tensor:
+def _surroundings(graph: Graph, x: NodeMatrix, columns: list[int], centre: Tensor) -> Tensor:
     """The mean of Â^k x, for k below `_HOPS`."""
-    adjacency, like = graph.adjacency.to(graph.device), torch.empty(0, device=graph.device)
+    adjacency = graph.adjacency.to(graph.device)
     dtype = torch.float16 if graph.topology.gains_from_float16 else torch.float32
-    out = graph.run.resting(len(x), len(columns), dtype)
-    for rows in row_blocks(*x.shape):
-        out[rows] = (normalize(x[rows][:, columns]) - centre) / _HOPS
+    out = resting_matrix(graph.run, len(x), len(columns), dtype)
+    for rows, block in _blocks(x, columns, graph.device, x.shape[1]):
+        out[rows] = (normalize(block) - centre) / _HOPS
     blocks = out.split(2 * column_block_width(graph.num_nodes, graph.topology.is_stored), dim=1)
     progress = Progress("smoothing", len(blocks) * (_HOPS - 1))
     for block in blocks:
-        own = empty(like, block.shape, dtype).copy_(block)
+        own = empty(centre, block.shape, dtype).copy_(block)
         block.copy_(power_series(adjacency, own, (1,) * _HOPS, None, progress.advance))
     return out

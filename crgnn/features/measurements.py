@@ -15,7 +15,6 @@ from torch import Tensor
 from crgnn.features.shapes import check_shape
 from crgnn.graph.matrices import as_dense
 
-_SAMPLED_ROWS = 8192
 _FILLED = 0.05  # A column with fewer non-zeros, such as a word's, is left as it is.
 _MOST_BINNED = 64
 _ONE_UNIT = 4  # The widest ratio between the deviations of columns that share a unit.
@@ -26,12 +25,12 @@ _BIN, _FAR_FROM_NORMAL, _NEAR_NORMAL = 2.0, 0.25, 0.1
 _VARIANCE_OF_BINS = 0.45
 
 
-def soft_bins(scaled: np.ndarray, bins: int) -> np.ndarray:
+def soft_bins(scaled: Tensor, bins: int) -> Tensor:
     """For each column of values from 0 to 1, its weights on `bins` evenly spaced points."""
-    distances = np.abs(
-        scaled.clip(0, 1)[..., None] * (bins - 1) - np.arange(bins, dtype=np.float32)
+    distances = scaled.clamp(0, 1)[..., None] * (bins - 1) - torch.arange(
+        bins, device=scaled.device
     )
-    return np.maximum(1 - distances, 0).reshape(len(scaled), scaled.shape[1] * bins)
+    return (1 - distances.abs_()).relu_().flatten(1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,9 +47,8 @@ class Measurements:
         check_shape("rules", self.rules, 7, len(self.columns), dtype=torch.float64)
 
     @classmethod
-    def fit(cls, x: Any, bins: int, rng: np.random.Generator) -> Self | None:
+    def fit(cls, sample: Any, bins: int) -> Self | None:
         """None if no column would change."""
-        sample = x[np.sort(rng.permutation(x.shape[0])[:_SAMPLED_ROWS])]
         filled = np.flatnonzero((sample != 0).sum(axis=0) >= _FILLED * sample.shape[0])
         values = as_dense(sample[:, filled]).T.astype(np.float64, order="C")
         inside = (values > values.min(axis=1)[:, None]) & (values < values.max(axis=1)[:, None])
@@ -58,7 +56,7 @@ class Measurements:
         few = len(graded) <= _MOST_BINNED
         rules, spreads = {}, values.std(axis=1)
         # Sizes mean something among many columns, such as an embedding's, or in one unit.
-        if x.shape[1] > _MOST_BINNED:
+        if sample.shape[1] > _MOST_BINNED:
             spreads = np.minimum(spreads, 1)
         elif len(graded) and spreads[graded].max() < _ONE_UNIT * spreads[graded].min():
             spreads /= np.median(spreads[graded])
@@ -84,19 +82,23 @@ class Measurements:
     def added(self) -> int:
         return int(self.rules[-1].count_nonzero()) * self.bins
 
-    def apply(self, x: Any) -> Any:
+    def apply(self, x: Tensor | sp.csr_array) -> Tensor | sp.csr_array:
         """The other columns, then the values, then their bins."""
         columns = self.columns.numpy()
-        centres, scales, lows, spans, means, heights, bin_heights = self.rules.numpy()
-        scaled = (np.arcsinh((as_dense(x[:, columns]) - centres) / scales) - lows) / spans
-        scaled = scaled.clip(-1, 2).astype(np.float32)  # Another graph may have wilder values.
-        binned = np.flatnonzero(bin_heights)
-        bins = soft_bins(scaled[:, binned], self.bins) * bin_heights[binned].repeat(self.bins)
-        made = [(scaled - means) * heights, bins]
         others = x[:, np.setdiff1d(np.arange(x.shape[1]), columns)]
-        if sp.issparse(x):
-            return sp.hstack([others, *map(sp.csr_array, made)], format="csr", dtype=np.float32)
-        return np.hstack([others, *made], dtype=np.float32)
+        if isinstance(x, Tensor):
+            return torch.cat([others, self._made(x[:, columns])], dim=1)
+        made = sp.csr_array(self._made(torch.from_numpy(as_dense(x[:, columns]))).numpy())
+        return sp.hstack([others, made], format="csr", dtype=np.float32)
+
+    def _made(self, values: Tensor) -> Tensor:
+        centres, scales, lows, spans, means, heights, bin_heights = self.rules.to(values.device)
+        scaled = (values - centres).div_(scales).asinh_().sub_(lows).div_(spans)
+        scaled = scaled.clamp_(-1, 2).float()  # Another graph may have wilder values.
+        binned = self.rules[-1].nonzero()[:, 0].to(values.device)
+        bins = soft_bins(scaled[:, binned], self.bins)
+        bins *= bin_heights[binned].repeat_interleave(self.bins).float()
+        return torch.cat([((scaled - means) * heights).float(), bins], dim=1)
 
 
 def _lightest_scale(values: np.ndarray) -> tuple[float, float, bool]:

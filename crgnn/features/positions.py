@@ -17,8 +17,10 @@ from crgnn.features.structural import WIDTH
 from crgnn.graph import Graph, Topology
 from crgnn.graph.matrices import as_column_block
 from crgnn.graph.topology import Edges
+from crgnn.ops.buffers import empty
 from crgnn.ops.series import product
 from crgnn.runtime.footprint import column_block_width
+from crgnn.runtime.residence import NodeMatrix, rows_on, settled
 from crgnn.runtime.row_blocks import row_blocks, sampled_rows
 from crgnn.runtime.row_partition import RowPartition
 from crgnn.tables.ids import as_text, places_in
@@ -52,20 +54,21 @@ class Positions:
     def fit(cls, graph: Graph, rows: Tensor, around: Tensor | None, free_width: int) -> Self:
         """`around` is the graph's `surroundings`, if it has components."""
         topology, partition, width = graph.topology, graph.topology.partition, rows.shape[1]
+        device, guide = graph.device, np.empty((0, width))
         edge_cosine = _mean_cosine(
-            partition.view(rows.numpy()), *sampled_edges(topology.undirected)
+            partition.view(rows), *sampled_edges(topology.undirected), device
         )
-        guide = np.empty((0, width))
         if around is not None:
-            sums = 0.0
+            sums: Any = 0.0
             for own in row_blocks(partition.size, width):
-                block = _with_a_constant(around[own])
-                sums += (block.T @ torch.cat([block, rows[own]], dim=1)).double().numpy()
-            squares, shared = np.hsplit(partition.sum(sums), [-width])
+                block = _with_a_constant(rows_on(device, around, own))
+                sums += (block.T @ torch.cat([block, rows_on(device, rows, own)], dim=1)).double()
+            squares, shared = np.hsplit(partition.sum(sums).cpu().numpy(), [-width])
             guide = np.linalg.solve(
                 squares + _RIDGE * partition.total * np.eye(len(squares)), shared
             )
         edge_cosine, guide = partition.agreed((edge_cosine, guide))
+        rows = rows.cpu()
         anchors = rows.new_empty(0, dtype=torch.int64)
         nobody = pa.array([], TEXT), rows[:0], edge_cosine, anchors, torch.tensor(guide).float()
         return cls(*nobody, free_width=free_width).with_nodes(graph, rows)
@@ -99,7 +102,7 @@ class Positions:
         ids = pa.concat_arrays(partition.workers.of_each(self.ids))
         return replace(self, ids=ids, rows=rows, anchors=anchors, are_partial=False)
 
-    def of(self, graph: Graph, components: np.ndarray | None) -> Tensor:
+    def of(self, graph: Graph, components: NodeMatrix | None) -> Tensor:
         """A known node's own, and for a new one its neighbours' mean.
 
         Failing that, the components suggest one. Without any, another graph is an error.
@@ -113,7 +116,7 @@ class Positions:
         )
         own = np.arange(len(ids)) if ids.equals(self.ids) else places_in(ids, self.ids).astype(int)
         placed, places, known = own >= 0, partition.whole(own), self.rows.numpy()
-        foreign = self._is_another_graph(places, edges) or self._is_renumbered(
+        foreign = self._is_another_graph(places, edges, graph.device) or self._is_renumbered(
             graph.ids, places, graph.topology
         )
         if not (foreign or partition.is_spread) and ids.equals(self.ids):
@@ -133,7 +136,7 @@ class Positions:
         elif (places < 0).any():
             placed = _place_new(rows, placed, graph.topology, self._to_unit)
         if components is not None and partition.workers.any(not placed.all()):
-            around = surroundings(graph.topology, components)
+            around = surroundings(graph.topology, components).cpu()
             for block in row_blocks(*rows.shape):
                 guessed = (
                     _with_a_constant(around[block][torch.from_numpy(~placed[block])]) @ self.guide
@@ -158,20 +161,20 @@ class Positions:
             return False
         return bool(_are_linked(edges, known[compared], anchors[compared]).mean() < 0.5)
 
-    def _is_another_graph(self, places: np.ndarray, edges: Edges) -> bool:
+    def _is_another_graph(self, places: np.ndarray, edges: Edges, device: torch.device) -> bool:
         """Two graphs may both number their nodes from 0."""
         left, right = (places[end] for end in sampled_edges(edges))
         both = (left >= 0) & (right >= 0)
         if both.sum() < _FEWEST_COMPARED or self.edge_cosine <= 0:
             return False
-        return _mean_cosine(self.rows.numpy(), left[both], right[both]) < self.edge_cosine / 4
+        return _mean_cosine(self.rows, left[both], right[both], device) < self.edge_cosine / 4
 
 
-def _mean_cosine(rows: Any, left: np.ndarray, right: np.ndarray) -> float:
+def _mean_cosine(rows: Any, left: np.ndarray, right: np.ndarray, device: torch.device) -> float:
     """The mean cosine of these pairs, or 0 if there are none."""
     total = 0.0
     for at in row_blocks(len(left), rows.shape[1]):
-        a, b = (normalize(torch.from_numpy(rows[end[at]]).float()) for end in (left, right))
+        a, b = (normalize(rows_on(device, rows, end[at]).float()) for end in (left, right))
         total += float((a * b).sum())
     return total / max(len(left), 1)
 
@@ -188,16 +191,17 @@ def _are_linked(edges: Edges, nodes: np.ndarray, others: np.ndarray) -> np.ndarr
     return found
 
 
-def surroundings(topology: Topology, components: np.ndarray) -> Tensor:
+def surroundings(topology: Topology, components: NodeMatrix) -> Tensor:
     """The leading components, averaged over a few hops."""
     topology, device = topology.without_directions(), topology.device
     totals = (
         torch.from_numpy(topology.degrees()[topology.partition.own, None] + 1).float().to(device)
     )
-    matrix, mean = topology.operator(), as_column_block(components[:, :_GUIDING_COMPONENTS], device)
+    leading = torch.as_tensor(components[:, :_GUIDING_COMPONENTS])
+    matrix, mean = topology.operator(), empty(totals, leading.shape).copy_(leading)
     for _ in range(_GUIDING_HOPS):
         mean = product(matrix, mean, addend=mean).div_(totals)
-    return mean.cpu()
+    return settled(topology.run, mean)
 
 
 def _with_a_constant(rows: Tensor) -> Tensor:
@@ -218,7 +222,7 @@ def _place_new(
         if not partition.workers.any(reached.any()):
             break
         sums = [
-            product(matrix, as_column_block(rows[:, at : at + step], device)).cpu()[reached]
+            product(matrix, as_column_block(rows[:, at : at + step], device))[reached].cpu()
             for at in range(0, rows.shape[1], step)
         ]
         rows[reached] = to_unit(torch.cat(sums, dim=1))

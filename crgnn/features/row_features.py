@@ -4,6 +4,7 @@ The block is short and has components of its own, so that a column that says not
 user's question costs little. One that does not even differ between nodes is left out.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -17,6 +18,7 @@ from crgnn.features.graph_statistics import ranks_of
 from crgnn.features.row_summaries import Direction, RowSummaries
 from crgnn.features.shapes import check_shape
 from crgnn.graph import Graph
+from crgnn.runtime.residence import NodeMatrix, node_matrix, rows_on
 from crgnn.runtime.row_blocks import row_blocks, sampled_rows
 from crgnn.wording import listed
 
@@ -45,25 +47,25 @@ class TypeRows:
     @classmethod
     def fit(cls, graph: Graph, summaries: RowSummaries, nodes: np.ndarray, seed: int) -> Self:
         sample = summaries.at(graph, nodes[sampled_rows(len(nodes), _SAMPLED_NODES)])
-        x = torch.from_numpy(sample[:, _lasting(summaries)]).double()
+        x = torch.from_numpy(sample[:, _lasting(summaries)]).to(graph.device).double()
         medians = x.nanmedian(dim=0).values.nan_to_num()
         deviations = (x - medians).nan_to_num().std(dim=0, correction=0)
         before = torch.stack([medians, torch.where(deviations > 0, 1 / deviations, 0)]).float()
-        scaled = _scaled(x.float(), before).nan_to_num().numpy()
-        components = Components.fit(scaled, WIDTH, seed, _BINS)
-        reduced = torch.from_numpy(components.apply(scaled))
+        scaled = _scaled(x.float(), before).nan_to_num()
+        components = Components.fit(scaled, WIDTH, seed, _BINS, graph.device)
+        reduced = components.of_block(scaled, graph.device)
         deviations = reduced.std(dim=0, correction=0).clamp(min=1e-3)
         gains = deviations**-_WHITENING
         gains /= (deviations * gains).norm()
-        return cls(summaries, before, components, torch.stack([reduced.mean(dim=0), gains]))
+        after = torch.stack([reduced.mean(dim=0), gains])
+        return cls(summaries, before.cpu(), components, after.cpu())
 
-    def of(self, graph: Graph, nodes: np.ndarray) -> np.ndarray:
+    def of(self, graph: Graph, nodes: np.ndarray) -> Iterator[tuple[slice, Tensor]]:
+        """In blocks of rows, on the device."""
         every, lasting = self.summaries.at(graph, nodes), _lasting(self.summaries)
-        out = graph.run.spacious(len(nodes), self.components.width)
         for rows in row_blocks(*every.shape):
-            x = _scaled(torch.from_numpy(every[rows][:, lasting]), self.before).nan_to_num()
-            out[rows] = _scaled(torch.from_numpy(self.components.apply(x.numpy())), self.after)
-        return out
+            x = _scaled(rows_on(graph.device, every, rows)[:, lasting], self.before).nan_to_num()
+            yield rows, _scaled(self.components.of_block(x, graph.device), self.after)
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,23 +97,22 @@ class RowFeatures:
     def summaries_of(self, type_name: str) -> RowSummaries | None:
         return own.summaries if (own := self.types.get(type_name)) else None
 
-    def appended(self, x: np.ndarray, graph: Graph) -> np.ndarray:
+    def appended(self, x: NodeMatrix, graph: Graph) -> NodeMatrix:
         """This worker's rows of x, and of the block."""
-        out, span = graph.run.spacious(len(x), x.shape[1] + WIDTH), graph.topology.partition.own
+        out, span = node_matrix(graph.run, len(x), x.shape[1] + WIDTH), graph.topology.partition.own
+        given, block = torch.as_tensor(out).tensor_split([x.shape[1]], dim=1)
         for rows in row_blocks(*out.shape):
-            out[rows, :-WIDTH], out[rows, -WIDTH:] = x[rows], 0
+            given[rows], block[rows] = torch.as_tensor(x[rows]), 0
         types = graph.node_types.take(span)
         for at, (name, rules) in enumerate(self.types.items()):
             if types.several and name not in types.names:
                 continue
             members = types.members(name) if types.several else np.arange(len(x))
-            found = rules.of(graph, span.start + members)
             # The types share the columns, and each starts its leading components at another.
-            columns = (
-                x.shape[1] + (np.arange(found.shape[1]) + at * WIDTH // len(self.types)) % WIDTH
-            )
-            for rows in row_blocks(*found.shape):
-                out[members[rows, None], columns] = self.length * found[rows]
+            first = at * WIDTH // len(self.types)
+            for rows, found in rules.of(graph, span.start + members):
+                padded = torch.nn.functional.pad(self.length * found, (0, WIDTH - found.shape[1]))
+                block[members[rows]] = padded.roll(first, dims=1).to(block.device)
         return out
 
 
@@ -122,7 +123,8 @@ def _lasting(summaries: RowSummaries) -> list[int]:
 
 
 def _scaled(x: Tensor, rules: Tensor) -> Tensor:
-    return (x - rules[0]) * rules[1]
+    centres, gains = rules.to(x.device)
+    return (x - centres) * gains
 
 
 def _names(directions: list[Direction]) -> list[str]:
@@ -145,7 +147,8 @@ def _telling(own: Direction, graph: Graph, nodes: np.ndarray, rng: Any) -> Direc
     _, groups, sizes = np.unique(np.concatenate(members), return_inverse=True, return_counts=True)
     if not 1 < len(sizes) < len(groups):  # With a row for each node, nothing can be tested.
         return own
-    ranks = ranks_of(np.nan_to_num(np.vstack(values), nan=-np.inf)).double().numpy()
+    table = torch.from_numpy(np.nan_to_num(np.vstack(values), nan=-np.inf)).to(graph.device)
+    ranks = ranks_of(table).double().cpu().numpy()
     ranks = np.hstack([ranks, np.abs(ranks - len(ranks))])
     ranks -= ranks.mean(axis=0)
 

@@ -1,4 +1,4 @@
-"""The encoder's input, from prepared features that stay on the host or in their file."""
+"""The encoder's input, from prepared features that stay where they lie."""
 
 import warnings
 from functools import cached_property
@@ -25,6 +25,7 @@ class FeatureRows:
         self._matrix = x[:, : recipe.components] if recipe.components else x
         self._partition = prepared.topology.partition if prepared.topology.is_stored else None
         self._device, self._unit = device, recipe.unit_features
+        self.are_on_card = isinstance(x, Tensor)
         self.width: int = self._matrix.shape[1]
         # All of a node's components have length 1 already, unless they were weighed.
         self._rescale = self._unit and (recipe.blended or recipe.components < x.shape[1])
@@ -42,7 +43,9 @@ class FeatureRows:
         return self._dense[rows].to(self._device)
 
     def take(self, nodes: Tensor) -> Tensor | SparseMatrix:
-        """On the host. For a GPU, dense rows are pinned, so that their copy need not wait."""
+        """Where they lie. For a GPU, dense rows are pinned, so that their copy need not wait."""
+        if self.are_on_card:
+            return self._matrix.index_select(0, nodes)
         if self._partition is None:
             return self._take_own(nodes)
         rows = torch.from_numpy(self._partition.take(self._matrix, nodes.numpy()))

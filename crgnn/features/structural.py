@@ -21,6 +21,7 @@ from crgnn.ops.series import power_series, product
 from crgnn.runtime.footprint import column_block_width
 from crgnn.runtime.memory import require_memory
 from crgnn.runtime.progress import Progress
+from crgnn.runtime.residence import resting_matrix, rows_on, settled
 from crgnn.runtime.row_blocks import row_blocks, sampled_rows
 from crgnn.runtime.row_partition import RowPartition
 
@@ -73,17 +74,17 @@ def structural_features(topology: Topology, seed: int) -> np.ndarray:
 
 
 def positions_of(topology: Topology, seed: int, typed: bool = False) -> Tensor:
-    """The same without the degrees, on the host, and with rows of length 1.
+    """The same without the degrees, and with rows of length 1.
 
     With types, a walk needs two steps to reach a node like its first, so it is twice as long.
     """
     chance = _CHANCE if topology.num_nodes <= _MOST_NODES_NEAR_LANDMARKS else _FAINT_CHANCE
     places = _places(topology, seed, _STEPS * (1 + typed), _LANDMARKS, chance)
     places -= topology.partition.mean(places.mean(dim=0))
-    rows = _components([places], float(typed), topology).cpu()
+    rows = _components([places], float(typed), topology)
     if typed:
-        rows *= torch.from_numpy(favouring_the_coarse() ** 0.5)
-    return normalize(rows, out=rows)
+        rows *= torch.from_numpy(favouring_the_coarse() ** 0.5).to(rows.device)
+    return settled(topology.run, normalize(rows, out=rows))
 
 
 def favouring_the_coarse() -> np.ndarray:
@@ -128,7 +129,7 @@ def _places(
                 total[places[0], places[1]] += starts
                 total = product(adjacency, total)
                 progress.advance(len(landmarks))
-            kept = topology.run.resting(partition.size, len(landmarks), total.dtype)
+            kept = resting_matrix(topology.run, partition.size, len(landmarks), total.dtype)
             visits.append(kept.copy_(total.mul_(to_mean).log1p_()))
         del total
         # This tells apart the parts of the graph that no landmark is near, and is lost elsewhere.
@@ -157,7 +158,7 @@ def _components(blocks: list[Tensor], whitening: float, topology: Topology) -> T
     partition, device = topology.partition, topology.device
 
     def joined(rows: slice | np.ndarray) -> Tensor:
-        return torch.cat([block[rows] for block in blocks], dim=1).to(device).float()
+        return torch.cat([rows_on(device, block, rows) for block in blocks], dim=1).float()
 
     sampled = sampled_rows(partition.total, _SAMPLED_ROWS)
     sample = joined(partition.among(sampled)[1])

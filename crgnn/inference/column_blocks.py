@@ -13,6 +13,7 @@ from torch import Tensor
 
 from crgnn.ops.buffers import empty
 from crgnn.runtime.footprint import CACHE_LINE
+from crgnn.runtime.residence import node_matrix
 from crgnn.runtime.row_blocks import row_blocks
 from crgnn.runtime.run import Run
 from crgnn.runtime.workers import Workers
@@ -34,7 +35,7 @@ class ByRows:
 
 @dataclass
 class ColumnBlocks:
-    """With `workers`, the parts are narrow and on the host. Without, one is the whole matrix."""
+    """With `workers`, the parts are narrow and may be on the host. Without, one is the whole."""
 
     parts: list[Tensor]
     device: torch.device
@@ -86,8 +87,10 @@ def build(
     shared_out = -(-width // (run.workers.count * CACHE_LINE)) * CACHE_LINE
     step, dtype = min(most * (1 + half), shared_out), np.float16 if half else np.float32
     columns = [slice(start, min(start + step, width)) for start in range(0, width, step)]
-    arrays = [run.spacious(nodes, at.stop - at.start, dtype, of_columns=width) for at in columns]
-    parts = [torch.from_numpy(array) for array in arrays]
+    arrays = [
+        node_matrix(run, nodes, at.stop - at.start, dtype, of_columns=width) for at in columns
+    ]
+    parts = [torch.as_tensor(array) for array in arrays]
     _fill(parts, lambda at: compute(columns[at]), run.workers)
     return ColumnBlocks(parts, run.device, run.workers)
 

@@ -26,7 +26,6 @@ Columns = Sequence[tuple[int, Callable[[], Any]]]
 _COMPARED, _TRUST, _DOUBT = 24, 2, 0.7  # Chosen on validation nodes and edges.
 _MOST_PRODUCTS, _MOST_ENTRIES = 1 << 28, 1 << 24  # Past either, the commonest columns are skipped.
 _NODES_A_BLOCK = 1 << 10
-_CPU = torch.device("cpu")
 
 
 def with_isolated_placed(
@@ -55,15 +54,15 @@ def with_isolated_placed(
         while partition.workers.any(start < len(nodes)):
             block = slice(start, start := start + _NODES_A_BLOCK)
             nearest, weights, trust = _resembling(asking[block], linked)
-            theirs = of_nodes(members[nearest].ravel()).cpu().view(*nearest.shape, z.width)
-            own = of_nodes(nodes[block]).cpu()
+            theirs = of_nodes(members[nearest].ravel()).view(*nearest.shape, z.width)
+            own = of_nodes(nodes[block])
             own[:, sum(widths) + 1 :] = 0  # These describe the neighbours, and it has none.
             borrowed = torch.lerp(own, (weights[:, :, None] * theirs).sum(dim=1), trust)
             own[:, widths[0] :] = borrowed[:, widths[0] :]
             free = own[:, sum(widths[:2]) : sum(widths)]
             doubt = _DOUBT * trust * own.norm(dim=1, keepdim=True)
-            free += doubt * _sketch(asking[block], widths[2])
-            rows[placed.searchsorted(nodes[block] - partition.own.start)] = own
+            free += doubt * _sketch(asking[block], widths[2]).to(own.device)
+            rows[placed.searchsorted(nodes[block] - partition.own.start)] = own.cpu()
 
     def with_them(wanted: slice) -> Tensor:
         (first, last, _), out = wanted.indices(z.nodes), z.rows(wanted)
@@ -99,18 +98,19 @@ def _comparable(
     unit = sp.csr_array(sp.vstack(list(map(weighted, blocks))))
     linked = sp.csr_array(sp.diags_array((~own).astype(np.float32)) @ unit)
     linked = sp.csr_array(partition.take(linked, np.arange(partition.total)).T)
-    return unit[own].sorted_indices(), for_kernels(linked.sorted_indices(), _CPU)
+    return unit[own].sorted_indices(), for_kernels(linked.sorted_indices(), partition.run.device)
 
 
 def _resembling(
     asking: sp.csr_array, linked: ops.SparseMatrix
 ) -> tuple[np.ndarray, Tensor, Tensor]:
     """Each row's nearest nodes, their weights, and how far the best stands out, from 0 to 1."""
-    nearest, cosines = ops.sparse_product_topk(for_kernels(asking, _CPU), linked, _COMPARED)
+    rows = for_kernels(asking, linked.device)
+    nearest, cosines = ops.sparse_product_topk(rows, linked, _COMPARED)
     cosines = torch.where(nearest >= 0, cosines, 0).clamp_(min=0)
     leads = cosines - cosines[:, -1:]
     weights = leads**3 / (leads**3).sum(dim=1, keepdim=True).clamp(min=1e-30)
-    return nearest.clamp(min=0).numpy(), weights, (_TRUST * leads[:, :1]).clamp(max=1)
+    return nearest.clamp(min=0).cpu().numpy(), weights, (_TRUST * leads[:, :1]).clamp(max=1)
 
 
 def _sketch(x: sp.csr_array, width: int) -> Tensor:

@@ -19,13 +19,13 @@ from crgnn.runtime.row_blocks import row_blocks
 
 def one_hop_vectors(module: OneHop, prepared: Graph, columns: Columns) -> Vectors:
     """Only the neighbours' sums are stored. The rest is computed when the rows are read."""
-    x, partition = torch.from_numpy(np.asarray(prepared.features)), prepared.topology.partition
+    x, partition = torch.as_tensor(prepared.features), prepared.topology.partition
     with prepared.run.computing():
         sums = _neighbours_sums(module, x, prepared)
 
         def joined(take: Callable[[Tensor], Tensor]) -> Tensor:
-            found = torch.cat([take(part) for part in sums.parts], dim=1)
-            return _output(module, take(x).to(prepared.device), found.to(prepared.device))
+            found = torch.cat([take(part).to(prepared.device) for part in sums.parts], dim=1)
+            return _output(module, take(x).to(prepared.device), found)
 
         def of_nodes(nodes: np.ndarray) -> Tensor:
             return joined(lambda own: partition.take(own, nodes))

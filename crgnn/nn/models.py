@@ -3,6 +3,7 @@
 Their public names follow the paper, which calls a rule a model and its examples seeds.
 """
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -158,8 +159,9 @@ class LC(_MaybeBilinear):
             generator = self.generators.on(z.device) if self.generators else None
             seed = torch.randint(2**62, (), device=z.device, generator=generator)
             columns = ops.random_integers(len(z), ENTROPY_COLUMNS, seed)
+        entropies = _entropies(z, columns, self.generators.device if self.generators else z.device)
         # Node order keeps the kernels' reads close together.
-        return ops.similarity_entropy(z, columns).argsort(stable=True)[:count].sort().values
+        return entropies.argsort(stable=True)[:count].sort().values.to(z.device)
 
     def pairs(self, graph: Graph, z: Tensor, seeds: Tensor, rng: SeedSequence) -> Pairs:
         closest, counts = ops.topk_neighbours(graph.adjacency, z, self.k, seeds)
@@ -170,6 +172,18 @@ class LC(_MaybeBilinear):
         negatives = graph.node_types.random_like(positives, self.negatives, next(rng))
         anchor_z = times(z, self.weight) if self.bilinear else None
         return Pairs(seeds, positives, negatives, anchor_z)
+
+
+def _entropies(z: Tensor, columns: Tensor | None, device: torch.device) -> Tensor:
+    """On the device. In mini-batches z is on the host, and may be too large to move at once."""
+    if columns is None or z.device == device:
+        return ops.similarity_entropy(z.to(device), columns)
+    sample, found = z[columns].to(device), []
+    for block in z.split(MOST_NODES_FOR_EXACT_ENTROPY):
+        both = torch.cat([sample, block.to(device)])
+        among_these = ops.similarity_entropy(both, torch.arange(len(sample), device=device))
+        found.append(among_these[len(sample) :] + math.log(len(z) / len(both)))
+    return torch.cat(found)
 
 
 class CO(ContrastModel):

@@ -12,6 +12,7 @@ from crgnn.ops.blocks import ALL
 from crgnn.recipe import Recipe
 from crgnn.runtime import memory, run
 from crgnn.runtime.plan import Plan, Workload
+from crgnn.runtime.residence import free_bytes as _free
 from crgnn.wording import SEE_PREPARE, option
 
 # Matrices of nodes × width that are alive at the peak.
@@ -97,16 +98,21 @@ def suits_one_pass(work: Workload, recipe: Recipe, plan: Plan) -> bool:
     return wanted and alone and suits_whole(work, recipe, training=False)
 
 
-def check_inference_fits(work: Workload, recipe: Recipe, plan: Plan) -> None:
+def check_inference_fits(work: Workload, recipe: Recipe, plan: Plan) -> int:
+    """Returns the bytes that it needs."""
     one_pass = suits_one_pass(work, recipe, plan)
     needed = whole_bytes(work, recipe, False) if one_pass else blockwise_bytes(work, recipe, plan)
     _require("embedding", work, recipe, needed, [])
+    return needed
 
 
 def check_training_fits(
     work: Workload, recipe: Recipe, plan: Plan, in_batches: Callable[[int], tuple[Recipe, Plan]]
-) -> None:
-    """`in_batches` gives what a batch size would make of the two, so that the advice holds."""
+) -> int:
+    """Returns the bytes that it needs.
+
+    `in_batches` gives what a batch size would make of the two, so that the advice holds.
+    """
     free, needed = _free(work.device), _training_bytes(work, recipe, plan)
 
     def fits(recipe: Recipe, plan: Plan, narrow: bool = False) -> bool:
@@ -127,6 +133,7 @@ def check_training_fits(
         edges += f" at any width or {option('batch_size')}"
         remedies.append(edges + f"; {SEE_PREPARE}" * (not work.is_stored))
     _require("training", work, recipe, needed, remedies)
+    return needed
 
 
 def _training_bytes(work: Workload, recipe: Recipe, plan: Plan) -> int:
@@ -141,13 +148,6 @@ def _require(verb: str, work: Workload, recipe: Recipe, needed: int, remedies: l
     if work.device.type == "cuda":
         job, remedies = f"{job} on {work.device}", [*remedies, f"pass {option('device', 'cpu')}"]
     memory.require_memory(job, needed, ", or ".join(remedies), _free(work.device))
-
-
-def _free(device: torch.device) -> int:
-    if device.type != "cuda":
-        return memory.available_bytes()
-    cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
-    return torch.cuda.mem_get_info(device)[0] + cached
 
 
 def _edge_and_pair_bytes(work: Workload) -> int:

@@ -36,7 +36,9 @@ class Run:
     budget: int | None = None  # No job may need more bytes than this, however many are free.
     verbose: bool = False  # Whether training and a text model show their progress.
     out_of_core: bool = False  # Whether the graph stays on disk, and so memory may be short.
-    reserved: int | None = None  # Bytes of a card that the work needs. Matrices may lie in the rest.
+    reserved: int | None = (
+        None  # Bytes of a card that the work needs. Matrices may lie in the rest.
+    )
 
     def alone(self) -> Self:
         """For work that this worker does without the others."""

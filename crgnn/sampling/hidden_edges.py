@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -41,12 +41,12 @@ class HiddenEdgeBatches(MiniBatches):
         centres = np.unique(np.concatenate([rows for own in contrasts for rows in own[1:]]))
         fanout, topology = self._plan.fanouts[0], self._graph.topology
         block, nodes = topology.sample(torch.from_numpy(centres), fanout, of_hop)
-        x, hidden = self._rows.take(nodes), np.searchsorted(centres, pairs)
-        assert isinstance(x, Tensor)
-        block = _without(block, hidden, x[:, -1].numpy())
+        degrees = self._degrees[centres].astype(np.float32)
+        block = _without(block, np.searchsorted(centres, pairs), degrees)
+        x = torch.from_numpy(degrees)  # It stands for the rows until they can be gathered.
         return HiddenBatch(
             Graph([], num_nodes=len(centres)),  # The objective reads no edges but the block's.
-            x,
+            x if self._rows.are_on_card else self._rows_of(nodes, x),
             [block],
             size=size,
             share=share,
@@ -56,6 +56,22 @@ class HiddenEdgeBatches(MiniBatches):
             contrasts=[[torch.from_numpy(centres.searchsorted(n)) for n in c] for c in contrasts],
         )
 
+    def _on_device(self, batch: Any) -> Batch:
+        moved = batch.to(self._device)
+        if not self._rows.are_on_card:
+            return moved
+        return replace(moved, x=self._rows_of(moved.nodes, moved.x))
+
+    def _rows_of(self, nodes: Tensor, first_degrees: Tensor) -> Tensor:
+        x = self._rows.take(nodes)
+        assert isinstance(x, Tensor)
+        x[: len(first_degrees), -1] = first_degrees
+        return x
+
+    @cached_property
+    def _degrees(self) -> np.ndarray:
+        return np.diff(self._graph.topology.undirected.indptr)
+
     @cached_property
     def _members(self) -> list[np.ndarray | int]:
         types = self._graph.node_types
@@ -63,12 +79,12 @@ class HiddenEdgeBatches(MiniBatches):
 
 
 def _without(block: SparseMatrix, hidden: np.ndarray, degrees: np.ndarray) -> SparseMatrix:
-    """Â as if those pairs of its rows had no edge. It lowers their `degrees` in place."""
+    """Â as if those pairs of its rows had no edge. It lowers the rows' `degrees` in place."""
     count, columns, values = block.shape[0], block.indices.numpy(), block.values.numpy()
-    rows, before = np.arange(count).repeat(np.diff(block.indptr.numpy())), degrees[:count] + 1
-    degrees[:count] -= np.bincount(hidden[0], minlength=count)
-    gains = np.ones(len(degrees), np.float32)
-    gains[:count] = np.sqrt(before / (degrees[:count] + 1))
+    rows, before = np.arange(count).repeat(np.diff(block.indptr.numpy())), degrees + 1
+    degrees -= np.bincount(hidden[0], minlength=count)
+    gains = np.ones(block.shape[1], np.float32)
+    gains[:count] = np.sqrt(before / (degrees + 1))
     values = values * gains[rows] * gains[columns]
     among, keys = np.flatnonzero(columns < count), np.sort(hidden[0] * count + hidden[1])
     met = rows[among] * count + columns[among]

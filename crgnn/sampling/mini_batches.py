@@ -23,7 +23,7 @@ from crgnn.sampling.part import sampled_part
 
 
 class MiniBatches:
-    """The graph and its features stay on the host.
+    """The graph stays on the host, and its features where they lie.
 
     `partners` is how many neighbours of each example get an embedding too.
     """
@@ -59,10 +59,10 @@ class MiniBatches:
         steps = ((epoch, step) for epoch in epochs for step in range(self.steps(examples)))
         examples, remaining = examples.cpu(), itertools.islice(steps, skipped, None)
         made = (self.batch(examples, *place) for place in remaining)
-        if (device := self._device).type == "cpu":
+        if self._device.type == "cpu":
             return made
         spread = self._graph.topology.partition.is_spread
-        return (batch.to(device) for batch in made) if spread else self.ahead(made)
+        return (self._on_device(batch) for batch in made) if spread else self.ahead(made)
 
     def ahead(self, batches: Batches) -> Batches:
         """A thread prepares the next while the caller works on one."""
@@ -72,9 +72,12 @@ class MiniBatches:
                 upcoming = thread.submit(next, made, None)
                 while (batch := upcoming.result()) is not None:
                     upcoming = thread.submit(next, made, None)
-                    yield batch.to(self._device)
+                    yield self._on_device(batch)
             finally:
                 thread.submit(made.close)  # Its buffer pool belongs to that thread.
+
+    def _on_device(self, batch: Batch) -> Batch:
+        return batch.to(self._device)
 
     def batch(self, examples: Tensor, epoch: int, step: int) -> Batch:
         """On the host."""
