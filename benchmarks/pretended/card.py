@@ -6,7 +6,8 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from types import FrameType
-from typing import Any
+from typing import Any, ClassVar
+from weakref import WeakValueDictionary
 
 import torch
 from torch import Tensor
@@ -88,6 +89,11 @@ class _Block:
 
 class CardGenerator(torch.Generator):
     device: Any = torch.device("cuda")
+    # By their addresses, since an op gets another Python object for the same generator.
+    alive: ClassVar[WeakValueDictionary[int, "CardGenerator"]] = WeakValueDictionary()
+
+    def __init__(self: Any) -> None:
+        self.alive[self._cdata] = self
 
 
 def storage_of(x: Tensor) -> Any:

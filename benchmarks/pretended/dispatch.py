@@ -107,8 +107,8 @@ class OpMode(TorchDispatchMode):
         return card.local.ledger.charge(HOST if works else OVERHEAD, op, (target, source), {})
 
     def _with_generator(self, op: Any, on_card: bool, arguments: tuple[Any, ...]) -> Any:
-        given = next((a for a in arguments if isinstance(a, torch._C.Generator)), None)
-        if given is not None and isinstance(given, CardGenerator) != on_card:
+        given: Any = next((a for a in arguments if isinstance(a, torch._C.Generator)), None)
+        if given is not None and (given._cdata in CardGenerator.alive) != on_card:
             wanted, found = ("cuda", "cpu") if on_card else ("cpu", "cuda")
             raise PlacementError(
                 f"Expected a '{wanted}' device type for generator but found '{found}'"

@@ -45,7 +45,6 @@ class FunctionMode(TorchFunctionMode):
             _BASE.is_cpu.__get__: lambda _, x: x.is_cpu and not is_on_card(x),
             _BASE.get_device: lambda _, x: card.device.index if is_on_card(x) else -1,
             _BASE.is_pinned: lambda _, x: is_pinned(x),
-            _BASE.record_stream: lambda *_: None,
             _BASE.to: self._to,
             _BASE.cpu: lambda _, x: self._to(_, x, "cpu"),
             _BASE.cuda: lambda _, x, device="cuda", **how: self._to(_, x, device, **how),

@@ -40,6 +40,7 @@ def pretending(capacity: int = 11 << 30) -> Iterator[Card]:
         (torch.backends.cuda, {"is_built": lambda: True}),
         (torch, {"Generator": _AnyGenerator}),
         (Tensor, {name: _by_tensors(getattr(Tensor, name)) for name in _INDEXING}),
+        (Tensor, {"record_stream": lambda x, stream: None}),
         (cuda, {"kernels": _Kernels(card)}),
         (devices, {"_obstacle": cuda.obstacle}),
         *_carrying(modes),
