@@ -84,7 +84,7 @@ class PredictionJob(Job, ABC):
         if saved and nodes.labels is None:
             self._check_applies(saved)
             predictor, columns = saved, self.apply(saved)
-            explain = partial(saved.reasons, self.embed(), graph)
+            explain = partial(saved.reasons, self.embed(), graph, device=self.flags.device)
             labelled = counted(len(next(iter(columns.values()))), "node")
             self.say(f"labelled {labelled} with the saved {self.noun}", held_out=0)
         else:
@@ -112,7 +112,8 @@ class PredictionJob(Job, ABC):
             raise ValueError(f"the dated labels are not those of the type {quoted(own.node_type)}")
         if forecaster := self.forecaster:
             self._check_applies(forecaster)
-            frame = forecaster.predict(self.graph, own.probabilities, own.reasons).reset_index()
+            asked = own.probabilities, own.reasons
+            frame = forecaster.predict(self.graph, *asked, device=flags.device).reset_index()
             columns = {name: frame[name].to_numpy() for name in frame}
             self.say(f"predicted {counted(len(frame), 'row')} with the saved model", held_out=0)
         else:
@@ -152,7 +153,7 @@ class PredictionJob(Job, ABC):
     def _embedded(self, nodes: TaskNodes, task: Callable[..., Any], **options: Any) -> Any:
         self.check_before_training(nodes)
         options |= {"vectors_only": self.own.vectors_only, "random_state": self.flags.seed}
-        return task(self.embed(), self.graph, type=nodes.type, **options)
+        return task(self.embed(), self.graph, type=nodes.type, device=self.flags.device, **options)
 
 
 class ClassJob(PredictionJob):
@@ -165,7 +166,8 @@ class ClassJob(PredictionJob):
         return self._columns(result.classifier, result.probabilities, nodes.labels), result
 
     def apply(self, saved: Classifier) -> Columns:
-        return self._columns(saved, saved.probabilities(self.embed(), self.graph), None)
+        found = saved.probabilities(self.embed(), self.graph, device=self.flags.device)
+        return self._columns(saved, found, None)
 
     def forecast(self, **options: Any) -> tuple[Columns, Any]:
         result = forecast_classes(
@@ -193,7 +195,7 @@ class ValueJob(PredictionJob):
         return self._said(self._embedded(nodes, regress), "node")
 
     def apply(self, saved: Regressor) -> Columns:
-        return saved.predict(self.embed(), self.graph)
+        return saved.predict(self.embed(), self.graph, device=self.flags.device)
 
     def forecast(self, **options: Any) -> tuple[Columns, Any]:
         return self._said(forecast_values(self.graph, self.embedder, **options), "row")

@@ -13,8 +13,8 @@ from crgnn import ops
 from crgnn.graph import Graph
 from crgnn.nn import GCN, LC, ContrastReg
 from crgnn.objectives import Batch, Encoder
+from crgnn.paper.protocols import NODE_TASKS
 from crgnn.runtime.generators import seeded
-from crgnn.tasks import linear_probe
 from crgnn.tasks.report.map_layout import layout
 
 EPOCHS, DIM = 300, 512
@@ -92,7 +92,7 @@ def trace(graph: Graph, variant: Variant) -> dict[str, list[tuple[int, float]]]:
                 "alike": alike,
                 "unlike": unlike,
                 "ratio": alike / unlike,
-                "accuracy": 100 * linear_probe(z.numpy(), graph, Cs=[1]).test,
+                "accuracy": NODE_TASKS["fixed-probe"](z.numpy(), graph)["accuracy"][0],
             }
             for name, value in point.items():
                 series[name].append((epoch, value))

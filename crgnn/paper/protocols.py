@@ -6,22 +6,27 @@ from typing import Any
 
 import numpy as np
 import torch
+from sklearn.cluster import KMeans
 from sklearn.decomposition import PCA
+from sklearn.linear_model import LogisticRegression
+from sklearn.multiclass import OneVsRestClassifier
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits, normalize
 
 from crgnn.embedder import Embedder
 from crgnn.graph import Graph, Split, changed
 from crgnn.runtime.generators import seeded
-from crgnn.tasks import EdgeSplit, cluster, fine_tune
+from crgnn.tasks import EdgeSplit, fine_tune
 from crgnn.tasks import probe as probing
+from crgnn.tasks.clustering.node_clusters import cluster_scores
 from crgnn.tasks.linking.link_evaluation import score_links
 from crgnn.tasks.probe import CS, Scorer
 
 Scores = dict[str, list[float]]
 
 SPLITS = 5
-_K_MEANS_SEEDS, _PCA_WIDTH = 5, 32
+_ITERATIONS = 150  # Of the probe. The limit is part of the paper's protocol.
+_K_MEANS_SEEDS, _K_MEANS_STARTS, _PCA_WIDTH = 5, 10, 32
 _HIDDEN, _BATCH, _RATE, _CHECKS, _STEPS_A_CHECK = 64, 512, 1e-3, 10, 30  # Of the link predictor.
 _PRETRAINED_SHARE = 0.7
 _FINE_TUNING_STEPS = 100  # Unless ten epochs are more.
@@ -41,19 +46,25 @@ def probed(z: np.ndarray, graph: Graph, scorers: dict[str, Scorer], Cs: Any = CS
     """Each scorer's test scores, with the C that it favours on the validation nodes."""
     y = graph.labels
     assert y is not None
-    models, chosen = probing.logistic_models(y, Cs), list(scorers.values())
+    models, chosen = (
+        [LogisticRegression(C=C, max_iter=_ITERATIONS) for C in Cs],
+        [*scorers.values()],
+    )
+    models = models if y.ndim == 1 else [OneVsRestClassifier(model) for model in models]
     results = [probing.probe(models, z, y, split, chosen) for split in splits_of(graph)]
     return {name: [100 * own[at][1] for own in results] for at, name in enumerate(scorers)}
 
 
 def k_means(z: np.ndarray, graph: Graph) -> Scores:
-    """The mean over five k-means seeds, with one cluster for each class."""
+    """The mean over five seeds of scikit-learn's k-means, with one cluster for each class."""
     assert graph.labels is not None
     k, scores = int(graph.labels.max()) + 1, {}
+    z = np.asarray(z, np.float32)
     reduced = PCA(min(_PCA_WIDTH, z.shape[1]), random_state=0).fit_transform(z)
     for suffix, points in (("", z), ("_pca", reduced)):
-        results = [cluster(points, graph, k=k, random_state=s) for s in range(_K_MEANS_SEEDS)]
-        means = np.array([(r.accuracy, r.nmi, r.macro_f1) for r in results]).mean(axis=0)
+        models = (KMeans(k, n_init=_K_MEANS_STARTS, random_state=s) for s in range(_K_MEANS_SEEDS))
+        results = [cluster_scores(model.fit_predict(points), graph.labels) for model in models]
+        means = np.array([(r["accuracy"], r["nmi"], r["macro_f1"]) for r in results]).mean(axis=0)
         for metric, mean in zip(("match", "nmi", "f1"), means, strict=True):
             scores[metric + suffix] = [100 * float(mean)]
     return scores

@@ -11,7 +11,8 @@ from torch import Tensor
 
 from crgnn.graph.matrices import as_dense
 
-_MOST_ROWS, _ROWS_A_THREAD, _ROWS_A_BLOCK = 100_000, 4096, 512
+_MOST_ROWS, _ROWS_A_THREAD = 100_000, 4096
+_ROWS_A_BLOCK = {"cpu": 512, "cuda": 4096}  # To stay in the cache, or to fill a card.
 _DEPTH, _ROUNDS, _PATIENCE = 5, 100, 30
 _SETTINGS = {"max_depth": _DEPTH, "feature_fraction_bynode": 0.3, "lambda_l2": 1}
 _SETTINGS |= {"min_data_in_bin": 1, "use_missing": False, "verbose": -1}
@@ -76,26 +77,30 @@ class BoostedTrees(NamedTuple):
         table = torch.tensor(nodes, dtype=torch.float64).T
         return cls(torch.tensor(roots), table[0].long(), table[1], table[3:].long(), table[2])
 
-    def predict(self, x: Any) -> Tensor:
+    def predict(self, x: Any, device: torch.device) -> Tensor:
         """Rows × outputs: the sums of the leaves, which are logits for a binary objective."""
         sums = torch.empty(x.shape[0], len(self.roots), dtype=torch.float32)
-        for start in range(0, len(sums), _ROWS_A_BLOCK):
-            rows = slice(start, start + _ROWS_A_BLOCK)
-            *_, leaves = self._path(x[rows], self.roots.ravel().expand(len(sums[rows]), -1))
-            sums[rows] = self.values.take(leaves).unflatten(1, self.roots.shape).sum(dim=2)
+        trees, step = BoostedTrees(*(part.to(device) for part in self)), _ROWS_A_BLOCK[device.type]
+        for start in range(0, len(sums), step):
+            rows = slice(start, start + step)
+            *_, leaves = trees.path(x[rows], trees.roots.ravel().expand(len(sums[rows]), -1))
+            sums[rows] = trees.values.take(leaves).unflatten(1, self.roots.shape).sum(dim=2).cpu()
         return sums
 
     def effects(self, x: Any, outputs: np.ndarray) -> np.ndarray:
-        """Rows × columns: how far the splits on each column move one output of each row."""
+        """Rows × columns: how far the splits on each column move one output of each row.
+
+        It stays on the host, since a card would add them up in any order.
+        """
         found = torch.zeros(x.shape, dtype=torch.float64)
-        for above, below in pairwise(self._path(x, self.roots[outputs])):
+        for above, below in pairwise(self.path(x, self.roots[outputs])):
             steps = self.values.take(below) - self.values.take(above)
             found.scatter_add_(1, self.columns.take(above), steps)
         return found.numpy()
 
-    def _path(self, x: Any, at: Tensor) -> Iterator[Tensor]:
+    def path(self, x: Any, at: Tensor) -> Iterator[Tensor]:
         """Rows × trees: the nodes at each depth, from the roots `at`."""
-        block = torch.tensor(_filled(as_dense(x)), dtype=torch.float64)
+        block = torch.from_numpy(_filled(as_dense(x))).to(at.device).double()
         yield at
         for _ in range(_DEPTH):
             goes_right = block.gather(1, self.columns.take(at)) > self.thresholds.take(at)

@@ -5,18 +5,18 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from sklearn.linear_model import LogisticRegression
+import torch
 from sklearn.metrics import get_scorer
-from sklearn.multiclass import OneVsRestClassifier
 
 from crgnn.graph import Graph, Split
 from crgnn.inference.origins import origins_of
-from crgnn.tasks.task_nodes import task_inputs
+from crgnn.tasks.prediction.linear_model import LinearSolver
+from crgnn.tasks.prediction.targets import Target
+from crgnn.tasks.task_nodes import placed, task_inputs
 
 Scorer = str | Callable[[Any, Any, np.ndarray], float]  # As in scikit-learn.
 
 CS = (0.1, 1, 10, 100)
-_ITERATIONS = 150  # The limit is part of the paper's protocol.
 _TRAIN_PER_CLASS, _VALIDATION_PER_CLASS = 20, 30
 
 
@@ -35,7 +35,13 @@ class ProbeScores(NamedTuple):
 
 
 def linear_probe(
-    z: Any, graph: Graph, *, Cs: Sequence[float] = CS, split_seed: int = 0, type: str | None = None
+    z: Any,
+    graph: Graph,
+    *,
+    Cs: Sequence[float] = CS,
+    split_seed: int = 0,
+    type: str | None = None,
+    device: str | torch.device = "auto",
 ) -> ProbeScores:
     """Scores logistic regression on z, with C chosen on the validation nodes.
 
@@ -49,6 +55,7 @@ def linear_probe(
         Cs: the values of C to try; by default 0.1, 1, 10 and 100. The paper's probe has `[1]`.
         split_seed: the random seed of the split, if the graph has none.
         type: in a graph with types, score only the nodes of this type.
+        device: where to compute, as in `Embedder`.
 
     Returns:
         The accuracies, and the C that was chosen.
@@ -57,6 +64,7 @@ def linear_probe(
         raise TypeError(f"the probe needs a graph with labels, not a {graph.__class__.__name__}")
     if graph.labels is None or graph.labels.ndim != 1:
         raise ValueError("the probe needs a graph with labels, and one label a node")
+    graph, device = placed(graph, device)
     made_from, (z, nodes) = origins_of(z), task_inputs(z, graph, type, scored=False)
     try:
         nodes.check(made_from)
@@ -64,8 +72,21 @@ def linear_probe(
         warnings.warn(str(leak), RuntimeWarning, stacklevel=2)
     z, labels = nodes.rows(z), nodes.rows(graph.labels)
     split = labelled_split(nodes.split or random_split(labels, split_seed), labels)
-    ((validation, test, best),) = probe(logistic_models(labels, Cs), z, labels, split, ["accuracy"])
-    return ProbeScores(validation, test, Cs[best])
+    classes = np.unique(labels[split.train])
+    if len(classes) < 2:
+        raise ValueError("the probe needs two classes among the training nodes")
+    y = torch.from_numpy(labels[split.train, None] == classes).float()
+    solver = LinearSolver(z[split.train], y, Target.CLASS, device)
+    # Two classes share one vector of weights in scikit-learn, which doubles their penalty.
+    models = [solver.fit(C / 2 if len(classes) == 2 else C) for C in Cs]
+
+    def accuracy(at: int, part: np.ndarray) -> float:
+        predicted = models[at].logits(z[part], device).numpy().argmax(axis=1)
+        return float(np.mean(classes[predicted] == labels[part]))
+
+    tried = [accuracy(at, split.validation) for at in range(len(Cs))]
+    best = int(np.argmax(tried))
+    return ProbeScores(tried[best], accuracy(best, split.test), Cs[best])
 
 
 def probe(
@@ -84,11 +105,6 @@ def probe(
         best = int(np.argmax(tried))
         results.append((float(tried[best]), float(score(fitted[best], *test)), best))
     return results
-
-
-def logistic_models(y: np.ndarray, Cs: Sequence[float]) -> list[Any]:
-    models = [LogisticRegression(C=C, max_iter=_ITERATIONS) for C in Cs]
-    return models if y.ndim == 1 else [OneVsRestClassifier(model) for model in models]
 
 
 def top_labels_f1(model: Any, z: Any, y: np.ndarray, macro: bool = False) -> float:

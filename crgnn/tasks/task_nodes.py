@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
+import torch
 
 from crgnn.graph import Graph, Split, changed, chosen_nodes
 from crgnn.graph.array_checks import from_torch
@@ -15,6 +16,7 @@ from crgnn.inference.vectors import ids_of
 from crgnn.ingest.labels import Labels, labels_of_array
 from crgnn.io.outputs import key_columns
 from crgnn.optional import is_instance
+from crgnn.runtime.devices import choose_device
 from crgnn.tables.readers import is_frame
 from crgnn.tasks import leaks
 from crgnn.wording import counted, quoted
@@ -103,6 +105,14 @@ def task_inputs(
     elif nodes.graph:
         leaks.check(made_from, nodes.graph, ids=nodes.ids)
     return z, nodes
+
+
+def placed(labels: Any, device: str | torch.device) -> tuple[Any, torch.device]:
+    """The labels, which are moved if they are a graph, and the device that their task runs on."""
+    if not isinstance(labels, Graph):
+        return labels, choose_device(device, torch.device("cpu"))
+    graph = labels.to(choose_device(device, labels.device))
+    return graph, graph.device
 
 
 def _matched(z: Any, labels: Any, type_name: str | None) -> tuple[Any, TaskNodes]:

@@ -15,11 +15,11 @@ from crgnn import Graph
 from crgnn.tasks import Classifier, classify
 from crgnn.tasks.boosted_trees import BoostedTrees
 from crgnn.tasks.prediction.class_scores import class_scores
-from crgnn.tasks.prediction.linear_model import LinearModel
+from crgnn.tasks.prediction.linear_model import LinearSolver
 from crgnn.tasks.prediction.targets import Target
 from tests.types.shops import planted_edges
 
-NODES = 300
+NODES, CPU = 300, torch.device("cpu")
 RNG = np.random.default_rng(0)
 Y, NOISE = np.arange(NODES) % 3, RNG.normal(size=(NODES, 8))
 ALIKE, RANDOM = (planted_edges(NODES, NODES, 4, RNG, purity) for purity in (0.9, 0))
@@ -33,7 +33,7 @@ def one_hot(labels):
 @pytest.mark.parametrize("form", [np.asarray, sp.csr_array])
 def test_the_regression_is_scikit_learns(form):
     z = (NOISE + 5 + Y[:, None] * 0.3).astype(np.float32)
-    ours = LinearModel.fit(form(z), one_hot(Y), Target.CLASS, 1, None).logits(form(z))
+    ours = LinearSolver(form(z), one_hot(Y), Target.CLASS, CPU).fit(1).logits(form(z), CPU)
     theirs = LogisticRegression(tol=1e-8, max_iter=1000).fit(z, Y).predict_proba(z)
     np.testing.assert_allclose(ours.softmax(dim=1), theirs, atol=0.03)
 
@@ -47,13 +47,13 @@ def test_the_trees_plain_numbers_give_lightgbms_predictions(monkeypatch, objecti
     trees = BoostedTrees.fit(NOISE, targets, objective, 0)
     x = np.r_[NOISE, np.random.default_rng(1).normal(size=(50, 8))]
     wanted = np.transpose([booster.predict(x, raw_score=True) for booster in fitted])
-    np.testing.assert_allclose(trees.predict(x), wanted, atol=1e-5)
+    np.testing.assert_allclose(trees.predict(x, CPU), wanted, atol=1e-5)
     assert wanted[:, 2].min() > 0.99 > 0.01 > wanted[:, 3].max()
 
 
 def test_trees_on_constant_columns_give_the_mean():
     trees = BoostedTrees.fit(np.ones((NODES, 2)), Y[:, None], "regression", 0)
-    np.testing.assert_allclose(trees.predict(np.zeros((1, 2))), [[Y.mean()]])
+    np.testing.assert_allclose(trees.predict(np.zeros((1, 2)), CPU), [[Y.mean()]])
 
 
 def test_the_scores_are_scikit_learns():

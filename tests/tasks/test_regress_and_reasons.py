@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from sklearn.metrics import roc_auc_score
 
 import crgnn
@@ -66,7 +67,10 @@ def test_minus_one_is_a_number():
 def test_the_trees_effects_add_up_to_their_prediction():
     x = np.where(NOISE > 1, np.nan, NOISE)
     trees = BoostedTrees.fit(x, np.isnan(x[:, [2]]) * 4.0, "regression", 0)
-    effects, predicted = trees.effects(x, np.zeros(NODES, int)), trees.predict(x).numpy()[:, 0]
+    effects, predicted = (
+        trees.effects(x, np.zeros(NODES, int)),
+        trees.predict(x, torch.device("cpu")).numpy()[:, 0],
+    )
     np.testing.assert_allclose(effects.sum(axis=1), predicted - predicted.mean(), atol=0.01)
     assert (np.abs(effects).argmax(axis=1) == 2).all()
 

@@ -1,6 +1,5 @@
 """Communities: Leiden's method on the edges, weighted by the vectors at their endpoints."""
 
-import graspologic_native  # type: ignore[import-untyped]
 import numpy as np
 import scipy.sparse as sp
 from scipy.special import entr
@@ -115,6 +114,8 @@ def code_length(edges: sp.csr_array, numbers: np.ndarray) -> float:
 
 
 def _leiden(edges: sp.csr_array, resolution: float, seed: int) -> np.ndarray:
+    import graspologic_native  # type: ignore[import-untyped]
+
     nodes = edges.shape[0]
     parts = edges.indptr.astype(np.int64), edges.indices.astype(np.int32, copy=False), edges.data
     _, found = graspologic_native.leiden_csr(

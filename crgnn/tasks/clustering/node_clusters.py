@@ -147,7 +147,7 @@ def cluster(
         warnings.warn(f"{message}: {advice}", RuntimeWarning, stacklevel=2)
     clusters = np.argsort(np.argsort(-np.bincount(clusters, minlength=k), kind="stable"))[clusters]
     # Nodes with several labels are not scored.
-    scores = _scores(clusters, found.numbers) if found and found.numbers.max() >= 0 else {}
+    scores = cluster_scores(clusters, found.numbers) if found and found.numbers.max() >= 0 else {}
     scores |= {"caveats": nodes.caveats} if scores else {}
     scores |= {"method": method, "resolution": resolution, "at_limit": at_limit}
     return DetailedClustering(clusters, k, **scores, _nodes=nodes, _z=z)
@@ -195,7 +195,7 @@ def _choose_k(
     return k, bool(has_edges and silhouette(many, starts=1) >= share * best)
 
 
-def _scores(clusters: np.ndarray, labels: np.ndarray) -> dict[str, Any]:
+def cluster_scores(clusters: np.ndarray, labels: np.ndarray) -> dict[str, Any]:
     y, given = labels[labels >= 0], clusters[labels >= 0]
     require_memory("matching clusters and classes", 16 * int(given.max() + 1) * len(np.unique(y)))
     counts = metrics.cluster.contingency_matrix(y, given)

@@ -57,8 +57,8 @@ class EarlierLabels:
         cutoffs: np.ndarray,
     ) -> np.ndarray:
         """The partners are those at the `times`, and the labels those up to the `cutoffs`."""
-        short = self.history.half_lives[0]
-        own = summarized(known, nodes, cutoffs, [2 * short, math.inf])
+        short, device = self.history.half_lives[0], timeline.graph.device
+        own = summarized(known, nodes, cutoffs, device, [2 * short, math.inf])
         parts: list[Any] = [own.last, own.mean[:, 0], own.mean[:, 1]]
         for route, is_direct in self._sources():
             log = known
@@ -69,7 +69,7 @@ class EarlierLabels:
             for start in range(0, len(nodes) or 1, size):
                 block = slice(start, start + size)
                 pairs = timeline.reach(route.steps, nodes[block], times[block])
-                found = summarized(log, pairs.nodes, cutoffs[block][pairs.queries])
+                found = summarized(log, pairs.nodes, cutoffs[block][pairs.queries], device)
                 counts = found.count.numpy()[:, None]
                 shrunk = (found.sum[:, 0].numpy() + _PRIOR_LABELS * self.prior) / (
                     counts + _PRIOR_LABELS

@@ -31,6 +31,7 @@ from crgnn.tasks.prediction.mixture import SIMILAR
 from crgnn.tasks.prediction.node_classes import prediction_columns
 from crgnn.tasks.prediction.reasons import Feature, explained_outputs, reasons
 from crgnn.tasks.prediction.targets import Scale, Target
+from crgnn.tasks.task_nodes import placed
 
 # Each method's place among the weights. There are trees and a linear model for each of four levels,
 # which add to the node's columns its rows, then the second hop, and then earlier labels.
@@ -104,19 +105,19 @@ class Methods:
     linear: list[RankModel | None]
     on_vectors: LinearModel | None
 
-    def logits(self, reader: Reader, inputs: Inputs) -> Tensor:
+    def logits(self, reader: Reader, inputs: Inputs, device: torch.device) -> Tensor:
         """Methods × rows × outputs."""
         target, prior = reader.target, torch.tensor(reader.prior, dtype=torch.float32)
         logits = target.logits(prior).repeat(METHODS, len(inputs.x), 1)
         for at, trees in zip(TREES, self.trees, strict=True):
             if trees:
-                logits[at] = target.tree_logits(trees, inputs.x)
+                logits[at] = target.tree_logits(trees, inputs.x, device)
         for at, linear in zip(LINEAR, self.linear, strict=True):
             if linear:
-                logits[at] = linear.logits(inputs.x)
+                logits[at] = linear.logits(inputs.x, device)
         if self.on_vectors and inputs.z is not None:
             has = torch.from_numpy(inputs.z.any(axis=1))
-            logits[VECTORS, has] = self.on_vectors.logits(inputs.z)[has]
+            logits[VECTORS, has] = self.on_vectors.logits(inputs.z, device)[has]
         first = sum(map(len, reader.history.features))
         last = torch.from_numpy(inputs.x[:, first : first + len(prior)])
         last = last if target is Target.NUMBER else last.lerp(prior, _PRIOR_SHARE)
@@ -157,7 +158,14 @@ class Forecaster:
         """The type of node that it is for."""
         return self.reader.history.columns.type
 
-    def predict(self, graph: Graph, probabilities: bool = False, reasons: bool = False) -> Any:
+    def predict(
+        self,
+        graph: Graph,
+        probabilities: bool = False,
+        reasons: bool = False,
+        *,
+        device: str | torch.device = "auto",
+    ) -> Any:
         """Predicts a graph's dated rows that have no label, without any training.
 
         Args:
@@ -165,6 +173,7 @@ class Forecaster:
                 predicted as of the latest time. Its labelled rows count as earlier labels.
             probabilities: add a column with each class's probability.
             reasons: add a column that says in a few words what moved each prediction.
+            device: where to compute, as in `Embedder`.
 
         Returns:
             A data frame, indexed by id, with each row's `date`, and its `class` and `probability`
@@ -177,7 +186,7 @@ class Forecaster:
                 f"the predictor learned from labels up to {moment}, which is after {early:,} rows"
             )
             warnings.warn(f"{text}: theirs are no forecasts", RuntimeWarning, stacklevel=2)
-        answers = Answers(self, Timeline(graph), questions)
+        answers = Answers(self, Timeline(placed(graph, device)[0]), questions)
         if self.reader.target is Target.NUMBER:
             columns = dict(zip(("value", "low", "high"), answers.means().T, strict=True))
         else:
@@ -220,7 +229,7 @@ class Answers:
             times - latest > 2 * max(reader.delay, reader.history.half_lives[0]), STALE, FRESH
         )
         self._weights = forecaster.weights[self._cases].T[:, :, None]
-        self._each = forecaster.methods.logits(reader, self._inputs)
+        self._each = forecaster.methods.logits(reader, self._inputs, timeline.graph.device)
         self._logits = (self._weights * self._each).sum(dim=0)
 
     def means(self) -> np.ndarray:

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from crgnn.base_embedder import on_device
 from crgnn.embedder import Embedder
 from crgnn.graph import Graph
 from crgnn.graph.label_rows import LabelRows
@@ -41,6 +42,7 @@ def forecast_classes(
     Args:
         graph: one that was loaded with `label_time_column`.
         embedder: the settings for the vectors of an early state of the graph. It stays unfitted.
+            Everything is computed on its device.
         horizon: how long after its date a label is known: in days, or in the unit of times that
             are plain numbers. By default it is about the gap between the last label and the first
             row to predict.
@@ -127,10 +129,11 @@ class _Forecasts:
             if getattr(embedder, name, None) is not None:
                 raise ValueError(f"{option(name)} does not go with dated labels")
         caveats = check_columns(graph, rows, target is Target.NUMBER)
-        self._timeline, self._rows, self._target = Timeline(graph), rows, target
         self._horizon = horizon and horizon * (DAY if rows.has_dates else 1)
         self._seed = int(np.random.default_rng(seed).integers(2**31))
         self._embedder = Embedder(random_state=self._seed) if embedder is None else embedder
+        self._timeline = Timeline(on_device(self._embedder, graph))
+        self._rows, self._target = rows, target
         questions, self._answers = questions_of(graph, rows.type, rows.has_dates), []
         means = np.zeros(
             (len(questions.times), 3 if target is Target.NUMBER else len(rows.classes))

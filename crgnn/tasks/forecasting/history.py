@@ -49,7 +49,8 @@ class Activity:
                 raise ValueError(f"the predictor reads {quoted(name)} in the rows of {rows}")
             values[:, at] = rows.columns[name]
         log = own, np.maximum(when, -1e18), np.tile(values, (len(self.step.sides), 1))
-        found = summarized(log, nodes, times, [half_life if rows.is_timed else math.inf])
+        half_lives = [half_life if rows.is_timed else math.inf]
+        found = summarized(log, nodes, times, timeline.graph.device, half_lives)
         return np.hstack([found.decayed_count, found.mean[:, 0]], dtype=np.float32)
 
 

@@ -39,7 +39,7 @@ from crgnn.tasks.prediction.cross_validation import (
     prior_name,
 )
 from crgnn.tasks.prediction.intervals import Intervals
-from crgnn.tasks.prediction.linear_model import LinearModel
+from crgnn.tasks.prediction.linear_model import LinearModel, LinearSolver
 from crgnn.tasks.prediction.targets import Scale, Target
 
 _MOST_ROWS = 125_000  # To learn from. The others still count as earlier labels.
@@ -89,7 +89,8 @@ def learn(
     reader = _reader(timeline, rows, order[:second], target, delay, embedder)
     known, y = known_of(rows, reader), reader.y_of(rows)[order]
     inputs = reader.inputs(timeline, known, nodes, times)
-    fitter, parts = _Fitter(reader, inputs, y, seed), list[Tensor]()
+    device = timeline.graph.device
+    fitter, parts = _Fitter(reader, inputs, y, seed, device), list[Tensor]()
     for train, held in folds:
         methods = fitter.fit(train, fitter.usable, stop_on=held if not parts else None)
         fresh = inputs.take(held)
@@ -97,12 +98,14 @@ def learn(
         frozen = np.minimum(reader.cutoffs(times[held]), times[train][-1])
         earlier = reader.labels.at(timeline, known, nodes[held], times[held], frozen)
         stale = fresh._replace(x=np.hstack([fresh.x[:, : -earlier.shape[1]], earlier]))
-        parts.append(torch.stack([methods.logits(reader, own) for own in (fresh, stale)]))
+        parts.append(torch.stack([methods.logits(reader, own, device) for own in (fresh, stale)]))
     both, truth, usable = torch.cat(parts, dim=2), torch.from_numpy(y[first:]), fitter.usable
     count = max(_FEWEST_ERRORS, len(order) // 10)  # Errors change, so intervals take the latest.
     later = _Later(order[first:], times[first:], truth, both[FRESH])
-    held_out = _scored(later, second - first, count, target, usable)
-    weights = torch.stack([_weights(own, truth, times[first:], target, usable) for own in both])
+    held_out = _scored(later, second - first, count, target, usable, device)
+    weights = torch.stack(
+        [_weights(own, truth, times[first:], target, usable, device) for own in both]
+    )
     methods = fitter.fit(slice(None), weights.any(dim=0).numpy())
     intervals = []
     if target is Target.NUMBER:
@@ -123,12 +126,14 @@ def learn(
     return Learned(forecaster, held_out, bool(times[second - 1] < times[second]))
 
 
-def _scored(later: _Later, cut: int, count: int, target: Target, usable: np.ndarray) -> HeldOut:
+def _scored(
+    later: _Later, cut: int, count: int, target: Target, usable: np.ndarray, device: torch.device
+) -> HeldOut:
     """The rows from the `cut` on, with weights from those before it."""
     rows, times, y, logits = later
 
     def mixed(chosen: np.ndarray) -> Tensor:
-        weights = _weights(logits[:, :cut], y[:cut], times[:cut], target, chosen)
+        weights = _weights(logits[:, :cut], y[:cut], times[:cut], target, chosen, device)
         return torch.tensordot(weights, logits, 1)
 
     baselines, chosen, ours = {}, np.arange(METHODS) == PRIOR, mixed(usable)
@@ -199,7 +204,12 @@ def _before(times: np.ndarray, cut: int, delay: float) -> slice:
 
 
 def _weights(
-    logits: Tensor, y: Tensor, times: np.ndarray, target: Target, usable: np.ndarray
+    logits: Tensor,
+    y: Tensor,
+    times: np.ndarray,
+    target: Target,
+    usable: np.ndarray,
+    device: torch.device,
 ) -> Tensor:
     """Rows of one date err together, so a few dates must not move the weights far from even ones.
 
@@ -213,7 +223,7 @@ def _weights(
         CAUTION + _CAUTION_A_ROW * len(times) / len(np.unique(times)),
     )
     moved = logits - logits[PRIOR] * torch.from_numpy(is_method)[:, None, None]
-    weights = mixing_weights(moved, y, target, start, usable & is_method, caution)
+    weights = mixing_weights(moved, y, target, start, usable & is_method, device, caution)
     weights[weights < NEGLIGIBLE] = 0
     weights[PRIOR] -= weights[is_method].sum()
     return weights
@@ -222,7 +232,10 @@ def _weights(
 class _Fitter:
     """The first fit finds how many rounds the trees can use."""
 
-    def __init__(self, reader: Reader, inputs: Inputs, y: np.ndarray, seed: int) -> None:
+    def __init__(
+        self, reader: Reader, inputs: Inputs, y: np.ndarray, seed: int, device: torch.device
+    ) -> None:
+        self._device = device
         self._target, self._inputs, self._y, self._seed = reader.target, inputs, y, seed
         self._widths = np.cumsum([len(own) for own in reader.features])
         self._rounds = dict.fromkeys(TREES, _MOST_ROUNDS)
@@ -237,7 +250,9 @@ class _Fitter:
         trees = [self._trees(at, rows, stop_on) if wanted[at] else None for at in TREES]
         x, y = self._inputs.x[rows], self._y[rows]
         linear = [
-            RankModel.fit(x, y, self._columns(level), self._target) if wanted[at] else None
+            RankModel.fit(x, y, self._columns(level), self._target, self._device)
+            if wanted[at]
+            else None
             for level, at in enumerate(LINEAR)
         ]
         return Methods(trees, linear, self._on_vectors(rows) if wanted[VECTORS] else None)
@@ -261,4 +276,4 @@ class _Fitter:
         z, y = self._inputs.z[rows], self._y[rows]
         if (has := z.any(axis=1)).sum() < _FEWEST_WITH_VECTORS:
             return None
-        return LinearModel.fit(z[has], torch.from_numpy(y[has]), self._target, _C, None)
+        return LinearSolver(z[has], torch.from_numpy(y[has]), self._target, self._device).fit(_C)

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from crgnn.tasks.prediction.linear_model import LinearModel
+from crgnn.tasks.prediction.linear_model import LinearModel, LinearSolver
 from crgnn.tasks.prediction.targets import Target
 
 _KNOTS, _SAMPLED_ROWS, _C = 17, 4096, 0.05
@@ -19,16 +19,18 @@ class RankModel(NamedTuple):
     linear: LinearModel
 
     @classmethod
-    def fit(cls, x: np.ndarray, y: np.ndarray, columns: np.ndarray, target: Target) -> Self:
+    def fit(
+        cls, x: np.ndarray, y: np.ndarray, columns: np.ndarray, target: Target, device: torch.device
+    ) -> Self:
         knots = np.zeros((len(columns), _KNOTS))
         for own, column in zip(knots, x[:: 1 + len(x) // _SAMPLED_ROWS].T[columns], strict=True):
             if len(present := column[~np.isnan(column)]):
                 own[:] = np.quantile(present, _LEVELS + 0.5)
-        linear = LinearModel.fit(_ranks(x, columns, knots), torch.from_numpy(y), target, _C, None)
-        return cls(torch.from_numpy(columns), torch.from_numpy(knots), linear)
+        solver = LinearSolver(_ranks(x, columns, knots), torch.from_numpy(y), target, device)
+        return cls(torch.from_numpy(columns), torch.from_numpy(knots), solver.fit(_C))
 
-    def logits(self, x: np.ndarray) -> Tensor:
-        return self.linear.logits(_ranks(x, self.columns.numpy(), self.knots.numpy()))
+    def logits(self, x: np.ndarray, device: torch.device) -> Tensor:
+        return self.linear.logits(_ranks(x, self.columns.numpy(), self.knots.numpy()), device)
 
     def effects(self, x: np.ndarray, outputs: np.ndarray, target: Target) -> np.ndarray:
         """Rows × features: what each adds to the logit of the row's own output."""

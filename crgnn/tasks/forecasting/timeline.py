@@ -92,14 +92,18 @@ def summarized(
     log: tuple[np.ndarray, np.ndarray, np.ndarray],
     nodes: np.ndarray,
     cutoffs: np.ndarray,
+    device: torch.device,
     half_lives: Sequence[float] = (math.inf,),
 ) -> ops.RowSummaries:
-    """Of a log's nodes, finite times and values."""
-    own, times, values, queries, at = map(torch.from_numpy, (*log, nodes, cutoffs))
+    """Of a log's nodes, finite times and values. The result is on the host."""
+    own, times, values, queries, at = (
+        torch.from_numpy(own).to(device) for own in (*log, nodes, cutoffs)
+    )
     count = 1 + max(log[0].max(initial=0), nodes.max(initial=0))
-    return ops.summarize_rows(
+    found = ops.summarize_rows(
         own, times, values, num_nodes=int(count), queries=queries, cutoffs=at, half_lives=half_lives
     )
+    return ops.RowSummaries(*(part.cpu() for part in found))
 
 
 def _as_rows(graph: Graph) -> list[EdgeRows]:

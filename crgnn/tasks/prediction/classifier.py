@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
+import torch
 
 from crgnn.embedder import Embedder
 from crgnn.graph import Graph
@@ -34,29 +35,33 @@ class Classifier:
         """The type of node that it labels, if it was given one."""
         return self.mixture.type
 
-    def probabilities(self, z: Any, graph: Graph) -> np.ndarray:
+    def probabilities(
+        self, z: Any, graph: Graph, *, device: str | torch.device = "auto"
+    ) -> np.ndarray:
         """Labels a graph that needs no labels of its own.
 
         Args:
             z: its vectors, from the same fitted embedder as those that the classifier learned from.
             graph: the graph. Nodes that were labelled in training are found in it by their ids.
+            device: where to compute, as in `Embedder`.
 
         Returns:
             Nodes × classes, with a row for each node of the classifier's type, or for every node.
         """
-        return self.mixture.target.means(self.mixture.logits(self.mixture.inputs(z, graph)))
+        return self.mixture.target.means(self.mixture.logits(self.mixture.inputs(z, graph, device)))
 
-    def reasons(self, z: Any, graph: Graph) -> np.ndarray:
+    def reasons(self, z: Any, graph: Graph, *, device: str | torch.device = "auto") -> np.ndarray:
         """Says in a few words what moved each node's probabilities.
 
         Args:
             z: as in `probabilities`.
             graph: as in `probabilities`.
+            device: as in `probabilities`.
 
         Returns:
             A text for each row of the probabilities.
         """
-        return self.mixture.reasons(self.mixture.inputs(z, graph), self.classes)
+        return self.mixture.reasons(self.mixture.inputs(z, graph, device), self.classes)
 
     def save_with(self, embedder: Embedder) -> None:
         """Adds the classifier to an embedder, so that `embedder.save` writes it too.

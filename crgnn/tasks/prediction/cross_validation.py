@@ -10,9 +10,11 @@ from scipy.optimize import minimize
 from torch import Tensor
 
 from crgnn.graph import Split
+from crgnn.runtime.row_blocks import row_blocks
 from crgnn.tasks.boosted_trees import BoostedTrees
+from crgnn.tasks.device_blocks import DeviceBlocks
 from crgnn.tasks.prediction.class_scores import decided
-from crgnn.tasks.prediction.linear_model import LinearModel
+from crgnn.tasks.prediction.linear_model import LinearModel, LinearSolver
 from crgnn.tasks.prediction.targets import Target, dense_labels
 from crgnn.tasks.probe import labelled_split
 
@@ -71,6 +73,7 @@ def mixing_weights(
     target: Target,
     start: np.ndarray,
     usable: np.ndarray,
+    device: torch.device,
     caution: float = CAUTION,
 ) -> Tensor:
     """Of methods × rows × outputs. The weight of one that is not usable stays at its start.
@@ -80,12 +83,16 @@ def mixing_weights(
     unit = 1.0
     if target is Target.NUMBER:  # Errors are in nats once they are divided by their variance.
         unit = max((logits[usable] - y).square().mean(dim=(1, 2)).min().item(), 1e-6)
+    parts = ((logits[:, rows].flatten(1), y[rows]) for rows in row_blocks(*y.shape))
+    blocks = DeviceBlocks(parts, device)
 
     def loss_and_gradient(weights: np.ndarray) -> tuple[float, np.ndarray]:
-        mixed, away = torch.tensordot(y.new_tensor(weights), logits, dims=1), weights - start
-        loss, errors = target.loss(mixed, y)
-        gradient = (logits.flatten(1) @ errors.ravel()).numpy() / unit
-        return loss.item() / unit + caution * away @ away, gradient + 2 * caution * away
+        sent, away, sums = y.new_tensor(weights).to(device), weights - start, []
+        for each, truth in blocks:
+            loss, errors = target.loss((sent @ each).view_as(truth), truth)
+            sums.append(torch.cat([loss[None], each @ errors.ravel()]))
+        total = torch.stack(sums).cpu().numpy().sum(axis=0, dtype=float) / unit
+        return total[0] + caution * away @ away, total[1:] + 2 * caution * away
 
     bounds = [(0 if at else None, None) if usable[at] else (w, w) for at, w in enumerate(start)]
     found = minimize(loss_and_gradient, start, jac=True, bounds=bounds, options={"maxiter": 40})
@@ -108,15 +115,17 @@ class CrossValidation:
         target: Target,
         folds: Folds,
         seed: int,
+        device: torch.device,
     ) -> None:
         self._z, self._raw, self._folds, self._seed = z, raw, folds, seed
-        self._labels, self._target = y, target
+        self._labels, self._target, self._device = y, target, device
         self._held = np.concatenate([held for _, held in folds.parts])
         self._y = dense_labels(y[self._held])
         self._usable = np.ones(METHODS, bool)
         self._usable[PROPAGATION], self._usable[TREES] = bool(propagation), raw is not None
         self._logits = torch.cat([self._try(*part, propagation) for part in folds.parts], dim=1)
         self._regressions: list[tuple[list[Any], Tensor]] = []  # For each C: fits, and logits.
+        self._solvers = [self._solver(train) for train, _ in folds.parts]
 
     def held_out(self) -> HeldOut:
         ours, baselines, tuned_on = [], defaultdict(list), []
@@ -140,7 +149,10 @@ class CrossValidation:
         without[PROPAGATION] = False
         weights = torch.stack([self._weights(rows, usable) for usable in (self._usable, without)])
         weights[weights.abs() < NEGLIGIBLE] = 0
-        regression = self._regression(known, at, self._regressions[at][0][0])
+        regression = self._regressions[at][0][0]
+        self._solvers.clear()  # Their rows make way on the device.
+        if len(self._folds.parts[0][0]) < len(known):
+            regression = self._solver(known).fit(_CS[at], regression)
         return regression, weights, self._trees(known) if weights[:, TREES].any() else None
 
     def _try(self, train: np.ndarray, held: np.ndarray, propagation: Any) -> Tensor:
@@ -151,7 +163,8 @@ class CrossValidation:
         if propagation:
             logits[PROPAGATION] = torch.stack(propagation.logits(train, y, held, self._target))
         if self._raw is not None:
-            logits[TREES] = self._target.tree_logits(self._trees(train), self._raw[held])
+            trees = self._trees(train)
+            logits[TREES] = self._target.tree_logits(trees, self._raw[held], self._device)
         return logits
 
     def _choose_c(self, rows: np.ndarray) -> int:
@@ -161,9 +174,11 @@ class CrossValidation:
             if at == len(self._regressions):
                 starts = self._regressions[-1][0] if at else [None] * len(self._folds.parts)
                 fits, logits = [], []
-                for (train, held), start in zip(self._folds.parts, starts, strict=True):
-                    fits.append(self._regression(train, at, start))
-                    logits.append(fits[-1].logits(self._z[held]))
+                for (_, held), solver, start in zip(
+                    self._folds.parts, self._solvers, starts, strict=True
+                ):
+                    fits.append(solver.fit(_CS[at], start))
+                    logits.append(fits[-1].logits(self._z[held], self._device))
                 self._regressions.append((fits, torch.cat(logits)))
             tried = self._regressions[at][1][rows]
             loss = self._target.loss(tried, self._y[rows])[0].item()
@@ -174,8 +189,8 @@ class CrossValidation:
         return best
 
     def _weights(self, rows: np.ndarray, usable: np.ndarray) -> Tensor:
-        start = np.eye(METHODS)[VECTORS]
-        return mixing_weights(self._logits[:, rows], self._y[rows], self._target, start, usable)
+        logits, start = self._logits[:, rows], np.eye(METHODS)[VECTORS]
+        return mixing_weights(logits, self._y[rows], self._target, start, usable, self._device)
 
     def _merit(self, method: int, rows: np.ndarray) -> float:
         """Micro-F1, or for a number the opposite of the loss."""
@@ -186,9 +201,9 @@ class CrossValidation:
         y = self._y[rows].numpy() > 0
         return 2 * (chosen & y).sum() / (chosen.sum() + y.sum())
 
-    def _regression(self, nodes: np.ndarray, at: int, start: Any) -> LinearModel:
+    def _solver(self, nodes: np.ndarray) -> LinearSolver:
         y = dense_labels(self._labels[nodes])
-        return LinearModel.fit(self._z[nodes], y, self._target, _CS[at], start)
+        return LinearSolver(self._z[nodes], y, self._target, self._device)
 
     def _trees(self, nodes: np.ndarray) -> BoostedTrees:
         y = dense_labels(self._labels[nodes]).numpy()

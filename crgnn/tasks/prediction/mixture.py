@@ -35,7 +35,7 @@ from crgnn.tasks.prediction.linear_model import LinearModel
 from crgnn.tasks.prediction.reasons import Feature, explained_outputs, features_of, reasons
 from crgnn.tasks.prediction.targets import Scale, Target, dense_labels
 from crgnn.tasks.prediction.tree_columns import TreeColumns, fullest, rows_of_type, summary_features
-from crgnn.tasks.task_nodes import TaskNodes, task_inputs
+from crgnn.tasks.task_nodes import TaskNodes, placed, task_inputs
 
 _MOST_CLASSES, _FEWEST_LABELS = 12, 30  # Trees take part within these limits.
 _TRACED_COLUMNS, _TRACED_ROWS = 1000, 20_000
@@ -75,29 +75,31 @@ class Mixture:
         folds: Folds,
         vectors_only: bool,
         seed: int,
+        device: torch.device,
     ) -> tuple["Mixture", Inputs, HeldOut]:
         graph, known, columns = None if vectors_only else nodes.graph, folds.known, None
         if graph and y.shape[1] <= _MOST_CLASSES and len(known) >= _FEWEST_LABELS:
             columns = TreeColumns.fit(graph, nodes.type)
         raw = columns.of(graph, nodes.type) if graph and columns else None
         propagation = LabelPropagation(graph, nodes.numbers) if graph and graph.num_edges else None
-        validation = CrossValidation(z, raw, propagation, y, target, folds, seed)
+        validation = CrossValidation(z, raw, propagation, y, target, folds, seed, device)
         held_out = validation.held_out()
         regression, weights, trees = validation.refit()
-        inputs = Inputs(regression.logits(z), graph, known, y[known])
+        inputs = Inputs(regression.logits(z, device), graph, known, y[known])
         ids = qualified_ids(graph, nodes.numbers[known]) if graph else as_text(known)
         fit = _agreement(inputs.by_vectors[known], inputs.labels, target)
         columns = columns if trees else None
         self = cls(target, nodes.type, regression, weights, ids, y[known], fit, trees, columns)
         return self, inputs, held_out
 
-    def inputs(self, z: Any, graph: Graph) -> Inputs:
+    def inputs(self, z: Any, graph: Graph, device: str | torch.device) -> Inputs:
         """Of another graph, in which the labelled nodes are found by their ids."""
+        graph, device = placed(graph, device)
         z, nodes = task_inputs(z, graph, self.type, scored=False)
         if z.shape[1] != (width := len(self.regression.weights)):
             noun = "regressor" if self.target is Target.NUMBER else "classifier"
             raise ValueError(f"the {noun} reads vectors of width {width}")
-        by_vectors = self.regression.logits(nodes.rows(z))
+        by_vectors = self.regression.logits(nodes.rows(z), device)
         places = places_in(self.known, qualified_ids(graph, nodes.numbers))
         known, labels = places[places >= 0], self.labels[places >= 0]
         if len(known) and self.weights[0, PROPAGATION].sum() > NEGLIGIBLE:
@@ -114,7 +116,8 @@ class Mixture:
         for weight, votes in zip(weights[PROPAGATION].tolist(), self._votes(inputs), strict=False):
             logits.add_(votes, alpha=weight)
         if inputs.graph and self.trees and self.columns:
-            by_trees = self.target.tree_logits(self.trees, self.columns.of(inputs.graph, self.type))
+            raw = self.columns.of(inputs.graph, self.type)
+            by_trees = self.target.tree_logits(self.trees, raw, inputs.graph.device)
             logits.add_(by_trees, alpha=weights[TREES].item())
         return logits
 

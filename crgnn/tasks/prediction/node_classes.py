@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import torch
 
 from crgnn.graph import Graph
 from crgnn.ingest.labels import Labels
@@ -17,7 +18,7 @@ from crgnn.tasks.prediction.classifier import Classifier
 from crgnn.tasks.prediction.cross_validation import Folds, HeldOut
 from crgnn.tasks.prediction.mixture import Mixture
 from crgnn.tasks.prediction.targets import Target
-from crgnn.tasks.task_nodes import TaskNodes, task_inputs
+from crgnn.tasks.task_nodes import TaskNodes, placed, task_inputs
 from crgnn.wording import listed, option, quoted, spells_flags
 
 
@@ -96,6 +97,7 @@ def classify(
     vectors_only: bool = False,
     as_classes: bool = False,
     random_state: int | None = 0,
+    device: str | torch.device = "auto",
 ) -> Classification:
     """Gives every node a class, from labels on some.
 
@@ -112,6 +114,7 @@ def classify(
         vectors_only: use nothing but z, as a comparison of embeddings should.
         as_classes: take the labels as classes, even if they look like measured numbers.
         random_state: the seed of the folds and the trees.
+        device: where to compute, as in `Embedder`.
 
     Returns:
         The predictions, their scores, and those of the simpler methods.
@@ -120,6 +123,7 @@ def classify(
         ValueError: if a column gives the labels away, or the vectors are of another graph.
     """
     refuse_dates(labels, "forecast_classes")
+    labels, device = placed(labels, device)
     z, nodes = task_inputs(z, labels, type, reads_columns=not vectors_only)
     z, found = nodes.rows(z), check_classes(nodes.labels, as_classes)
     require_memory("classifying", 32 * z.shape[0] * len(found.classes), "merge classes")
@@ -139,7 +143,7 @@ def classify(
     folds = Folds.of(np.diff(y.indptr) > 0, strata, nodes.split, rng)
     with lasting("classifying"):
         mixture, inputs, held = Mixture.learned(
-            z, nodes, y, target, folds, vectors_only, int(rng.integers(2**31))
+            z, nodes, y, target, folds, vectors_only, int(rng.integers(2**31)), device
         )
         probabilities = target.means(mixture.logits(inputs))
     return classification(

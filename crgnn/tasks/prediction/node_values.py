@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import torch
 
 from crgnn.graph.array_checks import from_torch
 from crgnn.runtime.progress import lasting
@@ -16,7 +17,7 @@ from crgnn.tasks.prediction.node_classes import no_labels, refuse_dates, undated
 from crgnn.tasks.prediction.number_leaks import check_numbers
 from crgnn.tasks.prediction.regressor import Regressor
 from crgnn.tasks.prediction.targets import Scale, Target
-from crgnn.tasks.task_nodes import TaskNodes, task_inputs
+from crgnn.tasks.task_nodes import TaskNodes, placed, task_inputs
 
 FEWEST_VALUES = 10
 
@@ -68,6 +69,7 @@ def regress(
     type: str | None = None,
     vectors_only: bool = False,
     random_state: int | None = 0,
+    device: str | torch.device = "auto",
 ) -> Regression:
     """Predicts a number for every node, with a 90% interval, from the numbers of some.
 
@@ -81,6 +83,7 @@ def regress(
         type: in a graph with types, predict only for `graph.nodes_of_type(type)`.
         vectors_only: use nothing but z.
         random_state: the seed of the folds and the trees.
+        device: where to compute, as in `Embedder`.
 
     Returns:
         The predictions, their scores, and those of the simpler methods.
@@ -89,6 +92,7 @@ def regress(
         ValueError: if a column gives the labels away, or the vectors are of another graph.
     """
     refuse_dates(labels, "forecast_values")
+    labels, device = placed(labels, device)
     z, nodes = task_inputs(z, labels, type, reads_columns=not vectors_only)
     z, values, rng = nodes.rows(z), check_values(nodes), np.random.default_rng(random_state)
     caveats = check_numbers(nodes.graph, type, values) if nodes.graph else []
@@ -96,7 +100,7 @@ def regress(
     scale, seed = Scale.of(values[folds.known]), int(rng.integers(2**31))
     with lasting("regressing"):
         mixture, inputs, held = Mixture.learned(
-            z, nodes, scale.standardised(values), Target.NUMBER, folds, vectors_only, seed
+            z, nodes, scale.standardised(values), Target.NUMBER, folds, vectors_only, seed, device
         )
         intervals = Intervals.fit(scale.restored(held.logits), values[held.rows])
         found = intervals.around(scale.restored(mixture.logits(inputs)))

@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass
 from typing import Any, Self
 
 import numpy as np
+import torch
 
 from crgnn.embedder import Embedder
 from crgnn.graph import Graph
@@ -27,30 +28,34 @@ class Regressor:
         """The type of node that it is for, if it was given one."""
         return self.mixture.type
 
-    def predict(self, z: Any, graph: Graph) -> dict[str, np.ndarray]:
+    def predict(
+        self, z: Any, graph: Graph, *, device: str | torch.device = "auto"
+    ) -> dict[str, np.ndarray]:
         """Predicts the numbers of a graph that needs no labels of its own.
 
         Args:
             z: its vectors, from the same fitted embedder as those that the regressor learned from.
             graph: the graph. Nodes that were labelled in training are found in it by their ids.
+            device: where to compute, as in `Embedder`.
 
         Returns:
             Arrays named `value`, `low` and `high`, for the nodes of its type or for all.
         """
-        logits = self.mixture.logits(self.mixture.inputs(z, graph))
+        logits = self.mixture.logits(self.mixture.inputs(z, graph, device))
         return self.intervals.around(self.scale.restored(logits))
 
-    def reasons(self, z: Any, graph: Graph) -> np.ndarray:
+    def reasons(self, z: Any, graph: Graph, *, device: str | torch.device = "auto") -> np.ndarray:
         """Says in a few words what moved each node's value, and by how much.
 
         Args:
             z: as in `predict`.
             graph: as in `predict`.
+            device: as in `predict`.
 
         Returns:
             A text for each value.
         """
-        return self.mixture.reasons(self.mixture.inputs(z, graph), self.scale)
+        return self.mixture.reasons(self.mixture.inputs(z, graph, device), self.scale)
 
     def save_with(self, embedder: Embedder) -> None:
         """Adds the regressor to an embedder, so that `embedder.save` writes it too.

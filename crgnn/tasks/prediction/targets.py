@@ -62,8 +62,8 @@ class Target(StrEnum):
         objective = "regression" if self is Target.NUMBER else "binary"
         return BoostedTrees.fit(x, y[:, own], objective, seed, check, **settings)
 
-    def tree_logits(self, trees: BoostedTrees, x: Any) -> Tensor:
-        sums = trees.predict(x)
+    def tree_logits(self, trees: BoostedTrees, x: Any, device: torch.device) -> Tensor:
+        sums = trees.predict(x, device)
         if self is not Target.CLASS:
             return sums
         return logsigmoid(torch.cat([-sums, sums], dim=1) if len(trees.roots) == 1 else sums)
