@@ -50,6 +50,7 @@ class Cards:
 def cards(monkeypatch, tmp_path):
     cards = Cards(monkeypatch, tmp_path)
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "caches"))
+    monkeypatch.delenv(gpu_verdicts.UNCHECKED, raising=False)
     monkeypatch.setattr(gpu_verdicts, "_known", {})
     monkeypatch.setattr(cuda, "kernels", SimpleNamespace(architectures=lambda: [86]))
     monkeypatch.setattr(cuda, "obstacle", cuda.evident_obstacle)
@@ -101,7 +102,7 @@ def test_a_wrong_kernel_keeps_training_off_the_card(cards, graph, monkeypatch):
         "import runpy; from crgnn import ops\n"
         "right, sys.argv[1] = ops.nce_loss, 'cpu'\n"
         "ops.nce_loss = lambda *given, **named: 1.001 * right(*given, **named)\n"
-        "runpy.run_module('crgnn.runtime.kernel_check', run_name='__main__')"
+        "runpy.run_module('crgnn.diagnosis', run_name='__main__')"
     )
     monkeypatch.setattr("crgnn.base_embedder.choose_device", choose_device)
 
@@ -117,6 +118,17 @@ def test_a_wrong_kernel_keeps_training_off_the_card(cards, graph, monkeypatch):
         in_a_new_run("cuda")
     assert len(cards.checked) == 1
     assert [op for op, wrong in gpu_verdicts.verdict_on(GPU).ops.items() if wrong] == ["nce_loss"]
+
+
+def test_a_wrong_fit_keeps_training_off_the_card_unless_the_user_insists(cards, run, monkeypatch):
+    cards.answer(RIGHT._replace(fits={"the default": ["the default: it is off"], "a GCN": []}))
+    with pytest.raises(ValueError, match=r"wrong on this card \(the default: it is off"):
+        in_a_new_run("cuda")
+    monkeypatch.setenv("CRGNN_SKIP_GPU_CHECK", "1")
+    assert in_a_new_run("cuda") == GPU
+    monkeypatch.setattr("crgnn.diagnosis.check_kernels", lambda device: RIGHT)
+    status, out, _ = run("doctor")
+    assert (status, out.count("1 of 2 small runs with the CPU's\n  the default: it is")) == (1, 4)
 
 
 def test_the_check_has_no_tf32(cards, monkeypatch):

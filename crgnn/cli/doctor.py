@@ -30,8 +30,11 @@ def _as_text(report: dict[str, Any]) -> str:
     for device in report["devices"]:
         right = sum(not failures for failures in device["ops"].values())
         agreeing = f"{right} of {len(device['ops'])} ops agree with their reference implementations"
+        if fits := device["fits"]:
+            right = sum(not failures for failures in fits.values())
+            agreeing += f", and {right} of {len(fits)} small runs with the CPU's"
         lines.append(f"{device['device']} ({device['name']}): {device['obstacle'] or agreeing}")
-        lines += [f"  {failure}" for failures in device["ops"].values() for failure in failures]
+        lines += [f"  {failure}" for own in (device["ops"] | fits).values() for failure in own]
     if len(report["devices"]) == 1:
         lines.append("torch finds no GPU")
     return "\n".join(lines)

@@ -18,9 +18,10 @@ from crgnn.ops.series import product
 from crgnn.ops.sparse import identity_matrix
 from crgnn.runtime.paging import Stacked, read_in
 from crgnn.runtime.progress import counting
+from crgnn.runtime.residence import free_bytes
 from crgnn.runtime.row_blocks import row_blocks
 from crgnn.runtime.row_partition import RowPartition
-from crgnn.runtime.uploads import Uploads, free_on
+from crgnn.runtime.uploads import Uploads
 
 _ENTRIES_A_BLOCK, _ROWS_A_BLOCK = 1 << 21, 1 << 17
 _BYTES_A_STRIP, _LEAST_ENTRIES_A_STRIP = 1 << 28, 8  # Each strip reads and writes the sums again.
@@ -229,9 +230,10 @@ class StoredMatrix:
             partition, uploads = self.edges.partition, None
             scales = np.ones(0, np.float32) if self.scales is None else self.scales[partition.own]
             if device.type != "cpu":
-                free, budget = free_on(device), partition.run.budget
+                free, budget = free_bytes(device), partition.run.budget
                 free = free if budget is None else min(free, budget)
-                uploads = Uploads(device, free - _SPARE - _SPARE_A_NODE * partition.size)
+                needed = max(_SPARE_A_NODE * partition.size, partition.run.reserved or 0)
+                uploads = Uploads(device, free - needed - _SPARE)
             self._kept[device] = torch.from_numpy(scales).to(device), uploads
         return self._kept[device]
 

@@ -20,11 +20,12 @@ import torch
 from crgnn.ops import cuda
 from crgnn.runtime.kernel_check import Verdict
 
-_CHECK = ("-m", "crgnn.runtime.kernel_check")
+_CHECK = ("-m", "crgnn.diagnosis")
 _LONGEST_CHECK_SECONDS = 180  # A driver may first have to compile the kernels for a newer card.
 # TF32 rounds the factors of torch's own products to 10 bits, which is no fault of a kernel.
 # With the first variable cuBLAS uses none, whatever it is asked for.
 WITHOUT_TF32 = {"NVIDIA_TF32_OVERRIDE": "0", "TORCH_ALLOW_TF32_CUBLAS_OVERRIDE": "0"}
+UNCHECKED = "CRGNN_SKIP_GPU_CHECK"  # If this variable is 1, a card is used whatever its verdict.
 _MAPPED_FILES = Path("/proc/self/maps")
 
 _log = logging.getLogger(__name__)
@@ -36,6 +37,8 @@ def verdict_on(device: torch.device, *, refresh: bool = False) -> Verdict:
 
     It makes no CUDA context here, so that a card that takes one process at a time is free.
     """
+    if os.environ.get(UNCHECKED) == "1" and not refresh:
+        return Verdict({})
     # The current device of the other process is 0.
     device = torch.device("cuda", torch.cuda.current_device()) if device.index is None else device
     file = cache_folder() / f"{_key(device)}.json"
@@ -96,9 +99,8 @@ def _key(device: torch.device) -> str:
 
 @functools.cache
 def _build() -> list[str]:
-    """The content of the compiled module, of the ops' Python and of the check."""
-    ops, check = Path(cuda.__file__).parent, Path(__file__).with_name("kernel_check.py")
-    files = [cuda.COMPILED_MODULE, *sorted(ops.glob("*.py")), check]
+    """The content of the compiled module and of the Python, since the check runs whole fits."""
+    files = [cuda.COMPILED_MODULE, *sorted(Path(__file__).parents[1].rglob("*.py"))]
     return [hashlib.sha256(file.read_bytes()).hexdigest() for file in files]
 
 
@@ -106,6 +108,6 @@ def _parsed(text: str) -> Verdict | None:
     """None for anything but a whole verdict. One that names no op and no obstacle is not."""
     with suppress(ValueError, TypeError, AttributeError):
         verdict = Verdict(**json.loads(text))
-        if all(isinstance(failures, list) for failures in verdict.ops.values()):
+        if all(isinstance(failures, list) for failures in (verdict.ops | verdict.fits).values()):
             return verdict if verdict.ops or verdict.obstacle else None
     return None

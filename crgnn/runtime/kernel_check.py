@@ -1,12 +1,7 @@
-"""Whether a device's kernels give the values and gradients of their reference implementations.
-
-`python -m crgnn.runtime.kernel_check DEVICE` prints the verdict as JSON.
-"""
+"""Whether a device's kernels give the values and gradients of their reference implementations."""
 
 import itertools
-import json
 import re
-import sys
 from collections.abc import Iterator
 from operator import methodcaller
 from typing import NamedTuple
@@ -23,17 +18,19 @@ _TRAINED_IN = (torch.float32, torch.bfloat16)
 # Rows that are not aligned and rows that are; then rows that span several tiles of columns.
 _TYPES_AT = {19: tuple(TOLERANCES), 136: tuple(TOLERANCES), 67: _TRAINED_IN, 520: _TRAINED_IN}
 # CUDA's words for a kernel's own fault. A full or busy device fails in too many ways to list.
-_CRASH = re.compile("illegal|misaligned|launch failure|invalid configuration|device-side assert")
+_CRASH = "illegal|misaligned|launch failure|invalid configuration|device-side assert"
+_LASTING = re.compile(f"{_CRASH}|captur|same device")  # With torch's for a fault of a fit.
 
 
 class Verdict(NamedTuple):
     ops: dict[str, list[str]]  # For each op, the samples on which it differs from the reference.
     obstacle: str | None = None  # Why the check did not reach its end.
     lasting: bool = True  # Whether it tells of the kernels, and not of the moment.
+    fits: dict[str, list[str]] = {}  # For each whole fit, how it differs from the CPU's.  # noqa: RUF012
 
     @property
     def failures(self) -> list[str]:
-        return [failure for failures in self.ops.values() for failure in failures]
+        return [failure for own in (*self.ops.values(), *self.fits.values()) for failure in own]
 
     @property
     def passed(self) -> bool:
@@ -53,10 +50,14 @@ def check_kernels(device: torch.device) -> Verdict:
         except (IndexError, ValueError) as error:
             ops[call.op].append(f"{label}: {error}")
         except RuntimeError as error:  # After a kernel has crashed, every call on its card fails.
-            cause = str(error).partition("\n")[0]
-            lasting = bool(_CRASH.search(cause))
-            return Verdict({}, f"the check of the kernels stopped at {label}: {cause}", lasting)
+            return stopped_at(label, error)
     return Verdict(ops)
+
+
+def stopped_at(label: str, error: Exception) -> Verdict:
+    cause = str(error).partition("\n")[0]
+    lasting = bool(_LASTING.search(cause))
+    return Verdict({}, f"the check of the kernels stopped at {label}: {cause}", lasting)
 
 
 def _labelled_samples(device: torch.device) -> Iterator[tuple[str, samples.Call, float]]:
@@ -79,9 +80,3 @@ def _compare(call: samples.Call, tolerance: float, device: torch.device) -> None
         error, norm = (result.cpu().double() - wanted).norm(), wanted.double().norm()
         if not error <= (tolerance * norm if wanted.is_floating_point() else 0):
             raise ValueError(f"off by a relative {(error / norm).item():.2g}")
-
-
-if __name__ == "__main__":
-    verdict = check_kernels(torch.device(sys.argv[1]))
-    print(json.dumps(verdict._asdict()), flush=True)
-    sys.exit(0 if verdict.passed else 1)

@@ -10,12 +10,6 @@ from crgnn.ops.sparse import SparseMatrix, unchecked_matrix
 _WITH_SEGMENTS = 1.25  # Times its arrays: a matrix also keeps how the kernel divides its rows.
 
 
-def free_on(card: torch.device) -> int:
-    """In bytes, with what torch has cached."""
-    cached = torch.cuda.memory_reserved(card) - torch.cuda.memory_allocated(card)
-    return torch.cuda.mem_get_info(card)[0] + cached
-
-
 @functools.cache
 def _copy_stream(card: torch.device) -> torch.cuda.Stream:
     """Only one, since torch reuses freed memory only on the stream that allocated it."""
