@@ -1,17 +1,41 @@
 """Times `Embedder().fit_transform`, from a graph on the host to its vectors there."""
 
+import pickle
 import time
+from pathlib import Path
+from typing import Any
 
 import torch
 
 import crgnn
 from benchmarks.graphs import GRAPHS, load_graph
+from benchmarks.planted import planted
 from benchmarks.report import Report, add_scale, new_parser
 
+RUNS: dict[str, dict[str, Any]] = {
+    "default": {},
+    "untrained": {"epochs": 0},  # The preparation and the inference alone.
+    "mini-batches": {"batch_size": 1024},
+    "on the CPU": {"device": "cpu"},
+}
 
-def timed_fit(name: str, scale: float, device: torch.device, **arguments: int) -> dict[str, object]:
-    label, graph = load_graph(name, scale)  # Afresh, since a graph keeps what a fit derives.
-    embedder = crgnn.Embedder(random_state=0, device=device).set_params(**arguments)
+
+def fresh_graph(name: str, scale: float, folder: Path) -> tuple[str, crgnn.Graph]:
+    """A graph keeps what a fit derives, so each fit needs its own."""
+    if name != "products":
+        return load_graph(name, scale)
+    if not (path := folder / f"products-{scale:g}.pickle").exists():
+        edges, features, *_ = planted(name, scale)
+        folder.mkdir(parents=True, exist_ok=True)
+        with (partial := path.with_suffix(".partial")).open("wb") as file:
+            pickle.dump(crgnn.Graph(edges, features, repeated="max"), file, 5)
+        partial.replace(path)
+    with path.open("rb") as file:
+        return "generated, ogbn-products' size" + f" × {scale:g}" * (scale != 1), pickle.load(file)
+
+
+def timed_fit(label: str, graph: crgnn.Graph, **arguments: Any) -> dict[str, object]:
+    embedder = crgnn.Embedder(random_state=0, **arguments)
     start = time.perf_counter()
     embedder.fit_transform(graph)
     seconds = time.perf_counter() - start
@@ -19,22 +43,21 @@ def timed_fit(name: str, scale: float, device: torch.device, **arguments: int) -
 
 
 def main() -> None:
-    parser = new_parser(__doc__, GRAPHS)
+    parser = new_parser(f"{__doc__} Beside the usual graphs it takes products.", GRAPHS)
     add_scale(parser)
+    parser.add_argument("--runs", nargs="*", choices=RUNS, default=list(RUNS))
+    parser.add_argument("--folder", type=Path, default=Path("build/large"), help="for products")
     options = parser.parse_args()
     report = Report(options)
-    device = report.device
-    runs: dict[str, tuple[torch.device, dict[str, int]]] = {
-        "default": (device, {}),
-        "untrained": (device, {"epochs": 0}),  # The preparation and the inference alone.
-        "mini-batches": (device, {"batch_size": 1024}),
-        "on the CPU": (torch.device("cpu"), {}),
-    }
-    for on in {device, torch.device("cpu")}:  # The first fit loads libraries and kernels.
-        timed_fit("cora", options.scale, on, epochs=3)
+    if options.runs:
+        for on in {report.device, torch.device("cpu")}:  # The first loads libraries and kernels.
+            timed_fit(*load_graph("cora", options.scale), device=on, epochs=3)
     for name in options.graphs:
-        for run, (on, arguments) in runs.items():
-            report.add(run=run, **timed_fit(name, options.scale, on, **arguments))
+        for run in options.runs or [None]:  # With none, it only generates the graph.
+            label, graph = fresh_graph(name, options.scale, options.folder)
+            if run:
+                arguments = {"device": report.device} | RUNS[run]
+                report.add(run=run, **timed_fit(label, graph, **arguments))
 
 
 if __name__ == "__main__":

@@ -1,10 +1,10 @@
 """Times ops.summarize_rows against pandas and DuckDB, and against itself on a tenth of the rows."""
 
+import importlib.util
 import math
 from functools import partial
 from typing import Any
 
-import duckdb
 import numpy as np
 import pandas as pd
 import torch
@@ -75,7 +75,7 @@ def with_pandas(log: pd.DataFrame, half_lives: tuple[float, ...]) -> Columns:
     }
 
 
-def with_duckdb(database: duckdb.DuckDBPyConnection, half_lives: tuple[float, ...]) -> Columns:
+def with_duckdb(database: Any, half_lives: tuple[float, ...]) -> Columns:
     weights, sums = "", ""
     for at, half_life in enumerate(half_lives):
         weights += f", exp((time - {_SPAN}) * {math.log(2) / half_life}::DOUBLE) AS w{at}"
@@ -110,8 +110,13 @@ def main() -> None:
     lines = []
     for kind in options.graphs:
         log, tenth = payments(kind, options.rows), payments(kind, options.rows // 10)
-        database = duckdb.connect(config={"threads": torch.get_num_threads()})
-        database.from_df(log).create("log")
+        peers = {"pandas": partial(with_pandas, log)}
+        if importlib.util.find_spec("duckdb"):
+            import duckdb
+
+            database = duckdb.connect(config={"threads": torch.get_num_threads()})
+            database.from_df(log).create("log")
+            peers["DuckDB"] = partial(with_duckdb, database)
         for name, half_lives in (*HALF_LIVES.items(), ("dated", HALF_LIVES["decayed"])):
             ours = kernel_call(log, half_lives, device, name == "dated")
             runs: dict[str, Any] = {
@@ -121,14 +126,14 @@ def main() -> None:
                 ),
             }
             if name != "dated":
-                runs["pandas"] = partial(with_pandas, log, half_lives)
-                runs["DuckDB"] = partial(with_duckdb, database, half_lives)
-                for peer in ("pandas", "DuckDB"):
+                for peer, summarise in peers.items():
+                    runs[peer] = partial(summarise, half_lives)
                     check_same(ours(), runs[peer]())
             timings = race(runs, options.rounds, clock, warm=True)
-            report.add_timings(timings, log=kind, summaries=name)
-            own, smaller, *peers = (timing.median for timing in timings.values())
-            ratios = [f"{peer / own:.1f}" for peer in peers] or ["", ""]
+            absent = {} if "DuckDB" in peers else {"DuckDB": "not installed"}
+            report.add_timings(timings, absent=absent, log=kind, summaries=name)
+            own, smaller, *others = (timing.median for timing in timings.values())
+            ratios = [*(f"{other / own:.1f}" for other in others), "", ""][:2]
             lines.append([kind, name, f"{own:,.0f}", *ratios, f"{own / smaller:.1f}"])
     titles = ["crgnn, ms", "pandas, ×", "DuckDB, ×", "Over a tenth of the rows, ×"]
     print(f"\n{markdown(['Log', 'Summaries', *titles], lines)}")

@@ -7,8 +7,6 @@ from itertools import count, takewhile
 from pathlib import Path
 from typing import Any
 
-from pydantic import FiniteFloat, TypeAdapter, ValidationError
-
 import crgnn
 from crgnn.io.files import atomic_write, claimed
 from crgnn.runtime.disks import writing
@@ -38,6 +36,8 @@ class Store:
 
     def get(self, kind: Any, names: Collection[str], *key: object) -> Result:
         """A result must have the series of these names, with values of this type."""
+        from pydantic import TypeAdapter, ValidationError
+
         path = self._path(key)
         form = TypeAdapter[Result](dict[str, list[kind]])
         try:
@@ -60,6 +60,8 @@ class Store:
 
     def runs(self, metric: str, *key: object) -> list[Result]:
         """The scores of run 0, and of the runs that follow it without a gap."""
+        from pydantic import FiniteFloat
+
         numbers = takewhile(lambda run: self.has(*key, run), count())
         return [self.get(FiniteFloat, [metric], *key, run) for run in numbers]
 
