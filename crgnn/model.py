@@ -208,4 +208,5 @@ def workload_of(graph: Graph) -> Workload:
         columns = min(columns, flattening.WIDEST) + structural.WIDTH
     nonzeros = graph.node_data.of().nonzeros
     work = Workload(graph.num_nodes, topology.entries, columns, nonzeros, graph.device)
+    work = work._replace(featureless=not graph.num_features)
     return work._replace(workers=graph.run.workers.count, is_stored=topology.is_stored)

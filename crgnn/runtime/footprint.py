@@ -31,6 +31,12 @@ MOST_FOR_WHOLE, _MOST_TO_SAVE_TIME = 4e9, 1e9
 _BATCH_SIZES = (512, 256, 128, 64, 32, 16)  # To advise.
 # With stored edges: degrees, scales and their temporaries; and the samples that fit the features.
 _BYTES_A_STORED_NODE, _BYTES_OF_SAMPLES = 80, 1 << 27
+# On a card, while the features are fitted: a node's part of the walks that give its position, and
+# the rows that are sampled for the principal components of its visits or of its columns.
+_BYTES_A_POSITION, _BYTES_OF_VISITS = 768, 3072
+_SAMPLED_ROWS, _BYTES_A_SAMPLED_COLUMN = 1 << 16, 12
+# There A stays beside Â and a scaled copy, which are made a block of entries at a time.
+_BYTES_AN_UPLOADED_ENTRY, _ENTRIES_A_BLOCK = 20, 1 << 20
 _VALUES_A_COLUMN_BLOCK, _MOST_VALUES_IN_ONE_PASS = 5 << 25, 1 << 24
 _MOST_MOVING_VALUES = 1 << 25
 CACHE_LINE, _WIDEST_BLOCK = 16, 64  # Columns. A narrower gather wastes the rest of the line.
@@ -73,7 +79,8 @@ def blockwise_bytes(work: Workload, recipe: Recipe, plan: Plan, training: bool =
     values = max(
         _column_block_values(work, recipe), _batch_values(work, recipe, plan) if training else 0
     )
-    needed = 4 * (values + _weights(work, recipe, training)) + 8 * (work.entries + 4 * work.nodes)
+    needed = 4 * (values + _weights(work, recipe, training)) + 32 * work.nodes
+    needed += 8 * work.entries if work.device.type == "cpu" else _uploaded_edge_bytes(work)
     if work.device.type == "cpu":  # Matrices too small for a file, and CO's list of edges.
         small = 4 * work.nodes * (recipe.dim * (1 + recipe.hidden_edges) + _kept(work, recipe))
         needed += min(small, 3 * run.LARGEST_IN_MEMORY)
@@ -137,10 +144,30 @@ def check_training_fits(
 
 
 def _training_bytes(work: Workload, recipe: Recipe, plan: Plan) -> int:
+    features = _feature_bytes_on_card(work, recipe)
     if not plan.batch_size:
-        return whole_bytes(work, recipe, recipe.epochs > 0)
+        return max(features, whole_bytes(work, recipe, recipe.epochs > 0))
     one_pass = whole_bytes(work, recipe, training=False) * suits_one_pass(work, recipe, plan)
-    return max(one_pass, blockwise_bytes(work, recipe, plan, recipe.epochs > 0))
+    return max(features, one_pass, blockwise_bytes(work, recipe, plan, recipe.epochs > 0))
+
+
+def _feature_bytes_on_card(work: Workload, recipe: Recipe) -> int:
+    """Whether a graph with features needs positions shows only later, so they always count."""
+    if work.device.type != "cuda" or not (recipe.blended or work.featureless):
+        return 0
+    copies = 1 if recipe.blended else 2  # The paper preset has more landmarks, and adds degrees.
+    sampled = _BYTES_OF_VISITS * copies
+    if work.nonzeros is None:
+        sampled = max(sampled, _BYTES_A_SAMPLED_COLUMN * work.columns)
+    nodes = -(-work.nodes // work.workers) if work.is_stored else work.nodes
+    needed = _BYTES_A_POSITION * copies * nodes + sampled * min(work.nodes, _SAMPLED_ROWS)
+    return needed + _uploaded_edge_bytes(work) * (not work.is_stored) + _GPU_SCRATCH
+
+
+def _uploaded_edge_bytes(work: Workload) -> int:
+    """A directed graph has its undirected form too, with up to twice the entries."""
+    kept = _BYTES_AN_UPLOADED_ENTRY * work.entries * (1 + 2 * work.directed)
+    return kept + _BYTES_AN_ENTRY * min(work.entries, _ENTRIES_A_BLOCK)
 
 
 def _require(verb: str, work: Workload, recipe: Recipe, needed: int, remedies: list[str]) -> None:

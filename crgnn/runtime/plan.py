@@ -27,6 +27,7 @@ class Workload(NamedTuple):
     partners: int = 0  # The neighbours of an example that a mini-batch embeds too.
     on_edges: bool = False  # Whether the examples are edges.
     negatives: int = 1  # Of each example.
+    featureless: bool = False  # Whether structural features stand in for them.
     directed: bool = False
     workers: int = 1
     is_stored: bool = False  # Whether the edges stay in their files, shared out among the workers.

@@ -15,7 +15,7 @@ from crgnn.runtime.run import Run
 
 NodeMatrix: TypeAlias = np.ndarray | Tensor  # On the host, perhaps in a file; or on the card.
 
-_MARGIN = 1.5  # Times the work's estimate, which may be low, and which ignores fragmentation.
+_MARGIN = 1.25  # Times the work's estimate, which may be low, and which ignores fragmentation.
 
 
 def free_bytes(device: torch.device) -> int:

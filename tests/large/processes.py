@@ -17,16 +17,16 @@ _CONTEXT = multiprocessing.get_context("forkserver")
 _CONTEXT.set_forkserver_preload(["crgnn.cli.job", "warm_start", "pytest"])  # See tests/startup.
 
 
-def run_workers(folder, line, count=1, signalled=None, **environment):
+def run_workers(folder, line, count=1, signalled=None, device="cpu", **environment):
     """The status and the error output of each. `signalled` is a rank, a signal and a step.
 
-    With a list of folders, each worker runs in its own.
+    With a list of folders, each worker runs in its own. The device "cuda" is a pretended one.
     """
     folders = folder if isinstance(folder, list) else [folder] * count
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
-    count = len(folders)
+    count, line = len(folders), f"{line} --device {device}"
     jobs = [
         (own, line, rank, count, port, signalled, environment) for rank, own in enumerate(folders)
     ]
@@ -60,5 +60,11 @@ def _work(folder, line, rank, count, port, signalled, environment):
         return descend(*arguments)
 
     Step.descend = counted
-    sys.argv = ["crgnn", *shlex.split(line), "--device", "cpu"]
-    main()
+    sys.argv = ["crgnn", *shlex.split(line)]
+    if sys.argv[-1] == "cpu":
+        return main()
+    from benchmarks.pretended import pretending
+
+    os.environ["LOCAL_RANK"] = str(rank)
+    with pretending():
+        main()
