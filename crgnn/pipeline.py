@@ -241,7 +241,7 @@ class Pipeline:
         objective, layout = self._objective, setup.features.layout
         if layout:
             moving = prepared.num_nodes * footprint.moves_free_vectors(self._work, recipe)
-            objective = HiddenEdges(moving, layout.free_width)
+            objective = HiddenEdges(moving, layout.free_width, prepared.device)
         return setup, Learner(encoder, objective, generators, *options)
 
     def _train(

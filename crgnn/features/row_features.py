@@ -9,7 +9,6 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
-import scipy.sparse as sp
 import torch
 from torch import Tensor
 
@@ -18,6 +17,9 @@ from crgnn.features.graph_statistics import ranks_of
 from crgnn.features.row_summaries import Direction, RowSummaries
 from crgnn.features.shapes import check_shape
 from crgnn.graph import Graph
+from crgnn.ops.series import product
+from crgnn.ops.sparse import unchecked_matrix
+from crgnn.runtime.paging import inverse_of
 from crgnn.runtime.residence import NodeMatrix, node_matrix, rows_on
 from crgnn.runtime.row_blocks import row_blocks, sampled_rows
 from crgnn.wording import listed
@@ -148,17 +150,21 @@ def _telling(own: Direction, graph: Graph, nodes: np.ndarray, rng: Any) -> Direc
     if not 1 < len(sizes) < len(groups):  # With a row for each node, nothing can be tested.
         return own
     table = torch.from_numpy(np.nan_to_num(np.vstack(values), nan=-np.inf)).to(graph.device)
-    ranks = ranks_of(table).double().cpu().numpy()
-    ranks = np.hstack([ranks, np.abs(ranks - len(ranks))])
-    ranks -= ranks.mean(axis=0)
+    ranks = ranks_of(table).double()
+    ranks = torch.cat([ranks, (ranks - len(ranks)).abs_()], dim=1)
+    ranks -= ranks.mean(dim=0)
+    # Its row for a node sums that node's rows, over the root of their number.
+    parts = np.r_[0, sizes.cumsum()], groups.argsort(kind="stable").astype(np.int32)
+    indptr, indices, weights = map(torch.from_numpy, (*parts, (sizes**-0.5).repeat(sizes)))
+    summing = unchecked_matrix(indptr, indices, weights, len(groups)).to(graph.device)
 
-    def between(groups: np.ndarray) -> np.ndarray:
-        members = sp.csc_array((sizes[groups] ** -0.5, groups, np.arange(len(groups) + 1)))
-        return np.square(members @ ranks).sum(axis=0)
+    def between(rows: Tensor) -> Tensor:
+        return product(summing, rows).square_().sum(dim=0)
 
-    chance = np.stack([between(rng.permutation(groups)) for _ in range(_SHUFFLES)])
-    bounds = chance.mean(axis=0) * (1 + 1e-9) + _STANDARD_ERRORS * chance.std(axis=0)
-    times, *differ = (between(groups) > bounds).reshape(2, -1).any(axis=0).tolist()
+    shuffles = (inverse_of(rng.permutation(len(groups))) for _ in range(_SHUFFLES))
+    chance = torch.stack([between(rows_on(graph.device, ranks, order)) for order in shuffles])
+    bounds = chance.mean(dim=0) * (1 + 1e-9) + _STANDARD_ERRORS * chance.std(dim=0, correction=0)
+    times, *differ = (between(ranks) > bounds).view(2, -1).any(dim=0).tolist()
     columns = {value.column for value, does in zip(own.values, differ, strict=True) if does}
     values = [value for value in own.values if value.column in columns]
     return replace(own, values=values, half_lives=own.half_lives * times)

@@ -23,9 +23,10 @@ _MOST_ENTRIES = 1 << 20
 class HiddenEdges(Objective):
     """It also holds what training adds to the free vectors of the first `nodes`: all or none."""
 
-    def __init__(self, nodes: int, width: int) -> None:
+    def __init__(self, nodes: int, width: int, device: torch.device) -> None:
         super().__init__()
-        self.change = torch.nn.Parameter(torch.zeros(nodes, width), requires_grad=nodes > 0)
+        zeros = torch.zeros(nodes, width, device=device)
+        self.change = torch.nn.Parameter(zeros, requires_grad=nodes > 0)
 
     def examples(self, graph: Graph, embed: Callable[[], Tensor], share: float) -> Tensor:
         """Each edge once, or on a large graph more of them than training will use."""

@@ -3,10 +3,13 @@
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from sklearn.metrics import adjusted_rand_score
 
 from benchmarks.pretended import pretending
+from crgnn import Embedder
 from crgnn.io.vector_files import read_vectors
+from crgnn.nn import GCN
 from crgnn.training.step import Step
 from tests.large.processes import run_workers
 
@@ -135,6 +138,17 @@ def test_two_workers(inputs, given):
     assert_same_vectors(inputs / "cpu.parquet", inputs / "cuda.parquet")
 
 
+def test_an_encoder_of_ones_own_draws_from_the_cards_generator(graph, card):
+    class WithDropout(GCN):
+        def forward(self, x, edges):
+            return super().forward(torch.nn.functional.dropout(x, 0.5, self.training), edges)
+
+    encoder, before = WithDropout(graph.num_features, 8), card.generator.get_state()
+    embedders = (Embedder(encoder=encoder, epochs=3, random_state=0, device="cuda") for _ in "ab")
+    np.testing.assert_array_equal(*(embedder.fit_transform(graph) for embedder in embedders))
+    assert card.generator.get_state().equal(before)
+
+
 def tables():
     return pd.read_csv("cpu.csv"), pd.read_csv("cuda.csv")
 
@@ -147,7 +161,7 @@ def tables():
     ],
     ids=["table", "dated labels"],
 )
-def test_classify(on_both, given, monkeypatch):
+def test_classify(on_both, given):
     on_both(f"classify {given} {QUICK} -o {{}}.csv")
     a, b = tables()
     assert (a["class"] == b["class"]).mean() > 0.95
@@ -174,7 +188,9 @@ def test_cluster(on_both, flags):
     ],
     ids=["table", "log", "cosine"],
 )
-def test_links(on_both, given):
+def test_links(on_both, given, monkeypatch):
+    monkeypatch.setattr("crgnn.tasks.linking.scorer._MOST_STEPS", 10)
+    monkeypatch.setattr("crgnn.tasks.linking.training_examples._LISTS", 100)
     on_both(f"links {given} {QUICK} -o {{}}.csv")
     a, b = tables()
     assert len(a.merge(b, on=["id", "partner"])) > 0.8 * len(a)

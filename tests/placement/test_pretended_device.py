@@ -1,17 +1,19 @@
 """The pretended device refuses what CUDA refuses, allows what it allows, and counts rightly."""
 
 import copy
+import json
 import pickle
-import time
+import sys
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
 import torch.distributed as dist
 
-from benchmarks.pretended import PlacementError, pretending
-from benchmarks.pretended.profile import profiled
+from benchmarks import placement
+from benchmarks.pretended import PlacementError, ledger, pretending, profile
 from crgnn import Embedder
 from crgnn.sampling.batch import Batch
 
@@ -81,6 +83,14 @@ def test_it_refuses_a_host_tensor_in_a_collective(card, monkeypatch):
         dist.destroy_process_group()
 
 
+def test_it_refuses_a_tensor_that_was_pickled_on_another_workers_card(monkeypatch):
+    with pretending():
+        sent = pickle.dumps(torch.ones(1, device="cuda"))
+    monkeypatch.setenv("LOCAL_RANK", "1")
+    with pretending(), pytest.raises(PlacementError, match="uses cuda:0"):
+        pickle.loads(sent)
+
+
 def test_results_and_gradients_lie_where_cuda_puts_them(card):
     on_host = torch.ones(3, requires_grad=True)
     x, layer = on_host.cuda(), torch.nn.Linear(3, 2).to("cuda")
@@ -128,16 +138,26 @@ def test_it_leaves_torch_as_it_was():
     assert x.numpy() == 1
 
 
-@pytest.mark.usefixtures("two_threads")  # It restores their number.
-def test_the_profile_gives_each_side_its_work(monkeypatch):
-    """The products take the same work on either side, and so the bounds can be wide."""
-    monkeypatch.setattr("benchmarks.pretended.profile._keep_freed_memory", lambda: None)
-    x, spent = torch.rand(1000, 1000), {}
-    with profiled() as (_, profile):
-        for device in ("cpu", "cuda"):
-            own, start = x.to(device), time.thread_time()
-            for _ in range(3):
-                own @ own
-            spent[device] = time.thread_time() - start
-    assert profile.card == pytest.approx(spent["cuda"], rel=0.3)
-    assert profile.host > 0.7 * spent["cpu"]
+def test_an_ops_time_goes_to_the_side_of_its_tensors(monkeypatch):
+    ticks, library = [], torch.library.Library("clock", "DEF")
+    library.define("advance(Tensor x) -> ()")
+    library.impl("advance", lambda x: ticks.append(len(x)), "CPU")
+    clock = SimpleNamespace(thread_time=lambda: sum(ticks), pthread_getcpuclockid=int)
+    monkeypatch.setattr(ledger, "time", clock)
+    with pretending() as card:
+        torch.ops.clock.advance(torch.ones(1))
+        torch.ops.clock.advance(torch.ones(20, device="cuda"))
+        in_a_thread(lambda: torch.ops.clock.advance(torch.ones(300, device="cuda").double()))
+    assert [own.seconds for own in card.ledgers] == [[1, 20, 0, 0], [0, 0, 300, 0]]
+
+
+@pytest.mark.usefixtures("two_threads", "inputs", "run")  # They restore what a command changes.
+def test_the_benchmark_measures_a_command(monkeypatch, tmp_path):
+    monkeypatch.setattr(profile, "_keep_freed_memory", lambda: None)
+    monkeypatch.setattr(profile, "_CALIBRATION_CALLS", 100)
+    line = "- --json figures embed edges.csv --dim 16 --epochs 1 -o z.npy --device cuda"
+    monkeypatch.setattr(sys, "argv", line.split())
+    placement.main()
+    figures = json.loads((tmp_path / "figures").read_text())
+    assert 0 < figures["share"] < 1
+    assert figures["from_card_mb"] * 1e6 > np.load("z.npy").nbytes
