@@ -129,6 +129,7 @@ def test_a_checkpoint_resumes_with_the_same_bits(succeed, given, card, monkeypat
     np.testing.assert_array_equal(np.load("whole.npy"), np.load("resumed.npy"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("given", [TABLE, f"{TABLE} --model lc {BATCHES}", "prepared"])
 def test_two_workers(inputs, given):
     for device in ("cpu", "cuda"):
@@ -153,6 +154,7 @@ def tables():
     return pd.read_csv("cpu.csv"), pd.read_csv("cuda.csv")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "given",
     [
@@ -167,6 +169,7 @@ def test_classify(on_both, given):
     assert (a["class"] == b["class"]).mean() > 0.95
 
 
+@pytest.mark.slow
 def test_regress(on_both):
     on_both(f"regress {TABLE} --labels values.csv {QUICK} -o {{}}.csv")
     a, b = tables()
@@ -179,6 +182,7 @@ def test_cluster(on_both, flags):
     assert adjusted_rand_score(*(table["cluster"] for table in tables())) > 0.9
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "given",
     [
