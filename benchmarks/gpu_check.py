@@ -60,7 +60,7 @@ class Check:
         architectures = "off" if self.rehearsal else ",".join(f"{a}{b}" for a, b in cards)
         command = [sys.executable, "setup.py", "build_ext", "--inplace"]
         command += ["--build-temp", CMAKE_FOLDER]
-        result = self.steps.run("build", command, CRGNN_CUDA_ARCHS=architectures)
+        result = self.steps.run("build", command, False, CRGNN_CUDA_ARCHS=architectures)
         # No step can do without it, so it has no excuse.
         status = "passed" if result["status"] == "passed" else "failed"
         return self.steps.record("build", result | {"status": status})
@@ -69,7 +69,11 @@ class Check:
         def at_once(*names: str) -> None:
             names = tuple(n for n in names if not only or _SERVES.get(n, n) in only)
             with ThreadPoolExecutor() as pool:
-                list(pool.map(self.step, (n for n in names if self._applies(n))))
+                try:
+                    list(pool.map(self.step, filter(self._applies, names)))
+                except KeyboardInterrupt:  # The steps have sessions of their own, and missed it.
+                    self.steps.deadline = 0
+                    raise
 
         at_once(*FIRST)
         # With a wrong result, its cause tells more than any speed.

@@ -40,16 +40,19 @@ class Steps:
         """Where a step may write JSON for its result."""
         return self._output / f"{name}.part.json"
 
-    def run(self, name: str, command: list[Any], **environment: str) -> Result:
-        """Returns the result, which is not recorded yet."""
+    def run(
+        self, name: str, command: list[Any], capped: bool = True, /, **environment: str
+    ) -> Result:
+        """Returns the result, which is not recorded yet. Unless `capped`, it may take all the time."""
         start, data, log = time.monotonic(), self.data_file(name), self._output / f"{name}.log"
-        if (left := self.deadline - start) <= 0:
+        if start >= self.deadline:
             return {"status": "out of time", "note": "it did not start"}
         data.unlink(missing_ok=True)
-        code = self._wait_for(command, log, environment, min(self.step_seconds, left))
+        end = start + self.step_seconds if capped else self.deadline
+        code = self._wait_for(command, log, environment, end)
         result: Result = {"status": "failed" if code else "passed"}
         if code is None:
-            result["status"] = "out of time" if left < self.step_seconds else "timed out"
+            result["status"] = "out of time" if self.deadline <= end else "timed out"
         elif code:
             text = log.read_text(errors="replace").strip()
             result["note"] = text.rpartition("\n")[2][:200]
@@ -69,7 +72,7 @@ class Steps:
         return bool(result["status"] == "passed")
 
     def _wait_for(
-        self, command: list[Any], log: Path, environment: dict[str, str], seconds: float
+        self, command: list[Any], log: Path, environment: dict[str, str], end: float
     ) -> int | None:
         with log.open("w") as file:
             process = subprocess.Popen(
@@ -81,8 +84,9 @@ class Steps:
                 start_new_session=True,
             )
             try:
-                return process.wait(seconds)
-            except subprocess.TimeoutExpired:
+                while time.monotonic() < min(end, self.deadline):  # An interrupt moves that.
+                    with suppress(subprocess.TimeoutExpired):
+                        return process.wait(0.2)
                 return None
             finally:
                 if process.poll() is None:
