@@ -43,7 +43,7 @@ class Steps:
     def run(
         self, name: str, command: list[Any], capped: bool = True, /, **environment: str
     ) -> Result:
-        """Returns the result, which is not recorded yet. Unless `capped`, it may take all the time."""
+        """The result is not recorded yet. Unless `capped`, a step may take all the time."""
         start, data, log = time.monotonic(), self.data_file(name), self._output / f"{name}.log"
         if start >= self.deadline:
             return {"status": "out of time", "note": "it did not start"}
