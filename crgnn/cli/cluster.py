@@ -41,7 +41,9 @@ def cluster(
                 raise ValueError("communities need every type's vectors: embed without --type")
             method = "kmeans"
         how: dict[str, Any] = {"k": k, "method": method, "resolution": resolution}
-        result = node_clusters.cluster(z, job.graph, **how, type=node_type, random_state=seed)
+        result = node_clusters.cluster(
+            z, job.graph, **how, type=node_type, random_state=seed, device=flags.run.device
+        )
         line, row = counted(result.k, "cluster"), f"k-means, k = {result.k}"
         if result.method != "kmeans":
             broad = "broad " * (result.method == "broad")

@@ -2,13 +2,16 @@ import json
 import pickle
 import warnings
 
+import networkx as nx
 import numpy as np
 import pytest
 import scipy.sparse as sp
 
 import crgnn
 from crgnn.tasks import Clustering, cluster
+from crgnn.tasks.clustering import modularity
 from crgnn.tasks.clustering.communities import code_length
+from crgnn.tasks.clustering.modularity import Network
 
 
 def planted(groups, size, features=False):
@@ -68,10 +71,27 @@ def test_the_vectors_split_what_the_edges_cannot():
 
 
 def test_the_map_equation_by_hand():
-    path = sp.csr_array(np.eye(4, k=1) + np.eye(4, k=-1))
-    assert code_length(path, np.zeros(4, int)) == pytest.approx(np.log(6) / 3 + np.log(3) * 2 / 3)
-    halves = np.log(2) / 3 + 4 / 3 * 1.5 * np.log(2)
-    assert code_length(path, np.array([0, 0, 1, 1])) == pytest.approx(halves)
+    path = Network.of(sp.csr_array(np.eye(4, k=1) + np.eye(4, k=-1)))
+    assert code_length(path.merged(np.zeros(4, int))) == pytest.approx(0)
+    halves, of_nodes = np.log(2) / 3 + 4 / 3 * 1.5 * np.log(2), np.log(6) / 3 + np.log(3) * 2 / 3
+    assert of_nodes + code_length(path.merged(np.array([0, 0, 1, 1]))) == pytest.approx(halves)
+
+
+@pytest.mark.parametrize("resolution", [0.5, 8])
+def test_a_large_graphs_method_finds_as_much_modularity_as_leidens(monkeypatch, resolution):
+    rng, nodes = np.random.default_rng(0), np.arange(2000)
+    partners = np.r_[nodes // 50 * 50 + rng.integers(50, size=(3, 2000)), [rng.permutation(2000)]]
+    graph = crgnn.Graph([np.tile(nodes, 4), partners.ravel()], num_nodes=2001)
+    network, peer = Network.of(edges := graph.topology.undirected), nx.Graph(edges.astype(float))
+    leidens = network.modularity(network.communities(resolution, rng), resolution)
+    monkeypatch.setattr(modularity, "_MOST_FOR_LEIDEN", 0)
+    found = network.communities(resolution, rng)
+    groups = [np.flatnonzero(found == at).tolist() for at in range(found.max() + 1)]
+    ours = nx.community.modularity(peer, groups, resolution=resolution)
+    assert network.modularity(found, resolution) == pytest.approx(ours)
+    assert ours > leidens - 0.005
+    assert [2000] in groups
+    assert all(nx.is_connected(peer.subgraph(own)) for own in groups)
 
 
 def test_communities_of_one_type(run, write):

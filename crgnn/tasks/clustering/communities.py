@@ -1,4 +1,4 @@
-"""Communities: Leiden's method on the edges, weighted by the vectors at their endpoints."""
+"""Communities: groups with many edges inside, weighted by the vectors at their endpoints."""
 
 import numpy as np
 import scipy.sparse as sp
@@ -6,121 +6,97 @@ from scipy.special import entr
 
 from crgnn.graph import Graph
 from crgnn.runtime.memory import require_memory
+from crgnn.tasks.clustering.geometry import edge_cosines
+from crgnn.tasks.clustering.modularity import Network
 
 _LEAST_COSINE = 0.05  # So that no edge is lost, and no node with it.
 _DEGREE_POWER = 0.75
-_VALUES_AT_ONCE = 1 << 19
 _BYTES_AN_ENTRY = 100
-_PATIENCE = 2
+_NODES_AT_FINEST, _PATIENCE = 16, 2  # The highest resolution is the nodes divided by the first.
 _BROAD_RESOLUTION = 0.5
 # Small communities form broad ones if their own graph has this much more modularity than chance.
 _FEWEST_TO_MERGE, _EXCESS_MODULARITY = 40, 0.14
-_REWIRINGS = 5
+_REWIRINGS, _ENOUGH_REWIRED = 5, 100_000  # The second counts entries.
 
 
 def find_communities(
-    z: np.ndarray, graph: Graph, method: str, resolution: float | None, random_state: int | None
+    z: np.ndarray, graph: Graph, method: str, resolution: float | None, rng: np.random.Generator
 ) -> tuple[np.ndarray, str, float]:
     """Each node's community, and the method and resolution that gave it."""
-    entries = graph.topology.undirected.nnz
-    if not entries:
+    edges = graph.topology.undirected
+    if not edges.nnz:
         raise ValueError("communities need edges, and the graph has none")
-    require_memory("finding communities", z.nbytes + _BYTES_AN_ENTRY * entries)
-    seed = int(np.random.default_rng(random_state).integers(2**32))
+    require_memory("finding communities", z.nbytes + _BYTES_AN_ENTRY * edges.nnz)
+    cosines = edge_cosines(z, edges, graph.device).clip(min=_LEAST_COSINE)
     if method != "broad":
-        edges = weighted_edges(z, graph)
+        # Without the degrees, a hub's many loose edges would join the tight groups around it.
+        degrees = np.diff(edges.indptr)
+        damping = degrees.clip(min=1) ** -_DEGREE_POWER
+        network = _weighted(edges, cosines**2 * damping.repeat(degrees) * damping[edges.indices])
         if resolution is not None:
-            return _leiden(edges, resolution, seed), "communities", resolution
-        numbers, best = _by_map_equation(edges, seed)
-        if method == "communities" or not _form_broad_groups(edges, numbers, seed):
-            return numbers, "communities", best
+            return network.communities(resolution, rng), "communities", resolution
+        numbers, best = _by_map_equation(network, rng)
+        if method == "communities" or not _form_broad_groups(network.merged(numbers), rng):
+            return network.communities(best, rng), "communities", best
     resolution = resolution or _BROAD_RESOLUTION
-    return _leiden(weighted_edges(z, graph, broad=True), resolution, seed), "broad", resolution
+    return _weighted(edges, cosines).communities(resolution, rng), "broad", resolution
 
 
-def _by_map_equation(edges: sp.csr_array, seed: int) -> tuple[np.ndarray, float]:
-    """The communities at its best resolution among the powers of 2."""
-    best, resolution = _leiden(edges, 1.0, seed), 1.0
-    shortest = code_length(edges, best)
-    for factor in (2, 0.5):
-        tried, misses = 1.0, 0
-        while misses < _PATIENCE:
-            numbers = _leiden(edges, tried := tried * factor, seed)
-            misses += 1
-            if (length := code_length(edges, numbers)) < shortest - 1e-9:
-                best, resolution, shortest, misses = numbers, tried, length, 0
-        if resolution > 1:
-            break
-    return best, resolution
+def _weighted(edges: sp.csr_array, factors: np.ndarray) -> Network:
+    weights = edges.data * factors.astype(float)
+    weights = (weights / weights.mean()).clip(min=1e-30)
+    return Network.of(sp.csr_array((weights, edges.indices, edges.indptr), edges.shape))
 
 
-def _form_broad_groups(edges: sp.csr_array, numbers: np.ndarray, seed: int) -> bool:
+def _by_map_equation(network: Network, rng: np.random.Generator) -> tuple[np.ndarray, float]:
+    """Rough communities at its best resolution among the powers of 2.
+
+    Those of each resolution merge into the next one's, so only the first reads the whole graph.
+    """
+    count = len(network.volumes)
+    resolution = 2.0 ** max(2, (count // _NODES_AT_FINEST).bit_length() - 1)
+    coarse, numbers, misses = network, np.arange(count), 0
+    shortest, best = np.inf, (numbers, resolution)
+    while misses < _PATIENCE:
+        above = coarse.moved(resolution, rng)
+        coarse, numbers, misses = coarse.merged(above), above[numbers], misses + 1
+        if (length := code_length(coarse)) < shortest - 1e-9:
+            shortest, best, misses = length, (numbers, resolution), 0
+        resolution /= 2
+    return network.moved(best[1], rng, best[0]), best[1]
+
+
+def code_length(communities: Network) -> float:
+    """The map equation (Rosvall and Bergstrom 2008): nats a step to describe a random walk.
+
+    It leaves out the entropy of the nodes, which is the same for all communities.
+    """
+    total = communities.volumes.sum()
+    exits = communities.edges.sum(axis=1, dtype=float) / total
+    within = entr(exits + communities.volumes / total).sum()
+    return float(2 * entr(exits).sum() - entr(exits.sum()) - within)
+
+
+def _form_broad_groups(communities: Network, rng: np.random.Generator) -> bool:
     """Whether the communities are pieces of larger ones, and not joined to each other at random.
 
     Any sparse graph has some modularity, so theirs is compared with that of rewired copies.
     """
-    count, entries = numbers.max() + 1, edges.tocoo()
-
-    def joined(sources: np.ndarray, targets: np.ndarray) -> sp.csr_array:
-        apart = sources != targets
-        links = sp.csr_array((apart[apart], (sources[apart], targets[apart])), (count, count))
-        return sp.csr_array(links + links.T, dtype=np.float64)
-
-    links = joined(numbers[entries.row], numbers[entries.col])
+    links = communities.edges
     if np.count_nonzero(np.diff(links.indptr)) < _FEWEST_TO_MERGE:
         return False
-    rng = np.random.default_rng(seed)
-    rewired = (joined(*rng.permutation(links.indices).reshape(2, -1)) for _ in range(_REWIRINGS))
-    by_chance = sum(_modularity(own, seed) for own in rewired) / _REWIRINGS
-    return _modularity(links, seed) - by_chance > _EXCESS_MODULARITY
+
+    def rewired() -> sp.csr_array:
+        sources, targets = rng.permutation(links.indices)[: links.nnz // 2 * 2].reshape(2, -1)
+        one_way = sp.csr_array((sources != targets, (sources, targets)), links.shape)
+        return one_way + one_way.T
+
+    copies = min(_REWIRINGS, 1 + _ENOUGH_REWIRED // links.nnz)
+    by_chance = sum(_modularity(rewired(), rng) for _ in range(copies)) / copies
+    return _modularity(links, rng) - by_chance > _EXCESS_MODULARITY
 
 
-def _modularity(edges: sp.csr_array, seed: int) -> float:
-    """Of the best communities of an unweighted graph."""
-    numbers, entries = _leiden(edges, 1.0, seed), edges.tocoo()
-    sources, targets = numbers[entries.row], numbers[entries.col]
-    return float(np.mean(sources == targets) - np.sum((np.bincount(sources) / edges.nnz) ** 2))
-
-
-def weighted_edges(z: np.ndarray, graph: Graph, broad: bool = False) -> sp.csr_array:
-    """Each weight times cosine² / (the product of the endpoints' degrees)^¾.
-
-    Without the degrees, a hub's many loose edges would join the tight groups around it. That suits
-    `broad` communities, whose weights are times the cosine alone.
-    """
-    edges = sp.csr_array(graph.topology.undirected, dtype=np.float64, copy=True)
-    degrees, unit = np.diff(edges.indptr), np.array(z, np.float32)
-    unit -= unit.mean(axis=0, dtype=np.float64).astype(np.float32)
-    unit /= np.sqrt(np.einsum("ij,ij->i", unit, unit)).clip(min=1e-30)[:, None]
-    rows, step = np.repeat(np.arange(len(z)), degrees), max(1, _VALUES_AT_ONCE // z.shape[1])
-    damping = degrees.clip(min=1) ** -_DEGREE_POWER
-    for start in range(0, edges.nnz, step):
-        part = slice(start, start + step)
-        u, v = rows[part], edges.indices[part]
-        cosines = np.einsum("ij,ij->i", unit[u], unit[v]).clip(min=_LEAST_COSINE)
-        edges.data[part] *= cosines if broad else cosines**2 * (damping[u] * damping[v])
-    edges.data /= edges.data.mean()
-    return edges
-
-
-def code_length(edges: sp.csr_array, numbers: np.ndarray) -> float:
-    """The map equation (Rosvall and Bergstrom 2008): nats a step to describe a random walk."""
-    flow, pairs = edges.data / edges.data.sum(), edges.tocoo()
-    sources, count = numbers[pairs.row], numbers.max() + 1
-    exits = np.bincount(sources, flow * (sources != numbers[pairs.col]), count)
-    within = entr(np.bincount(pairs.row, flow)).sum()
-    within -= entr(exits + np.bincount(sources, flow, count)).sum()
-    return float(within + 2 * entr(exits).sum() - entr(exits.sum()))
-
-
-def _leiden(edges: sp.csr_array, resolution: float, seed: int) -> np.ndarray:
-    import graspologic_native  # type: ignore[import-untyped]
-
-    nodes = edges.shape[0]
-    parts = edges.indptr.astype(np.int64), edges.indices.astype(np.int32, copy=False), edges.data
-    _, found = graspologic_native.leiden_csr(
-        *parts, nodes, resolution=float(resolution), iterations=2, seed=seed
-    )
-    numbers = np.arange(nodes) + nodes  # A node without edges has a community of its own.
-    numbers[list(found)] = list(found.values())
-    return np.unique(numbers, return_inverse=True)[1]
+def _modularity(links: sp.csr_array, rng: np.random.Generator) -> float:
+    """Of the best communities of a graph, without its weights."""
+    network = Network.of(sp.csr_array(links != 0))
+    return network.modularity(network.communities(1, rng), 1)

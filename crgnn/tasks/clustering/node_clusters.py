@@ -8,23 +8,25 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+import torch
 from scipy.optimize import linear_sum_assignment
 from sklearn import metrics
-from sklearn.cluster import KMeans
-from sklearn.exceptions import ConvergenceWarning
 
 from crgnn.graph.matrices import as_dense
 from crgnn.runtime.memory import require_memory
 from crgnn.runtime.progress import lasting
 from crgnn.tasks.clustering.communities import find_communities
 from crgnn.tasks.clustering.descriptions import ClusterDescription, describe
-from crgnn.tasks.task_nodes import TaskNodes, task_inputs
+from crgnn.tasks.clustering.geometry import Silhouettes, principal_components
+from crgnn.tasks.clustering.k_means import k_means
+from crgnn.tasks.task_nodes import TaskNodes, placed, task_inputs
 from crgnn.wording import listed, option, quoted
 
 METHODS = ("auto", "kmeans", "communities", "broad")
 _CANDIDATES = (*range(2, 13), 14, 16, 20, 25, 32, 40, 50)
 _SAMPLED_NODES = 3000
-_RESTARTS = 10
+_STARTS, _COMPONENTS = 10, 64  # Or twice k components, if that is more.
+_AS_GOOD = 0.005  # Silhouettes this close differ by chance, and the larger k then tells more.
 _FINE_K, _FEWEST_IN_FINE = 200, 5
 # The silhouette of that many clusters, as a share of the best candidate's, from which communities
 # are chosen. They see features only through the weights, so a graph with features needs more.
@@ -98,6 +100,7 @@ def cluster(
     resolution: float | None = None,
     type: str | None = None,
     random_state: int | None = 0,
+    device: str | torch.device = "auto",
 ) -> DetailedClustering:
     """Groups the nodes, by k-means on the vectors or as communities of the graph.
 
@@ -107,18 +110,20 @@ def cluster(
             `classify`. Labels only score the result, and choose nothing.
         k: Runs k-means with this many clusters. Otherwise k-means takes the k from 2 to 50 with
             the best silhouette on a sample, and warns if that is 50.
-        method: "kmeans"; "communities", for Leiden's method on the edges weighted by the vectors;
+        method: "kmeans"; "communities", for groups with many edges inside, weighted by the vectors;
             "broad", for a few large communities; or "auto", which takes communities if the vectors
             form many small groups, and broad ones if those communities form groups in turn.
         resolution: Finds communities at this resolution. A higher one gives smaller communities.
             By default the map equation chooses it, and it is 0.5 for broad ones.
         type: With the graph, groups only the nodes `graph.nodes_of_type(type)`.
         random_state: The random seed.
+        device: Where to compute, as in `Embedder`.
 
     Returns:
         Each node's cluster, their number and, given labels, the scores. Accuracy and F1 are under
         the best one-to-one match of clusters and classes.
     """
+    (labels, device), rng = placed(labels, device), np.random.default_rng(random_state)
     whole, nodes = task_inputs(z, labels, type)
     z, found = nodes.rows(whole := as_dense(whole)), nodes.labels
     method, at_limit = check_method(method, k, resolution, len(z)), False
@@ -126,12 +131,12 @@ def cluster(
     with lasting("clustering"):
         has_features, are_many = bool(nodes.graph and nodes.graph.num_features), method != "kmeans"
         if k is None and method in ("auto", "kmeans"):
-            k, are_many = _choose_k(z, nodes, method == "auto", random_state)
+            k, are_many = _choose_k(z, nodes, method == "auto", rng, device)
             at_limit = k == _CANDIDATES[-1]
         if are_many:
             if not nodes.graph:
                 raise TypeError("communities need the graph in place of the labels")
-            how = method, resolution, random_state
+            how = method, resolution, rng
             numbers, taken, resolution = find_communities(whole, nodes.graph, *how)
             # k-means finds broad groups better, where it has features to go by.
             method = "kmeans" if (method, taken) == ("auto", "broad") and has_features else taken
@@ -140,7 +145,8 @@ def cluster(
             k, at_limit = len(present), False
         else:
             method, k, resolution = "kmeans", operator.index(k or 1), None
-            clusters = KMeans(k, n_init=_RESTARTS, random_state=random_state).fit_predict(z)
+            x = principal_components(z, max(_COMPONENTS, 2 * k), device)
+            clusters = k_means(x, k, _STARTS, rng, device)
     if at_limit:
         advice = f"pass a larger {option('k')}, or {option('method', 'communities')}"
         message = f"the choice of k stopped at its limit of {k}, and there may be more clusters"
@@ -173,20 +179,19 @@ def check_method(method: str, k: int | None, resolution: float | None, num_nodes
 
 
 def _choose_k(
-    z: np.ndarray, nodes: TaskNodes, auto: bool, random_state: int | None
+    z: np.ndarray, nodes: TaskNodes, auto: bool, rng: np.random.Generator, device: torch.device
 ) -> tuple[int, bool]:
     """By the silhouette of a sample. With `auto`, also whether there are many small groups."""
-    z = z[np.random.default_rng(random_state).permutation(len(z))[:_SAMPLED_NODES]]
-    distinct, distances = len(np.unique(z, axis=0)), metrics.pairwise_distances(z)
+    z = z[rng.permutation(len(z))[:_SAMPLED_NODES]]
+    distinct, silhouettes = len({row.tobytes() for row in z}), Silhouettes(z, device)
+    x = principal_components(z, _COMPONENTS, device)
 
     def silhouette(k: int, starts: int = 3) -> float:
-        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-            clusters = KMeans(k, n_init=starts, random_state=random_state).fit_predict(z)
-        apart = len(set(clusters)) > 1
-        return metrics.silhouette_score(distances, clusters, metric="precomputed") if apart else -1
+        return silhouettes.of(k_means(x, k, starts, rng, device))
 
     tried = [(k, silhouette(k)) for k in _CANDIDATES if k <= min(distinct, max(2, len(z) // 2))]
     k, best = max(tried, key=operator.itemgetter(1), default=(1, -1))
+    k = max([k, *(own for own, score in tried[:-1] if score > best - _AS_GOOD)])
     many, graph = min(_FINE_K, distinct // _FEWEST_IN_FINE), nodes.graph
     if not auto or not graph or many <= _CANDIDATES[-1]:
         return k, False

@@ -1,0 +1,77 @@
+"""What clustering measures of the vectors, on a device: components, silhouettes and cosines."""
+
+import numpy as np
+import scipy.sparse as sp
+import torch
+from torch import Tensor
+
+from crgnn.graph.csr import for_kernels
+from crgnn.ops.product import dense_times
+from crgnn.ops.spmm import _edge_dots
+from crgnn.runtime.row_blocks import row_blocks, sampled_rows
+
+_SAMPLED_ROWS, _ROUNDS = 8192, 3
+_VALUES_AT_ONCE = 1 << 28
+
+
+def principal_components(z: np.ndarray, width: int, device: torch.device) -> Tensor:
+    """The centred rows along their leading directions, on the host. A narrow z is only centred."""
+    sample = torch.from_numpy(z[sampled_rows(len(z), _SAMPLED_ROWS)]).to(device)
+    mean = sample.mean(dim=0)
+    basis = _leading_directions(sample.sub_(mean), width) if width < min(sample.shape) else None
+    found = torch.empty(len(z), z.shape[1] if basis is None else width, dtype=torch.float32)
+    for rows in row_blocks(*z.shape):
+        block = torch.tensor(z[rows]).to(device).sub_(mean)
+        found[rows] = (block if basis is None else dense_times(block, basis)).cpu()
+    return found
+
+
+def _leading_directions(x: Tensor, count: int) -> Tensor:
+    """By subspace iteration with twice as many (Halko et al. 2011)."""
+    x = x / x.abs().max().clamp(min=1e-30)
+    start = np.random.default_rng(0).standard_normal((x.shape[1], 2 * count), np.float32)
+    basis = torch.from_numpy(start).to(x.device)
+    for _ in range(_ROUNDS):
+        basis = torch.linalg.qr(dense_times(x.T, dense_times(x, basis))).Q
+    along = dense_times(x, basis)
+    return basis @ torch.linalg.eigh(dense_times(along.T, along).double())[1][:, -count:].float()
+
+
+class Silhouettes:
+    """Of any clustering of a few thousand rows."""
+
+    def __init__(self, z: np.ndarray, device: torch.device) -> None:
+        x = torch.tensor(z).to(device)
+        x -= x.mean(dim=0)
+        squares = x.square().sum(dim=1)
+        products = dense_times(-2 * x, x.T).add_(squares).add_(squares[:, None])
+        self._distances = products.clamp_(min=0).sqrt_().fill_diagonal_(0)
+
+    def of(self, clusters: np.ndarray) -> float:
+        """As scikit-learn's `silhouette_score`, and −1 for a single cluster."""
+        _, numbers, counts = np.unique(clusters, return_inverse=True, return_counts=True)
+        if len(counts) < 2:
+            return -1
+        own, sizes = (torch.from_numpy(n).to(self._distances.device) for n in (numbers, counts))
+        members = own == torch.arange(len(counts), device=own.device)[:, None]
+        sums = dense_times(members.float(), self._distances)
+        inside = sums.gather(0, own[None])[0] / (sizes[own] - 1)
+        outside = (sums / sizes[:, None]).masked_fill_(members, torch.inf).amin(dim=0)
+        # A row that is alone scores 0.
+        return ((outside - inside) / outside.maximum(inside)).nan_to_num_().mean().item()
+
+
+def edge_cosines(z: np.ndarray, edges: sp.csr_array, device: torch.device) -> np.ndarray:
+    """Of the centred vectors at each entry's ends. The device gets 1 GB of columns at a time."""
+    dots, squares = (
+        torch.zeros(edges.nnz, dtype=torch.float32),
+        torch.zeros(len(z), dtype=torch.float32),
+    )
+    width, matrix = max(1, _VALUES_AT_ONCE // len(z)), for_kernels(edges, device)
+    for start in range(0, z.shape[1], width):
+        x = torch.from_numpy(np.array(z[:, start : start + width], order="C")).to(device)
+        x -= x.mean(dim=0)
+        squares += torch.linalg.vector_norm(x, dim=1).square_().cpu()
+        dots += _edge_dots(x, x, None, matrix.indptr, matrix.indices, matrix.values).cpu()
+    scales = squares.clamp_(min=1e-30).rsqrt_().numpy()
+    return dots.numpy() * scales.repeat(np.diff(edges.indptr)) * scales[edges.indices]
