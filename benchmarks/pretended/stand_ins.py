@@ -250,13 +250,13 @@ def _torch_cuda(card: Card) -> dict[str, Any]:
         **dict.fromkeys(("max_memory_allocated", "max_memory_reserved"), lambda _=None: card.peak),
         "reset_peak_memory_stats": reset_peak,
         **dict.fromkeys(("manual_seed", "manual_seed_all"), card.generator.manual_seed),
-        "CUDAGraph": partial(_Graph, card),
         "graph": lambda graph, **options: graph.capturing(),
         "is_current_stream_capturing": lambda: card.local.capture is not None,
     }
     # torch's compiler refuses to load if two names have one object.
     return {name: partial(function) for name, function in functions.items()} | {
         **{name: type(name, (Stream,), {}) for name in ("Stream", "Event")},
+        "CUDAGraph": type("CUDAGraph", (_Graph,), {"_card": card}),
         "default_generators": (card.generator,) * (card.device.index + 1),
     }
 
@@ -264,8 +264,10 @@ def _torch_cuda(card: Card) -> dict[str, Any]:
 class _Graph:
     """Repeats the captured ops and kernels, and none of the Python between them."""
 
-    def __init__(self, card: Card) -> None:
-        self._card, self._steps, self._is_ahead = card, list[Callable[[], object]](), False
+    _card: Card
+
+    def __init__(self) -> None:
+        self._steps, self._is_ahead = list[Callable[[], object]](), False
 
     @contextmanager
     def capturing(self) -> Iterator[None]:

@@ -10,8 +10,11 @@ from benchmarks.pretended import pretending
 from crgnn import Embedder
 from crgnn.io.vector_files import read_vectors
 from crgnn.nn import GCN
+from crgnn.tasks import fine_tune
 from crgnn.training.step import Step
 from tests.large.processes import run_workers
+from tests.paper.conftest import miniature  # noqa: F401
+from tests.tasks.test_fine_tuning import SPLIT
 
 pytestmark = pytest.mark.usefixtures("inputs")
 
@@ -68,6 +71,13 @@ def assert_same_vectors(first="cpu.npy", second="cuda.npy"):
 @pytest.mark.parametrize("given", EMBEDDED.values(), ids=EMBEDDED)
 def test_embed(on_both, given):
     on_both(f"embed {given} {QUICK} -o {{}}.npy")
+    assert_same_vectors()
+
+
+@pytest.mark.parametrize("flags", ["", f"--model ml {BATCHES}"])
+def test_a_graph_that_is_large_enough_for_float16(on_both, flags, monkeypatch):
+    monkeypatch.setattr("crgnn.graph.topology._FEWEST_ENTRIES", 1)
+    on_both(f"embed {TABLE} {flags} --dim 96 --epochs 1 -o {{}}.npy")
     assert_same_vectors()
 
 
@@ -148,6 +158,20 @@ def test_an_encoder_of_ones_own_draws_from_the_cards_generator(graph, card):
     embedders = (Embedder(encoder=encoder, epochs=3, random_state=0, device="cuda") for _ in "ab")
     np.testing.assert_array_equal(*(embedder.fit_transform(graph) for embedder in embedders))
     assert card.generator.get_state().equal(before)
+
+
+def test_fine_tuning(graph, card):
+    embedders = (Embedder(dim=16, epochs=1, random_state=0, device=d) for d in ("cpu", "cuda"))
+    a, b = (fine_tune(own.fit(graph), graph, SPLIT, epochs=3).predicted for own in embedders)
+    assert (a == b).mean() > 0.95
+    assert not card.unrepeatable
+
+
+@pytest.mark.usefixtures("miniature")
+def test_reproduce(run, card):
+    line = "reproduce table3 --graphs cora --methods ml --runs 1 --json --device"
+    assert run(f"{line} cuda")[0] == 0
+    assert card.replays
 
 
 def tables():
