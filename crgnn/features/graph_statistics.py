@@ -119,7 +119,8 @@ def _covariances(x: Tensor, left: np.ndarray, right: np.ndarray) -> tuple[Any, A
     """Of each column: between these rows, the endpoints of some edges, and within them."""
     endpoints = torch.as_tensor(np.stack([left, right]), device=x.device)
     counts = torch.bincount(endpoints.flatten(), minlength=len(x))
-    mean, sums = (counts / counts.sum()) @ x, x.new_zeros((2, x.shape[1]), dtype=torch.float64)
+    mean = (counts.float() / endpoints.numel()) @ x
+    sums = x.new_zeros((2, x.shape[1]), dtype=torch.float64)
     for block in endpoints.split(_EDGES_A_BLOCK, dim=1):
         a, b = (x.index_select(0, end).sub_(mean) for end in block)
         sums[0] += (a * b).sum(dim=0)
