@@ -49,6 +49,11 @@ IN_KERNELS = {
     "most_group_blocks": ((1024, 2**14, 2**16), _SUMS + _PAIRS),
     "least_rows_per_thread": ((2, 4, 16, 32), _SUMS),
     "most_column_blocks": ((256, 1024, 8192), _SUMS),
+    "most_table_slots": ((2**10, 2**12, 2**16), _on("sparse-topk", "arxiv", widths=(50,))),
+    "tile_side": (
+        (1024, 2048, 8192),
+        _on("dense-topk", "pubmed", widths=(128,)) + _on("softmax", "arxiv", widths=(128,)),
+    ),
 }
 IN_PYTHON = {
     "ops.linear_contrast_reg._GPU_BLOCK": ((2**21, 2**23, 2**27), _on("linear", "pubmed", "arxiv")),

@@ -15,6 +15,7 @@ from crgnn.recipe import Recipe
 
 _EPOCHS, _EPOCHS_COMPARED = 50, 3  # As the default preset's. Rounding grows over the later ones.
 _FEATURES, _MOST_ROWS_FOR_ENTROPY = 128, 2**15
+_MOST_QUERIES, _NEAREST, _NEGATIVES = 2**13, 20, 512
 
 Work = Callable[[], tuple[Tensor, ...]]
 
@@ -22,7 +23,7 @@ Work = Callable[[], tuple[Tensor, ...]]
 class Workload(NamedTuple):
     kind: str
     graph: str
-    width: int
+    width: int  # For sparse-topk, its k.
 
     def __str__(self) -> str:
         return f"{self.kind}, {self.graph}, width {self.width}"
@@ -94,4 +95,29 @@ def _entropy(matrix: ops.SparseMatrix, width: int) -> Work:
     return lambda: (ops.similarity_entropy(z),)
 
 
-_KERNELS = {"spmm": _spmm, "fused": _fused, "linear": _linear, "nce": _nce, "entropy": _entropy}
+def _sparse_topk(matrix: ops.SparseMatrix, k: int) -> Work:
+    return lambda: (ops.sparse_product_topk(matrix, matrix, k, exclude=matrix)[0].float(),)
+
+
+def _dense_topk(matrix: ops.SparseMatrix, width: int) -> Work:
+    z = torch.randn(matrix.shape[0], width, device=matrix.device)
+    return lambda: ops.dense_product_topk(z[:_MOST_QUERIES], z, _NEAREST)[1:]
+
+
+def _softmax(matrix: ops.SparseMatrix, width: int) -> Work:
+    (z,) = leaves = _exact(matrix, (matrix.shape[0], width))
+    nodes = torch.randperm(len(z), device=z.device)
+    lists = nodes, nodes.flip(0), nodes[:_NEGATIVES]
+    return _with_gradients(lambda: ops.softmax_loss(z, *lists, temperature=1), leaves)
+
+
+_KERNELS = {
+    "spmm": _spmm,
+    "fused": _fused,
+    "linear": _linear,
+    "nce": _nce,
+    "entropy": _entropy,
+    "sparse-topk": _sparse_topk,
+    "dense-topk": _dense_topk,
+    "softmax": _softmax,
+}

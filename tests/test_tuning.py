@@ -11,6 +11,7 @@ from benchmarks import tuning
 from benchmarks.variants import COMPILED
 from benchmarks.workloads import Bench, Workload
 from crgnn import ops
+from crgnn.ops._workspace import Workspace
 
 CPU = torch.device("cpu")
 
@@ -28,22 +29,31 @@ def test_every_size_of_the_kernels_is_swept(emulator):
 
 
 @pytest.mark.parametrize("name", tuning.IN_KERNELS)
-def test_a_size_changes_the_grid_and_not_the_result(name, emulator, bench):
+def test_a_size_changes_the_launches_and_not_the_result(name, emulator, bench):
     before = emulator.tuning()
     (size,) = (size for size in tuning.sizes_in_kernels() if size.name == name)
     workload = size.workloads[0]._replace(graph="arxiv", width=20)
-    size.others[1] = partial(tuning.adjusted, name, 1)  # So small a graph needs an extreme.
+    extreme = 32 if name == "tile_side" else 1  # So small a graph needs one.
+    if workload.kind.endswith("topk"):  # These are slow to emulate.
+        bench = Bench(CPU, scale=0.0008)
+        size.others.clear()
+    size.others[extreme] = partial(tuning.adjusted, name, extreme)
     rows = list(tuning.sweep(size, workload, bench, rounds=1))
     assert [(row["value"], row["fault"]) for row in rows] == [
         (value, None) for value in (*size.others, size.now)
     ]
     assert emulator.tuning() == before
-    work, counts = bench.prepare(workload)(), [emulator.blocks_run()]
-    for value in (size.now, 1):
-        with tuning.adjusted(name, value):
+    work, seen = bench.prepare(workload)(), []
+    work()  # The first product cuts the matrix into segments.
+    for value in (size.now, extreme):
+        blocks = emulator.blocks_run()
+        spy = mock.patch.object(
+            Workspace, "allocate", autospec=True, side_effect=Workspace.allocate
+        )
+        with tuning.adjusted(name, value), spy as allocate:
             work()
-        counts.append(emulator.blocks_run())
-    assert counts[1] - counts[0] != counts[2] - counts[1]
+        seen.append((emulator.blocks_run() - blocks, [c.args[1] for c in allocate.call_args_list]))
+    assert seen[0] != seen[1]
 
 
 @pytest.mark.parametrize("size", list(tuning.sizes_in_python(CPU)), ids=lambda size: size.name)

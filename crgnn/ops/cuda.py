@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor
 
 from crgnn.ops._arguments import convert
 from crgnn.ops._extension import _C
+from crgnn.ops._workspace import Workspace
 from crgnn.ops.scope import current_scope, scope_with
 from crgnn.wording import option
 
@@ -114,13 +114,11 @@ def _raise_fault(device: torch.device) -> None:
 
 
 def _call(device: torch.device, function: str, *arguments: Any) -> None:
-    # Freeing these once the work is queued is safe: torch reuses memory in the stream's order.
-    alive: list[Tensor] = []
-
-    def allocate(size: int) -> int:
-        alive.append(torch.empty(size, dtype=torch.uint8, device=device))
-        return alive[-1].data_ptr()
-
     with torch.cuda.device(device):
-        context = (torch.cuda.current_device(), torch.cuda.current_stream().cuda_stream, allocate)
-        getattr(kernels, function)(context, *convert(arguments, alive))
+        stream = torch.cuda.current_stream().cuda_stream
+        space = Workspace(device, stream, arguments)
+        context = torch.cuda.current_device(), stream, space.allocate, space.recall, space.multiply
+        getattr(kernels, function)(context, *convert(arguments, space.alive))
+        # A capture only records the work, which has then filled nothing.
+        if space.to_keep and not torch.cuda.is_current_stream_capturing():
+            space.keep()

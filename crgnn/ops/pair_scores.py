@@ -24,8 +24,8 @@ def sparse_product_topk(
     """Finds the k largest entries in each row of left @ right, or of left @ middle @ right.
 
     A column counts if a term of the product reaches it, even if the terms add up to zero. It is
-    left out if its value is NaN or −∞. No product is stored: a thread needs a few numbers for each
-    column.
+    left out if its value is NaN or −∞. No product is stored: a thread needs at most a few numbers
+    for each column.
 
     Args:
         left: the first factor.

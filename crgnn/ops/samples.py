@@ -203,19 +203,22 @@ def long_calls(device: torch.device) -> dict[str, Call]:
     entries = torch.sparse_coo_tensor(endpoints, values, (taller, taller), check_invariants=True)
     square = SparseMatrix.from_torch(entries)
     z, lists = _leaf(taller, 68, scale=0.3), endpoints[:, : tall // 2 + 1]
-    # More rows than a GPU has accumulators, and than a tile of scores has rows or columns.
-    side = 4200
-    few, many = (_eighths(torch.randn(count, 2, dtype=torch.float64)) for count in (5, side))
+    # More rows than a GPU has accumulators, and more columns than one of them or a tile of scores.
+    side, longer = 4200, 17_000
+    few, many = (_eighths(torch.randn(count, 2, dtype=torch.float64)) for count in (5, longer))
     links = _link_calls(random_matrix(side, 5), few, torch.arange(5))
-    nodes = torch.randperm(side)
+    factors = torch.randint(1, 9, (3, 9)).double(), _eighths(random_matrix(9, longer).to_dense())
+    wide_product = map(SparseMatrix.from_torch, factors)
+    nodes = torch.randperm(longer)
     return {
         "fused": _call("spmm_contrast_reg", *layer, *channels, permutation=torch.randperm(6)),
         "nce": _call("nce_loss", z, lists[0], *lists, anchor_matrix=square),
         "entropy": _call("similarity_entropy", torch.randn(tile_side(device) + 4, 5).double()),
         "softmax": _call(
-            "softmax_loss", _leaf(side, 2), nodes, nodes // 2, nodes[:3], temperature=1
+            "softmax_loss", _leaf(longer, 2), nodes, nodes // 2, nodes[:3], temperature=1
         ),
         "sparse-topk": links["sparse-topk"],
+        "sparse-topk-ranges": _call("sparse_product_topk", *wide_product, 300),
         "dense-topk-queries": links["dense-topk"],
         "dense-topk-items": _call("dense_product_topk", few, many, 3),
         "summaries": _summary_call(side, tall, 1),

@@ -13,14 +13,14 @@ namespace crgnn {
 
 template <>
 struct Argument<const cuda::Context&> {
-  using FromPython = std::tuple<int, uintptr_t, cuda::Allocator>;
+  using FromPython = std::tuple<int, uintptr_t, cuda::Allocate, cuda::Recall, cuda::Multiply>;
   static cuda::Context take(const FromPython& given) {
     return std::make_from_tuple<cuda::Context>(given);
   }
 };
 
 inline void bind_cuda(nanobind::module_ kernels) {
-  // A launch keeps the GIL: it is brief, and its allocator is a Python function.
+  // A launch keeps the GIL: it is brief, and its context calls Python functions.
 #define CRGNN_BIND_CUDA(Signature, name) kernels.def(#name, from_python(cuda::name));
   CRGNN_KERNELS(CRGNN_BIND_CUDA)
 #undef CRGNN_BIND_CUDA

@@ -10,8 +10,11 @@ __global__ void do_nothing() {}
 
 }  // namespace
 
-Context::Context(int device, uintptr_t stream, Allocator allocate)
-    : stream(reinterpret_cast<void*>(stream)), allocate_(std::move(allocate)) {
+Context::Context(int device, uintptr_t stream, Allocate allocate, Recall recall, Multiply multiply)
+    : stream(reinterpret_cast<void*>(stream)),
+      allocate_(std::move(allocate)),
+      recall_(std::move(recall)),
+      multiply_(std::move(multiply)) {
   check(cudaSetDevice(device));
   check(cudaGetSymbolAddress(reinterpret_cast<void**>(&fault), first_fault));
 }

@@ -6,6 +6,7 @@
 #pragma once
 
 #include <functional>
+#include <tuple>
 #include <vector>
 
 #include "kernels.h"
@@ -14,24 +15,63 @@ namespace crgnn::cuda {
 
 struct Fault;
 
-// Gives device memory, aligned to 16 bytes, that is the kernel's until its queued work is done.
-using Allocator = std::function<uintptr_t(int64_t bytes)>;
+// The methods of Workspace in crgnn/ops/_workspace.py.
+using Allocate = std::function<uintptr_t(int64_t bytes)>;
+using Recall = std::function<std::tuple<uintptr_t, bool>(int64_t tag, int64_t bytes)>;
+using Operand = std::tuple<uintptr_t, int64_t, int64_t, bool>;
+using Multiply = std::function<void(Operand a, Operand b, Operand out, bool wide, bool accumulate)>;
+
+// A row-major matrix in an argument of the kernel or in its scratch memory, or its transpose.
+template <class A>
+struct Dense {
+  const A* data;
+  int64_t rows, cols;  // As it is stored.
+  bool transposed = false;
+
+  Dense transpose() const { return {data, rows, cols, !transposed}; }
+  Operand operand() const { return {reinterpret_cast<uintptr_t>(data), rows, cols, transposed}; }
+};
+
+template <class T>
+struct Kept {
+  T* data;
+  bool filled;
+};
 
 class Context {
  public:
   // Makes the device current, and leaves it so.
-  Context(int device, uintptr_t stream, Allocator allocate);
+  Context(int device, uintptr_t stream, Allocate allocate, Recall recall, Multiply multiply);
 
+  // Device memory, aligned to 16 bytes, that is the kernel's until its queued work is done.
   template <class T>
   T* scratch(int64_t count) const {
     return reinterpret_cast<T*>(allocate_(count * sizeof(T)));
+  }
+
+  // As scratch(), but it stays with the kernel's first argument, a Csr. Unless it is filled
+  // already, the kernel must fill it with values that depend only on that matrix's indptr and on
+  // the tag.
+  template <class T>
+  Kept<T> kept(int64_t tag, int64_t count) const {
+    const auto [address, filled] = recall_(tag, count * sizeof(T));
+    return {reinterpret_cast<T*>(address), filled};
+  }
+
+  // Queues out = a · b, or out += a · b. torch hands that to cuBLAS.
+  template <class A>
+  void multiply(const Dense<A>& a, const Dense<A>& b, A* out, bool accumulate = false) const {
+    const Dense<A> result{out, a.transposed ? a.cols : a.rows, b.transposed ? b.rows : b.cols};
+    multiply_(a.operand(), b.operand(), result.operand(), std::is_same_v<A, double>, accumulate);
   }
 
   void* stream;
   Fault* fault;
 
  private:
-  Allocator allocate_;
+  Allocate allocate_;
+  Recall recall_;
+  Multiply multiply_;
 };
 
 // Waits for the stream, then throws and clears the device's first fault, if it has one.

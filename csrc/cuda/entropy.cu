@@ -1,48 +1,75 @@
+// A group of lanes reads a patch of the tile once, and sums it both along its rows and down its
+// columns. The patches' sums are then added in order.
 #include <cmath>
 
-#include "cuda/column_sums.cuh"
+#include "cuda/groups.cuh"
 
 namespace crgnn::cuda {
 namespace {
 
-// Adds s = |cosine| to sums[0] and s log s to sums[1].
+constexpr int kPatchRows = 64, kLoads = 4;
+
+// Of s = |cosine|, it sums s and s log s. Both lists of sums are parts × 2 × length.
 template <class P>
-__device__ void add_similarities(const P& cosines, P* sums) {
-  for (int i = 0; i < P::kSize; ++i) {
-    const auto s = std::abs(cosines[i]);
-    sums[0][i] += s;
-    sums[1][i] += s > 0 ? s * std::log(s) : 0;
+struct SumPatch {
+  using A = typename P::Sum;
+  const A* cosines;
+  int64_t rows, cols, across;  // The last is the number of patches side by side.
+  A *along_rows, *down_columns;
+
+  __device__ void operator()(int64_t patch, const Group& group) const {
+    const int64_t strip = patch / across, part = patch % across;
+    const int64_t top = strip * kPatchRows, column = (part * group.lanes + group.lane) * P::kSize;
+    P masses = {}, logs = {};
+    // The groups of a warp take the same turns, because shuffles span the whole warp.
+    for (int64_t first = top; first < top + std::min<int64_t>(kPatchRows, rows); first += kLoads) {
+      P loaded[kLoads] = {};
+#pragma unroll
+      for (int j = 0; j < kLoads; ++j) {
+        const int64_t row = first + j;
+        if (row < rows && column < cols) loaded[j] = P::load(cosines + row * cols + column);
+      }
+#pragma unroll
+      for (int j = 0; j < kLoads; ++j) {
+        A mass = 0, log = 0;
+        for (int i = 0; i < P::kSize; ++i) {
+          const A s = std::abs(loaded[j][i]), term = s > 0 ? s * std::log(s) : 0;
+          mass += s, log += term, masses[i] += s, logs[i] += term;
+        }
+        mass = group.sum(mass), log = group.sum(log);
+        if (group.leads() && first + j < rows) {
+          along_rows[2 * part * rows + first + j] = mass;
+          along_rows[(2 * part + 1) * rows + first + j] = log;
+        }
+      }
+    }
+    if (!down_columns || !group.real || column >= cols) return;
+    masses.store(down_columns + 2 * strip * cols + column);
+    logs.store(down_columns + (2 * strip + 1) * cols + column);
   }
+};
+
+template <class A>
+void add_parts(const Context& context, const A* sums, int64_t parts, int64_t length, double* out) {
+  for_each(context, 2 * length, [=] __device__(int64_t at) {
+    double total = 0;
+    for (int64_t part = 0; part < parts; ++part) total += sums[2 * part * length + at];
+    out[at < length ? 2 * at : 2 * (at - length) + 1] += total;
+  });
 }
 
 template <class P>
 void reduce_tile(const Context& context, Array tile, double* row_sums, double* col_sums) {
   using A = typename P::Sum;
   const int64_t rows = tile.rows, cols = tile.cols;
-  const A* cosines = tile.as<A>(rows * cols);
-
-  const auto reduce_row = [=] __device__(int64_t row, const Group& group) {
-    P sums[2] = {};
-    group.along<P>(cols, [&](int64_t column) {
-      add_similarities(P::load(cosines + row * cols + column), sums);
-    });
-    for (int which = 0; which < 2; ++which) {
-      A total = 0;
-      for (int i = 0; i < P::kSize; ++i) total += sums[which][i];
-      total = group.sum(total);
-      if (group.leads()) row_sums[2 * row + which] += total;
-    }
-  };
-  for_each_group(context, rows, lanes_for<P>(cols), reduce_row);
-  if (!col_sums) return;
-
-  const auto add = [=] __device__(int64_t row, int64_t column, P* sums) {
-    add_similarities(P::load(cosines + row * cols + column), sums);
-  };
-  const auto finish = [=] __device__(int64_t at, double total) {
-    col_sums[2 * (at % cols) + at / cols] += total;
-  };
-  column_sums<P, 2>(context, rows, cols, add, finish);
+  const int lanes = lanes_for<P>(cols);
+  const int64_t strips = ceil_div(rows, kPatchRows), across = ceil_div(cols, lanes * P::kSize);
+  A* along_rows = context.scratch<A>(across * 2 * rows);
+  A* down_columns = col_sums ? context.scratch<A>(strips * 2 * cols) : nullptr;
+  const SumPatch<P> sum{tile.as<A>(rows * cols), rows, cols, across, along_rows, down_columns};
+  for_each_group(context, strips * across, lanes, sum);
+  add_parts(context, along_rows, across, rows, row_sums);
+  if (col_sums) add_parts(context, down_columns, strips, cols, col_sums);
 }
 
 }  // namespace

@@ -17,6 +17,8 @@ inline constexpr int kWarp = 32;
 inline constexpr unsigned kWholeWarp = 0xffffffff;
 inline constexpr int kBlock = CRGNN_BLOCK;
 inline constexpr int kLeastBlocks = CRGNN_LEAST_THREADS / kBlock;
+// As many blocks as fill a multiprocessor of sm_75, which leaves a thread 64 registers.
+inline constexpr int kFillingBlocks = 1024 / kBlock;
 static_assert(kBlock % kWarp == 0 && kLeastBlocks > 0);
 
 inline void check(cudaError_t error) {

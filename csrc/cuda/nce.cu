@@ -94,6 +94,9 @@ void sort_terms(const Context& context, const Pairs& pairs, Array coeff, int sid
 
 }  // namespace
 
+template void sort_by_key(const Context&, cub::DoubleBuffer<uint32_t>&,
+                          cub::DoubleBuffer<uint32_t>&, int, int);
+
 void nce_forward(const Context& context, Array z, Array anchor_z, PairLists lists, Array loss,
                  Array coeff) {
   const Array& queries = anchor_z.present() ? anchor_z : z;

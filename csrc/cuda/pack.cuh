@@ -4,6 +4,7 @@
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
 
+#include <cstring>
 #include <initializer_list>
 
 #include "cuda/launch.cuh"
@@ -38,10 +39,12 @@ struct Pack {
   using Sum = Acc<T>;
   static constexpr int kSize = Size;
 
-  // The alignment is what lets the compiler move it in one instruction.
+  // The alignment is what lets the compiler load it in one instruction.
   template <class U>
   struct alignas(Size == 1 ? sizeof(U) : kPackBytes) InMemory {
     U values[Size];
+
+    __device__ Sum operator[](int i) const { return widen(values[i]); }
   };
 
   Sum values[Size];
@@ -49,23 +52,38 @@ struct Pack {
   __device__ Sum& operator[](int i) { return values[i]; }
   __device__ Sum operator[](int i) const { return values[i]; }
 
-  // U is T or Sum.
+  // U is T or Sum. Values that are not yet widened take half the registers in the half types.
+  template <class U>
+  __device__ static InMemory<U> fetch(const U* source) {
+    return *reinterpret_cast<const InMemory<U>*>(source);
+  }
+
   template <class U>
   __device__ static Pack load(const U* source) {
-    const InMemory<U> stored = *reinterpret_cast<const InMemory<U>*>(source);
+    const InMemory<U> stored = fetch(source);
     Pack pack;
-    for (int i = 0; i < Size; ++i) pack[i] = widen(stored.values[i]);
+    for (int i = 0; i < Size; ++i) pack[i] = stored[i];
     return pack;
   }
 
   template <class U>
   __device__ void store(U* target) const {
-    InMemory<U> stored;
-    for (int i = 0; i < Size; ++i) stored.values[i] = narrow<U>(values[i]);
-    *reinterpret_cast<InMemory<U>*>(target) = stored;
+    if constexpr (Size == 1) {
+      *target = narrow<U>(values[0]);
+    } else {
+      U stored[Size];
+      for (int i = 0; i < Size; ++i) stored[i] = narrow<U>(values[i]);
+      uint4 words[sizeof stored / kPackBytes];
+      memcpy(words, stored, sizeof stored);
+      // An ordinary store to global memory. nvcc splits some assignments, even of a uint4, in four.
+      uint4* place = reinterpret_cast<uint4*>(target);
+      for (const uint4& word : words) __stwb(place++, word);
+    }
   }
 
-  __device__ void add(const Pack& other, Sum factor = 1) {
+  // The other is a pack, or anything else that has as many values.
+  template <class Other>
+  __device__ void add(const Other& other, Sum factor = 1) {
     for (int i = 0; i < Size; ++i) values[i] += factor * other[i];
   }
 };

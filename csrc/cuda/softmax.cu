@@ -1,14 +1,14 @@
-// The logits of a tile of distinct anchors at a time, which the backward pass computes again.
+// cuBLAS multiplies a tile of distinct anchors at a time by the negatives. The backward pass
+// computes those products again.
 #include "cuda/checks.cuh"
 #include "cuda/groups.cuh"
-#include "cuda/tiles.cuh"
+#include "cuda/sort.cuh"
 #include "functions.h"
 
 namespace crgnn::cuda {
 namespace {
 
 constexpr int64_t kRowsAWarp = 1024;
-constexpr int64_t kAnchorsAPart = 256;  // Of the sum that is the negatives' gradient.
 
 // The distinct ids in ascending order, then -1 up to `places`: the host cannot know their number.
 const int64_t* distinct(const Context& context, Ids ids, int64_t count, int64_t rows,
@@ -41,93 +41,84 @@ const int64_t* distinct(const Context& context, Ids ids, int64_t count, int64_t 
   return found;
 }
 
-// The listed rows of z, where -1 is a row of zeros.
-template <class A>
-struct Gathered {
-  Rows<A> z;
-  const int64_t* ids;
-
-  __device__ A operator()(int64_t i, int64_t column) const {
-    return ids[i] < 0 ? 0 : z(ids[i], column);
-  }
-};
-
-template <class Source>
-struct Transposed {
-  Source source;
-  __device__ auto operator()(int64_t i, int64_t j) const { return source(j, i); }
-};
+// Copies the listed rows of z, where -1 is a row of zeros.
+template <class A, class List>
+Dense<A> gather(const Context& context, const A* z, int64_t width, List ids, int64_t count,
+                A* out) {
+  using P = Pack<A, 1>;
+  for_each_group(
+      context, count, lanes_for<P>(width), [=] __device__(int64_t i, const Group& group) {
+        const int64_t row = ids[i];
+        if (!group.real) return;
+        group.along<P>(
+            width, [&](int64_t at) { out[i * width + at] = row < 0 ? 0 : z[row * width + at]; });
+      });
+  return {out, count, width};
+}
 
 template <class A>
-struct Logits {
-  Rows<A> z;
-  Ids anchor_ids;
+struct Products {
+  const A* z;
+  int64_t width;
+  Ids anchor_ids, negative_ids;
   int64_t count, places, step;  // The negatives, the places for anchors, and those of one tile.
   const int64_t* anchors;
-  int64_t* negatives;
-  Rows<A> scaled, tile;
+  Dense<A> negatives;
+  A *rows, *tile;  // One tile's anchors, and their products with the negatives.
 
-  Logits(const Context& context, const Array& vectors, const Array& from, const Array& against)
-      : z{vectors.as<A>(vectors.rows * vectors.cols), vectors.cols},
+  Products(const Context& context, const Array& vectors, const Array& from, const Array& against)
+      : z(vectors.as<A>(vectors.rows * vectors.cols)),
+        width(vectors.cols),
         anchor_ids(context, from, from.rows, vectors.rows, Mistake::anchor),
+        negative_ids(context, against, against.rows, vectors.rows, Mistake::negative),
         count(against.rows),
         places(std::min(from.rows, vectors.rows)),
-        step(std::clamp<int64_t>(kScoresSide * kScoresSide / (count + 1), 1, int64_t{kScoresSide})),
+        step(std::min(places, tuning::tile_length(count + width))),
         anchors(distinct(context, anchor_ids, from.rows, vectors.rows, places)),
-        negatives(context.scratch<int64_t>(count)),
-        scaled{context.scratch<A>(count * z.width), z.width},
-        tile{context.scratch<A>(std::min(step, places) * count), count} {}
+        negatives(
+            gather(context, z, width, negative_ids, count, context.scratch<A>(count * width))),
+        rows(context.scratch<A>(step * width)),
+        tile(context.scratch<A>(step * count)) {}
 
-  // Fills the tile for the anchors from `top` on, and returns their number.
+  // Fills the rows and the tile for the anchors from `top` on, and returns their number.
   int64_t compute(const Context& context, int64_t top) const {
     const int64_t height = std::min(step, places - top);
-    multiply<A>(context, {height, count, z.width}, Gathered<A>{z, anchors + top}, scaled, tile);
+    const Dense<A> own = gather(context, z, width, anchors + top, height, rows);
+    context.multiply(own, negatives.transpose(), tile);
     return height;
   }
 };
 
 template <class A>
-Logits<A> prepare(const Context& context, Array z, Array anchors, Array negatives, A scale) {
-  const Ids ids(context, negatives, negatives.rows, z.rows, Mistake::negative);
-  const Logits<A> all(context, z, anchors, negatives);
-  const int64_t width = z.cols;
-  for_each(context, all.count * std::max<int64_t>(width, 1), [=] __device__(int64_t at) {
-    if (at < all.count) all.negatives[at] = ids[at];
-    if (width > 0) all.scaled.data[at] = scale * all.z(ids[at / width], at % width);
-  });
-  return all;
-}
-
-template <class A>
 void forward(const Context& context, Array z, Array anchors, Array positives, Array negatives,
              double scale, Array loss, Array coeff, Array normalisers) {
-  const Logits<A> all = prepare<A>(context, z, anchors, negatives, scale);
+  const Products<A> all(context, z, anchors, negatives);
   const int64_t pairs = anchors.rows, width = z.cols;
   const Ids targets(context, positives, pairs, z.rows, Mistake::positive);
   A *logs = normalisers.as<A>(z.rows), *coeffs = coeff.as<A>(pairs);
   if (z.rows > 0) check(cudaMemsetAsync(logs, 0, z.rows * sizeof(A), stream_of(context)));
 
   using P = Pack<A, 1>;
+  const A factor = scale;
   for (int64_t top = 0; top < all.places; top += all.step) {
     const auto reduce = [=] __device__(int64_t i, const Group& group) {
+      const A* dots = all.tile + i * all.count;
       A most = std::numeric_limits<A>::lowest(), sum = 0;
-      group.along<P>(all.count, [&](int64_t k) { most = std::fmax(most, all.tile(i, k)); });
+      group.along<P>(all.count, [&](int64_t k) { most = std::fmax(most, dots[k]); });
       for (int step = group.lanes / 2; step > 0; step /= 2) {
         most = std::fmax(most, __shfl_xor_sync(kWholeWarp, most, step));
       }
-      group.along<P>(all.count, [&](int64_t k) { sum += std::exp(all.tile(i, k) - most); });
+      group.along<P>(all.count, [&](int64_t k) { sum += std::exp(factor * (dots[k] - most)); });
       sum = group.sum(sum);
       const int64_t row = all.anchors[top + i];
-      if (group.leads() && row >= 0) logs[row] = most + std::log(sum);
+      if (group.leads() && row >= 0) logs[row] = factor * most + std::log(sum);
     };
     for_each_group(context, all.compute(context, top), lanes_for<P>(all.count), reduce);
   }
 
-  const A factor = scale;
   const auto score = [=] __device__(int64_t pair, const Group& group) {
     const int64_t anchor = all.anchor_ids[pair];
-    const A dot =
-        group.dot<P>(all.z.data + anchor * width, all.z.data + targets[pair] * width, width);
+    const A dot = group.dot<P>(all.z + anchor * width, all.z + targets[pair] * width, width);
     const auto term = softplus(logs[anchor] - factor * dot);
     if (group.leads()) coeffs[pair] = -factor * term.derivative / pairs;
     return term.value;
@@ -135,46 +126,68 @@ void forward(const Context& context, Array z, Array anchors, Array positives, Ar
   mean_over_groups(context, pairs, lanes_for<P>(width), pairs, loss.as<A>(1), score);
 }
 
+// Adds row k of `terms` to row ids[k] of `grads`. An id may be listed more than once, so they are
+// sorted, and the first of each run adds the run.
+template <class A>
+void add_to_rows(const Context& context, Ids ids, const Dense<A>& terms, int64_t rows, A* grads) {
+  const int64_t count = terms.rows, width = terms.cols;
+  if (std::max(count, rows) > std::numeric_limits<int32_t>::max()) {
+    throw std::invalid_argument("on a GPU, z and negatives must have fewer than 2^31 rows");
+  }
+  uint32_t* space = context.scratch<uint32_t>(4 * count);
+  cub::DoubleBuffer<uint32_t> keys(space, space + count);
+  cub::DoubleBuffer<uint32_t> places(space + 2 * count, space + 3 * count);
+  for_each(context, count,
+           [=] __device__(int64_t k) { space[k] = ids[k], space[2 * count + k] = k; });
+  sort_by_key(context, keys, places, count, bits_below(rows));
+  const uint32_t *targets = keys.Current(), *sources = places.Current();
+  for_each(context, count * width, [=] __device__(int64_t at) {
+    const int64_t first = at / width, column = at % width, row = targets[first];
+    if (first > 0 && targets[first - 1] == row) return;
+    A sum = 0;
+    for (int64_t k = first; k < count && targets[k] == row; ++k) {
+      sum += terms.data[sources[k] * width + column];
+    }
+    grads[row * width + column] += sum;
+  });
+}
+
 template <class A>
 void backward(const Context& context, Array z, Array anchors, Array negatives, double scale,
               Array normalisers, Array weights, Array grad_z) {
-  const Logits<A> all = prepare<A>(context, z, anchors, negatives, scale);
+  using P = Pack<A, 1>;
+  const Products<A> all(context, z, anchors, negatives);
   const int64_t width = z.cols, count = all.count;
-  const A *logs = normalisers.as<A>(z.rows), *factors = weights.as<A>(z.rows);
+  const A *logs = normalisers.as<A>(z.rows), *factors = weights.as<A>(z.rows), factor = scale;
   A* grads = grad_z.as<A>(z.rows * width);
-  const int64_t parts = ceil_div(std::min(all.step, all.places), kAnchorsAPart);
-  A* partials = zeroed_scratch<A>(context, parts * count * width);
+  A* of_negatives = zeroed_scratch<A>(context, count * width);
 
   for (int64_t top = 0; top < all.places; top += all.step) {
     const int64_t height = all.compute(context, top);
     const int64_t* ids = all.anchors + top;
-    for_each(context, height * count, [=] __device__(int64_t at) {
-      const int64_t row = ids[at / count];
-      all.tile.data[at] = row < 0 ? 0 : factors[row] * std::exp(all.tile.data[at] - logs[row]);
-    });
-    const auto to_anchor = [=] __device__(int64_t i, int64_t column, int64_t, A sum) {
-      if (ids[i] >= 0) grads[ids[i] * width + column] += sum;
+    const auto differentiate = [=] __device__(int64_t i, const Group& group) {
+      if (!group.real) return;
+      const int64_t row = ids[i];
+      const A weight = row < 0 ? 0 : factors[row], log = row < 0 ? 0 : logs[row];
+      A* dots = all.tile + i * count;
+      // No probability is above 1, however the product with a large scale is rounded.
+      group.along<P>(count, [&](int64_t k) {
+        const A exponent = factor * dots[k] - log;
+        dots[k] = row < 0 ? 0 : weight * std::exp(exponent > 0 ? 0 : exponent);
+      });
     };
-    multiply<A>(context, {height, width, count}, all.tile,
-                Transposed<Gathered<A>>{{all.z, all.negatives}}, to_anchor);
-    const auto to_negative = [=] __device__(int64_t k, int64_t column, int64_t part, A sum) {
-      partials[(part * count + k) * width + column] += sum;
+    for_each_group(context, height, lanes_for<P>(count), differentiate);
+    const Dense<A> tile{all.tile, height, count};
+    context.multiply(tile.transpose(), Dense<A>{all.rows, height, width}, of_negatives, true);
+    context.multiply(tile, all.negatives, all.rows);  // The anchors' gradients take their place.
+    const auto to_anchor = [=] __device__(int64_t i, const Group& group) {
+      if (!group.real || ids[i] < 0) return;
+      A* own = grads + ids[i] * width;
+      group.along<P>(width, [&](int64_t at) { own[at] += all.rows[i * width + at]; });
     };
-    multiply<A>(context, {count, width, height, parts}, Transposed<Rows<A>>{all.tile},
-                Transposed<Gathered<A>>{{all.z, ids}}, to_negative);
+    for_each_group(context, height, lanes_for<P>(width), to_anchor);
   }
-
-  if (parts == 0) return;
-  for_each(context, count * width, [=] __device__(int64_t at) {
-    for (int64_t part = 1; part < parts; ++part)
-      partials[at] += partials[part * count * width + at];
-  });
-  // A negative may be listed twice, so one thread adds all of a column.
-  for_each(context, width, [=] __device__(int64_t column) {
-    for (int64_t k = 0; k < count; ++k) {
-      grads[all.negatives[k] * width + column] += partials[k * width + column];
-    }
-  });
+  add_to_rows(context, all.negative_ids, Dense<A>{of_negatives, count, width}, z.rows, grads);
 }
 
 }  // namespace

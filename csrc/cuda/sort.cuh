@@ -27,4 +27,8 @@ void sort_by_key(const Context& context, cub::DoubleBuffer<Key>& keys,
   sort(context.scratch<char>(std::max<size_t>(bytes, 1)));
 }
 
+// CUB is slow to compile, so nce.cu alone does it for these keys.
+extern template void sort_by_key(const Context&, cub::DoubleBuffer<uint32_t>&,
+                                 cub::DoubleBuffer<uint32_t>&, int, int);
+
 }  // namespace crgnn::cuda

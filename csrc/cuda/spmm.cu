@@ -21,7 +21,7 @@ void multiply(const Context& context, Csr matrix, Array x, Array gather, Array s
   const int32_t* to = checked_permutation(context, scatter, a.rows);
 
   const auto term = [=] __device__(int32_t source, int64_t column) {
-    return P::load(sources.row(from ? from[source] : source) + column);
+    return P::fetch(sources.row(source) + column);
   };
   const auto finish = [=] __device__(int32_t row, int64_t column, P sum) {
     if (addends.data) sum.add(P::load(addends.row(row) + column));
@@ -33,7 +33,7 @@ void multiply(const Context& context, Csr matrix, Array x, Array gather, Array s
     }
     sum.store(outs.row(to ? to[row] : row) + column);
   };
-  for_each_row_sum<P>(context, a, matrix.values.as<A>(a.entries), width, term, finish);
+  for_each_row_sum<P>(context, a, matrix.values.as<A>(a.entries), from, width, term, finish);
 }
 
 int64_t segment_length(int64_t line, int64_t width) {
@@ -45,14 +45,12 @@ int64_t segment_length(int64_t line, int64_t width) {
 
 }  // namespace
 
-Segments cut_into_segments(const Context& context, const Pattern& a, int64_t width) {
+Segments segments_of(const Context& context, const Pattern& a, int64_t width) {
   const int64_t length = segment_length(a.entries + a.rows, width);
   const int64_t count = ceil_div(a.entries + a.rows, length);
-  int32_t* first_rows = context.scratch<int32_t>(count + 1);
-  for_each(context, count + 1, [=] __device__(int64_t segment) {
-    if (segment == 0 && (a.indptr[0] != 0 || a.indptr[a.rows] != a.entries)) {
-      report(a.fault, Mistake::indptr);
-    }
+  const Kept<int32_t> kept = context.kept<int32_t>(length, count + 1);
+  int32_t* first_rows = kept.data;
+  for_each(context, kept.filled ? 0 : count + 1, [=] __device__(int64_t segment) {
     const auto starts_earlier = [&](int64_t row) {
       return a.indptr[row] < segment * length - row;
     };

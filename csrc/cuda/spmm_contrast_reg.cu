@@ -96,7 +96,7 @@ void gather_signs(const Context& context, Csr transposed, Array coeff, Array pos
     if (accumulate) sum.add(P::load(target));
     sum.store(target);
   };
-  for_each_row_sum<P>(context, a, transposed.values.as<A>(a.entries), width, term, finish);
+  for_each_row_sum<P>(context, a, transposed.values.as<A>(a.entries), nullptr, width, term, finish);
 }
 
 }  // namespace

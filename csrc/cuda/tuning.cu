@@ -11,7 +11,9 @@ std::map<std::string, int64_t*> adjustable() {
           {"most_piece_values", &most_piece_values},
           {"most_group_blocks", &most_group_blocks},
           {"least_rows_per_thread", &least_rows_per_thread},
-          {"most_column_blocks", &most_column_blocks}};
+          {"most_column_blocks", &most_column_blocks},
+          {"most_table_slots", &most_table_slots},
+          {"tile_side", &tile_side}};
 }
 
 }  // namespace

@@ -2,6 +2,7 @@
 // Another value may change the order of a sum, and so its last bits.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <map>
 #include <string>
@@ -28,6 +29,13 @@ inline int64_t most_piece_values = 1 << 24;  // 64 MB of float32 scratch
 inline int64_t most_group_blocks = 4096;     // Several times what the largest cards hold at once.
 inline int64_t least_rows_per_thread = 8;    // Of a sum down columns.
 inline int64_t most_column_blocks = 2048;
+inline int64_t most_table_slots = 1 << 14;  // Of a warp's accumulator: 160 KB in float32.
+inline int64_t tile_side = 4096;            // Of a square tile of scores: 64 MB of float32.
+
+// The other side of a tile of scores. A narrow tile is longer, which saves launches.
+inline int64_t tile_length(int64_t side) {
+  return std::clamp<int64_t>(tile_side * tile_side / std::max<int64_t>(side, 1), 1, 4 * tile_side);
+}
 
 // Every size above, by its name.
 std::map<std::string, int64_t> current();

@@ -16,7 +16,7 @@ namespace {
 constexpr unsigned kWarp = 32;
 constexpr size_t kStackBytes = 256 << 10;
 
-enum class State { finished, at_barrier, at_shuffle, at_vote };
+enum class State { finished, at_barrier, at_shuffle, at_vote, at_match };
 using Place = void* [5];  // Where __builtin_setjmp notes how to go on.
 
 struct Fiber {
@@ -29,6 +29,7 @@ struct Fiber {
 
 Fiber fibers[kMostThreads];
 Place scheduler;
+unsigned first_thread, lanes_run;  // Of the warp that is running.
 const std::function<void()>* current_kernel;
 std::minstd_rand generator;
 
@@ -40,10 +41,12 @@ std::minstd_rand generator;
 // swapcontext would make a system call at every switch.
 [[noreturn, gnu::noipa]] void jump(Place to) { __builtin_longjmp(to, 1); }
 
+[[noreturn]] void run_next_lane();
+
 [[gnu::noipa]] void pause(State state) {
   Fiber& fiber = fibers[threadIdx.x];
   fiber.state = state;
-  if (__builtin_setjmp(fiber.place) == 0) jump(scheduler);
+  if (__builtin_setjmp(fiber.place) == 0) run_next_lane();
 }
 
 void run_kernels() {
@@ -57,18 +60,26 @@ void start_fiber() {
   static ucontext_t context;
   getcontext(&context);
   context.uc_stack.ss_sp = std::malloc(kStackBytes);
-  context.uc_stack.ss_size = kStackBytes;
+  // Stacks that all start at one place in a page would compete for a few lines of the cache.
+  context.uc_stack.ss_size = kStackBytes - threadIdx.x % kWarp * 384;
   makecontext(&context, run_kernels, 0);
   setcontext(&context);
 }
 
-[[gnu::noipa]] void resume(unsigned thread) {
-  threadIdx.x = thread;
-  if (__builtin_setjmp(scheduler) != 0) return;
+// Each lane hands over to the next, and the last to the scheduler.
+void run_next_lane() {
+  if (lanes_run == kWarp) jump(scheduler);
+  threadIdx.x = first_thread ^ lanes_run++;
   Fiber& fiber = fibers[threadIdx.x];
   if (fiber.started) jump(fiber.place);
   fiber.started = true;
   start_fiber();
+  std::abort();
+}
+
+[[gnu::noipa]] void resume_warp(unsigned first) {
+  first_thread = first, lanes_run = 0;
+  if (__builtin_setjmp(scheduler) == 0) run_next_lane();
 }
 
 bool all_alike(unsigned first, unsigned end) {
@@ -78,18 +89,26 @@ bool all_alike(unsigned first, unsigned end) {
   return std::all_of(fibers + first, fibers + end, alike);
 }
 
+unsigned lanes_giving(const Fiber* warp, uint64_t value) {
+  unsigned lanes = 0;
+  for (unsigned lane = 0; lane < kWarp; ++lane)
+    lanes |= unsigned{warp[lane].given == value} << lane;
+  return lanes;
+}
+
 void run_warp_to_barrier(unsigned first) {
   const unsigned order = generator() % kWarp;
   while (true) {
-    for (unsigned lane = 0; lane < kWarp; ++lane) resume(first + (lane ^ order));
+    resume_warp(first + order);
     if (!all_alike(first, first + kWarp)) fail("a part of a warp missed a shuffle or a barrier");
     const State state = fibers[first].state;
-    if (state != State::at_shuffle && state != State::at_vote) return;
+    if (state == State::finished || state == State::at_barrier) return;
     Fiber* const warp = fibers + first;
     uint64_t votes = 0;
     for (unsigned lane = 0; lane < kWarp; ++lane) votes |= (warp[lane].given & 1) << lane;
     for (unsigned lane = 0; lane < kWarp; ++lane) {
       warp[lane].received = state == State::at_vote ? votes : warp[warp[lane].partner].given;
+      if (state == State::at_match) warp[lane].received = lanes_giving(warp, warp[lane].given);
     }
   }
 }
@@ -133,6 +152,14 @@ unsigned vote(unsigned mask, bool value) {
   Fiber& fiber = fibers[threadIdx.x];
   fiber.given = value;
   pause(State::at_vote);
+  return fiber.received;
+}
+
+unsigned match(unsigned mask, uint64_t value) {
+  if (mask != ~0u) fail("matches must span one whole warp");
+  Fiber& fiber = fibers[threadIdx.x];
+  fiber.given = value;
+  pause(State::at_match);
   return fiber.received;
 }
 

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <cstring>
 #include <tuple>
+#include <type_traits>
 
 #include "fibers.h"
 
@@ -18,6 +19,10 @@
 struct dim3 {
   unsigned x;
   explicit dim3(unsigned x = 1) : x(x) {}
+};
+
+struct alignas(16) uint4 {
+  unsigned x, y, z, w;
 };
 
 using cudaStream_t = struct Stream*;
@@ -80,12 +85,11 @@ cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t* config, void (*kernel)(
 inline void __syncthreads() { emulator::wait_for_block(); }
 
 template <class T>
-T __shfl_sync(unsigned mask, T value, int lane) {
-  uint64_t bits = 0;
-  std::memcpy(&bits, &value, sizeof value);
-  bits = emulator::exchange(mask, bits, lane);
-  std::memcpy(&value, &bits, sizeof value);
-  return value;
+T __shfl_sync(unsigned mask, T value, int lane, int width = 32) {
+  using Bits = std::conditional_t<sizeof(T) == 4, uint32_t, uint64_t>;
+  const unsigned source = (threadIdx.x % 32 & -width) | (lane & (width - 1));
+  return __builtin_bit_cast(
+      T, Bits(emulator::exchange(mask, __builtin_bit_cast(Bits, value), source)));
 }
 
 template <class T>
@@ -94,13 +98,13 @@ T __shfl_xor_sync(unsigned mask, T value, int lane_bits) {
 }
 
 inline unsigned __ballot_sync(unsigned mask, bool value) { return emulator::vote(mask, value); }
+inline int __any_sync(unsigned mask, bool value) { return emulator::vote(mask, value) != 0; }
+inline unsigned __match_any_sync(unsigned mask, int value) { return emulator::match(mask, value); }
 inline void __syncwarp() { emulator::vote(~0u, false); }
 inline int __popc(unsigned bits) { return __builtin_popcount(bits); }
 inline int __ffs(unsigned bits) { return __builtin_ffs(bits); }
 
-inline unsigned long long atomicAdd(unsigned long long* address, unsigned long long step) {
-  return (*address += step) - step;
-}
+inline unsigned atomicAdd(unsigned* address, unsigned step) { return (*address += step) - step; }
 
 inline int atomicCAS(int* address, int expected, int desired) {
   const int old = *address;
@@ -108,4 +112,5 @@ inline int atomicCAS(int* address, int expected, int desired) {
   return old;
 }
 
+inline void __stwb(uint4* address, uint4 value) { *address = value; }
 inline float __uint_as_float(unsigned bits) { return __builtin_bit_cast(float, bits); }

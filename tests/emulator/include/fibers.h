@@ -28,4 +28,7 @@ uint64_t exchange(unsigned mask, uint64_t value, unsigned lane);
 // A bit for each lane of this warp that passes true.
 unsigned vote(unsigned mask, bool value);
 
+// A bit for each lane of this warp that passes the same value.
+unsigned match(unsigned mask, uint64_t value);
+
 }  // namespace emulator
