@@ -10,7 +10,7 @@ namespace {
 
 // Tasks are small, since the work of a row is not known before it is done.
 constexpr int64_t kMostRowsATask = 16, kLeastTasksAThread = 32, kPairsATask = 1024;
-constexpr int kRowsAhead = 8, kEntriesAhead = 64, kTogether = 4;
+constexpr int kRowsAhead = 8, kPairsAhead = 4, kEntriesAhead = 64, kTogether = 4;
 // A step of a search costs about as much as reading this many entries in order.
 constexpr int64_t kSearchCost = 16;
 
@@ -34,6 +34,14 @@ struct Matrix : Pattern {
 
   Row<A> operator[](int64_t row) const {
     return {indices + indptr[row], values + indptr[row], length(row)};
+  }
+
+  CRGNN_INLINE void prefetch_whole(int64_t row) const {
+    const int64_t first = indptr[row], count = std::min<int64_t>(length(row), 2 * kEntriesAhead);
+    for (int at = 0; at < count; at += kCacheLine / sizeof(int32_t)) {
+      __builtin_prefetch(indices + first + at);
+      __builtin_prefetch(values + first + at);
+    }
   }
 
   CRGNN_INLINE void prefetch(int64_t row) const {
@@ -284,25 +292,32 @@ class Overlaps {
     return at > 0 && row.columns[at - 1] == column ? at : 0;
   }
 
-  // The shared columns are listed first, without a branch that depends on them.
+  // Each column is looked up first, into a place that depends on no other look-up.
   template <class Find>
   CRGNN_INLINE void add_shared(Row<A> walked, Row<A> other, A* out, const Find& find) const {
     for (int64_t first = 0; first < walked.size; first += kPiece) {
-      struct {
-        int32_t here, there;
-      } shared[kPiece];
-      int count = 0;
-      for (int64_t i = first; i < std::min(first + kPiece, walked.size); ++i) {
-        const int32_t place = find(walked.columns[i]);
-        shared[count] = {static_cast<int32_t>(i), place};
-        count += place != 0;
+      const int count = std::min(kPiece, walked.size - first);
+      const int32_t* const columns = walked.columns + first;
+      int32_t there[kPiece + kLanes<float>];
+      for (int i = 0; i < count; ++i) there[i] = find(columns[i]);
+      std::fill_n(there + count, kLanes<float>, 0);
+      uint64_t shared[kPiece / 64] = {}, any = 0;
+      for (int i = 0; i < count; i += kLanes<float>) {
+        IntVec<float> places;
+        std::memcpy(&places, there + i, sizeof places);
+        const uint64_t found = true_lanes<float>(places > 0);
+        shared[i / 64] |= found << i % 64;
+        any |= found;
       }
-      if (count == 0) continue;
+      if (!any) continue;
       for_each_vector<A>(width_, [&](auto at) CRGNN_INLINE_LAMBDA {
         Vec<A> sums = first == 0 ? Vec<A>{} : at.load(out);
-        for (int i = 0; i < count; ++i) {
-          const A product = walked.values[shared[i].here] * other.values[shared[i].there - 1];
-          sums += product * at.load(weights_ + walked.columns[shared[i].here] * width_);
+        for (int word = 0; word * 64 < count; ++word) {
+          for (uint64_t bits = shared[word]; bits; bits &= bits - 1) {
+            const int i = word * 64 + __builtin_ctzll(bits);
+            const A product = walked.values[first + i] * other.values[there[i] - 1];
+            sums += product * at.load(weights_ + columns[i] * width_);
+          }
         }
         at.store(out, sums);
       });
@@ -337,7 +352,7 @@ void overlap_pairs(Csr first, Csr second, Csr third, Array pairs, Array weights,
         for (; stop < end && us[stop] == us[pair]; ++stop) partners += right.length(vs[stop]);
         overlaps.start(left_rows[us[pair]], left_rows.ascending(), partners);
         for (; pair < stop; ++pair) {
-          right.prefetch(vs[std::min(pair + kRowsAhead, end - 1)]);
+          right.prefetch_whole(vs[std::min(pair + kPairsAhead, end - 1)]);
           overlaps.add(right[vs[pair]], sums + pair * width);
         }
         overlaps.end();
