@@ -11,6 +11,7 @@ import numpy as np
 
 from crgnn.base_embedder import on_device
 from crgnn.cli.flags import Flags
+from crgnn.cli.inputs import given_in
 from crgnn.cli.job import Job
 from crgnn.cli.score_lines import Table, score_lines
 from crgnn.cli.shortage import needing_memory
@@ -77,6 +78,7 @@ class LinkJob:
         embedder = self._job.embedder
         # A model of the preset v1 can be applied, but not trained again.
         options = self._options | {"embedder": None if embedder.preset == "v1" else embedder}
+        options["vectors"] = True if given_in(self._flags.training) else "auto"
         ranker = LinkRanker(
             self._relation, repeats=self._repeats, random_state=self._flags.run.seed
         )
@@ -86,7 +88,7 @@ class LinkJob:
     def _vectors(self) -> np.ndarray | None:
         """The job's own, if they are those that the ranker reads."""
         job, ranker = self._job, self._ranker
-        return job.embed() if ranker.vectors and ranker.embedder is job.embedder else None
+        return job.embed() if ranker.embeds_ and ranker.embedder is job.embedder else None
 
     def evaluate(self, share: float, test_file: Path | None) -> dict[str, Table]:
         job, run, given = self._job, self._flags.run, None

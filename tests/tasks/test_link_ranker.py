@@ -12,7 +12,13 @@ import crgnn
 from crgnn import Embedder, Graph
 from crgnn.ops import SparseMatrix
 from crgnn.tasks import LinkRanker, Links, evaluate_suggestions, explain_links, split_edges
-from crgnn.tasks.linking import device_rows, link_evaluation, sparse_rows, training_examples
+from crgnn.tasks.linking import (
+    candidates,
+    device_rows,
+    link_evaluation,
+    sparse_rows,
+    training_examples,
+)
 from crgnn.tasks.linking.edge_split import hide
 from crgnn.tasks.linking.link_edges import Edges
 from crgnn.tasks.linking.scorer import Scorer
@@ -221,6 +227,55 @@ def test_a_hubs_row_is_thinned_and_the_others_are_kept(monkeypatch):
     np.testing.assert_array_equal(
         device_rows.thinned(SparseMatrix.from_scipy(sp.csr_array(matrix))).to_dense(), wanted
     )
+
+
+@pytest.mark.parametrize("where", ["cpu", "cuda"])
+def test_lists_are_merged_and_turned_into_rows(card, where):
+    lists = torch.tensor([[4, -1, 2, 4, 0], [-1, -1, 3, 3, -1]]).to(where)
+    merged = device_rows.first_distinct(lists, 3)
+    assert merged.tolist() == [[4, 2, 0], [3, -1, -1]]
+    matrix = device_rows.from_lists(merged, merged - 2.5, 5)
+    assert matrix.indices.tolist() == [0, 2, 4, 3]
+    some = device_rows.columns_of(matrix, torch.tensor([1, 2, 3]).to(where))
+    assert some.to_dense().tolist() == [[0, -0.5, 0], [0, 0, 0.5]]
+
+
+def test_a_ranker_runs_on_its_device_and_its_scorer_serves_another(rng, card, monkeypatch):
+    monkeypatch.setattr(training_examples, "_LISTS", 50)
+    graph = Graph(within_groups(rng, 100, 10, 300), rng.normal(size=(100, 4)))
+    ranker = LinkRanker(embedder=clone(UNTRAINED), device="cuda").fit(graph)
+    card.kernels.clear()
+    there = ranker.suggest(graph)
+    assert {"sparse_product_topk", "dense_product_topk", "pair_overlaps"} <= {*card.kernels}
+    card.kernels.clear()
+    here = ranker.set_params(device="cpu", embedder__device="cpu").suggest(graph)
+    assert not card.kernels
+    np.testing.assert_allclose(there.scores, here.scores, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("vectors", "columns", "embeds"), [("auto", 0, False), ("auto", 4, True), (True, 0, True)]
+)
+def test_a_large_graph_without_features_needs_no_embedder(
+    rng, monkeypatch, vectors, columns, embeds
+):
+    monkeypatch.setattr(candidates, "_MOST_OF_A_SMALL_GRAPH", 50)
+    monkeypatch.setattr(training_examples, "_LISTS", 20)
+    x = rng.normal(size=(60, columns)) if columns else None
+    graph = Graph(within_groups(rng, 60, 10, 150), x)
+    embedder = clone(UNTRAINED).fit(graph)
+    LinkRanker(vectors=vectors, embedder=embedder).fit(graph).save_with(embedder)
+    _, lists = next(LinkRanker.saved_with(embedder).index(graph).in_blocks(np.arange(2)))
+    assert ("vectors: embeddings 0 0" in lists.names) == embeds
+
+
+def test_a_few_repeated_rows_are_no_weights(rng, monkeypatch):
+    monkeypatch.setattr(training_examples, "_LISTS", 20)
+    ring = np.stack([np.arange(100), np.arange(1, 101) % 100])
+    few, many = (Graph(np.hstack([ring, ring[:, :count]])) for count in (5, 30))
+    rankers = [LinkRanker(vectors=False).fit(graph) for graph in (few, many)]
+    assert ["weights" in ranker.inputs_ for ranker in rankers] == [False, True]
+    assert len(rankers[0].suggest(few, 1).nodes) == 100
 
 
 def test_looking_up_entries(rng):

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from crgnn import ops
 from crgnn.ops import SparseMatrix
+from crgnn.ops.buffers import empty
 from crgnn.tasks.linking.device_rows import first_distinct, first_free, rows_of
 from crgnn.tasks.linking.dislikes import Dislikes
 from crgnn.tasks.linking.history import History
@@ -18,6 +19,8 @@ from crgnn.tasks.linking.sparse_rows import blocks
 from crgnn.tasks.linking.walks import walks_of
 
 CANDIDATES, _FEWEST_CANDIDATES, _CANDIDATES_IN_ALL = 128, 64, 1 << 26
+_MOST_OF_A_SMALL_GRAPH = 20_000  # Nodes.
+_OF_WALKS_ALONE = 96  # In a large graph, those after them add nothing to the recall.
 _PAIRS_A_BLOCK = 1 << 19
 _POPULAR_STRIDE = 4  # The popular nodes get one turn for this many of each other list's.
 
@@ -39,10 +42,14 @@ class Shortlists(NamedTuple):
     bonus: Tensor | None  # nodes × count, to be added to the logits.
 
 
-def list_length(edges: Edges, k: int = 1) -> int:
-    """At least k, if there are so many targets."""
-    usual = np.clip(_CANDIDATES_IN_ALL // edges.num_nodes, _FEWEST_CANDIDATES, CANDIDATES)
-    return min(max(int(usual), k), len(edges.targets))
+def is_large(edges: Edges) -> bool:
+    return edges.num_nodes > _MOST_OF_A_SMALL_GRAPH
+
+
+def list_length(edges: Edges, by_walks_alone: bool) -> int:
+    most = _OF_WALKS_ALONE if by_walks_alone and is_large(edges) else CANDIDATES
+    usual = np.clip(_CANDIDATES_IN_ALL // edges.num_nodes, _FEWEST_CANDIDATES, most)
+    return min(int(usual), len(edges.targets))
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,14 +63,16 @@ class Candidates:
     bonus: Tensor | None = None  # For each node, as a candidate.
 
     @classmethod
-    def of(cls, edges: Edges, more: dict[str, Part], history: bool, taken: SparseMatrix) -> Self:
+    def of(
+        cls, edges: Edges, more: dict[str, Part], history: bool, taken: SparseMatrix, count: int
+    ) -> Self:
         """`more` are the parts that need more than the edges."""
         of_log = {"history": History.of(edges)} if history else {}  # First: its peak is high.
         walks = walks_of(edges)
         parts: dict[str, Part] = {**walks, **more, **of_log}
         if edges.disliked is not None:
             parts["dislikes"] = Dislikes.of(edges.operand(edges.disliked), walks["plain"])
-        return cls(parts, taken, edges.tensor(edges.by_popularity), list_length(edges))
+        return cls(parts, taken, edges.tensor(edges.by_popularity), count)
 
     def in_blocks(self, nodes: np.ndarray, k: int = 1) -> Iterator[tuple[slice, Shortlists]]:
         """Each node gets at least k candidates, if so many are free."""
@@ -88,6 +97,7 @@ class Candidates:
         filled, found = candidates.clamp(min=0), dict[str, Tensor]()
         for view, part in self.parts.items():
             found |= {f"{view}: {n}": x for n, x in part.pair_features(nodes, filled).items()}
-        features = torch.stack(list(found.values()), dim=1).mul_(candidates[:, None] >= 0)
+        features = empty(candidates, (len(nodes), len(found), filled.shape[1]), torch.float32)
+        torch.stack(list(found.values()), dim=1, out=features).mul_(candidates[:, None] >= 0)
         bonus = None if self.bonus is None else self.bonus[filled]
         return Shortlists(candidates, tuple(found), features, bonus)

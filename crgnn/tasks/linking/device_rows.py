@@ -39,8 +39,9 @@ def from_keys(keys: Tensor, values: Tensor, count: int) -> SparseMatrix:
 
 def from_lists(columns: Tensor, values: Tensor, width: int) -> SparseMatrix:
     """The result of a top-k op as a matrix. A column and its value are sorted as one integer."""
-    entries = torch.stack([values.view(torch.int32), columns.int()], dim=2).view(torch.int64)
-    entries = _sorted_rows(entries[:, :, 0])
+    halves = columns.new_empty(*columns.shape, 2, dtype=torch.int32)
+    halves[:, :, 0], halves[:, :, 1] = values.view(torch.int32), columns
+    entries = _sorted_rows(halves.view(torch.int64)[:, :, 0])
     filled = entries >= 0
     entries = entries.flatten() if filled.all() else entries.masked_select(filled)
     bits, indices = (half.contiguous() for half in entries.view(torch.int32).view(-1, 2).T)

@@ -17,7 +17,6 @@ from crgnn.graph import Graph
 from crgnn.graph.csr import for_kernels
 from crgnn.ops import SparseMatrix
 from crgnn.runtime.run import Run
-from crgnn.tasks.linking.candidates import list_length
 from crgnn.tasks.linking.device_rows import block_size, counting_to, overlaps, rows_of
 from crgnn.tasks.linking.link_edges import Edges
 from crgnn.tasks.linking.nearest import Nearest, unit_rows
@@ -87,9 +86,10 @@ class LinkVectors:
         edges: Edges,
         nodes: np.ndarray,
         taken: SparseMatrix,
+        count: int,
     ) -> Self:
         """Only with features do vectors give candidates: else walks reach the same ones sooner."""
-        pools, count = [], list_length(edges)
+        pools = []
         if "features" in vectors:
             mixed = vectors["features"][:, -1].contiguous()
             z = _narrowed(vectors["embeddings"][:, 0]) if "embeddings" in vectors else mixed

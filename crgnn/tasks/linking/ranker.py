@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, dataclass
 from functools import lru_cache, partial
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 import torch
@@ -24,7 +24,7 @@ from crgnn.io.model_file import check_tensors
 from crgnn.io.stored_json import validated
 from crgnn.runtime.devices import choose_device, running_on
 from crgnn.runtime.generators import draw_seed
-from crgnn.tasks.linking.candidates import Candidates, Part
+from crgnn.tasks.linking.candidates import Candidates, Part, is_large, list_length
 from crgnn.tasks.linking.link_edges import Edges, RelationName, check_repeats
 from crgnn.tasks.linking.link_lists import Links, as_links, check_links
 from crgnn.tasks.linking.link_vectors import LinkVectors, NodeFeatures, kept_vectors
@@ -37,6 +37,7 @@ from crgnn.tasks.saved_tasks import load_task, save_task
 from crgnn.tasks.task_nodes import task_inputs
 
 _OF_THE_RUN = {"device", "checkpoint", "distributed", "verbose"}
+_FEW_REPEATED = 0.1  # A share of the edges.
 
 
 @dataclass
@@ -44,12 +45,13 @@ class _Options:
     """What a model's file holds of a ranker, beside its scorer."""
 
     relation: str | None
-    vectors: bool
+    vectors: bool | Literal["auto"]
     repeats: bool
     random_state: int
     new_share: float
     reads_this_model: bool
     summaries: dict[str, SummaryRules]
+    embeds: bool
 
 
 class LinkRanker(BaseEstimator):
@@ -62,7 +64,8 @@ class LinkRanker(BaseEstimator):
         relation: the kind of edge to suggest, in a graph that has several or has types: its name,
             the type that gets suggestions, `(source, target)` or `(source, name, target)`. By
             default it is the graph's first.
-        vectors: use the embedder's vectors and the nodes' features.
+        vectors: use the embedder's vectors and the nodes' features. "auto" does, except that it
+            trains no embedder on a graph of more than 20,000 nodes that have no features.
         random_state: one seed gives the same lists on one machine, build and number of threads.
         repeats: offer a node its earlier partners too.
         embedder: by default `Embedder()`. `fit` trains copies of it without the hidden edges.
@@ -75,6 +78,7 @@ class LinkRanker(BaseEstimator):
     Attributes:
         scorer_: the network. It holds nothing of any node, so it also serves tomorrow's graph.
         inputs_: the kinds of data that it reads, in words.
+        embeds_: whether it reads the embedder's vectors.
         seed_: the seed of the features' principal components, which are made afresh for each graph.
     """
 
@@ -84,7 +88,7 @@ class LinkRanker(BaseEstimator):
         self,
         relation: RelationName = None,
         *,
-        vectors: bool = True,
+        vectors: bool | Literal["auto"] = "auto",
         random_state: int | None = 0,
         repeats: bool = False,
         embedder: Embedder | None = None,
@@ -109,7 +113,7 @@ class LinkRanker(BaseEstimator):
         Returns:
             This ranker, fitted.
         """
-        graph = self.placed(graph)
+        graph = self.placed(graph if self.repeats else _without_stray_repeats(graph))
         edges, device = Edges.of(graph, self.relation, self.repeats), graph.device
         check_repeats(edges)
         if not 0 <= self.new_share <= 1:
@@ -117,6 +121,9 @@ class LinkRanker(BaseEstimator):
         self.seed_ = draw_seed(self.random_state)
         rng, features = np.random.default_rng(self.seed_), self._features(graph)
         self._is_released, self.inputs_ = False, _inputs(edges, features)
+        # In a large graph without features, the walks find what the vectors would.
+        pays = features is not None or not is_large(edges)
+        self.embeds_ = pays if self.vectors == "auto" else bool(self.vectors)
         self._summaries = SummaryRules.of_both_ends(edges) if graph.edge_rows else {}
 
         trained_on = lru_cache(1)(lambda seen: self._copy(device).fit(seen))
@@ -129,7 +136,7 @@ class LinkRanker(BaseEstimator):
                 return trained_on(own.seen).vectors(own.graph).whole()
 
         def first_stage(own: Round, nodes: np.ndarray) -> Candidates:
-            z = kept_vectors(vectors_of(own), device) if self.vectors else None
+            z = kept_vectors(vectors_of(own), device) if self.embeds_ else None
             rest = Edges.of(own.graph.to(device), self.relation, self.repeats).like(edges)
             return self._index(rest, features, z, nodes, False)
 
@@ -214,6 +221,8 @@ class LinkRanker(BaseEstimator):
     ) -> Candidates:
         tables, more = dict[str, Tensor](), dict[str, Part]()
         taken = edges.operand(edges.taken(np.arange(edges.num_nodes), strangers))
+        history = not self._is_released and (edges.times is not None or edges.repeats)
+        count = list_length(edges, not (self._is_released or history or x or self.embeds_))
         with _training(taken.device):
             if x is not None:
                 table = tables["features"] = x.with_neighbours(edges)
@@ -223,15 +232,14 @@ class LinkRanker(BaseEstimator):
                 tables["embeddings"] = z[:, None]
             if tables:
                 words = x.words if x else None
-                more["vectors"] = LinkVectors.of(tables, words, edges, nodes, taken)
+                more["vectors"] = LinkVectors.of(tables, words, edges, nodes, taken, count)
             if self._summaries:
                 more["summaries"] = Summaries.of(self._summaries, edges)
-            history = not self._is_released and (edges.times is not None or edges.repeats)
-            return Candidates.of(edges, more, history, taken)
+            return Candidates.of(edges, more, history, taken, count)
 
     def _vectors(self, graph: Graph, z: Any) -> Tensor | None:
         """At length 1, or None if the scorer reads none."""
-        if self._is_released or not self.vectors:
+        if not self.embeds_:
             return None
         if z is not None:
             z = task_inputs(z, graph, scored=False)[0]
@@ -300,10 +308,11 @@ class LinkRanker(BaseEstimator):
             parts["relation"] = name
         else:
             same = _arguments(self._embedder) == _arguments(embedder)
-            if self.vectors and self.embedder is not None and not same:
+            if self.embeds_ and self.embedder is not None and not same:
                 raise ValueError("the ranker reads another embedder's vectors: save it with that")
-            arguments = bool(self.vectors), bool(self.repeats), self._own_seed, self.new_share
-            options = _Options(name or None, *arguments, same, self._summaries)
+            vectors: Any = "auto" if self.vectors == "auto" else bool(self.vectors)
+            arguments = vectors, bool(self.repeats), self._own_seed, self.new_share
+            options = _Options(name or None, *arguments, same, self._summaries, self.embeds_)
             parts["options"] = json.dumps(asdict(options))
         save_task(embedder, "links", self.scorer_.tensors | parts)
 
@@ -331,11 +340,11 @@ class LinkRanker(BaseEstimator):
             raise ValueError("it has values out of range")
         self = cls(relation or None, vectors="features" in inputs)
         self.inputs_, self.seed_, self.scorer_ = inputs, int(parts.pop("seed")), Scorer(parts)
-        self._is_released, self._summaries = text is None, {}
+        self._is_released, self._summaries, self.embeds_ = text is None, {}, False
         if text is not None:
             options = vars(validated(_Options, json.loads(text), "options"))
             self.embedder = host if options.pop("reads_this_model") else None
-            self._summaries = options.pop("summaries")
+            self._summaries, self.embeds_ = options.pop("summaries"), options.pop("embeds")
             self.set_params(**options)
         return self
 
@@ -366,6 +375,16 @@ def _quietly() -> Iterator[None]:
             logger.addFilter(is_wanted)
             filters.callback(logger.removeFilter, is_wanted)
         yield
+
+
+def _without_stray_repeats(graph: Graph) -> Graph:
+    """Weights that only a few repeated rows gave would double the walks, and tell nothing."""
+    if graph.unsummed is None or not graph.num_edges:
+        return graph
+    weights = graph.topology.incoming.data
+    return (
+        with_largest_weights(graph) if np.mean(weights > weights.min()) < _FEW_REPEATED else graph
+    )
 
 
 def _arguments(embedder: Embedder) -> dict[str, str]:
