@@ -5,13 +5,12 @@ import scipy.sparse as sp
 import torch
 from torch import Tensor
 
-from crgnn.graph.csr import for_kernels
 from crgnn.ops.product import dense_times
-from crgnn.ops.spmm import _edge_dots
 from crgnn.runtime.row_blocks import row_blocks, sampled_rows
 
 _SAMPLED_ROWS, _ROUNDS = 8192, 3
 _VALUES_AT_ONCE = 1 << 28
+_GATHERED_VALUES = {"cpu": 1 << 18, "cuda": 1 << 24}  # To stay in the cache, or to fill a card.
 
 
 def principal_components(z: np.ndarray, width: int, device: torch.device) -> Tensor:
@@ -62,16 +61,23 @@ class Silhouettes:
 
 
 def edge_cosines(z: np.ndarray, edges: sp.csr_array, device: torch.device) -> np.ndarray:
-    """Of the centred vectors at each entry's ends. The device gets 1 GB of columns at a time."""
-    dots, squares = (
-        torch.zeros(edges.nnz, dtype=torch.float32),
-        torch.zeros(len(z), dtype=torch.float32),
-    )
-    width, matrix = max(1, _VALUES_AT_ONCE // len(z)), for_kernels(edges, device)
+    """Of the centred vectors at the ends of each entry of a symmetric matrix.
+
+    The device gets 1 GB of their columns at a time.
+    """
+    rows = np.arange(len(z), dtype=edges.indices.dtype).repeat(np.diff(edges.indptr))
+    upper = rows < edges.indices
+    ends = torch.from_numpy(np.stack([rows[upper], edges.indices[upper]])).to(device)
+    dots, squares = (ends.new_zeros(n, dtype=torch.float32) for n in (ends.shape[1], len(z)))
+    width = min(z.shape[1], max(1, _VALUES_AT_ONCE // len(z)))
+    step = max(1, _GATHERED_VALUES[device.type] // width)
     for start in range(0, z.shape[1], width):
         x = torch.from_numpy(np.array(z[:, start : start + width], order="C")).to(device)
         x -= x.mean(dim=0)
-        squares += torch.linalg.vector_norm(x, dim=1).square_().cpu()
-        dots += _edge_dots(x, x, None, matrix.indptr, matrix.indices, matrix.values).cpu()
-    scales = squares.clamp_(min=1e-30).rsqrt_().numpy()
-    return dots.numpy() * scales.repeat(np.diff(edges.indptr)) * scales[edges.indices]
+        squares += torch.linalg.vector_norm(x, dim=1).square_()
+        for (u, v), own in zip(ends.split(step, dim=1), dots.split(step), strict=True):
+            own += x.index_select(0, u).mul_(x.index_select(0, v)).sum(dim=1)
+    scales, cosines = squares.clamp_(min=1e-30).rsqrt_(), np.empty(edges.nnz, np.float32)
+    cosines[upper] = dots.mul_(scales[ends[0]]).mul_(scales[ends[1]]).cpu().numpy()
+    cosines[~upper] = sp.csr_array((cosines[upper], (edges.indices[upper], rows[upper]))).data
+    return cosines
