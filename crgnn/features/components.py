@@ -11,11 +11,12 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from crgnn import ops
-from crgnn.features.graph_statistics import variances_of
+from crgnn.features.graph_statistics import moments_of
 from crgnn.features.measurements import Measurements
 from crgnn.features.shapes import check_shape
 from crgnn.graph.csr import for_kernels
 from crgnn.graph.matrices import SPARSE_TO_REDUCE, as_dense, in_best_form
+from crgnn.ops.buffers import empty
 from crgnn.ops.product import times
 from crgnn.runtime.progress import counting
 from crgnn.runtime.residence import NodeMatrix, node_matrix
@@ -57,6 +58,7 @@ class Components:
         check_shape("offset", self.offset, self.width)
 
     @classmethod
+    @ops.reuse_buffers()
     def fit(
         cls, x: Any, most: int, seed: int, bins: int | None = None, device: torch.device = _CPU
     ) -> Self:
@@ -76,9 +78,9 @@ class Components:
         x = x if are_counts else _clipped(x, bounds)
         weights = _column_weights(x, are_counts)
         x = _weighted(x, weights, are_counts)
-        mean = torch.as_tensor(
-            x.mean(axis=0, dtype=float if sp.issparse(x) else torch.float64)
-        ).cpu()
+        mean = torch.from_numpy(
+            x.mean(axis=0, dtype=float) if sp.issparse(x) else moments_of(x).means
+        )
         count = most - (not are_counts)
         basis, deviation = _principal_directions(x, mean.float(), count, rng, device)
         offset = mean @ basis.double()
@@ -110,6 +112,7 @@ class Components:
         """Each row depends on that row of x alone."""
         return np.asarray(self.project(x, replace(run, reserved=None)))
 
+    @ops.reuse_buffers()
     def project(self, x: Any, run: Run) -> NodeMatrix:
         """The same, which may stay on the card."""
         out, device = node_matrix(run, x.shape[0], self.width), run.device
@@ -169,7 +172,7 @@ def _bounds(x: Any, rng: np.random.Generator) -> np.ndarray:
 
 def _clipped(x: Any, bounds: np.ndarray) -> Any:
     if not sp.issparse(x):
-        return x.clamp(*torch.from_numpy(bounds).to(x.device))
+        return torch.clamp(x, *torch.from_numpy(bounds).to(x.device), out=empty(x, x.shape))
     return sp.csr_array((x.data.clip(*bounds[:, x.indices]), x.indices, x.indptr), x.shape)
 
 
@@ -180,7 +183,7 @@ def _column_weights(x: Any, are_counts: bool) -> np.ndarray:
         means, squares = (np.bincount(x.indices, v, columns) / rows for v in (values, values**2))
         spreads = np.sqrt(np.maximum(squares - means**2, 0))
     else:
-        spreads = np.sqrt(variances_of(x))
+        spreads = np.sqrt(moments_of(x).variances)
     usual = np.quantile(spreads[spreads > 0], 0.5, method="lower") if spreads.any() else 1
     widest = max(_WIDEST_SPREAD * usual, 1)  # Standardised columns stay as they are.
     weights = 1 / np.maximum(spreads / widest, 1)
@@ -195,7 +198,7 @@ def _column_weights(x: Any, are_counts: bool) -> np.ndarray:
 
 def _weighted(x: Any, weights: np.ndarray, are_counts: bool) -> Any:
     if not are_counts and not sp.issparse(x):
-        return x * torch.from_numpy(weights).to(x.device)
+        return x.mul_(torch.from_numpy(weights).to(x.device))  # Clipping has made a copy.
     x = sp.csr_array(x.cpu().numpy() if isinstance(x, Tensor) else x)
     roots = np.copysign(np.sqrt(np.abs(x.data)), x.data) if are_counts else x.data
     values = roots * weights[x.indices]
@@ -218,9 +221,9 @@ def _operand(x: Any, device: torch.device) -> Tensor | ops.SparseMatrix:
 def _principal_directions(
     x: Any, mean: Tensor, most: int, rng: np.random.Generator, device: torch.device
 ) -> tuple[Tensor, float]:
-    """By subspace iteration, with the deviation along the first. A sparse x stays sparse."""
+    """By subspace iteration, with the deviation along the first. A dense x is overwritten."""
     if not sp.issparse(x):
-        x, mean = x - mean.to(device), torch.zeros_like(mean)
+        x, mean = x.sub_(mean.to(device)), torch.zeros_like(mean)
     (rows, columns), forward, mean = x.shape, _operand(x, device), mean.to(device)
 
     def centred_times(directions: Tensor) -> Tensor:

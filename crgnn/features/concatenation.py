@@ -4,7 +4,7 @@ The matrix has the node's position, the principal components of its columns, and
 neighbours' components hop by hop, and its degree with theirs. docs/method.md has the formulas.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import chain, islice
 from typing import Self
@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from crgnn.features.graph_statistics import FeatureStatistics, variances_of
+from crgnn.features.graph_statistics import FeatureStatistics, moments_of
 from crgnn.features.measurements import soft_bins
 from crgnn.features.shapes import check_shape
 from crgnn.features.structural import WIDTH, favouring_the_coarse
@@ -211,7 +211,7 @@ class Concatenation:
             per_component = np.stack([gains, columns.homophilies.clip(0) * columns.breadth])
         highest = int(np.diff(graph.topology.undirected.indptr).max())
         context = _context(graph, components, weights, _HOPS, highest)
-        variances, means = _variances_and_means(context, graph.topology.partition)
+        means, variances = moments_of(context, graph.topology.partition)
         gains = np.empty(0)
         if weights.hops and columns:  # Each hop of a component varies as much as the component.
             own = np.tile(columns.variances[:_HOP_COMPONENTS] / columns.variances.sum(), _HOPS)
@@ -292,7 +292,7 @@ class Concatenation:
 
 def column_variances(x: NodeMatrix, partition: RowPartition) -> np.ndarray:
     sampled = sampled_rows(partition.total, _SAMPLED_ROWS)
-    return variances_of(rows_on(partition.run.device, partition.view(x), sampled))
+    return moments_of(rows_on(partition.run.device, partition.view(x), sampled)).variances
 
 
 def _context(
@@ -325,15 +325,3 @@ def _hop_by_hop(topology: Topology, values: Tensor, hops: int) -> Iterator[Tenso
     yield (found := empty(totals, values.shape).copy_(values))
     for _ in range(hops):
         yield (found := product(matrix, found).div_(totals))
-
-
-def _variances_and_means(x: Tensor, partition: RowPartition) -> tuple[np.ndarray, np.ndarray]:
-    """Of the columns, in float64, with no copy of the whole."""
-
-    def mean_of(term: Callable[[Tensor], Tensor]) -> Tensor:
-        blocks = row_blocks(len(x), 8 * x.shape[1] or 1)
-        sums = [term(rows_on(partition.run.device, x, rows).double()).sum(dim=0) for rows in blocks]
-        return partition.sum(torch.stack(sums).sum(dim=0)) / partition.total
-
-    means = mean_of(lambda block: block)
-    return mean_of(lambda block: block.sub_(means).square_()).cpu().numpy(), means.cpu().numpy()

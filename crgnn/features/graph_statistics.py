@@ -4,6 +4,7 @@ Each measure asks how well one thing predicts another that it has not seen, take
 would give, and lies between 0 and 1.
 """
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,6 +22,8 @@ from crgnn.ops.series import product
 from crgnn.runtime.progress import counting
 from crgnn.runtime.residence import rows_on
 from crgnn.runtime.row_blocks import row_blocks
+from crgnn.runtime.row_partition import RowPartition
+from crgnn.runtime.run import Run
 
 _SAMPLED_EDGES, _EDGES_A_BLOCK = 1 << 15, 2048
 _SAMPLED_ROWS, _COMPARED_COLUMNS = 4096, 256
@@ -49,15 +52,28 @@ class FeatureStatistics(NamedTuple):
     def for_other_components(self, reduced: Any, device: torch.device) -> "FeatureStatistics":
         """For the same columns after they were mixed with others, which all get one homophily."""
         rows = slice(None, None, -(-len(reduced) // _SAMPLED_ROWS))
-        variances = variances_of(rows_on(device, reduced, rows)) + 1e-20
+        variances = moments_of(rows_on(device, reduced, rows)).variances + 1e-20
         alike = np.full(len(variances), self.homophily)
         return self._replace(variances=variances, homophilies=alike)
 
 
-def variances_of(x: Tensor) -> np.ndarray:
-    """Of the columns, in float64. torch's own is several times slower on a CPU."""
-    centred = x.to(torch.float64, copy=True)
-    return centred.sub_(centred.mean(dim=0)).square_().mean(dim=0).cpu().numpy()
+class Moments(NamedTuple):
+    means: np.ndarray
+    variances: np.ndarray
+
+
+def moments_of(x: Tensor, partition: RowPartition | None = None) -> Moments:
+    """Of float32 columns, in float64. With a partition, x has this worker's rows."""
+    partition = partition or RowPartition((0, len(x)), Run(x.device))
+
+    def mean_of(term: Callable[[Tensor], Tensor]) -> Tensor:
+        blocks = (x[rows] for rows in row_blocks(len(x), 4 * x.shape[1] or 1))
+        sums = [term(block.to(partition.run.device).double()).sum(dim=0) for block in blocks]
+        return partition.sum(torch.stack(sums).sum(dim=0)) / partition.total
+
+    means = mean_of(lambda block: block)
+    variances = mean_of(lambda block: block.sub_(means).square_())
+    return Moments(means.cpu().numpy(), variances.cpu().numpy())
 
 
 def beyond_chance(found: Any, error: float) -> Any:
@@ -83,7 +99,7 @@ def of_features(
     nodes, places = np.unique(np.concatenate([rows, *endpoints]), return_inverse=True)
     reduced = rows_on(device, reduced, slice(None) if len(nodes) == len(reduced) else nodes)
     sample, left, right = np.split(places, [len(rows), len(rows) + len(endpoints[0])])
-    variances = variances_of(rows_on(device, reduced, sample)) + 1e-20
+    variances = moments_of(rows_on(device, reduced, sample)).variances + 1e-20
     directions = variances.sum() ** 2 / np.square(variances).sum()
     given = x[rows]
     breadth, redundancy = directions / (directions + _HALF_BROAD), _redundancy(given, rng, device)

@@ -150,7 +150,7 @@ def _telling(own: Direction, graph: Graph, nodes: np.ndarray, rng: Any) -> Direc
     if not 1 < len(sizes) < len(groups):  # With a row for each node, nothing can be tested.
         return own
     table = torch.from_numpy(np.nan_to_num(np.vstack(values), nan=-np.inf)).to(graph.device)
-    ranks = ranks_of(table).double()
+    ranks = ranks_of(table).contiguous().double()
     ranks = torch.cat([ranks, (ranks - len(ranks)).abs_()], dim=1)
     ranks -= ranks.mean(dim=0)
     # Its row for a node sums that node's rows, over the root of their number.
