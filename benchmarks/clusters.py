@@ -1,11 +1,13 @@
 """The default clustering beside k-means, communities and Louvain, by adjusted mutual information.
 
 python -m benchmarks.clusters [GRAPH ...] needs CRGNN_DATA. Labels choose Louvain's resolution.
+With --nodes it times crgnn cluster, with its report, on a generated graph of that size.
 """
 
 import argparse
 import json
 import os
+import tempfile
 import warnings
 from pathlib import Path
 
@@ -15,6 +17,8 @@ import pandas as pd
 from sklearn.metrics import adjusted_mutual_info_score
 
 import crgnn
+from benchmarks.links_speed import generated, timed
+from benchmarks.peaks import watched_command
 from crgnn.tasks import cluster
 
 YEAST = {"krogan": "Krogan-2006", "costanzo": "Costanzo-2016", "hu": "Hu-2007"}
@@ -87,11 +91,24 @@ def compare(name: str, seed: int) -> str:
     return f"| {' | '.join(cells)} | {peers[1]:.1f} | {peers[best]:.1f} ({best:g}) |"
 
 
+def time_the_command(nodes: int) -> str:
+    with tempfile.TemporaryDirectory() as place:
+        edges, output, report = (Path(place, name) for name in ("e.csv", "c.csv", "r.html"))
+        pd.DataFrame(generated(nodes)[0].T, columns=["source", "target"]).to_csv(edges, index=False)
+        command = "cluster", edges, "-o", output, "--report", report
+        run, seconds, cpu_seconds = timed(watched_command, *command, quiet=True)
+    return f"{seconds:.1f} s, {cpu_seconds:.1f} CPU s, {run.peak_bytes / 1e9:.2f} GB"
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("graphs", nargs="*", default=GRAPHS)
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--nodes", type=int)
     arguments = parser.parse_args()
+    if arguments.nodes:
+        print(time_the_command(arguments.nodes))
+        return
     warnings.filterwarnings("ignore", "the choice of k|The number of unique classes")
     methods = "k-means (k) | Communities (k) | Broad (k) | Louvain | Best Louvain (resolution)"
     print(f"| Graph | Default | {methods} |\n{'|---' * 7}|")

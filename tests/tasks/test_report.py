@@ -42,6 +42,14 @@ def test_the_probe_tells_vectors_from_noise_without_an_embedder(page, several):
         page(graph, None)
 
 
+def test_the_default_on_labelled_edges_has_no_features_to_compare(page):
+    graph = crgnn.load(RING, labels=np.arange(200) // 50)
+    html = page(graph, crgnn.Embedder(dim=16, epochs=1, random_state=0).fit(graph))
+    assert first_score(html, "s vectors") > 80
+    assert "Untrained encoder" in html
+    assert "Raw features" not in html
+
+
 def test_a_classification_shows_its_largest_classes(page):
     graph = crgnn.load(RING, labels=[f"<i>{y}" for y in Y])
     result = classify(Z, graph)

@@ -64,10 +64,10 @@ def _compared(
     own = graph.node_data if type_name is None else graph.node_data.of(type_name)
     if own.matrices and (embedder is None or graph.node_types.several):
         yield "Raw features", graph.features
-    elif embedder is not None:
+    elif embedder is not None and (x := embedder.fitted_model_.encode(graph).features) is not None:
         name = "The neighbours' features" if graph.node_types.several else "Raw features"
         name = "Structural features alone" if embedder.structural_ else name
-        yield name, embedder.fitted_model_.encode(graph).features
+        yield name, x
 
 
 def _sample(labels: Labels, split: Split | None, rng: Any) -> tuple[np.ndarray, np.ndarray]:
