@@ -12,12 +12,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from crgnn import ops
 from crgnn.features.components import Components
 from crgnn.features.graph_statistics import ranks_of
 from crgnn.features.row_summaries import Direction, RowSummaries
 from crgnn.features.shapes import check_shape
 from crgnn.graph import Graph
-from crgnn.ops.series import product
 from crgnn.ops.sparse import unchecked_matrix
 from crgnn.runtime.paging import inverse_of
 from crgnn.runtime.residence import NodeMatrix, node_matrix, rows_on
@@ -158,13 +158,14 @@ def _telling(own: Direction, graph: Graph, nodes: np.ndarray, rng: Any) -> Direc
     indptr, indices, weights = map(torch.from_numpy, (*parts, (sizes**-0.5).repeat(sizes)))
     summing = unchecked_matrix(indptr, indices, weights, len(groups)).to(graph.device)
 
-    def between(rows: Tensor) -> Tensor:
-        return product(summing, rows).square_().sum(dim=0)
+    def between(order: np.ndarray) -> Tensor:
+        shuffle = torch.from_numpy(order).to(graph.device)
+        return ops.spmm(summing, ranks, permutation=shuffle).square_().sum(dim=0)
 
     shuffles = (inverse_of(rng.permutation(len(groups))) for _ in range(_SHUFFLES))
-    chance = torch.stack([between(rows_on(graph.device, ranks, order)) for order in shuffles])
+    chance = torch.stack([between(order) for order in shuffles])
     bounds = chance.mean(dim=0) * (1 + 1e-9) + _STANDARD_ERRORS * chance.std(dim=0, correction=0)
-    times, *differ = (between(ranks) > bounds).view(2, -1).any(dim=0).tolist()
+    times, *differ = (between(np.arange(len(groups))) > bounds).view(2, -1).any(dim=0).tolist()
     columns = {value.column for value, does in zip(own.values, differ, strict=True) if does}
     values = [value for value in own.values if value.column in columns]
     return replace(own, values=values, half_lives=own.half_lives * times)
