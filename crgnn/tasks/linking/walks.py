@@ -1,6 +1,7 @@
 """Candidates and pair features from short walks."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -67,7 +68,6 @@ class Endpoints:
 
     rows: SparseMatrix
     votes: SparseMatrix  # Its nearest neighbours.
-    sharp_votes: SparseMatrix  # The very nearest decide these.
     traits: Tensor
 
     @classmethod
@@ -77,12 +77,15 @@ class Endpoints:
         sums = row_sums(rows), row_sums(rows, row_sums(transposed)) / _degrees(rows)
         linked = overlaps(votes, rows, selves[:, None], rows.values.new_ones(len(selves), 1))[0]
         traits = torch.column_stack([*sums, row_sums(votes), row_sums(sharp), linked])
-        return cls(rows, votes, sharp, traits)
+        return cls(rows, votes, traits)
+
+    @cached_property
+    def sharp_votes(self) -> SparseMatrix:
+        """The very nearest decide these. Of the sources, only a block's are ever needed."""
+        return revalued(self.votes, self.votes.values**_SHARPNESS)
 
     def take(self, nodes: Tensor) -> Self:
-        rows, votes = rows_of(self.rows, nodes), rows_of(self.votes, nodes)
-        sharp = revalued(votes, votes.values**_SHARPNESS)
-        return type(self)(rows, votes, sharp, self.traits[nodes])
+        return type(self)(rows_of(self.rows, nodes), rows_of(self.votes, nodes), self.traits[nodes])
 
 
 @dataclass(frozen=True, eq=False)
