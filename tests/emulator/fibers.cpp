@@ -43,10 +43,13 @@ std::minstd_rand generator;
 
 [[noreturn]] void run_next_lane();
 
-[[gnu::noipa]] void pause(State state) {
+// The others end with this call, so that a switch of fibers upsets the prediction of one return
+// only.
+[[gnu::noipa]] uint64_t pause(State state, uint64_t value = 0, unsigned partner = 0) {
   Fiber& fiber = fibers[threadIdx.x];
-  fiber.state = state;
+  fiber.state = state, fiber.given = value, fiber.partner = partner;
   if (__builtin_setjmp(fiber.place) == 0) run_next_lane();
+  return fibers[threadIdx.x].received;
 }
 
 void run_kernels() {
@@ -104,11 +107,13 @@ void run_warp_to_barrier(unsigned first) {
     const State state = fibers[first].state;
     if (state == State::finished || state == State::at_barrier) return;
     Fiber* const warp = fibers + first;
-    uint64_t votes = 0;
-    for (unsigned lane = 0; lane < kWarp; ++lane) votes |= (warp[lane].given & 1) << lane;
-    for (unsigned lane = 0; lane < kWarp; ++lane) {
-      warp[lane].received = state == State::at_vote ? votes : warp[warp[lane].partner].given;
-      if (state == State::at_match) warp[lane].received = lanes_giving(warp, warp[lane].given);
+    const unsigned votes = state == State::at_vote ? lanes_giving(warp, true) : 0;
+    for (Fiber* own = warp; own < warp + kWarp; ++own) {
+      if (state == State::at_shuffle) {
+        own->received = warp[own->partner].given;
+      } else {
+        own->received = state == State::at_vote ? votes : lanes_giving(warp, own->given);
+      }
     }
   }
 }
@@ -140,27 +145,17 @@ void wait_for_block() { pause(State::at_barrier); }
 
 uint64_t exchange(unsigned mask, uint64_t value, unsigned lane) {
   if (mask != ~0u || lane >= kWarp) fail("shuffles must span one whole warp");
-  Fiber& fiber = fibers[threadIdx.x];
-  fiber.given = value;
-  fiber.partner = lane;
-  pause(State::at_shuffle);
-  return fiber.received;
+  return pause(State::at_shuffle, value, lane);
 }
 
-unsigned vote(unsigned mask, bool value) {
+uint64_t vote(unsigned mask, bool value) {
   if (mask != ~0u) fail("votes must span one whole warp");
-  Fiber& fiber = fibers[threadIdx.x];
-  fiber.given = value;
-  pause(State::at_vote);
-  return fiber.received;
+  return pause(State::at_vote, value);
 }
 
-unsigned match(unsigned mask, uint64_t value) {
+uint64_t match(unsigned mask, uint64_t value) {
   if (mask != ~0u) fail("matches must span one whole warp");
-  Fiber& fiber = fibers[threadIdx.x];
-  fiber.given = value;
-  pause(State::at_match);
-  return fiber.received;
+  return pause(State::at_match, value);
 }
 
 }  // namespace emulator

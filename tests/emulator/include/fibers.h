@@ -26,9 +26,9 @@ void wait_for_block();
 uint64_t exchange(unsigned mask, uint64_t value, unsigned lane);
 
 // A bit for each lane of this warp that passes true.
-unsigned vote(unsigned mask, bool value);
+uint64_t vote(unsigned mask, bool value);
 
 // A bit for each lane of this warp that passes the same value.
-unsigned match(unsigned mask, uint64_t value);
+uint64_t match(unsigned mask, uint64_t value);
 
 }  // namespace emulator
