@@ -33,6 +33,7 @@ from crgnn.runtime.devices import check_bfloat16
 from crgnn.runtime.generators import Generators, draw_seed
 from crgnn.runtime.plan import Plan, Workload
 from crgnn.runtime.progress import Progress
+from crgnn.runtime.residence import tensor_of
 from crgnn.sampling import locality
 from crgnn.sampling.batch import Sampler, WholeGraph
 from crgnn.sampling.hidden_edges import HiddenEdgeBatches
@@ -297,7 +298,7 @@ def _with_what_was_learned(setup: Setup, learner: Learner, prepared: Graph) -> S
     if len(objective.change):
         free = positions.split(positions.rows)[1]
         free.copy_(free + objective.change[topology.partition.own].cpu())
-        torch.as_tensor(prepared.features)[:, layout.free] = free
+        tensor_of(prepared.features)[:, layout.free] = free
     degrees = torch.from_numpy(np.diff(topology.undirected.indptr))
     weights = joined.weights.in_words(learner.encoder.module.mean_weights(degrees))
     _log.info("%s", weights)

@@ -19,7 +19,8 @@ from crgnn.graph.matrices import SPARSE_TO_REDUCE, as_dense, in_best_form
 from crgnn.ops.buffers import empty
 from crgnn.ops.product import times
 from crgnn.runtime.progress import counting
-from crgnn.runtime.residence import NodeMatrix, node_matrix
+from crgnn.runtime.residence import NodeMatrix, node_matrix, tensor_of
+from crgnn.runtime.row_blocks import row_blocks
 from crgnn.runtime.run import PLAIN_RUN, Run
 
 _CPU = torch.device("cpu")
@@ -119,7 +120,7 @@ class Components:
         for start in counting("principal components", range(0, len(out), _ROWS_A_BLOCK)):
             rows = slice(start, start + _ROWS_A_BLOCK)
             block = x if sp.issparse(x) and len(out) <= _ROWS_A_BLOCK else x[rows]
-            torch.as_tensor(out)[rows] = self.of_block(block, device)
+            tensor_of(out)[rows] = self.of_block(block, device)
         return out
 
     def of_block(self, x: Any, device: torch.device) -> Tensor:
@@ -136,7 +137,10 @@ def _in_best_form(x: Any, device: torch.device) -> Any:
     """A sparse matrix on the host, or a tensor on the device, whichever form x has."""
     if not sp.issparse(x):
         dense: Any = _operand(x, device)
-        if dense.count_nonzero() >= SPARSE_TO_REDUCE * dense.numel():
+        # In blocks, since a card counts by way of an int64 for each value.
+        blocks = row_blocks(len(dense), dense.shape[1] or 1)
+        nonzeros = int(sum(dense[rows].count_nonzero() for rows in blocks))
+        if nonzeros >= SPARSE_TO_REDUCE * dense.numel():
             return dense
         return sp.csr_array(x.cpu().numpy() if isinstance(x, Tensor) else x)
     x = in_best_form(x, SPARSE_TO_REDUCE)

@@ -22,7 +22,14 @@ from crgnn.graph.topology import Topology
 from crgnn.ops.buffers import empty
 from crgnn.ops.series import product
 from crgnn.recipe import Recipe
-from crgnn.runtime.residence import NodeMatrix, into, node_matrix, resting_matrix, rows_on
+from crgnn.runtime.residence import (
+    NodeMatrix,
+    into,
+    node_matrix,
+    resting_matrix,
+    rows_on,
+    tensor_of,
+)
 from crgnn.runtime.row_blocks import row_blocks, sampled_rows
 from crgnn.runtime.row_partition import RowPartition
 from crgnn.runtime.run import Run
@@ -269,7 +276,7 @@ class Concatenation:
             out = components
         else:
             out = node_matrix(run, len(context), self.width)
-        device = torch.as_tensor(out).device  # Every device rounds these steps alike.
+        device = tensor_of(out).device  # Every device rounds these steps alike.
         given = [part for part in (positions, components, context) if part is not None]
         gains = [torch.from_numpy(self.position_gains), self.per_component[0], self.context[1]]
         factors, means = torch.cat(gains).to(device), self.context[0].to(device)
@@ -302,7 +309,7 @@ def _context(
     width = weights.context_width(0 if components is None else components.shape[1], hops)
     out = resting_matrix(graph.run, topology.partition.size, width)
     if weights.hops and components is not None:
-        leading = torch.as_tensor(components[:, :_HOP_COMPONENTS])
+        leading = tensor_of(components[:, :_HOP_COMPONENTS])
         parts.append(islice(_hop_by_hop(topology, leading, hops), 1, None))
     if weights.role:
         degrees = np.diff(topology.undirected.indptr)[topology.partition.own, None]

@@ -22,7 +22,14 @@ from crgnn.ops.buffers import empty
 from crgnn.ops.series import power_series
 from crgnn.runtime.footprint import column_block_width
 from crgnn.runtime.progress import Progress
-from crgnn.runtime.residence import NodeMatrix, into, node_matrix, resting_matrix, rows_on
+from crgnn.runtime.residence import (
+    NodeMatrix,
+    into,
+    node_matrix,
+    resting_matrix,
+    rows_on,
+    tensor_of,
+)
 from crgnn.runtime.row_blocks import row_blocks
 
 # Chosen on validation nodes and edges. The shares are of the vectors' width.
@@ -60,7 +67,7 @@ class Layout:
         """With the positions and the free vectors side by side, and what `apply` makes of x."""
         partition, start = graph.topology.partition, joined.position_width
         self = partition.agreed(cls._by_variance(joined, column_variances(x, partition), dim))
-        kept = torch.as_tensor(node_matrix(graph.run, len(x), start + self.free_width, np.float16))
+        kept = tensor_of(node_matrix(graph.run, len(x), start + self.free_width, np.float16))
         kept[:, :start] = positions
         start_free_vectors(graph.topology, seed, kept[:, start:], graph.node_types.several)
         x, centre = self.apply(graph, x, kept[:, start:])
@@ -119,7 +126,7 @@ def _blocks(
     x: NodeMatrix, columns: list[int], device: torch.device, width: int
 ) -> Iterator[tuple[slice, Tensor]]:
     """Those columns on the device, in the row blocks of a matrix of that width."""
-    x = torch.as_tensor(x)
+    x = tensor_of(x)
     chosen = torch.tensor(columns, dtype=torch.int64, device=x.device)
     return ((rows, x[rows][:, chosen].to(device)) for rows in row_blocks(len(x), width))
 

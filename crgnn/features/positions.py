@@ -20,7 +20,7 @@ from crgnn.graph.topology import Edges
 from crgnn.ops.buffers import empty
 from crgnn.ops.series import product
 from crgnn.runtime.footprint import column_block_width
-from crgnn.runtime.residence import NodeMatrix, rows_on, settled
+from crgnn.runtime.residence import NodeMatrix, rows_on, settled, tensor_of
 from crgnn.runtime.row_blocks import row_blocks, sampled_rows
 from crgnn.runtime.row_partition import RowPartition
 from crgnn.tables.ids import as_text, places_in
@@ -197,7 +197,7 @@ def surroundings(topology: Topology, components: NodeMatrix) -> Tensor:
     totals = (
         torch.from_numpy(topology.degrees()[topology.partition.own, None] + 1).float().to(device)
     )
-    leading = torch.as_tensor(components[:, :_GUIDING_COMPONENTS])
+    leading = tensor_of(components[:, :_GUIDING_COMPONENTS])
     matrix, mean = topology.operator(), empty(totals, leading.shape).copy_(leading)
     for _ in range(_GUIDING_HOPS):
         mean = product(matrix, mean, addend=mean).div_(totals)

@@ -20,7 +20,7 @@ from crgnn.features.shapes import check_shape
 from crgnn.graph import Graph
 from crgnn.ops.sparse import unchecked_matrix
 from crgnn.runtime.paging import inverse_of
-from crgnn.runtime.residence import NodeMatrix, node_matrix, rows_on
+from crgnn.runtime.residence import NodeMatrix, node_matrix, rows_on, tensor_of
 from crgnn.runtime.row_blocks import row_blocks, sampled_rows
 from crgnn.wording import listed
 
@@ -102,9 +102,9 @@ class RowFeatures:
     def appended(self, x: NodeMatrix, graph: Graph) -> NodeMatrix:
         """This worker's rows of x, and of the block."""
         out, span = node_matrix(graph.run, len(x), x.shape[1] + WIDTH), graph.topology.partition.own
-        given, block = torch.as_tensor(out).tensor_split([x.shape[1]], dim=1)
+        given, block = tensor_of(out).tensor_split([x.shape[1]], dim=1)
         for rows in row_blocks(*out.shape):
-            given[rows], block[rows] = torch.as_tensor(x[rows]), 0
+            given[rows], block[rows] = tensor_of(x[rows]), 0
         types = graph.node_types.take(span)
         for at, (name, rules) in enumerate(self.types.items()):
             if types.several and name not in types.names:

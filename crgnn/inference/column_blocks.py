@@ -13,7 +13,7 @@ from torch import Tensor
 
 from crgnn.ops.buffers import empty
 from crgnn.runtime.footprint import CACHE_LINE
-from crgnn.runtime.residence import node_matrix
+from crgnn.runtime.residence import node_matrix, tensor_of
 from crgnn.runtime.row_blocks import row_blocks
 from crgnn.runtime.run import Run
 from crgnn.runtime.workers import Workers
@@ -90,7 +90,7 @@ def build(
     arrays = [
         node_matrix(run, nodes, at.stop - at.start, dtype, of_columns=width) for at in columns
     ]
-    parts = [torch.as_tensor(array) for array in arrays]
+    parts = [tensor_of(array) for array in arrays]
     _fill(parts, lambda at: compute(columns[at]), run.workers)
     return ColumnBlocks(parts, run.device, run.workers)
 

@@ -14,12 +14,13 @@ from crgnn.inference.vectors import Part, Vectors
 from crgnn.nn.one_hop import OneHop
 from crgnn.ops.series import product
 from crgnn.runtime.footprint import column_block_width
+from crgnn.runtime.residence import tensor_of
 from crgnn.runtime.row_blocks import row_blocks
 
 
 def one_hop_vectors(module: OneHop, prepared: Graph, columns: Columns) -> Vectors:
     """Only the neighbours' sums are stored. The rest is computed when the rows are read."""
-    x, partition = torch.as_tensor(prepared.features), prepared.topology.partition
+    x, partition = tensor_of(prepared.features), prepared.topology.partition
     with prepared.run.computing():
         sums = _neighbours_sums(module, x, prepared)
 

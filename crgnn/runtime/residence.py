@@ -53,6 +53,11 @@ def settled(run: Run, x: Tensor) -> Tensor:
     return x if _fits_on_card(run, 0) else x.cpu()
 
 
+def tensor_of(x: Any) -> Tensor:
+    """It shares x's memory, where `torch.as_tensor` would copy x to a caller's default device."""
+    return x if isinstance(x, Tensor) else torch.from_numpy(x)
+
+
 def rows_on(device: torch.device, x: Any, rows: slice | np.ndarray) -> Tensor:
     """Of a tensor, an array, or a partition's view. A slice may share x's memory."""
     if isinstance(x, Tensor) and not isinstance(rows, slice):
@@ -62,7 +67,7 @@ def rows_on(device: torch.device, x: Any, rows: slice | np.ndarray) -> Tensor:
 
 def into(target: NodeMatrix, device: torch.device, op: Callable[..., Tensor], *given: Any) -> None:
     """Fills the target with an op's result on the device. If it lies there, nothing is copied."""
-    if (target := torch.as_tensor(target)).device.type == device.type:
+    if (target := tensor_of(target)).device.type == device.type:
         op(*given, out=target)
     else:
         target.copy_(op(*given))

@@ -149,6 +149,13 @@ def test_two_workers(inputs, given):
     assert_same_vectors(inputs / "cpu.parquet", inputs / "cuda.parquet")
 
 
+def test_a_callers_default_device_takes_no_writes_from_the_cards_matrices(graph, card):
+    embedder = Embedder(dim=16, epochs=2, random_state=0, device="cuda")
+    expected = embedder.fit_transform(graph)
+    with torch.device("cpu"):  # As after torch.set_default_device("cpu").
+        np.testing.assert_array_equal(embedder.fit_transform(graph), expected)
+
+
 def test_an_encoder_of_ones_own_draws_from_the_cards_generator(graph, card):
     class WithDropout(GCN):
         def forward(self, x, edges):
