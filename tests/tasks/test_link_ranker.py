@@ -254,17 +254,18 @@ def test_a_ranker_runs_on_its_device_and_its_scorer_serves_another(rng, card, mo
 
 
 @pytest.mark.parametrize(
-    ("vectors", "columns", "embeds"), [("auto", 0, False), ("auto", 4, True), (True, 0, True)]
+    ("options", "columns", "embeds"),
+    [({}, 0, False), ({}, 4, True), ({"vectors": True}, 0, True), ({"repeats": True}, 0, True)],
 )
 def test_a_large_graph_without_features_needs_no_embedder(
-    rng, monkeypatch, vectors, columns, embeds
+    rng, monkeypatch, options, columns, embeds
 ):
     monkeypatch.setattr(candidates, "_MOST_OF_A_SMALL_GRAPH", 50)
     monkeypatch.setattr(training_examples, "_LISTS", 20)
     x = rng.normal(size=(60, columns)) if columns else None
     graph = Graph(within_groups(rng, 60, 10, 150), x)
     embedder = clone(UNTRAINED).fit(graph)
-    LinkRanker(vectors=vectors, embedder=embedder).fit(graph).save_with(embedder)
+    LinkRanker(**options, embedder=embedder).fit(graph).save_with(embedder)
     _, lists = next(LinkRanker.saved_with(embedder).index(graph).in_blocks(np.arange(2)))
     assert ("vectors: embeddings 0 0" in lists.names) == embeds
 

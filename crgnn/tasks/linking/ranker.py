@@ -65,7 +65,7 @@ class LinkRanker(BaseEstimator):
             the type that gets suggestions, `(source, target)` or `(source, name, target)`. By
             default it is the graph's first.
         vectors: use the embedder's vectors and the nodes' features. "auto" does, except that it
-            trains no embedder on a graph of more than 20,000 nodes that have no features.
+            trains no embedder on a graph of over 20,000 nodes with no features, times or `repeats`.
         random_state: one seed gives the same lists on one machine, build and number of threads.
         repeats: offer a node its earlier partners too.
         embedder: by default `Embedder()`. `fit` trains copies of it without the hidden edges.
@@ -121,8 +121,9 @@ class LinkRanker(BaseEstimator):
         self.seed_ = draw_seed(self.random_state)
         rng, features = np.random.default_rng(self.seed_), self._features(graph)
         self._is_released, self.inputs_ = False, _inputs(edges, features)
-        # In a large graph without features, the walks find what the vectors would.
-        pays = features is not None or not is_large(edges)
+        # In a large graph of bare edges, the walks find what the vectors would.
+        is_log = edges.times is not None or edges.repeats
+        pays = features is not None or is_log or not is_large(edges)
         self.embeds_ = pays if self.vectors == "auto" else bool(self.vectors)
         self._summaries = SummaryRules.of_both_ends(edges) if graph.edge_rows else {}
 
