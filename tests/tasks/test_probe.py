@@ -12,6 +12,12 @@ def test_labels_score_one_and_noise_scores_chance(graph):
     assert linear_probe(noise, graph).test == pytest.approx(1 / 3, abs=0.1)
 
 
+@pytest.mark.parametrize("wide", [1, 8])
+def test_columns_in_far_larger_units_do_not_hide_the_others(graph, wide):
+    noise = np.random.default_rng(0).normal(0, 1e4, (300, wide))
+    assert linear_probe(np.hstack([np.eye(3)[graph.labels], noise]), graph).test > 0.95
+
+
 def test_test_labels_choose_nothing(graph):
     split = random_split(graph.labels, 0)
     scrambled = graph.labels.copy()

@@ -16,6 +16,7 @@ from crgnn.tasks.prediction.lbfgs import minimized
 from crgnn.tasks.prediction.targets import Target
 
 _SAMPLED_ROWS = 4096
+_ALIKE = 100  # Spreads within this factor of the median.
 
 
 class LinearModel(NamedTuple):
@@ -42,7 +43,7 @@ class LinearSolver:
         self._left = self._mean * sp.issparse(z)
         sample = z[:: 1 + len(y) // _SAMPLED_ROWS]
         sample = sample if sp.issparse(z) else sample - self._mean.numpy()
-        self._spread = float((sample**2).mean(axis=0).max())  # Of the widest column.
+        self._spreads = _spreads(sample)[:, None]
 
         def block(rows: slice) -> tuple[Any, ...]:
             if isinstance(x := _operand(z[rows]), Tensor):
@@ -54,8 +55,8 @@ class LinearSolver:
     def fit(self, c: float, start: LinearModel | None = None) -> LinearModel:
         """As scikit-learn's with this C, but all the labels of a node at once, and in float32."""
         mean, outputs, penalty = self._mean, len(self._prior), 1 / (c * self._count)
-        # In these units the loss curves about as much along the bias as along a weight.
-        unit = (self._spread + penalty * outputs) ** -0.5
+        # In these units the loss curves about as much along the bias as along any weight.
+        unit = (self._spreads + penalty * outputs) ** -0.5
 
         def parts(x: Tensor) -> tuple[Tensor, Tensor]:
             return x[:-outputs].view(-1, outputs) * unit, x[-outputs:]
@@ -65,10 +66,10 @@ class LinearSolver:
             loss, of_weights, of_bias = self._loss(weights, bias - self._left @ weights)
             of_weights.add_(weights, alpha=penalty).addr_(self._left, of_bias, alpha=-1)
             loss += penalty * weights.square().sum().item() / 2
-            return loss, torch.cat([of_weights.ravel() * unit, of_bias])
+            return loss, torch.cat([(of_weights * unit).ravel(), of_bias])
 
         weights, bias = start or (mean.new_zeros(len(mean), outputs), self._prior)
-        first = torch.cat([weights.ravel() / unit, bias + mean @ weights])
+        first = torch.cat([(weights / unit).ravel(), bias + mean @ weights])
         weights, bias = parts(minimized(loss_and_gradient, first))
         return LinearModel(weights, bias - mean @ weights)
 
@@ -83,6 +84,13 @@ class LinearSolver:
             of_bias += errors.sum(dim=0)
         mean = sum(torch.stack(losses).tolist()) / self._count
         return mean, of_weights.cpu() / self._count, of_bias.cpu() / self._count
+
+
+def _spreads(sample: Any) -> Tensor:
+    """The columns' mean squares. Those that are alike share their largest, which saves steps."""
+    own = torch.tensor((sample**2).mean(axis=0), dtype=torch.float32)
+    alike = (own <= own.median() * _ALIKE) & (own >= own.median() / _ALIKE)
+    return own.where(~alike, own[alike].max())
 
 
 def _logits(x: Any, weights: Tensor, bias: Tensor) -> Tensor:
