@@ -9,7 +9,7 @@ import scipy.sparse as sp
 
 import crgnn
 from crgnn.tasks import Clustering, cluster
-from crgnn.tasks.clustering import modularity
+from crgnn.tasks.clustering import communities, modularity
 from crgnn.tasks.clustering.communities import code_length
 from crgnn.tasks.clustering.modularity import Network
 
@@ -50,6 +50,19 @@ def test_small_communities_that_form_groups_become_broad_ones():
         assert cluster(z, crgnn.Graph(graph.edge_index, z)).method == "kmeans"
     at_random = crgnn.Graph(np.hstack([cliques, rng.integers(600, size=(2, 900))]))
     assert cluster(z, at_random).method == "communities"
+
+
+def test_a_close_call_between_small_and_broad_communities_takes_more_searches(monkeypatch):
+    z, graph, _ = planted(80, 5)
+    for measures, method in ([0.15] + [0.12] * 7, "communities"), ([0.13] + [0.16] * 7, "broad"):
+        monkeypatch.setattr(communities, "_excess_modularity", lambda *_, m=measures: m.pop(0))
+        assert cluster(z, graph).method == method
+
+
+def test_a_reversed_view_is_clustered_and_zeros_of_either_sign_are_one_cluster():
+    z, _, y = planted(4, 20)
+    assert cluster(z.astype(np.float32)[::-1, ::-1], y[::-1]).accuracy == 1
+    assert cluster(z * 0).k == 1
 
 
 def test_k_means_says_that_it_stopped_at_its_limit():

@@ -17,6 +17,7 @@ _BROAD_RESOLUTION = 0.5
 # Small communities form broad ones if their own graph has this much more modularity than chance.
 _FEWEST_TO_MERGE, _EXCESS_MODULARITY = 40, 0.14
 _REWIRINGS, _ENOUGH_REWIRED = 5, 100_000  # The second counts entries.
+_MOST_SEARCHES = 8
 
 
 def find_communities(
@@ -36,7 +37,7 @@ def find_communities(
         if resolution is not None:
             return network.communities(resolution, rng), "communities", resolution
         numbers, best = _by_map_equation(network, rng)
-        if method == "communities" or not _form_broad_groups(network.merged(numbers), rng):
+        if method == "communities" or not _form_broad_groups(network, numbers, rng):
             return network.communities(best, rng), "communities", best
     resolution = resolution or _BROAD_RESOLUTION
     return _weighted(edges, cosines).communities(resolution, rng), "broad", resolution
@@ -77,14 +78,23 @@ def code_length(communities: Network) -> float:
     return float(2 * entr(exits).sum() - entr(exits.sum()) - within)
 
 
-def _form_broad_groups(communities: Network, rng: np.random.Generator) -> bool:
+def _form_broad_groups(network: Network, numbers: np.ndarray, rng: np.random.Generator) -> bool:
     """Whether the communities are pieces of larger ones, and not joined to each other at random.
 
-    Any sparse graph has some modularity, so theirs is compared with that of rewired copies.
+    With few links between them the measure varies by chance, so a close call takes more searches.
     """
-    links = communities.edges
+    links = network.merged(numbers).edges
     if np.count_nonzero(np.diff(links.indptr)) < _FEWEST_TO_MERGE:
         return False
+    margins = [_excess_modularity(links, rng) - _EXCESS_MODULARITY]
+    while len(margins) < _MOST_SEARCHES and sum(margins) ** 2 < len(margins) / links.nnz:
+        others = network.merged(_by_map_equation(network, rng)[0]).edges
+        margins.append(_excess_modularity(others, rng) - _EXCESS_MODULARITY)
+    return sum(margins) > 0
+
+
+def _excess_modularity(links: sp.csr_array, rng: np.random.Generator) -> float:
+    """Any sparse graph has some modularity, so it is compared with that of rewired copies."""
 
     def rewired() -> sp.csr_array:
         sources, targets = rng.permutation(links.indices)[: links.nnz // 2 * 2].reshape(2, -1)
@@ -93,7 +103,7 @@ def _form_broad_groups(communities: Network, rng: np.random.Generator) -> bool:
 
     copies = min(_REWIRINGS, 1 + _ENOUGH_REWIRED // links.nnz)
     by_chance = sum(_modularity(rewired(), rng) for _ in range(copies)) / copies
-    return _modularity(links, rng) - by_chance > _EXCESS_MODULARITY
+    return _modularity(links, rng) - by_chance
 
 
 def _modularity(links: sp.csr_array, rng: np.random.Generator) -> float:

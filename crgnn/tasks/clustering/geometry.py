@@ -20,7 +20,7 @@ def principal_components(z: np.ndarray, width: int, device: torch.device) -> Ten
     basis = _leading_directions(sample.sub_(mean), width) if width < min(sample.shape) else None
     found = torch.empty(len(z), z.shape[1] if basis is None else width, dtype=torch.float32)
     for rows in row_blocks(*z.shape):
-        block = torch.tensor(z[rows]).to(device).sub_(mean)
+        block = torch.from_numpy(z[rows].copy()).to(device).sub_(mean)
         found[rows] = (block if basis is None else dense_times(block, basis)).cpu()
     return found
 
@@ -40,7 +40,7 @@ class Silhouettes:
     """Of any clustering of a few thousand rows."""
 
     def __init__(self, z: np.ndarray, device: torch.device) -> None:
-        x = torch.tensor(z).to(device)
+        x = torch.from_numpy(z.copy()).to(device)
         x -= x.mean(dim=0)
         squares = x.square().sum(dim=1)
         products = dense_times(-2 * x, x.T).add_(squares).add_(squares[:, None])

@@ -182,7 +182,7 @@ def _choose_k(
     z: np.ndarray, nodes: TaskNodes, auto: bool, rng: np.random.Generator, device: torch.device
 ) -> tuple[int, bool]:
     """By the silhouette of a sample. With `auto`, also whether there are many small groups."""
-    z = z[rng.permutation(len(z))[:_SAMPLED_NODES]]
+    z = z[rng.permutation(len(z))[:_SAMPLED_NODES]] + 0  # Now −0 has the bytes of 0.
     distinct, silhouettes = len({row.tobytes() for row in z}), Silhouettes(z, device)
     x = principal_components(z, _COMPONENTS, device)
 
