@@ -8,6 +8,7 @@ from torch import Tensor
 
 from crgnn.ops import _cpu, cuda
 from crgnn.ops._arguments import common_device
+from crgnn.ops._workspace import Workspace
 
 LAUNCHERS = {"cpu": _cpu.launch, "cuda": cuda.launch}
 
@@ -22,6 +23,8 @@ def launch(kernel: str, *arguments: Any, check: bool = False) -> None:
     Set `check` where indices come straight from the user: a GPU is then asked if one was bad.
     """
     if (device := common_device(arguments)) is None:
+        if any(isinstance(x, Tensor) and not x.is_meta for x in arguments):  # A tracer's fakes.
+            Workspace.keeps = False
         return
     if (launcher := LAUNCHERS.get(device.type)) is None:
         raise ValueError(f"crgnn has kernels for the CPU and CUDA, but the inputs are on {device}")

@@ -15,6 +15,11 @@ _KEPT = WeakIdKeyDictionary()
 class Workspace:
     """Serves one call of a kernel. Context in csrc/cuda/context.h is the other side."""
 
+    # False once torch.compile has traced an op, since a call cannot tell if it is part of a graph.
+    # There, a CUDA graph's pool allows no memory but the outputs to live on, and a tensor may be
+    # reused for another indptr with no change of its version.
+    keeps = True
+
     def __init__(self, device: torch.device, stream: int, arguments: tuple[Any, ...]) -> None:
         self._device, self._stream, self._arguments = device, stream, arguments
         # Freeing these once the work is queued is safe: torch reuses memory in the stream's order.
@@ -36,7 +41,8 @@ class Workspace:
 
     def keep(self) -> None:
         """For when the work that fills the memory of `recall` has been queued."""
-        self._kept().update(self.to_keep)
+        if self.keeps:
+            self._kept().update(self.to_keep)
 
     def _kept(self) -> dict[tuple[int, ...], Tensor]:
         indptr = self._arguments[0][0]

@@ -5,6 +5,7 @@ import weakref
 
 import pytest
 import torch
+from torch._subclasses import FakeTensorMode
 
 from benchmarks.tuning import adjusted
 from crgnn import ops
@@ -93,7 +94,9 @@ def test_softmax_over_several_tiles(small_tiles):
 
 
 @pytest.fixture
-def blocks_of_product(emulator):
+def blocks_of_product(emulator, monkeypatch):
+    monkeypatch.setattr(_workspace.Workspace, "keeps", True)  # An earlier test may have compiled.
+
     def count(matrix):
         x, before = torch.randn(matrix.shape[1], 3).double(), emulator.blocks_run()
         torch.testing.assert_close(ops.spmm(matrix, x), matrix.to_dense() @ x)
@@ -110,6 +113,15 @@ def test_segments_are_cut_once_and_freed_with_their_matrix(blocks_of_product):
     del matrix
     gc.collect()
     assert segments() is None
+
+
+def test_no_segments_are_kept_once_an_op_has_been_traced(blocks_of_product):
+    matrix, earlier = random_matrix(30, 30), random_matrix(30, 30)
+    cutting = blocks_of_product(earlier)
+    with FakeTensorMode(allow_non_fake_inputs=True):
+        ops.spmm(matrix, torch.empty(30, 3, dtype=torch.float64))
+    assert blocks_of_product(matrix) == blocks_of_product(matrix)
+    assert blocks_of_product(earlier) == cutting - 1  # A CUDA graph may have their address.
 
 
 def test_segments_are_cut_again_where_the_kept_ones_may_be_wrong(blocks_of_product, monkeypatch):
