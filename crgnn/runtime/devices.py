@@ -64,9 +64,11 @@ def check_bfloat16(device: torch.device) -> None:
 @contextmanager
 def running_on(device: torch.device, allocate: Allocator | None = None) -> Iterator[None]:
     # A caller's autocast would keep its cast of the first weights for the whole run.
-    with (
-        torch.autocast("cpu", enabled=False),
-        torch.autocast(device.type, enabled=False),
-        reuse_buffers(allocate),
-    ):
+    with without_autocast(device), reuse_buffers(allocate):
+        yield
+
+
+@contextmanager
+def without_autocast(device: torch.device) -> Iterator[None]:
+    with torch.autocast("cpu", enabled=False), torch.autocast(device.type, enabled=False):
         yield

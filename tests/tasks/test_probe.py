@@ -1,8 +1,9 @@
 import numpy as np
 import pytest
+import torch
 
 from crgnn import Graph
-from crgnn.tasks import linear_probe
+from crgnn.tasks import classify, cluster, linear_probe, regress
 from crgnn.tasks.probe import random_split
 
 
@@ -16,6 +17,22 @@ def test_labels_score_one_and_noise_scores_chance(graph):
 def test_columns_in_far_larger_units_do_not_hide_the_others(graph, wide):
     noise = np.random.default_rng(0).normal(0, 1e4, (300, wide))
     assert linear_probe(np.hstack([np.eye(3)[graph.labels], noise]), graph).test > 0.95
+
+
+@pytest.mark.parametrize(
+    "task",
+    [
+        linear_probe,
+        lambda z, graph: classify(z, graph.labels).probabilities,
+        lambda z, graph: regress(z, graph.labels + z[:, 0]).value,
+        lambda z, graph: cluster(z, k=9).clusters,
+    ],
+)
+def test_a_callers_autocast_changes_nothing(graph, task):
+    z = np.random.default_rng(0).normal(size=(300, 20)) + np.eye(20)[graph.labels]
+    with torch.autocast("cpu"):
+        found = task(z, graph)
+    assert np.array_equal(found, task(z, graph))
 
 
 def test_test_labels_choose_nothing(graph):

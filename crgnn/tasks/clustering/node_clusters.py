@@ -13,6 +13,7 @@ from scipy.optimize import linear_sum_assignment
 from sklearn import metrics
 
 from crgnn.graph.matrices import as_dense
+from crgnn.runtime.devices import without_autocast
 from crgnn.runtime.memory import require_memory
 from crgnn.runtime.progress import lasting
 from crgnn.tasks.clustering.communities import find_communities
@@ -128,7 +129,7 @@ def cluster(
     z, found = nodes.rows(whole := as_dense(whole)), nodes.labels
     method, at_limit = check_method(method, k, resolution, len(z)), False
     require_memory("clustering", 2 * z.nbytes)
-    with lasting("clustering"):
+    with lasting("clustering"), without_autocast(device):
         has_features, are_many = bool(nodes.graph and nodes.graph.num_features), method != "kmeans"
         if k is None and method in ("auto", "kmeans"):
             k, are_many = _choose_k(z, nodes, method == "auto", rng, device)

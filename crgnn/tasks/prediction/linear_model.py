@@ -10,6 +10,7 @@ from torch import Tensor
 
 from crgnn import ops
 from crgnn.ops.product import times
+from crgnn.runtime.devices import without_autocast
 from crgnn.runtime.row_blocks import row_blocks
 from crgnn.tasks.device_blocks import DeviceBlocks
 from crgnn.tasks.prediction.lbfgs import minimized
@@ -28,8 +29,9 @@ class LinearModel(NamedTuple):
     def logits(self, z: Any, device: torch.device) -> Tensor:
         weights, bias = self.weights.to(device), self.bias.to(device)
         found = self.bias.new_empty(z.shape[0], len(bias))
-        for rows in _blocks(z, len(bias)):
-            found[rows] = _logits(_operand(z[rows]).to(device), weights, bias).cpu()
+        with without_autocast(device):
+            for rows in _blocks(z, len(bias)):
+                found[rows] = _logits(_operand(z[rows]).to(device), weights, bias).cpu()
         return found
 
 
@@ -69,9 +71,10 @@ class LinearSolver:
             return loss, torch.cat([(of_weights * unit).ravel(), of_bias])
 
         weights, bias = start or (mean.new_zeros(len(mean), outputs), self._prior)
-        first = torch.cat([(weights / unit).ravel(), bias + mean @ weights])
-        weights, bias = parts(minimized(loss_and_gradient, first))
-        return LinearModel(weights, bias - mean @ weights)
+        with without_autocast(self._blocks.device):
+            first = torch.cat([(weights / unit).ravel(), bias + mean @ weights])
+            weights, bias = parts(minimized(loss_and_gradient, first))
+            return LinearModel(weights, bias - mean @ weights)
 
     def _loss(self, weights: Tensor, bias: Tensor) -> tuple[float, Tensor, Tensor]:
         """The rows' mean, with its gradients."""

@@ -11,6 +11,7 @@ import torch
 
 from crgnn.graph import Graph
 from crgnn.ingest.labels import Labels
+from crgnn.runtime.devices import without_autocast
 from crgnn.runtime.memory import require_memory
 from crgnn.runtime.progress import lasting
 from crgnn.tasks.prediction.class_scores import class_scores, decided
@@ -141,7 +142,7 @@ def classify(
         text = f"the classes {listed(alone)} have one label each, so the scores leave them out"
         warnings.warn(text, RuntimeWarning, stacklevel=2)
     folds = Folds.of(np.diff(y.indptr) > 0, strata, nodes.split, rng)
-    with lasting("classifying"):
+    with lasting("classifying"), without_autocast(device):
         mixture, inputs, held = Mixture.learned(
             z, nodes, y, target, folds, vectors_only, int(rng.integers(2**31)), device
         )

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from crgnn.graph.array_checks import from_torch
+from crgnn.runtime.devices import without_autocast
 from crgnn.runtime.progress import lasting
 from crgnn.tasks.prediction.cross_validation import Folds, HeldOut
 from crgnn.tasks.prediction.intervals import Intervals
@@ -98,7 +99,7 @@ def regress(
     caveats = check_numbers(nodes.graph, type, values) if nodes.graph else []
     folds = Folds.of(~np.isnan(values), np.zeros(len(values), int), nodes.split, rng)
     scale, seed = Scale.of(values[folds.known]), int(rng.integers(2**31))
-    with lasting("regressing"):
+    with lasting("regressing"), without_autocast(device):
         mixture, inputs, held = Mixture.learned(
             z, nodes, scale.standardised(values), Target.NUMBER, folds, vectors_only, seed, device
         )
