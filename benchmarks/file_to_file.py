@@ -1,7 +1,8 @@
-"""Accuracy against seconds, from a file of edges to a file of vectors: crgnn and its peers.
+"""Classes and neighbours against seconds, from a file of edges to a file of vectors.
 
-Each contender is a fresh process with the same number of threads. A peer's package is installed in
-a virtual environment of its own, since they need different versions of NumPy.
+The file lacks a random tenth of the edges, which the nearest vectors should find. Each contender is
+a fresh process with the same number of threads. A peer's package is installed in a virtual
+environment of its own, since they need different versions of NumPy.
 """
 
 import os
@@ -22,21 +23,26 @@ from matplotlib.figure import Figure
 from sklearn.preprocessing import normalize
 
 import crgnn
+from benchmarks.neighbours import recall_of
 from benchmarks.report import Report, add_scale, new_parser
 from crgnn.graph import Split, changed
 from crgnn.paper.summary import markdown
 from crgnn.tasks import linear_probe
+from crgnn.tasks.linking.edge_split import Hidden, hide
 
 DIM = 256
 GRAPHS = ["arxiv", "github", "cora"]
 # A peer's script, and the packages that it needs.
 PEERS = {
+    "FastRP": ("fastrp", None),
     "pycleora": ("cleora", "pycleora==3.2.1 numpy scipy"),
     "ProNE": ("prone", "nodevectors==0.1.23"),
     "PecanPy": ("node2vec", "pecanpy==2.0.9"),
+    "ensmallen": ("skipgram", "ensmallen==0.8.100"),
     "DGI": ("dgi", None),
 }
 _PATIENCE_SECONDS = 100  # A contender gets no further turn once it has taken this long in all.
+_SCORES = {"accuracy": "Classes, %", "recall": "Neighbours, %"}
 _ROOT = Path(__file__).parents[1]
 
 
@@ -82,10 +88,9 @@ def commands(graph: crgnn.Graph, edges: Path, output: Path, options: Any) -> dic
     flags = ["--features", edges.with_suffix(".npz")] * (graph.features is not None)
     flags += ["--dim", DIM, "--device", options.device, "-o", output, "--seed"]
     found = {"crgnn": [sys.executable, "-m", "crgnn", "embed", edges, *flags]}
-    found["crgnn, GCN"] = [sys.executable, "-m", "crgnn", "embed", edges, "--model", "ml", *flags]
     for name in options.peers:
         script, packages = PEERS[name]
-        if packages or graph.features is not None:
+        if name != "DGI" or graph.features is not None:
             python = python_with(packages, options.environments)
             found[name] = [python, "-m", f"benchmarks.peers.{script}", edges, output, DIM]
     return found
@@ -103,33 +108,36 @@ def seconds_of(command: list[Any]) -> float:
     return time.perf_counter() - start
 
 
-def accuracy(output: Path, graph: crgnn.Graph) -> float:
-    """Validation nodes also choose whether each row is scaled to length 1."""
-    rows = np.load(output)
+def scores_of(output: Path, hidden: Hidden) -> tuple[float, float]:
+    """Accuracy and recall. Validation nodes choose whether the probe's rows have length 1."""
+    rows, graph = np.load(output), hidden.train
     z = np.zeros((graph.num_nodes, rows.shape[1]), np.float32)
     z[np.loadtxt(output.with_suffix(".ids.txt"), np.int64)] = rows
     lengths = np.linalg.norm(rows, axis=1)
     forms = [normalize(z), *[z / lengths.mean()] * bool(np.ptp(lengths) > 1e-3)]
-    return 100 * max((linear_probe(x, graph) for x in forms), key=lambda s: s.validation).test
+    best = max((linear_probe(x, graph) for x in forms), key=lambda s: s.validation)
+    return 100 * best.test, 100 * recall_of(forms[0], hidden, k=10, seed=0)
 
 
 def rows_of(name: str, graph: crgnn.Graph, options: Any) -> Iterator[dict[str, Any]]:
     with tempfile.TemporaryDirectory() as place:
         edges, output = Path(place, "edges.tsv"), Path(place, "z.npy")
-        write_inputs(graph, edges)
+        hidden = hide(graph, None, 0.1, None, 0)
+        write_inputs(hidden.train, edges)
         contenders = commands(graph, edges, output, options)
-        runs: dict[str, list[tuple[float, float]]] = {contender: [] for contender in contenders}
+        runs: dict[str, list[tuple[float, ...]]] = {contender: [] for contender in contenders}
         for seed in range(options.seeds):
             for contender, command in contenders.items():
-                if sum(seconds for seconds, _ in runs[contender]) <= _PATIENCE_SECONDS:
-                    runs[contender].append((seconds_of([*command, seed]), accuracy(output, graph)))
-    ours = statistics.median(seconds for seconds, _ in runs["crgnn"])
+                if sum(run[0] for run in runs[contender]) <= _PATIENCE_SECONDS:
+                    seconds = seconds_of([*command, seed])
+                    runs[contender].append((seconds, *scores_of(output, hidden)))
+    ours = statistics.median(run[0] for run in runs["crgnn"])
     for contender, own in runs.items():
-        times, scores = zip(*own, strict=True)
+        times, accuracies, recalls = zip(*own, strict=True)
         median = statistics.median(times)
         row = {"graph": name, "contender": contender, "runs": len(own), "median_s": median}
         row |= {"least_s": min(times), "most_s": max(times), "times_crgnns": median / ours}
-        yield row | {"accuracy": statistics.mean(scores)}
+        yield row | {"accuracy": statistics.mean(accuracies), "recall": statistics.mean(recalls)}
 
 
 def summary_table(rows: list[dict[str, Any]]) -> str:
@@ -139,32 +147,35 @@ def summary_table(rows: list[dict[str, Any]]) -> str:
             f"{r['median_s']:.1f} ({r['least_s']:.1f}–{r['most_s']:.1f})",
             f"{r['times_crgnns']:.2f}",
             f"{r['accuracy']:.1f}",
+            f"{r['recall']:.1f}",
             str(r["runs"]),
         ]
         for r in rows
     ]
-    return markdown(["File to file", "Seconds", "Over crgnn's, ×", "Accuracy, %", "Runs"], lines)
+    return markdown(
+        ["File to file", "Seconds", "Over crgnn's, ×", *_SCORES.values(), "Runs"], lines
+    )
 
 
 def draw(rows: list[dict[str, Any]], path: Path) -> None:
     graphs = list(dict.fromkeys(row["graph"] for row in rows))
-    figure = Figure(figsize=(10, 3.2), layout="constrained")
-    for place, graph in enumerate(graphs, start=1):
-        axes = figure.add_subplot(1, len(graphs), place, title=graph, xscale="log")
-        own = sorted((row for row in rows if row["graph"] == graph), key=lambda r: r["accuracy"])
-        for row in own:
-            point, name = (row["median_s"], row["accuracy"]), row["contender"]
-            colour = "tab:red" if name == "crgnn" else "dimgray"
-            axes.plot(*point, "o", color=colour)
-            label = f"{name}\n{point[0]:.{int(point[0] < 100)}f} s"
-            offset = 0, -26 if row is own[0] else 6  # The lowest is labelled from below.
-            style: Any = {"textcoords": "offset points", "ha": "center", "fontsize": 9}
-            axes.annotate(label, point, offset, color=colour, **style)
-        axes.margins(0.22, 0.25)
-        axes.xaxis.set_major_formatter("{x:g}")
-        axes.tick_params(which="minor", labelbottom=False)
-        axes.set_xlabel("Seconds from file to file")
-        axes.set_ylabel("Accuracy, %" * (place == 1))
+    tools = list(dict.fromkeys(row["contender"] for row in rows))
+    figure = Figure(figsize=(10, 5), layout="constrained")
+    grid = figure.subplots(len(_SCORES), max(len(graphs), 1), sharex="col", squeeze=False)
+    points = {}
+    for line, (score, title) in zip(grid, _SCORES.items(), strict=True):
+        line[0].set_ylabel(title)
+        for row in rows:
+            axes, at = line[graphs.index(row["graph"])], tools.index(row["contender"])
+            style = {"marker": "*osD^vP"[at], "markersize": 8 if at else 16, "linestyle": ""}
+            [points[tools[at]]] = axes.semilogx(row["median_s"], row[score], f"C{at}", **style)
+            axes.margins(0.1, 0.12)
+    for graph, top, bottom in zip(graphs, *grid, strict=False):
+        top.set_title(graph)
+        bottom.set_xlabel("Seconds from file to file")
+        bottom.xaxis.set_major_formatter("{x:g}")
+        bottom.tick_params(which="minor", labelbottom=False)
+    figure.legend(points.values(), points, loc="outside right center", frameon=False)
     figure.savefig(path, dpi=110)
 
 

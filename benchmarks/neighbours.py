@@ -21,6 +21,7 @@ from benchmarks.links_quality import case_of
 from benchmarks.report import Report, new_parser
 from crgnn.tasks import linear_probe
 from crgnn.tasks.linking import link_evaluation as evaluation
+from crgnn.tasks.linking.edge_split import Hidden
 from crgnn.tasks.linking.link_edges import Edges
 from crgnn.tasks.linking.link_lists import as_links, closest
 
@@ -62,21 +63,21 @@ METHODS: dict[str, Callable[[crgnn.Graph, int], np.ndarray]] = {
 }
 
 
-def scores_of(name: str, methods: list[str], seed: int) -> dict[str, tuple[float, float]]:
-    hidden, k, _ = case_of(name, seed)
-    train, edges = hidden.train, Edges.of(hidden.train)
+def recall_of(unit: np.ndarray, hidden: Hidden, k: int, seed: int) -> float:
+    edges = Edges.of(hidden.train)
     truth = edges.matrix_of(hidden.pairs)
     nodes = np.flatnonzero(np.diff(truth.indptr))
     nodes = np.sort(np.random.default_rng(seed).permutation(nodes)[:_MOST_NODES])
-    scores = {}
+    lists = as_links(nodes, *closest(unit, edges, nodes, edges.targets, k, strangers=True))
+    return evaluation.score_lists(lists, truth, nodes, k).recall
+
+
+def scores_of(name: str, methods: list[str], seed: int) -> dict[str, tuple[float, float]]:
+    hidden, k, _ = case_of(name, seed)
+    train, scores = hidden.train, {}
     for method in methods:
         z = METHODS[method](train, seed)
-        recall = evaluation.score_lists(
-            as_links(nodes, *closest(z, edges, nodes, edges.targets, k, strangers=True)),
-            truth,
-            nodes,
-            k,
-        ).recall
+        recall = recall_of(z, hidden, k, seed)
         accuracy = np.nan if train.labels is None else linear_probe(z, train, split_seed=seed).test
         scores[method] = 100 * recall, 100 * accuracy
     return scores
