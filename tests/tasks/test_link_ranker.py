@@ -255,7 +255,7 @@ def test_a_ranker_runs_on_its_device_and_its_scorer_serves_another(rng, card, mo
 
 @pytest.mark.parametrize(
     ("options", "columns", "embeds"),
-    [({}, 0, False), ({}, 4, True), ({"vectors": True}, 0, True), ({"repeats": True}, 0, True)],
+    [({}, 0, False), ({}, 4, True), ({"vectors": True}, 0, True)],
 )
 def test_a_large_graph_without_features_needs_no_embedder(
     rng, monkeypatch, options, columns, embeds

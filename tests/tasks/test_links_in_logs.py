@@ -94,6 +94,13 @@ def test_repeats_without_times_favour_the_most_frequent(orders):
         ranker.fit(crgnn.Graph([[0, 1], [1, 2]]))
 
 
+def test_a_large_log_keeps_its_embedder(orders, monkeypatch):
+    monkeypatch.setattr("crgnn.tasks.linking.candidates._MOST_OF_A_SMALL_GRAPH", 5)
+    monkeypatch.setattr("crgnn.tasks.linking.training_examples._LISTS", 20)
+    graph = crgnn.load(orders[0][:600], types="customer,product", time_column="time")
+    assert LinkRanker(embedder=crgnn.Embedder(dim=8, epochs=0)).fit(graph).embeds_
+
+
 def test_the_whole_log_is_cut_at_one_time():
     graph = log_of(["a b 1", "b c 2", "c d 3", "a c 3", "a b 4", "d a 4", "e f 0", "f a 0"])
     hidden = hide(graph, None, 0.2, None, 0, repeats=True)
