@@ -12,8 +12,9 @@ FIXTURES = Path(__file__).parents[1] / "fixtures"
 
 @pytest.fixture(params=sorted(FIXTURES.glob("*/surface.json")), ids=lambda path: path.parent.name)
 def pinned(request):
-    """With the one changed default of an argument, whose upgrade step is in CHANGELOG.md."""
-    return json.loads(request.param.read_text().replace("\"model='ml'", "\"model='auto'"))
+    """With the two changed defaults of arguments, whose upgrade steps are in CHANGELOG.md."""
+    text = request.param.read_text().replace("\"model='ml'", "\"model='auto'")
+    return json.loads(text.replace("vectors=True", "vectors='auto'"))
 
 
 def accepts(now, then):
