@@ -55,12 +55,13 @@ def test_ogbs_reader_and_evaluator_agree(data, monkeypatch, name):
     (arrays, labels), split = theirs[0], theirs.get_idx_split()
     for ours in (graph, crgnn.load(folder), crgnn.load(folder / "raw")):
         assert_same(ours, arrays["edge_index"], arrays["node_feat"], labels[:, 0], split.values())
-    probe = LogisticRegression(max_iter=150).fit(
+    probe = LogisticRegression(max_iter=1000, tol=1e-8).fit(
         graph.features[split["train"]], labels[split["train"], 0]
     )
     guessed = probe.predict(graph.features[split["test"]])[:, None]
     score = Evaluator(name).eval({"y_true": labels[split["test"]], "y_pred": guessed})["acc"]
-    assert linear_probe(graph.features, graph, Cs=[1]).test == pytest.approx(score)
+    one_node = 1.01 / len(guessed)  # Two solvers may part over a node on a boundary.
+    assert linear_probe(graph.features, graph, Cs=[1]).test == pytest.approx(score, abs=one_node)
 
 
 def test_pygs_reddit_reader_agrees(data):
