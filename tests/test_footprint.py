@@ -132,7 +132,7 @@ def test_the_estimate_fits_the_cuda_kernels_tensors(case, emulator, monkeypatch)
     ],
 )
 def test_the_advice_is_what_would_make_it_fit(entries, dim, place, advice, monkeypatch):
-    monkeypatch.setattr(footprint, "_free", lambda device: 2 * 10**8)
+    monkeypatch.setattr(footprint, "free_bytes", lambda device: 2 * 10**8)
     work, recipe = Workload(10**4, entries, 8, None, torch.device(place)), Recipe(dim, 1, 0.1)
     in_batches = lambda size: (recipe, Plan(batch_size=size, fanouts=(10,)))  # noqa: E731
     with pytest.raises(MemoryError) as refusal:

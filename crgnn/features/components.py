@@ -142,15 +142,17 @@ def _in_best_form(x: Any, device: torch.device) -> Any:
         nonzeros = int(sum(dense[rows].count_nonzero() for rows in blocks))
         if nonzeros >= SPARSE_TO_REDUCE * dense.numel():
             return dense
-        return sp.csr_array(x.cpu().numpy() if isinstance(x, Tensor) else x)
+        return sp.csr_array(_on_host(x))
     x = in_best_form(x, SPARSE_TO_REDUCE)
     return x if sp.issparse(x) else _operand(x, device)
 
 
 def _some_rows(x: Any, most: int, rng: np.random.Generator) -> Any:
-    """On the host."""
-    sample = x[np.sort(rng.permutation(x.shape[0])[:most])]
-    return sample.cpu().numpy() if isinstance(sample, Tensor) else sample
+    return _on_host(x[np.sort(rng.permutation(x.shape[0])[:most])])
+
+
+def _on_host(x: Any) -> Any:
+    return x.cpu().numpy() if isinstance(x, Tensor) else x
 
 
 def _are_counts(x: Any) -> bool:
@@ -203,7 +205,7 @@ def _column_weights(x: Any, are_counts: bool) -> np.ndarray:
 def _weighted(x: Any, weights: np.ndarray, are_counts: bool) -> Any:
     if not are_counts and not sp.issparse(x):
         return x.mul_(torch.from_numpy(weights).to(x.device))  # Clipping has made a copy.
-    x = sp.csr_array(x.cpu().numpy() if isinstance(x, Tensor) else x)
+    x = sp.csr_array(_on_host(x))
     roots = np.copysign(np.sqrt(np.abs(x.data)), x.data) if are_counts else x.data
     values = roots * weights[x.indices]
     if are_counts:

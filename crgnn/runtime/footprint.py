@@ -12,7 +12,7 @@ from crgnn.ops.blocks import ALL
 from crgnn.recipe import Recipe
 from crgnn.runtime import memory, run
 from crgnn.runtime.plan import Plan, Workload
-from crgnn.runtime.residence import free_bytes as _free
+from crgnn.runtime.residence import free_bytes
 from crgnn.wording import SEE_PREPARE, option
 
 # Matrices of nodes × width that are alive at the peak.
@@ -120,7 +120,7 @@ def check_training_fits(
 
     `in_batches` gives what a batch size would make of the two, so that the advice holds.
     """
-    free, needed = _free(work.device), _training_bytes(work, recipe, plan)
+    free, needed = free_bytes(work.device), _training_bytes(work, recipe, plan)
 
     def fits(recipe: Recipe, plan: Plan, narrow: bool = False) -> bool:
         if narrow:
@@ -174,7 +174,7 @@ def _require(verb: str, work: Workload, recipe: Recipe, needed: int, remedies: l
     job = f"{verb} {work.nodes:,} nodes at width {recipe.dim:,}"
     if work.device.type == "cuda":
         job, remedies = f"{job} on {work.device}", [*remedies, f"pass {option('device', 'cpu')}"]
-    memory.require_memory(job, needed, ", or ".join(remedies), _free(work.device))
+    memory.require_memory(job, needed, ", or ".join(remedies), free_bytes(work.device))
 
 
 def _edge_and_pair_bytes(work: Workload) -> int:

@@ -79,6 +79,10 @@ class Edges:
             times=None if other.times is None else times,
         )
 
+    @property
+    def has_history(self) -> bool:
+        return self.times is not None or self.repeats
+
     def tensor(self, array: np.ndarray) -> Tensor:
         return torch.from_numpy(np.require(array, requirements=["C", "W"])).to(self.graph.device)
 

@@ -22,7 +22,7 @@ from crgnn.graph.graph import with_largest_weights
 from crgnn.graph.matrices import form
 from crgnn.io.model_file import check_tensors
 from crgnn.io.stored_json import validated
-from crgnn.runtime.devices import choose_device, running_on
+from crgnn.runtime.devices import choose_device, running_on, without_autocast
 from crgnn.runtime.generators import draw_seed
 from crgnn.tasks.linking.candidates import Candidates, Part, is_large, list_length
 from crgnn.tasks.linking.link_edges import Edges, RelationName, check_repeats
@@ -122,8 +122,7 @@ class LinkRanker(BaseEstimator):
         rng, features = np.random.default_rng(self.seed_), self._features(graph)
         self._is_released, self.inputs_ = False, _inputs(edges, features)
         # In a large graph of bare edges, the walks find what the vectors would.
-        is_log = edges.times is not None or edges.repeats
-        pays = features is not None or is_log or not is_large(edges)
+        pays = features is not None or edges.has_history or not is_large(edges)
         self.embeds_ = pays if self.vectors == "auto" else bool(self.vectors)
         self._summaries = SummaryRules.of_both_ends(edges) if graph.edge_rows else {}
 
@@ -222,7 +221,7 @@ class LinkRanker(BaseEstimator):
     ) -> Candidates:
         tables, more = dict[str, Tensor](), dict[str, Part]()
         taken = edges.operand(edges.taken(np.arange(edges.num_nodes), strangers))
-        history = not self._is_released and (edges.times is not None or edges.repeats)
+        history = not self._is_released and edges.has_history
         count = list_length(edges, not (self._is_released or history or x or self.embeds_))
         with _training(taken.device):
             if x is not None:
@@ -353,12 +352,7 @@ class LinkRanker(BaseEstimator):
 @contextmanager
 def _training(device: torch.device) -> Iterator[None]:
     """Whatever the caller has turned on or off."""
-    with (
-        torch.inference_mode(False),
-        torch.enable_grad(),
-        torch.autocast("cpu", enabled=False),
-        torch.autocast(device.type, enabled=False),
-    ):
+    with torch.inference_mode(False), torch.enable_grad(), without_autocast(device):
         yield
 
 
