@@ -84,9 +84,11 @@ def test_help_does_not_import_torch():
 
 
 def test_embed_imports_only_what_it_uses(tmp_path):
-    words = ["embed", "generated", "--epochs", "1", "-o", tmp_path / "z.npy"]
+    (edges := tmp_path / "edges.tsv").write_text("".join(f"n{n}\tn{n // 2}\n" for n in range(50)))
+    words = ["embed", edges, "--epochs", "1", "-o", tmp_path / "z.npy"]
     command = [sys.executable, "-X", "importtime", "-m", "crgnn", *words]
     done = subprocess.run(command, capture_output=True, text=True, check=True)
     imported = {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
     assert "torch" in imported
-    assert not imported & {"sklearn", "matplotlib", "torch._dynamo", "sympy"}
+    assert not imported & {"sklearn", "matplotlib", "torch._dynamo", "sympy", "duckdb", "pooch"}
+    assert not imported & {"pandas.core", "scipy.io._mmio", "pyarrow.parquet"}

@@ -1,8 +1,5 @@
 """The flags that several commands share."""
 
-import functools
-import gc
-import importlib
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass, fields
@@ -10,6 +7,8 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import typer
+
+from crgnn.cli.startup import import_the_library
 
 _COLUMNS = "Columns: each by name, or by position from 1"
 
@@ -164,7 +163,7 @@ def _with_flags(
 
     def run(**values: Any) -> None:
         given = [g(**{f.name: values.pop(f.name) for f in fields(g)}) for g in groups]
-        _import_the_library()
+        import_the_library()
         command(join(*given), **values)
 
     own = list(inspect.signature(command).parameters.values())[1:]
@@ -174,17 +173,6 @@ def _with_flags(
     run.__name__, run.__doc__ = command.__name__, command.__doc__
     run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     return run
-
-
-@functools.cache
-def _import_the_library() -> None:
-    """The cycle collector would walk torch's objects again and again, and once more at the exit."""
-    gc.disable()
-    try:
-        importlib.import_module("crgnn.cli.job")
-    finally:
-        gc.freeze()
-        gc.enable()
 
 
 def type_option(description: str) -> Any:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from crgnn.cli.flags import table_output, type_option
+from crgnn.cli.startup import import_arrow_without_pandas
 from crgnn.wording import counted
 
 if TYPE_CHECKING:
@@ -36,6 +37,7 @@ def similar(
     as_json: Annotated[bool, typer.Option("--json", help="Print the result as JSON.")] = False,
 ) -> None:
     """List the nodes whose saved vectors are nearest to those of some ids."""
+    import_arrow_without_pandas()
     import numpy as np
 
     from crgnn.io import files, outputs, vector_files, vector_search

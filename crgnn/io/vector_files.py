@@ -10,7 +10,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
-import pyarrow.parquet
 
 from crgnn.io.outputs import EMBEDDING_FORMATS, FORMULA, SEPARATORS, WORD2VEC
 from crgnn.io.part_files import parts_in
@@ -104,18 +103,11 @@ def _read_array(path: Path, id_file: Path) -> VectorFile:
     if values.ndim != 2 or values.dtype.kind not in "fiu":
         raise ValueError(f"it holds {values.dtype} of shape {values.shape}, not rows of numbers")
     text = read_bytes(id_file).decode("utf-8-sig").replace("\r\n", "\n").removesuffix("\n")
-    lines = pc.split_pattern(text_array([text]), "\n").flatten()
+    lines = pc.split_pattern(pa.array([text], TEXT), "\n").flatten()
     if len(lines) != len(values):
         ids = counted(len(lines), "id")
         raise ValueError(f"it has {len(values):,} rows, but {id_file} has {ids}")
     return _split_keys(VectorFile(lines, None, np.asarray(values, np.float32)), "\t")
-
-
-def text_array(texts: list[str]) -> pa.Array:
-    """From buffers, since `pa.array` would spend a quarter of a second importing pandas."""
-    data = [text.encode(errors="replace") for text in texts]
-    buffers = np.cumsum([0, *map(len, data)], dtype=np.int64), b"".join(data)
-    return pa.Array.from_buffers(TEXT, len(data), [None, *map(pa.py_buffer, buffers)])
 
 
 def _split_keys(file: VectorFile, separator: str) -> VectorFile:
@@ -161,8 +153,10 @@ def _parse(source: pa.NativeFile, names: list[str], **style: object) -> pa.Table
 
 def _read_parquet(path: Path) -> pa.Table:
     """Arrow gets open files, since it would take a name such as z-10:30.parquet for a URI."""
+    from pyarrow.parquet import ParquetFile
+
     parts = [
-        pyarrow.parquet.ParquetFile(pa.memory_map(os.fspath(part)), page_checksum_verification=True)
+        ParquetFile(pa.memory_map(os.fspath(part)), page_checksum_verification=True)
         for part in (parts_in(path) if path.is_dir() else [path])
     ]
     about = [part.metadata for part in parts]

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from crgnn.io.vector_files import VectorFile, text_array
+from crgnn.io.vector_files import VectorFile
 from crgnn.tables.ids import canonical
 from crgnn.wording import listed, option, quoted
 
@@ -67,8 +67,7 @@ def find_rows(file: VectorFile, keys: list[str], preferred_type: str | None) -> 
 
 
 def _rows_among(cells: pa.Array, texts: list[str]) -> np.ndarray:
-    """By DLPack, since `to_numpy` would import pandas."""
-    return np.from_dlpack(pc.indices_nonzero(pc.is_in(cells, text_array(texts)))).astype(np.int64)
+    return np.flatnonzero(pc.is_in(cells, pa.array(texts, cells.type)))
 
 
 def nearest(values: np.ndarray, rows: np.ndarray, k: int, among: np.ndarray | None) -> Nearest:

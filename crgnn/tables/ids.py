@@ -230,8 +230,6 @@ def in_given_type(ids: Cells, origins: list[pa.DataType], source: str) -> Cells:
 def as_text(ids: np.ndarray | Cells) -> Cells:
     if not isinstance(ids, np.ndarray):
         return ids.cast(TEXT)
-    if ids.dtype.kind in "iu":  # pa.array would import pandas, which takes 0.2 s.
-        ids = np.ascontiguousarray(ids, ids.dtype.newbyteorder("="))
-        buffers = [None, pa.py_buffer(ids)]
-        return pa.Array.from_buffers(pa.from_numpy_dtype(ids.dtype), len(ids), buffers).cast(TEXT)
+    if ids.dtype.kind in "iu":
+        return pa.array(ids.astype(ids.dtype.newbyteorder("="), copy=False)).cast(TEXT)
     return pa.array(map(str, ids), TEXT, size=len(ids))

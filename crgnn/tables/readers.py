@@ -14,7 +14,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.json
-import pyarrow.parquet
 
 from crgnn.optional import is_instance
 from crgnn.runtime.memory import require_memory
@@ -153,8 +152,10 @@ def plain_table(source: str, named_cells: NamedCells, index_levels: int = 0) -> 
 def _parquet_chunks(
     path: Path, source: Any, keyed: bool, size: int | None
 ) -> Iterator[tuple[Table, float]]:
+    from pyarrow.parquet import ParquetFile
+
     try:
-        with pyarrow.parquet.ParquetFile(source, buffer_size=1 << 16, pre_buffer=False) as file:
+        with ParquetFile(source, buffer_size=1 << 16, pre_buffer=False) as file:
             total, first = file.metadata.num_rows, 0
             for rows in _batches(file, size) if size and total else [_all_rows(path, file)]:
                 table = plain_table(str(path), *_parquet_cells(rows, keyed, first, total))
@@ -163,13 +164,13 @@ def _parquet_chunks(
         raise ValueError(f"{path} is cut off, damaged or not Parquet ({error})") from None
 
 
-def _all_rows(path: Path, file: pyarrow.parquet.ParquetFile) -> pa.Table:
+def _all_rows(path: Path, file: Any) -> pa.Table:
     cells = file.metadata.num_rows * file.metadata.num_columns
     require_memory(f"reading {path}", _MEMORY_PER_CELL * cells)
     return file.read()
 
 
-def _batches(file: pyarrow.parquet.ParquetFile, size: int) -> Iterator[pa.Table]:
+def _batches(file: Any, size: int) -> Iterator[pa.Table]:
     few = next(file.iter_batches(_FEW_ROWS))  # How large are rows once unpacked?
     row_bytes = max(few.nbytes // len(few), _BYTES_A_CELL * few.num_columns)
     for batch in file.iter_batches(max(size // row_bytes, 1)):

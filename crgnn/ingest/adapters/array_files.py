@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import scipy.io
+import scipy  # It imports scipy.io when that is first used.
 import scipy.sparse as sp
 
 from crgnn.graph.array_checks import checked_edges, from_torch

@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet
 import scipy.sparse as sp
 
 from crgnn.features.kinds import Kind
@@ -146,8 +145,8 @@ class Folder:
     def chunks_of_cells(self, at: int) -> Iterator[tuple[int, Callable[[], Table]]]:
         """The number of rows in each of its row groups, and a function that reads them."""
         for shard in self._shards_with(at):
-            with self.opening(name := f"{shard_name(shard)}/cells-{at}.parquet") as path:
-                about = pyarrow.parquet.read_metadata(path)
+            with self._parquet(name := f"{shard_name(shard)}/cells-{at}.parquet") as file:
+                about = file.metadata
             for group in range(about.num_row_groups):
                 yield about.row_group(group).num_rows, partial(self._table, at, [(name, group)])
 
@@ -155,7 +154,7 @@ class Folder:
         stored, parts = self.manifest.types[at].table, []
         assert stored
         for name, group in groups:
-            with self.opening(name) as path, pyarrow.parquet.ParquetFile(path) as file:
+            with self._parquet(name) as file:
                 parts.append(file.read() if group is None else file.read_row_group(group))
         read_as = stored.header, stored.decimal, stored.day_first
         columns = pa.concat_tables(parts).columns
@@ -193,10 +192,17 @@ class Folder:
             timed = [own for own in self.edge_rows() if own.is_timed]
             self.run.require_memory(f"reading the times of {self.path}", 40 * sum(map(len, timed)))
             return times_among(timed)
-        with self.opening(TIMES) as path, pyarrow.parquet.ParquetFile(path) as file:
-            self.run.require_memory(f"reading {path}", 40 * file.metadata.num_rows)
+        with self._parquet(TIMES) as file:
+            self.run.require_memory(f"reading {self.path / TIMES}", 40 * file.metadata.num_rows)
             *pairs, times = (column.to_numpy() for column in file.read().columns)
         return EdgeTimes(np.stack(pairs), times)
+
+    @contextmanager
+    def _parquet(self, name: str) -> Iterator[Any]:
+        from pyarrow.parquet import ParquetFile
+
+        with self.opening(name) as path, ParquetFile(path) as file:
+            yield file
 
     def _shards_with(self, at: int) -> list[int]:
         return [own for own in self.shards if self.has(f"{shard_name(own)}/ids-{at}.arrow")]
