@@ -30,17 +30,10 @@ def load_options(flags: InputFlags) -> dict[str, Any]:
     return options
 
 
-def check_one_table_a_type(flags: InputFlags, options: dict[str, Any]) -> None:
-    """In a graph without types, the last of a repeated flag counts."""
-    for name in BY_TYPE:
-        if isinstance(options.get(name), Path) and len(set(getattr(flags, name))) > 1:
-            raise ValueError(f"give {option(name)} once for each type, as TYPE=FILE")
-
-
 def _by_type(name: str, values: list[str]) -> Path | dict[str, Path]:
     """From FILE, or from TYPE=FILE for some types. A folder of partitions has an = too."""
     typed = [v.partition("=") for v in values if "=" in v and not Path(v).exists()]
     found = {key.strip(): Path(path) for key, _, path in typed if os.sep not in key}
-    if found and len(found) < len(values):
-        raise ValueError(f"give {option(name)} once for each type, as TYPE=FILE")
-    return found or Path(values[-1])
+    if max(len(found), 1) < len(set(values)):
+        raise ValueError(f"give {option(name)} once, or once for each type as TYPE=FILE")
+    return found or Path(values[0])

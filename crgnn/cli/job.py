@@ -18,7 +18,7 @@ import torch
 import crgnn
 from crgnn.base_embedder import BaseEmbedder, OneRun, at_work, reads_from_disk, wanted_device
 from crgnn.cli.flags import Flags
-from crgnn.cli.inputs import check_one_table_a_type, given_in, load_options
+from crgnn.cli.inputs import given_in, load_options
 from crgnn.cli.shortage import needing_memory
 from crgnn.graph import NodeTypes, chosen_nodes, in_run
 from crgnn.inference.alignment import changed_share, retraining_advice
@@ -70,7 +70,7 @@ class Job:
         more_outputs: Sequence[Path | None] = (),
     ) -> None:
         self._saves_later, self.node_type = saves_later, node_type
-        run, given = flags.run, flags.input
+        run = flags.run
         plain = BaseEmbedder if run.save_model else OneRun
         self._kind: Any = plain if shared and not run.report else crgnn.Embedder
         self._distributed = distributed = launched_count() > 1
@@ -87,7 +87,7 @@ class Job:
         if run.save_model and format_of(run.save_model) in outputs.EMBEDDING_FORMATS:
             raise ValueError(f"a model is no table: end {run.save_model} in .safetensors")
         self._source = run.graph if run.graph[1:] else run.graph[0]
-        training, options, self._input = given_in(flags.training), load_options(given), given
+        training, options = given_in(flags.training), load_options(flags.input)
         # Whether that is a file or a folder of parts shows once the model is known.
         self._output_waits = distributed and bool(prepared_folder(self._source))
         files = [] if self._output_waits or not output else files_of_vectors(output)
@@ -174,8 +174,6 @@ class Job:
             summary = self.graph.summary
         if self.writes:
             print(summary, file=sys.stderr)
-        if self.graph.node_types.several:
-            check_one_table_a_type(self._input, options)
         if self.node_type is not None:
             self.graph.nodes_of_type(self.node_type)
         self.in_parts = self._distributed and reads_from_disk(self.embedder, self.graph, not fitted)

@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from crgnn.cli.flags import InputFlags
-from crgnn.cli.inputs import check_one_table_a_type, load_options
+from crgnn.cli.inputs import load_options
 
 _GRAPH = "Edge tables, a folder or pattern of them, a .toml schema, or any other graph of embed's."
 _MEMORY = "The most to use, such as 2GB. By default half of what is free."
@@ -34,7 +34,6 @@ def prepare(
         load_options(flags),
         graph if graph[1:] else graph[0],
     )
-    check_one_table_a_type(flags, options)
     prepared = crgnn.prepare(source, output, memory=memory, shards=shards, **options)
     print(prepared.summary, file=sys.stderr)
     manifest, seconds = Manifest.read(output.expanduser()), time.perf_counter() - start

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from crgnn.cli.flags import InputFlags
-from crgnn.cli.inputs import check_one_table_a_type, load_options
+from crgnn.cli.inputs import load_options
 
 _GRAPH = "Edge tables, a folder or pattern of them, a .toml schema, or any other graph of embed's."
 _OUTPUT = "A .toml file, which every command then takes as its graph. By default it is printed."
@@ -29,8 +29,6 @@ def schema(
     check_outputs([output], input_files(source, options))
     with claimed(output):
         found, notes = complete_schema(source, options)
-        if len(found["nodes"]) > 1:
-            check_one_table_a_type(flags, options)
         print("\n".join(notes), file=sys.stderr)
         text = as_toml(found, output.parent if output else Path())
         if output:
