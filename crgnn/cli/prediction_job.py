@@ -101,10 +101,9 @@ class PredictionJob(Job, ABC):
 
     def _predict_rows(self) -> None:
         flags, own, rows, result = self.flags, self.own, self.graph.label_rows, None
-        if flags.vectors or own.vectors_only or (flags.from_model and not self.forecaster):
-            flag = (
-                "vectors" if flags.vectors else "vectors-only" if own.vectors_only else "from-model"
-            )
+        embedded = {"vectors": flags.vectors, "vectors-only": own.vectors_only}
+        embedded["from-model"] = flags.from_model and not self.forecaster
+        if flag := next(filter(embedded.get, embedded), None):
             raise ValueError(
                 f"--{flag} does not go with dated labels: those vectors may have seen later rows"
             )
@@ -112,25 +111,22 @@ class PredictionJob(Job, ABC):
             raise ValueError(f"the dated labels are not those of the type {quoted(own.node_type)}")
         if forecaster := self.forecaster:
             self._check_applies(forecaster)
-            asked = own.probabilities, own.reasons
-            frame = forecaster.predict(self.graph, *asked, device=flags.device).reset_index()
-            columns = {name: frame[name].to_numpy() for name in frame}
-            self.say(f"predicted {counted(len(frame), 'row')} with the saved model", held_out=0)
+            asked, columns = forecaster.answer(
+                self.graph, own.probabilities, own.reasons, flags.device
+            )
+            self.say(
+                f"predicted {counted(len(asked.times), 'row')} with the saved model", held_out=0
+            )
         else:
             self.embedder.verbose = False
             columns, result = self.forecast(horizon=own.horizon, random_state=flags.seed)
-            forecaster = getattr(result, self.noun)
-            columns = (
-                result.nodes.keys()
-                | columns
-                | ({"reasons": result.explain()} if own.reasons else {})
-            )
+            forecaster, asked = getattr(result, self.noun), result.nodes
+            columns |= {"reasons": result.explain()} if own.reasons else {}
         if path := flags.save_model:
             forecaster.save(path)
             self.say(f"wrote {path}: it holds the labels and their ids", model=str(path))
-        self.write_table(
-            columns | ({"class": _joined(columns["class"])} if forecaster.several else {})
-        )
+        columns |= {"class": _joined(columns["class"])} if forecaster.several else {}
+        self.write_table(asked.keys() | columns)
         self.finish(vectors=None, **{self.result_name: result})
 
     def _check_applies(self, saved: Classifier | Regressor | Forecaster) -> None:

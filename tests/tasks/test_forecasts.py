@@ -12,6 +12,7 @@ from sklearn.metrics import roc_auc_score
 import crgnn
 from crgnn.tasks import Forecaster, classify, forecast_classes, forecast_values
 from crgnn.tasks.forecasting import learning
+from crgnn.tasks.forecasting.questions import Questions
 from examples.make_churn import make_churn
 from tests.types.shops import planted_edges
 
@@ -52,7 +53,8 @@ def load(log, labels, **options):
     return crgnn.load(log, labels={"person": labels}, **options)
 
 
-def test_a_database_gives_a_forecast_its_cause_and_a_saved_predictor(run, shop):
+def test_a_database_gives_a_forecast_its_cause_and_a_saved_predictor(run, shop, monkeypatch):
+    monkeypatch.delattr(Questions, "frame")  # The commands must do without pandas.
     shutil.copytree(shop, ".", dirs_exist_ok=True)
     status, out, errors = run(
         f"classify shop.db {SHOP} -o a.csv --reasons --json --report r.html "

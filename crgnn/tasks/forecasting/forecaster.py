@@ -179,19 +179,26 @@ class Forecaster:
             A data frame, indexed by id, with each row's `date`, and its `class` and `probability`
             or its `value`, `low` and `high`.
         """
+        questions, columns = self.answer(graph, probabilities, reasons, device)
+        return questions.frame(columns)
+
+    def answer(
+        self, graph: Graph, probabilities: bool, reasons: bool, device: str | torch.device
+    ) -> tuple[Questions, dict[str, np.ndarray]]:
+        # As `predict`, but without pandas, which the commands do not need.
         questions = questions_of(graph, self.type, self.has_dates)
         if early := (questions.times < (last := self.known_times[-1].item())).sum():
             moment = time_in_words(last, self.has_dates)
             text = (
                 f"the predictor learned from labels up to {moment}, which is after {early:,} rows"
             )
-            warnings.warn(f"{text}: theirs are no forecasts", RuntimeWarning, stacklevel=2)
+            warnings.warn(f"{text}: theirs are no forecasts", RuntimeWarning, stacklevel=3)
         answers = Answers(self, Timeline(placed(graph, device)[0]), questions)
         if self.reader.target is Target.NUMBER:
             columns = dict(zip(("value", "low", "high"), answers.means().T, strict=True))
         else:
             columns = prediction_columns(self, answers.means(), probabilities)
-        return questions.frame(columns | ({"reasons": answers.reasons()} if reasons else {}))
+        return questions, columns | ({"reasons": answers.reasons()} if reasons else {})
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes one safetensors file of plain numbers. It holds the labelled rows and their ids.

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from crgnn.embedder import Embedder
+from crgnn.graph.edge_rows import without_placeholders
 from crgnn.graph.label_rows import LabelRows
 from crgnn.tables.ids import as_text
 from crgnn.tasks.boosted_trees import BoostedTrees
@@ -30,7 +31,7 @@ from crgnn.tasks.forecasting.forecaster import (
 from crgnn.tasks.forecasting.history import History
 from crgnn.tasks.forecasting.rank_model import RankModel
 from crgnn.tasks.forecasting.snapshot import Snapshot
-from crgnn.tasks.forecasting.timeline import Timeline
+from crgnn.tasks.forecasting.timeline import Timeline, times_of
 from crgnn.tasks.prediction.cross_validation import (
     CAUTION,
     NEGLIGIBLE,
@@ -185,7 +186,8 @@ def _step(nodes: np.ndarray, times: np.ndarray) -> float:
 
 
 def _step_of_edges(timeline: Timeline, until: float) -> float:
-    times = [own.times for own in timeline.rows.values() if own.times is not None]
+    timed = (own for own in timeline.rows.values() if own.times is not None)
+    times = [without_placeholders(times_of(own), own.has_dates) for own in timed]
     start = min((own[np.isfinite(own)].min(initial=until) for own in times), default=until)
     return float(until - start) / _HALF_LIVES[-1] or 1.0
 
