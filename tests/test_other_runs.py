@@ -7,6 +7,7 @@ import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +16,7 @@ import pytest
 from crgnn import Embedder
 from crgnn.io import outputs
 from crgnn.io.files import atomic_write, check_apart, check_outputs, claimed
+from crgnn.tasks import write_report
 from crgnn.training.step import Step
 from tests.files.samples import EDGES, NODES
 from tests.large.processes import run_workers
@@ -114,6 +116,14 @@ def test_a_checkpoint_folder_is_one_fits_until_it_ends(run, graph):
         assert hidden() == [".lock", ".partial"]
     assert (status, err.startswith("error: another run is writing kept")) == (1, True)
     np.testing.assert_array_equal(embedder.fit_transform(graph), first.result())
+
+
+def test_a_model_or_a_report_does_not_replace_a_file_that_another_run_holds(graph):
+    embedder = Embedder(dim=8, epochs=0).fit(graph)
+    for write in embedder.save, lambda path: write_report(path, graph, embedder):
+        with claimed(Path("held")), pytest.raises(OSError, match="another run is writing held"):
+            in_another_thread(partial(write, "held"))
+    assert not Path("held").exists()
 
 
 def test_transform_to_holds_its_file_while_it_infers(graph):

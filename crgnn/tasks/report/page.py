@@ -14,7 +14,7 @@ from crgnn.embedder import Embedder
 from crgnn.graph import Graph
 from crgnn.graph.matrices import as_dense
 from crgnn.inference.origins import origins_of
-from crgnn.io.files import atomic_write, check_outputs
+from crgnn.io.files import atomic_write, check_outputs, claimed
 from crgnn.objectives.encoder import WATCHED_NODES
 from crgnn.runtime.progress import lasting
 from crgnn.tasks.clustering.descriptions import describe, names_of
@@ -103,14 +103,15 @@ def write_report(
         sections.append("<li>the model made its features from the edges</li>")
     template = Template(resources.files(__package__).joinpath("page.html").read_text("utf-8"))
     page = template.substitute(title=escape(title), sections="\n".join([*sections, "</ul>"]))
-    with atomic_write(Path(path)) as file:
+    with claimed(Path(path)), atomic_write(Path(path)) as file:
         file.write(page.encode(errors="replace"))
 
 
 def _origin(embedder: Embedder | None) -> str:
     if embedder is None:
         return ""
-    objective = escape(embedder.fitted_model_.arguments["model"].upper())
+    rule = escape(embedder.fitted_model_.arguments["model"].upper().replace("AUTO", "ML"))
+    objective = "the default model" if embedder.settings_.hidden_edges else rule
     regulariser = "with" if embedder.settings_.reg_weight else "without"
     epochs = len(embedder.loss_curve_)
     return f", from {objective} {regulariser} Contrast-Reg after {epochs:,} epochs"
