@@ -19,6 +19,11 @@ def test_columns_in_far_larger_units_do_not_hide_the_others(graph, wide):
     assert linear_probe(np.hstack([np.eye(3)[graph.labels], noise]), graph).test > 0.95
 
 
+@pytest.mark.parametrize("unit", [1e19, 1e25])
+def test_vectors_whose_squares_overflow_are_probed(graph, unit):
+    assert linear_probe(np.eye(3)[graph.labels] * unit, graph).test == 1
+
+
 @pytest.mark.parametrize(
     "task",
     [

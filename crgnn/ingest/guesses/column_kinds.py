@@ -3,12 +3,12 @@
 import re
 from collections.abc import Callable
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from crgnn.features.columns import WORD
 from crgnn.features.kinds import Kind
+from crgnn.runtime.row_blocks import sampled_rows
 from crgnn.tables import column_names as names
 from crgnn.tables import dates, lists
 from crgnn.tables.ids import canonical
@@ -45,7 +45,7 @@ def kind_of(table: Table, at: int, *, wanted: bool) -> Kind:
         return Kind.EMPTY
     distinct = pc.utf8_lower(canonical(present.unique())).unique()
     unique = len(distinct) > 0.9 * len(present)
-    places = np.linspace(0, len(present) - 1, min(len(present), _SAMPLED_CELLS), dtype=np.int64)
+    places = sampled_rows(len(present), _SAMPLED_CELLS)
     sample = present.take(places).value_counts().to_pylist()
 
     def mostly(test: Callable[[str], object]) -> bool:

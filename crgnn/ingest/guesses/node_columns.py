@@ -17,6 +17,7 @@ from crgnn.ingest.guesses.column_kinds import kind_of
 from crgnn.ingest.guesses.headers import Columns
 from crgnn.ingest.schema_sections import FEATURE_KEYS, IGNORE, LabelSection, NodeSection, refuse
 from crgnn.ingest.sources import NodeSource, Source, ids_of
+from crgnn.runtime.row_blocks import sampled_rows
 from crgnn.tables.column_names import is_label_name, is_plain_label_name
 from crgnn.tables.databases.database import DatabaseTable
 from crgnn.tables.lists import find_spread, vector_name
@@ -252,7 +253,8 @@ def _copies_of_labels(source: NodeSource, kinds: dict[int, Kind]) -> set[int]:
     if not (outside := labels.of_rows(source)):
         return set()
     named = table.positions.get(folded(outside.column or ""), []) if table.header else []
-    rows = np.flatnonzero(outside.numbers[: len(table)] >= 0)[:_COMPARED_LABELS]
+    rows = np.flatnonzero(outside.numbers[: len(table)] >= 0)
+    rows = rows[sampled_rows(len(rows), _COMPARED_LABELS)]
     values = [folded(str(name)) for name in outside.classes[outside.numbers[rows]]]
     return set(named) | {
         at

@@ -11,7 +11,7 @@ from torch import Tensor
 from crgnn import ops
 from crgnn.ops.product import times
 from crgnn.runtime.devices import without_autocast
-from crgnn.runtime.row_blocks import row_blocks
+from crgnn.runtime.row_blocks import row_blocks, sampled_rows
 from crgnn.tasks.device_blocks import DeviceBlocks
 from crgnn.tasks.prediction.lbfgs import minimized
 from crgnn.tasks.prediction.targets import Target
@@ -43,7 +43,7 @@ class LinearSolver:
         # Centred rows converge far sooner. A sparse z has its mean taken off in the products.
         self._mean = torch.tensor(z.mean(axis=0), dtype=torch.float32)
         self._left = self._mean * sp.issparse(z)
-        sample = z[:: 1 + len(y) // _SAMPLED_ROWS]
+        sample = z[sampled_rows(len(y), _SAMPLED_ROWS)].astype(float)  # Its squares may be huge.
         sample = sample if sp.issparse(z) else sample - self._mean.numpy()
         self._spreads = _spreads(sample)[:, None]
 
@@ -58,7 +58,7 @@ class LinearSolver:
         """As scikit-learn's with this C, but all the labels of a node at once, and in float32."""
         mean, outputs, penalty = self._mean, len(self._prior), 1 / (c * self._count)
         # In these units the loss curves about as much along the bias as along any weight.
-        unit = (self._spreads + penalty * outputs) ** -0.5
+        unit = (self._spreads + penalty * outputs).rsqrt().float()
 
         def parts(x: Tensor) -> tuple[Tensor, Tensor]:
             return x[:-outputs].view(-1, outputs) * unit, x[-outputs:]
@@ -91,7 +91,7 @@ class LinearSolver:
 
 def _spreads(sample: Any) -> Tensor:
     """The columns' mean squares. Those that are alike share their largest, which saves steps."""
-    own = torch.tensor((sample**2).mean(axis=0), dtype=torch.float32)
+    own = torch.tensor((sample**2).mean(axis=0))
     alike = (own <= own.median() * _ALIKE) & (own >= own.median() / _ALIKE)
     return own.where(~alike, own[alike].max())
 

@@ -16,6 +16,7 @@ from crgnn.features.row_summaries import RowSummaries
 from crgnn.graph import Graph, chosen_nodes
 from crgnn.graph.matrices import as_dense
 from crgnn.io.model_file import as_json, tensors_under
+from crgnn.runtime.row_blocks import sampled_rows
 from crgnn.tables.ids import as_text, places_in
 from crgnn.tables.table import TEXT
 from crgnn.tasks.boosted_trees import BoostedTrees
@@ -230,7 +231,7 @@ class _Traced:
         if graph and (summaries := RowSummaries.fit(graph, type_name)):
             self._summaries = summaries.at(graph, chosen_nodes(graph, type_name))
             self.features += summary_features(summaries)
-        rows = np.arange(0, len(logits), 1 + len(logits) // _TRACED_ROWS)
+        rows = sampled_rows(len(logits), _TRACED_ROWS)
         self._ranked = np.sort(self._summaries[rows], axis=0).T
         sample = self._inputs(rows)
         self._centre = sample.mean(axis=0)
@@ -241,9 +242,8 @@ class _Traced:
 
     def at(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The values to show, and the centred inputs."""
-        return np.c_[as_dense(self._x[rows]), self._summaries[rows]], self._inputs(
-            rows
-        ) - self._centre
+        shown = np.c_[as_dense(self._x[rows]), self._summaries[rows]]
+        return shown, self._inputs(rows) - self._centre
 
     def _inputs(self, rows: np.ndarray) -> np.ndarray:
         """Summaries have long tails, so their ranks stand for them."""

@@ -12,6 +12,7 @@ from crgnn.features.table_encoder import TableEncoder
 from crgnn.graph import Graph, chosen_nodes
 from crgnn.graph.matrices import as_dense
 from crgnn.io.stored_json import validated
+from crgnn.runtime.row_blocks import sampled_rows
 from crgnn.tasks.prediction.reasons import Feature, features_of
 
 _MOST_COLUMNS, _LEAST_FILLED, _SAMPLED_ROWS = 100, 0.02, 4096
@@ -83,7 +84,7 @@ def fullest(x: Any, most: int = _MOST_COLUMNS, least: float = _LEAST_FILLED) -> 
 
 
 def _filled(x: np.ndarray | sp.csr_array) -> np.ndarray:
-    return np.ravel((x[:: -(-x.shape[0] // _SAMPLED_ROWS)] != 0).mean(axis=0))
+    return np.ravel((x[sampled_rows(x.shape[0], _SAMPLED_ROWS)] != 0).mean(axis=0))
 
 
 def rows_of_type(x: Any, graph: Graph, type_name: str | None) -> Any:
