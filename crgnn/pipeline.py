@@ -36,7 +36,7 @@ from crgnn.runtime.progress import Progress
 from crgnn.runtime.residence import tensor_of
 from crgnn.sampling import locality
 from crgnn.sampling.batch import Sampler, WholeGraph
-from crgnn.sampling.hidden_edges import HiddenEdgeBatches
+from crgnn.sampling.hidden_edges import HiddenEdgeBatches, first_inputs
 from crgnn.sampling.mini_batches import MiniBatches
 from crgnn.training.checkpoint import Checkpoint, claimed_folder
 from crgnn.training.learner import Learner
@@ -242,7 +242,7 @@ class Pipeline:
         objective, layout = self._objective, setup.features.layout
         if layout:
             moving = prepared.num_nodes * footprint.moves_free_vectors(self._work, recipe)
-            objective = HiddenEdges(moving, layout.free_width, prepared.device)
+            objective = HiddenEdges(first_inputs(prepared, recipe, moving), layout.free)
         return setup, Learner(encoder, objective, generators, *options)
 
     def _train(
@@ -295,9 +295,9 @@ def _with_what_was_learned(setup: Setup, learner: Learner, prepared: Graph) -> S
     assert isinstance(objective, HiddenEdges)
     if not (layout and positions and joined):
         return setup
-    if len(objective.change):
+    if len(objective.inputs):
         free = positions.split(positions.rows)[1]
-        free.copy_(free + objective.change[topology.partition.own].cpu())
+        free.copy_(objective.free_vectors[topology.partition.own])
         tensor_of(prepared.features)[:, layout.free] = free
     degrees = torch.from_numpy(np.diff(topology.undirected.indptr))
     weights = joined.weights.in_words(learner.encoder.module.mean_weights(degrees))

@@ -52,15 +52,32 @@ using NceForward = void(Array z, Array anchor_z, PairLists lists, Array loss, Ar
 enum Receivers { kAnchors = 1, kTargets = 2 };
 using NceTerms = void(PairLists lists, Array coeff, int receivers, Csr terms);
 
-// With s(i, j) = scale · z_i · z_j, z in Acc, and normalisers_i = log Σ_k exp s(i, negatives_k):
-// loss = mean softplus(normalisers[anchors] - s(anchors, positives)), 0 with no pairs. coeff is
-// ∂loss/∂(z[anchors] · z[positives]). A row that is no anchor has a normaliser of 0.
-using SoftmaxForward = void(Array z, Array anchors, Array positives, Array negatives, double scale,
-                            Array loss, Array coeff, Array normalisers);
+// With s(i, j) = scale · z_i · z_j, z in Acc, and n_i = log Σ_k exp s(i, negatives_k):
+// loss = mean softplus(n[anchors] - s(anchors, positives)), 0 with no pairs. coeff is
+// ∂loss/∂(z[anchors] · z[positives]). grad_z, which may be absent, is the gradient through n alone.
+using Softmax = void(Array z, Array anchors, Array positives, Array negatives, double scale,
+                     Array loss, Array coeff, Array grad_z);
 
-// Adds the gradient of Σ_i weights_i · normalisers_i / scale, over the distinct anchors, to grad_z.
-using SoftmaxBackward = void(Array z, Array anchors, Array negatives, double scale,
-                             Array normalisers, Array weights, Array grad_z);
+// out = a · x, in Acc. For x's columns from `split` on, `weights` stand in for a's values. x may
+// have gaps between rows, and a's columns may be in any order.
+using GatherSums = void(Csr a, Array weights, Array x, int64_t split, Array out);
+
+// out[e] = left[row of e] · x[column of e]: the gradient of those weights. left is in Acc, and both
+// may have gaps between rows.
+using GatherDots = void(Csr a, Array left, Array x, Array out);
+
+// x, in Acc, is cut into three parts before the columns `second` and `third`, and lengths has four
+// columns. A row of out has each part at its length, and then the fourth length itself. If `unit`
+// is set, that row is scaled to length 1. csrc/joining.h has the arithmetic.
+using JoinForward = void(Array x, int64_t second, int64_t third, Array lengths, bool unit,
+                         Array out);
+using JoinBackward = void(Array x, int64_t second, int64_t third, Array lengths, bool unit,
+                          Array grad, Array grad_x, Array grad_lengths);
+
+// One step of Adam in place, on the values of `table` whose gradient in a · x is not zero. rate is
+// one number, with the corrections for bias. All are in Acc. x and table may have gaps between
+// rows, and a's columns may be in any order.
+using SparseAdam = void(Csr a, Array x, Array rate, Array table, Array means, Array squares);
 
 // Row i of chosen lists neighbours of nodes[i] in its first counts[i] places, then the node itself.
 // A node is never its own neighbour. Top-k: largest z_i · z_j first, ties to the lower id.
@@ -117,8 +134,12 @@ using DenseProduct = void(Array a, bool transposed, Array b, bool accumulate, Ar
   X(SpmmRegBackward, spmm_reg_backward)         \
   X(NceForward, nce_forward)                    \
   X(NceTerms, nce_terms)                        \
-  X(SoftmaxForward, softmax_forward)            \
-  X(SoftmaxBackward, softmax_backward)          \
+  X(Softmax, softmax)                           \
+  X(GatherSums, gather_sums)                    \
+  X(GatherDots, gather_dots)                    \
+  X(JoinForward, join_forward)                  \
+  X(JoinBackward, join_backward)                \
+  X(SparseAdam, sparse_adam)                    \
   X(TopkNeighbours, topk_neighbours)            \
   X(SampleNeighbours, sample_neighbours)        \
   X(SampleNonNeighbours, sample_non_neighbours) \

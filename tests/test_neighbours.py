@@ -53,7 +53,7 @@ def test_a_step_does_not_see_the_edges_that_it_is_to_find(graph, monkeypatch):
         wanted = rest.adjacency.to_dense()[batch.nodes[:rows]][:, batch.nodes]
         torch.testing.assert_close(batch.first_matrix.to_dense(), wanted)
         assert (
-            batch.x[:, -1].tolist() == np.diff(rest.topology.incoming.indptr)[batch.nodes].tolist()
+            batch.degrees.tolist() == np.diff(rest.topology.incoming.indptr)[batch.nodes].tolist()
         )
 
 

@@ -47,8 +47,8 @@ def encoded(module: OneHop, prepared: Graph) -> ByRows:
 def _neighbours_sums(module: OneHop, x: Tensor, prepared: Graph) -> ColumnBlocks:
     topology, device = prepared.topology.without_directions(), prepared.device
     fixed, width, half = sum(module.widths[:2]), sum(module.widths), topology.gains_from_float16
-    adjacency, degrees = topology.layer_matrix().to(device), x[:, width, None].to(device)
-    gains = torch.cat([module.at_neighbours(degrees[rows]) for rows in row_blocks(len(x), 16)])
+    adjacency, degrees = topology.layer_matrix().to(device), x[:, width].to(device)
+    gains = torch.cat([module.gains(degrees[rows])[0] for rows in row_blocks(len(x), 16)])[:, None]
 
     def aggregate(columns: slice) -> Tensor:
         count = columns.stop - columns.start
@@ -65,8 +65,9 @@ def _neighbours_sums(module: OneHop, x: Tensor, prepared: Graph) -> ColumnBlocks
 @torch.no_grad()
 def _output(module: OneHop, x: Tensor, sums: Any) -> Tensor:
     fixed, read = sum(module.widths[:2]), sum(module.widths) + 1
-    parts = sums.float().tensor_split([fixed], dim=1)
-    z = torch.cat([module.join(x[:, :read], x[:, fixed : read - 1], *parts)[0], x[:, read:]], dim=1)
+    sums, degrees = sums.float(), x[:, read - 1]
+    sums[:, fixed:].addcmul_(x[:, fixed : read - 1], module.gains(degrees)[1][:, None])
+    z = torch.cat([module.join(x, sums, degrees), x[:, read:]], dim=1)
     if not z.isfinite().all():
         raise FloatingPointError("the embeddings are not finite: lower the learning rate")
     return z

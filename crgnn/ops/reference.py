@@ -93,6 +93,30 @@ def softmax_loss(
     return -logits.log_softmax(1)[:, 0].sum() / max(len(anchors), 1)
 
 
+def gather_sums(matrix: SparseMatrix, table: Tensor, weights: Tensor, split: int = 0) -> Tensor:
+    learned = spmm(matrix.with_values(weights), table[:, split:])
+    return torch.cat([spmm(matrix, table[:, :split]), learned], dim=1)
+
+
+def sparse_adam_(
+    table: Tensor, means: Tensor, squares: Tensor, matrix: SparseMatrix, grad: Tensor, rate: Tensor
+) -> None:
+    grad = spmm(matrix.transpose(), grad)
+    means += 0.1 * (grad - means) * (grad != 0)
+    squares += 0.001 * (grad.square() - squares) * (grad != 0)
+    table -= rate * means / (squares.sqrt() + 1e-9) * (grad != 0)
+
+
+def join_parts(x: Tensor, cuts: tuple[int, int], lengths: Tensor, *, unit: bool = False) -> Tensor:
+    normalize = torch.nn.functional.normalize
+    parts = [
+        normalize(part, eps=1e-5) * lengths[:, at, None]
+        for at, part in enumerate(x.tensor_split(cuts, dim=1))
+    ]
+    joined = torch.cat([*parts, lengths[:, 3:]], dim=1)
+    return normalize(joined, eps=1e-5) if unit else joined
+
+
 def similarity_entropy(z: Tensor, columns: Tensor | None = None) -> Tensor:
     unit = torch.nn.functional.normalize(z, dim=1, eps=torch.finfo(z.dtype).tiny)
     similarity = (unit @ (unit if columns is None else unit[columns]).T).abs()

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from crgnn import ops
 from crgnn.ops import SparseMatrix
+from crgnn.ops.checks import sum_dtype
 from crgnn.ops.entropy import tile_side
 
 Tensors = tuple[Tensor, ...]
@@ -22,6 +23,10 @@ class Call(NamedTuple):
 
     def on(self, module: ModuleType) -> Tensors:
         """The op's results as a tuple, from the kernels or from their reference implementations."""
+        if self.op == "sparse_adam_":  # It overwrites three matrices, so it gets copies.
+            state = tuple(x.new_empty(x.shape, dtype=sum_dtype(x)).copy_(x) for x in self.args[:3])
+            module.sparse_adam_(*state, *self.args[3:])
+            return state
         result = getattr(module, self.op)(*self.args, **self.kwargs)
         return result if isinstance(result, tuple) else (result,)
 
@@ -160,6 +165,8 @@ def calls(
     square = square.with_values(square.values * max(cols * density, 1) ** -0.5)
     linear = (exact(rows, 7, step=2), exact(rows, 7, step=2), exact(7, width, step=8), bias)
     rising = (slope.detach().abs() + 0.125).requires_grad_()
+    cuts, lengths = (width // 5, width // 4), _leaf(cols, 4)
+    adam = x.detach(), z.detach(), y.detach().square() + 1, coarse, _eighths(other.detach() / scale)
     return {
         "spmm": _call("spmm", matrix, x),
         "spmm-bias": _call("spmm", matrix, x, bias),
@@ -181,6 +188,10 @@ def calls(
         "nce-both": _call("nce_loss", x, *lists, anchor_z=other, negative_anchors=anchors.flip(0)),
         "nce-anchor-matrix": _call("nce_loss", z, *lists, anchor_matrix=square),
         "softmax": _call("softmax_loss", z, anchors, positives, negatives[:70, 0], temperature=0.7),
+        "gather": _call("gather_sums", matrix, x.detach(), _leaf(matrix.nnz), width // 3),
+        "adam": _call("sparse_adam_", *adam, torch.tensor(0.25, dtype=torch.float64)),
+        "join": _call("join_parts", x, cuts, lengths),
+        "join-unit": _call("join_parts", x, cuts, lengths, unit=True),
         "shuffle": _call("shuffle_rows", x, 7),
         "entropy": _call("similarity_entropy", x.detach()),
         "entropy-sampled": _call("similarity_entropy", x.detach(), shuffle[::2] if cols else None),

@@ -11,7 +11,7 @@ from crgnn.ops._native import launch, register, register_gradient
 from crgnn.ops.buffers import empty
 from crgnn.ops.checks import as_type, check_matrix, index_list, sum_dtype
 from crgnn.ops.nce import ANCHORS, TARGETS, pair_terms
-from crgnn.ops.spmm import launch_spmm
+from crgnn.ops.spmm import launch_spmm, needs_gradient
 
 
 def softmax_loss(
@@ -42,44 +42,28 @@ def softmax_loss(
         raise TypeError(f"temperature must be a number, not {temperature!r}")
     if not 0 < temperature < math.inf:
         raise ValueError(f"temperature must be positive and finite, not {temperature}")
-    return _softmax(as_type(z, sum_dtype(z)), anchors, positives, negatives, 1 / temperature)[0]
+    lists = anchors, positives, negatives
+    return _softmax(as_type(z, sum_dtype(z)), *lists, 1 / temperature, needs_gradient(z))[0]
 
 
 @register
 def _softmax(
-    z: Tensor, anchors: Tensor, positives: Tensor, negatives: Tensor, scale: float
-) -> tuple[Tensor, Tensor, Tensor]:
-    results = empty(z, ()), empty(z, anchors.shape), empty(z, z.shape[:1])
-    launch("softmax_forward", z, anchors, positives, negatives, scale, *results, check=True)
-    return results
+    z: Tensor, anchors: Tensor, positives: Tensor, negatives: Tensor, scale: float, gradient: bool
+) -> tuple[Tensor, Tensor]:
+    """The gradient is found at once, which spares a second product with the negatives."""
+    loss, coeff = empty(z, ()), empty(z, anchors.shape)
+    pushes = empty(z, z.shape) if gradient else None
+    launch("softmax", z, anchors, positives, negatives, scale, loss, coeff, pushes, check=True)
+    if not gradient:
+        return loss, z.new_empty(0)
+    rows, lists = z.shape[0], (anchors, positives, anchors.new_empty((anchors.shape[0], 0)), None)
+    pulls, grad_z = pair_terms(lists, coeff, ANCHORS | TARGETS, rows, rows), empty(z, z.shape)
+    launch_spmm(pulls, z, grad_z, addend=pushes)
+    return loss, grad_z
 
 
-@register
-def _softmax_backward(
-    coeff: Tensor,
-    normalisers: Tensor,
-    z: Tensor,
-    anchors: Tensor,
-    positives: Tensor,
-    negatives: Tensor,
-    scale: float,
-) -> Tensor:
-    rows = z.shape[0]
-    lists = (anchors, positives, anchors.new_empty((anchors.shape[0], 0)), None)
-    grad_z, weights = empty(z, z.shape), empty(z, (rows, 1))
-    launch_spmm(pair_terms(lists, coeff, ANCHORS | TARGETS, rows, rows), z, grad_z)
-    # A normaliser is pushed down as much as its anchor's products with the positives are pulled up.
-    launch_spmm(pair_terms(lists, coeff, ANCHORS, rows, rows), z.new_full((rows, 1), -1), weights)
-    launch("softmax_backward", z, anchors, negatives, scale, normalisers, weights, grad_z)
-    return grad_z
+def _backward(needed: Sequence[bool], grad: Tensor, grad_z: Tensor) -> dict[int, Tensor | None]:
+    return {0: torch.mul(grad_z, grad, out=empty(grad_z, grad_z.shape))}
 
 
-def _backward(
-    needed: Sequence[bool], grad: Tensor, coeff: Tensor, *saved: Tensor | float
-) -> dict[int, Tensor | None]:
-    return {0: _softmax_backward(coeff * grad, *saved)}
-
-
-register_gradient(
-    _softmax, lambda inputs, outputs: (*outputs[1:], *inputs[:4]), _backward, constants=slice(4, 5)
-)
+register_gradient(_softmax, lambda inputs, outputs: outputs[1:], _backward)

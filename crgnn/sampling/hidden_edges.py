@@ -2,14 +2,18 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from crgnn.features.rows import FeatureRows
 from crgnn.graph import Graph
 from crgnn.ops import SparseMatrix
+from crgnn.ops.sparse import unchecked_matrix
+from crgnn.recipe import Recipe
+from crgnn.runtime.residence import tensor_of
 from crgnn.sampling.batch import Batch
 from crgnn.sampling.mini_batches import MiniBatches
 
@@ -18,17 +22,27 @@ _NEGATIVES, _FEWEST_NEGATIVES = 512, 128
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class HiddenBatch(Batch):
-    nodes: Tensor  # Those of the rows of x, in the whole graph.
+    # For each column of the block: its node in the whole graph, its row of x, and its degree.
+    nodes: Tensor
+    places: Tensor
+    degrees: Tensor
+    loops: Tensor  # For each row of the block, its entry for itself.
     # For each type of positive: the anchors, their positives, and the negatives that they share.
     contrasts: list[list[Tensor]]
 
     def to(self, device: torch.device) -> Self:
         contrasts = [[rows.to(device) for rows in own] for own in self.contrasts]
-        return replace(super().to(device), nodes=self.nodes.to(device), contrasts=contrasts)
+        lists = {n: getattr(self, n).to(device) for n in ("nodes", "places", "degrees", "loops")}
+        return replace(super().to(device), contrasts=contrasts, **lists)
 
 
 class HiddenEdgeBatches(MiniBatches):
-    """The graph is undirected, and the last column that the encoder reads is the degree."""
+    """The graph is undirected. A batch's x has every node's row if those lie on the device."""
+
+    def __init__(self, graph: Graph, *others: Any) -> None:
+        super().__init__(graph, *others)
+        on_host = self._device.type == "cpu" and not graph.topology.is_stored
+        self._table = tensor_of(graph.features) if on_host or self._rows.are_on_card else None
 
     def batch(self, examples: Tensor, epoch: int, step: int) -> HiddenBatch:
         chosen, size, share, (of_step, of_negatives, of_hop) = self._chosen(examples, epoch, step)
@@ -38,39 +52,32 @@ class HiddenEdgeBatches(MiniBatches):
         contrasts = [
             (*pairs[:, kinds == kind], rng.choice(self._members[kind], count)) for kind in present
         ]
-        centres = np.unique(np.concatenate([rows for own in contrasts for rows in own[1:]]))
-        fanout, topology = self._plan.fanouts[0], self._graph.topology
-        block, nodes = topology.sample(torch.from_numpy(centres), fanout, of_hop)
-        degrees = self._degrees[centres].astype(np.float32)
-        block = _without(block, np.searchsorted(centres, pairs), degrees)
-        x = torch.from_numpy(degrees)  # It stands for the rows until they can be gathered.
+        listed = [rows for own in contrasts for rows in own]
+        centres, numbers = torch.from_numpy(np.concatenate(listed)).unique(return_inverse=True)
+        numbered = numbers.split([len(rows) for rows in listed])
+        block, nodes = self._graph.topology.sample(centres, self._plan.fanouts[0], of_hop)
+        hidden = np.stack([np.concatenate(numbered[side::3]) for side in (0, 1)])
+        degrees = self._degrees[nodes.numpy()]
+        block, loops = _without(block, hidden, degrees[: len(centres)])
+        x = self._table
         return HiddenBatch(
             Graph([], num_nodes=len(centres)),  # The objective reads no edges but the block's.
-            x if self._rows.are_on_card else self._rows_of(nodes, x),
+            self._rows.take(nodes) if x is None else x,
             [block],
             size=size,
             share=share,
             seed=of_step,
             x_types=types.take(nodes.numpy()),
             nodes=nodes,
-            contrasts=[[torch.from_numpy(centres.searchsorted(n)) for n in c] for c in contrasts],
+            places=torch.arange(len(nodes), device="cpu") if x is None else nodes,
+            degrees=torch.from_numpy(degrees),
+            loops=torch.from_numpy(loops),
+            contrasts=[list(numbered[at : at + 3]) for at in range(0, len(numbered), 3)],
         )
-
-    def _on_device(self, batch: Any) -> Batch:
-        moved = batch.to(self._device)
-        if not self._rows.are_on_card:
-            return moved
-        return replace(moved, x=self._rows_of(moved.nodes, moved.x))
-
-    def _rows_of(self, nodes: Tensor, first_degrees: Tensor) -> Tensor:
-        x = self._rows.take(nodes)
-        assert isinstance(x, Tensor)
-        x[: len(first_degrees), -1] = first_degrees
-        return x
 
     @cached_property
     def _degrees(self) -> np.ndarray:
-        return np.diff(self._graph.topology.undirected.indptr)
+        return np.diff(self._graph.topology.undirected.indptr).astype(np.float32)
 
     @cached_property
     def _members(self) -> list[np.ndarray | int]:
@@ -78,15 +85,30 @@ class HiddenEdgeBatches(MiniBatches):
         return list(map(types.members, types.names)) if types.several else [self._graph.num_nodes]
 
 
-def _without(block: SparseMatrix, hidden: np.ndarray, degrees: np.ndarray) -> SparseMatrix:
-    """Â as if those pairs of its rows had no edge. It lowers the rows' `degrees` in place."""
-    count, columns, values = block.shape[0], block.indices.numpy(), block.values.numpy()
-    rows, before = np.arange(count).repeat(np.diff(block.indptr.numpy())), degrees + 1
+def first_inputs(prepared: Graph, recipe: Recipe, count: int) -> Tensor:
+    """A copy of the encoder's input for the first nodes, whichever workers hold them."""
+    rows = FeatureRows(prepared, recipe, prepared.device)
+    nodes = torch.arange(count, device=prepared.device if rows.are_on_card else "cpu")
+    return cast(Tensor, rows.take(nodes)).to(prepared.device, torch.float32)
+
+
+def _without(
+    block: SparseMatrix, hidden: np.ndarray, degrees: np.ndarray
+) -> tuple[SparseMatrix, np.ndarray]:
+    """Â as if those pairs of its rows had no edge, and the places of its self-loops.
+
+    It lowers the rows' `degrees` in place.
+    """
+    count, columns, sizes = block.shape[0], block.indices.numpy(), np.diff(block.indptr.numpy())
+    before = degrees + 1
     degrees -= np.bincount(hidden[0], minlength=count)
-    gains = np.ones(block.shape[1], np.float32)
-    gains[:count] = np.sqrt(before / (degrees + 1))
-    values = values * gains[rows] * gains[columns]
-    among, keys = np.flatnonzero(columns < count), np.sort(hidden[0] * count + hidden[1])
-    met = rows[among] * count + columns[among]
-    values[among[keys.take(keys.searchsorted(met), mode="clip") == met]] = 0
-    return block.with_values(torch.from_numpy(values))
+    gains = np.sqrt(before / (degrees + 1))
+    values = block.values.numpy() * gains.repeat(sizes)
+    among = np.flatnonzero(columns < count)
+    rows, columns = np.arange(count).repeat(sizes)[among], columns[among]
+    values[among] *= gains[columns]
+    met, keys = rows * count + columns, np.sort(hidden[0] * count + hidden[1])
+    places = met.searchsorted(keys).clip(max=len(met) - 1)
+    values[among[places[met[places] == keys]]] = 0
+    parts = block.indptr, block.indices, torch.from_numpy(values), block.shape[1]
+    return unchecked_matrix(*parts), among[rows == columns]

@@ -1,10 +1,16 @@
-"""torch's fused Adam without its Optimizer class, whose first use imports the whole compiler."""
+"""Adam without torch's Optimizer class, whose first use imports the whole compiler."""
 
 from collections.abc import Iterable
 
 import torch
 from torch import Tensor
 from torch.optim.adam import adam
+
+from crgnn import ops
+from crgnn.objectives.hidden_edges import HiddenEdges
+from crgnn.ops.buffers import empty
+from crgnn.ops.sparse import identity_matrix
+from crgnn.runtime.workers import Workers
 
 
 class Adam:
@@ -43,3 +49,25 @@ class Adam:
         )
         for parameter in parameters:
             parameter.grad = None
+
+
+class SparseAdam:
+    """For the free vectors. Those that a step does not touch keep their values and their state."""
+
+    def __init__(self, objective: HiddenEdges, lr: float, workers: Workers | None) -> None:
+        self._objective, self._lr, self._workers = objective, lr, workers
+        free = objective.free_vectors
+        self._moments = empty(free, free.shape).zero_(), empty(free, free.shape).zero_()
+        self._step = free.new_zeros(())
+        names = "free.exp_avg", "free.exp_avg_sq", "free.step"
+        self.state = dict(zip(names, [*self._moments, self._step], strict=True))
+
+    @torch.no_grad()
+    def step(self) -> None:
+        matrix, grad = self._objective.free_gradient()
+        if self._workers and self._workers.count > 1:  # Each has touched rows of its own.
+            grad = self._workers.sum(ops.spmm(matrix.transpose(), grad))
+            matrix = identity_matrix(len(grad), grad.device)
+        step = self._step.add_(1)
+        rate = self._lr * (1 - 0.999**step).sqrt() / (1 - 0.9**step)
+        ops.sparse_adam_(self._objective.free_vectors, *self._moments, matrix, grad, rate)

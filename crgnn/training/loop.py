@@ -48,7 +48,8 @@ def train(
         if checkpoint:
             checkpoint.before_examples(learner)
         examples = learner.examples(sampler, embed, share=(index + 1) / rounds)
-        step = Step(learner, loss_of, lr / 2 if index else lr, patience is not None, sampler.exact)
+        rate, keep_best = lr / 2 if index else lr, patience is not None
+        step = Step(learner, loss_of, rate, keep_best, sampler.exact, sampler.workers)
         run = Replayed(step) if may_replay and queued and small else step
         span = range(epochs * index // rounds, epochs * (index + 1) // rounds)
         steps, progress = sampler.steps(examples), None

@@ -7,13 +7,23 @@ import torch
 from torch import Tensor
 
 from crgnn.objectives import Batch
-from crgnn.training.adam import Adam
+from crgnn.objectives.hidden_edges import HiddenEdges
+from crgnn.runtime.workers import Workers
+from crgnn.training.adam import Adam, SparseAdam
 from crgnn.training.learner import Learner
 
 
 def is_asynchronous(device: torch.device) -> bool:
     """Whether the device works behind the host, so that reading a value means waiting."""
     return device.type != "cpu"
+
+
+def _optimisers(learner: Learner, lr: float, workers: Workers | None) -> list[Adam | SparseAdam]:
+    objective = learner.objective
+    if not (isinstance(objective, HiddenEdges) and len(objective.inputs)):
+        return [Adam(learner.parameters(), lr)]
+    others = (own for own in learner.parameters() if own is not objective.inputs)
+    return [Adam(others, lr), SparseAdam(objective, lr, workers)]
 
 
 class Step:
@@ -30,9 +40,10 @@ class Step:
         lr: float,
         keep_best: bool,
         exact: bool,
+        workers: Workers | None = None,
     ) -> None:
         self.learner, self.device, self._loss_of = learner, learner.device, loss_of
-        self._adam, self._exact = Adam(learner.parameters(), lr), exact
+        self._optimisers, self._exact = _optimisers(learner, lr, workers), exact
         state = (*learner.parameters(), *learner.buffers()) if keep_best else ()
         self._live_and_best = [(tensor.detach(), tensor.detach().clone()) for tensor in state]
         self._lowest = torch.full((), math.inf, dtype=torch.float64, device=self.device)
@@ -47,7 +58,8 @@ class Step:
 
     def descend(self, loss: Tensor, share: float) -> Tensor:
         (loss if share == 1 else share * loss).backward()
-        self._adam.step()
+        for optimiser in self._optimisers:
+            optimiser.step()
         variance, mean = torch.var_mean(self.learner.encoder.norms, correction=0)
         reading = torch.stack([loss.detach(), mean, variance])
         return reading if share == 1 else share * reading
@@ -63,7 +75,7 @@ class Step:
 
     def snapshot(self) -> dict[str, Tensor]:
         best = {f"best.{at}": best for at, (_, best) in enumerate(self._live_and_best)}
-        adam = {f"adam.{name}": value for name, value in self._adam.state.items()}
+        adam = {f"adam.{name}": x for own in self._optimisers for name, x in own.state.items()}
         return best | adam | {"lowest": self._lowest}
 
     def restore(self, tensors: dict[str, Tensor]) -> None:

@@ -1,4 +1,6 @@
-// The logits of a block of distinct anchors at a time, which the backward pass computes again.
+// The logits of a block of distinct anchors at a time. They give the loss and its gradient while
+// they are in the cache.
+#include <utility>
 #include <vector>
 
 #include "cpu/checks.h"
@@ -11,19 +13,25 @@ namespace {
 
 constexpr int64_t kBlockRows = 96;
 // Each chunk has a gradient of all the negatives, so keep them few and long.
-constexpr int64_t kMostAnchorChunks = 64, kLeastAnchorsAChunk = 4 * kBlockRows;
+constexpr int64_t kMostAnchorChunks = 64, kLeastAnchorsAChunk = 6 * kBlockRows;
 
 int64_t rounded_up(int64_t count, int64_t step) { return (count + step - 1) / step * step; }
 
-std::vector<int64_t> distinct(const int64_t* ids, int64_t count, int64_t rows) {
-  const Scratch<bool> listed(rows);
-  for (int64_t i = 0; i < count; ++i) listed[ids[i]] = true;
-  std::vector<int64_t> found(std::min(count, rows) + 1);
-  int64_t size = 0;
-  for (int64_t row = 0; row < rows; ++row) found[size] = row, size += listed[row];
-  found.resize(size);
-  return found;
-}
+// The pairs of the anchor ids[i] are pairs[starts[i]] up to pairs[starts[i + 1]].
+struct ByAnchor {
+  std::vector<int64_t> ids, starts, pairs;
+
+  ByAnchor(const int64_t* anchors, int64_t count, int64_t rows) : starts{0}, pairs(count) {
+    const Scratch<int64_t> next(rows);
+    for (int64_t pair = 0; pair < count; ++pair) ++next[anchors[pair]];
+    for (int64_t row = 0; row < rows; ++row) {
+      if (next[row] == 0) continue;
+      ids.push_back(row);
+      starts.push_back(starts.back() + std::exchange(next[row], starts.back()));
+    }
+    for (int64_t pair = 0; pair < count; ++pair) pairs[next[anchors[pair]]++] = pair;
+  }
+};
 
 // Element (i, j) of a matrix is data[i × row_step + j × column_step].
 template <class A>
@@ -33,13 +41,15 @@ struct Strided {
 };
 
 // Writes or adds left · right, of rows × cols, to out. right's panels of columns lie panel_gap
-// apart, and their rows panel_step. out must have room for whole patches.
+// apart, and their rows panel_step. out's lie out_gap apart, and must have room for whole patches.
 template <class A>
 __attribute__((noinline)) void multiply(Strided<A> left, const A* right, int64_t panel_gap,
                                         int64_t panel_step, int64_t rows, int64_t cols,
-                                        int64_t depth, bool accumulate, Window<A> out) {
+                                        int64_t depth, bool accumulate, Window<A> out,
+                                        int64_t out_gap = Patch<A>::kColumns) {
   using P = Patch<A>;
-  for (int64_t column = 0; column < cols; column += P::kColumns, right += panel_gap) {
+  for (int64_t column = 0; column < cols;
+       column += P::kColumns, right += panel_gap, out.data += out_gap) {
     for (int64_t top = 0; top < rows; top += P::kRows) {
       const A* starts[P::kRows];
       for (int row = 0; row < P::kRows; ++row) {
@@ -48,64 +58,46 @@ __attribute__((noinline)) void multiply(Strided<A> left, const A* right, int64_t
       P patch;
       patch.add(starts, left.column_step, right, panel_step, depth);
       patch.for_each([&](int row, int v, Vec<A> sums) CRGNN_INLINE_LAMBDA {
-        A* target = out.row(top + row) + column + v * kLanes<A>;
+        A* target = out.row(top + row) + v * kLanes<A>;
         store(target, accumulate ? sums + load(target) : sums);
       });
     }
   }
 }
 
+// The negatives as the right factors of two products: transposed and scaled, and as they are.
 template <class A>
-class Logits {
- public:
+struct Negatives {
   static constexpr int64_t kColumns = Patch<A>::kColumns;
+  const Scratch<A> transposed, plain;
 
-  Logits(const Array& z, const Array& anchor_ids, const Array& negative_ids, A scale)
-      : width(z.cols),
-        padded_width(rounded_up(width, kColumns)),
-        count(negative_ids.rows),
-        stride(rounded_up(count, kColumns) + kCacheLine / sizeof(A)),  // Spreads the cache's sets.
-        vectors(z.as<A>(z.rows * width)),
-        negatives(checked_ids(negative_ids, count, z.rows, Mistake::negative)),
-        anchors(distinct(checked_ids(anchor_ids, anchor_ids.rows, z.rows, Mistake::anchor),
-                         anchor_ids.rows, z.rows)),
-        panels_(stride * width) {
-    for (int64_t k = 0; k < count; ++k) {
-      Patch<A>::set_column(panels_.data(), k, vectors + negatives[k] * width, width);
-    }
-    for (int64_t i = 0; i < stride * width; ++i) panels_[i] *= scale;
-  }
-
-  // Calls visit(ids, size, rows, logits) on blocks of the anchors from `begin` to `end`. Both
-  // matrices have room for whole patches, and a row of logits is padded with -∞.
-  template <class Visit>
-  void for_each_block(int64_t begin, int64_t end, const Visit& visit) const {
-    const Scratch<A> rows(kBlockRows * padded_width), logits(kBlockRows * stride);
-    for (int64_t top = begin; top < end; top += kBlockRows) {
-      const int64_t size = std::min(kBlockRows, end - top);
-      for (int64_t i = 0; i < size; ++i) {
-        copy_values(vectors + anchors[top + i] * width, width, &rows[i * padded_width]);
+  Negatives(const A* z, int64_t width, const int64_t* ids, int64_t count, A scale)
+      : transposed(rounded_up(count, kColumns) * width),
+        plain(count * rounded_up(width, kColumns)) {
+    parallel_tasks(rounded_up(count, kColumns) / kColumns, [&](int64_t panel) {
+      const int64_t first = panel * kColumns;
+      for (int64_t k = first; k < std::min(count, first + kColumns); ++k) {
+        const A* row = z + ids[k] * width;
+        Patch<A>::set_column(transposed.data(), k, row, width);
+        for (int64_t column = 0; column < width; column += kColumns) {
+          copy_values(row + column, std::min(kColumns, width - column),
+                      &plain[column * count + k * kColumns]);
+        }
       }
-      multiply<A>({rows.data(), padded_width, 1}, panels_.data(), width * kColumns, kColumns, size,
-                  count, width, false, {logits.data(), stride});
-      for (int64_t i = 0; i < size; ++i) {
-        std::fill_n(&logits[i * stride + count], kLanes<A>, -std::numeric_limits<A>::infinity());
-      }
-      visit(&anchors[top], size, rows.data(), logits.data());
-    }
+      for (int64_t i = 0; i < kColumns * width; ++i) transposed[first * width + i] *= scale;
+    });
   }
-
-  const int64_t width, padded_width, count, stride;
-  const A* const vectors;
-  const int64_t* const negatives;
-  const std::vector<int64_t> anchors;
-
- private:
-  Scratch<A> panels_;
 };
 
 template <class A>
-A log_sum_exp(const A* logits, int64_t count) {
+struct Exponentials {
+  A top, sum;
+};
+
+// Replaces the logits by e^(logit - top). There must be room for a vector after them.
+template <class A>
+Exponentials<A> exponentiate(A* logits, int64_t count) {
+  std::fill_n(logits + count, kLanes<A>, -std::numeric_limits<A>::infinity());
   Vec<A> most = Vec<A>{} + std::numeric_limits<A>::lowest(), sums = {};
   for (int64_t k = 0; k < count; k += kLanes<A>) {
     const Vec<A> values = load(logits + k);
@@ -113,108 +105,107 @@ A log_sum_exp(const A* logits, int64_t count) {
   }
   A top = most[0];
   for (int lane = 1; lane < kLanes<A>; ++lane) top = std::max(top, most[lane]);
-  for (int64_t k = 0; k < count; k += kLanes<A>) sums += exp_of_negative<A>(load(logits + k) - top);
-  return top + std::log(sum_lanes<A>(sums));
+  for (int64_t k = 0; k < count; k += kLanes<A>) {
+    const Vec<A> values = exp_of_negative<A>(load(logits + k) - top);
+    store(logits + k, values);
+    sums += values;
+  }
+  return {top, sum_lanes<A>(sums)};
 }
 
 template <class A>
-void forward(Array z, Array anchors, Array positives, Array negatives, double scale, Array loss,
-             Array coeff, Array normalisers) {
-  const Logits<A> all(z, anchors, negatives, scale);
-  const int64_t pairs = anchors.rows, width = z.cols;
-  const int64_t* from = anchors.as<int64_t>(pairs);
+void run(Array z, Array anchors, Array positives, Array negatives, double scale, Array loss,
+         Array coeff, Array grad_z) {
+  constexpr int64_t kColumns = Patch<A>::kColumns;
+  const int64_t pairs = anchors.rows, count = negatives.rows, width = z.cols;
+  const int64_t padded = rounded_up(width, kColumns);
+  // The extra line spreads the cache's sets.
+  const int64_t stride = rounded_up(count, kColumns) + kCacheLine / sizeof(A);
+  const int64_t row_stride = padded + kCacheLine / sizeof(A);
+  const A* vectors = z.as<A>(z.rows * width);
+  const int64_t* against = checked_ids(negatives, count, z.rows, Mistake::negative);
+  const ByAnchor own(checked_ids(anchors, pairs, z.rows, Mistake::anchor), pairs, z.rows);
   const int64_t* to = checked_ids(positives, pairs, z.rows, Mistake::positive);
-  A *logs = normalisers.as<A>(z.rows), *coeffs = coeff.as<A>(pairs);
-  std::fill_n(logs, z.rows, 0);
-  const int64_t sources = all.anchors.size();
-  Chunks(sources, all.count * width, nullptr, 1 + sources / (2 * kBlockRows))
-      .run([&](int64_t, int64_t begin, int64_t end) {
-        all.for_each_block(begin, end, [&](const int64_t* ids, int64_t size, A*, A* logits) {
-          for (int64_t i = 0; i < size; ++i) {
-            logs[ids[i]] = log_sum_exp(logits + i * all.stride, all.count);
-          }
-        });
-      });
+  A *coeffs = coeff.as<A>(pairs), *grads = grad_z.optional<A>(z.rows * width);
+  const Negatives<A> panels(vectors, width, against, count, scale);
 
-  const Chunks chunks(pairs, width + 16);
-  const PartialSums<double> losses(chunks, 1);
-  const int64_t ahead = rows_ahead<A>(width);
-  chunks.run([&](int64_t chunk, int64_t begin, int64_t end) {
-    const auto row = [&](int64_t id) {
-      return all.vectors + id * width;
-    };
-    for (int64_t pair = begin; pair < end; ++pair) {
-      const A* upcoming = row(to[std::min(pair + ahead, end - 1)]);
-      coeffs[pair] =
-          logs[from[pair]] - A(scale) * dot(row(to[pair]), row(from[pair]), width, upcoming);
+  // Turns the logits of the i-th anchor into the gradient of its products, and returns its loss.
+  const auto score = [&](int64_t i, const A* row, A* logits) {
+    const auto [top, sum] = exponentiate(logits, count);
+    const A normaliser = top + std::log(sum);
+    double total = 0, weight = 0;
+    for (int64_t at = own.starts[i]; at < own.starts[i + 1]; ++at) {
+      const A* upcoming = vectors + to[own.pairs[std::min(at + 2, pairs - 1)]] * width;
+      const A product = dot(vectors + to[own.pairs[at]] * width, row, width, upcoming);
+      const auto term = softplus<A>(normaliser - A(scale) * product);
+      weight -= coeffs[own.pairs[at]] = -scale / pairs * term.derivative;
+      total += term.value;
     }
-    for (int64_t pair = begin; pair < end; pair += kLanes<A>) {
-      const int count = std::min<int64_t>(kLanes<A>, end - pair);
-      *losses.of(chunk) += softplus_in_place<A>(coeffs + pair, count, -scale / pairs) / pairs;
+    const A factor = weight / sum;
+    for (int64_t k = 0; k < count; k += kLanes<A>) store(logits + k, factor * load(logits + k));
+    return total / pairs;
+  };
+
+  const int64_t sources = own.ids.size();
+  const int64_t most = std::min(kMostAnchorChunks, 1 + sources / kLeastAnchorsAChunk);
+  // An even number of chunks keeps two threads busy to the end.
+  const Chunks chunks(sources, count * width, nullptr, most + most % 2);
+  const PartialSums<double> losses(chunks, 1);
+  const PartialSums<A> of_negatives(chunks,
+                                    grads ? rounded_up(count, Patch<A>::kRows) * padded : 0);
+  if (grads && sources == 0) std::fill_n(grads, z.rows * width, 0);
+  chunks.run([&](int64_t chunk, int64_t begin, int64_t end) {
+    const Scratch<A> rows(kBlockRows * row_stride), logits(kBlockRows * stride);
+    for (int64_t top = begin; top < end; top += kBlockRows) {
+      const int64_t size = std::min(kBlockRows, end - top);
+      for (int64_t i = 0; i < size; ++i) {
+        copy_values(vectors + own.ids[top + i] * width, width, &rows[i * row_stride]);
+      }
+      multiply<A>({rows.data(), row_stride, 1}, panels.transposed.data(), width * kColumns,
+                  kColumns, size, count, width, false, {logits.data(), stride});
+      for (int64_t i = 0; i < size; ++i) {
+        *losses.of(chunk) += score(top + i, &rows[i * row_stride], &logits[i * stride]);
+      }
+      if (!grads) continue;
+      multiply<A>({logits.data(), 1, stride}, rows.data(), kColumns, row_stride, count, width, size,
+                  true, {of_negatives.of(chunk), kColumns},
+                  rounded_up(count, Patch<A>::kRows) * kColumns);
+      // The anchors' gradients take the place of their rows.
+      multiply<A>({logits.data(), stride, 1}, panels.plain.data(), count * kColumns, kColumns, size,
+                  width, count, false, {rows.data(), row_stride});
+      for (int64_t i = top; i < top + size; ++i) {
+        // Each anchor also clears the rows before it that are none, and the last those after it.
+        A* target = grads + own.ids[i] * width;
+        std::fill(grads + (i ? own.ids[i - 1] + 1 : 0) * width, target, 0);
+        copy_values(&rows[(i - top) * row_stride], width, target);
+        if (i + 1 == sources) std::fill(target + width, grads + z.rows * width, 0);
+      }
     }
   });
   losses.total(loss.as<A>(1));
-}
-
-template <class A>
-void backward(Array z, Array anchors, Array negatives, double scale, Array normalisers,
-              Array weights, Array grad_z) {
-  constexpr int64_t kColumns = Patch<A>::kColumns;
-  const Logits<A> all(z, anchors, negatives, scale);
-  const int64_t width = z.cols, padded = all.padded_width, count = all.count;
-  const A *logs = normalisers.as<A>(z.rows), *factors = weights.as<A>(z.rows);
-  A* grads = grad_z.as<A>(z.rows * width);
-  if (count == 0) return;
-  const auto add_row = [=](const A* row, int64_t id) {
-    for (int64_t i = 0; i < width; ++i) grads[id * width + i] += row[i];
-  };
-
-  const Scratch<A> panels(count * padded);
-  for (int64_t column = 0; column < width; column += kColumns) {
+  if (!grads) return;
+  // By panels of columns, since a negative may be listed twice.
+  parallel_tasks(padded / kColumns, [&](int64_t panel) {
+    const int64_t first = panel * kColumns, offset = first * rounded_up(count, Patch<A>::kRows);
     for (int64_t k = 0; k < count; ++k) {
-      copy_values(all.vectors + all.negatives[k] * width + column,
-                  std::min(kColumns, width - column), &panels[column * count + k * kColumns]);
-    }
-  }
-
-  const int64_t sources = all.anchors.size();
-  const int64_t most = std::min(kMostAnchorChunks, 1 + sources / kLeastAnchorsAChunk);
-  const Chunks chunks(sources, count * width, nullptr, most);
-  const int64_t values = rounded_up(count, Patch<A>::kRows) * padded;
-  const PartialSums<A> of_negatives(chunks, values);
-  chunks.run([&](int64_t chunk, int64_t begin, int64_t end) {
-    all.for_each_block(begin, end, [&](const int64_t* ids, int64_t size, A* rows, A* logits) {
-      for (int64_t i = 0; i < size; ++i) {
-        const A log = logs[ids[i]], factor = factors[ids[i]];
-        for (A *at = logits + i * all.stride, *stop = at + count; at < stop; at += kLanes<A>) {
-          store(at, factor * exp_of_negative<A>(load(at) - log));
+      A* target = grads + against[k] * width + first;
+      for_each_vector<A>(std::min(kColumns, width - first), [&](auto at) CRGNN_INLINE_LAMBDA {
+        Vec<A> sum = at.load(target);
+        for (int64_t chunk = 0; chunk < chunks.count(); ++chunk) {
+          sum += at.load(of_negatives.of(chunk) + offset + k * kColumns);
         }
-      }
-      multiply<A>({logits, 1, all.stride}, rows, kColumns, padded, count, width, size, true,
-                  {of_negatives.of(chunk), padded});
-      // The anchors' gradients take the place of their rows.
-      multiply<A>({logits, all.stride, 1}, panels.data(), count * kColumns, kColumns, size, width,
-                  count, false, {rows, padded});
-      for (int64_t i = 0; i < size; ++i) add_row(rows + i * padded, ids[i]);
-    });
+        at.store(target, sum);
+      });
+    }
   });
-  const Scratch<A> totals(values);
-  of_negatives.total(totals.data());
-  for (int64_t k = 0; k < count; ++k) add_row(&totals[k * padded], all.negatives[k]);
 }
 
 }  // namespace
 
-void softmax_forward(Array z, Array anchors, Array positives, Array negatives, double scale,
-                     Array loss, Array coeff, Array normalisers) {
-  const auto run = z.dtype == DType::float64 ? forward<double> : forward<float>;
-  run(z, anchors, positives, negatives, scale, loss, coeff, normalisers);
-}
-
-void softmax_backward(Array z, Array anchors, Array negatives, double scale, Array normalisers,
-                      Array weights, Array grad_z) {
-  const auto run = z.dtype == DType::float64 ? backward<double> : backward<float>;
-  run(z, anchors, negatives, scale, normalisers, weights, grad_z);
+void softmax(Array z, Array anchors, Array positives, Array negatives, double scale, Array loss,
+             Array coeff, Array grad_z) {
+  const auto typed = z.dtype == DType::float64 ? run<double> : run<float>;
+  typed(z, anchors, positives, negatives, scale, loss, coeff, grad_z);
 }
 
 }  // namespace crgnn::CRGNN_ISA

@@ -1,5 +1,5 @@
-// cuBLAS multiplies a tile of distinct anchors at a time by the negatives. The backward pass
-// computes those products again.
+// cuBLAS multiplies a tile of distinct anchors at a time by the negatives. If there are several
+// tiles, the gradient computes those products again.
 #include "cuda/checks.cuh"
 #include "cuda/groups.cuh"
 #include "cuda/sort.cuh"
@@ -90,14 +90,9 @@ struct Products {
 };
 
 template <class A>
-void forward(const Context& context, Array z, Array anchors, Array positives, Array negatives,
-             double scale, Array loss, Array coeff, Array normalisers) {
-  const Products<A> all(context, z, anchors, negatives);
-  const int64_t pairs = anchors.rows, width = z.cols;
-  const Ids targets(context, positives, pairs, z.rows, Mistake::positive);
-  A *logs = normalisers.as<A>(z.rows), *coeffs = coeff.as<A>(pairs);
-  if (z.rows > 0) check(cudaMemsetAsync(logs, 0, z.rows * sizeof(A), stream_of(context)));
-
+void forward(const Context& context, const Products<A>& all, Ids targets, int64_t pairs,
+             double scale, A* loss, A* coeffs, A* logs) {
+  const int64_t width = all.width;
   using P = Pack<A, 1>;
   const A factor = scale;
   for (int64_t top = 0; top < all.places; top += all.step) {
@@ -123,7 +118,7 @@ void forward(const Context& context, Array z, Array anchors, Array positives, Ar
     if (group.leads()) coeffs[pair] = -factor * term.derivative / pairs;
     return term.value;
   };
-  mean_over_groups(context, pairs, lanes_for<P>(width), pairs, loss.as<A>(1), score);
+  mean_over_groups(context, pairs, lanes_for<P>(width), pairs, loss, score);
 }
 
 // Adds row k of `terms` to row ids[k] of `grads`. An id may be listed more than once, so they are
@@ -132,7 +127,7 @@ template <class A>
 void add_to_rows(const Context& context, Ids ids, const Dense<A>& terms, int64_t rows, A* grads) {
   const int64_t count = terms.rows, width = terms.cols;
   if (std::max(count, rows) > std::numeric_limits<int32_t>::max()) {
-    throw std::invalid_argument("on a GPU, z and negatives must have fewer than 2^31 rows");
+    throw std::invalid_argument("on a GPU, z and its lists must have fewer than 2^31 rows");
   }
   uint32_t* space = context.scratch<uint32_t>(4 * count);
   cub::DoubleBuffer<uint32_t> keys(space, space + count);
@@ -152,23 +147,25 @@ void add_to_rows(const Context& context, Ids ids, const Dense<A>& terms, int64_t
   });
 }
 
+// A normaliser is pushed down as much as its anchor's products with the positives are pulled up.
 template <class A>
-void backward(const Context& context, Array z, Array anchors, Array negatives, double scale,
-              Array normalisers, Array weights, Array grad_z) {
+void backward(const Context& context, const Products<A>& all, int64_t rows, A factor,
+              const Dense<A>& coeffs, const A* logs, A* grads) {
   using P = Pack<A, 1>;
-  const Products<A> all(context, z, anchors, negatives);
-  const int64_t width = z.cols, count = all.count;
-  const A *logs = normalisers.as<A>(z.rows), *factors = weights.as<A>(z.rows), factor = scale;
-  A* grads = grad_z.as<A>(z.rows * width);
+  const int64_t width = all.width, count = all.count;
+  if (rows * width == 0) return;
+  check(cudaMemsetAsync(grads, 0, rows * width * sizeof(A), stream_of(context)));
+  A* pulls = zeroed_scratch<A>(context, rows);
+  add_to_rows(context, all.anchor_ids, coeffs, rows, pulls);
   A* of_negatives = zeroed_scratch<A>(context, count * width);
 
   for (int64_t top = 0; top < all.places; top += all.step) {
-    const int64_t height = all.compute(context, top);
+    const int64_t height = all.step == all.places ? all.step : all.compute(context, top);
     const int64_t* ids = all.anchors + top;
     const auto differentiate = [=] __device__(int64_t i, const Group& group) {
       if (!group.real) return;
       const int64_t row = ids[i];
-      const A weight = row < 0 ? 0 : factors[row], log = row < 0 ? 0 : logs[row];
+      const A weight = row < 0 ? 0 : -pulls[row], log = row < 0 ? 0 : logs[row];
       A* dots = all.tile + i * count;
       // No probability is above 1, however the product with a large scale is rounded.
       group.along<P>(count, [&](int64_t k) {
@@ -187,21 +184,27 @@ void backward(const Context& context, Array z, Array anchors, Array negatives, d
     };
     for_each_group(context, height, lanes_for<P>(width), to_anchor);
   }
-  add_to_rows(context, all.negative_ids, Dense<A>{of_negatives, count, width}, z.rows, grads);
+  add_to_rows(context, all.negative_ids, Dense<A>{of_negatives, count, width}, rows, grads);
+}
+
+template <class A>
+void run(const Context& context, Array z, Array anchors, Array positives, Array negatives,
+         double scale, Array loss, Array coeff, Array grad_z) {
+  const Products<A> all(context, z, anchors, negatives);
+  const int64_t pairs = anchors.rows;
+  const Ids targets(context, positives, pairs, z.rows, Mistake::positive);
+  A *logs = context.scratch<A>(z.rows), *coeffs = coeff.as<A>(pairs);
+  forward(context, all, targets, pairs, scale, loss.as<A>(1), coeffs, logs);
+  if (!grad_z.present()) return;
+  backward<A>(context, all, z.rows, scale, {coeffs, pairs, 1}, logs, grad_z.as<A>(z.rows * z.cols));
 }
 
 }  // namespace
 
-void softmax_forward(const Context& context, Array z, Array anchors, Array positives,
-                     Array negatives, double scale, Array loss, Array coeff, Array normalisers) {
-  const auto run = z.dtype == DType::float64 ? forward<double> : forward<float>;
-  run(context, z, anchors, positives, negatives, scale, loss, coeff, normalisers);
-}
-
-void softmax_backward(const Context& context, Array z, Array anchors, Array negatives, double scale,
-                      Array normalisers, Array weights, Array grad_z) {
-  const auto run = z.dtype == DType::float64 ? backward<double> : backward<float>;
-  run(context, z, anchors, negatives, scale, normalisers, weights, grad_z);
+void softmax(const Context& context, Array z, Array anchors, Array positives, Array negatives,
+             double scale, Array loss, Array coeff, Array grad_z) {
+  const auto typed = z.dtype == DType::float64 ? run<double> : run<float>;
+  typed(context, z, anchors, positives, negatives, scale, loss, coeff, grad_z);
 }
 
 }  // namespace crgnn::cuda
