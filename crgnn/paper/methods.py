@@ -6,11 +6,11 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
-import scipy.sparse as sp
 
 from crgnn import ops
 from crgnn.arguments import Arguments
 from crgnn.graph import Graph, with_features
+from crgnn.graph.matrices import as_dense
 from crgnn.paper.authors import authors_embedder, with_authors_scaling
 from crgnn.pipeline import Pipeline
 from crgnn.runtime.generators import seeded
@@ -65,7 +65,7 @@ def _raw(trial: Trial) -> np.ndarray:
     x: Any = trial.graph.features
     if x is None:  # What a graph without features has for free.
         x = np.log1p(np.diff(trial.graph.topology.undirected.indptr))[:, None]
-    return x.toarray() if sp.issparse(x) else x
+    return as_dense(x)
 
 
 _PYG = "torch_geometric"

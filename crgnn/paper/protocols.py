@@ -1,5 +1,6 @@
 """How the paper scores a method on each task. Scores are in %, one for each split."""
 
+import warnings
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
@@ -9,6 +10,7 @@ import torch
 from sklearn.cluster import KMeans
 from sklearn.decomposition import PCA
 from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import get_scorer
 from sklearn.multiclass import OneVsRestClassifier
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits, normalize
@@ -17,10 +19,10 @@ from crgnn.embedder import Embedder
 from crgnn.graph import Graph, Split, changed
 from crgnn.runtime.generators import seeded
 from crgnn.tasks import EdgeSplit, fine_tune
-from crgnn.tasks import probe as probing
 from crgnn.tasks.clustering.node_clusters import cluster_scores
 from crgnn.tasks.linking.link_evaluation import score_links
-from crgnn.tasks.probe import CS, Scorer
+from crgnn.tasks.prediction.class_scores import top_labels_f1
+from crgnn.tasks.probe import CS, labelled_split, random_split
 
 Scores = dict[str, list[float]]
 
@@ -37,22 +39,30 @@ def splits_of(graph: Graph) -> list[Split]:
     assert graph.labels is not None
     if splits := getattr(graph, "splits", None):
         return splits
-    drawn = (probing.random_split(graph.labels, seed) for seed in range(SPLITS))
+    drawn = (random_split(graph.labels, seed) for seed in range(SPLITS))
     splits = [graph.split] if graph.split else drawn
-    return [probing.labelled_split(split, graph.labels) for split in splits]
+    return [labelled_split(split, graph.labels) for split in splits]
 
 
-def probed(z: np.ndarray, graph: Graph, scorers: dict[str, Scorer], Cs: Any = CS) -> Scores:
+def probed(z: np.ndarray, graph: Graph, scorers: dict[str, Any], Cs: Any = CS) -> Scores:
     """Each scorer's test scores, with the C that it favours on the validation nodes."""
     y = graph.labels
     assert y is not None
-    models, chosen = (
-        [LogisticRegression(C=C, max_iter=_ITERATIONS) for C in Cs],
-        [*scorers.values()],
-    )
+    models = [LogisticRegression(C=C, max_iter=_ITERATIONS) for C in Cs]
     models = models if y.ndim == 1 else [OneVsRestClassifier(model) for model in models]
-    results = [probing.probe(models, z, y, split, chosen) for split in splits_of(graph)]
-    return {name: [100 * own[at][1] for own in results] for at, name in enumerate(scorers)}
+    scores: Scores = {name: [] for name in scorers}
+    for split in splits_of(graph):
+        train, validation, test = ((z[part], y[part]) for part in split)
+        with warnings.catch_warnings(action="ignore"):  # Of the iterations, and of absent labels.
+            fitted = [model.fit(*train) for model in models]
+        for name, score in zip(scorers, map(get_scorer, scorers.values()), strict=True):
+            best = np.argmax([score(model, *validation) for model in fitted])
+            scores[name].append(100 * float(score(fitted[best], *test)))
+    return scores
+
+
+def _micro_f1(model: Any, z: np.ndarray, y: np.ndarray) -> float:
+    return top_labels_f1(model.predict_proba(z), y)[0]
 
 
 def k_means(z: np.ndarray, graph: Graph) -> Scores:
@@ -75,7 +85,7 @@ NODE_TASKS: dict[str, Callable[..., Scores]] = {
     "fixed-probe": partial(probed, scorers={"accuracy": "accuracy"}, Cs=[1]),
     "tuned-probe": partial(probed, scorers={"tuned": "accuracy"}),
     "ranking-probe": partial(probed, scorers={"auc": "roc_auc", "ap": "average_precision"}),
-    "multilabel-probe": partial(probed, scorers={"micro-f1": probing.top_labels_f1}),
+    "multilabel-probe": partial(probed, scorers={"micro-f1": _micro_f1}),
     "k-means": k_means,
 }
 

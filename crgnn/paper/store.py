@@ -9,6 +9,7 @@ from typing import Any
 
 import crgnn
 from crgnn.io.files import atomic_write, claimed
+from crgnn.io.stored_json import json_object, reading, validated
 from crgnn.runtime.disks import writing
 
 Result = dict[str, list[Any]]  # Named series of numbers.
@@ -36,17 +37,10 @@ class Store:
 
     def get(self, kind: Any, names: Collection[str], *key: object) -> Result:
         """A result must have the series of these names, with values of this type."""
-        from pydantic import TypeAdapter, ValidationError
-
-        path = self._path(key)
-        form = TypeAdapter[Result](dict[str, list[kind]])
-        try:
-            result = form.validate_json(path.read_bytes(), strict=True)
-            faults = [f"it lacks {name!r}" for name in names if not result.get(name)]
-        except ValidationError as error:
-            faults = [": ".join([*map(repr, e["loc"][:1]), e["msg"]]) for e in error.errors()]
-        if faults:
-            raise ValueError(f"{path} is damaged: {faults[0]}; delete it to run it again")
+        with reading(path := self._path(key), "delete it to run it again"):
+            result: Result = validated(dict[str, list[kind]], json_object(path.read_bytes()))
+            if lacking := [name for name in names if not result.get(name)]:
+                raise KeyError(lacking[0])
         return result
 
     def get_or_make(

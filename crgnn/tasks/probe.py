@@ -1,20 +1,17 @@
 """The quality of embeddings: how well a linear classifier does on them with few labels."""
 
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from sklearn.metrics import get_scorer
 
 from crgnn.graph import Graph, Split
 from crgnn.inference.origins import origins_of
 from crgnn.tasks.prediction.linear_model import LinearSolver
 from crgnn.tasks.prediction.targets import Target
 from crgnn.tasks.task_nodes import placed, task_inputs
-
-Scorer = str | Callable[[Any, Any, np.ndarray], float]  # As in scikit-learn.
 
 CS = (0.1, 1, 10, 100)
 _TRAIN_PER_CLASS, _VALIDATION_PER_CLASS = 20, 30
@@ -87,34 +84,6 @@ def linear_probe(
     tried = [accuracy(at, split.validation) for at in range(len(Cs))]
     best = int(np.argmax(tried))
     return ProbeScores(tried[best], accuracy(best, split.test), Cs[best])
-
-
-def probe(
-    models: list[Any], z: Any, y: np.ndarray, split: Split, scorers: Sequence[Scorer]
-) -> list[tuple[float, float, int]]:
-    """For each scorer: the validation and test scores of the best model, and that model's index.
-
-    A single model needs no validation nodes.
-    """
-    train, validation, test = ((z[part], y[part]) for part in split)
-    with warnings.catch_warnings(action="ignore"):  # Of the iterations, and of absent labels.
-        fitted = [model.fit(*train) for model in models]
-    results = []
-    for score in map(get_scorer, scorers):
-        tried = [score(m, *validation) if len(split.validation) else np.nan for m in fitted]
-        best = int(np.argmax(tried))
-        results.append((float(tried[best]), float(score(fitted[best], *test)), best))
-    return results
-
-
-def top_labels_f1(model: Any, z: Any, y: np.ndarray, macro: bool = False) -> float:
-    """Micro-F1 or macro-F1, where a node with n labels is given its n best-scoring classes."""
-    scores = getattr(model, "predict_proba", model.predict)(z).reshape(y.shape)
-    chosen = (-scores).argsort(axis=1, kind="stable").argsort(axis=1) < y.sum(axis=1)[:, None]
-    right, true, claimed = (x.sum(axis=0) for x in (chosen * y, y, chosen))
-    if macro:
-        return float(np.mean(2 * right[true > 0] / (true + claimed)[true > 0]))
-    return float(right.sum() / true.sum())
 
 
 def labelled_split(split: Split, labels: np.ndarray) -> Split:

@@ -49,3 +49,11 @@ def _average_precision(probabilities: np.ndarray, y: np.ndarray) -> np.ndarray:
         every, true = np.sort(-probabilities[:, at]), np.sort(-probabilities[y[:, at], at])
         found[at] = (true.searchsorted(true, "right") / every.searchsorted(true, "right")).mean()
     return found
+
+
+def top_labels_f1(scores: np.ndarray, y: np.ndarray) -> tuple[float, float]:
+    """Micro-F1 and macro-F1, where a node with n labels is given its n best-scoring classes."""
+    chosen = (-scores).argsort(axis=1, kind="stable").argsort(axis=1) < y.sum(axis=1)[:, None]
+    right, true, claimed = (x.sum(axis=0) for x in (chosen * y, y, chosen))
+    macro = np.mean(2 * right[true > 0] / (true + claimed)[true > 0])
+    return float(right.sum() / true.sum()), float(macro)

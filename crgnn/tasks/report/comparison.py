@@ -4,7 +4,6 @@ import copy
 import warnings
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import partial
 from html import escape
 from typing import Any
 
@@ -15,8 +14,8 @@ from sklearn.linear_model import RidgeCV
 from crgnn.embedder import Embedder
 from crgnn.graph import Graph, Split
 from crgnn.ingest.labels import Labels
+from crgnn.tasks.prediction.class_scores import top_labels_f1
 from crgnn.tasks.prediction.node_classes import check_classes
-from crgnn.tasks.probe import probe, top_labels_f1
 from crgnn.tasks.report.html_tables import caveat_lines, score_table
 from crgnn.tasks.task_nodes import TaskNodes, labelled_type
 
@@ -38,14 +37,15 @@ def comparison_section(
         return f"{heading}<p>No scores: {escape(str(error))}.</p>"
     train, test = _sample(labels, nodes.split, rng)
     both = np.concatenate([train, test])
-    split, y = Split(*np.split(np.arange(len(both)), [len(train)] * 2)), labels.matrix[both]
+    known, truth = (labels.matrix[own].toarray().astype(float) for own in (train, test))
     measures = "Accuracy" if labels.sets is None else "Micro-F1", "Macro-F1"
-    scorers, rows = [partial(top_labels_f1, macro=macro) for macro in (False, True)], {}
+    rows = {}
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # Said at the fit.
         for name, x in _compared(graph, nodes.type, embedder, z):
             x = x[nodes.numbers[both]].astype(float)  # This also frees the other rows.
-            found = probe([_ridge(x[split.train])], x, y.toarray().astype(float), split, scorers)
-            rows[name] = {m: score for m, (_, score, _) in zip(measures, found, strict=True)}
+            ridge = _ridge(x[: len(train)]).fit(x[: len(train)], known)
+            scores = top_labels_f1(ridge.predict(x[len(train) :]).reshape(truth.shape), truth)
+            rows[name] = dict(zip(measures, scores, strict=True))
     return (
         f"{heading}<p>A quick probe, which is weaker than <code>classify</code>: ridge regression "
         f"on {len(train):,} labelled nodes, scored on the same {len(test):,} others in each row."

@@ -2,8 +2,10 @@
 
 from collections.abc import Sequence
 from html import escape
+from typing import Any
 
 import numpy as np
+from sklearn.metrics import precision_recall_curve
 
 # Tableau's palette, without its grey.
 _COLOURS = (
@@ -19,49 +21,43 @@ _LETTER, _LINE = 7, 15  # About the size of a caption's letters.
 
 def curve(values: Sequence[float], title: str) -> str:
     """A value for each epoch."""
-    left, right, top, bottom = 62, 310, 12, 180
-    epochs = np.unique(np.linspace(0, len(values) - 1, _MOST_CURVE_POINTS).round().astype(int))
+    epochs = _spaced(len(values))
     shown = np.nan_to_num(np.asarray(values, float)[epochs], posinf=0, neginf=0)
     low, span = shown.min(), np.ptp(shown)
-    xs = left + (right - left) * epochs / max(1, len(values) - 1)
-    ys = bottom - (bottom - top) * (shown - low) / (span or 1)
-    parts = []
-    for share in (0, 0.5, 1) if span else (0,):
-        y = bottom - (bottom - top) * share
-        parts.append(f'<line x1="{left}" x2="{right}" y1="{y}" y2="{y}"/>')
-        parts.append(_text(left - 6, y + 4, f"{low + share * span:.3g}", "end"))
-    parts.append(_text(left, bottom + 18, "epoch 1"))
-    if len(values) > 1:
-        parts.append(_text(right, bottom + 18, f"{len(values):,}", "end"))
-    # The first point comes twice, so that a single epoch is a dot.
-    points = " ".join(f"{x:.1f},{y:.1f}" for x, y in zip([xs[0], *xs], [ys[0], *ys], strict=True))
+    levels = [(share, f"{low + share * span:.3g}") for share in ((0, 0.5, 1) if span else (0,))]
+    xs, ys = epochs / max(1, len(values) - 1), (shown - low) / (span or 1)
     alt = f"{title}: from {values[0]:.3g} to {values[-1]:.3g} over {len(values)} epochs"
-    return (
-        f'<figure><figcaption>{title}</figcaption><svg viewBox="0 0 320 205" role="img" '
-        f'aria-label="{alt}">{"".join(parts)}<polyline points="{points}"/></svg></figure>'
-    )
+    return _chart(title, alt, xs, ys, levels, "epoch 1", f"{len(values):,}" * (len(values) > 1))
 
 
 def precision_recall(y: np.ndarray, scores: np.ndarray, title: str) -> str:
     """Beside the precision of guessing, which is the class's share."""
-    from sklearn.metrics import precision_recall_curve
-
     precision, recall, _ = precision_recall_curve(y, scores, drop_intermediate=True)
     # Its last point is for no threshold. A step keeps a precision up to the next recall.
-    shown = np.unique(np.linspace(0, len(recall) - 2, _MOST_CURVE_POINTS).round().astype(int))
-    steps = np.append(recall[shown], 0).repeat(2)[1:-1], precision[shown].repeat(2)
+    shown = _spaced(len(recall) - 1)
+    xs, ys = np.append(recall[shown], 0).repeat(2)[1:-1], precision[shown].repeat(2)
+    levels = [(0, ""), (y.mean(), f"{y.mean():.1%}"), (0.5, "50%"), (1, "100%")]
+    return _chart(title, "A precision-recall curve", xs, ys, levels, "recall 0%", "100%")
+
+
+def _spaced(count: int) -> np.ndarray:
+    return np.unique(np.linspace(0, count - 1, _MOST_CURVE_POINTS).round().astype(int))
+
+
+def _chart(title: str, alt: str, xs: Any, ys: Any, levels: list[Any], first: str, last: str) -> str:
+    """A line in the unit square, with labelled levels, and a text below each end of the x axis."""
     left, right, top, bottom = 62, 310, 12, 180
-    xs, ys = left + (right - left) * steps[0], bottom - (bottom - top) * steps[1]
-    parts = [_text(left, bottom + 18, "recall 0%"), _text(right, bottom + 18, "100%", "end")]
-    for share, text in (0, ""), (y.mean(), f"{y.mean():.1%}"), (0.5, "50%"), (1, "100%"):
-        level = bottom - (bottom - top) * share
-        parts.append(f'<line x1="{left}" x2="{right}" y1="{level:.1f}" y2="{level:.1f}"/>')
-        parts.append(_text(left - 6, level + 4, text, "end"))
-    points = " ".join(f"{x:.1f},{y:.1f}" for x, y in zip(xs, ys, strict=True))
+    parts = [_text(left, bottom + 18, first), _text(right, bottom + 18, last, "end")]
+    for share, text in levels:
+        y = bottom - (bottom - top) * share
+        parts.append(f'<line x1="{left}" x2="{right}" y1="{y:.1f}" y2="{y:.1f}"/>')
+        parts.append(_text(left - 6, y + 4, text, "end"))
+    places = zip(left + (right - left) * xs, bottom - (bottom - top) * ys, strict=True)
+    points = [f"{x:.1f},{y:.1f}" for x, y in places]
+    line = " ".join([points[0], *points])  # So that a single point is a dot.
     return (
         f'<figure><figcaption>{escape(title)}</figcaption><svg viewBox="0 0 320 205" role="img" '
-        f'aria-label="A precision-recall curve">{"".join(parts)}<polyline points="{points}"/>'
-        "</svg></figure>"
+        f'aria-label="{alt}">{"".join(parts)}<polyline points="{line}"/></svg></figure>'
     )
 
 
