@@ -140,9 +140,7 @@ class _Inference:
     def sources(self, run: Run) -> Sources:
         """The edges come first, since they show the types and the ids that the nodes have."""
         stated = [self.edge_source(*own) for own in enumerate(self._schema.edges, start=1)]
-        if len(stated) == 1 and (read := whole_graphs.reader_of(stated[0].section, run)):
-            self._read_whole_graph(stated[0], read)
-        else:
+        if len(stated) != 1 or not self._read_whole_graph(stated[0], run):
             for source in stated:
                 known = self._first_column_of_nodes(source.section)
                 with source.naming():
@@ -199,10 +197,13 @@ class _Inference:
         saved_choices.give_flags_again(source)
         return source
 
-    def _read_whole_graph(self, source: EdgeSource, read: whole_graphs.Reader) -> None:
+    def _read_whole_graph(self, source: EdgeSource, run: Run) -> bool:
+        """If the source is one."""
         found, options = self._found, self._options
         with source.naming():
-            graph = read(source.section, options, found.directed, self._notes)
+            graph = whole_graphs.read(source.section, options, found.directed, self._notes, run)
+        if graph is None:
+            return False
         found.whole, found.bipartite_sets = source.section, graph.bipartite_sets
         for key, edges in graph.edges.items():
             section = EdgeSection(types=key[::2], name=key[1])
@@ -215,6 +216,7 @@ class _Inference:
         for name, nodes in graph.nodes.items():
             found.nodes[name] = self._node_source(name, sections.get(name, NodeSection()))
             found.nodes[name].numbered = nodes
+        return True
 
     def open_edges(self, stated: EdgeSource, known: list[pa.ChunkedArray]) -> list[EdgeSource]:
         """A section for each table that the stated one stands for."""

@@ -1,8 +1,6 @@
 """Sources that hold a whole graph: its nodes with their order, and all its edges."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -23,18 +21,9 @@ from crgnn.tables.file_sets import files_of, is_path, name_of, names_files
 from crgnn.tables.readers import is_frame
 from crgnn.wording import ONE_TYPE, UNNAMED, option
 
-_OF_TABLES = (
-    "source_column",
-    "target_column",
-    "header",
-    "relation_column",
-    "time_column",
-    "is_edge_column",
-    "rating_column",
-    "rating_threshold",
-    "ignore_edge_columns",
-    "keep_edge_columns",
-)
+# NetworkX has an attribute for weights, and no other use for the keys on columns.
+_OF_TABLES = [key for key in EdgeSection.COLUMN_KEYS if key != "weight_column"]
+_OF_TABLES += ["header", "rating_threshold", "ignore_edge_columns", "keep_edge_columns"]
 
 
 @dataclass
@@ -48,64 +37,48 @@ class WholeGraph:
         return f"the edges {key}" if len(self.edges) > 1 else self.name
 
 
-# From its section, the keywords, whether the graph is directed, and the notes.
-Reader = Callable[[EdgeSection, keywords.Options, bool, list[str]], WholeGraph]
-
-
-def reader_of(section: EdgeSection, run: Run) -> Reader | None:
+def read(
+    section: EdgeSection, options: keywords.Options, directed: bool, notes: list[str], run: Run
+) -> WholeGraph | None:
     """None for tables, for lists of neighbours, and for arrays whose types have their own ids."""
-    source = section.table
+    source, is_plain = section.table, section.types in (None, (ONE_TYPE, ONE_TYPE))
     if is_instance(source, "torch_geometric.data", "HeteroData"):
-        return _read_hetero_data
-    if names_files(source):
-        path = Path(source if is_path(source) else source[0]).expanduser()
-        is_one = is_path(source) or len(source) == 1
-        if is_one and published_folders.holds_a_graph(path):
-            section.refuse(["format"], "is for edge tables")
-            return partial(_read_arrays, partial(published_folders.read_folder, path, run))
-        first, *others = files_of(source)
-        suffix = file_formats.suffix_of(first, section.format)
-        if is_one and path.is_dir() and others and suffix in file_formats.ARRAYS:
-            raise ValueError(
-                f"{path} is a folder with neither the parts of a table nor OGB's or Reddit's files"
-            )
-        if not others and networkx_graphs.holds_a_graph(first, suffix):
-            return partial(
-                _read_networkx, partial(networkx_graphs.read_file, first, suffix, run.budget)
-            )
-        read = (
-            not others
-            and suffix in file_formats.ARRAYS
-            and partial(array_files.read_graph, first, suffix, run.budget)
-        )
-    else:
-        section.refuse(
-            ["format"] * (not is_frame(source) or section.format != "matrix"), "is for files"
-        )
+        return _read_hetero_data(section, options, notes)
+    if not names_files(source):
+        if not (is_frame(source) and section.format == "matrix"):
+            section.refuse(["format"], "is for files")
         if is_instance(source, "networkx", "Graph"):
-            return partial(_read_networkx, partial(networkx_graphs.read_object, source))
-        read = not is_table(source) and partial(_of_object, source)
-    is_plain = section.types in (None, (ONE_TYPE, ONE_TYPE))
-    return partial(_read_arrays, read) if read and is_plain else None
+            graph = networkx_graphs.read_object(source, section, directed, notes)
+            return _of_networkx(graph, section, options)
+        is_whole = is_plain and not is_table(source)
+        return _of_arrays(_of_object(source, notes), section) if is_whole else None
+    path = Path(source if is_path(source) else source[0]).expanduser()
+    is_one = is_path(source) or len(source) == 1
+    if is_one and published_folders.holds_a_graph(path):
+        section.refuse(["format"], "is for edge tables")
+        return _of_arrays(published_folders.read_folder(path, run, notes), section)
+    first, *others = files_of(source)
+    suffix = file_formats.suffix_of(first, section.format)
+    if is_one and path.is_dir() and others and suffix in file_formats.ARRAYS:
+        raise ValueError(
+            f"{path} is a folder with neither the parts of a table nor OGB's or Reddit's files"
+        )
+    if not others and networkx_graphs.holds_a_graph(first, suffix):
+        graph = networkx_graphs.read_file(first, suffix, run.budget, section, directed, notes)
+        return _of_networkx(graph, section, options)
+    if not others and is_plain and suffix in file_formats.ARRAYS:
+        return _of_arrays(array_files.read_graph(first, suffix, run.budget, notes), section)
+    return None
 
 
 def _of_one_type(graph: Numbered, section: EdgeSection) -> WholeGraph:
-    section.types, name = (
-        (ONE_TYPE, ONE_TYPE),
-        name_of(section.table) if names_files(section.table) else "",
-    )
+    section.types = (ONE_TYPE, ONE_TYPE)
+    name = name_of(section.table) if names_files(section.table) else ""
     return WholeGraph({ONE_TYPE: graph}, {(ONE_TYPE, UNNAMED, ONE_TYPE): graph}, name=name)
 
 
-def _read_arrays(
-    read: Callable[[list[str]], Numbered],
-    section: EdgeSection,
-    options: Any,
-    directed: bool,
-    notes: list[str],
-) -> WholeGraph:
+def _of_arrays(graph: Numbered, section: EdgeSection) -> WholeGraph:
     section.refuse([*_OF_TABLES, "weight_column"], "is for edge tables")
-    graph = read(notes)
     if section.weights is False:
         graph.weights = None
         if sp.issparse(graph.edges):
@@ -126,15 +99,9 @@ def _of_object(source: Any, notes: list[str]) -> Numbered:
     return Numbered(np.asarray(edges))
 
 
-def _read_networkx(
-    read: Callable[..., Numbered],
-    section: EdgeSection,
-    options: Any,
-    directed: bool,
-    notes: list[str],
-) -> WholeGraph:
+def _of_networkx(graph: Numbered, section: EdgeSection, options: keywords.Options) -> WholeGraph:
     section.refuse(_OF_TABLES, "is for edge tables")
-    graph, types = read(section, directed, notes), section.types
+    types = section.types
     if types and types[0] != types[1]:
         why = f"does not go with {option('types')} on a graph with attributes"
         refuse({name: options.get(name) for name in keywords.DATA}, why)
@@ -147,9 +114,7 @@ def _read_networkx(
     return whole
 
 
-def _read_hetero_data(
-    section: EdgeSection, options: Any, directed: bool, notes: list[str]
-) -> WholeGraph:
+def _read_hetero_data(section: EdgeSection, options: Any, notes: list[str]) -> WholeGraph:
     keywords.refuse_all(
         options, "does not go with a HeteroData", but=("directed", "weights", "repeated")
     )
