@@ -63,11 +63,9 @@ class Setup:
     ) -> Encoder:
         """With a GCN whose weights are drawn now, or with a copy of another module."""
         shape = self.recipe.components or self.num_features, self.recipe.encoder_dim
-        layers, layout, joined = (
-            self.recipe.layers,
-            self.features.layout,
-            self.features.concatenation,
-        )
+        layers = self.recipe.layers
+        layout = self.features.layout
+        joined = self.features.concatenation
         if layout and joined and own is None:
             homophilies, weights = joined.per_component[1, : len(layout.own)], joined.weights
             own = OneHop(layout.widths, homophilies, weights)

@@ -1,14 +1,14 @@
 """crgnn doctor"""
 
 import json
-from typing import Annotated, Any
+from typing import Any
 
 import typer
 
+from crgnn.cli.flags import AsJson
 
-def doctor(
-    as_json: Annotated[bool, typer.Option("--json", help="Print the result as JSON.")] = False,
-) -> None:
+
+def doctor(as_json: AsJson = False) -> None:
     """Describe this installation, and check every kernel on every device."""
     from crgnn.diagnosis import diagnose
 

@@ -11,6 +11,10 @@ import typer
 from crgnn.cli.startup import import_the_library
 
 _COLUMNS = "Columns: each by name, or by position from 1"
+_TABLES = "Edge tables, a folder or pattern of them, a .toml schema, or any other graph of embed's."
+
+Tables = Annotated[list[str], typer.Argument(help=_TABLES)]
+AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 
 
 def _in_panel(panel: str, **defaults: Any) -> Callable[..., Any]:
@@ -138,7 +142,7 @@ class RunFlags:
     report: Annotated[Path | None, _run("Write an HTML page on the run.")] = None
     seed: Annotated[int, _run("Random seed.", min=0, max=2**32 - 1)] = 0
     device: Annotated[str, _run("auto, cpu, cuda or cuda:N.")] = "auto"
-    as_json: Annotated[bool, _run("Print the result as JSON.", "--json")] = False
+    as_json: AsJson = False
 
 
 @dataclass

@@ -6,6 +6,8 @@ from typing import Annotated
 
 import typer
 
+from crgnn.cli.flags import AsJson
+
 _EXPERIMENTS = (
     "Any of table2, table3, table4, table5, table6, curriculum, default, ablation, figures and "
     "theorem; by default all."
@@ -24,7 +26,7 @@ def reproduce(
     runs: Annotated[int | None, typer.Option(min=1, max=1000, help=_RUNS)] = None,
     output: Annotated[Path, typer.Option("--output", "-o", help=_OUTPUT)] = Path("reproduction"),
     device: Annotated[str, typer.Option(help=_DEVICE)] = "auto",
-    as_json: Annotated[bool, typer.Option("--json", help="Print the result as JSON.")] = False,
+    as_json: AsJson = False,
 ) -> None:
     """Run the paper's experiments, and print the results beside the paper's."""
     from crgnn.paper.experiments import reproduce

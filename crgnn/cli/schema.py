@@ -6,16 +6,15 @@ from typing import Annotated
 
 import typer
 
-from crgnn.cli.flags import InputFlags
+from crgnn.cli.flags import InputFlags, Tables
 from crgnn.cli.inputs import load_options
 
-_GRAPH = "Edge tables, a folder or pattern of them, a .toml schema, or any other graph of embed's."
 _OUTPUT = "A .toml file, which every command then takes as its graph. By default it is printed."
 
 
 def schema(
     flags: InputFlags,
-    graph: Annotated[list[str], typer.Argument(help=_GRAPH)],
+    graph: Tables,
     output: Annotated[Path | None, typer.Option("--output", "-o", help=_OUTPUT)] = None,
 ) -> None:
     """Show how a graph's files are read, as a schema that you can edit and pass back."""

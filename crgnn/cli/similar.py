@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from crgnn.cli.flags import table_output, type_option
+from crgnn.cli.flags import AsJson, table_output, type_option
 from crgnn.cli.startup import import_arrow_without_pandas
 from crgnn.wording import counted
 
@@ -34,7 +34,7 @@ def similar(
         str | None, typer.Option(help="Its ids; by default the first column.", metavar="COLUMN")
     ] = None,
     nodes_header: Annotated[bool | None, typer.Option(help="Whether it has a header.")] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print the result as JSON.")] = False,
+    as_json: AsJson = False,
 ) -> None:
     """List the nodes whose saved vectors are nearest to those of some ids."""
     import_arrow_without_pandas()

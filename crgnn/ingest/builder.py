@@ -189,10 +189,8 @@ def _admits_unknown(source: NodeSource, endpoints: Endpoints, count: int) -> boo
         sides = [side for own, side in endpoints if own is edges]
         for rows, _ in edges.chunks():
             unknown = np.stack([edges.numbers[side][rows] >= len(table) for side in sides], axis=1)
-            affected, are_all = (
-                affected + int(unknown.any(axis=1).sum()),
-                are_all and bool(unknown.all()),
-            )
+            affected = affected + int(unknown.any(axis=1).sum())
+            are_all = are_all and bool(unknown.all())
             if not example and unknown.any():
                 row, at = np.argwhere(unknown)[0] + [rows.start, 0]
                 cell = edges.source.rows.columns[edges.source.endpoints[sides[at]]][row].as_py()

@@ -61,14 +61,10 @@ def _edge_table(nodes: NodeSource, at: int) -> tuple[Table, np.ndarray]:
     table.require_memory(f"the key {quoted(table.names[at])}", _COPIES * table.columns[at].nbytes)
     keys, rows = table.columns[at], np.arange(len(table))
     if mark:
-        items = lists.split_cells(table.text(at), mark)
-        keys, rows = pa.chunked_array([items.flatten()]), items.value_parent_indices().to_numpy()
-    none = MISSING - {"na"} | {
-        own.lower() for own in nodes.section.missing.get(table.names[at], ())
-    }
-    kept = np.flatnonzero(
-        ~pc.is_in(pc.utf8_lower(keys.cast(TEXT).fill_null("")), pa.array(none, TEXT)).to_numpy()
-    )
+        keys, rows = lists.split_cells(table.text(at), mark)
+    stated = nodes.section.missing.get(table.names[at], ())
+    none = pa.array(MISSING - {"na"} | {own.lower() for own in stated}, TEXT)
+    kept = np.flatnonzero(~pc.is_in(pc.utf8_lower(keys.cast(TEXT).fill_null("")), none).to_numpy())
     keys, rows = taken(keys, kept), rows[kept]
     if keys.type == TEXT and pc.all(pc.match_substring_regex(keys, _WHOLE)).as_py():
         keys = without_points(keys)

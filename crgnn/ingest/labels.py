@@ -179,8 +179,7 @@ def of_column(
     """The `mark` between the labels of a cell is by default that of the column's format."""
     cells, nodes = table.text(at), np.arange(len(table))
     if (mark := mark or lists.FORMATS.get(table.format(at))) and len(cells):
-        items = lists.split_cells(cells, mark)
-        cells, nodes = pa.chunked_array([items.flatten()]), items.value_parent_indices().to_numpy()
+        cells, nodes = lists.split_cells(cells, mark)
     (rows,), values = ids.number([cells], ordered=False)
     names = values.cast(TEXT).combine_chunks()
     none = [own.lower() + point for own in missing.get(table.names[at], ()) for point in ("", ".0")]

@@ -13,15 +13,9 @@ from crgnn.tables.table import folded
 from crgnn.wording import UNNAMED
 
 # The header is one too, but `guesses/headers.py` weighs it against the new table's first row.
-_GIVEN_AGAIN: tuple[str, ...] = (
-    "separator",
-    "decimal",
-    "day_first",
-    "unknown_nodes",
-    "weights",
-    "types",
-)
-_GIVEN_AGAIN += ("odd_ids", "all_edges", "label_separator")
+_GIVEN_AGAIN = ["separator", "decimal", "day_first", "odd_ids"]  # Of any table,
+_GIVEN_AGAIN += ["weights", "types", "all_edges"]  # of edges,
+_GIVEN_AGAIN += ["unknown_nodes", "label_separator"]  # and of nodes.
 
 
 def choices_of(sources: Sources) -> dict[str, Any]:

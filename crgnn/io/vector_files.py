@@ -179,10 +179,9 @@ def _count_keys(names: list[str]) -> int:
 
 def _matrix(columns: list[pa.ChunkedArray]) -> np.ndarray:
     """Stored by column, as Arrow has it."""
-    values = np.empty((len(columns), len(columns[0]) if columns else 0), np.float32)
+    values = np.empty((len(columns), len(columns[0])), np.float32)
     for row, cells in zip(values, columns, strict=True):
-        if len(row):
-            np.concatenate([np.from_dlpack(c) for c in cells.cast(pa.float32()).chunks], out=row)
+        row[:] = cells.cast(pa.float32()).to_numpy()
     return values.T
 
 

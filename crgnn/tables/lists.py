@@ -55,11 +55,12 @@ def format_of(mark: str) -> str:
     return next(name for name, own in FORMATS.items() if own == mark)
 
 
-def split_cells(column: pa.ChunkedArray, mark: str) -> pa.LargeListArray:
-    """Each cell's items. A cell that repeats is split once."""
+def split_cells(column: pa.ChunkedArray, mark: str) -> tuple[pa.ChunkedArray, np.ndarray]:
+    """All the cells' items, and the row of each. A cell that repeats is split once."""
     cells = column.combine_chunks().dictionary_encode()
     items = [items_of(cell, mark, True) for cell in cells.dictionary.to_pylist()]
-    return pa.array(items, pa.large_list(TEXT)).take(cells.indices)
+    lists = pa.array(items, pa.large_list(TEXT)).take(cells.indices)
+    return pa.chunked_array([lists.flatten()]), lists.value_parent_indices().to_numpy()
 
 
 def _unescaped(text: str) -> str:

@@ -300,11 +300,9 @@ def with_plain_columns(table: Table) -> Table:
         columns = (_spread(chunk.columns[at], width) for at, width in widths.items())
         return replace(chunk, columns=[*chain.from_iterable(columns)])
 
-    made, header, columns = (
-        iter(table.rebuilt(spread(c) for _, c in table.chunks()).columns),
-        [],
-        [],
-    )
+    made = iter(table.rebuilt(spread(c) for _, c in table.chunks()).columns)
+    header = []
+    columns = []
     for at, name in enumerate(table.header):
         names = [element_name(name, element) for element in range(widths.get(at, 0))] or [name]
         header += names

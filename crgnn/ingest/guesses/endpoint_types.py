@@ -38,10 +38,8 @@ def infer(sources: list[EdgeSource], by_type: bool, notes: list[str]) -> tuple[s
         if is_declared
         else bool(names) and type_names.are_plainly_different(*names)
     )
-    types, columns = (
-        _type_names(declared if is_declared else names),
-        " and ".join(map(quoted, names)),
-    )
+    types = _type_names(declared if is_declared else names)
+    columns = " and ".join(map(quoted, names))
     sample = _endpoints([(own, own.rows.sample(_SAMPLED_ROWS)) for own in sources])
     shared, *repeat = _overlap(sample, None)
     if plainly and not is_declared and not by_type and max(map(len, names)) == 1:

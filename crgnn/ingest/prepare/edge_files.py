@@ -124,10 +124,8 @@ def _by_whole_pairs(batches: Iterator[pa.RecordBatch]) -> Iterator[tuple[list[np
         return (columns[:-1], columns[-1]) if weighted else (columns, None)
 
     for batch in filter(len, batches):
-        columns, weighted = (
-            [own.to_numpy() for own in batch.columns],
-            "weights" in batch.column_names,
-        )
+        columns = [own.to_numpy() for own in batch.columns]
+        weighted = "weights" in batch.column_names
         columns = [*map(np.concatenate, zip(held, columns, strict=True))] if held else columns
         last = np.searchsorted(columns[0], columns[0][-1] & ~1)  # The next batch may have more.
         held = [own[last:] for own in columns]

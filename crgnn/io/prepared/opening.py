@@ -150,10 +150,8 @@ def _by_relation(entries: Entries, manifest: Manifest) -> tuple[Relation, ...]:
     rows, columns, weights, kinds = entries
     endpoints, numbers = np.where(kinds % 2, (rows, columns), (columns, rows)), kinds // 2
     sizes = np.bincount(numbers, minlength=len(manifest.relations))
-    groups, shape = (
-        np.split(numbers.argsort(kind="stable"), sizes.cumsum()),
-        manifest.bounds[-1:] * 2,
-    )
+    groups = np.split(numbers.argsort(kind="stable"), sizes.cumsum())
+    shape = manifest.bounds[-1:] * 2
     matrices = (sp.coo_array((weights[own], tuple(endpoints[:, own])), shape) for own in groups)
     return tuple(
         Relation.merged((source, name, target), edges, directed=True)

@@ -220,10 +220,8 @@ def _weights(
     start, levels = np.eye(METHODS)[PRIOR], np.flatnonzero(usable[TREES])
     for level in (even := levels[levels > 0] if levels.any() else levels):
         start[[TREES[level], LINEAR[level]]] = 0.5 / len(even)
-    is_method, caution = (
-        np.arange(METHODS) != PRIOR,
-        CAUTION + _CAUTION_A_ROW * len(times) / len(np.unique(times)),
-    )
+    is_method = np.arange(METHODS) != PRIOR
+    caution = CAUTION + _CAUTION_A_ROW * len(times) / len(np.unique(times))
     moved = logits - logits[PRIOR] * torch.from_numpy(is_method)[:, None, None]
     weights = mixing_weights(moved, y, target, start, usable & is_method, device, caution)
     weights[weights < NEGLIGIBLE] = 0

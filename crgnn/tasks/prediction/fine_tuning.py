@@ -123,10 +123,8 @@ def fine_tune(
     plan = replace(model.plan, steps_per_epoch=None)
     if not plan.batch_size:
         plan = Plan(batch_size=len(known), fanouts=(ALL,) * recipe.layers)
-    seed, graph = (
-        draw_seed(random_state),
-        in_run(graph, replace(graph.run, verbose=embedder.verbose)),
-    )
+    seed = draw_seed(random_state)
+    graph = in_run(graph, replace(graph.run, verbose=embedder.verbose))
 
     with torch.inference_mode(False), running_on(graph.device):
         encoded = model.encode(graph)

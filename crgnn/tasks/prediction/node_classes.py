@@ -128,11 +128,9 @@ def classify(
     z, nodes = task_inputs(z, labels, type, reads_columns=not vectors_only)
     z, found = nodes.rows(z), check_classes(nodes.labels, as_classes)
     require_memory("classifying", 32 * z.shape[0] * len(found.classes), "merge classes")
-    rng, y, target = (
-        np.random.default_rng(random_state),
-        found.matrix,
-        Target.of_classes(found.sets is not None),
-    )
+    rng = np.random.default_rng(random_state)
+    y = found.matrix
+    target = Target.of_classes(found.sets is not None)
     strata = found.numbers if found.sets is None else np.zeros_like(found.numbers)
     if (
         found.sets is None

@@ -102,10 +102,8 @@ def reasons(
     summing = sp.csr_array((np.ones(len(groups)), (np.arange(len(groups)), groups)))
     is_flag = np.array([feature.form == "flag" for feature in features])
     wanted = np.arange(len(outputs)) if wanted is None else wanted
-    texts, unit = (
-        np.empty(len(wanted), object),
-        meaning.deviation if isinstance(meaning, Scale) else 0,
-    )
+    texts = np.empty(len(wanted), object)
+    unit = meaning.deviation if isinstance(meaning, Scale) else 0
     for start in range(0, len(texts), _ROWS_A_BLOCK):
         values, effects = values_and_effects(wanted[start : start + _ROWS_A_BLOCK])
         totals, rows = effects @ summing, np.arange(len(effects))

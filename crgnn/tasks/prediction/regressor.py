@@ -82,8 +82,6 @@ class Regressor:
 
     @classmethod
     def _from_parts(cls, parts: dict[str, Any]) -> Self:
-        fields, mixture = (
-            json.loads(parts["description"]),
-            Mixture.from_parts(parts, Target.NUMBER, 1),
-        )
+        fields = json.loads(parts["description"])
+        mixture = Mixture.from_parts(parts, Target.NUMBER, 1)
         return cls(mixture, Scale(*fields["scale"]), Intervals(**fields["intervals"]))
