@@ -121,7 +121,8 @@ using RandomPermutation = void(Array seed, Array out);
 // out = x[permutation], or out[permutation] = x if inverse is set.
 using PermuteRows = void(Array x, Array permutation, bool inverse, Array out);
 
-// out = a · b, or aᵀ · b, in float32; added to out if accumulate is set. A GPU has cuBLAS for it.
+// out = a · b, or aᵀ · b, in float32; added to out if accumulate is set. a and b may each be stored
+// in 16 bits, and have gaps between rows. A GPU has cuBLAS for it.
 using DenseProduct = void(Array a, bool transposed, Array b, bool accumulate, Array out);
 
 #define CRGNN_KERNELS(X)                        \

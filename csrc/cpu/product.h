@@ -11,7 +11,10 @@ struct Product {
   using A = Acc<T>;
 
   // Gathered rows are at addresses that the hardware cannot predict: ask this many entries early.
-  static constexpr int64_t kLookahead = 12;
+  // Short rows are used up sooner, so more of them must be on their way.
+  template <class Tile>
+  static constexpr int64_t kLookahead =
+      std::clamp<int64_t>(64 * kCacheLine / (Tile::kCount * sizeof(Stored<T>)), 12, 32);
 
   Pattern a;
   const A* values;
@@ -38,11 +41,19 @@ struct Product {
   // Adds the terms of the entries from begin to end, in order, to one tile of sums.
   template <bool Prefetch = true, class Tile>
   CRGNN_INLINE void add(Tile tile, int64_t begin, int64_t end, Vec<A>* sums) const {
-    for (int64_t entry = begin; entry < end; ++entry) {
-      if constexpr (Prefetch) tile.prefetch(source_after(entry, kLookahead));
-      const T* row = source(entry);
-      const A value = values[entry];
-      for (int v = 0; v < Tile::kCount; ++v) sums[v] += value * tile.load(row, v);
+    const int32_t* upcoming = a.indices + std::min(kLookahead<Tile>, a.entries - end);
+    const auto add_rows = [&](auto row_of) CRGNN_INLINE_LAMBDA {
+      for (int64_t entry = begin; entry < end; ++entry) {
+        if constexpr (Prefetch) tile.prefetch(x.row(row_of(upcoming[entry])));
+        const T* term = x.row(row_of(a.indices[entry]));
+        const A value = values[entry];
+        for (int v = 0; v < Tile::kCount; ++v) sums[v] += value * tile.load(term, v);
+      }
+    };
+    if (gather) {
+      add_rows([&](int64_t column) { return gather[column]; });
+    } else {
+      add_rows([](int64_t column) { return column; });
     }
   }
 };

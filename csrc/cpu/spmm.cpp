@@ -1,5 +1,4 @@
-#include <unistd.h>
-
+#include "cpu/caches.h"
 #include "cpu/output.h"
 #include "cpu/product.h"
 #include "functions.h"
@@ -12,16 +11,6 @@ namespace {
 constexpr int64_t kBlockBytes = 384 << 10;
 // With fewer entries of a row in each panel, reloading its sums costs more than the panels save.
 constexpr int64_t kLeastEntriesPerPanel = 4, kCursorsAhead = 4;
-// With fewer entries a row, or fewer slabs, copying them costs more than it saves.
-constexpr int64_t kLeastEntriesForSlabs = 16, kLeastSlabs = 8;
-
-int64_t cache_bytes(int level) {
-  int64_t bytes = 0;
-#ifdef _SC_LEVEL2_CACHE_SIZE
-  bytes = sysconf(level == 1 ? _SC_LEVEL1_DCACHE_SIZE : _SC_LEVEL2_CACHE_SIZE);
-#endif
-  return std::max<int64_t>(bytes, level == 1 ? 32 << 10 : 256 << 10);
-}
 
 // Applies the bias and the activation to a tile of finished sums, and stores it.
 template <class T>
@@ -53,11 +42,12 @@ struct Epilogue {
 
 // For graphs: each row is finished in registers.
 template <class T, class Tile>
-__attribute__((noinline)) void multiply_rows(const Product<T> product, const Epilogue<T>& finish,
+__attribute__((noinline)) void multiply_rows(Product<T> product, const Epilogue<T>& finish,
                                              Tile tile, int64_t begin, int64_t end) {
+  product.x.data += tile.begin;  // Once, instead of for every entry.
   for (int64_t row = begin; row < end; ++row) {
     Vec<T> sums[Tile::kCount] = {};
-    product.add(tile, product.a.indptr[row], product.a.indptr[row + 1], sums);
+    product.add(Tile{0, tile.lanes}, product.a.indptr[row], product.a.indptr[row + 1], sums);
     finish(tile, row, sums);
   }
 }
@@ -136,44 +126,56 @@ void multiply_panels(const Product<T> product, const Epilogue<T> finish, Tile ti
   finish_streaming();
 }
 
-// For small, dense graphs: one cache line of every row of x, copied together, fits in a core's
-// second-level cache, where x does not. Terms are again added in the order of multiply_rows.
-template <class T>
+// A slab is one or two cache lines of every row of x. Copied together they fit in a cache where x
+// does not, and no two threads read the same values. Terms are again added in the same order.
+template <int Lines, class T>
 void multiply_slab(const Product<T> product, const Epilogue<T> finish, int64_t first_column) {
   using A = Acc<T>;
-  constexpr int kColumns = kCacheLine / sizeof(T), kAhead = 16;
-  using Line = Tile<A, kColumns / kLanes<A>>;
+  constexpr int kColumns = Lines * kCacheLine / sizeof(T), kAhead = 24;
+  using Slab = Tile<A, kColumns / kLanes<A>>;
   const Pattern& a = product.a;
-  const Scratch<T> slab(a.cols * kColumns);
+  T* slab = thread_memory<T>(a.cols * kColumns);
   for (int64_t column = 0; column < a.cols; ++column) {
-    Line{first_column}.prefetch(product.row(std::min(column + kAhead, a.cols - 1)));
-    std::copy_n(product.row(column) + first_column, kColumns, &slab[column * kColumns]);
+    Slab{first_column}.prefetch(product.row(std::min(column + kAhead, a.cols - 1)));
+    const T* source = product.row(column) + first_column;
+    for (int at = 0; at < kColumns; at += kVectorBytes / sizeof(T)) {
+      std::memcpy(slab + column * kColumns + at, source + at, kVectorBytes);
+    }
   }
-  const Product<T> narrow{a, product.values, {slab.data(), kColumns}, nullptr, kColumns};
+  const Product<T> narrow{a, product.values, {slab, kColumns}, nullptr, kColumns};
   for (int64_t row = 0; row < a.rows; ++row) {
-    Vec<A> sums[Line::kCount] = {};
-    narrow.template add<false>(Line{0}, a.indptr[row], a.indptr[row + 1], sums);
-    finish(Line{first_column}, row, sums);
+    Vec<A> sums[Slab::kCount] = {};
+    narrow.template add</*Prefetch=*/(Lines > 1)>(Slab{0}, a.indptr[row], a.indptr[row + 1], sums);
+    finish(Slab{first_column}, row, sums);
   }
   finish_streaming();
 }
 
+// The lines of a slab: one if that fits in the second-level cache, or two in the third. None if the
+// rows are read too seldom to pay for the copy, or if threads would be left idle.
 template <class T>
-bool suits_slabs(const Product<T>& product) {
-  static const int64_t cache = cache_bytes(2);
+int slab_lines(const Product<T>& product) {
+  const Caches& cache = caches();
   const Pattern& a = product.a;
-  const int64_t row_bytes = product.width * sizeof(T);
-  return row_bytes % kCacheLine == 0 &&
-         row_bytes / kCacheLine >= std::max(kLeastSlabs, thread_count()) &&
-         a.entries >= kLeastEntriesForSlabs * std::max(a.rows, a.cols) &&
-         a.cols * kCacheLine <= cache * 3 / 4 && a.cols * row_bytes > 2 * cache;
+  const int64_t row_bytes = product.width * sizeof(T), threads = thread_count();
+  const int64_t reads = a.entries / std::max(a.rows, a.cols), bytes = a.cols * row_bytes;
+  const auto fits = [&](int64_t lines, int64_t room) {
+    const int64_t slabs = row_bytes / (lines * kCacheLine), turns = (slabs + threads - 1) / threads;
+    return row_bytes % (lines * kCacheLine) == 0 && slabs > 1 && 5 * slabs >= 4 * turns * threads &&
+           a.cols * lines * kCacheLine <= room * 3 / 4;
+  };
+  if (bytes <= 2 * cache.second) return 0;
+  if (reads >= 16 && row_bytes >= 8 * kCacheLine && fits(1, cache.second)) return 1;
+  const int64_t share = cache.third_for_each_of(threads);
+  const bool pays = bytes > share ? reads >= 4 : reads >= 16 && bytes > 8 * cache.second;
+  return pays && fits(2, share) ? 2 : 0;
 }
 
 template <class T>
 void multiply(const Product<T>& product, const Epilogue<T>& finish) {
   using A = Acc<T>;
   constexpr int64_t kTileBytes = kTileVectors * kVectorBytes, kTileColumns = kTileBytes / sizeof(A);
-  static const int64_t panel_rows = cache_bytes(1) * 2 / 3 / kTileBytes;
+  const int64_t panel_rows = caches().first * 2 / 3 / kTileBytes;
   const Pattern& a = product.a;
   if (a.rows == 0 || product.width == 0) return;
   const int64_t panels = (a.cols + panel_rows - 1) / panel_rows;
@@ -192,10 +194,11 @@ void multiply(const Product<T>& product, const Epilogue<T>& finish) {
       };
       if (begin < end) for_each_tile<A>(std::min(product.width, first + kTileColumns), run, first);
     });
-  } else if (suits_slabs(product)) {
-    constexpr int64_t kColumns = kCacheLine / sizeof(T);
-    parallel_tasks(product.width / kColumns,
-                   [&](int64_t slab) { multiply_slab(product, finish, slab * kColumns); });
+  } else if (const int lines = slab_lines(product)) {
+    const int64_t columns = lines * kCacheLine / sizeof(T);
+    const auto run = lines == 1 ? multiply_slab<1, T> : multiply_slab<2, T>;
+    parallel_tasks(product.width / columns,
+                   [&](int64_t slab) { run(product, finish, slab * columns); });
   } else {
     Chunks(a.rows, product.width, a.indptr).run([&](int64_t, int64_t begin, int64_t end) {
       for_each_tile<A>(product.width,

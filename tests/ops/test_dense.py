@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from crgnn import ops
 from crgnn.ops import _cpu
-from crgnn.ops.product import times
+from crgnn.ops.product import float32_product, times
 from crgnn.ops.samples import Call, calls, kernel, reference, results_and_gradients
 from tests.ops.assertions import assert_matches_reference, assert_same_bits
 
@@ -21,7 +21,6 @@ def own_product(a, transposed, b, accumulate, out):
     _cpu.launch(a.device, "dense_product", (a, transposed, b, accumulate, out), check=False)
 
 
-@pytest.mark.skipif(_cpu.instruction_set() != "avx512", reason="others use torch's product")
 @given(rows=sides, depth=sides, width=sides, transposed=st.booleans(), accumulate=st.booleans())
 def test_the_product_kernel_at_any_shape(rows, depth, width, transposed, accumulate):
     a, b = torch.randn(rows, depth), torch.randn(depth, width)
@@ -30,6 +29,29 @@ def test_the_product_kernel_at_any_shape(rows, depth, width, transposed, accumul
     expected[1:-1] = a.double() @ b.double() + accumulate * expected[1:-1]
     own_product(a.T if transposed else a, transposed, b, accumulate, guarded[1:-1])
     torch.testing.assert_close(guarded.double(), expected, rtol=0, atol=1e-4)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16, torch.float64])
+@pytest.mark.parametrize(("rows", "width"), [(9000, 70), (300, 531), (1, 1), (0, 3)])
+def test_a_float32_product_reads_some_columns_of_any_type(dtype, rows, width):
+    wide, turn = torch.randn(rows, width + 5).to(dtype), torch.randn(width, 21)
+    x, shifted = wide[:, 2:-3], wide[:, 3:-2]
+    for a, b in ((x, turn), (x.T, x), (x.T, shifted), (x.T[: width // 2], x), (turn.T, x.T)):
+        expected = (a.double() @ b.double()).float()
+        torch.testing.assert_close(float32_product(a, b), expected, rtol=1e-5, atol=1e-3)
+
+
+@pytest.mark.parametrize("accumulate", [False, True])
+def test_long_sums_have_the_same_bits_on_any_number_of_threads(accumulate):
+    x, start, threads = torch.randn(13_000, 130), torch.randn(130, 130), torch.get_num_threads()
+    results = [start.clone(), start.clone()]
+    for count, out in zip((5, 1), results, strict=True):
+        torch.set_num_threads(count)
+        own_product(x, True, x, accumulate, out)
+    torch.set_num_threads(threads)
+    assert_same_bits(*results)
+    expected = x.double().T @ x.double() + accumulate * start
+    torch.testing.assert_close(results[0].double(), expected, rtol=1e-5, atol=1e-3)
 
 
 @pytest.mark.parametrize("layout", [torch.clone, lambda t: t.T.contiguous().T])

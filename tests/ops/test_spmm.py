@@ -115,12 +115,15 @@ def test_operands_of_more_than_2_to_the_31_elements(backend):
 
 
 @pytest.mark.parametrize("dtype", [torch.float64, torch.float32, torch.bfloat16])
-def test_a_small_dense_graph_goes_by_slabs_to_the_same_bits(backend, dtype):
+@pytest.mark.parametrize(("nodes", "row_bytes"), [(3000, 4096), (33_000, 1024)])
+def test_a_graph_goes_by_slabs_to_the_same_bits(backend, dtype, nodes, row_bytes):
+    """The slabs of the first fit in the second-level cache, and those of the other in the third."""
     if backend == "emulated":
         pytest.skip("slabs are the CPU's")
-    matrix = Graph(torch.randint(3000, (2, 27_000)), num_nodes=3000).adjacency
-    x, (bias, slope) = torch.randn(3000, 1025).to(dtype), torch.randn(2, 1025)
-    shuffle = torch.randperm(3000)
-    by_rows = ops.spmm(matrix, x, bias, slope, permutation=shuffle)  # 1,025 fills no whole lines.
+    matrix = Graph(torch.randint(nodes, (2, 9 * nodes)), num_nodes=nodes).adjacency
+    width = row_bytes // dtype.itemsize + 1  # The last column keeps the lines from being whole.
+    x, (bias, slope) = torch.rand(nodes, width).sub_(0.5).to(dtype), torch.randn(2, width)
+    shuffle = torch.randperm(nodes)
+    by_rows = ops.spmm(matrix, x, bias, slope, permutation=shuffle)
     by_slabs = ops.spmm(matrix, x[:, :-1], bias[:-1], slope[:-1], permutation=shuffle)
     assert torch.equal(by_slabs, by_rows[:, :-1])
