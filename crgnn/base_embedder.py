@@ -186,6 +186,11 @@ class OneRun(BaseEmbedder):
     _keeps_its_model = False
 
 
+def model_of(embedder: BaseEmbedder) -> Model:
+    """Raises if it is not fitted."""
+    return embedder._model  # noqa: SLF001
+
+
 def _built(kind: type, arguments: dict[str, Any]) -> Any:
     known = inspect.signature(kind).parameters
     if all(parameter.kind is not parameter.VAR_KEYWORD for parameter in known.values()):

@@ -55,6 +55,7 @@ class Job:
     A `shared` job may run on several workers. The first alone `writes`, unless each has only its
     own vectors and the output is `in_parts`. One that `saves_later` calls `save_model` itself, once
     it has added to the model. `inputs` and `more_outputs` are those that no shared flag names.
+    A `plain` job's embedder need not be a scikit-learn estimator, which saves that import.
     """
 
     def __init__(
@@ -68,11 +69,12 @@ class Job:
         inputs: Sequence[Path | None] = (),
         guesses_label: bool = False,
         more_outputs: Sequence[Path | None] = (),
+        plain: bool = False,
     ) -> None:
         self._saves_later, self.node_type = saves_later, node_type
         run = flags.run
-        plain = BaseEmbedder if run.save_model else OneRun
-        self._kind: Any = plain if shared and not run.report else crgnn.Embedder
+        base = OneRun if shared and not run.save_model else BaseEmbedder
+        self._kind: Any = base if (shared or plain) and not run.report else crgnn.Embedder
         self._distributed = distributed = launched_count() > 1
         if distributed and not shared:
             raise ValueError("only embed runs on several workers: save a model, then --from-model")

@@ -5,18 +5,16 @@ from typing import Any, TypeVar
 
 import numpy as np
 import torch
-from sklearn.utils.validation import check_is_fitted
 
-from crgnn.embedder import Embedder
+from crgnn.base_embedder import BaseEmbedder, model_of
 from crgnn.io.model_file import tensors_under
 
 T = TypeVar("T")
 
 
-def save_task(embedder: Embedder, task: str, parts: dict[str, Any]) -> None:
+def save_task(embedder: BaseEmbedder, task: str, parts: dict[str, Any]) -> None:
     """Replaces what the embedder has of this task. A text is kept as its bytes."""
-    check_is_fitted(embedder)
-    kept = embedder.fitted_model_.task_tensors
+    kept = model_of(embedder).task_tensors
     for name in tensors_under(task, kept):
         del kept[f"{task}.{name}"]
     for name, part in parts.items():
@@ -25,10 +23,9 @@ def save_task(embedder: Embedder, task: str, parts: dict[str, Any]) -> None:
         kept[f"{task}.{name}"] = part
 
 
-def load_task(embedder: Embedder, task: str, noun: str, build: Callable[[Any], T]) -> T | None:
+def load_task(embedder: BaseEmbedder, task: str, noun: str, build: Callable[[Any], T]) -> T | None:
     """Builds an object from the parts that `save_task` was given, if there are any."""
-    check_is_fitted(embedder)
-    parts: dict[str, Any] = tensors_under(task, embedder.fitted_model_.task_tensors)
+    parts: dict[str, Any] = tensors_under(task, model_of(embedder).task_tensors)
     try:
         texts = {
             n: t.numpy().tobytes().decode() for n, t in parts.items() if t.dtype == torch.uint8
