@@ -5,7 +5,7 @@ from __future__ import annotations
 import gzip
 import warnings
 from collections.abc import Iterator, Mapping
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from itertools import chain, repeat
 from pathlib import Path
@@ -21,6 +21,7 @@ from crgnn.io.vector_records import files_of_vectors, id_file_of
 from crgnn.runtime.progress import counting
 from crgnn.tables.file_bytes import format_of
 from crgnn.tables.ids import as_text
+from crgnn.tables.numbers import may_contain
 from crgnn.tables.table import TEXT
 from crgnn.wording import counted, quoted
 
@@ -36,7 +37,7 @@ _CELLS_A_BATCH, _ROWS_IN_CACHE, _CELLS_AN_ID = 1 << 22, 64, 32
 # count too, so that no two ids become one.
 FORMULA = r"^'*\s*(=|[-+@].*[(|!=*/^&]|[-+@].+\+)"
 _NEEDS_QUOTES = '[",\t\r\n]'
-
+_SPECIAL_SIGNS = [sign.encode() for sign in '=-+@",\t\r\n']  # Either pattern needs one.
 _Columns = Mapping[str, np.ndarray]
 _Chunk = tuple[list[pa.Array], np.ndarray]  # Some rows' cells, and their vectors.
 
@@ -196,17 +197,19 @@ def _write_text(path: Path, file: Any, columns: _Columns, z: Rows) -> None:
 
 def _lines(columns: list[pa.Array], z: np.ndarray, separator: str) -> bytes:
     joined = pc.binary_join_element_wise(*columns, pa.scalar(separator, TEXT))
-    cells = joined.cast(pa.large_binary()).to_numpy(zero_copy_only=False)
     if not z.shape[1]:
-        return b"\n".join([*cells, b""])
+        lines = pa.concat_arrays([joined, pa.array([""], TEXT)])
+        whole = pa.LargeListArray.from_arrays([0, len(lines)], lines)
+        return bytes(pc.binary_join(whole, pa.scalar("\n", TEXT))[0].as_buffer())
     from crgnn.ops.decimals import decimal_rows  # It imports torch.
 
+    cells = joined.cast(pa.large_binary()).to_numpy(zero_copy_only=False)
     return b"".join(chain.from_iterable(zip(cells, decimal_rows(z, separator), repeat(b"\n"))))
 
 
 def _escaped(cells: pa.Array) -> tuple[pa.Array, int]:
     """As CSV needs them, and how many a spreadsheet would have run."""
-    if cells.type != TEXT:
+    if cells.type != TEXT or not may_contain(cells, *_SPECIAL_SIGNS):
         return cells, 0
     if formulas := pc.sum(pc.match_substring_regex(cells, FORMULA)).as_py() or 0:
         cells = pc.replace_substring_regex(cells, FORMULA, r"'\0", max_replacements=1)
@@ -228,4 +231,7 @@ def _to_arrow(values: np.ndarray | pa.Array) -> pa.Array:
         return values
     if values.dtype.kind in "biuf":
         return pa.array(values)
+    if values.dtype == object:
+        with suppress(pa.ArrowException):  # Unless some are no text.
+            return pa.array(values, TEXT)
     return pa.array([None if value is np.ma.masked else str(value) for value in values], TEXT)

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from functools import partial
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -43,14 +44,18 @@ def read_adjacency_lists(
         cells, lines = _read_cells(data, separator)
     if not len(cells):
         raise ValueError(f"{path} has no rows")
-    if not is_sif:
+    are_numbers = pc.all(pc.ascii_is_decimal(cells)).as_py()  # Then no pattern needs a search.
+    if not is_sif and not are_numbers:
         cells, lines = _split_further(cells, lines, separator)
     section.header = _has_header(path, cells, lines) if section.header is None else section.header
     if section.header:
         start = int(np.searchsorted(lines, lines[0], "right"))
         notes.append(f"{path}: skipped the header, from {quoted(cells[0].as_py())}")
         cells, lines = cells[start:], lines[start:]
-    if (at := pc.index(pc.match_substring_regex(cells, _ATTRIBUTE), True).as_py()) >= 0:
+    if (
+        not are_numbers
+        and (at := pc.index(pc.match_substring_regex(cells, _ATTRIBUTE), True).as_py()) >= 0
+    ):
         raise ValueError(f"{path}, line {lines[at]}: an adjacency list holds ids, not attributes")
 
     starts = np.flatnonzero(np.diff(lines, prepend=0))
@@ -125,6 +130,9 @@ def _content(data: bytes) -> Iterator[str]:
     head = head_of(data)
     numbered = all(line.lstrip()[:1] in "#%0123456789" for line in head)
     for number, line in enumerate(lines_of(data)):
+        if "#" not in line and "%" not in line:
+            yield line
+            continue
         preamble = any(map(layout.is_comment, head[number + 1 : number + 2])) and not number
         marked = line.startswith(("#", "%")) and (numbered or preamble)
         yield "\n" if marked or layout.is_comment(line) else _LAST_COMMENT.sub("", line)
@@ -132,14 +140,24 @@ def _content(data: bytes) -> Iterator[str]:
 
 def _read_cells(data: bytes, separator: str) -> tuple[pa.Array, np.ndarray]:
     """The cells that are not empty, and the line of each."""
+    cells, lines = [pa.array([], TEXT)], [np.empty(0, np.int64)]
+    for numbers, lists in _split_lines(data, separator):
+        cells.append(lists.flatten())
+        lines.append(np.repeat(numbers, pc.list_value_length(lists)))
+    return _filled(pc.utf8_trim_whitespace(pa.concat_arrays(cells)), np.concatenate(lines))
+
+
+def _split_lines(data: bytes, separator: str) -> Iterator[tuple[Any, pa.Array]]:
+    """Batches of line numbers and of lists of cells. Arrow is quicker, but knows no quotes."""
+    if b'"' not in data:
+        lists = pc.split_pattern(pa.array(_content(data), TEXT), separator)
+        yield 1 + np.arange(len(lists)), lists
+        return
     reader = csv.reader(_content(data), delimiter=separator, skipinitialspace=True, strict=True)
     rows = ((reader.line_num, cells) for cells in reader)
-    cells, lines = [pa.array([], TEXT)], [np.empty(0, np.int64)]
     while batch := list(islice(rows, _LINES_AT_ONCE)):
-        numbers, lists = zip(*batch, strict=True)
-        cells.append(pa.array(lists, pa.large_list(TEXT)).flatten())
-        lines.append(np.repeat(numbers, list(map(len, lists))))
-    return _filled(pc.utf8_trim_whitespace(pa.concat_arrays(cells)), np.concatenate(lines))
+        numbers, cells = zip(*batch, strict=True)
+        yield numbers, pa.array(cells, pa.large_list(TEXT))
 
 
 def _filled(cells: pa.Array, lines: np.ndarray) -> tuple[pa.Array, np.ndarray]:

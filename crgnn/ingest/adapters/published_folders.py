@@ -1,6 +1,7 @@
 """Graphs in the folders that OGB and DGL publish: ogbn-arxiv, ogbn-products and Reddit."""
 
 import zipfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -58,9 +59,12 @@ def _read_reddit(folder: Path, run: Run) -> Numbered:
 
 def _read_ogb(raw: Path, run: Run) -> Numbered:
     nodes, edges = (_count(raw / f"num-{kind}-list.csv.gz") for kind in ("node", "edge"))
-    graph = Numbered(_numbers(raw / "edge.csv.gz", np.int32, edges, 2, run).T, nodes)
-    if (path := raw / "node-feat.csv.gz").exists():
-        graph.features = _numbers(path, np.float32, nodes, run=run)
+    graph = Numbered(num_nodes=nodes)
+    with ThreadPoolExecutor(1) as thread:  # A gzip file can be unpacked on only one core.
+        pairs = thread.submit(_numbers, raw / "edge.csv.gz", np.int32, edges, 2, run)
+        if (path := raw / "node-feat.csv.gz").exists():
+            graph.features = _numbers(path, np.float32, nodes, run=run)
+    graph.edges = pairs.result().T
     if (path := raw / "node-label.csv.gz").exists():
         labels = _numbers(path, np.float64, nodes)
         graph.labels = labels[:, 0] if labels.shape[1] == 1 else labels
