@@ -12,11 +12,13 @@ from sklearn.ensemble import RandomForestClassifier
 from sklearn.metrics import accuracy_score, average_precision_score, roc_auc_score
 
 import crgnn
-from benchmarks.report import Report, new_parser
+from benchmarks.report import Report, new_parser, print_grid
 from crgnn.graph import changed
 from crgnn.tasks import classify
 
 _DRAWS, _COLUMNS = 5, ["source", "target", "amount", "time"]
+_LOGS = {"laundering": "Laundering: average precision", "trust": "Trust: AUC"}
+_PLAIN = {"cora": "Cora, 5%", "airports": "Europe's airports, 50%"}
 _LABELLED = {"laundering": 0.1, "trust": 0.5, "cora": 0.05, "airports": 0.5}
 
 
@@ -72,8 +74,10 @@ def _with_amounts(name: str, report: Report) -> None:
     options: dict[str, Any] = {"rating_column": "amount"} if name == "trust" else {}
     graph = crgnn.load(log, time_column="time", **options)
     y = labels.reindex(graph.ids).fillna(-1).to_numpy(int)
-    report.add(graph=name, given="the log", **_scores(name, graph, y))
-    report.add(graph=name, given="its endpoints", **_scores(name, crgnn.load(log[_COLUMNS[:2]]), y))
+    report.add(graph=name, given="The log", **_scores(name, graph, y))
+    report.add(
+        graph=name, given="Its endpoints alone", **_scores(name, crgnn.load(log[_COLUMNS[:2]]), y)
+    )
     x, forest = (
         _group_bys(log, graph.ids),
         RandomForestClassifier(300, min_samples_leaf=2, random_state=0),
@@ -82,7 +86,7 @@ def _with_amounts(name: str, report: Report) -> None:
         _score(name, y[rest], forest.fit(x[known], y[known]).predict_proba(x[rest]))
         for known, rest in _draws(name, y)
     ]
-    report.add(graph=name, given="a forest on group-bys", classify=float(np.mean(by_hand)))
+    report.add(graph=name, given="A random forest on group-bys", classify=float(np.mean(by_hand)))
 
 
 def _with_useless_columns(name: str, report: Report) -> None:
@@ -101,17 +105,25 @@ def _with_useless_columns(name: str, report: Report) -> None:
         "time": noise["time"] + 100 * rng.random(len(y))[log["target"]],
     }
     nodes = pd.DataFrame({"id": np.arange(len(y))})
-    for case, columns in {"no columns": {}, "random": noise, "random by node": by_node}.items():
+    cases = {"No edge columns": {}, "Random for each row": noise, "Random for each node": by_node}
+    for case, columns in cases.items():
         time = "time" if columns else None
         graph = crgnn.load(log.assign(**columns), nodes, features=given.features, time_column=time)
         report.add(graph=name, given=case, **_scores(name, graph, y))
+
+
+def _cell(row: dict[str, Any]) -> str:
+    return ", ".join(f"{row[name]:.1f}" for name in ("classify", "vectors") if name in row)
 
 
 def main() -> None:
     options = new_parser(__doc__, [*_LABELLED]).parse_args()
     report = Report(options)
     for name in options.graphs:
-        (_with_amounts if name in ("laundering", "trust") else _with_useless_columns)(name, report)
+        (_with_amounts if name in _LOGS else _with_useless_columns)(name, report)
+    for corner, titles in ("Log and score", _LOGS), ("Graph and labels", _PLAIN):
+        rows = (row for row in report.rows if row["graph"] in titles)
+        print_grid(corner, ((titles[row["graph"]], row["given"], _cell(row)) for row in rows))
 
 
 if __name__ == "__main__":

@@ -1,7 +1,6 @@
 """`classify` beside each method that it mixes, on the graphs where one of those is strong."""
 
 import os
-import time
 from pathlib import Path
 from typing import Any
 
@@ -10,11 +9,22 @@ from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.metrics import average_precision_score
 
 import crgnn
-from benchmarks.report import Report, new_parser
+from benchmarks.report import Report, new_parser, print_grid
 from crgnn.graph import changed
 from crgnn.graph.matrices import as_dense
 from crgnn.tasks import classify
 
+_GRAPHS = {
+    "yeast": "Yeast's three networks, with 48 complexes: Micro-F1",
+    "amazon-fraud": "Amazon-fraud, from five draws of 200 labels: average precision",
+    "words": "Words, with several labels a node: Micro-F1",
+}
+_METHODS = {
+    "crgnn": "`classify`",
+    "the vectors alone": "The vectors alone",
+    "labels passed along the edges": "Label propagation",
+    "boosted trees on the raw columns": "Boosted trees",
+}
 _FRAUD_LABELS, _DRAWS = 200, 5
 
 
@@ -25,7 +35,7 @@ def graph_named(name: str) -> crgnn.Graph:
         return crgnn.load(sorted(folder.glob("*-20*.txt")), labels=labels, unknown_nodes="drop")
     if name == "words":
         return crgnn.load(folder / "Wikipedia.edg", labels=folder / "Wikipedia.tsv")
-    return crgnn.load(folder / "Amazon.mat" if name == "amazon-fraud" else name)
+    return crgnn.load(folder / "Amazon.mat")
 
 
 def from_few_labels(z: np.ndarray, graph: crgnn.Graph) -> dict[str, float]:
@@ -48,11 +58,11 @@ def from_few_labels(z: np.ndarray, graph: crgnn.Graph) -> dict[str, float]:
 
 
 def main() -> None:
-    options = new_parser(__doc__, ["yeast", "amazon-fraud", "words", "cora"]).parse_args()
+    options = new_parser(__doc__, list(_GRAPHS)).parse_args()
     report = Report(options)
     for name in options.graphs:
         graph = graph_named(name)
-        z, start = crgnn.Embedder(random_state=0).fit_transform(graph), time.process_time()
+        z = crgnn.Embedder(random_state=0).fit_transform(graph)
         if name == "amazon-fraud":
             scores = from_few_labels(z, graph)
         else:
@@ -60,9 +70,11 @@ def main() -> None:
             scores = {
                 n: s["micro_f1"] for n, s in {"crgnn": result.scores, **result.baselines}.items()
             }
-        seconds = time.process_time() - start
-        for method, score in scores.items():
-            report.add(graph=name, method=method, score=100 * score, cpu_seconds=seconds)
+        for method, heading in _METHODS.items():
+            if method in scores:
+                report.add(graph=_GRAPHS[name], method=heading, score=100 * scores[method])
+    cells = ((row["graph"], row["method"], f"{row['score']:.1f}") for row in report.rows)
+    print_grid("Graph and score", cells)
 
 
 if __name__ == "__main__":

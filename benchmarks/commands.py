@@ -7,21 +7,21 @@ from pathlib import Path
 import numpy as np
 import scipy.sparse as sp
 
-from benchmarks.graphs import GRAPHS, load_graph
+from benchmarks.graphs import load_graph
 from benchmarks.peaks import watched_python
-from benchmarks.report import Report, add_scale, new_parser
+from benchmarks.report import Report, add_scale, new_parser, print_table
 
 _FORMATS = ("npy", "parquet", "csv")
 
 
 def main() -> None:
-    parser = new_parser(__doc__, GRAPHS)
+    parser = new_parser(__doc__, ["cora", "arxiv"])
     add_scale(parser)
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
     report = Report(options)
     with tempfile.TemporaryDirectory() as place:
-        commands: dict[str, list[object]] = {"--help": ["-m", "crgnn", "--help"]}
+        commands: dict[str, list[object]] = {"crgnn --help": ["-m", "crgnn", "--help"]}
         commands["import torch"] = ["-c", "import torch"]
         for name in options.graphs:
             label, graph = load_graph(name, options.scale)
@@ -47,6 +47,9 @@ def main() -> None:
             most_s=max(seconds),
             peak_mb=max(run.peak_bytes for run in runs) / 1e6,
         )
+    cells = "{command}", "{median_s:.2f} ({least_s:.2f}–{most_s:.2f})", "{peak_mb:,.0f}"
+    lines = [[cell.format(**row) for cell in cells] for row in report.rows]
+    print_table(["Command", "Time, s", "Memory, MB"], lines)
 
 
 if __name__ == "__main__":

@@ -16,7 +16,7 @@ import torch
 import crgnn
 from benchmarks.harness import race, wall_clock
 from benchmarks.pyg_dgi import PygDGI
-from benchmarks.report import Report, new_parser
+from benchmarks.report import Report, new_parser, print_table
 from crgnn.graph import MemoryTopology, changed
 from crgnn.paper.graphs import paper_graph
 from crgnn.paper.protocols import NODE_TASKS
@@ -47,11 +47,20 @@ def timed(run: Callable[[], Any]) -> tuple[float, Any]:
     return time.perf_counter() - start, result
 
 
+def _line(row: dict[str, Any]) -> list[str]:
+    return [
+        row["graph"].title(),
+        *(f"{row[name]:.1f}" for name in ("crgnn_seconds", "dgi_seconds", "ratio", "dgi_accuracy")),
+        f"{row['crgnn_accuracy'] - row['dgi_accuracy']:+.1f}",
+        f"{row['dgi_epochs']}; {row['dgi_configuration']}",
+    ]
+
+
 def main() -> None:
-    parser = new_parser(__doc__, ["cora", "citeseer", "pubmed", "photo"])
+    parser = new_parser(__doc__, ["cora", "citeseer", "photo"])
     parser.add_argument("--seeds", type=int, default=3)
     options = parser.parse_args()
-    report, ratios = Report(options, "torch_geometric"), []
+    report = Report(options, "torch_geometric")
 
     def accuracy(z: np.ndarray) -> float:
         return statistics.mean(NODE_TASKS["tuned-probe"](z, graph)["tuned"])
@@ -61,7 +70,7 @@ def main() -> None:
         torch.compiler.reset()  # Or this graph would get slower code, for any shape.
         configuration, new_peer = fastest_dgi(graph.to(report.device))
         for seed in range(options.seeds):
-            embedder = crgnn.Embedder("ml", random_state=seed, device=report.device)
+            embedder = crgnn.Embedder(random_state=seed, device=report.device)
             uncached = changed(
                 graph, topology=MemoryTopology(graph.topology.incoming, graph.directed)
             )
@@ -72,7 +81,6 @@ def main() -> None:
             theirs.append((seconds, peer.embed()))
             epochs.append(count)
         our_seconds, seconds = (statistics.median(s for s, _ in runs) for runs in (ours, theirs))
-        ratios.append(seconds / our_seconds)
         report.add(
             graph=name,
             crgnn_seconds=our_seconds,
@@ -81,9 +89,10 @@ def main() -> None:
             dgi_epochs=", ".join(map(str, epochs)),
             dgi_seconds=seconds,
             dgi_accuracy=statistics.mean(accuracy(z) for _, z in theirs),
-            ratio=ratios[-1],
+            ratio=seconds / our_seconds,
         )
-    print(f"\nGeometric mean of the ratios: {statistics.geometric_mean(ratios):.3g}")
+    headings = ["Graph", "crgnn, s", "DGI, s", "DGI, ×", "DGI's accuracy", "crgnn's lead, points"]
+    print_table([*headings, "DGI's epochs and configuration"], list(map(_line, report.rows)))
 
 
 if __name__ == "__main__":

@@ -22,6 +22,8 @@ from crgnn.sampling import locality
 # Rounding flips a few PReLU signs and a few of LC's choices, which moves a gradient by far more.
 TOLERANCE = 1e-2
 _DENSEST_SPARSE = 0.05  # Above it, torch's sparse X W is slower than its dense one.
+# LC and CO gain least on these graphs, and their peers take minutes on arxiv.
+_MODELS = dict.fromkeys(["cora", "computers"], ("ml", "lc", "co"))
 
 
 def crgnn_epoch(ours: OnWholeGraph, may_replay: bool = True) -> Run:
@@ -66,7 +68,7 @@ def contenders(
     else:
         runs["crgnn, no buffer reuse"] = crgnn_epoch(fused(given, dim, model))
         runs["crgnn, one thread"] = on_one_thread(pooled(crgnn_epoch(ours())))
-    if model == "ml" and (graph.device.type == "cpu" or has_bfloat16(graph.device)):
+    if model == "ml" and has_bfloat16(graph.device):
         runs["crgnn, bfloat16"] = pooled(crgnn_epoch(ours(bfloat16=True)))
     peers = {"PyG": PygModel(given, dim, model), **tuned_peers(graph, dim, model, compiled)}
     for name, peer in peers.items():
@@ -78,7 +80,7 @@ def contenders(
 def main() -> None:
     parser = new_parser(__doc__, GRAPHS)
     add_scale(parser)
-    parser.add_argument("--models", nargs="+", default=["ml", "lc", "co"])
+    parser.add_argument("--models", nargs="+", help="by default ML, and on two graphs LC and CO")
     parser.add_argument("--dim", type=int, default=512)
     parser.add_argument("--rounds", type=int, default=3, help="turns of each contender")
     parser.add_argument("--no-compile", action="store_true", help="leave out torch.compile")
@@ -90,7 +92,7 @@ def main() -> None:
         if workload_of(given).gains_from_renumbering(options.dim):
             start, graph = time.perf_counter(), locality.renumbered(given)
             report.note(f"renumbering {label} took {time.perf_counter() - start:.2f} s")
-        for model in options.models:
+        for model in options.models or _MODELS.get(name, ["ml"]):
             runs = contenders(given, graph, options.dim, model, not options.no_compile)
             peaks = {contender: peak_bytes(run, report.device) for contender, run in runs.items()}
             timings = race(runs, options.rounds, wall_clock(report.device), warm=True)

@@ -41,7 +41,7 @@ PEERS = {
     "ensmallen": ("skipgram", "ensmallen==0.8.100"),
     "DGI": ("dgi", None),
 }
-_PATIENCE_SECONDS = 100  # A contender gets no further turn once it has taken this long in all.
+_PATIENCE_SECONDS = 10  # A contender gets no further turn once it has taken this long in all.
 _SCORES = {"accuracy": "Classes, %", "recall": "Neighbours, %"}
 _ROOT = Path(__file__).parents[1]
 
@@ -144,7 +144,7 @@ def summary_table(rows: list[dict[str, Any]]) -> str:
     lines = [
         [
             f"{r['graph']}, {r['contender']}",
-            f"{r['median_s']:.1f} ({r['least_s']:.1f}–{r['most_s']:.1f})",
+            f"{r['median_s']:.1f}" + f" ({r['least_s']:.1f}–{r['most_s']:.1f})" * (r["runs"] > 1),
             f"{r['times_crgnns']:.2f}",
             f"{r['accuracy']:.1f}",
             f"{r['recall']:.1f}",
@@ -153,7 +153,7 @@ def summary_table(rows: list[dict[str, Any]]) -> str:
         for r in rows
     ]
     return markdown(
-        ["File to file", "Seconds", "Over crgnn's, ×", *_SCORES.values(), "Runs"], lines
+        ["Graph and tool", "Time, s", "Over crgnn's, ×", *_SCORES.values(), "Runs"], lines
     )
 
 

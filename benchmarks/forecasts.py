@@ -15,7 +15,7 @@ from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostin
 from sklearn.metrics import mean_absolute_error, r2_score, roc_auc_score
 
 import crgnn
-from benchmarks.report import Report, new_parser
+from benchmarks.report import Report, new_parser, print_grid
 from crgnn.tasks import forecast_classes, forecast_values, regress
 from examples.make_churn import make_churn
 from examples.make_racing import make_racing
@@ -26,6 +26,13 @@ _SCORERS: dict[str, Callable[..., float]] = {
     "mae": mean_absolute_error,
     "r2": r2_score,
 }
+_TASKS = {
+    "dnf": "Not finishing: AUC",
+    "top3": "Top three: AUC",
+    "position": "Place: mean absolute error",
+    "imdb": "Film's score: R²",
+}
+_FORMATS = {"auc": ".1%", "mae": ".2f", "r2": ".3f"}
 _HORIZONS = {"dnf": 30, "top3": 30, "position": 60, "imdb": 1}  # In days, and in years.
 _AFTER_RELEASE = ("voted", "reviews", "likes", "gross")
 _KEYS = {"director_name": "director", "plot_keywords": "keyword"}
@@ -88,7 +95,7 @@ def racing(report: Report, task: str, folder: Path, seeds: range) -> None:
 
     report.add(
         task=task,
-        method="trees on plain means",
+        method="Trees without crgnn",
         score=by_trees(plain_means(database, labels), y, is_test, measure),
     )
     compare(
@@ -105,9 +112,7 @@ def imdb(report: Report, seeds: range) -> None:
     flat = films.select_dtypes("number").drop(columns="imdb_score")
     words = pd.get_dummies(films[["color", "language", "country", "content_rating"]])
     flat = pd.concat([flat, films["genres"].str.get_dummies(), words], axis=1)
-    report.add(
-        task="imdb", method="trees on the flat table", score=by_trees(flat, y, is_test, "r2")
-    )
+    report.add(task="imdb", method="Trees without crgnn", score=by_trees(flat, y, is_test, "r2"))
 
     def load(table: pd.DataFrame, **dates: str) -> crgnn.Graph:
         section = {"table": table, "label_column": "imdb_score", "keys": _KEYS}
@@ -117,27 +122,24 @@ def imdb(report: Report, seeds: range) -> None:
     compare(report, "imdb", load(hidden, label_time_column="title_year"), y[is_test], seeds)
     z = crgnn.Embedder(random_state=0).fit_transform(graph := load(hidden))
     found = scores_of(regress(z, graph, type="film"), y[is_test], "r2", is_test)
-    report.add(task="imdb", method="crgnn without dates", **found)
+    report.add(task="imdb", method="`regress` without dates", **found)
     ladder(report, "imdb", load(films, label_time_column="title_year"))
 
 
 def compare(report: Report, task: str, graph: crgnn.Graph, y: np.ndarray, seeds: range) -> None:
-    for seed in seeds:
-        start = time.process_time()
-        found = scores_of(forecast(graph, MEASURES[task], seed), y, MEASURES[task])
-        report.add(
-            task=task,
-            method=f"crgnn, seed {seed}",
-            **found,
-            cpu_seconds=time.process_time() - start,
-        )
+    runs = [scores_of(forecast(graph, MEASURES[task], seed), y, MEASURES[task]) for seed in seeds]
+    report.add(task=task, method="crgnn", **pd.DataFrame(runs).mean().to_dict())
 
 
 def ladder(report: Report, task: str, graph: crgnn.Graph) -> None:
     """The command's own scores, on the last fifth of all the labels."""
     result = forecast(graph, MEASURES[task], 0, horizon=_HORIZONS[task])
     for name, scores in (result.baselines | {"crgnn": result.scores}).items():
-        report.add(task=task, method=f"last fifth: {name}", score=scores[MEASURES[task]])
+        report.add(
+            task=task,
+            inputs=name.capitalize().replace("Crgnn", "crgnn"),
+            score=scores[MEASURES[task]],
+        )
 
 
 def cost(report: Report, folder: Path) -> None:
@@ -145,21 +147,33 @@ def cost(report: Report, folder: Path) -> None:
     for customers, is_scattered in (400, False), (400, True), (4000, False), (4000, True):
         make_churn(folder, customers)
         labels = pd.read_csv(folder / "churn.csv", parse_dates=["date"])
-        seconds = np.random.default_rng(0).permutation(len(labels)) * is_scattered
-        labels["date"] += pd.to_timedelta(seconds, "s")
+        shifts = np.random.default_rng(0).permutation(len(labels)) * is_scattered
+        labels["date"] += pd.to_timedelta(shifts, "s")
         start = time.process_time()
         graph = crgnn.load(
             folder / "shop.db", labels={"customers": labels}, label_time_column="date"
         )
         forecast_classes(graph)
-        rows, dates = sum(map(len, graph.edge_rows)), labels["date"].nunique()
-        method = f"{rows:,} rows, {len(labels):,} labels, {dates:,} dates"
-        report.add(task="cost", method=method, cpu_seconds=time.process_time() - start)
+        seconds = time.process_time() - start
+        size = f"{sum(map(len, graph.edge_rows)):,} and {len(labels):,}"
+        dates = "Each at an instant of its own" if is_scattered else "Monthly"
+        report.add(task="cost", size=size, dates=dates, cpu_seconds=seconds)
+
+
+def print_tables(rows: list[dict[str, Any]]) -> None:
+    def cell(row: dict[str, Any]) -> str:
+        text = format(row["score"], _FORMATS[MEASURES[row["task"]]])
+        return f"{text} ({row['coverage']:.0%})" if "coverage" in row else text
+
+    for key in ("method", "inputs"):
+        print_grid(key.title(), ((r[key], _TASKS[r["task"]], cell(r)) for r in rows if key in r))
+    costs = ((r["size"], r["dates"], f"{r['cpu_seconds']:.1f}") for r in rows if "size" in r)
+    print_grid("Rows and labels", costs)
 
 
 def main() -> None:
     parser = new_parser(__doc__, [*MEASURES, "cost"])
-    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--seeds", type=int, default=1)
     options = parser.parse_args()
     report, seeds = Report(options), range(options.seeds)
     with TemporaryDirectory() as folder:
@@ -170,6 +184,7 @@ def main() -> None:
                 imdb(report, seeds)
             else:
                 racing(report, task, Path(folder), seeds)
+    print_tables(report.rows)
 
 
 if __name__ == "__main__":

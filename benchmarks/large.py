@@ -7,7 +7,7 @@ import numpy as np
 
 from benchmarks.peaks import watched_python
 from benchmarks.planted import Probe, planted, write_ogb, write_reddit
-from benchmarks.report import Report, add_scale, new_parser
+from benchmarks.report import Report, add_scale, new_parser, print_table
 
 _WRITERS = {"products": write_ogb, "reddit": write_reddit}
 
@@ -17,12 +17,9 @@ def main() -> None:
     add_scale(parser)
     parser.add_argument("--folder", type=Path, default=Path("build/large"), help="20 GB of room")
     parser.add_argument("--flags", default="", help="for crgnn embed, as in --flags='--model lc'")
-    parser.add_argument("--no-baselines", action="store_true")
     options = parser.parse_args()
     report, options.folder = Report(options), options.folder.resolve()
-    runs: dict[str, list[str]] = {"trained": []}
-    if not options.no_baselines:
-        runs["untrained"] = ["--epochs", "0"]
+    lines = []
     for name in options.graphs:
         folder, output = options.folder / f"{name}-{options.scale:g}", options.folder / "z.npy"
         if not (folder / Probe.FILE).exists():
@@ -35,14 +32,16 @@ def main() -> None:
         probe = Probe(folder)
         command = ["embed", folder, "-o", output, "--device", report.device, *options.flags.split()]
         command += ["--repeated", "max"]  # The generator draws some edges twice.
-        for label, flags in runs.items():
-            words = ["-m", "crgnn", *command, *flags, "--json"]
-            printed, seconds, peak = watched_python(*words)
-            size = "{nodes:,} nodes, {edges:,} edges".format(**json.loads(printed))
-            scores = probe.scores(np.load(output, mmap_mode="r")[probe.nodes])
-            report.add(graph=size, vectors=label, seconds=seconds, peak_gb=peak / 1e9, **scores)
-            output.unlink()
-        report.add(graph="", vectors="raw", seconds="", peak_gb="", **probe.scores(probe.features))
+        printed, seconds, peak = watched_python("-m", "crgnn", *command, "--json")
+        sizes = json.loads(printed)
+        ours = probe.scores(np.load(output, mmap_mode="r")[probe.nodes])
+        output.unlink()
+        report.add(graph=name, seconds=seconds, peak_gb=peak / 1e9, **ours)
+        line = [name, f"{sizes['nodes']:,}", f"{sizes['edges']:,}", f"{seconds:.0f}"]
+        accuracies = ours["test"], probe.scores(probe.features)["test"]
+        lines.append([*line, *(f"{value:.1f}" for value in (peak / 1e9, *accuracies))])
+    headings = ["The size of", "Nodes", "Edges", "Time, s", "Memory, GB", "Accuracy, %"]
+    print_table([*headings, "Raw features, %"], lines)
 
 
 if __name__ == "__main__":

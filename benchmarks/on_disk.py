@@ -14,7 +14,7 @@ import pyarrow.parquet
 
 from benchmarks.peaks import watched_command
 from benchmarks.planted import Probe, write_parquet
-from benchmarks.report import Report, new_parser
+from benchmarks.report import Report, new_parser, print_table
 from crgnn.runtime.memory import available_bytes
 from crgnn.runtime.progress import repeating
 
@@ -50,6 +50,7 @@ def main() -> None:
     parser.add_argument("--folder", type=Path, default=Path("build/large"), help="50 GB of room")
     parser.add_argument("--memory", default="5GB", help="for crgnn prepare")
     parser.add_argument("--featureless", action="store_true", help="leave out the node columns")
+    parser.add_argument("--flags", default="", help="for crgnn embed, as in --flags='--model ml'")
     options = parser.parse_args()
     report = Report(options, "duckdb")
     report.note(f"free memory: {available_bytes() / 1e9:.1f} GB")
@@ -61,18 +62,9 @@ def main() -> None:
         tables += ["--ignore-columns", unused] * options.featureless
         commands = {
             "prepare": [*tables, "--memory", options.memory, "-o", graph],
-            "embed": [
-                graph,
-                "--model",
-                "ml",
-                "--dim",
-                128,
-                "--device",
-                report.device,
-                "-o",
-                output,
-            ],
+            "embed": [graph, "--dim", 128, "--device", report.device, "-o", output],
         }
+        commands["embed"] += options.flags.split()
         shutil.rmtree(graph, ignore_errors=True)
         for command, words in commands.items():
             with watching_disk(files) as used:
@@ -96,6 +88,16 @@ def main() -> None:
         ):
             report.note(f"{name}: {probe.scores(z)}")
         output.unlink()
+    headings = ["Graph and command", "Time, s", "Time per edge, ns", "Memory, GB"]
+    lines = [
+        [
+            f"{row['graph']}, `{row['command']}`",
+            *(f"{row[name]:,.0f}" for name in ("seconds", "ns_an_edge")),
+            *(f"{row[name]:.1f}" for name in ("peak_gb", "peak_disk_gb", "written_gb")),
+        ]
+        for row in report.rows
+    ]
+    print_table([*headings, "Most disk in use, GB", "Written, GB"], lines)
 
 
 if __name__ == "__main__":

@@ -21,10 +21,15 @@ import numpy as np
 from benchmarks.graphs import load_graph
 from benchmarks.pretended import Card
 from benchmarks.pretended.profile import Profile, profiled
-from benchmarks.report import Report, add_scale
+from benchmarks.report import Report, add_scale, print_table
 from crgnn import cli
 
-_CASES = ("embed", "embed-edges", "links", "classify")
+_CASES = {
+    "embed": "`embed`",
+    "embed-edges": "`embed`, on the edges alone",
+    "links": "`links`, with its evaluation",
+    "classify": "`classify`",
+}
 _CLASSES, _LABELLED = 40, 0.54  # As in ogbn-arxiv.
 
 
@@ -98,6 +103,18 @@ def _tabulate(options: argparse.Namespace) -> None:
             command = [sys.executable, *own, *commands[case], "--device", "cuda"]
             subprocess.run(list(map(str, command)), check=True, stdout=sys.stderr)
             report.add(graph=name, command=case, **json.loads(figures.read_text()))
+    cells = [
+        "{card_s:.1f}, {host_s:.1f}",
+        "{to_card_mb:,.0f}",
+        "{from_card_mb:,.0f}",
+        "{peak_mb:,.0f}",
+    ]
+    lines = [
+        [_CASES[row["command"]], f"{100 * row['share']:.0f}", *(c.format(**row) for c in cells)]
+        for row in report.rows
+    ]
+    headings = ["Command", "Share, %", "CPU seconds: the card's, the host's", "MB to the card"]
+    print_table([*headings, "MB from the card", "Peak on the card, MB"], lines)
 
 
 def _commands(folder: Path, scale: float) -> tuple[str, dict[str, list[object]]]:

@@ -11,7 +11,7 @@ import pyarrow.csv
 
 import crgnn
 from benchmarks.harness import race, wall_clock
-from benchmarks.report import Report, add_scale, new_parser
+from benchmarks.report import Report, add_scale, new_parser, print_table
 
 EDGES = 10_000_000
 
@@ -39,6 +39,7 @@ def main() -> None:
     add_scale(parser)
     options = parser.parse_args()
     report = Report(options, "pandas", "pyarrow")
+    lines = []
     for nodes in map(int, options.graphs):
         with tempfile.TemporaryDirectory() as folder:
             path, edges = Path(folder, "edges.csv"), round(EDGES * options.scale)
@@ -50,8 +51,11 @@ def main() -> None:
             }
             if len({read() for read in contenders.values()}) > 1:
                 raise AssertionError("the readers found different numbers of nodes")
-            timings = race(dict(contenders), 3, wall_clock(report.device), burst=1)
+            timings = race(dict(contenders), 3, wall_clock(report.device), burst=1, warm=True)
             report.add_timings(timings, nodes=nodes, edges=edges)
+        ours, *theirs = (timing.median / 1e3 for timing in timings.values())
+        lines.append([f"{nodes:,}", *(f"{n:.2f}" for n in (ours, min(theirs), min(theirs) / ours))])
+    print_table(["Nodes", "crgnn, s", "pandas, s", "pandas, ×"], lines)
 
 
 if __name__ == "__main__":

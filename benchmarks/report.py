@@ -4,6 +4,7 @@ import argparse
 import json
 import platform
 import warnings
+from collections.abc import Iterable
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,7 @@ import torch
 
 import crgnn
 from benchmarks.harness import Timing
+from crgnn.paper.summary import markdown
 from crgnn.runtime.devices import choose_device
 
 
@@ -27,6 +29,21 @@ def add_scale(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--scale", type=float, default=1, help="generate graphs of this share")
 
 
+def print_table(headings: list[str], lines: list[list[str]]) -> None:
+    """A table of the manual, after the rows from which it was made."""
+    if lines:
+        print(f"\n{markdown(headings, lines)}")
+
+
+def print_grid(corner: str, cells: Iterable[tuple[str, str, str]]) -> None:
+    """Each cell comes with its row's and its column's headings, which keep their order."""
+    texts = {(row, column): text for row, column, text in cells}
+    rows = dict.fromkeys(row for row, _ in texts)
+    columns = dict.fromkeys(column for _, column in texts)
+    lines = [[row, *(texts.get((row, column), "") for column in columns)] for row in rows]
+    print_table([corner, *columns], lines)
+
+
 class Report:
     """Prints rows as Markdown, and saves after each, so that a run cut short keeps its results."""
 
@@ -35,21 +52,21 @@ class Report:
         if self.device.index is not None:
             torch.cuda.set_device(self.device)
         self._path, self._machine = options.json, _describe_machine(self.device, packages)
-        self._rows: list[dict[str, Any]] = []
+        self.rows: list[dict[str, Any]] = []
         warnings.filterwarnings("ignore", "Sparse")
         torch.manual_seed(0)
         print(self._machine, end="\n\n")
 
     def add(self, **row: Any) -> None:
-        if not self._rows:
+        if not self.rows:
             print(f"| {' | '.join(row)} |\n|{'---|' * len(row)}")
         cells = (
             f"{value:.4g}" if isinstance(value, float) else str(value) for value in row.values()
         )
         print(f"| {' | '.join(cells)} |", flush=True)
-        self._rows.append(row)
+        self.rows.append(row)
         if self._path:
-            self._path.write_text(json.dumps({"machine": self._machine, "rows": self._rows}))
+            self._path.write_text(json.dumps({"machine": self._machine, "rows": self.rows}))
 
     def note(self, line: str) -> None:
         self._machine += f"; {line}"

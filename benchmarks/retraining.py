@@ -23,7 +23,12 @@ from crgnn.tasks.linking.link_edges import Edges
 from crgnn.tasks.linking.link_evaluation import score_lists
 from crgnn.tasks.linking.link_lists import as_links, closest
 
-GRAPHS = ["cora", "cora-edges", "acm-typed", "freebase"]
+GRAPHS = {
+    "cora": "Cora",
+    "cora-edges": "Cora's edges alone",
+    "acm-typed": "ACM, with types",
+    "freebase": "Freebase, with types and no features",
+}
 _MOST_LABELS, _RETRAININGS = 2000, 5
 
 
@@ -44,15 +49,15 @@ def compare(name: str, growth: float, seed: int) -> list[list[str]]:
     y = labels[old]
     train, test = np.array_split(rng.permutation(np.flatnonzero(y >= 0)), 2)
     classifiers = {
-        "linear": LogisticRegression(C=10),
-        "linear, standardised": make_pipeline(StandardScaler(), LogisticRegression()),
-        "forest": RandomForestClassifier(random_state=seed),
+        "Linear": LogisticRegression(C=10),
+        "Linear, standardised": make_pipeline(StandardScaler(), LogisticRegression()),
+        "Forest": RandomForestClassifier(random_state=seed),
     }
     lines = []
     for kind, classifier in classifiers.items():
         classifier.fit(vectors[0][train[:_MOST_LABELS]], y[train[:_MOST_LABELS]])
         scores = [100 * classifier.score(z[test], y[test]) for z in vectors]
-        lines.append([name, kind, *(f"{score:.1f}" for score in scores)])
+        lines.append([GRAPHS.get(name, name), kind, *(f"{score:.1f}" for score in scores)])
     return lines
 
 
@@ -72,7 +77,7 @@ def nearest_recall(name: str, seed: int) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("graphs", nargs="*", default=GRAPHS)
+    parser.add_argument("graphs", nargs="*", default=list(GRAPHS))
     parser.add_argument("--growth", type=float, default=0.1, help="new nodes over old ones")
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()

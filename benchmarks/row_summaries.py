@@ -134,7 +134,15 @@ def main() -> None:
             report.add_timings(timings, absent=absent, log=kind, summaries=name)
             own, smaller, *others = (timing.median for timing in timings.values())
             ratios = [*(f"{other / own:.1f}" for other in others), "", ""][:2]
-            lines.append([kind, name, f"{own:,.0f}", *ratios, f"{own / smaller:.1f}"])
+            lines.append(
+                [
+                    kind.replace("-", " ").capitalize(),
+                    name,
+                    f"{own:,.0f}",
+                    *ratios,
+                    f"{own / smaller:.1f}",
+                ]
+            )
     titles = ["crgnn, ms", "pandas, ×", "DuckDB, ×", "Over a tenth of the rows, ×"]
     print(f"\n{markdown(['Log', 'Summaries', *titles], lines)}")
 

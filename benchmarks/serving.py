@@ -10,7 +10,7 @@ It reads the graphs in $CRGNN_DATA. With --folder it keeps the recommenders for 
 
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -22,14 +22,14 @@ from threadpoolctl import threadpool_limits
 
 import crgnn
 from benchmarks import links_quality, links_speed, web_service
-from benchmarks.report import Report, new_parser
+from benchmarks.report import Report, new_parser, print_grid, print_table
 from crgnn.tasks import LinkRanker, Recommender
 from crgnn.tasks.linking.link_edges import Edges
 
 _K, _REQUESTS, _TURNS, _FEW_ITEMS, _CHOICES = 10, 1_000, 10, 5, 100
 _WEB_REQUESTS, _WORKERS, _CLIENTS = 5_000, 2, 8
 _SMALL_GRAPH = 30_000
-_GRAPHS = ["movielens", "gowalla"]
+_GRAPHS = {"movielens": "MovieLens", "gowalla": "Gowalla"}
 
 
 @cache
@@ -216,11 +216,19 @@ def score_quality(report: Report, name: str) -> None:
         lists = [items[theirs], items[among[(-counts[among]).argsort(kind="stable")[:_K]]]]
         own = ours.suggest(users[user], _K, among=items[among]).partners
         hits.append([items[item] in found for found in (own, *lists)])
-    for score, values in (("Precision@10 of new users", precisions), ("hits@10 among 100", hits)):
+    for score, values in (("Precision@10 of new users", precisions), ("Hits@10 among 100", hits)):
         means = (100 * np.mean(values, axis=0)).tolist()
         report.add(
-            graph=name, score=score, **dict(zip(("crgnn", "als", "popularity"), means, strict=True))
+            graph=_GRAPHS[name],
+            score=score,
+            **dict(zip(("crgnn", "als", "popularity"), means, strict=True)),
         )
+
+
+def _request_cells(row: dict[str, Any]) -> Iterator[tuple[str, str, str]]:
+    for who in ("crgnn", "implicit"):
+        times = f"{row[f'{who}_median_ms']:.2f}, {row[f'{who}_p99_ms']:.2f}"
+        yield row["request"].capitalize(), f"{_GRAPHS[row['graph']]}, {who}", times
 
 
 def main() -> None:
@@ -233,12 +241,18 @@ def main() -> None:
         report = Report(options, "implicit")
         for name in (name for name in _GRAPHS if name in options.graphs):
             time_requests(report, name, folder)
+        print_grid("Request", (cell for row in report.rows for cell in _request_cells(row)))
         if "scale" in options.graphs:
             time_scale(Report(options), options.nodes, folder)
         if "web" in options.graphs:
             time_web(Report(options, "flask", "gunicorn"), folder)
-        for name in _GRAPHS if "quality" in options.graphs else ():
-            score_quality(report, name)
+        if "quality" in options.graphs:
+            report = Report(options, "implicit")
+            for name in _GRAPHS:
+                score_quality(report, name)
+            cells = "{score}", "{graph}", "{crgnn:.1f}", "{als:.1f}", "{popularity:.1f}"
+            lines = sorted([cell.format(**row) for cell in cells] for row in report.rows)
+            print_table(["Score", "Graph", "crgnn", "ALS", "Popularity"], lines)
 
 
 if __name__ == "__main__":

@@ -17,13 +17,12 @@ from benchmarks.hop import WIDTH
 from benchmarks.namespaces import Ended, Machines, machines
 from benchmarks.on_disk import planted_files
 from benchmarks.planted import Probe
-from benchmarks.report import Report, new_parser
+from benchmarks.report import Report, new_parser, print_table
 from crgnn.io.prepared.manifest import MANIFEST, Manifest, shard_name, shards_of
 from crgnn.io.vector_files import read_vectors
 from crgnn.tasks import linear_probe
 
 _EMBED = ("crgnn", "embed", "graph", "--device", "cpu", "-o", "z.parquet")
-_TRAIN = (*_EMBED, "--model", "ml")
 _HOPS = 4
 
 
@@ -70,9 +69,9 @@ def memory_and_traffic(report: Report, network: Machines, files: Path, featurele
     alone, together = (Job(network, graph, workers) for workers in (1, count))
     peaks = []
     for job in (alone, together):
-        idle = Job(network, tiny, len(job.folders)).run(*_TRAIN, "--dim", 128)
+        idle = Job(network, tiny, len(job.folders)).run(*_EMBED, "--dim", 128)
         before = sum(network.received_bytes())
-        ended = job.run(*_TRAIN, "--dim", 128)
+        ended = job.run(*_EMBED, "--dim", 128)
         peaks.append((np.array(ended) - np.array(idle))[:, 2:].max(axis=0))
         z = read_vectors(job.output).values[(probe := Probe(files)).nodes]
         report.add(
@@ -86,11 +85,12 @@ def memory_and_traffic(report: Report, network: Machines, files: Path, featurele
             received_bytes_a_node=(sum(network.received_bytes()) - before) / count / nodes,
             **probe.scores(z),
         )
-    model = (files / "m.safetensors").resolve()
-    alone.run(*_TRAIN, "--dim", 128, "--save-model", model)
-    together.run(*_EMBED, "--from-model", model)
-    difference = np.abs(read_vectors(alone.output).values - read_vectors(together.output).values)
-    report.note(f"one model's vectors differ by {difference.max():.2g} at most")
+    lines = [
+        [name, f"{one / 1e9:.2f}", f"{most / 1e9:.2f}", f"{most / one:.0%}"]
+        for name, one, most in zip(("Private", "With mapped files"), *peaks, strict=True)
+    ]
+    print_table(["Memory, GB", "One worker", f"The largest of {count}", "Share"], lines)
+    print()
     few, more = (together.received("benchmarks.hop", "graph", hops) for hops in (1, 1 + _HOPS))
     each = (more - few) / _HOPS / nodes
     report.note(
@@ -100,18 +100,23 @@ def memory_and_traffic(report: Report, network: Machines, files: Path, featurele
 
 def accuracy(report: Report, network: Machines, folder: Path, seeds: int) -> None:
     graph = crgnn.prepare("pubmed", folder / "pubmed")
-    for workers in (1, len(network.names)):
-        job, scores = Job(network, folder / "pubmed", workers), []
+    alone, together = (Job(network, folder / "pubmed", n) for n in (1, len(network.names)))
+    model = (folder / "m.safetensors").resolve()
+    for job, flags in (alone, ["--save-model", model]), (together, []):
+        scores = []
         for seed in range(seeds):
-            job.run(*_TRAIN, "--seed", seed)
+            job.run(*_EMBED, "--seed", seed, *flags)
             scores.append(100 * linear_probe(read_vectors(job.output).values, graph).test)
-        report.note(f"Pubmed on {workers}: {np.mean(scores):.2f} ± {np.std(scores):.2f}")
+        report.note(f"Pubmed on {len(job.folders)}: {np.mean(scores):.2f} ± {np.std(scores):.2f}")
+    together.run(*_EMBED, "--from-model", model)
+    difference = np.abs(read_vectors(alone.output).values - read_vectors(together.output).values)
+    report.note(f"one model's vectors differ by {difference.max():.2g} at most")
 
 
 def faults(report: Report, network: Machines, folder: Path) -> None:
     crgnn.prepare("pubmed", folder / "pubmed")
     job, last = Job(network, folder / "pubmed", len(network.names)), len(network.names) - 1
-    command = (*_TRAIN, "--epochs", 300, "--steps-per-epoch", 1, "--batch-size", 128)
+    command = (*_EMBED, "--dim", 64, "--epochs", 60, "--steps-per-epoch", 1, "--batch-size", 128)
     job.run(*command)
     wanted = read_vectors(job.output).values
     blows: dict[str, Callable[[list[psutil.Process]], None]] = {
@@ -148,7 +153,7 @@ def main() -> None:
     parser.add_argument("--workers", type=int, default=4)
     parser.add_argument("--scale", type=float, default=0.1, help="of 10 million nodes")
     parser.add_argument("--featureless", action="store_true", help="leave out the node columns")
-    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--seeds", type=int, default=1)
     parser.add_argument("--folder", type=Path, default=Path("build/large"), help="5 GB of room")
     options = parser.parse_args()
     report = Report(options, "duckdb")

@@ -1,4 +1,4 @@
-"""The suite's rows as a few tables and one chart."""
+"""The rows of the epochs and the kernels as tables, and the epochs' chart."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -43,21 +43,8 @@ def best(race: Race, peer: str = "", by: str = "median_ms") -> float | None:
     return min((row[by] for row in peers), default=None)
 
 
-def tables(rows: dict[str, list[Row]]) -> Iterator[str]:
-    yield from _epoch_tables(races(rows["epoch"], "model", "graph"))
-    yield from _kernel_tables(races(rows["kernels"], "kernel", "graph", "width"))
-    commands = [
-        [
-            r["command"],
-            f"{r['median_s']:.2f} ({r['least_s']:.2f}–{r['most_s']:.2f})",
-            f"{r['peak_mb']:,.0f}",
-        ]
-        for r in rows["commands"]
-    ]
-    yield markdown(["Command", "Seconds", "MB"], commands)
-
-
-def _epoch_tables(epochs: dict[tuple[Any, ...], Race]) -> Iterator[str]:
+def epoch_tables(rows: list[Row]) -> Iterator[str]:
+    epochs = races(rows, "model", "graph")
     lines, ratios = [], defaultdict(list)
     for (model, graph), race in sorted(
         epochs.items(), key=lambda item: (item[0][0] != "ml", item[0][0] == "co")
@@ -80,17 +67,20 @@ def _epoch_tables(epochs: dict[tuple[Any, ...], Race]) -> Iterator[str]:
     for model, found in ratios.items():
         means = np.exp(np.log(found).mean(axis=0))
         lines.append([f"**{model.upper()}, geometric mean**", "", *map(_times, means), ""])
-    against = ["GCNConv", "PyG's best", "The same, no reuse", "One thread"]
-    yield markdown(["Epoch", "crgnn, ms", *against, "MB, crgnn / GCNConv / PyG's least"], lines)
+    against = ["GCNConv, ×", "PyG's best, ×", "PyG's best against no reuse, ×", "One thread, ×"]
+    memory = "Memory in MB: crgnn / GCNConv / PyG's least"
+    yield markdown(["Epoch", "crgnn, ms", *against, memory], lines)
     narrow = [
         [graph, _spread(own), _times(1 / own["times_crgnns"]), f"{own['peak_mb']:,.0f}"]
         for (_, graph), race in epochs.items()
         if (own := race.get("crgnn, bfloat16"))
     ]
-    yield markdown(["ML in bfloat16", "ms", "Against float32", "MB"], narrow)
+    if narrow:
+        yield markdown(["ML in bfloat16", "Time, ms", "float32, ×", "Memory, MB"], narrow)
 
 
-def _kernel_tables(kernels: dict[tuple[Any, ...], Race]) -> Iterator[str]:
+def kernel_tables(rows: list[Row]) -> Iterator[str]:
+    kernels = races(rows, "kernel", "graph", "width")
     widths, lines = sorted({width for *_, width in kernels}), []
     for kernel, named in _KERNEL_PEERS.items():
         own = {case[1:]: race for case, race in kernels.items() if case[0] == kernel}

@@ -13,10 +13,11 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import f1_score
 
 import crgnn
-from benchmarks.report import Report, new_parser
+from benchmarks.report import Report, new_parser, print_grid
 from benchmarks.typed_graphs import example_schema, load_typed
 from crgnn.tasks import classify
 
+_GRAPHS = {"acm-typed": "ACM", "freebase": "Freebase"}
 _WORDS = ["plot_keywords", "movie_title"]
 Scorer = Callable[[Any], float]
 
@@ -51,16 +52,15 @@ def published_split(name: str, seeds: int) -> Iterator[tuple[str, list[float]]]:
     graph = load_typed(name)
     score = partial(macro_f1, graph=graph)
     if graph.features is not None:
-        yield "raw features", [score(graph.features)]
+        yield "Raw features", [score(graph.features)]
     merged = crgnn.Graph(graph.topology.incoming, graph.features)
-    yield "as one type", with_seeds(merged, score, seeds)
-    yield "default", with_seeds(graph, score, seeds)
-    yield "untrained", with_seeds(graph, score, seeds, epochs=0)
-    for model in ("ml", "lc", "co"):
-        yield model.upper(), with_seeds(graph, score, seeds, model=model)
+    yield "As one type", with_seeds(merged, score, seeds)
+    yield "Untrained", with_seeds(graph, score, seeds, epochs=0)
+    yield "Default", with_seeds(graph, score, seeds)
+    yield "`--model ml`", with_seeds(graph, score, seeds, model="ml")
 
 
-def imdb(seeds: int) -> Iterator[tuple[str, list[float]]]:
+def imdb(seeds: int) -> Iterator[tuple[str, str, list[float]]]:
     """With every column, and with the names and words alone."""
     schema = example_schema("imdb")
     film = schema["nodes"]["film"]
@@ -69,8 +69,8 @@ def imdb(seeds: int) -> Iterator[tuple[str, list[float]]]:
     tokens = table[people].replace(r"\W", "_", regex=True).join(table[_WORDS])
     tf_idf = TfidfVectorizer().fit_transform(tokens.agg(" ".join, axis=1))
     for columns, options in (
-        ("all columns", {}),
-        ("names and words", {"feature_columns": _WORDS[1:]}),
+        ("All", {}),
+        ("People, keywords and titles", {"feature_columns": _WORDS[1:]}),
     ):
         graph = crgnn.load({"nodes": {"film": film | options}})
         own: Any = graph.features
@@ -79,22 +79,33 @@ def imdb(seeds: int) -> Iterator[tuple[str, list[float]]]:
         # The other columns as crgnn encodes them, at about the length of the words.
         others = own / np.sqrt(own.power(2).sum() / len(table))
         baseline = words if options else sp.hstack([words, others], format="csr")
-        yield f"{columns}: TF-IDF", [folds_accuracy(baseline, graph)]
+        yield columns, "TF-IDF", [folds_accuracy(baseline, graph)]
         vectors = [crgnn.Embedder(random_state=seed).fit_transform(graph) for seed in range(seeds)]
-        yield f"{columns}: vectors alone", [folds_accuracy(z, graph) for z in vectors]
-        yield f"{columns}: classify", [folds_accuracy(z, graph, False) for z in vectors]
+        yield columns, "The vectors alone", [folds_accuracy(z, graph) for z in vectors]
+        yield columns, "`classify`", [folds_accuracy(z, graph, False) for z in vectors]
 
 
 def main() -> None:
-    parser = new_parser(__doc__, ["acm-typed", "freebase", "imdb"])
-    parser.add_argument("--seeds", type=int, default=3)
+    parser = new_parser(__doc__, [*_GRAPHS, "imdb"])
+    parser.add_argument("--seeds", type=int, default=1)
     options = parser.parse_args()
     report = Report(options)
+    tables: dict[str, list[tuple[str, str, str]]] = {"Macro-F1": [], "Columns": []}
+
+    def add(table: str, row: str, method: str, scores: list[float]) -> None:
+        mean = statistics.mean(scores)
+        report.add(case=row, method=method, mean=mean, deviation=statistics.pstdev(scores))
+        tables[table].append((row, method, f"{mean:.1f}"))
+
     for name in options.graphs:
-        rows = imdb(options.seeds) if name == "imdb" else published_split(name, options.seeds)
-        for method, scores in rows:
-            spread = statistics.pstdev(scores)
-            report.add(graph=name, method=method, mean=statistics.mean(scores), deviation=spread)
+        if name == "imdb":
+            for columns, method, scores in imdb(options.seeds):
+                add("Columns", columns, method, scores)
+        else:
+            for method, scores in published_split(name, options.seeds):
+                add("Macro-F1", _GRAPHS[name], method, scores)
+    for corner, cells in tables.items():
+        print_grid(corner, cells)
 
 
 if __name__ == "__main__":

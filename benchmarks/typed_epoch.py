@@ -1,9 +1,10 @@
-"""Times an epoch of the default on a typed graph, against the same model in HeteroConv."""
+"""Times an epoch of a GCN on a typed graph, against the same model in HeteroConv."""
 
 import copy
 from dataclasses import replace
 from functools import partial
 from itertools import product
+from statistics import geometric_mean
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,7 +18,7 @@ import crgnn
 from benchmarks import stock
 from benchmarks.epoch import TOLERANCE, crgnn_epoch, pyg_epoch
 from benchmarks.harness import Run, check_close, pooled, race, wall_clock
-from benchmarks.report import Report, new_parser
+from benchmarks.report import Report, new_parser, print_table
 from benchmarks.training import OnWholeGraph
 from benchmarks.typed_graphs import GRAPHS, load_typed
 from crgnn import ops
@@ -152,9 +153,17 @@ def main() -> None:
     parser.add_argument("--no-compile", action="store_true", help="leave out torch.compile")
     options = parser.parse_args()
     report = Report(options, "torch-geometric")
+    lines, ratios = [], []
     for name in options.graphs:
         runs = contenders(load_typed(name), report.device, not options.no_compile)
-        report.add_timings(race(runs, options.rounds, wall_clock(report.device)), graph=name)
+        timings = race(runs, options.rounds, wall_clock(report.device), warm=True)
+        report.add_timings(timings, graph=name)
+        ours, *peers = (timing.median for timing in timings.values())
+        ratios.append([peers[0] / ours, min(peers) / ours])
+        lines.append([name, f"{ours:.0f}", *(f"{ratio:.1f}" for ratio in ratios[-1])])
+    means = (f"{geometric_mean(column):.1f}" for column in zip(*ratios, strict=True))
+    lines.append(["**Geometric mean**", "", *means])
+    print_table(["Graph", "crgnn, ms", "HeteroConv, ×", "HeteroConv at its best, ×"], lines)
 
 
 if __name__ == "__main__":
