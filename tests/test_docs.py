@@ -1,10 +1,14 @@
-"""The manual's examples run, and its API reference is complete."""
+"""The manual's examples run and print what it shows, and its API reference is complete.
+
+With CRGNN_REWRITE_DOCS=1, the tests write what was printed and drawn into the manual instead.
+"""
 
 import importlib
 import inspect
 import os
 import re
 import runpy
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -12,14 +16,56 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
+from tests.shown_output import agrees, excerpt
+
 ROOT = Path(__file__).parents[1]
 GUIDES = sorted(page.stem for page in (ROOT / "docs/guides").glob("*.md"))
 PACKAGES = ["crgnn", "crgnn.nn", "crgnn.objectives", "crgnn.ops", "crgnn.tasks"]
+REWRITES = bool(os.environ.get("CRGNN_REWRITE_DOCS"))
+BLOCK = re.compile(r"(<!-- ranking -->\n)?```(python|sh|text)\n(.*?)```", re.DOTALL)
 
 
-def examples_in(page):
-    """Each block of code, with its language."""
-    return re.findall(r"```(python|sh)\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+@pytest.fixture(autouse=True)
+def _few_rounds_of_ranking():
+    """Unlike other tests, these need the ranker that a reader gets."""
+
+
+@pytest.fixture
+def follow(run, capsys):
+    """Runs a page's code in this process, which spares each command the imports.
+
+    A `text` block shows a part of what the code before it printed.
+    """
+
+    def run_line(line):
+        program, arguments = line.split(maxsplit=1)
+        if program == "python":
+            runpy.run_path(str(ROOT / arguments), run_name="__main__")
+            return capsys.readouterr().out
+        assert program == "crgnn"
+        status, output, errors = run(arguments)
+        assert status == 0, errors
+        return errors + output
+
+    def follow_page(page):
+        text, names, printed, stale = page.read_text(), {}, "", []
+        for block in BLOCK.finditer(text):
+            is_ranking, language, body = block.groups()
+            if language == "python":
+                exec(body, names)
+                printed = capsys.readouterr().out
+            elif language == "sh":
+                printed = "".join(map(run_line, body.replace("\\\n", " ").splitlines()))
+            elif REWRITES:
+                text = text.replace(block[0], block[0].replace(body, excerpt(body, printed)))
+                page.write_text(text)
+            elif not agrees(body, found := excerpt(body, printed), bool(is_ranking)):
+                stale.append(f"{page.name} shows\n{body}but its code printed\n{found}")
+        assert not stale, "\n".join(stale)
+        for figure in Path().glob("*.png") if REWRITES else ():
+            shutil.copy(figure, ROOT / "docs/figures")
+
+    return follow_page
 
 
 @pytest.mark.parametrize(
@@ -34,7 +80,7 @@ def test_the_python_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     runpy.run_path(str(ROOT / "examples/make_tables.py"))
     names = {}
-    for language, example in examples_in(page):
+    for _, language, example in BLOCK.findall((ROOT / page).read_text()):
         if language == "python":
             exec(example, names)
     assert len(names["z"]) == names["graph"].num_nodes
@@ -42,21 +88,38 @@ def test_the_python_examples_run(page, tmp_path, monkeypatch):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("guide", GUIDES)
-def test_a_guide_runs_from_top_to_bottom(guide, run):
-    """The commands run in this process, which spares each of them the imports."""
-    names = {}
-    for language, example in examples_in(f"docs/guides/{guide}.md"):
-        if language == "python":
-            exec(example, names)
-            continue
-        for line in example.replace("\\\n", " ").splitlines():
-            program, arguments = line.split(maxsplit=1)
-            if program == "python":
-                runpy.run_path(str(ROOT / arguments), run_name="__main__")
-            else:
-                assert program == "crgnn"
-                status, _, errors = run(arguments)
-                assert status == 0, errors
+def test_a_guide_shows_what_its_code_prints(guide, follow):
+    follow(ROOT / f"docs/guides/{guide}.md")
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("load_real")
+def test_the_readme_shows_what_its_code_prints(follow):
+    for name in ("ratings.csv", "movies.csv"):
+        shutil.copy((ROOT / os.environ["CRGNN_DATA"] / "movielens" / name), name)
+    follow(ROOT / "README.md")
+    if REWRITES:
+        runpy.run_path(str(ROOT / "examples/film_map.py"))
+        shutil.copy("films.png", ROOT / "docs/figures")
+
+
+@pytest.mark.parametrize(
+    ("printed", "is_ranking", "is_current"),
+    [
+        ("77 nodes in 9.5 s\nAUC 81.9%\nann bo cy di 0.51\n", False, True),
+        ("78 nodes in 1.5 s\nAUC 80.0%\nann bo cy di 0.50\n", False, False),
+        ("77 nodes in 1.5 s\nAUC 70.0%\nann bo cy di 0.50\n", False, False),
+        ("77 nodes in 1.5 s\nAUC 80.0%\nann bo cy di 0.60\n", False, False),
+        ("77 nodes in 1.5 s\nann bo cy di 0.50\n", False, False),
+        ("77 nodes in 1.5 s\nAUC 80.0%\nbo ann cy ed 0.50\n", False, False),
+        ("77 nodes in 1.5 s\nAUC 80.0%\nbo ann cy ed 0.50\n", True, True),
+        ("77 nodes in 1.5 s\nAUC 80.0%\ned flo gus hal 0.50\n", True, False),
+    ],
+)
+def test_stale_output_is_told_from_another_machines(printed, is_ranking, is_current):
+    shown = "77 nodes in 1.5 s\n...\nAUC 80.0%\nann bo cy di 0.50\n"
+    found = excerpt(shown, f"reading\n{printed}done\n")
+    assert agrees(shown, found, is_ranking) == is_current
 
 
 @pytest.mark.slow
