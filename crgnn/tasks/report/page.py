@@ -31,6 +31,7 @@ from crgnn.tasks.report.html_tables import (
 from crgnn.tasks.report.map_layout import layout
 from crgnn.tasks.report.svg_figures import curve, node_map
 from crgnn.tasks.task_nodes import TaskNodes, task_inputs, without_labels
+from crgnn.wording import counted
 
 _MAPPED_NODES = 3000
 
@@ -113,8 +114,8 @@ def _origin(embedder: Embedder | None) -> str:
     rule = escape(embedder.fitted_model_.arguments["model"].upper().replace("AUTO", "ML"))
     objective = "the default model" if embedder.settings_.hidden_edges else rule
     regulariser = "with" if embedder.settings_.reg_weight else "without"
-    epochs = len(embedder.loss_curve_)
-    return f", from {objective} {regulariser} Contrast-Reg after {epochs:,} epochs"
+    epochs = counted(len(embedder.loss_curve_), "epoch")
+    return f", from {objective} {regulariser} Contrast-Reg after {epochs}"
 
 
 def _training(embedder: Embedder) -> str:
