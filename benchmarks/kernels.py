@@ -1,8 +1,14 @@
-"""Times each kernel in float32 against stock operations, and against the machine's limit."""
+"""Times each kernel in float32 against stock operations, and against the machine's limit.
+
+It ends with each kernel's ratio to the fastest peer of each case, as a geometric mean over graphs.
+"""
 
 import itertools
+import math
+from collections import defaultdict
 from collections.abc import Callable, Mapping
 from functools import partial
+from statistics import geometric_mean
 from typing import Any, NamedTuple
 
 import torch
@@ -91,7 +97,8 @@ KERNELS: dict[str, Callable[[SparseMatrix, int], Case | None]] = {
 }
 
 
-def time_case(report: Report, case: Case, least_ms: float, rounds: int, **names: Any) -> None:
+def time_case(report: Report, case: Case, least_ms: float, rounds: int, **names: Any) -> float:
+    """Returns the fastest peer's time for a call over crgnn's, or NaN if there is no peer."""
     device, wanted = report.device, case.ours()
     runs = {"crgnn": pooled(case.ours)}
     if device.type == "cpu":
@@ -106,9 +113,11 @@ def time_case(report: Report, case: Case, least_ms: float, rounds: int, **names:
         calls = calls_a_sample(runs.values(), device)
         clocks = {"call": wall_clock(device, calls), "kernel": partial(kernel_clock, calls=calls)}
     absent = {name: why for name, why in case.peers.items() if isinstance(why, str)}
-    for timed, clock in clocks.items():
-        timings = race(runs, rounds, clock, warm=True)
+    races = {timed: race(runs, rounds, clock, warm=True) for timed, clock in clocks.items()}
+    for timed, timings in races.items():
         report.add_timings(timings, peaks, least_ms, absent, **names, timed=timed)
+    peers = (timing.median for name, timing in races["call"].items() if name in case.peers)
+    return min(peers, default=math.nan) / races["call"]["crgnn"].median
 
 
 def main() -> None:
@@ -116,17 +125,18 @@ def main() -> None:
     add_scale(parser)
     parser.add_argument("--kernels", nargs="+", choices=KERNELS, default=KERNELS)
     parser.add_argument("--widths", type=int, nargs="+", default=[64, 128, 512])
-    parser.add_argument("--peers", help="only those whose names start so")
+    parser.add_argument("--peers", nargs="+", default=[""], help="those whose names start so")
     parser.add_argument("--rounds", type=int, default=3, help="turns of each contender")
     options = parser.parse_args()
     report = Report(options, "torch-sparse", "torch-scatter")
     limits = Limits.measure(report.device, *[1 << 20, 256] * (options.scale < 1))
     report.note(f"limits: {limits}")
+    wanted, ratios = tuple(options.peers), defaultdict(list)
     for name in options.graphs:
         label, matrix = load_adjacency(name, options.scale, report.device)
         for kernel, width in itertools.product(options.kernels, options.widths):
             if case := KERNELS[kernel](matrix, width):
-                chosen = {n: p for n, p in case.peers.items() if n.startswith(options.peers or "")}
+                chosen = {n: p for n, p in case.peers.items() if n.startswith(wanted)}
                 moved = (
                     4 * case.matrices * matrix.shape[0] * width
                     + 8 * case.sparse_passes * matrix.nnz
@@ -135,7 +145,12 @@ def main() -> None:
                     moved, case.flops + 2 * case.sparse_passes * matrix.nnz * width
                 )
                 names = {"kernel": kernel, "graph": label, "width": width}
-                time_case(report, case._replace(peers=chosen), least, options.rounds, **names)
+                case = case._replace(peers=chosen)
+                ratios[kernel, width] += [time_case(report, case, least, options.rounds, **names)]
+    print("\n| kernel | width | against the fastest peer | on each graph |\n|---|---|---|---|")
+    for (kernel, width), found in ratios.items():
+        each = ", ".join(f"{ratio:.2f}" for ratio in found)
+        print(f"| {kernel} | {width} | {geometric_mean(found):.2f} | {each} |")
 
 
 if __name__ == "__main__":
