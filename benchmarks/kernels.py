@@ -131,7 +131,7 @@ def main() -> None:
     report = Report(options, "torch-sparse", "torch-scatter")
     limits = Limits.measure(report.device, *[1 << 20, 256] * (options.scale < 1))
     report.note(f"limits: {limits}")
-    wanted, ratios = tuple(options.peers), defaultdict(list)
+    wanted, ratios = tuple(options.peers), defaultdict[tuple[str, int], list[float]](list)
     for name in options.graphs:
         label, matrix = load_adjacency(name, options.scale, report.device)
         for kernel, width in itertools.product(options.kernels, options.widths):

@@ -2,7 +2,8 @@
 
 The system allocator returns a large block to the operating system when it is freed, and the page
 faults of touching a new one cost more than most kernels. Inside `reuse_buffers`, a block waits for
-the next output of its size instead.
+the next output of its size instead. Outside it, a large block comes in huge pages, which take far
+fewer faults.
 """
 
 import math
@@ -91,10 +92,10 @@ def empty(like: Tensor, shape: Sequence[int], dtype: torch.dtype | None = None) 
     """An uninitialised contiguous tensor on like's device, by default of like's type."""
     dtype, (pooled, large, _) = dtype or like.dtype, current_scope()
     # The type test leaves out the fake tensors that torch.compile traces with.
-    if pooled and like.is_cpu and type(like) in (Tensor, torch.nn.Parameter):
+    if like.is_cpu and type(like) in (Tensor, torch.nn.Parameter):
         size = math.prod(shape) * dtype.itemsize
-        if size >= _SMALLEST_POOLED_BYTES:
-            take = large if large and size >= _SMALLEST_LARGE_BYTES else pooled
+        take = pooled if size < _SMALLEST_LARGE_BYTES else large or pooled or aligned
+        if take and size >= _SMALLEST_POOLED_BYTES:
             # resize_ sets the shape without making a view, which autograd would restrict.
             return torch.frombuffer(take(size), dtype=dtype).resize_(shape)
     return like.new_empty(shape, dtype=dtype)

@@ -71,3 +71,17 @@ def test_a_block_leaves_other_threads_alone():
     x = torch.ones(8192, 1024)
     with ops.reuse_buffers(refuse), ThreadPoolExecutor(1) as pool:
         assert pool.submit(ops.shuffle_rows, x).result().equal(x)
+
+
+def test_a_large_output_outside_a_block_is_numpys_and_is_freed():
+    """NumPy asks for huge pages, and tracemalloc sees its memory."""
+    x = torch.ones(8192, 1024, requires_grad=True)
+    tracemalloc.start()
+    try:
+        ops.shuffle_rows(x).mul_(3).sum().backward()
+        assert (x.grad == 3).all()
+        x.grad = None
+        held, most = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert held < x.nbytes <= most
