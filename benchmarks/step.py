@@ -24,7 +24,7 @@ from torch.optim.adam import adam
 import crgnn
 from benchmarks.harness import Run, check_close, pooled, race, wall_clock
 from benchmarks.links_quality import data_folder, gowalla
-from benchmarks.report import Report, new_parser
+from benchmarks.report import Report, new_parser, print_table
 from crgnn import ops
 from crgnn.objectives.hidden_edges import TEMPERATURE
 from crgnn.training.step import Step
@@ -43,11 +43,11 @@ def _arxiv() -> crgnn.Graph:
     return crgnn.Graph(sp.load_npz(data_folder() / "arxiv-structure/adj_full.npz") != 0)
 
 
-CASES: dict[str, tuple[Callable[[], crgnn.Graph], dict[str, Any]]] = {
-    "enron": (_enron, {}),
-    "enron-with-reg": (_enron, {"reg_weight": 1}),
-    "gowalla": (lambda: gowalla()[0], {}),
-    "arxiv": (_arxiv, {"dim": 256}),
+CASES: dict[str, tuple[str, Callable[[], crgnn.Graph], dict[str, Any]]] = {
+    "enron": ("Enron", _enron, {}),
+    "enron-with-reg": ("Enron, with Contrast-Reg", _enron, {"reg_weight": 1}),
+    "gowalla": ("Gowalla", lambda: gowalla()[0], {}),
+    "arxiv": ("arxiv's edges at width 256", _arxiv, {"dim": 256}),
 }
 
 
@@ -186,12 +186,19 @@ def main() -> None:
     if "CRGNN_DATA" not in os.environ:
         parser.error("this runs on the graphs in $CRGNN_DATA")
     report = Report(options)
+    lines = []
     for name in options.graphs:
-        load, arguments = CASES[name]
+        title, load, arguments = CASES[name]
         runs = contenders(load(), report.device, arguments)
-        report.add_timings(
-            race(runs, options.rounds, wall_clock(report.device), warm=True), graph=name
-        )
+        timings = race(runs, options.rounds, wall_clock(report.device), warm=True)
+        report.add_timings(timings, graph=name)
+        ours = timings.pop("crgnn").median
+        best = min(timing.median for timing in timings.values())
+        stock = timings.get("PyTorch, SparseAdam")
+        ratios = f"{best / ours:.1f}", f"{stock.median / ours:.1f}" if stock else ""
+        lines.append([title, f"{ours:.0f}", f"{best:.0f}", *ratios])
+    headings = ["A step of the default", "crgnn, ms", "PyTorch at its best, ms"]
+    print_table([*headings, "Speed against that, ×", "Against `SparseAdam`, ×"], lines)
 
 
 if __name__ == "__main__":
