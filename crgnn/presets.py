@@ -48,7 +48,7 @@ _HIDDEN_EDGES = replace(
 )
 _HIDDEN_EDGE_BATCHES = Plan(batch_size=4096, fanouts=(64,), steps_per_epoch=1)
 # Where the free vectors stay as they start, few weights are left, and they need few samples.
-FEW_HIDDEN_EDGES = {"batch_size": 1024, "fanouts": 32}
+FEW_HIDDEN_EDGES = {"batch_size": 512, "fanouts": 32}
 # GraphSAGE-GCN, as the paper has it for Reddit and ogbn-products. It gives no length of training.
 _GRAPHSAGE = Recipe(512, epochs=50, lr=1e-3, layers=3, mean=True)
 _GRAPHSAGE_BATCHES = Plan(batch_size=512, fanouts=(10, 10, 15), steps_per_epoch=20)
