@@ -1,7 +1,7 @@
 """Recall@20 against seconds on Gowalla, for the default's vectors and for implicit's tuned ALS.
 
-It reads the graph in $CRGNN_DATA, with LightGCN's split. A time is that from the loaded graph to the
-vectors or the factors. Every user's list is then made by plain cosine, or by ALS's own product.
+It reads the graph in $CRGNN_DATA, with LightGCN's split. A time is that from the loaded graph to
+the vectors or the factors. Every user's list is then made by plain cosine, or by ALS's own product.
 """
 
 import os
