@@ -1,5 +1,7 @@
 // Rows of a sparse product, one at a time, in a dense accumulator of each thread's own.
+#include <cmath>
 #include <utility>
+#include <vector>
 
 #include "cpu/best.h"
 #include "cpu/checks.h"
@@ -258,12 +260,19 @@ class Overlaps {
       : weights_(weights), width_(width), places_(cols) {}
 
   // `partners` is the total length of the rows that it will meet. Spreading a hub over the columns
-  // does not pay for a few short ones.
+  // does not pay for a few short ones, and weighing it beforehand only pays for long ones.
   void start(Row<A> row, bool ascending, int64_t partners) {
     own_ = row;
     spread_ = !ascending || row.size <= kSearchCost * partners;
-    if (!spread_) return;
-    for (int64_t i = 0; i < row.size; ++i) places_[row.columns[i]] = i + 1;
+    weighed_ = row.size <= partners && width_ <= kWidest;
+    for (int64_t i = 0; spread_ && i < row.size; ++i) places_[row.columns[i]] = i + 1;
+    if (!weighed_) return;
+    terms_.assign(kWidest * (row.size + 1), 0);
+    for (int64_t i = 0; i < row.size; ++i) {
+      for (int64_t m = 0; m < width_; ++m) {
+        terms_[kWidest * (i + 1) + m] = row.values[i] * weights_[row.columns[i] * width_ + m];
+      }
+    }
   }
 
   void end() {
@@ -276,15 +285,15 @@ class Overlaps {
     const int32_t* places = places_.data();
     if (other.size > kSearchCost * own.size) {
       add_shared(own, other, out, [=](int32_t column) { return search(other, column); });
-    } else if (spread_) {
-      add_shared(other, own, out, [=](int32_t column) { return places[column]; });
-    } else {
+    } else if (!spread_) {
       add_shared(other, own, out, [=](int32_t column) { return search(own, column); });
+    } else if (!weighed_ || !add_all(other, out)) {
+      add_shared(other, own, out, [=](int32_t column) { return places[column]; });
     }
   }
 
  private:
-  static constexpr int64_t kPiece = 256;
+  static constexpr int kWidest = 4;
 
   // One more than the column's place in the row, or 0.
   static int32_t search(Row<A> row, int32_t column) {
@@ -292,43 +301,47 @@ class Overlaps {
     return at > 0 && row.columns[at - 1] == column ? at : 0;
   }
 
-  // Each column is looked up first, into a place that depends on no other look-up.
+  // A column that is not shared adds zero, which costs less than a mispredicted branch. That fails
+  // for an infinite value, so a NaN is left to add_shared.
+  CRGNN_INLINE bool add_all(Row<A> other, A* out) const {
+    typedef A Terms
+        __attribute__((vector_size(kWidest * sizeof(A)), aligned(sizeof(A)), may_alias));
+    const Terms* const terms = reinterpret_cast<const Terms*>(terms_.data());
+    const int32_t* const places = places_.data();
+    Terms sums[kTogether] = {};
+    int64_t i = 0;
+    for (; i + kTogether <= other.size; i += kTogether) {
+      for (int j = 0; j < kTogether; ++j) {
+        sums[j] += other.values[i + j] * terms[places[other.columns[i + j]]];
+      }
+    }
+    for (; i < other.size; ++i) sums[0] += other.values[i] * terms[places[other.columns[i]]];
+    for (int j = 1; j < kTogether; ++j) sums[0] += sums[j];
+    const Terms total = sums[0];
+    if (std::isnan(total[0] + total[1] + total[2] + total[3])) return false;
+    for (int m = 0; m < kWidest; ++m) {
+      if (m < width_) out[m] = total[m];
+    }
+    return true;
+  }
+
   template <class Find>
   CRGNN_INLINE void add_shared(Row<A> walked, Row<A> other, A* out, const Find& find) const {
-    for (int64_t first = 0; first < walked.size; first += kPiece) {
-      const int count = std::min(kPiece, walked.size - first);
-      const int32_t* const columns = walked.columns + first;
-      int32_t there[kPiece + kLanes<float>];
-      for (int i = 0; i < count; ++i) there[i] = find(columns[i]);
-      std::fill_n(there + count, kLanes<float>, 0);
-      uint64_t shared[kPiece / 64] = {}, any = 0;
-      for (int i = 0; i < count; i += kLanes<float>) {
-        IntVec<float> places;
-        std::memcpy(&places, there + i, sizeof places);
-        const uint64_t found = true_lanes<float>(places > 0);
-        shared[i / 64] |= found << i % 64;
-        any |= found;
+    for (int64_t i = 0; i < walked.size; ++i) {
+      if (const int32_t place = find(walked.columns[i])) {
+        const A product = walked.values[i] * other.values[place - 1];
+        const A* const weights = weights_ + walked.columns[i] * width_;
+        for (int64_t m = 0; m < width_; ++m) out[m] += product * weights[m];
       }
-      if (!any) continue;
-      for_each_vector<A>(width_, [&](auto at) CRGNN_INLINE_LAMBDA {
-        Vec<A> sums = first == 0 ? Vec<A>{} : at.load(out);
-        for (int word = 0; word * 64 < count; ++word) {
-          for (uint64_t bits = shared[word]; bits; bits &= bits - 1) {
-            const int i = word * 64 + __builtin_ctzll(bits);
-            const A product = walked.values[first + i] * other.values[there[i] - 1];
-            sums += product * at.load(weights_ + columns[i] * width_);
-          }
-        }
-        at.store(out, sums);
-      });
     }
   }
 
   const A* weights_;
   int64_t width_;
   Scratch<int32_t> places_;  // As search() gives them, for the row that is spread.
+  std::vector<A> terms_;     // For each such place, the value times each of its weights.
   Row<A> own_{};
-  bool spread_ = false;
+  bool spread_ = false, weighed_ = false;
 };
 
 template <class A>
