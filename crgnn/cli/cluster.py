@@ -32,7 +32,7 @@ def cluster(
     from crgnn.tasks.clustering import node_clusters
     from crgnn.tasks.task_nodes import TaskNodes
 
-    with Job(flags, output, node_type=node_type) as job:
+    with Job(flags, output, node_type=node_type, plain=True) as job:
         method = node_clusters.check_method(method, k, resolution, len(job.nodes))
         job.check_before_training(TaskNodes.of(job.graph, node_type))
         z, seed = job.embed(), flags.run.seed

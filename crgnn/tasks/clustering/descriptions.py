@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.sparse as sp
 from scipy.special import rel_entr
-from scipy.stats import rankdata
 
 from crgnn.features.columns import Column, Text
 from crgnn.features.node_table import NodeTable, encoded_for, encoder_of
@@ -213,7 +212,8 @@ def _extreme_number(
     """By the rank-sum test, so that no outlier speaks for its cluster."""
     if not len(values) or values.min() == values.max():
         return
-    ranks, sizes = rankdata(values), np.bincount(clusters)
+    _, places, ties = np.unique(values, return_inverse=True, return_counts=True)
+    ranks, sizes = (ties.cumsum() - ties / 2)[places], np.bincount(clusters)
     sums = np.bincount(clusters, (ranks - ranks.mean()) / ranks.std())
     evidence = sums**2 / (2 * sizes * (1 - sizes / len(values))).clip(min=1)
     if not len(extreme := np.flatnonzero(evidence > least)):

@@ -5,35 +5,29 @@ import scipy.sparse as sp
 import torch
 from torch import Tensor
 
+from crgnn.features.components import Components
 from crgnn.ops.product import dense_times
 from crgnn.runtime.row_blocks import row_blocks, sampled_rows
 
-_SAMPLED_ROWS, _ROUNDS = 8192, 3
+_SAMPLED_ROWS = 8192
 _VALUES_AT_ONCE = 1 << 28
 _GATHERED_VALUES = {"cpu": 1 << 18, "cuda": 1 << 24}  # To stay in the cache, or to fill a card.
 
 
 def principal_components(z: np.ndarray, width: int, device: torch.device) -> Tensor:
     """The centred rows along their leading directions, on the host. A narrow z is only centred."""
-    sample = torch.from_numpy(z[sampled_rows(len(z), _SAMPLED_ROWS)]).to(device)
-    mean = sample.mean(dim=0)
-    basis = _leading_directions(sample.sub_(mean), width) if width < min(sample.shape) else None
+    sample, basis = z[sampled_rows(len(z), _SAMPLED_ROWS)], None
+    centre = sample.mean(axis=0)
+    if width < min(sample.shape):
+        sample = sample - centre
+        sample /= max(np.abs(sample).max(), 1e-30)  # Or its squares may overflow.
+        basis = Components.rotating(sample, width, 0, device).basis.to(device)
+    mean = torch.from_numpy(centre).to(device)
     found = torch.empty(len(z), z.shape[1] if basis is None else width, dtype=torch.float32)
     for rows in row_blocks(*z.shape):
         block = torch.from_numpy(z[rows].copy()).to(device).sub_(mean)
         found[rows] = (block if basis is None else dense_times(block, basis)).cpu()
     return found
-
-
-def _leading_directions(x: Tensor, count: int) -> Tensor:
-    """By subspace iteration with twice as many (Halko et al. 2011)."""
-    x = x / x.abs().max().clamp(min=1e-30)
-    start = np.random.default_rng(0).standard_normal((x.shape[1], 2 * count), np.float32)
-    basis = torch.from_numpy(start).to(x.device)
-    for _ in range(_ROUNDS):
-        basis = torch.linalg.qr(dense_times(x.T, dense_times(x, basis))).Q
-    along = dense_times(x, basis)
-    return basis @ torch.linalg.eigh(dense_times(along.T, along).double())[1][:, -count:].float()
 
 
 class Silhouettes:

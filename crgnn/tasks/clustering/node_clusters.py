@@ -9,8 +9,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from scipy.optimize import linear_sum_assignment
-from sklearn import metrics
 
 from crgnn.graph.matrices import as_dense
 from crgnn.runtime.devices import without_autocast
@@ -202,6 +200,10 @@ def _choose_k(
 
 
 def cluster_scores(clusters: np.ndarray, labels: np.ndarray) -> dict[str, Any]:
+    # Their import takes a second, which a graph without labels is spared.
+    from scipy.optimize import linear_sum_assignment
+    from sklearn import metrics
+
     y, given = labels[labels >= 0], clusters[labels >= 0]
     require_memory("matching clusters and classes", 16 * int(given.max() + 1) * len(np.unique(y)))
     counts = metrics.cluster.contingency_matrix(y, given)
