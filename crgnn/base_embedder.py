@@ -47,7 +47,7 @@ class Settings(Plan, Recipe):
 
 @dataclass(eq=False, repr=False)
 class BaseEmbedder:
-    """All of `Embedder` that `crgnn embed` needs."""
+    """All of `Embedder` that most commands need."""
 
     model: str | ContrastModel | Objective = "auto"
     _: KW_ONLY
@@ -78,6 +78,23 @@ class BaseEmbedder:
     norm_curve_ = property(attrgetter("_model.norm_curve"))
     n_features_in_ = property(attrgetter("_model.num_features"))
     structural_ = property(attrgetter("_model.features.is_structural"))
+
+    def fit(self, graph: Graph, y: None = None, *, align_to: Any = None) -> Self:
+        """Trains on a graph. Its labels are not read.
+
+        Args:
+            graph: a `Graph`, or anything that `crgnn.load` takes.
+            y: ignored; scikit-learn passes it.
+            align_to: earlier vectors, in whose space the new ones then lie: a file of vectors, a
+                model's file, a fitted embedder, or what `transform` returned. It sets the width.
+
+        Returns:
+            This embedder, fitted.
+        """
+        graph = on_device(self, graph)
+        with self._joined(graph, fit=True) as run:
+            self._fit(in_run(graph, run), align_to)
+        return self
 
     def vectors(self, graph: Graph, *, fit: bool = False, align_to: Any = None) -> Vectors:
         """Computes a graph's vectors, to be read a slice of rows at a time.

@@ -81,23 +81,6 @@ class Embedder(BaseEmbedder, BaseEstimator):
 
     _output = "default"
 
-    def fit(self, graph: Graph, y: None = None, *, align_to: Any = None) -> Self:
-        """Trains on a graph. Its labels are not read.
-
-        Args:
-            graph: a `Graph`, or anything that `crgnn.load` takes.
-            y: ignored; scikit-learn passes it.
-            align_to: earlier vectors, in whose space the new ones then lie: a file of vectors, a
-                model's file, a fitted embedder, or what `transform` returned. It sets the width.
-
-        Returns:
-            This embedder, fitted.
-        """
-        graph = on_device(self, graph)
-        with self._joined(graph, fit=True) as run:
-            self._fit(in_run(graph, run), align_to)
-        return self
-
     def fit_transform(self, graph: Graph, y: None = None, *, align_to: Any = None) -> np.ndarray:
         """Trains on a graph, and returns its vectors.
 

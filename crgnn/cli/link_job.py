@@ -5,7 +5,7 @@ import time
 from dataclasses import asdict
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -18,14 +18,19 @@ from crgnn.cli.shortage import needing_memory
 from crgnn.graph import Graph
 from crgnn.graph.edge_rows import time_in_words
 from crgnn.inference.origins import origins_of
-from crgnn.tasks import LinkRanker, Recommender, SuggestionEvaluation, explain_links, leaks, links
+from crgnn.tasks import leaks
 from crgnn.tasks.linking import given_edges
 from crgnn.tasks.linking.edge_split import CannotSplit, Hidden, hide
 from crgnn.tasks.linking.link_edges import Edges, check_repeats
-from crgnn.tasks.linking.link_evaluation import evaluate_on, fresh_vectors
-from crgnn.tasks.linking.link_lists import as_links, check_links
+from crgnn.tasks.linking.link_lists import as_links, check_links, links
+from crgnn.tasks.linking.ranker import BaseRanker
+from crgnn.tasks.linking.reasons import explain_links
+from crgnn.tasks.linking.recommender import Recommender
 from crgnn.tasks.linking.served_arrays import ServedArrays
 from crgnn.wording import counted, option
+
+if TYPE_CHECKING:  # It imports scikit-learn, which the lists do without.
+    from crgnn.tasks.linking.link_evaluation import SuggestionEvaluation
 
 _NAMES = {"ranker": "learned ranker", "cosine": "plain cosine"}
 _NAMES |= {"resource_allocation": "resource allocation", "popularity": "popularity"}
@@ -47,7 +52,7 @@ class LinkJob:
     ) -> None:
         self._job, self._flags, self._method, self._k = job, flags, method, k
         self._start = time.perf_counter()
-        saved = LinkRanker.saved_with(job.embedder) if flags.run.from_model else None
+        saved = BaseRanker.saved_with(job.embedder) if flags.run.from_model else None
         fits = saved and relation in (None, saved.relation) and saved.repeats >= repeats
         self._saved = saved if fits else None
         self._options: dict[str, Any] = {"device": flags.run.device}
@@ -62,11 +67,12 @@ class LinkJob:
         self._served: ServedArrays | None = None
 
     @cached_property
-    def _ranker(self) -> LinkRanker:
+    def _ranker(self) -> BaseRanker:
         if self._saved:
             try:
                 self._saved.check_fits(self._job.graph)
-                return self._saved.set_params(**self._options)
+                vars(self._saved).update(self._options)
+                return self._saved
             except ValueError as difference:
                 _log.warning("%s", difference)
         elif self._flags.run.from_model:
@@ -74,16 +80,16 @@ class LinkJob:
         _log.info("learning to rank, from edges that are hidden in turn")
         return self._new_ranker(self._job.graph)
 
-    def _new_ranker(self, graph: Graph) -> LinkRanker:
+    def _new_ranker(self, graph: Graph) -> BaseRanker:
         embedder = self._job.embedder
         # A model of the preset v1 can be applied, but not trained again.
-        options = self._options | {"embedder": None if embedder.preset == "v1" else embedder}
+        options: dict[str, Any] = self._options | {
+            "embedder": None if embedder.preset == "v1" else embedder
+        }
         options["vectors"] = True if given_in(self._flags.training) else "auto"
-        ranker = LinkRanker(
-            self._relation, repeats=self._repeats, random_state=self._flags.run.seed
-        )
+        options |= {"repeats": self._repeats, "random_state": self._flags.run.seed}
         with needing_memory("learning to rank"):
-            return ranker.set_params(**options).fit(graph)
+            return BaseRanker(self._relation, **options).fit(graph)
 
     def _vectors(self) -> np.ndarray | None:
         """The job's own, if they are those that the ranker reads."""
@@ -91,6 +97,8 @@ class LinkJob:
         return job.embed() if ranker.embeds_ and ranker.embedder is job.embedder else None
 
     def evaluate(self, share: float, test_file: Path | None) -> dict[str, Table]:
+        from crgnn.tasks.linking.link_evaluation import evaluate_on, fresh_vectors
+
         job, run, given = self._job, self._flags.run, None
         if test_file:
             reading = asdict(self._flags.input)
@@ -127,7 +135,7 @@ class LinkJob:
         job.say_caveats(caveats)
         return tables
 
-    def _say(self, result: SuggestionEvaluation, split: Hidden) -> dict[str, Table]:
+    def _say(self, result: "SuggestionEvaluation", split: Hidden) -> dict[str, Table]:
         job, k, pairs, ours = self._job, result.k, result.pairs, self._method
         hidden = f"{counted(pairs.held_out, 'hidden edge')} ({_SPLITS[result.split]})"
         of_lists = f"{hidden}, in the lists of {counted(result.nodes, 'node')}"

@@ -68,7 +68,9 @@ def links(
     served = save_recommender and file_in(save_recommender)
     with (
         claimed_in_a_folder(served) if served else nullcontext(),
-        Job(flags, output, saves_later=True, inputs=inputs, more_outputs=[served]) as job,
+        Job(
+            flags, output, saves_later=True, inputs=inputs, more_outputs=[served], plain=True
+        ) as job,
     ):
         task, tables = LinkJob(job, flags, method, relation, k, repeats, new_share), {}
         if evaluate and unfair:

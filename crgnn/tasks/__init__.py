@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from crgnn.tasks.forecasting.forecaster import Forecaster
     from crgnn.tasks.forecasting.forecasts import forecast_classes, forecast_values
     from crgnn.tasks.linking.edge_split import EdgeSplit, split_edges
+    from crgnn.tasks.linking.estimator import LinkRanker
     from crgnn.tasks.linking.link_evaluation import (
         LinkEvaluation,
         LinkScores,
@@ -17,7 +18,6 @@ if TYPE_CHECKING:
         evaluate_suggestions,
     )
     from crgnn.tasks.linking.link_lists import Links, links
-    from crgnn.tasks.linking.ranker import LinkRanker
     from crgnn.tasks.linking.reasons import explain_links
     from crgnn.tasks.linking.recommender import Recommender, Suggestions
     from crgnn.tasks.prediction.classifier import Classifier
@@ -67,10 +67,10 @@ _HOMES = {
     "forecasting.forecaster": "Forecaster",
     "forecasting.forecasts": "forecast_classes forecast_values",
     "linking.edge_split": "EdgeSplit split_edges",
+    "linking.estimator": "LinkRanker",
     "linking.link_evaluation": "LinkEvaluation LinkScores ListScores SuggestionEvaluation "
     "evaluate_links evaluate_suggestions",
     "linking.link_lists": "Links links",
-    "linking.ranker": "LinkRanker",
     "linking.reasons": "explain_links",
     "linking.recommender": "Recommender Suggestions",
     "prediction.classifier": "Classifier",

@@ -270,6 +270,16 @@ def test_a_large_graph_without_features_needs_no_embedder(
     assert ("vectors: embeddings 0 0" in lists.names) == embeds
 
 
+def test_a_large_graphs_lists_come_back_in_the_order_of_the_nodes(rng, monkeypatch):
+    monkeypatch.setattr(candidates, "_MOST_OF_A_SMALL_GRAPH", 50)
+    monkeypatch.setattr(training_examples, "_LISTS", 100)
+    graph = Graph(within_groups(rng, 200, 10, 600))
+    ranker = LinkRanker().fit(graph)
+    every, few = ranker.suggest(graph), ranker.suggest(graph, nodes=np.arange(30))
+    np.testing.assert_array_equal(every.nodes[:300], few.nodes)
+    np.testing.assert_allclose(every.scores[:300], few.scores, rtol=1e-3)
+
+
 def test_a_few_repeated_rows_are_no_weights(rng, monkeypatch):
     monkeypatch.setattr(training_examples, "_LISTS", 20)
     ring = np.stack([np.arange(100), np.arange(1, 101) % 100])

@@ -9,8 +9,10 @@ import torch
 from torch import Tensor
 
 from crgnn import ops
+from crgnn.graph import Graph
 from crgnn.ops import SparseMatrix
 from crgnn.ops.buffers import empty
+from crgnn.sampling.locality import local_order
 from crgnn.tasks.linking.device_rows import first_distinct, first_free, rows_of
 from crgnn.tasks.linking.dislikes import Dislikes
 from crgnn.tasks.linking.history import History
@@ -46,16 +48,18 @@ def is_large(edges: Edges) -> bool:
     return edges.num_nodes > _MOST_OF_A_SMALL_GRAPH
 
 
-def list_length(edges: Edges, by_walks_alone: bool) -> int:
+def list_length(edges: Edges, by_walks_alone: bool = False) -> int:
     most = _OF_WALKS_ALONE if by_walks_alone and is_large(edges) else CANDIDATES
-    usual = np.clip(_CANDIDATES_IN_ALL // edges.num_nodes, _FEWEST_CANDIDATES, most)
-    return min(int(usual), len(edges.targets))
+    return min(
+        max(_CANDIDATES_IN_ALL // edges.num_nodes, _FEWEST_CANDIDATES), most, len(edges.targets)
+    )
 
 
 @dataclass(frozen=True, eq=False)
 class Candidates:
     """All that the lists need, computed once. A few nodes read only their own rows of it."""
 
+    graph: Graph
     parts: dict[str, Part]
     taken: SparseMatrix
     by_popularity: Tensor
@@ -64,20 +68,29 @@ class Candidates:
 
     @classmethod
     def of(
-        cls, edges: Edges, more: dict[str, Part], history: bool, taken: SparseMatrix, count: int
+        cls, edges: Edges, more: dict[str, Part], history: bool, brief: bool, taken: SparseMatrix
     ) -> Self:
         """`more` are the parts that need more than the edges."""
         of_log = {"history": History.of(edges)} if history else {}  # First: its peak is high.
-        walks = walks_of(edges)
+        walks = walks_of(edges, brief)
         parts: dict[str, Part] = {**walks, **more, **of_log}
         if edges.disliked is not None:
             parts["dislikes"] = Dislikes.of(edges.operand(edges.disliked), walks["plain"])
-        return cls(parts, taken, edges.tensor(edges.by_popularity), count)
+        count = list_length(edges, brief)
+        return cls(edges.graph, parts, taken, edges.tensor(edges.by_popularity), count)
 
-    def in_blocks(self, nodes: np.ndarray, k: int = 1) -> Iterator[tuple[slice, Shortlists]]:
-        """Each node gets at least k candidates, if so many are free."""
-        count = min(max(self.count, k), len(self.by_popularity))
-        for at in blocks(len(nodes), max(1, _PAIRS_A_BLOCK // count)):
+    def count_for(self, k: int) -> int:
+        """The candidates of a node that is to get k partners."""
+        return min(max(self.count, k), len(self.by_popularity))
+
+    def in_blocks(self, nodes: np.ndarray, k: int = 1) -> Iterator[tuple[np.ndarray, Shortlists]]:
+        """With each block's places among the nodes."""
+        count, order = self.count_for(k), np.arange(len(nodes))
+        if len(nodes) > _MOST_OF_A_SMALL_GRAPH and self.taken.device.type == "cpu":
+            # Neighbours read the same rows, which are then still in the cache.
+            order = local_order(self.graph).argsort()[nodes].argsort()
+        for block in blocks(len(nodes), max(1, _PAIRS_A_BLOCK // count)):
+            at = order[block]
             own = torch.tensor(nodes[at], dtype=torch.int64).to(self.taken.device)
             with ops.defer_checks():
                 lists = self._described(own, self._gathered(own, count))

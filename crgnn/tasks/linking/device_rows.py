@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from crgnn import ops
+from crgnn.ops.buffers import empty
 from crgnn.ops.sparse import SparseMatrix, unchecked_matrix
 
 _WIDEST_HUB = 2048
@@ -56,7 +57,9 @@ def _sorted_rows(keys: Tensor) -> Tensor:
 
 def stacked(parts: Sequence[SparseMatrix]) -> SparseMatrix:
     arrays = zip(*((own.indptr.diff(), own.indices, own.values) for own in parts), strict=True)
-    lengths, indices, values = map(torch.cat, arrays)
+    lengths, indices, values = (
+        torch.cat(own, out=empty(own[0], [sum(map(len, own))])) for own in arrays
+    )
     return from_lengths(lengths, indices, values, parts[0].shape[1])
 
 
@@ -112,7 +115,8 @@ def scaled(
     if rows is not None:
         values = values * rows.repeat_interleave(matrix.indptr.diff(), output_size=matrix.nnz)
     if columns is not None:
-        values = columns.float().index_select(0, matrix.indices).mul_(values)
+        factors = empty(values, values.shape, torch.float32)
+        values = torch.index_select(columns.float(), 0, matrix.indices, out=factors).mul_(values)
     return revalued(matrix, values)
 
 
@@ -128,11 +132,16 @@ def thinned(matrix: SparseMatrix) -> SparseMatrix:
 
 
 def overlaps(
-    own: SparseMatrix, theirs: SparseMatrix, candidates: Tensor, weights: Tensor
+    own: SparseMatrix,
+    theirs: SparseMatrix,
+    candidates: Tensor,
+    weights: Tensor,
+    middle: SparseMatrix | None = None,
 ) -> tuple[Tensor, ...]:
     """For each column of `weights`: what row i of `own` shares with each of its candidates'."""
     rows = counting_to(len(candidates), candidates)[:, None].expand_as(candidates)
-    sums = ops.pair_overlaps(own, theirs, torch.stack([rows, candidates]).flatten(1), weights)
+    pairs = torch.stack([rows, candidates]).flatten(1)
+    sums = ops.pair_overlaps(own, theirs, pairs, weights, middle=middle)
     return sums.view(*candidates.shape, weights.shape[1]).unbind(2)
 
 

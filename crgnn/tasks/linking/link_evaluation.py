@@ -11,7 +11,7 @@ from sklearn.metrics import average_precision_score, roc_auc_score
 from torch import Tensor
 
 from crgnn import ops
-from crgnn.base_embedder import on_device
+from crgnn.base_embedder import BaseEmbedder, on_device
 from crgnn.embedder import Embedder
 from crgnn.graph import Graph
 from crgnn.graph.csr import for_kernels
@@ -26,11 +26,12 @@ from crgnn.tasks.linking.device_rows import (
     scaled,
 )
 from crgnn.tasks.linking.edge_split import Given, Hidden, hide, hide_at_random
+from crgnn.tasks.linking.estimator import LinkRanker
 from crgnn.tasks.linking.history import Timeline
 from crgnn.tasks.linking.link_edges import Edges, RelationName
 from crgnn.tasks.linking.link_lists import Links, as_links, check_links, closest
 from crgnn.tasks.linking.nearest import unit_rows
-from crgnn.tasks.linking.ranker import LinkRanker
+from crgnn.tasks.linking.ranker import BaseRanker, unfitted_copy
 from crgnn.tasks.linking.sparse_rows import values_at
 
 _VALUES_A_BLOCK = 1 << 22
@@ -171,7 +172,7 @@ def evaluate_suggestions(
 
 def evaluate_on(
     hidden: Hidden,
-    ranker: LinkRanker | None,
+    ranker: BaseRanker | None,
     z: np.ndarray,
     k: int,
     seed: int | None,
@@ -223,11 +224,11 @@ def baselines(
     return {name: on_host(lists) for name, lists in found.items()}
 
 
-def fresh_vectors(hidden: Hidden, embedder: Embedder | None, seed: int | None) -> np.ndarray:
+def fresh_vectors(hidden: Hidden, embedder: BaseEmbedder | None, seed: int | None) -> np.ndarray:
     """From a new copy of the embedder that is fitted without the hidden edges."""
-    embedder = Embedder(random_state=seed) if embedder is None else clone(embedder)
+    embedder = Embedder(random_state=seed) if embedder is None else unfitted_copy(embedder)
     if embedder.checkpoint is not None:  # Its own folder is for the graph with every edge.
-        embedder.set_params(checkpoint=Path(embedder.checkpoint, f"without-{hidden.name}"))
+        embedder.checkpoint = Path(embedder.checkpoint, f"without-{hidden.name}")
     return embedder.vectors(hidden.train, fit=True).whole()
 
 

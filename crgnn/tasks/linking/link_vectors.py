@@ -6,7 +6,6 @@ from typing import Any, Self
 import numpy as np
 import scipy.sparse as sp
 import torch
-from sklearn.feature_extraction.text import TfidfTransformer
 from torch import Tensor
 from torch.nn.functional import normalize
 
@@ -16,8 +15,9 @@ from crgnn.features.structural import are_uninformative
 from crgnn.graph import Graph
 from crgnn.graph.csr import for_kernels
 from crgnn.ops import SparseMatrix
+from crgnn.runtime.row_blocks import sampled_rows
 from crgnn.runtime.run import Run
-from crgnn.tasks.linking.device_rows import block_size, counting_to, overlaps, rows_of
+from crgnn.tasks.linking.device_rows import block_size, counting_to, on_host, overlaps, rows_of
 from crgnn.tasks.linking.link_edges import Edges
 from crgnn.tasks.linking.nearest import Nearest, unit_rows
 from crgnn.tasks.linking.sparse_rows import blocks
@@ -25,6 +25,7 @@ from crgnn.tasks.linking.sparse_rows import blocks
 _WIDEST, _NARROWEST, _VALUES_IN_ALL = 128, 32, 1 << 26
 _BINS = 6
 _MOST_SEARCHED, _MOST_KEPT = 1 << 24, 1 << 28  # Numbers.
+_SAMPLED_ROWS = 1 << 15
 _POPULAR = 8  # One target in so many.
 _NEW = 16  # Candidates among the targets that have no edge yet.
 _PAIRS_A_BLOCK, _NODES_A_BLOCK = 1 << 11, 1 << 12
@@ -54,6 +55,8 @@ class NodeFeatures:
             start += fit.width
         words = None
         if len(parts) == 1 and fits[0].are_counts:
+            from sklearn.feature_extraction.text import TfidfTransformer
+
             weighted = sp.csr_array(TfidfTransformer().fit_transform(sp.csr_array(x)), dtype="f4")
             words = for_kernels(weighted.sorted_indices(), graph.device)
         described = np.asarray(components.any(axis=1))
@@ -138,8 +141,8 @@ def _narrowed(z: Tensor) -> Tensor:
     """Many vectors are searched by their leading directions alone."""
     if z.numel() <= _MOST_SEARCHED or z.shape[1] <= _WIDEST:
         return z
-    sample = z[:: -(-z.numel() // _MOST_SEARCHED)]
-    return normalize(z @ torch.linalg.eigh(sample.T @ sample).eigenvectors[:, -_WIDEST:])
+    sample = on_host(z[torch.from_numpy(sampled_rows(len(z), _SAMPLED_ROWS)).to(z.device)])
+    return normalize(z @ Components.rotating(sample, _WIDEST, 0, z.device).basis.to(z.device))
 
 
 def _closest(

@@ -1,5 +1,7 @@
-"""Both stages, as an estimator."""
+"""Both stages of the ranker: how it is fitted, applied and saved."""
 
+import copy
+import inspect
 import json
 import logging
 import threading
@@ -11,11 +13,10 @@ from typing import Any, Literal, Self
 
 import numpy as np
 import torch
-from sklearn.base import BaseEstimator, clone
-from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
-from crgnn.embedder import Embedder
+from crgnn import ops
+from crgnn.base_embedder import BaseEmbedder
 from crgnn.graph import Graph
 from crgnn.graph.array_checks import checked_ids
 from crgnn.graph.graph import with_largest_weights
@@ -54,33 +55,8 @@ class _Options:
     embeds: bool
 
 
-class LinkRanker(BaseEstimator):
-    """Suggests new edges. It hides some of a graph's own, and learns how to find them again.
-
-    A node's candidates come from short walks, from the log and from an embedder's vectors. A small
-    network ranks them. It uses the edges' weights, directions, times, ratings and columns.
-
-    Args:
-        relation: the kind of edge to suggest, in a graph that has several or has types: its name,
-            the type that gets suggestions, `(source, target)` or `(source, name, target)`. By
-            default it is the graph's first.
-        vectors: use the embedder's vectors and the nodes' features. "auto" does, except that it
-            trains no embedder on a graph of over 20,000 nodes with no features, times or `repeats`.
-        random_state: one seed gives the same lists on one machine, build and number of threads.
-        repeats: offer a node its earlier partners too.
-        embedder: by default `Embedder()`. `fit` trains copies of it without the hidden edges.
-            `suggest` applies it if it is fitted, and else trains a copy.
-        new_share: between two types, targets with features and no edges get their share of the
-            first ten places, up to this. With times, they may earn more.
-        device: where the ranker and its copies of the embedder run, as in `Embedder`. By default
-            it is the embedder's.
-
-    Attributes:
-        scorer_: the network. It holds nothing of any node, so it also serves tomorrow's graph.
-        inputs_: the kinds of data that it reads, in words.
-        embeds_: whether it reads the embedder's vectors.
-        seed_: the seed of the features' principal components, which are made afresh for each graph.
-    """
+class BaseRanker:
+    """`LinkRanker` without scikit-learn, whose import would delay the command by a second."""
 
     _is_released = False  # Whether 0.2.0 fitted it.
 
@@ -91,7 +67,7 @@ class LinkRanker(BaseEstimator):
         vectors: bool | Literal["auto"] = "auto",
         random_state: int | None = 0,
         repeats: bool = False,
-        embedder: Embedder | None = None,
+        embedder: BaseEmbedder | None = None,
         new_share: float = 0.05,
         device: str | torch.device | None = None,
     ) -> None:
@@ -176,7 +152,7 @@ class LinkRanker(BaseEstimator):
         scores = np.empty_like(partners, np.float32)
         index = self._final_index(edges, features, z, nodes, strangers)
         scorer = self.scorer_.to(edges.graph.device)
-        with torch.no_grad(), running_on(edges.graph.device):
+        with torch.no_grad(), running_on(edges.graph.device), ops.reuse_buffers():
             for at, lists in index.in_blocks(nodes, k):
                 partners[at], scores[at] = scorer.best(lists, k)
         return as_links(nodes, partners, scores, graph, self.relation)
@@ -222,7 +198,7 @@ class LinkRanker(BaseEstimator):
         tables, more = dict[str, Tensor](), dict[str, Part]()
         taken = edges.operand(edges.taken(np.arange(edges.num_nodes), strangers))
         history = not self._is_released and edges.has_history
-        count = list_length(edges, not (self._is_released or history or x or self.embeds_))
+        brief = not (self._is_released or history or x or self.embeds_)
         with _training(taken.device):
             if x is not None:
                 table = tables["features"] = x.with_neighbours(edges)
@@ -232,10 +208,12 @@ class LinkRanker(BaseEstimator):
                 tables["embeddings"] = z[:, None]
             if tables:
                 words = x.words if x else None
-                more["vectors"] = LinkVectors.of(tables, words, edges, nodes, taken, count)
+                more["vectors"] = LinkVectors.of(
+                    tables, words, edges, nodes, taken, list_length(edges)
+                )
             if self._summaries:
                 more["summaries"] = Summaries.of(self._summaries, edges)
-            return Candidates.of(edges, more, history, taken, count)
+            return Candidates.of(edges, more, history, brief, taken)
 
     def _vectors(self, graph: Graph, z: Any) -> Tensor | None:
         """At length 1, or None if the scorer reads none."""
@@ -253,12 +231,12 @@ class LinkRanker(BaseEstimator):
         with _training(graph.device), _quietly():
             return self._copy(graph.device).vectors(graph, fit=True).whole()
 
-    def _copy(self, device: torch.device) -> Embedder:
-        return clone(self._embedder).set_params(device=device, checkpoint=None, verbose=False)
+    def _copy(self, device: torch.device) -> BaseEmbedder:
+        return unfitted_copy(self._embedder, device=device, checkpoint=None, verbose=False)
 
     @property
-    def _embedder(self) -> Embedder:
-        return Embedder(random_state=self._own_seed) if self.embedder is None else self.embedder
+    def _embedder(self) -> BaseEmbedder:
+        return BaseEmbedder(random_state=self._own_seed) if self.embedder is None else self.embedder
 
     @property
     def _own_seed(self) -> int:
@@ -280,8 +258,14 @@ class LinkRanker(BaseEstimator):
         """
         self._read(graph)
 
+    def _check_is_fitted(self) -> None:
+        if not hasattr(self, "scorer_"):
+            from sklearn.exceptions import NotFittedError
+
+            raise NotFittedError("the ranker is not fitted yet: call fit")
+
     def _read(self, graph: Graph) -> tuple[Edges, NodeFeatures | None]:
-        check_is_fitted(self)
+        self._check_is_fitted()
         graph = graph if "weights" in self.inputs_ else with_largest_weights(graph)
         graph = self.placed(graph)
         edges, features = Edges.of(graph, self.relation, self.repeats), self._features(graph)
@@ -291,7 +275,7 @@ class LinkRanker(BaseEstimator):
             rules.check_fits(edges)
         return edges, features
 
-    def save_with(self, embedder: Embedder) -> None:
+    def save_with(self, embedder: BaseEmbedder) -> None:
         """Adds the scorer to an embedder, so that `embedder.save` writes it too.
 
         Args:
@@ -301,7 +285,7 @@ class LinkRanker(BaseEstimator):
         Raises:
             ValueError: if the ranker was given an embedder with other arguments.
         """
-        check_is_fitted(self)
+        self._check_is_fitted()
         name = self.relation if isinstance(self.relation, str) else ",".join(self.relation or ())
         parts = {"inputs": self.inputs_, "seed": torch.tensor(self.seed_)}
         if self._is_released:
@@ -317,7 +301,7 @@ class LinkRanker(BaseEstimator):
         save_task(embedder, "links", self.scorer_.tensors | parts)
 
     @classmethod
-    def saved_with(cls, embedder: Embedder) -> Self | None:
+    def saved_with(cls, embedder: BaseEmbedder) -> Self | None:
         """Gets back the ranker that `save_with` put into an embedder or its file.
 
         Args:
@@ -329,7 +313,7 @@ class LinkRanker(BaseEstimator):
         return load_task(embedder, "links", "scorer of links", partial(cls._from_parts, embedder))
 
     @classmethod
-    def _from_parts(cls, host: Embedder, parts: dict[str, Any]) -> Self:
+    def _from_parts(cls, host: BaseEmbedder, parts: dict[str, Any]) -> Self:
         inputs, text = parts.pop("inputs"), parts.pop("options", None)
         relation = parts.pop("relation") if text is None else ""  # 0.2.0 had no other option.
         if not (isinstance(inputs, str) and isinstance(relation, str)):
@@ -345,8 +329,16 @@ class LinkRanker(BaseEstimator):
             options = vars(validated(_Options, json.loads(text), "options"))
             self.embedder = host if options.pop("reads_this_model") else None
             self._summaries, self.embeds_ = options.pop("summaries"), options.pop("embeds")
-            self.set_params(**options)
+            vars(self).update(options)
         return self
+
+
+def unfitted_copy(embedder: BaseEmbedder, **changes: Any) -> BaseEmbedder:
+    """As scikit-learn's `clone`, with some arguments changed."""
+    own = copy.copy(embedder)
+    vars(own).pop("fitted_model_", None)
+    vars(own).update(changes)
+    return copy.deepcopy(own)
 
 
 @contextmanager
@@ -382,10 +374,10 @@ def _without_stray_repeats(graph: Graph) -> Graph:
     )
 
 
-def _arguments(embedder: Embedder) -> dict[str, str]:
+def _arguments(embedder: BaseEmbedder) -> dict[str, str]:
     """Those that decide what its vectors are like."""
-    given = embedder.get_params(deep=False).items()
-    return {name: repr(value) for name, value in given if name not in _OF_THE_RUN}
+    names = inspect.signature(type(embedder)).parameters.keys() - _OF_THE_RUN
+    return {name: repr(getattr(embedder, name)) for name in names}
 
 
 def _checked_sources(nodes: Any, edges: Edges) -> np.ndarray:

@@ -86,8 +86,8 @@ class Evidence:
         return cls(
             partners,
             None if edges.undirected else transposed,
-            as_scipy(nearest_neighbours(columns, rows)),
-            None if edges.undirected else as_scipy(nearest_neighbours(rows, columns)),
+            as_scipy(nearest_neighbours(columns, rows)[0]),
+            None if edges.undirected else as_scipy(nearest_neighbours(rows, columns)[0]),
             None if is_plain else edges.neighbours,
             edges.bipartite,
             not all(map(are_uninformative, edges.graph.node_data.matrices)),

@@ -16,7 +16,7 @@ from crgnn.graph import Graph
 from crgnn.io.files import claimed_in_a_folder
 from crgnn.io.model_file import read_model, write_model
 from crgnn.tasks.linking.link_lists import check_links
-from crgnn.tasks.linking.ranker import LinkRanker
+from crgnn.tasks.linking.ranker import BaseRanker
 from crgnn.tasks.linking.served_arrays import ServedArrays
 from crgnn.wording import quoted
 
@@ -78,7 +78,7 @@ class Recommender:
 
     @classmethod
     def from_ranker(
-        cls, ranker: LinkRanker, graph: Graph, k: int = 10, *, z: Any = None, names: Any = None
+        cls, ranker: BaseRanker, graph: Graph, k: int = 10, *, z: Any = None, names: Any = None
     ) -> Self:
         """Ranks the candidates of every node, and keeps all of them.
 

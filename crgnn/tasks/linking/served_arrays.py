@@ -21,7 +21,7 @@ from crgnn.runtime.progress import Progress
 from crgnn.tasks.linking.device_rows import on_host, rows_of
 from crgnn.tasks.linking.link_edges import Edges
 from crgnn.tasks.linking.nearest import Nearest, unit_rows
-from crgnn.tasks.linking.ranker import LinkRanker
+from crgnn.tasks.linking.ranker import BaseRanker
 from crgnn.tasks.linking.reasons import Evidence, names_of
 from crgnn.tasks.task_nodes import task_inputs
 
@@ -101,7 +101,7 @@ class ServedArrays:
     evidence: Evidence
 
     @classmethod
-    def of(cls, ranker: LinkRanker, graph: Graph, k: int, z: Any, names: Any = None) -> Self:
+    def of(cls, ranker: BaseRanker, graph: Graph, k: int, z: Any, names: Any = None) -> Self:
         edges = Edges.of(ranker.placed(graph), ranker.relation, ranker.repeats)
         sides = edges.sources, edges.targets
         spelled = None if names is None else Texts.of(names_of(graph, names))
@@ -145,15 +145,15 @@ class ServedArrays:
                 own.sort_indices()
 
 
-def _ranked(ranker: LinkRanker, edges: Edges, k: int, z: Any) -> tuple[np.ndarray, np.ndarray]:
+def _ranked(ranker: BaseRanker, edges: Edges, k: int, z: Any) -> tuple[np.ndarray, np.ndarray]:
     """Every candidate that `suggest` scores for lists of length k."""
     index, nodes = ranker.index(edges.graph, z), edges.sources
-    shape = len(nodes), min(max(index.count, k), len(edges.targets))
+    shape = len(nodes), index.count_for(k)
     require_memory("storing the lists", _BYTES_A_PLACE * shape[0] * shape[1], "ask for a smaller k")
     partners, scores = np.empty(shape, np.int32), np.empty(shape, np.float32)
     progress, scorer = Progress("ranking", len(nodes)), ranker.scorer_.to(edges.graph.device)
     with torch.no_grad(), running_on(edges.graph.device):
-        for at, lists in index.in_blocks(nodes, shape[1]):
+        for at, lists in index.in_blocks(nodes, k):
             partners[at], scores[at] = scorer.best(lists, shape[1])
             progress.advance(len(lists.candidates))
     return partners, scores

@@ -49,11 +49,12 @@ def training_examples(
             continue
         nodes = nodes if len(nodes) else edges.sources[:1]  # One list names the pair features.
         hidden = edges.operand(truth)
-        keys, asking = hidden.entry_rows() * edges.num_nodes + hidden.indices, edges.tensor(nodes)
-        shares = 1 / hidden.indptr.diff()[asking, None].clamp(min=1)
+        keys = hidden.entry_rows() * edges.num_nodes + hidden.indices
+        shares = 1 / hidden.indptr.diff().clamp(min=1)
         for at, lists in first_stage(own, nodes).in_blocks(nodes):
-            found = places_among(keys, asking[at, None] * edges.num_nodes + lists.candidates) >= 0
-            credit = (found & (lists.candidates >= 0)) * shares[at]
+            asking = edges.tensor(nodes[at, None])
+            found = places_among(keys, asking * edges.num_nodes + lists.candidates) >= 0
+            credit = (found & (lists.candidates >= 0)) * shares[asking]
             useful, names = credit.any(dim=1), lists.names
             parts.append((lists.features[useful], lists.candidates[useful] >= 0, credit[useful]))
         room -= len(nodes)

@@ -1,7 +1,7 @@
 """Candidates and pair features from short walks."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -11,6 +11,7 @@ from torch import Tensor
 
 from crgnn import ops
 from crgnn.ops import SparseMatrix
+from crgnn.ops.buffers import empty
 from crgnn.ops.sparse import identity_matrix
 from crgnn.runtime.memory import require_memory
 from crgnn.tasks.linking.device_rows import (
@@ -33,12 +34,15 @@ _ROWS_A_BLOCK = 1 << 15
 _BYTES_AN_ENTRY = 20
 _MOST_REACHED = 200  # Walks of five steps go on from the best endpoints of those of three.
 _SHARPNESS = 3
+_VERY_NEAREST = 32  # In brief walks. The others' sharpened votes are nearly zero.
 _OWN_MEMORY, _SHARED_MEMORY = 10, 0.15  # In a source's edges, and as a share of all edges.
 _TRAITS = "degree", "neighbours' degree", "nearest", "very nearest", "linked nearest"
 
 
-def nearest_neighbours(rows: SparseMatrix, transposed: SparseMatrix) -> SparseMatrix:
-    """By the cosine of two rows, in which a busy neighbour counts for less."""
+def nearest_neighbours(
+    rows: SparseMatrix, transposed: SparseMatrix, counts: Sequence[int] = (_MOST_NEAREST,)
+) -> list[SparseMatrix]:
+    """A matrix for each count. By the cosine of two rows, in which a hub counts for less."""
     count, roots = rows.shape[0], _degrees(rows) ** -0.5
     most = int(np.clip(_NEAREST_IN_ALL // count, _FEWEST_NEAREST, _MOST_NEAREST))
     if rows.device.type == "cpu":  # A card's allocator refuses for itself.
@@ -47,9 +51,9 @@ def nearest_neighbours(rows: SparseMatrix, transposed: SparseMatrix) -> SparseMa
     selves, parts = identity_matrix(count, rows.device), []
     for nodes in counting_to(count, rows).split(_ROWS_A_BLOCK):
         left = scaled(rows_of(rows, nodes), roots[nodes])
-        best = ops.sparse_product_topk(left, back, most, exclude=rows_of(selves, nodes))
-        parts.append(from_lists(*best, count))
-    return stacked(parts)
+        columns, cosines = ops.sparse_product_topk(left, back, most, exclude=rows_of(selves, nodes))
+        parts.append([from_lists(columns[:, :n], cosines[:, :n], count) for n in counts])
+    return [stacked(own) for own in zip(*parts, strict=True)]
 
 
 def _degrees(rows: SparseMatrix) -> Tensor:
@@ -68,24 +72,27 @@ class Endpoints:
 
     rows: SparseMatrix
     votes: SparseMatrix  # Its nearest neighbours.
+    very_nearest: SparseMatrix  # The same, or the first few. Only the first weigh much.
     traits: Tensor
 
     @classmethod
-    def of(cls, rows: SparseMatrix, transposed: SparseMatrix) -> Self:
-        votes, selves = nearest_neighbours(rows, transposed), counting_to(rows.shape[0], rows)
-        sharp = revalued(votes, votes.values**_SHARPNESS)
+    def of(cls, rows: SparseMatrix, transposed: SparseMatrix, brief: bool) -> Self:
+        counts = (_MOST_NEAREST, _VERY_NEAREST) if brief else (_MOST_NEAREST,)
+        nearest, selves = (
+            nearest_neighbours(rows, transposed, counts),
+            counting_to(rows.shape[0], rows),
+        )
+        votes, few = nearest[0], nearest[-1]
+        sharp = revalued(few, torch.pow(few.values, _SHARPNESS, out=empty(few.values, [few.nnz])))
         sums = row_sums(rows), row_sums(rows, row_sums(transposed)) / _degrees(rows)
         linked = overlaps(votes, rows, selves[:, None], rows.values.new_ones(len(selves), 1))[0]
         traits = torch.column_stack([*sums, row_sums(votes), row_sums(sharp), linked])
-        return cls(rows, votes, traits)
-
-    @cached_property
-    def sharp_votes(self) -> SparseMatrix:
-        """The very nearest decide these. Of the sources, only a block's are ever needed."""
-        return revalued(self.votes, self.votes.values**_SHARPNESS)
+        return cls(rows, votes, sharp, traits)
 
     def take(self, nodes: Tensor) -> Self:
-        return type(self)(rows_of(self.rows, nodes), rows_of(self.votes, nodes), self.traits[nodes])
+        matrices = self.rows, self.votes, self.very_nearest
+        rows, votes, very_nearest = (rows_of(own, nodes) for own in matrices)
+        return type(self)(rows, votes, very_nearest, self.traits[nodes])
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,10 +105,11 @@ class Walks:
     directed: bool  # Whether they can in several ways.
     last_steps: dict[str, SparseMatrix]  # They end at targets: the other columns are zero.
     onward: SparseMatrix
+    brief: bool  # Whether the longer walks go only through the very nearest.
     weights: dict[str, Tensor]  # Of each node, as a common neighbour.
 
     @classmethod
-    def of(cls, matrix: SparseMatrix, edges: Edges, wider: bool) -> Self:
+    def of(cls, matrix: SparseMatrix, edges: Edges, wider: bool, brief: bool) -> Self:
         """A `wider` matrix has edges besides those of the relation."""
         symmetric, closed = wider or edges.undirected, wider or not edges.bipartite
         transposed = matrix if symmetric else transposed_of(matrix)
@@ -109,8 +117,8 @@ class Walks:
         weights = {"sources": _discounts(out), "targets": _discounts(into)}
         weights |= {f"{side}, two": x[:, :2].contiguous() for side, x in weights.items()}
         weights["ones"] = weights["sources"][:, :1].contiguous()
-        source = Endpoints.of(matrix, transposed)
-        target = source if symmetric else Endpoints.of(transposed, matrix)
+        source = Endpoints.of(matrix, transposed, brief)
+        target = source if symmetric else Endpoints.of(transposed, matrix, brief)
         step, wanted = thinned(matrix), edges.tensor(edges.is_target)
         steps = {
             "nearest's partners": scaled(step, out**-0.25, wanted * into**-0.1),
@@ -121,7 +129,7 @@ class Walks:
         if wider:
             steps["neighbours"] = scaled(identity_matrix(len(out), out.device), None, wanted)
         directed, onward = closed and not symmetric, scaled(step, out**-0.5)
-        return cls(source, target, closed, directed, steps, onward, weights)
+        return cls(source, target, closed, directed, steps, onward, brief, weights)
 
     def candidates(self, nodes: Tensor, taken: SparseMatrix, count: int) -> list[Tensor]:
         partners, nearest = rows_of(self.source.rows, nodes), rows_of(self.source.votes, nodes)
@@ -146,10 +154,24 @@ class Walks:
 
         add("nearest's partners", source.votes, target.rows, "sources, two")
         add("partners' nearest", source.rows, target.votes, "targets, two")
-        add("very nearest's partners", source.sharp_votes, target.rows)
-        add("partners' very nearest", source.rows, target.sharp_votes)
-        best = ops.sparse_product_topk(source.votes, self.onward, _MOST_REACHED)
-        add("five steps", from_lists(*best, self.onward.shape[1]), target.votes)
+        width = self.onward.shape[1]
+        if self.brief:
+            # From the source's side, since a popular candidate has far more edges than these few.
+            selves = identity_matrix(width, candidates.device)
+            sums = overlaps(
+                source.very_nearest, selves, candidates, self.weights["ones"], self.onward
+            )
+            found["very nearest's partners"] = sums[0]
+            add("partners' very nearest", source.rows, target.very_nearest, "targets, two")
+            # The candidates are the best endpoints of three steps. A list's padding repeats node 0.
+            padding = (candidates == 0).cumsum(dim=1).gt(1) & (candidates == 0)
+            reached = candidates.masked_fill(padding, -1), found["nearest's partners 1"]
+            add("five steps", from_lists(*reached, width), target.very_nearest, "targets, two")
+        else:
+            add("very nearest's partners", source.very_nearest, target.rows)
+            add("partners' very nearest", source.rows, target.very_nearest)
+            best = ops.sparse_product_topk(source.votes, self.onward, _MOST_REACHED)
+            add("five steps", from_lists(*best, width), target.votes)
         if self.closed:
             add("two steps", source.rows, target.rows, "sources")
             add("four steps", source.votes, target.votes)
@@ -163,9 +185,10 @@ class Walks:
         return found
 
 
-def walks_of(edges: Edges) -> dict[str, Walks]:
+@ops.reuse_buffers()  # For their huge pages: the kernels read these rows at random.
+def walks_of(edges: Edges, brief: bool) -> dict[str, Walks]:
     views = _matrices_of(edges).items()
-    return {name: Walks.of(edges.operand(m), edges, name == "all") for name, m in views}
+    return {name: Walks.of(edges.operand(m), edges, name == "all", brief) for name, m in views}
 
 
 def _matrices_of(edges: Edges) -> dict[str, sp.csr_array]:
