@@ -20,7 +20,7 @@ from crgnn.features.shapes import check_shape
 from crgnn.graph import Graph
 from crgnn.ops.buffers import empty
 from crgnn.ops.series import power_series
-from crgnn.runtime.footprint import column_block_width
+from crgnn.runtime.footprint import half_block_width
 from crgnn.runtime.progress import Progress
 from crgnn.runtime.residence import (
     NodeMatrix,
@@ -147,7 +147,7 @@ def _surroundings(graph: Graph, x: NodeMatrix, columns: list[int], centre: Tenso
     out = resting_matrix(graph.run, len(x), len(columns), dtype)
     for rows, block in _blocks(x, columns, graph.device, x.shape[1]):
         out[rows] = (normalize(block) - centre) / _HOPS
-    blocks = out.split(2 * column_block_width(graph.num_nodes, graph.topology.is_stored), dim=1)
+    blocks = out.split(half_block_width(graph.num_nodes, graph.topology.is_stored), dim=1)
     progress = Progress("smoothing", len(blocks) * (_HOPS - 1))
     for block in blocks:
         own = empty(centre, block.shape, dtype).copy_(block)

@@ -16,9 +16,9 @@ from crgnn import ops
 from crgnn.graph import Topology
 from crgnn.ops.buffers import empty
 from crgnn.ops.product import dense_times
-from crgnn.ops.random import uniform_rows
+from crgnn.ops.random import noise_rows
 from crgnn.ops.series import power_series, product
-from crgnn.runtime.footprint import column_block_width
+from crgnn.runtime.footprint import half_block_width
 from crgnn.runtime.memory import require_memory
 from crgnn.runtime.progress import Progress
 from crgnn.runtime.residence import resting_matrix, rows_on, settled
@@ -30,14 +30,15 @@ WIDTH = 64
 _STEPS = 10
 _COARSE_DIRECTIONS = 8
 _CHANCE = 0.1  # Visits count from this share of those that chance would give.
-# Where landmarks are few, most are far, so faint visits must count. Chosen on arxiv's validation.
-_FAINT_CHANCE, _MOST_NODES_NEAR_LANDMARKS = 0.003, 1 << 16
+# On a large graph most landmarks are far. Faint visits must then count, and several landmarks can
+# share a column, since few nodes are near two of them. Chosen on arxiv's validation nodes.
+_FAINT_CHANCE, _LANDMARKS_A_COLUMN, MOST_NODES_OF_A_SMALL_GRAPH = 0.003, 4, 1 << 16
 _DEGREE_BINS = 13
 _DEGREE_WEIGHT = 0.5
 _NOISE = 0.01
-_FEWEST_LANDMARKS, _MOST_VALUES = 256, 1 << 28
+_FEWEST_COLUMNS, _MOST_VALUES = 256, 1 << 28
 _LANDMARKS, _LANDMARKS_WITH_DEGREES = 512, 1024
-_LANDMARKS_A_BLOCK, _SAMPLED_ROWS, _COMPARED_ROWS = 128, 1 << 16, 4096
+_SAMPLED_ROWS, _COMPARED_ROWS = 1 << 15, 4096
 
 
 def are_uninformative(x: Any, partition: RowPartition | None = None) -> bool:
@@ -78,8 +79,11 @@ def positions_of(topology: Topology, seed: int, typed: bool = False) -> Tensor:
 
     With types, a walk needs two steps to reach a node like its first, so it is twice as long.
     """
-    chance = _CHANCE if topology.num_nodes <= _MOST_NODES_NEAR_LANDMARKS else _FAINT_CHANCE
-    places = _places(topology, seed, _STEPS * (1 + typed), _LANDMARKS, chance)
+    steps = _STEPS * (1 + typed)
+    if topology.num_nodes <= MOST_NODES_OF_A_SMALL_GRAPH:
+        places = _places(topology, seed, steps, _LANDMARKS, _CHANCE)
+    else:
+        places = _places(topology, seed, steps, _FEWEST_COLUMNS, _FAINT_CHANCE, _LANDMARKS_A_COLUMN)
     places -= topology.partition.mean(places.mean(dim=0))
     rows = _components([places], float(typed), topology)
     if typed:
@@ -93,22 +97,21 @@ def favouring_the_coarse() -> np.ndarray:
 
 
 def _places(
-    topology: Topology, seed: int, steps: int, most_landmarks: int, chance: float
+    topology: Topology, seed: int, steps: int, most_columns: int, chance: float, sharing: int = 1
 ) -> Tensor:
     """A walk's step is P = D^-1/2 Â D^1/2, so its powers need no other matrix than Â."""
     count, rng, device = topology.num_nodes, np.random.default_rng(seed), topology.device
-    wanted = min(count, most_landmarks, max(_MOST_VALUES // count, _FEWEST_LANDMARKS))
-    partition, at_once = topology.partition, _LANDMARKS_A_BLOCK
-    if topology.is_stored:
-        at_once = min(at_once, 2 * column_block_width(count, stored=True))
-    else:
+    wanted = min(count // sharing, most_columns, max(_MOST_VALUES // count, _FEWEST_COLUMNS))
+    partition, at_once = topology.partition, half_block_width(count, topology.is_stored)
+    if not topology.is_stored:
         needed = 2 * count * (wanted + 2 * at_once + 6 * WIDTH)
         needed += 8 * min(count, _SAMPLED_ROWS) * wanted
         require_memory("making structural features", needed + 8 * topology.entries)
     adjacency, degrees = topology.with_median_loops()
     shares = degrees / degrees.sum()
     # Drawn by degree, without replacement.
-    drawn = partition.agreed(np.argsort(rng.exponential(size=count) / shares)[:wanted].copy())
+    drawn = np.argsort(rng.exponential(size=count) / shares)[: wanted * sharing].copy()
+    drawn = partition.agreed(drawn)
     # A logarithm follows, so the range of the visits matters and their digits do not.
     heights = np.minimum(np.sqrt(degrees[drawn]) / (shares[drawn] * chance), 1e30)
     heights, to_mean = (
@@ -118,35 +121,29 @@ def _places(
     del degrees, shares
     progress, visits = Progress("positions", steps * (wanted + WIDTH)), []
     with ops.reuse_buffers():
-        for first in range(0, wanted, at_once):
-            columns, rows = partition.among(landmarks := drawn[first : first + at_once])
-            starts, places = heights[first + columns], torch.tensor(np.stack([rows, columns]))
-            total, places = (
-                empty(starts, (partition.size, len(landmarks))).zero_(),
-                places.to(device),
-            )
+        for first in range(0, len(drawn), at_once * sharing):
+            own, rows = partition.among(landmarks := drawn[first : first + at_once * sharing])
+            starts, width = heights[first + own], len(landmarks) // sharing
+            places = torch.tensor(np.stack([rows, own // sharing])).to(device)
+            total = empty(starts, (partition.size, width)).zero_()
             for _ in range(steps):
                 total[places[0], places[1]] += starts
                 total = product(adjacency, total)
-                progress.advance(len(landmarks))
-            kept = resting_matrix(topology.run, partition.size, len(landmarks), total.dtype)
+                progress.advance(width)
+            kept = resting_matrix(topology.run, partition.size, width, total.dtype)
             visits.append(kept.copy_(total.mul_(to_mean).log1p_()))
         del total
         # This tells apart the parts of the graph that no landmark is near, and is lost elsewhere.
-        noise, blocks = (
-            empty(to_mean, (partition.size, WIDTH)),
-            list(row_blocks(partition.size, WIDTH)),
-        )
-        for own in blocks:
-            nodes = slice(partition.own.start + own.start, partition.own.start + own.stop)
-            draws = uniform_rows(nodes, WIDTH, seed, device).sub_(0.5).bfloat16()
-            torch.div(draws, to_mean[own], out=noise[own])
+        noise, start = empty(to_mean, (partition.size, WIDTH)), partition.own.start
+        for block in row_blocks(*noise.shape):
+            nodes = slice(start + block.start, start + block.stop)
+            noise[block] = noise_rows(nodes, WIDTH, seed, device).div_(to_mean[block].float())
         noise = power_series(
             adjacency, noise, (0, *[1] * steps), after_product=lambda: progress.advance(WIDTH)
         )
-        found, height = _components(visits, 0.5, topology), _NOISE * 12**0.5 / (steps * count**0.25)
-        for own in blocks:
-            found[own].addcmul_(noise[own], to_mean[own], value=height)
+        found, height = _components(visits, 0.5, topology), _NOISE / (steps * count**0.25)
+        for block in row_blocks(*noise.shape):
+            found[block].addcmul_(noise[block].float(), to_mean[block].float(), value=height)
         return normalize(found, out=found)
 
 

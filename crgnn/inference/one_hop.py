@@ -13,7 +13,7 @@ from crgnn.inference.isolated import Columns, with_isolated_placed
 from crgnn.inference.vectors import Part, Vectors
 from crgnn.nn.one_hop import OneHop
 from crgnn.ops.series import product
-from crgnn.runtime.footprint import column_block_width
+from crgnn.runtime.footprint import column_block_width, half_block_width
 from crgnn.runtime.residence import tensor_of
 from crgnn.runtime.row_blocks import row_blocks
 
@@ -58,7 +58,8 @@ def _neighbours_sums(module: OneHop, x: Tensor, prepared: Graph) -> ColumnBlocks
         return product(adjacency, block)[:, :count]
 
     run = prepared.run.alone() if topology.is_stored else prepared.run
-    most = column_block_width(prepared.num_nodes, topology.is_stored)
+    sizes = prepared.num_nodes, topology.is_stored
+    most = half_block_width(*sizes) // 2 if half else column_block_width(*sizes)
     return build(len(x), width, aggregate, run, half, most)
 
 

@@ -70,11 +70,13 @@ def random_uniform(
     return _as_shares(random_integers(_FLOAT_STEPS, shape, seed, device=device))
 
 
-def uniform_rows(rows: slice, width: int, seed: Seed, device: Device) -> Tensor:
-    """These rows of any `random_uniform` of this width, without the others."""
-    out = empty(seed := seed_tensor(seed, device), (rows.stop - rows.start, width))
-    launch("random_integers", seed, _FLOAT_STEPS, rows.start * width, out.view(-1))
-    return _as_shares(out)
+def noise_rows(rows: slice, width: int, seed: Seed, device: Device) -> Tensor:
+    """These rows of a matrix of uniform noise, with mean 0 and variance 1, without the others."""
+    draws = -(-width // 8)  # A byte serves each value.
+    bits = empty(seed := seed_tensor(seed, device), (rows.stop - rows.start, draws))
+    launch("random_integers", seed, 2**63 - 1, rows.start * draws, bits.view(-1))
+    bits ^= bits << 1  # The sign bit was 0.
+    return bits.view(torch.int8)[:, :width].float().add_(0.5).mul_(12**0.5 / 256)
 
 
 def _as_shares(steps: Tensor) -> Tensor:

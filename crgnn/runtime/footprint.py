@@ -38,7 +38,7 @@ _SAMPLED_ROWS, _BYTES_A_SAMPLED_COLUMN = 1 << 16, 12
 # There A stays beside Â and a scaled copy, which are made a block of entries at a time.
 _BYTES_AN_UPLOADED_ENTRY, _ENTRIES_A_BLOCK = 20, 1 << 20
 _VALUES_A_COLUMN_BLOCK, _MOST_VALUES_IN_ONE_PASS = 5 << 25, 1 << 24
-_MOST_MOVING_VALUES = 1 << 25
+_MOST_MOVING_VALUES, _MOST_CACHED_NODES = 1 << 25, 1 << 18
 CACHE_LINE, _WIDEST_BLOCK = 16, 64  # Columns. A narrower gather wastes the rest of the line.
 
 
@@ -46,6 +46,13 @@ def column_block_width(nodes: int, stored: bool = False) -> int:
     """Each column block takes a pass over `stored` edges, so those get wider ones."""
     lines = max(_VALUES_A_COLUMN_BLOCK // (nodes or 1) // CACHE_LINE, 2 * stored)
     return max(CACHE_LINE, min(_WIDEST_BLOCK, lines * CACHE_LINE))
+
+
+def half_block_width(nodes: int, stored: bool = False) -> int:
+    """The same in 16 bits. A narrow block is quicker while it may stay in the cache."""
+    if nodes <= _MOST_CACHED_NODES and not stored:
+        return _WIDEST_BLOCK
+    return 2 * column_block_width(nodes, stored)
 
 
 def moves_free_vectors(work: Workload, recipe: Recipe) -> bool:
