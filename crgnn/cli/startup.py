@@ -3,12 +3,15 @@
 import functools
 import gc
 import importlib
+import os
 import sys
 
 
 @functools.cache
 def import_the_library() -> None:
     """The cycle collector would walk torch's objects again and again, and once more at the exit."""
+    if os.path.isdir("/sys/kernel/mm/transparent_hugepage"):  # They spare torch most page faults.
+        os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
     gc.disable()
     try:
         import_arrow_without_pandas()

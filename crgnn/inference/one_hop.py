@@ -69,6 +69,6 @@ def _output(module: OneHop, x: Tensor, sums: Any) -> Tensor:
     sums, degrees = sums.float(), x[:, read - 1]
     sums[:, fixed:].addcmul_(x[:, fixed : read - 1], module.gains(degrees)[1][:, None])
     z = torch.cat([module.join(x, sums, degrees), x[:, read:]], dim=1)
-    if not z.isfinite().all():
+    if not z.sum().isfinite():
         raise FloatingPointError("the embeddings are not finite: lower the learning rate")
     return z

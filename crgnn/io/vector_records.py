@@ -3,6 +3,7 @@
 import json
 import logging
 import os
+import os
 import zlib
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -93,10 +94,14 @@ class _Summed:
 
     def __init__(self, file: BinaryIO, thread: ThreadPoolExecutor) -> None:
         self._file, self._thread, self.flush, self.checksum = file, thread, file.flush, 0
+        self._size = 0
 
     def write(self, data: Any) -> int:
         summing = self._thread.submit(zlib.crc32, data, self.checksum)
         count, self.checksum = self._file.write(data), summing.result()
+        self._size += count
+        if hasattr(os, "posix_fadvise"):  # The disk starts now, and not only at the final fsync.
+            os.posix_fadvise(self._file.fileno(), self._size - count, count, os.POSIX_FADV_DONTNEED)
         return count
 
 
