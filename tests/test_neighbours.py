@@ -7,6 +7,7 @@ import torch
 
 import crgnn
 from crgnn import Embedder, Graph
+from crgnn.features import free_vectors, structural
 from crgnn.runtime import footprint
 from crgnn.sampling.hidden_edges import HiddenEdgeBatches
 from crgnn.tasks import linear_probe, links, split_edges
@@ -31,6 +32,20 @@ def test_training_finds_more_hidden_edges_than_the_start_and_than_a_gcn(split):
 def test_the_weights_alone_learn_where_the_free_vectors_are_too_many(split, monkeypatch):
     monkeypatch.setattr(footprint, "_MOST_MOVING_VALUES", 0)
     assert recall_of(split, dim=128) > recall_of(split, dim=128, epochs=0) + 0.02
+
+
+def test_a_large_graphs_shortcuts_keep_its_neighbours_and_classes(split, monkeypatch):
+    edges = Graph(split.train.edge_index, num_nodes=split.train.num_nodes)
+
+    def scores():
+        z = Embedder(dim=128, random_state=0).fit_transform(edges)
+        return np.array([recall(z, split), linear_probe(z, split.train).test])
+
+    exact = scores()
+    for module in (structural, free_vectors):
+        monkeypatch.setattr(module, "MOST_NODES_OF_A_SMALL_GRAPH", 0)
+    assert (scores() != exact).any()
+    assert (scores() > exact - 0.04).all()
 
 
 def test_cora(load_real):

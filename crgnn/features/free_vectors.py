@@ -12,7 +12,7 @@ from torch.nn.functional import normalize
 from crgnn.features.structural import MOST_NODES_OF_A_SMALL_GRAPH
 from crgnn.graph import Topology
 from crgnn.ops.buffers import empty
-from crgnn.ops.product import dense_times
+from crgnn.ops.product import float32_product
 from crgnn.ops.random import noise_rows
 from crgnn.ops.series import product
 from crgnn.runtime.footprint import half_block_width
@@ -20,7 +20,7 @@ from crgnn.runtime.progress import Progress
 from crgnn.runtime.row_blocks import row_blocks, sampled_rows
 
 # Chosen on validation edges.
-_MOST_DIRECTIONS, _ROUNDS, _HOPS, _HOPS_IF_LOCAL = 256, 2, 4, 3
+_SMOOTH, _LOCAL = (256, 2, 4), (128, 1, 3)  # The most directions, the rounds, and the hops of each.
 _ADDED_DEGREE = 0.3  # Times the mean. Without it, the smoothest directions are tiny components.
 _TYPED_NOISE, _TYPED_FAINTEST = 0.3, 0.01  # With few users, the faint directions are noise too.
 _SAMPLED_ROWS, _FAINTEST = 1 << 15, 1e-5
@@ -39,8 +39,8 @@ def start_free_vectors(topology: Topology, seed: int, out: Tensor, typed: bool) 
     linked = torch.from_numpy(degrees[partition.own, None] > 0).to(device)
     count = int(np.count_nonzero(degrees)) or 1
     local = not typed and topology.num_nodes > MOST_NODES_OF_A_SMALL_GRAPH
-    rounds, hops = (1, _HOPS_IF_LOCAL) if local else (_ROUNDS, _HOPS)
-    smooth, loudness = (out, _TYPED_NOISE) if typed else (out[:, :_MOST_DIRECTIONS], 1)
+    most, rounds, hops = _LOCAL if local else _SMOOTH
+    smooth, loudness = (out, _TYPED_NOISE) if typed else (out[:, :most], 1)
     directions, faintest = smooth.shape[1], _TYPED_FAINTEST if typed else _FAINTEST
 
     def noise(rows: slice, columns: int, seed: int, length: float) -> Tensor:
@@ -61,7 +61,7 @@ def start_free_vectors(topology: Topology, seed: int, out: Tensor, typed: bool) 
             progress.advance(block.shape[1])
         turn = _whitening(smooth, topology, count, faintest)
         for rows in row_blocks(*out.shape):
-            found = dense_times(smooth[rows].to(device).float(), turn)
+            found = float32_product(smooth[rows].to(device), turn)
             if left:
                 smooth[rows] = found
             else:
@@ -74,8 +74,8 @@ def _whitening(x: Tensor, topology: Topology, linked: int, faintest: float) -> T
     """Of all the maps that whiten x, this one depends least on rounding."""
     partition, device = topology.partition, topology.device
     sampled = sampled_rows(partition.total, _SAMPLED_ROWS)
-    sample = x[partition.among(sampled)[1]].to(device).float()
-    squares, vectors = torch.linalg.eigh(partition.sum(dense_times(sample.T, sample)).double())
+    sample = x[partition.among(sampled)[1]].to(device)
+    squares, vectors = torch.linalg.eigh(partition.sum(float32_product(sample.T, sample)).double())
     squares *= partition.total / len(sampled) / linked
     least = faintest * squares[-1].item() + 1e-30
     scales = ((squares + least) * min(linked, x.shape[1])).rsqrt()

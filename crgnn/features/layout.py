@@ -6,7 +6,6 @@ which the encoder reads, and then the columns that pass the encoder by.
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Self
 
 import numpy as np
@@ -24,7 +23,6 @@ from crgnn.runtime.footprint import half_block_width
 from crgnn.runtime.progress import Progress
 from crgnn.runtime.residence import (
     NodeMatrix,
-    into,
     node_matrix,
     resting_matrix,
     rows_on,
@@ -113,13 +111,16 @@ class Layout:
         around = _surroundings(graph, x, self.smoothed, centre.to(device))
         degrees = np.diff(topology.undirected.indptr)[topology.partition.own, None]
         others = around, free, torch.from_numpy(degrees).to(device)
-        out, gains = node_matrix(graph.run, len(x), self.width), self.plain_gains.to(device)
+        matrix, gains = node_matrix(graph.run, len(x), self.width), self.plain_gains.to(device)
+        out = tensor_of(matrix)
         for rows, taken in _blocks(x, self.own + self.plain, device, self.width):
             own, plain = taken.tensor_split([len(self.own)], dim=1)
-            middle = (rows_on(device, part, rows).float() for part in others)
+            middle = (rows_on(device, part, rows) for part in others)
             parts = normalize(own), *middle, plain * gains
-            into(out[rows], device, partial(torch.cat, dim=1), parts)
-        return out, centre
+            targets = out[rows].split([part.shape[1] for part in parts], dim=1)
+            for target, part in zip(targets, parts, strict=True):
+                target.copy_(part)
+        return matrix, centre
 
 
 def _blocks(

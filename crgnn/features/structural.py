@@ -15,7 +15,7 @@ from torch.nn.functional import normalize
 from crgnn import ops
 from crgnn.graph import Topology
 from crgnn.ops.buffers import empty
-from crgnn.ops.product import dense_times
+from crgnn.ops.product import float32_product
 from crgnn.ops.random import noise_rows
 from crgnn.ops.series import power_series, product
 from crgnn.runtime.footprint import half_block_width
@@ -155,11 +155,11 @@ def _components(blocks: list[Tensor], whitening: float, topology: Topology) -> T
     partition, device = topology.partition, topology.device
 
     def joined(rows: slice | np.ndarray) -> Tensor:
-        return torch.cat([rows_on(device, block, rows) for block in blocks], dim=1).float()
+        return torch.cat([rows_on(device, block, rows) for block in blocks], dim=1)
 
     sampled = sampled_rows(partition.total, _SAMPLED_ROWS)
     sample = joined(partition.among(sampled)[1])
-    squares, vectors = torch.linalg.eigh(partition.sum(dense_times(sample.T, sample)).double())
+    squares, vectors = torch.linalg.eigh(partition.sum(float32_product(sample.T, sample)).double())
     squares = squares.flip(0)[:WIDTH] * (partition.total / len(sampled))
     scales = squares.clamp(min=1e-6 * squares[0].item() + 1e-30) ** (-whitening / 2)
     turn = torch.nn.functional.pad(vectors.flip(1)[:, :WIDTH] * scales, (0, WIDTH - len(squares)))
@@ -170,5 +170,5 @@ def _components(blocks: list[Tensor], whitening: float, topology: Topology) -> T
         else turn.new_empty((partition.size, WIDTH))
     )
     for rows in row_blocks(partition.size, sample.shape[1]):
-        out[rows] = dense_times(joined(rows), turn)
+        out[rows] = float32_product(joined(rows), turn)
     return out

@@ -3,7 +3,6 @@
 import json
 import logging
 import os
-import os
 import zlib
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
