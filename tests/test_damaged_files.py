@@ -26,7 +26,7 @@ EDGES = np.stack([NODES, (5 * NODES + 1) % 12])
 AS_GIVEN = ("arguments", "model_options", "run", "schema")
 # Groups of tensors, whose names are no fields.
 WEIGHTS = ("module", "round_start", "learner", "step")
-OPTIONAL = {"alignment", "ml_was_default", "schema", "notice", "origin"}
+OPTIONAL = {"skips_placeholders", "alignment", "ml_was_default", "schema", "notice", "origin"}
 
 
 def table_graph():

@@ -15,6 +15,7 @@ from typing import Self
 import numpy as np
 import scipy.sparse as sp
 
+from crgnn.graph.edge_rows import are_placeholders
 from crgnn.tables import lists
 from crgnn.tables.dates import read_dates
 from crgnn.tables.numbers import is_missing, read_numbers, takes_na_as_a_value
@@ -79,6 +80,7 @@ class Number:
     centre: float
     scale: float
     marks_gaps: bool
+    skips_placeholders: bool = False  # Whether a date such as 9999-12-31 counts as missing.
 
     @property
     def width(self) -> int:
@@ -87,7 +89,7 @@ class Number:
     def apply(self, column: Column) -> tuple[np.ndarray, int]:
         """The features, and the number of cells that were filled in."""
         values = column.dates if self.is_date else column.numbers
-        gaps = np.isnan(values)
+        gaps = np.isnan(values) | (self.skips_placeholders and are_placeholders(values))
         scaled = (np.where(gaps, self.fill, values) - self.centre) / self.scale
         return np.stack([scaled, gaps][: self.width], dtype=np.float32).T, int(gaps.sum())
 

@@ -14,6 +14,7 @@ from crgnn.features.columns import WORD, Category, CategoryList, Column, Number,
 from crgnn.features.kinds import Kind
 from crgnn.features.sentences import Sentences
 from crgnn.features.text_model import TextModel
+from crgnn.graph.edge_rows import are_placeholders
 from crgnn.graph.matrices import SPARSE_TO_STORE, Matrix, in_best_form
 from crgnn.runtime.run import PLAIN_RUN, Run
 from crgnn.tables.lists import vector_name, with_elements
@@ -213,7 +214,9 @@ def _fit_numbers(
     for at, kind in kinds.items():  # One at a time, since they may be read from a file.
         column, is_date = columns[at], kind is Kind.DATE
         values = column.dates if is_date else column.numbers
-        gaps = np.isnan(values)
+        # One 9999-12-31 would leave the other dates nearly alike once they are standardised.
+        skips = is_date and not (np.isnan(values) | are_placeholders(values)).all()
+        gaps = np.isnan(values) | (skips and are_placeholders(values))
         present, has_gaps = values[~gaps], bool(gaps.any())
         if not len(present) or (present.min() == present.max() and not has_gaps):
             continue
@@ -228,7 +231,7 @@ def _fit_numbers(
         # As scikit-learn's scalers, which leave alone what varies by rounding alone.
         varies = deviation > len(values) * abs(mean) * _EPSILON
         if_dense[at] = Number(
-            column.name, is_date, fill, mean, deviation if varies else 1.0, has_gaps
+            column.name, is_date, fill, mean, deviation if varies else 1.0, has_gaps, skips
         )
         scale = float(largest) if largest >= 10 * _EPSILON else 1.0
         if_sparse[at] = replace(if_dense[at], centre=0.0, scale=scale)

@@ -15,6 +15,11 @@ from crgnn.wording import ONE_TYPE, UNNAMED, option
 
 PLAIN = ONE_TYPE, UNNAMED, ONE_TYPE  # The key of a plain graph's only relation.
 _YEAR_2099, _YEAR_10000 = 4_070_908_800, 253_402_300_800  # In seconds since 1970.
+# Where the calendars of .NET, SQL Server and spreadsheets begin.
+_FIRST_DAYS = np.array(
+    ["0001-01-01", "1753-01-01", "1899-12-30", "1899-12-31", "1900-01-01"], "datetime64[D]"
+).astype(float)
+
 COLUMN = ":"  # Before the name of a user's column, which may be "source" or "time" too.
 Moment = float | str | date | np.datetime64
 
@@ -170,9 +175,14 @@ def as_time(moment: Moment, has_dates: bool) -> float:
     return instant.replace(tzinfo=instant.tzinfo or UTC).timestamp()
 
 
+def are_placeholders(seconds: np.ndarray) -> np.ndarray:
+    """A date such as 9999-12-31 stands for "not yet", and one such as 1900-01-01 for "unknown"."""
+    return (seconds >= _YEAR_2099) | np.isin(np.floor(seconds / 86_400), _FIRST_DAYS)
+
+
 def without_placeholders(times: np.ndarray, has_dates: bool) -> np.ndarray:
-    """A date such as 9999-12-31 stands for "not yet", and is no log's latest."""
-    is_real = times < (_YEAR_2099 if has_dates else np.inf)
+    """They are no log's first or latest time, unless it has no other."""
+    is_real = ~are_placeholders(times) if has_dates else times < np.inf
     return times[is_real] if (is_real & np.isfinite(times)).any() else times
 
 

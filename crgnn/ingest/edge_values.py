@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from crgnn.features.kinds import USED_KINDS, Kind
-from crgnn.graph.edge_rows import COLUMN
+from crgnn.graph.edge_rows import COLUMN, are_placeholders
 from crgnn.graph.relations import EdgeChunk
 from crgnn.ingest.schema_sections import IGNORE
 from crgnn.ingest.sources import EdgeSource, Source
@@ -96,7 +96,8 @@ def read_column(table: Table, at: int, kind: Kind) -> Any:
     if kind is Kind.CATEGORY:
         return table.text(at)
     if kind is Kind.DATE:
-        seconds = pa.array(dates.read_dates(table, at), from_pandas=True)
+        days = dates.read_dates(table, at)
+        seconds = pa.array(days, mask=np.isnan(days) | are_placeholders(days))
         return seconds.cast(pa.int64(), safe=False).cast(pa.timestamp("s"))
     return read_numbers(table, at, f"; correct it, or see {option('ignore_edge_columns')}")
 

@@ -238,6 +238,25 @@ def test_a_number_cuts_dates_in_any_unit(moment):
     assert len(times_of("2024-01-31", "2024-02-01", "2024-02-02", as_of=moment)) == 2
 
 
+def test_a_placeholder_is_not_the_first_date(payments):
+    more = pd.concat([payments, payments[:1].assign(when="1900-01-01")])
+    clean, found = (
+        RowSummaries.fit(crgnn.load(own, time_column="when")) for own in (payments, more)
+    )
+    assert found.summaries[0][0].half_lives == clean.summaries[0][0].half_lives
+
+
+@pytest.mark.parametrize("placeholder", ["1900-01-01", "0001-01-01", "9999-12-31"])
+def test_a_placeholder_in_a_column_of_dates_is_a_missing_value(placeholder):
+    def read(odd):
+        days = [odd, *(f"2024-03-{day:02}" for day in range(1, 20))]
+        edges = pd.DataFrame({"source": range(20), "target": np.arange(1, 21) % 20, "due": days})
+        graph = crgnn.load(edges, pd.DataFrame({"id": range(20), "left": days}))
+        return np.c_[graph.features, RowSummaries.fit(graph).at(graph, np.arange(20))]
+
+    np.testing.assert_array_equal(read(placeholder), read(""))
+
+
 def test_a_placeholder_is_not_the_latest_date(payments):
     more = pd.concat([payments, payments[:1].assign(when="9999-12-31")])
     clean, graph = (crgnn.load(own, time_column="when") for own in (payments, more))
