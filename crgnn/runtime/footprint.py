@@ -19,7 +19,7 @@ from crgnn.wording import SEE_PREPARE, option
 _TO_TRAIN, _TO_TRAIN_A_FURTHER_LAYER, _TO_READ_OUT = 7, 5, 5
 _COLUMN_BLOCKS, _BATCHES = 4, 3  # Likewise.
 _COPIES_OF_WEIGHTS = 5  # With the gradient, Adam's two averages, and the best so far.
-_TO_CONTRAST, _COPIES_OF_FREE = 8, 3  # Likewise, in a step on hidden edges.
+_TO_CONTRAST, _COPIES_OF_FREE = 8, 4  # Likewise, in a step on hidden edges.
 _BYTES_AN_ENTRY = 48  # Of a sparse matrix, with its transpose and the sort that makes that.
 _BYTES_A_KEPT_ENTRY, _BYTES_AN_EDGE = 8, 16  # Of Â once it is made; of CO's list of edges.
 # Of a pair's product with its positive or a negative, in NCE's backward pass: an index, two
@@ -224,8 +224,8 @@ def _batch_values(work: Workload, recipe: Recipe, plan: Plan) -> int:
     size, values = plan.batch_size, 0
     if recipe.hidden_edges:
         rows, moving = min(work.nodes, 2 * size + 512), moves_free_vectors(work, recipe)
-        inputs = reached(rows, plan.fanouts[0]) * (2 + 3 * moving)
-        return recipe.dim * (_TO_CONTRAST * rows + inputs + _COPIES_OF_FREE * work.nodes * moving)
+        inputs = _COPIES_OF_FREE * work.nodes if moving else 2 * reached(rows, plan.fanouts[0])
+        return recipe.dim * (_TO_CONTRAST * rows + inputs)
     rows = min(work.nodes, 3 * size) if work.on_edges else reached(size, work.partners)
     for fanout in plan.fanouts:
         values += _TO_TRAIN_A_FURTHER_LAYER * rows * recipe.encoder_dim
