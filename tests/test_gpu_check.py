@@ -100,8 +100,8 @@ def test_a_command_that_writes_other_vectors_on_the_card_fails(card, tmp_path, m
     files, right = both_devices.Files(tmp_path, scale=0.01), OneHop.join
     assert both_devices.compared("embed", files, "cuda")["status"] == "passed"
 
-    def wrong(self, x, *others):
-        return right(self, x.roll(1, 0) if x.is_cuda else x, *others)
+    def wrong(self, x, *others, **named):
+        return right(self, x.roll(1, 0) if x.is_cuda else x, *others, **named)
 
     monkeypatch.setattr(OneHop, "join", wrong)
     found = both_devices.compared("embed", files, "cuda")
