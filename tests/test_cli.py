@@ -1,4 +1,5 @@
 import json
+import re
 import subprocess
 import sys
 
@@ -70,7 +71,8 @@ def test_doctor_names_a_wrong_kernel(run, monkeypatch):
     monkeypatch.setattr(crgnn.ops, "contrast_reg_loss", lambda *args: 1.001 * right(*args))
     status, out, _ = run("doctor")
     assert status == 1
-    assert "17 of 18 ops agree" in out
+    agreeing, every = map(int, re.findall(r"(\d+) of (\d+) ops agree", out)[0])
+    assert agreeing == every - 1 > 0
     assert "reg, width 19, torch.float32: off by a relative 0.001" in out
 
 
