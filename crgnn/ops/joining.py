@@ -25,6 +25,8 @@ def join_parts(x: Tensor, cuts: tuple[int, int], lengths: Tensor, *, unit: bool 
     """
     check_matrix("x", x)
     check_matrix("lengths", lengths, x.shape[0], 4)
+    if len(cuts) != 2:
+        raise ValueError(f"cuts must be two columns, not {cuts}")
     if not 0 <= cuts[0] <= cuts[1] <= x.shape[1]:
         raise ValueError(f"cuts must ascend from 0 to {x.shape[1]}, not {cuts}")
     return _join(as_type(x, sum_dtype(x)), as_type(lengths, sum_dtype(x)), *cuts, unit)

@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 
+import torch
 from torch import Tensor
 
 from crgnn.ops._arguments import Csr, Window
 from crgnn.ops._native import launch, register, register_gradient
 from crgnn.ops.buffers import empty
-from crgnn.ops.checks import as_type, check_matrix, sum_dtype
+from crgnn.ops.checks import as_type, check_matrix, check_no_tangent, sum_dtype
 from crgnn.ops.nce import TARGETS, pair_terms
 from crgnn.ops.sparse import SparseMatrix, check_sparse
 from crgnn.ops.spmm import needs_gradient
@@ -29,6 +30,9 @@ def gather_sums(matrix: SparseMatrix, table: Tensor, weights: Tensor, split: int
     """
     check_sparse("matrix", matrix)
     check_matrix("table", table, rows=matrix.shape[1])
+    if not isinstance(weights, Tensor):
+        raise TypeError(f"weights must be a tensor, not {type(weights).__name__}")
+    check_no_tangent(weights)
     if weights.shape != matrix.values.shape:
         raise ValueError(f"weights must have shape ({matrix.nnz},), not {tuple(weights.shape)}")
     if not 0 <= split <= table.shape[1]:
@@ -64,8 +68,12 @@ def sparse_adam_(
         raise ValueError("means, squares and each row of the table must be contiguous")
     if not table.dtype == means.dtype == squares.dtype == sum_dtype(table):
         raise TypeError("table, means and squares must be all float32 or all float64")
+    if not isinstance(rate, Tensor) or rate.numel() != 1:
+        raise TypeError(f"rate must be a tensor with one value, not {rate!r}")
     floats = (as_type(own.detach(), table.dtype) for own in (matrix.values, grad, rate))
     _sparse_adam(table.detach(), means, squares, matrix.entry_rows(), matrix.indices, *floats)
+    if not torch.compiler.is_compiling():  # So that a backward pass that needs the old table fails.
+        torch.autograd.graph.increment_version((table, means, squares))
 
 
 def _is_window(x: Tensor) -> bool:

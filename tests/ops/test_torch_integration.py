@@ -120,7 +120,9 @@ def test_an_unknown_instruction_set_is_refused(monkeypatch):
         _cpu.instruction_set.__wrapped__()
 
 
-@pytest.mark.parametrize("name", ["spmm-layer", "reg", "fused-deep", "nce-both", "shuffle"])
+@pytest.mark.parametrize(
+    "name", ["spmm-layer", "reg", "fused-deep", "nce-both", "shuffle", "gather", "join"]
+)
 def test_a_forward_mode_derivative_is_refused(name):
     call = calls()[name]
     for leaf in call.leaves():
