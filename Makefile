@@ -84,6 +84,7 @@ $(BIN)/pip:
 	$(INSTALL) --requirement requirements-dev.txt
 	@touch $@
 
+# Without -P, tests/types would hide the standard library's module of that name.
 .venv/text-model.stamp: tests/fetch_text_model.py | .venv/tools.stamp
-	$(HUB) $(BIN)/python tests/fetch_text_model.py
+	$(HUB) $(BIN)/python -P tests/fetch_text_model.py
 	@touch $@
