@@ -81,7 +81,8 @@ class OneHop(torch.nn.Module):
         """
         freedom, popularity = self._curves(degrees)[2:]
         most = self._weights.free * (degrees + 0.5) / (degrees + 0.5 + _HALF_FREE)
-        share = most.clamp(min=_SHORTEST) * torch.sigmoid(1 + freedom)
+        # Not torch.sigmoid, whose last bit depends on a row's place in its block.
+        share = most.clamp(min=_SHORTEST) / (1 + (-1 - freedom).exp())
         weight = _AT_ONE_EDGE * self._weights.encoder
         longer = weight * (1 + _LONGER * self._weights.free * degrees / (degrees + _HALF_LONGER))
         popularity = 0.2 + 0.07 * degrees.log1p() + 0.2 * popularity

@@ -55,7 +55,7 @@ def test_graphsage_takes_the_mean_of_a_node_and_all_its_neighbours(graph, in_pie
 @pytest.mark.parametrize("name", ["z.npy", "z.parquet", "z.csv.gz"])
 def test_vectors_stream_to_a_file(graph, in_pieces, tmp_path, monkeypatch, name):
     in_pieces()
-    embedder = Embedder(dim=40, epochs=1, batch_size=99).fit(graph)
+    embedder = Embedder(dim=40, epochs=1, batch_size=99, random_state=36).fit(graph)
     z = embedder.transform(graph)
     monkeypatch.setattr("crgnn.inference.vectors.Vectors.whole", None)
     embedder.transform_to(graph, tmp_path / name)
