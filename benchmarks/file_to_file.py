@@ -26,9 +26,9 @@ import crgnn
 from benchmarks.neighbours import recall_of
 from benchmarks.report import Report, add_scale, new_parser
 from crgnn.graph import Split, changed
-from crgnn.paper.summary import markdown
 from crgnn.tasks import linear_probe
 from crgnn.tasks.linking.edge_split import Hidden, hide
+from crgnn.wording import markdown
 
 DIM = 256
 GRAPHS = ["arxiv", "github", "cora"]

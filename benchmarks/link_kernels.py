@@ -24,7 +24,7 @@ from benchmarks.peaks import peak_bytes
 from benchmarks.report import Report, add_scale, new_parser
 from crgnn import ops
 from crgnn.ops import SparseMatrix
-from crgnn.paper.summary import markdown
+from crgnn.wording import markdown
 
 GRAPHS = ["enron", "photo", "gowalla"]
 TOLERANCE = 1e-4

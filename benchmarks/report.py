@@ -13,8 +13,8 @@ import torch
 
 import crgnn
 from benchmarks.harness import Timing
-from crgnn.paper.summary import markdown
 from crgnn.runtime.devices import choose_device
+from crgnn.wording import markdown
 
 
 def new_parser(description: str | None, graphs: list[str]) -> argparse.ArgumentParser:

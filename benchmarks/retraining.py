@@ -17,11 +17,11 @@ from sklearn.preprocessing import StandardScaler
 import crgnn
 from benchmarks import typed_graphs
 from benchmarks.clusters import labelled_graph
-from crgnn.paper.summary import markdown
 from crgnn.tasks import split_edges
 from crgnn.tasks.linking.link_edges import Edges
 from crgnn.tasks.linking.link_evaluation import score_lists
 from crgnn.tasks.linking.link_lists import as_links, closest
+from crgnn.wording import markdown
 
 GRAPHS = {
     "cora": "Cora",

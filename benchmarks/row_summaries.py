@@ -12,7 +12,7 @@ import torch
 from benchmarks.harness import race, wall_clock
 from benchmarks.report import Report, new_parser
 from crgnn import ops
-from crgnn.paper.summary import markdown
+from crgnn.wording import markdown
 
 LOGS = ["in-order", "shuffled", "one-hub"]
 _SPAN = 365 * 86_400

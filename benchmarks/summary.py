@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from crgnn.paper.summary import markdown
+from crgnn.wording import markdown
 
 Row = dict[str, Any]
 Race = dict[str, Row]  # By contender.

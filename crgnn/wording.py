@@ -56,3 +56,10 @@ def abridged(items: Sequence[object], spell: Callable[[object], str] = str) -> s
     if len(items) <= _MOST_LISTED:
         return ", ".join(map(spell, items))
     return f"{abridged(items[:3], spell)}, ... {spell(items[-1])} ({len(items):,} in all)"
+
+
+def markdown(headings: list[str], rows: list[list[str]]) -> str:
+    """Padded, so that it reads in a terminal too."""
+    widths = [max(map(len, column)) for column in zip(headings, *rows, strict=True)]
+    lines = [headings, ["-" * width for width in widths], *rows]
+    return "\n".join(f"| {' | '.join(map(str.ljust, line, widths))} |" for line in lines)

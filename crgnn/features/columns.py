@@ -15,6 +15,7 @@ from typing import Self
 import numpy as np
 import scipy.sparse as sp
 
+from crgnn.features.kinds import WORD
 from crgnn.graph.edge_rows import are_placeholders
 from crgnn.tables import lists
 from crgnn.tables.dates import read_dates
@@ -25,10 +26,6 @@ from crgnn.wording import option, quoted
 MOST_CATEGORIES = 1_000
 MOST_WORDS = 20_000
 _WHOLE = re.compile(r"^(-?\d+)\.0$")  # How pandas saves an integer in a column with a gap.
-# Chinese and Japanese have no spaces, so each of their characters is a word. \w lacks the vowel
-# signs of Indic scripts and Thai.
-_UNSPACED = "\u3040-\u30ff\u3400-\u9fff"
-WORD = rf"[{_UNSPACED}]|(?:[^\W{_UNSPACED}]|[\u0900-\u0963\u0966-\u0e7f])+"
 
 
 class Column:

@@ -2,6 +2,11 @@
 
 from enum import Enum
 
+# Chinese and Japanese have no spaces, so each of their characters is a word. \w lacks the vowel
+# signs of Indic scripts and Thai.
+_UNSPACED = "\u3040-\u30ff\u3400-\u9fff"
+WORD = rf"[{_UNSPACED}]|(?:[^\W{_UNSPACED}]|[\u0900-\u0963\u0966-\u0e7f])+"
+
 
 class Kind(Enum):
     NUMBER = "numbers"

@@ -10,8 +10,8 @@ import numpy as np
 import scipy.sparse as sp
 import torch
 
-from crgnn.features.columns import WORD, Category, CategoryList, Column, Number, Text
-from crgnn.features.kinds import Kind
+from crgnn.features.columns import Category, CategoryList, Column, Number, Text
+from crgnn.features.kinds import WORD, Kind
 from crgnn.features.sentences import Sentences
 from crgnn.features.text_model import TextModel
 from crgnn.graph.edge_rows import are_placeholders

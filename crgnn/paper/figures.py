@@ -11,7 +11,7 @@ from crgnn.io.files import atomic_write
 from crgnn.paper.curves import VARIANTS, trace, views_before_and_after
 from crgnn.paper.graphs import paper_graph
 from crgnn.paper.store import Result, Store
-from crgnn.paper.summary import markdown
+from crgnn.wording import markdown
 
 _SERIES = {
     "norm_mean": "Mean of the norms",

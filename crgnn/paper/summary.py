@@ -7,6 +7,7 @@ from crgnn.paper.methods import METHODS
 from crgnn.paper.published import quoted_figure
 from crgnn.paper.result_tables import Column, Table
 from crgnn.paper.store import Store
+from crgnn.wording import markdown
 
 LEGEND = (
     "A cell is our mean ± deviation in %, (the number of seeds, × the splits if several), and "
@@ -23,13 +24,6 @@ def summarise(table: Table, store: Store) -> dict[str, Any]:
         rows.append([METHODS[method].label, *map(_as_text, row)])
     headings = ["Method", *(column.heading for column in table.columns)]
     return {"title": table.title, "cells": cells, "text": markdown(headings, rows)}
-
-
-def markdown(headings: list[str], rows: list[list[str]]) -> str:
-    """Padded, so that it reads in a terminal too."""
-    widths = [max(map(len, column)) for column in zip(headings, *rows, strict=True)]
-    lines = [headings, ["-" * width for width in widths], *rows]
-    return "\n".join(f"| {' | '.join(map(str.ljust, line, widths))} |" for line in lines)
 
 
 def _cell(method: str, column: Column, store: Store) -> dict[str, Any]:

@@ -14,8 +14,8 @@ from crgnn import ops
 from crgnn.paper.curves import VARIANTS, Run
 from crgnn.paper.graphs import paper_graph
 from crgnn.paper.store import Store
-from crgnn.paper.summary import markdown
 from crgnn.runtime.generators import seeded
+from crgnn.wording import markdown
 
 TRIALS = 200
 _LEAST_PRODUCT, _POINTS = 1.5, 100

@@ -17,7 +17,9 @@ _CONTEXT = multiprocessing.get_context("forkserver")
 _CONTEXT.set_forkserver_preload(["crgnn.cli.job", "warm_start", "pytest"])  # See tests/startup.
 
 
-def run_workers(folder, line, count=1, signalled=None, device="cpu", **environment):
+def run_workers(
+    folder, line, count=1, signalled=None, device="cpu", torch_products=False, **environment
+):
     """The status and the error output of each. `signalled` is a rank, a signal and a step.
 
     With a list of folders, each worker runs in its own. The device "cuda" is a pretended one.
@@ -28,7 +30,8 @@ def run_workers(folder, line, count=1, signalled=None, device="cpu", **environme
         port = probe.getsockname()[1]
     count, line = len(folders), f"{line} --device {device}"
     jobs = [
-        (own, line, rank, count, port, signalled, environment) for rank, own in enumerate(folders)
+        (own, line, rank, count, port, signalled, torch_products, environment)
+        for rank, own in enumerate(folders)
     ]
     workers = [_CONTEXT.Process(target=_work, args=job, daemon=True) for job in jobs]
     for worker in workers:
@@ -43,13 +46,15 @@ def run_workers(folder, line, count=1, signalled=None, device="cpu", **environme
     return [(worker.exitcode, log) for worker, log in zip(workers, logs, strict=True)]
 
 
-def _work(folder, line, rank, count, port, signalled, environment):
+def _work(folder, line, rank, count, port, signalled, torch_products, environment):
     os.chdir(folder)
     sys.stdout = sys.stderr = open(f"{rank}.log", "w", buffering=1)  # noqa: SIM115
     place = {"RANK": rank, "WORLD_SIZE": count, "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": port}
     os.environ |= {name: str(value) for name, value in place.items()} | environment
     signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
     torch.set_num_threads(1)
+    if torch_products:
+        sys.modules["crgnn.ops.product"]._suits_kernel = lambda a, b: False
     checkpoint.SECONDS_BETWEEN_SAVES = 1000
     descend, steps = Step.descend, []
 

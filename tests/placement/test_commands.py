@@ -150,7 +150,7 @@ def test_a_checkpoint_resumes_with_the_same_bits(succeed, given, card, monkeypat
 def test_two_workers(inputs, given):
     for device in ("cpu", "cuda"):
         line = f"embed {given} {QUICK} -o {device}.parquet"
-        results = run_workers(inputs, line, 2, device=device)
+        results = run_workers(inputs, line, 2, device=device, torch_products=True)
         assert [status for status, _ in results] == [0, 0], results
     assert_same_vectors(inputs / "cpu.parquet", inputs / "cuda.parquet")
 

@@ -6,8 +6,7 @@ from collections.abc import Callable
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from crgnn.features.columns import WORD
-from crgnn.features.kinds import Kind
+from crgnn.features.kinds import WORD, Kind
 from crgnn.runtime.row_blocks import sampled_rows
 from crgnn.tables import column_names as names
 from crgnn.tables import dates, lists

@@ -185,7 +185,17 @@ class Forecaster:
     def answer(
         self, graph: Graph, probabilities: bool, reasons: bool, device: str | torch.device
     ) -> tuple[Questions, dict[str, np.ndarray]]:
-        # As `predict`, but without pandas, which the commands do not need.
+        """As `predict`, but without pandas.
+
+        Args:
+            graph: as in `predict`.
+            probabilities: as in `predict`.
+            reasons: as in `predict`.
+            device: as in `predict`.
+
+        Returns:
+            The nodes and times that were predicted, and the other columns by their names.
+        """
         questions = questions_of(graph, self.type, self.has_dates)
         if early := (questions.times < (last := self.known_times[-1].item())).sum():
             moment = time_in_words(last, self.has_dates)
