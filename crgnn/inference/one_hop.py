@@ -53,8 +53,9 @@ def _neighbours_sums(module: OneHop, x: Tensor, prepared: Graph) -> ColumnBlocks
     def aggregate(columns: slice) -> Tensor:
         count = columns.stop - columns.start
         block = empty_column_block(gains, len(x), count, half)
-        block[:, :count] = x[:, columns]
-        block[:, max(fixed - columns.start, 0) : count] *= gains
+        for rows in row_blocks(len(x), count):  # A product of two types copies both in float32.
+            block[rows, :count] = x[rows, columns]
+            block[rows, max(fixed - columns.start, 0) : count] *= gains[rows]
         return product(adjacency, block)[:, :count]
 
     run = prepared.run.alone() if topology.is_stored else prepared.run
