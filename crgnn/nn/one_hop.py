@@ -93,8 +93,8 @@ class OneHop(torch.nn.Module):
     def _curves(self, degrees: Tensor) -> tuple[Tensor, ...]:
         octaves = degrees.float().log1p().div_(math.log(2)).clamp_(max=_KNOTS - 1)
         near = 1 - (octaves - torch.arange(_KNOTS, device=degrees.device)[:, None]).abs_()
-        with torch.autocast(degrees.device.type, enabled=False):
-            return ((_PACE * self.curves.T) @ near.relu_()).unbind()
+        # Not a matrix product, whose last bit depends on a row's place in its block.
+        return (_PACE * self.curves[:, :, None] * near.relu_()[:, None]).sum(dim=0).unbind()
 
 
 def _gathered(x: Tensor, indices: Tensor) -> Tensor:

@@ -52,6 +52,14 @@ def test_graphsage_takes_the_mean_of_a_node_and_all_its_neighbours(graph, in_pie
     np.testing.assert_allclose(z, h.detach(), atol=1e-6)
 
 
+@pytest.mark.parametrize("rows", [1, 7, 24])
+def test_the_curves_give_a_row_the_same_bits_in_any_block(graph, rows):
+    encoder = Embedder(dim=40, epochs=3, random_state=0).fit(graph).fitted_model_.module
+    degrees = torch.arange(600.0)
+    blocks = [encoder.lengths(block) for block in degrees.split(rows)]
+    assert torch.equal(torch.cat(blocks), encoder.lengths(degrees))
+
+
 @pytest.mark.parametrize("name", ["z.npy", "z.parquet", "z.csv.gz"])
 def test_vectors_stream_to_a_file(graph, in_pieces, tmp_path, monkeypatch, name):
     in_pieces()
