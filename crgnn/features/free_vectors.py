@@ -20,7 +20,7 @@ from crgnn.runtime.progress import Progress
 from crgnn.runtime.row_blocks import row_blocks, sampled_rows
 
 # Chosen on validation edges.
-_SMOOTH, _LOCAL = (256, 2, 4), (128, 1, 3)  # The most directions, the rounds, and the hops of each.
+_SMOOTH, _LOCAL = (256, 2, 4), (128, 1, 4)  # The most directions, the rounds, and the hops of each.
 _ADDED_DEGREE = 0.3  # Times the mean. Without it, the smoothest directions are tiny components.
 _TYPED_NOISE, _TYPED_FAINTEST = 0.3, 0.01  # With few users, the faint directions are noise too.
 _SAMPLED_ROWS, _FAINTEST = 1 << 15, 1e-5
@@ -31,7 +31,7 @@ def start_free_vectors(topology: Topology, seed: int, out: Tensor, typed: bool) 
 
     In a graph with types, most edges join nodes that share no neighbour, so noise helps less.
     A large graph without types has far more communities than directions, and its smoothest ones
-    would serve only a few. It gets local ones instead: Â³ times noise, as long at every node.
+    would serve only a few. It gets local ones instead: Â⁴ times noise, as long at every node.
     """
     topology = topology.without_directions()
     partition, device, width = topology.partition, topology.device, out.shape[1]

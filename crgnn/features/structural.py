@@ -32,7 +32,7 @@ _COARSE_DIRECTIONS = 8
 _CHANCE = 0.1  # Visits count from this share of those that chance would give.
 # On a large graph most landmarks are far. Faint visits must then count, and several landmarks can
 # share a column, since few nodes are near two of them. Chosen on arxiv's validation nodes.
-_FAINT_CHANCE, _LANDMARKS_A_COLUMN, MOST_NODES_OF_A_SMALL_GRAPH = 0.003, 4, 1 << 16
+_FAINT_CHANCE, _LANDMARKS_A_COLUMN, MOST_NODES_OF_A_SMALL_GRAPH = 0.003, 8, 1 << 16
 _DEGREE_BINS = 13
 _DEGREE_WEIGHT = 0.5
 _NOISE = 0.01
