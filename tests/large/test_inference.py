@@ -54,7 +54,8 @@ def test_graphsage_takes_the_mean_of_a_node_and_all_its_neighbours(graph, in_pie
 
 @pytest.mark.parametrize("rows", [1, 7, 24])
 def test_the_curves_give_a_row_the_same_bits_in_any_block(graph, rows):
-    encoder = Embedder(dim=40, epochs=3, random_state=0).fit(graph).fitted_model_.module
+    encoder = Embedder(dim=40, epochs=1, random_state=0).fit(graph).fitted_model_.module
+    encoder.curves.data.normal_(0, 0.02, generator=torch.Generator().manual_seed(0))
     degrees = torch.arange(600.0)
     blocks = [encoder.lengths(block) for block in degrees.split(rows)]
     assert torch.equal(torch.cat(blocks), encoder.lengths(degrees))
