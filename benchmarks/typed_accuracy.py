@@ -64,8 +64,8 @@ def imdb(seeds: int) -> Iterator[tuple[str, str, list[float]]]:
     """With every column, and with the names and words alone."""
     schema = example_schema("imdb")
     film = schema["nodes"]["film"]
-    table = pd.read_csv(film["table"]).fillna("")
     people = [name for name in film["keys"] if name not in _WORDS]
+    table = pd.read_csv(film["table"], usecols=[*people, *_WORDS]).fillna("")
     tokens = table[people].replace(r"\W", "_", regex=True).join(table[_WORDS])
     tf_idf = TfidfVectorizer().fit_transform(tokens.agg(" ".join, axis=1))
     for columns, options in (
