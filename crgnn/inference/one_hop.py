@@ -48,7 +48,7 @@ def _neighbours_sums(module: OneHop, x: Tensor, prepared: Graph) -> ColumnBlocks
     topology, device = prepared.topology.without_directions(), prepared.device
     fixed, width, half = sum(module.widths[:2]), sum(module.widths), topology.gains_from_float16
     adjacency, degrees = topology.layer_matrix().to(device), x[:, width].to(device)
-    gains = torch.cat([module.gains(degrees[rows])[0] for rows in row_blocks(len(x), 16)])[:, None]
+    gains = torch.cat([module.gains(degrees[rows])[0] for rows in row_blocks(len(x), 64)])[:, None]
 
     def aggregate(columns: slice) -> Tensor:
         count = columns.stop - columns.start
